@@ -1,0 +1,142 @@
+// Generated from zig-src/graph/table.zig by `zig build generate`. Do not edit.
+
+export const abiVersion = 1;
+
+export const limits = {
+  rank: 8,
+  elements: 2147483647,
+  instructions: 96,
+  loads: 16,
+  stores: 6,
+  attention_width: 128,
+  nodes: 4194304,
+} as const;
+
+export const DtypeCode = {
+  f32: 0,
+  f16: 1,
+  bf16: 2,
+  i32: 3,
+  i64: 4,
+  i8: 5,
+  u8: 6,
+  bool: 7,
+} as const;
+
+export const ClassCode = {
+  f32: 0,
+  i32: 1,
+  i64: 2,
+} as const;
+
+export const OpcodeCode = {
+  load: 0,
+  constant: 1,
+  position: 2,
+  result: 3,
+  bound: 4,
+  gather: 5,
+  convert: 6,
+  bitcast: 7,
+  narrow: 8,
+  random: 9,
+  select: 10,
+  add: 11,
+  sub: 12,
+  mul: 13,
+  div: 14,
+  pow: 15,
+  max: 16,
+  min: 17,
+  eq: 18,
+  ne: 19,
+  lt: 20,
+  le: 21,
+  bit_and: 22,
+  bit_or: 23,
+  bit_xor: 24,
+  neg: 25,
+  abs: 26,
+  sqrt: 27,
+  exp: 28,
+  expm1: 29,
+  log: 30,
+  log1p: 31,
+  sin: 32,
+  cos: 33,
+  tanh: 34,
+  erf: 35,
+  floor: 36,
+  ceil: 37,
+  round: 38,
+} as const;
+
+export const ReductionCode = {
+  sum: 0,
+  product: 1,
+  max: 2,
+  min: 3,
+  arg_max: 4,
+  arg_min: 5,
+} as const;
+
+export const ScatterModeCode = {
+  add: 0,
+  set: 1,
+} as const;
+
+export const PoolingCode = {
+  max: 0,
+  sum: 1,
+} as const;
+
+export const PrimitiveCode = {
+  map: 0,
+  assemble: 1,
+  reduce: 2,
+  scan: 3,
+  top_k: 4,
+  scatter: 5,
+  matmul: 6,
+  conv: 7,
+  conv_input_grad: 8,
+  conv_kernel_grad: 9,
+  pool: 10,
+  pool_grad: 11,
+  softmax: 12,
+  softmax_grad: 13,
+  norm: 14,
+  norm_grad: 15,
+  attention: 16,
+  attention_grad: 17,
+} as const;
+
+export const StatusCode = {
+  ok: 0,
+  invalid_argument: 1,
+  invalid_graph: 2,
+  disposed: 3,
+  out_of_memory: 4,
+  index_out_of_range: 5,
+  no_device: 6,
+  device_lost: 7,
+} as const;
+
+export const windowFields = [
+  "batch",
+  "in_h",
+  "in_w",
+  "in_channels",
+  "out_h",
+  "out_w",
+  "out_channels",
+  "kernel_h",
+  "kernel_w",
+  "stride_h",
+  "stride_w",
+  "dilation_h",
+  "dilation_w",
+  "pad_top",
+  "pad_left",
+  "groups",
+] as const;

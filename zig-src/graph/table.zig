@@ -1,0 +1,241 @@
+//! The op table: every dtype, scalar opcode, primitive and limit, declared once.
+//! `zig build generate` writes the TypeScript and GLSL constants from this file.
+
+const std = @import("std");
+
+/// Raised whenever the C ABI or the graph encoding changes.
+pub const abi_version = 1;
+
+pub const limits = struct {
+    /// Axes of a tensor.
+    pub const rank = 8;
+    /// Elements of a tensor, so that every flat index fits an i32 on every device.
+    pub const elements = std.math.maxInt(i32);
+    /// Instructions, loads and stores of one program. They bound a kernel's registers.
+    pub const instructions = 96;
+    pub const loads = 16;
+    pub const stores = 6;
+    /// Head width of the attention primitive; wider heads are composed from matmul and softmax.
+    pub const attention_width = 128;
+    /// Nodes of one graph, which bounds the planner's own memory.
+    pub const nodes = 1 << 22;
+};
+
+/// How elements are stored. A bool is one byte, 0 or 1.
+pub const Dtype = enum(u8) {
+    f32,
+    f16,
+    bf16,
+    i32,
+    i64,
+    i8,
+    u8,
+    bool,
+
+    pub fn size(dtype: Dtype) u32 {
+        return switch (dtype) {
+            .i64 => 8,
+            .f32, .i32 => 4,
+            .f16, .bf16 => 2,
+            .i8, .u8, .bool => 1,
+        };
+    }
+
+    pub fn class(dtype: Dtype) Class {
+        return switch (dtype) {
+            .f32, .f16, .bf16 => .f32,
+            .i32, .i8, .u8, .bool => .i32,
+            .i64 => .i64,
+        };
+    }
+};
+
+/// How elements are computed: what a register of a program holds.
+pub const Class = enum(u8) { f32, i32, i64 };
+
+/// Scalar opcodes. `a`, `b` and `c` name earlier instructions. Integers wrap on overflow, floats
+/// follow IEEE 754 with NaN and infinities, and no two instructions contract into one rounding.
+pub const Opcode = enum(u8) {
+    /// The element of `loads[imm]` at this position, widened to its class.
+    load,
+    /// The bits in `imm`.
+    constant,
+    /// The flat position, as an i32.
+    position,
+    /// What the kernel computed for this position. Only in an epilogue.
+    result,
+    /// `a` as an i32 when 0 <= a < imm. Otherwise 0, and the run's `Fault` is raised.
+    bound,
+    /// Like `load`, but `a * Access.gather_step` elements further on. `a` is always a `bound`.
+    gather,
+    /// `a`, of another class, in this one. A float truncates towards zero and saturates, and NaN
+    /// gives 0. An integer rounds to the nearest float, or keeps its low bits.
+    convert,
+    /// The bits of `a`, an f32 or i32, as the other of the two.
+    bitcast,
+    /// `a` as it would read back from the `Dtype` in `imm`: floats round to nearest even, i8 and u8
+    /// wrap, and bool is `a != 0`.
+    narrow,
+    /// Threefry-2x32-20 of the counter (a, b) under the key (c, 0); all i32. The top 24 bits of the
+    /// first word, as an f32 in [0, 1).
+    random,
+    /// `b` where the i32 `a` is not 0, else `c`.
+    select,
+
+    add,
+    sub,
+    mul,
+    /// Integers truncate towards zero, and dividing one by 0 gives 0.
+    div,
+    /// As C's `pow`: pow(-2, 3) is -8 and pow(x, 0) is 1. Floats only.
+    pow,
+    /// NaN if either side is.
+    max,
+    min,
+
+    /// Comparisons give an i32, 0 or 1. Only `ne` holds for NaN.
+    eq,
+    ne,
+    lt,
+    le,
+
+    bit_and,
+    bit_or,
+    bit_xor,
+
+    neg,
+    abs,
+
+    sqrt,
+    exp,
+    expm1,
+    log,
+    log1p,
+    sin,
+    cos,
+    tanh,
+    erf,
+    floor,
+    ceil,
+    /// Halves go to the even neighbour.
+    round,
+
+    /// Opcodes grouped by their operands and result, so that passes keep no lists of their own.
+    pub const Form = enum { source, special, arithmetic, float_binary, comparison, bitwise, sign, float_unary };
+
+    pub fn form(opcode: Opcode) Form {
+        return switch (opcode) {
+            .load, .constant, .position, .result => .source,
+            .bound, .gather, .convert, .bitcast, .narrow, .random, .select => .special,
+            .add, .sub, .mul, .div, .max, .min => .arithmetic,
+            .pow => .float_binary,
+            .eq, .ne, .lt, .le => .comparison,
+            .bit_and, .bit_or, .bit_xor => .bitwise,
+            .neg, .abs => .sign,
+            .sqrt, .exp, .expm1, .log, .log1p, .sin, .cos, .tanh, .erf, .floor, .ceil, .round => .float_unary,
+        };
+    }
+
+    /// How many of `a`, `b` and `c` it reads.
+    pub fn arity(opcode: Opcode) u8 {
+        return switch (opcode.form()) {
+            .source => 0,
+            .sign, .float_unary => 1,
+            .arithmetic, .float_binary, .comparison, .bitwise => 2,
+            .special => if (opcode == .random or opcode == .select) 3 else 1,
+        };
+    }
+};
+
+/// One step of a program in single-assignment form: instruction i defines register i.
+pub const Instruction = extern struct {
+    opcode: Opcode,
+    /// The class of the register that it defines.
+    class: Class,
+    a: u8 = 0,
+    b: u8 = 0,
+    c: u8 = 0,
+    imm: u64 = 0,
+
+    pub fn operands(instruction: *const Instruction) []const u8 {
+        const all: *const [3]u8 = @ptrCast(&instruction.a);
+        return all[0..instruction.opcode.arity()];
+    }
+};
+
+/// The nodes of a graph. Each gives dense row-major results.
+pub const Primitive = enum(u8) {
+    map,
+    assemble,
+    reduce,
+    scan,
+    top_k,
+    scatter,
+    matmul,
+    conv,
+    conv_input_grad,
+    conv_kernel_grad,
+    pool,
+    pool_grad,
+    softmax,
+    softmax_grad,
+    norm,
+    norm_grad,
+    attention,
+    attention_grad,
+};
+
+/// `max` and `min` give NaN if any element is. The two `arg` kinds give the first best position,
+/// and count NaN as best.
+pub const Reduction = enum(u32) { sum, product, max, min, arg_max, arg_min };
+
+pub const ScatterMode = enum(u32) { add, set };
+
+/// `max` ignores the padding, and gives NaN if any cell is. `sum` counts the padding as 0.
+pub const Pooling = enum(u32) { max, sum };
+
+/// A dense tensor seen as `[outer, size, inner]`, worked on along the middle axis.
+pub const Axis = extern struct { outer: u32, size: u32, inner: u32 };
+
+/// A window sliding over images `[batch, in_h, in_w, in_channels]` to give
+/// `[batch, out_h, out_w, out_channels]`. Output row `y` and kernel row `i` read input row
+/// `y * stride_h + i * dilation_h - pad_top`; rows outside the image are padding. Columns likewise.
+pub const Window = extern struct {
+    batch: u32,
+    in_h: u32,
+    in_w: u32,
+    in_channels: u32,
+    out_h: u32,
+    out_w: u32,
+    out_channels: u32,
+    kernel_h: u32,
+    kernel_w: u32,
+    stride_h: u32,
+    stride_w: u32,
+    dilation_h: u32,
+    dilation_w: u32,
+    pad_top: u32,
+    pad_left: u32,
+    groups: u32,
+};
+
+/// What `bound` leaves behind when an index is out of range. It stays raised until it is reported.
+pub const Fault = extern struct {
+    raised: u32 = 0,
+    /// One of the offending indices, saturated to an i32, and the size it had to stay below.
+    index: i32 = 0,
+    extent: u32 = 0,
+    unused: u32 = 0,
+};
+
+/// What a call across the C ABI returns. All but `ok` come with a message.
+pub const Status = enum(u8) {
+    ok,
+    invalid_argument,
+    invalid_graph,
+    disposed,
+    out_of_memory,
+    index_out_of_range,
+    no_device,
+    device_lost,
+};
