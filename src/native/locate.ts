@@ -1,7 +1,71 @@
+import { Buffer } from "node:buffer";
+import { resolve } from "node:path";
 import process from "node:process";
-import { fileURLToPath } from "node:url";
+import { findLibrary, sha256, storeLibrary } from "./cache.ts";
+import { embedded, type EmbeddedLibrary } from "./embedded.ts";
+import { GabbroError } from "./error.ts";
+import { libraryFromSource } from "./source.ts";
 
-/** The file of the native library. */
+const isPackage = Object.keys(embedded).length > 0;
+const BUILD_YOUR_OWN = 'Run "zig build" in a checkout of Gabbro and set GABBRO_LIBRARY to the library in zig-out.';
+
+/** The file of the native library: GABBRO_LIBRARY, else the package's own, else one built from the sources. */
 export function libraryPath(): string {
-  return process.env.GABBRO_LIBRARY ?? fileURLToPath(new URL("../../zig-out/lib/libgabbro.so", import.meta.url));
+  try {
+    const chosen = process.env.GABBRO_LIBRARY;
+    if (chosen) return resolve(chosen);
+    if (isPackage) return unpack(embedded, `${process.platform}-${process.arch}`);
+    return libraryFromSource(() =>
+      console.error("gabbro: building the native library, once; this takes a few minutes")
+    );
+  } catch (error) {
+    throw isPermissionError(error) ? missingPermission(error) : error;
+  }
+}
+
+/** The cached copy of a platform's embedded library, unpacked first if it is missing or damaged. */
+export function unpack(libraries: Readonly<Record<string, EmbeddedLibrary>>, platform: string): string {
+  const packed = libraries[platform];
+  if (!packed) {
+    const known = Object.keys(libraries).join(", ");
+    throw new GabbroError(
+      "library",
+      `this package has no library for ${platform}, only for ${known}. ${BUILD_YOUR_OWN}`,
+    );
+  }
+  const cached = findLibrary(packed.sha256);
+  if (cached) return cached;
+  const library = process.getBuiltinModule("node:zlib").brotliDecompressSync(Buffer.from(packed.data, "base64"));
+  if (sha256(library) !== packed.sha256) {
+    throw new GabbroError("library", "the library in this package is damaged. Install the package again.");
+  }
+  return storeLibrary(library);
+}
+
+/** The error to throw when the runtime could not open the library at `path`: the cause, and the way out. */
+export function loadFailure(path: string, cause: unknown): GabbroError {
+  if (isPermissionError(cause)) return missingPermission(cause);
+  const reason = cause instanceof Error ? cause.message : String(cause);
+  return new GabbroError("library", `cannot load ${path}. ${loadAdvice(reason)}\n${reason}`, { cause });
+}
+
+function loadAdvice(reason: string): string {
+  const chosen = Boolean(process.env.GABBRO_LIBRARY);
+  if (/failed to map segment|operation not permitted/i.test(reason)) {
+    return "Its folder seems to be mounted noexec. " +
+      (chosen ? "Move the library" : "Set GABBRO_CACHE") + " to a folder that allows programs to run.";
+  }
+  if (!chosen) return `On Linux the ready-made library needs glibc 2.28 or later, not musl. ${BUILD_YOUR_OWN}`;
+  return "GABBRO_LIBRARY must name a library of this version of Gabbro. Correct it, or unset it to use Gabbro's own.";
+}
+
+function isPermissionError(error: unknown): error is Error {
+  return error instanceof Error && error.name === "NotCapable";
+}
+
+function missingPermission(cause: Error): GabbroError {
+  const flags = isPackage
+    ? "--allow-ffi --allow-env --allow-read --allow-write (the last two only for its cache folder)"
+    : "-A, since it builds its library from the sources";
+  return new GabbroError("library", `Deno lacks a permission. Gabbro needs ${flags}.\n${cause.message}`, { cause });
 }

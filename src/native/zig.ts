@@ -1,5 +1,4 @@
 // Finds the pinned Zig compiler, or installs it. Used by the loader for a source install, and by the tasks.
-import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
@@ -9,9 +8,18 @@ import { GabbroError } from "./error.ts";
 /** The one Zig release that the sources are written for. */
 export const ZIG_VERSION = "0.17.1";
 
+/** Runs a program to its end, and gives what it printed or why it could not start. */
+export function execute(command: string, args: string[], cwd?: string): { ok: boolean; output: string } {
+  // Loaded here so that an install with a ready library does not pay for it at import.
+  const { spawnSync } = process.getBuiltinModule("node:child_process");
+  const { status, stdout, stderr, error } = spawnSync(command, args, { cwd, encoding: "utf8" });
+  if (error?.name === "NotCapable") throw error;
+  return { ok: status === 0, output: error?.message ?? (stdout + stderr).trim() };
+}
+
 /** A command that runs the pinned Zig: `zig` on the PATH if it matches, else the Zig project's wheel from PyPI. */
 export function findZig(): string {
-  if (spawnSync("zig", ["version"], { encoding: "utf8" }).stdout?.trim() === ZIG_VERSION) return "zig";
+  if (execute("zig", ["version"]).output === ZIG_VERSION) return "zig";
   const folder = join(cacheFolder(), `zig-${ZIG_VERSION}`);
   const zig = join(folder, "ziglang", process.platform === "win32" ? "zig.exe" : "zig");
   if (!existsSync(zig)) installWheel(folder);
@@ -24,14 +32,12 @@ function installWheel(folder: string): void {
   try {
     const python = process.platform === "win32" ? "python" : "python3";
     const options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", "--target", staging];
-    const pip = spawnSync(python, ["-m", "pip", "install", ...options, `ziglang==${ZIG_VERSION}`], {
-      encoding: "utf8",
-    });
-    if (pip.status !== 0) {
+    const pip = execute(python, ["-m", "pip", "install", ...options, `ziglang==${ZIG_VERSION}`]);
+    if (!pip.ok) {
       throw new GabbroError(
         "library",
         `building Gabbro from source needs Zig ${ZIG_VERSION}, and "${python} -m pip" could not install it. ` +
-          `Put that Zig on the PATH, or install Python with pip.\n${pip.error?.message ?? pip.stderr}`,
+          `Put that Zig on the PATH, or install Python with pip.\n${pip.output}`,
       );
     }
     renameSync(staging, folder);

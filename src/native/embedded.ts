@@ -1,0 +1,10 @@
+/** A native library as a package carries it. */
+export interface EmbeddedLibrary {
+  /** The SHA-256 of the library itself, in hex. */
+  readonly sha256: string;
+  /** The library, compressed with Brotli, in base64. */
+  readonly data: string;
+}
+
+/** The libraries by platform, such as "linux-x64". The sources hold none: `deno task package` fills this in. */
+export const embedded: Readonly<Record<string, EmbeddedLibrary>> = {};
