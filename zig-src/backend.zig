@@ -18,8 +18,7 @@ pub const Memory = struct {
 /// What one slot of a plan refers to during a run.
 pub const Binding = struct {
     memory: Memory,
-    /// Equal stamps mean equal contents, so a packed copy can be kept. Never 0 for an input that the
-    /// plan only reads; 0 for everything else.
+    /// Equal stamps mean equal contents, so a packed copy can be kept. 0 means keep none.
     stamp: u64 = 0,
 };
 

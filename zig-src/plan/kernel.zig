@@ -8,6 +8,8 @@ const Axis = table.Axis;
 const Dtype = table.Dtype;
 const Window = table.Window;
 
+pub const Layout = @import("../graph/layout.zig").Layout;
+
 /// Slots with a fixed meaning. The graph's inputs follow, then its outputs.
 pub const slots = struct {
     /// Intermediates and scratch. Its contents are arbitrary when a run starts.
@@ -33,37 +35,8 @@ pub const Region = struct {
 /// Row-major elements that fill their region, which starts on a 16-byte boundary.
 pub const Dense = struct { region: Region, dtype: Dtype };
 
-/// Maps a flat position to an element: split the position row-major by `sizes`, then add each
-/// coordinate times its stride to `start`. Axes of size 1 are dropped and neighbours are merged
-/// where they can be, but `rank` is at least 1. Strides may be 0 or negative.
-pub const Layout = struct {
-    start: u32,
-    rank: u8,
-    sizes: [table.limits.rank]u32,
-    strides: [table.limits.rank]i32,
-
-    pub fn isContiguous(layout: Layout) bool {
-        return layout.rank == 1 and (layout.strides[0] == 1 or layout.sizes[0] == 1);
-    }
-
-    pub fn isScalar(layout: Layout) bool {
-        return layout.rank == 1 and (layout.strides[0] == 0 or layout.sizes[0] == 1);
-    }
-
-    pub fn at(layout: *const Layout, position: u32) u32 {
-        var element: i64 = layout.start;
-        var rest = position;
-        var axis = layout.rank;
-        while (axis > 0) {
-            axis -= 1;
-            element += @as(i64, rest % layout.sizes[axis]) * layout.strides[axis];
-            rest /= layout.sizes[axis];
-        }
-        return @intCast(element);
-    }
-};
-
-/// Strided elements of a region, counted from the region's start. The region starts on a 16-byte
+/// Strided elements of a region, counted from the region's start, in a merged layout.
+/// The region starts on a 16-byte
 /// boundary, except in the feeds slot, where it starts on an 8-byte one.
 pub const Access = struct {
     region: Region,

@@ -1,0 +1,232 @@
+//! Checks a node against its operands and works out its results. Once every node has passed, no
+//! kernel can touch memory outside its values.
+
+const std = @import("std");
+const graphs = @import("graph.zig");
+const table = @import("table.zig");
+const failure = @import("../system/failure.zig");
+const Error = failure.Error;
+const Dtype = table.Dtype;
+const Operand = graphs.Operand;
+const Value = graphs.Value;
+const limits = table.limits;
+
+pub fn ensure(holds: bool, problem: []const u8) Error!void {
+    if (!holds) return failure.fail(error.InvalidGraph, "invalid graph: {s}", .{problem});
+}
+
+/// The first `op.resultCount()` are meaningful. Also marks the operands that are gathered from.
+pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const Value) Error![3]Value {
+    const count: u32 = switch (op) {
+        .map => |map| count: {
+            for (operands) |*operand| try ensure(operand.count() == map.count, "a map's operands differ in size");
+            try program(map.instructions, dtype, operands, values);
+            break :count try product(&.{map.count});
+        },
+        .assemble => |assemble| count: {
+            try ensure(operands.len == assemble.places.len and operands.len > 0, "each part needs one place");
+            var covered: u64 = 0;
+            for (operands, assemble.places) |*part, *place| {
+                try ensure(part.dtype == dtype and part.count() == place.count(), "a part does not fit its place");
+                try ensure(place.fitsIn(assemble.count, 0), "a place leaves the result");
+                covered += part.count();
+            }
+            try ensure(covered >= assemble.count, "the parts do not cover the result");
+            break :count try product(&.{assemble.count});
+        },
+        .reduce => |reduce| count: {
+            try sizes(operands, &.{try axisCount(reduce.axis)});
+            const finds = reduce.kind == .arg_max or reduce.kind == .arg_min;
+            try ensure(dtype.class() == if (finds) .i32 else operands[0].dtype.class(), "a reduction changes class");
+            break :count try product(&.{ reduce.axis.outer, reduce.axis.inner });
+        },
+        .scan => |axis| count: {
+            try sizes(operands, &.{try axisCount(axis)});
+            try ensure(isWide(dtype) and operands[0].dtype == dtype, "a scan needs f32, i32 or i64");
+            break :count operands[0].count();
+        },
+        .top_k => |top| count: {
+            try sizes(operands, &.{try product(&.{ top.shape.rows, top.shape.columns })});
+            try ensure(isWide(operands[0].dtype) and dtype == .i32 and top.k <= top.shape.columns, "a top-k is malformed");
+            break :count try product(&.{ top.shape.rows, top.k });
+        },
+        .scatter => |scatter| count: {
+            const total = try product(&.{ scatter.axis.outer, scatter.extent, scatter.axis.inner });
+            try sizes(operands, &.{ total, try axisCount(scatter.axis), try axisCount(scatter.axis) });
+            try ensure(operands[0].dtype == dtype and operands[1].dtype == .i32 and operands[2].dtype == dtype, "a scatter mixes dtypes");
+            try ensure(scatter.mode == .set or isWide(dtype), "a scatter adds only f32, i32 or i64");
+            break :count total;
+        },
+        .matmul => try matmul(dtype, operands),
+        .conv => |window| count: {
+            const parts = try conv(window);
+            break :count try floats(dtype, operands, &.{ parts.images, parts.kernel }, parts.output);
+        },
+        .conv_input_grad => |window| count: {
+            const parts = try conv(window);
+            break :count try floats(dtype, operands, &.{ parts.output, parts.kernel }, parts.images);
+        },
+        .conv_kernel_grad => |window| count: {
+            const parts = try conv(window);
+            break :count try floats(dtype, operands, &.{ parts.images, parts.output }, parts.kernel);
+        },
+        .pool, .pool_grad => |pool| count: {
+            try ensure(pool.window.in_channels == pool.window.out_channels, "pooling changes the channels");
+            const images, const output = try windowCounts(pool.window);
+            if (op == .pool) break :count try floats(dtype, operands, &.{images}, output);
+            const expected = [_]u32{ output, images };
+            break :count try floats(dtype, operands, expected[0..if (pool.kind == .max) 2 else 1], images);
+        },
+        inline .softmax, .softmax_grad, .norm, .norm_grad => |rows, tag| count: {
+            const total = try product(&.{ rows.shape.rows, rows.shape.columns });
+            const expected = [_]u32{ total, total };
+            break :count try floats(dtype, operands, expected[0..if (tag == .softmax or tag == .norm) 1 else 2], total);
+        },
+        .attention, .attention_grad => return attention(op == .attention_grad, dtype, operands),
+    };
+    return @splat(.{ .dtype = dtype, .count = count });
+}
+
+fn isWide(dtype: Dtype) bool {
+    return dtype.size() >= 4;
+}
+
+fn product(factors: []const u32) Error!u32 {
+    var total: u64 = 1;
+    for (factors) |factor| total *|= factor;
+    try ensure(total <= limits.elements, "a value has too many elements");
+    return @intCast(total);
+}
+
+fn axisCount(axis: table.Axis) Error!u32 {
+    return product(&.{ axis.outer, axis.size, axis.inner });
+}
+
+fn sizes(operands: []const Operand, expected: []const u32) Error!void {
+    try ensure(operands.len == expected.len, "a node has the wrong number of operands");
+    for (operands, expected) |*operand, count| try ensure(operand.count() == count, "an operand has the wrong size");
+}
+
+fn floats(dtype: Dtype, operands: []const Operand, expected: []const u32, count: u32) Error!u32 {
+    try sizes(operands, expected);
+    try ensure(dtype.class() == .f32, "a float primitive gives integers");
+    for (operands) |*operand| try ensure(operand.dtype.class() == .f32, "a float primitive is given integers");
+    return count;
+}
+
+fn matmul(dtype: Dtype, operands: []const Operand) Error!u32 {
+    try ensure(operands.len == 2, "a matmul needs two operands");
+    const a = &operands[0].view;
+    const b = &operands[1].view;
+    try ensure(a.rank >= 2 and a.rank == b.rank, "a matmul's operands differ in rank");
+    const row = a.rank - 2;
+    try ensure(std.mem.eql(u32, a.sizes[0..row], b.sizes[0..row]) and a.sizes[row + 1] == b.sizes[row], "a matmul's sizes differ");
+    var shape = a.sizes;
+    shape[row + 1] = b.sizes[row + 1];
+    return floats(dtype, operands, &.{ operands[0].count(), operands[1].count() }, try product(shape[0..a.rank]));
+}
+
+/// The elements of the images and of the output.
+fn windowCounts(w: table.Window) Error![2]u32 {
+    const axes = [2][6]u64{
+        .{ w.in_h, w.out_h, w.kernel_h, w.stride_h, w.dilation_h, w.pad_top },
+        .{ w.in_w, w.out_w, w.kernel_w, w.stride_w, w.dilation_w, w.pad_left },
+    };
+    for (axes) |axis| {
+        const in, const out, const kernel, const stride, const dilation, const pad = axis;
+        try ensure(kernel > 0 and stride > 0 and dilation > 0, "a window has an empty step");
+        // Kernels work out coordinates in i32.
+        try ensure(in +| @max(out, 1) *| stride +| kernel *| dilation +| pad <= limits.elements, "a window reaches too far");
+    }
+    _ = try product(&.{ w.kernel_h, w.kernel_w });
+    return .{
+        try product(&.{ w.batch, w.in_h, w.in_w, w.in_channels }),
+        try product(&.{ w.batch, w.out_h, w.out_w, w.out_channels }),
+    };
+}
+
+fn conv(w: table.Window) Error!struct { images: u32, kernel: u32, output: u32 } {
+    try ensure(w.groups > 0 and w.in_channels % w.groups == 0 and w.out_channels % w.groups == 0, "groups do not divide the channels");
+    const images, const output = try windowCounts(w);
+    return .{ .images = images, .output = output, .kernel = try product(&.{ w.kernel_h, w.kernel_w, w.in_channels / w.groups, w.out_channels }) };
+}
+
+fn attention(backward: bool, dtype: Dtype, operands: []const Operand) Error![3]Value {
+    const required: usize = if (backward) 6 else 3;
+    try ensure(operands.len == required or operands.len == required + 1, "attention has the wrong number of operands");
+    const batch, const heads, const queries, const width = operands[0].view.sizes[0..4].*;
+    const keys = operands[1].view.sizes[2];
+    try ensure(dtype.class() == .f32 and width <= limits.attention_width, "attention needs floats and narrow heads");
+    for (operands[0..3], [_]u32{ queries, keys, keys }) |*operand, steps| {
+        try ensure(operand.dtype == dtype and operand.count() > 0, "attention's operands are empty or mix dtypes");
+        try shaped(operand, .{ batch, heads, steps, width });
+    }
+    if (operands.len > required) {
+        try ensure(operands[required].dtype == .f32 or operands[required].dtype == .bool, "a mask must be f32 or bool");
+        try shaped(&operands[required], .{ batch, heads, queries, keys });
+    }
+    const out: Value = .{ .dtype = dtype, .count = operands[0].count() };
+    const log_sums: Value = .{ .dtype = .f32, .count = out.count / width };
+    if (!backward) return .{ out, log_sums, out };
+    try sizes(operands[3..6], &.{ out.count, log_sums.count, out.count });
+    try ensure(operands[3].dtype == dtype and operands[4].dtype == .f32 and operands[5].dtype == dtype, "attention's gradient mixes dtypes");
+    const like_keys: Value = .{ .dtype = dtype, .count = operands[1].count() };
+    return .{ out, like_keys, like_keys };
+}
+
+fn shaped(operand: *const Operand, shape: [4]u32) Error!void {
+    try ensure(operand.view.rank == 4 and std.mem.eql(u32, operand.view.sizes[0..4], &shape), "attention's shapes differ");
+}
+
+fn program(instructions: []const table.Instruction, dtype: Dtype, operands: []Operand, values: []const Value) Error!void {
+    // A fused program needs room for a `narrow` after each operand and after the result.
+    try ensure(instructions.len > 0 and instructions.len + operands.len + 2 <= limits.instructions, "a program is empty or too long");
+    try ensure(operands.len <= limits.loads, "a program has too many operands");
+    for (instructions, 0..) |*instruction, register| {
+        var classes: [3]table.Class = undefined;
+        for (instruction.operands(), 0..) |source, i| {
+            try ensure(source < register, "an instruction reads a later register");
+            classes[i] = instructions[source].class;
+        }
+        if (instruction.opcode == .load or instruction.opcode == .gather) {
+            const index: u32 = @truncate(instruction.imm);
+            try ensure(index < operands.len and operands[index].dtype.class() == instruction.class, "a load names no operand of its class");
+            if (instruction.opcode == .gather) try gather(instruction, instructions[instruction.a], &operands[index], values);
+        }
+        try ensure(isWellTyped(instruction, classes), "an instruction has the wrong classes");
+    }
+    try ensure(instructions[instructions.len - 1].class == dtype.class(), "a program's result has the wrong class");
+}
+
+fn gather(instruction: *const table.Instruction, index: table.Instruction, operand: *Operand, values: []const Value) Error!void {
+    const step: i32 = @bitCast(@as(u32, @intCast(instruction.imm >> 32)));
+    try ensure(index.opcode == .bound and (operand.gather_step orelse step) == step, "a gather's index is not bounded");
+    try ensure(index.imm > 0 or operand.count() == 0, "a gather reads from an empty axis");
+    const elements = if (operand.value()) |id| values[id].count else 1;
+    try ensure(operand.view.fitsIn(elements, @as(i64, @intCast(index.imm -| 1)) * step), "a gather leaves its value");
+    operand.gather_step = step;
+}
+
+fn isWellTyped(instruction: *const table.Instruction, of: [3]table.Class) bool {
+    const class = instruction.class;
+    return switch (instruction.opcode.form()) {
+        .source => instruction.opcode != .result and (instruction.opcode != .position or class == .i32),
+        .arithmetic => of[0] == class and of[1] == class,
+        .float_binary => class == .f32 and of[0] == class and of[1] == class,
+        .bitwise => class != .f32 and of[0] == class and of[1] == class,
+        .comparison => class == .i32 and of[0] == of[1],
+        .sign => of[0] == class,
+        .float_unary => class == .f32 and of[0] == class,
+        .special => switch (instruction.opcode) {
+            .bound => class == .i32 and of[0] != .f32 and instruction.imm <= limits.elements,
+            .gather => true,
+            .convert => of[0] != class,
+            .bitcast => of[0] != class and of[0] != .i64 and class != .i64,
+            .narrow => of[0] == class and instruction.imm < std.enums.values(Dtype).len and
+                std.enums.values(Dtype)[@intCast(instruction.imm)].class() == class,
+            .random => class == .f32 and of[0] == .i32 and of[1] == .i32 and of[2] == .i32,
+            .select => of[0] == .i32 and of[1] == class and of[2] == class,
+            else => unreachable,
+        },
+    };
+}

@@ -1,0 +1,76 @@
+//! Describes a plan's kernels as JSON, for `explain()`.
+
+const std = @import("std");
+const kernel = @import("kernel.zig");
+const Writer = std.Io.Writer;
+
+pub fn write(out: *Writer, plan: *const kernel.Plan, nanoseconds: []const u64) Writer.Error!void {
+    try out.print("{{\"arenaBytes\":{d},\"kernels\":[", .{plan.arena_bytes});
+    for (plan.kernels, nanoseconds, 0..) |*each, time, index| {
+        if (index > 0) try out.writeByte(',');
+        try out.print("{{\"op\":\"{t}\",\"size\":\"", .{each.work});
+        const flops = try writeSize(out, each);
+        try out.writeAll("\",\"fused\":\"");
+        if (each.work == .reduce) try writeOpcodes(out, each.work.reduce.prologue);
+        try writeOpcodes(out, each.epilogue);
+        try out.print("\",\"flops\":{d},\"bytes\":{d},\"nanoseconds\":{d}}}", .{ flops, traffic(each), time });
+    }
+    try out.writeAll("]}");
+}
+
+fn writeOpcodes(out: *Writer, program: kernel.Program) Writer.Error!void {
+    for (program.instructions) |instruction| {
+        if (instruction.opcode.form() != .source) try out.print("{t} ", .{instruction.opcode});
+    }
+}
+
+/// The least memory that it must move: each region once.
+fn traffic(each: *const kernel.Kernel) u64 {
+    var bytes: u64 = 0;
+    for (each.reads) |region| bytes += region.bytes;
+    for (each.writes) |region| bytes += region.bytes;
+    return bytes - each.scratch.bytes;
+}
+
+fn product(factors: []const u32) f64 {
+    var total: f64 = 1;
+    for (factors) |factor| total *= @floatFromInt(factor);
+    return total;
+}
+
+/// Returns the multiplies and adds of the direct method, or 0 where memory is the limit.
+fn writeSize(out: *Writer, each: *const kernel.Kernel) Writer.Error!f64 {
+    switch (each.work) {
+        .map => try out.print("{d}", .{each.epilogue.count}),
+        inline .reduce, .scan, .scatter => |work| try out.print("{d}x{d}x{d}", .{ work.axis.outer, work.axis.size, work.axis.inner }),
+        .top_k => |top| try out.print("{d}x{d} k{d}", .{ top.rows, top.columns, top.k }),
+        inline .softmax, .softmax_grad, .norm, .norm_grad => |work| try out.print("{d}x{d}", .{ work.of.rows, work.of.columns }),
+        inline .pool, .pool_grad => |pool| try writeWindow(out, pool.window),
+        .matmul => |mm| {
+            if (mm.batch > 1) try out.print("{d} of ", .{mm.batch});
+            const a = if (mm.a.column_stride == 1) "" else "T";
+            const b = if (mm.b.column_stride == 1) "" else "T";
+            try out.print("{d}x{d}{s} by {d}x{d}{s}", .{ mm.m, mm.k, a, mm.k, mm.n, b });
+            return product(&.{ 2, mm.batch, mm.m, mm.n, mm.k });
+        },
+        .conv, .conv_input_grad, .conv_kernel_grad => |conv| {
+            const w = conv.window;
+            try writeWindow(out, w);
+            return product(&.{ 2, w.batch, w.out_h, w.out_w, w.out_channels, w.kernel_h, w.kernel_w, w.in_channels / w.groups });
+        },
+        .attention => |forward| return writeAttention(out, forward, 2),
+        .attention_grad => |backward| return writeAttention(out, backward.forward, 5),
+    }
+    return 0;
+}
+
+fn writeWindow(out: *Writer, w: @FieldType(kernel.Conv, "window")) Writer.Error!void {
+    try out.print("{d}x{d}x{d}x{d} to {d}x{d}x{d} by {d}x{d}", .{
+        w.batch, w.in_h, w.in_w, w.in_channels, w.out_h, w.out_w, w.out_channels, w.kernel_h, w.kernel_w,
+    });
+}
+
+fn writeAttention(out: *Writer, a: kernel.Attention, products: u32) Writer.Error!f64 {
+    try out.print("{d}x{d} of {d}x{d}x{d}", .{ a.batch, a.heads, a.queries, a.keys, a.width });
+    return product(&.{ if (a.causal and a.queries == a.keys) 1 else 2, products, a.batch, a.heads, a.queries, a.keys, a.width });
+}

@@ -1,0 +1,187 @@
+//! Walks the schedule, giving each value its memory and each group its kernels.
+
+const std = @import("std");
+const graphs = @import("../graph/graph.zig");
+const fusion = @import("fuse.zig");
+const kernel = @import("kernel.zig");
+const schedules = @import("schedule.zig");
+const Arena = @import("arena.zig").Arena;
+const Backend = @import("../backend.zig").Backend;
+const Builder = @import("work.zig").Builder;
+const Draft = @import("draft.zig").Draft;
+const ValueId = graphs.ValueId;
+const slots = kernel.slots;
+const Error = std.mem.Allocator.Error;
+
+const unplaced: kernel.Region = .{ .slot = slots.arena, .offset = 0, .bytes = 0 };
+
+/// `temporary` may be freed on return; the plan lives in `lasting`.
+pub fn lower(
+    temporary: std.mem.Allocator,
+    lasting: std.mem.Allocator,
+    backend: Backend,
+    graph: *const graphs.Graph,
+    uses: []const u32,
+    schedule: schedules.Schedule,
+) Error!kernel.Plan {
+    var pass: Pass = .{
+        .temporary = temporary,
+        .lasting = lasting,
+        .backend = backend,
+        .graph = graph,
+        .uses = uses,
+        .regions = try fusion.filled(kernel.Region, temporary, graph.values.len, unplaced),
+        .readers_left = try fusion.filled(u32, temporary, graph.values.len, 0),
+        .arena = .{ .allocator = temporary },
+    };
+    for (0..graph.input_count) |input| pass.pin(@intCast(input), input);
+    for (graph.outputs, graph.input_count..) |output, slot| pass.pin(output.source.value, slot);
+    for (graph.writes, schedule.in_place) |write, in_place| {
+        if (in_place) pass.pin(write.contents.source.value, write.input) else pass.readers_left[write.contents.source.value] += 1;
+    }
+    for (schedule.steps) |step| for (step.reads) |value| {
+        pass.readers_left[value] += 1;
+    };
+
+    for (schedule.steps) |step| try pass.lowerStep(step);
+    for (graph.writes, schedule.in_place) |*write, in_place| {
+        if (!in_place) try pass.copy(&.{}, &write.contents, write.input, .contiguous(write.contents.count()));
+    }
+    return .{
+        .kernels = try lasting.dupe(kernel.Kernel, pass.kernels.items),
+        .slot_count = @intCast(slots.first_input + graph.input_count + graph.outputs.len),
+        .feed_words = 2 * graph.feed_count,
+        .arena_bytes = pass.arena.bytes,
+    };
+}
+
+const Pass = struct {
+    temporary: std.mem.Allocator,
+    lasting: std.mem.Allocator,
+    backend: Backend,
+    graph: *const graphs.Graph,
+    uses: []const u32,
+    regions: []kernel.Region,
+    readers_left: []u32,
+    arena: Arena,
+    kernels: std.ArrayList(kernel.Kernel) = .empty,
+    /// The arena values that the current step makes.
+    made: std.ArrayList(ValueId) = .empty,
+    /// The values whose memory the current step's results took over.
+    inherited: std.ArrayList(ValueId) = .empty,
+
+    fn pin(pass: *Pass, value: ValueId, nth_slot: usize) void {
+        pass.regions[value] = .{ .slot = @intCast(slots.first_input + nth_slot), .offset = 0, .bytes = pass.graph.values[value].bytes() };
+    }
+
+    fn place(pass: *Pass, value: ValueId, heir_of: ?ValueId) Error!void {
+        if (pass.regions[value].slot != slots.arena) return;
+        pass.regions[value] = if (heir_of) |dying| pass.regions[dying] else pass.arena.take(pass.graph.values[value].bytes());
+        try pass.made.append(pass.temporary, value);
+        if (heir_of) |dying| try pass.inherited.append(pass.temporary, dying);
+    }
+
+    fn isInherited(pass: *const Pass, value: ValueId) bool {
+        return std.mem.findScalar(ValueId, pass.inherited.items, value) != null;
+    }
+
+    /// A value that a map reads for the last time, position for position. Its memory is warm.
+    fn dyingLoad(pass: *const Pass, draft: *const Draft, value: ValueId) ?ValueId {
+        const loads = draft.loads[0..draft.load_count];
+        candidates: for (loads) |*load| {
+            const id = pass.graph.identity(load) orelse continue;
+            const region = pass.regions[id];
+            if (region.slot != slots.arena or region.bytes != pass.graph.values[value].bytes()) continue;
+            if (pass.readers_left[id] != 1 or pass.isInherited(id)) continue;
+            for (loads) |*other| if (other != load and other.value() == id) continue :candidates;
+            return id;
+        }
+        return null;
+    }
+
+    fn lowerStep(pass: *Pass, step: schedules.Step) Error!void {
+        pass.made.clearRetainingCapacity();
+        pass.inherited.clearRetainingCapacity();
+        const node = &pass.graph.nodes[step.group.anchor orelse step.group.nodes[0]];
+        if (node.op.hasEpilogue()) try pass.lowerWithEpilogue(step.group, node) else try pass.lowerDirect(step.group, node);
+
+        for (step.reads) |value| {
+            pass.readers_left[value] -= 1;
+            if (!pass.isInherited(value)) try pass.freeIfDead(value);
+        }
+        for (pass.made.items) |value| try pass.freeIfDead(value);
+    }
+
+    fn freeIfDead(pass: *Pass, value: ValueId) Error!void {
+        if (pass.readers_left[value] == 0 and pass.regions[value].slot == slots.arena) try pass.arena.give(pass.regions[value]);
+    }
+
+    fn newBuilder(pass: *const Pass) Builder {
+        return .{ .allocator = pass.lasting, .graph = pass.graph, .regions = pass.regions };
+    }
+
+    fn lowerWithEpilogue(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
+        var builder = pass.newBuilder();
+        var draft: Draft = .{ .graph = pass.graph };
+        group.draft(pass.graph, &draft) catch unreachable; // Fusion has tried it.
+        const count = pass.graph.values[node.result].count;
+        var stores: std.ArrayList(kernel.Store) = .empty;
+        for (draft.defined()) |definition| {
+            if (!fusion.isStored(definition, pass.uses)) continue;
+            try pass.place(definition.value, if (node.op == .map) pass.dyingLoad(&draft, definition.value) else null);
+            try stores.append(pass.temporary, try builder.store(definition.register, definition.value, .contiguous(count)));
+        }
+        const epilogue = try builder.program(&draft, count, stores.items);
+
+        const work: kernel.Work = if (node.op == .map) .map else if (node.op == .reduce) reduce: {
+            _ = pass.draftPrologue(&draft, group.prologues[0].nodes.items, &node.operands[0]);
+            const prologue = try builder.program(&draft, node.operands[0].count(), &.{});
+            break :reduce .{ .reduce = .{ .kind = node.op.reduce.kind, .axis = node.op.reduce.axis, .prologue = prologue } };
+        } else try builder.work(node);
+        try pass.emit(&builder, work, epilogue);
+    }
+
+    fn lowerDirect(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
+        for (0..node.op.resultCount()) |nth| try pass.place(@intCast(node.result + nth), null);
+        if (node.op == .assemble) {
+            for (group.prologues, node.operands, node.op.assemble.places) |prologue, *part, where| {
+                try pass.copy(prologue.nodes.items, part, node.result, where);
+            }
+            return;
+        }
+        if (node.op == .scatter) {
+            const base = &node.operands[0];
+            const in_place = if (base.value()) |id| pass.regions[id].overlaps(pass.regions[node.result]) else false;
+            if (!in_place) try pass.copy(&.{}, base, node.result, .contiguous(base.count()));
+        }
+        var builder = pass.newBuilder();
+        try pass.emit(&builder, try builder.work(node), .{});
+    }
+
+    /// Fusion has kept room for the maps and the operand.
+    fn draftPrologue(pass: *const Pass, draft: *Draft, last_first: []const fusion.NodeId, operand: *const graphs.Operand) u8 {
+        draft.* = .{ .graph = pass.graph };
+        var nodes = std.mem.reverseIterator(last_first);
+        while (nodes.next()) |id| draft.add(&pass.graph.nodes[id]) catch unreachable;
+        return draft.finishWith(operand) catch unreachable;
+    }
+
+    fn copy(pass: *Pass, prologue: []const fusion.NodeId, source: *const graphs.Operand, to: ValueId, where: kernel.Layout) Error!void {
+        var builder = pass.newBuilder();
+        var draft: Draft = undefined;
+        const store = try builder.store(pass.draftPrologue(&draft, prologue, source), to, where);
+        try pass.emit(&builder, .map, try builder.program(&draft, source.count(), &.{store}));
+    }
+
+    fn emit(pass: *Pass, builder: *Builder, work: kernel.Work, epilogue: kernel.Program) Error!void {
+        var built: kernel.Kernel = .{ .work = work, .epilogue = epilogue };
+        const scratch_bytes = pass.backend.vtable.scratchBytes(pass.backend.state, &built);
+        if (scratch_bytes > 0) {
+            built.scratch = try builder.write(pass.arena.take(scratch_bytes));
+            try pass.arena.give(built.scratch);
+        }
+        built.reads = builder.reads.items;
+        built.writes = builder.writes.items;
+        try pass.kernels.append(pass.temporary, built);
+    }
+};

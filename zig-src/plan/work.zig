@@ -1,0 +1,199 @@
+//! Turns a node's operands into the fields of its kernel, and records what the kernel touches.
+
+const std = @import("std");
+const graphs = @import("../graph/graph.zig");
+const kernel = @import("kernel.zig");
+const Draft = @import("draft.zig").Draft;
+const Operand = graphs.Operand;
+const Region = kernel.Region;
+const Error = std.mem.Allocator.Error;
+
+const fault: Region = .{ .slot = kernel.slots.fault, .offset = 0, .bytes = @sizeOf(@import("../graph/table.zig").Fault) };
+
+/// Builds one kernel. Its memory belongs to the plan.
+pub const Builder = struct {
+    allocator: std.mem.Allocator,
+    graph: *const graphs.Graph,
+    /// Where each value lives.
+    regions: []const Region,
+    reads: std.ArrayList(Region) = .empty,
+    writes: std.ArrayList(Region) = .empty,
+
+    fn read(builder: *Builder, region: Region) Error!Region {
+        try builder.reads.append(builder.allocator, region);
+        return region;
+    }
+
+    pub fn write(builder: *Builder, region: Region) Error!Region {
+        try builder.writes.append(builder.allocator, region);
+        if (builder.isState(region)) _ = try builder.read(fault);
+        return region;
+    }
+
+    fn isState(builder: *const Builder, region: Region) bool {
+        return region.slot >= kernel.slots.first_input and region.slot - kernel.slots.first_input < builder.graph.input_count;
+    }
+
+    fn access(builder: *Builder, operand: *const Operand) Error!kernel.Access {
+        const layout = operand.view.merged();
+        if (operand.source == .feed) return .{
+            .region = .{ .slot = kernel.slots.feeds, .offset = @as(u64, operand.source.feed) * 8, .bytes = 8 },
+            .dtype = switch (operand.dtype.class()) {
+                inline else => |class| @field(@TypeOf(operand.dtype), @tagName(class)),
+            },
+            .layout = layout,
+        };
+        const region = try builder.read(builder.regions[operand.source.value]);
+        return .{ .region = region, .dtype = operand.dtype, .layout = layout, .gather_step = operand.gather_step orelse 0 };
+    }
+
+    /// `place` is the part of the value that is written.
+    pub fn store(builder: *Builder, register: u8, value: graphs.ValueId, place: kernel.Layout) Error!kernel.Store {
+        const whole = builder.regions[value];
+        const dtype = builder.graph.values[value].dtype;
+        const layout = place.merged();
+        // The parts of a concatenation along the first axis need no barriers between them.
+        _ = try builder.write(if (layout.isContiguous()) part(whole, layout, dtype.size()) else whole);
+        return .{ .register = register, .to = .{ .region = whole, .dtype = dtype, .layout = layout }, .guarded = builder.isState(whole) };
+    }
+
+    pub fn program(builder: *Builder, draft: *const Draft, count: u32, stores: []const kernel.Store) Error!kernel.Program {
+        const loads = try builder.allocator.alloc(kernel.Access, draft.load_count);
+        for (loads, draft.loads[0..draft.load_count]) |*load, *operand| load.* = try builder.access(operand);
+        const built: kernel.Program = .{
+            .count = count,
+            .instructions = try builder.allocator.dupe(@TypeOf(draft.instructions[0]), draft.instructions[0..draft.instruction_count]),
+            .loads = loads,
+            .stores = try builder.allocator.dupe(kernel.Store, stores),
+        };
+        if (built.raisesFault()) _ = try builder.write(fault);
+        return built;
+    }
+
+    fn dense(builder: *Builder, operand: *const Operand) Error!kernel.Dense {
+        const region = part(builder.regions[operand.source.value], operand.view, operand.dtype.size());
+        return .{ .region = try builder.read(region), .dtype = operand.dtype };
+    }
+
+    fn result(builder: *Builder, value: graphs.ValueId) Error!kernel.Dense {
+        return .{ .region = try builder.write(builder.regions[value]), .dtype = builder.graph.values[value].dtype };
+    }
+
+    fn matrices(builder: *Builder, operand: *const Operand) Error!kernel.Matrices {
+        const view = &operand.view;
+        const row = view.rank - 2;
+        var batches = view.*;
+        batches.rank = row;
+        // The stride of an axis of size 1 is free to choose: make it look row-major, or else column-major.
+        var row_stride = view.strides[row];
+        var column_stride = view.strides[row + 1];
+        if (view.sizes[row + 1] == 1) column_stride = 1;
+        if (view.sizes[row] == 1) row_stride = if (column_stride == 1) @intCast(view.sizes[row + 1]) else 1;
+        return .{
+            .region = try builder.read(builder.regions[operand.source.value]),
+            .dtype = operand.dtype,
+            .batches = batches.merged(),
+            .row_stride = row_stride,
+            .column_stride = column_stride,
+        };
+    }
+
+    fn heads(builder: *Builder, operand: *const Operand) Error!kernel.Heads {
+        const region = try builder.read(builder.regions[operand.source.value]);
+        return .{ .region = region, .dtype = operand.dtype, .start = operand.view.start, .strides = operand.view.strides[0..4].* };
+    }
+
+    fn rows(builder: *Builder, shape: graphs.Rows, operand: *const Operand) Error!kernel.Rows {
+        return .{ .rows = shape.rows, .columns = shape.columns, .x = try builder.dense(operand) };
+    }
+
+    fn attention(builder: *Builder, node: *const graphs.Node, options: graphs.Attention) Error!kernel.Attention {
+        const x = node.operands;
+        const forward = node.op == .attention;
+        const required: usize = if (forward) 3 else 6;
+        return .{
+            .batch = x[0].view.sizes[0],
+            .heads = x[0].view.sizes[1],
+            .queries = x[0].view.sizes[2],
+            .keys = x[1].view.sizes[2],
+            .width = x[0].view.sizes[3],
+            .scale = options.scale,
+            .causal = options.causal != 0,
+            .q = try builder.heads(&x[0]),
+            .k = try builder.heads(&x[1]),
+            .v = try builder.heads(&x[2]),
+            .mask = if (x.len > required) try builder.heads(&x[required]) else null,
+            .out = if (forward) try builder.result(node.result) else try builder.dense(&x[3]),
+            .log_sums = if (forward) try builder.result(node.result + 1) else try builder.dense(&x[4]),
+        };
+    }
+
+    /// For every primitive but those made of programs: map, assemble and reduce.
+    pub fn work(builder: *Builder, node: *const graphs.Node) Error!kernel.Work {
+        const x = node.operands;
+        return switch (node.op) {
+            .map, .assemble, .reduce => unreachable,
+            .scan => |axis| .{ .scan = .{ .axis = axis, .x = try builder.dense(&x[0]), .out = try builder.result(node.result) } },
+            .top_k => |top| .{ .top_k = .{
+                .rows = top.shape.rows,
+                .columns = top.shape.columns,
+                .k = top.k,
+                .x = try builder.dense(&x[0]),
+                .out = try builder.result(node.result),
+            } },
+            .scatter => |scatter| .{ .scatter = .{
+                .mode = scatter.mode,
+                .axis = scatter.axis,
+                .extent = scatter.extent,
+                .indices = try builder.access(&x[1]),
+                .source = try builder.access(&x[2]),
+                .out = try builder.result(node.result),
+                .guarded = builder.isState(try builder.read(builder.regions[node.result])),
+            } },
+            .matmul => matmul: {
+                const m, const k = x[0].view.sizes[x[0].view.rank - 2 ..][0..2].*;
+                const n = x[1].view.sizes[x[1].view.rank - 1];
+                const batch = x[0].count() / m / k;
+                break :matmul .{ .matmul = .{ .batch = batch, .m = m, .n = n, .k = k, .a = try builder.matrices(&x[0]), .b = try builder.matrices(&x[1]) } };
+            },
+            inline .conv, .conv_input_grad, .conv_kernel_grad => |window, tag| @unionInit(kernel.Work, @tagName(tag), .{
+                .window = window,
+                .a = try builder.dense(&x[0]),
+                .b = try builder.dense(&x[1]),
+            }),
+            .pool => |pool| .{ .pool = .{ .kind = pool.kind, .window = pool.window, .x = try builder.dense(&x[0]) } },
+            .pool_grad => |pool| .{ .pool_grad = .{
+                .kind = pool.kind,
+                .window = pool.window,
+                .grad = try builder.dense(&x[0]),
+                .x = if (x.len > 1) try builder.dense(&x[1]) else null,
+            } },
+            .softmax => |softmax| .{ .softmax = .{ .log = softmax.log != 0, .of = try builder.rows(softmax.shape, &x[0]) } },
+            .softmax_grad => |softmax| .{ .softmax_grad = .{
+                .log = softmax.log != 0,
+                .of = try builder.rows(softmax.shape, &x[0]),
+                .grad = try builder.dense(&x[1]),
+            } },
+            .norm => |norm| .{ .norm = .{ .center = norm.center != 0, .eps = norm.eps, .of = try builder.rows(norm.shape, &x[0]) } },
+            .norm_grad => |norm| .{ .norm_grad = .{
+                .center = norm.center != 0,
+                .eps = norm.eps,
+                .of = try builder.rows(norm.shape, &x[0]),
+                .grad = try builder.dense(&x[1]),
+            } },
+            .attention => |options| .{ .attention = try builder.attention(node, options) },
+            .attention_grad => |options| .{ .attention_grad = .{
+                .forward = try builder.attention(node, options),
+                .grad = try builder.dense(&x[5]),
+                .dq = try builder.result(node.result),
+                .dk = try builder.result(node.result + 1),
+                .dv = try builder.result(node.result + 2),
+            } },
+        };
+    }
+};
+
+/// The bytes under a contiguous view.
+fn part(whole: Region, view: kernel.Layout, element_bytes: u64) Region {
+    return .{ .slot = whole.slot, .offset = whole.offset + view.start * element_bytes, .bytes = view.count() * element_bytes };
+}

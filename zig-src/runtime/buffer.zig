@@ -1,0 +1,106 @@
+//! The storage behind tensors, and whether its contents can be trusted.
+
+const std = @import("std");
+const failure = @import("../system/failure.zig");
+const Device = @import("device.zig").Device;
+const Memory = @import("../backend.zig").Memory;
+const Error = failure.Error;
+const allocator = std.heap.c_allocator;
+
+pub const Buffer = struct {
+    device: *Device,
+    /// Meaningless when `bytes` is 0.
+    memory: Memory,
+    bytes: u64,
+    /// One for all its handles together, and one for each queued job that uses it.
+    references: std.atomic.Value(u32) = .init(1),
+    /// With more than one, a write copies first.
+    handles: u32 = 0,
+    /// The last queued job that writes it. Only a download makes that another device's job.
+    writer: *Device,
+    ticket: u64 = 0,
+    /// These two are set by jobs, so read them in one, or once the ticket has finished.
+    stamp: u64 = 0,
+    verdict: ?*Verdict = null,
+
+    pub fn create(device: *Device, bytes: u64) Error!*Buffer {
+        const buffer = try allocator.create(Buffer);
+        errdefer allocator.destroy(buffer);
+        const memory: Memory = if (bytes == 0) .{ .address = 0, .bytes = 0 } else try device.call("allocate", .{bytes});
+        buffer.* = .{ .device = device, .memory = memory, .bytes = bytes, .writer = device };
+        return buffer;
+    }
+
+    pub fn retain(buffer: *Buffer) void {
+        _ = buffer.references.fetchAdd(1, .monotonic);
+    }
+
+    pub fn release(buffer: *Buffer) void {
+        if (buffer.references.fetchSub(1, .acq_rel) > 1) return;
+        if (buffer.bytes > 0) buffer.device.call("release", .{buffer.memory});
+        buffer.judge(null);
+        allocator.destroy(buffer);
+    }
+
+    pub fn awaitWriter(buffer: *const Buffer) void {
+        _ = buffer.writer.queue.wait(buffer.ticket, null);
+    }
+
+    /// Of a CPU buffer.
+    pub fn hostBytes(buffer: *const Buffer) []u8 {
+        return if (buffer.bytes == 0) &.{} else @as([*]u8, @ptrFromInt(buffer.memory.address))[0..buffer.bytes];
+    }
+
+    pub fn judge(buffer: *Buffer, verdict: ?*Verdict) void {
+        if (verdict) |new| _ = new.references.fetchAdd(1, .monotonic);
+        if (buffer.verdict) |old| old.release();
+        buffer.verdict = verdict;
+    }
+
+    /// Fails if the contents are known to be wrong. True if that is not known yet.
+    pub fn isSuspect(buffer: *const Buffer) Error!bool {
+        const verdict = buffer.verdict orelse return false;
+        return switch (verdict.state.load(.acquire)) {
+            .open => true,
+            .sound => false,
+            .failed => verdict.failure.raise(),
+        };
+    }
+};
+
+/// The fate of work whose failure shows only later. All that is computed from its results shares it,
+/// so that no number that came of a bad index or a failed run is ever read.
+pub const Verdict = struct {
+    references: std.atomic.Value(u32) = .init(1),
+    state: std.atomic.Value(enum(u8) { open, sound, failed }) = .init(.open),
+    failure: failure.Failure = .{ .code = error.OutOfMemory },
+
+    /// Stands in when not even a verdict can be allocated. Its first reference is never given up.
+    var exhausted: Verdict = .{ .state = .init(.failed) };
+
+    pub fn create() Error!*Verdict {
+        const verdict = try allocator.create(Verdict);
+        verdict.* = .{};
+        return verdict;
+    }
+
+    pub fn condemn(buffers: []const *Buffer, cause: failure.Failure) void {
+        const verdict = create() catch {
+            for (buffers) |buffer| buffer.judge(&exhausted);
+            return;
+        };
+        for (buffers) |buffer| buffer.judge(verdict);
+        verdict.close(cause);
+    }
+
+    /// Settles it, and gives up the creator's reference.
+    pub fn close(verdict: *Verdict, cause: ?failure.Failure) void {
+        if (cause) |known| verdict.failure = known;
+        verdict.state.store(if (cause == null) .sound else .failed, .release);
+        verdict.release();
+    }
+
+    fn release(verdict: *Verdict) void {
+        if (verdict.references.fetchSub(1, .acq_rel) == 1) allocator.destroy(verdict);
+    }
+};

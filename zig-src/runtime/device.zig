@@ -1,0 +1,105 @@
+//! The devices of the process, shared by all contexts. Number 0 is the CPU; n + 1 is Vulkan's n.
+
+const std = @import("std");
+const backends = @import("../backend.zig");
+const cpu = @import("../cpu/backend.zig");
+const failure = @import("../system/failure.zig");
+const process = @import("../system/process.zig");
+const sync = @import("../system/sync.zig");
+const vulkan = @import("../vulkan/backend.zig");
+const Queue = @import("queue.zig").Queue;
+const Error = failure.Error;
+
+pub const max_devices = 33;
+
+pub const Device = struct {
+    backend: backends.Backend = undefined,
+    is_open: bool = false,
+    /// Held for every backend call but `allocate`, `release` and `scratchBytes`.
+    mutex: sync.Mutex = .{},
+    queue: Queue = .{},
+    /// Under `mutex`.
+    last_stamp: u64 = 0,
+    bindings: std.ArrayList(backends.Binding) = .empty,
+
+    pub fn isCpu(device: *const Device) bool {
+        return device == &all[0];
+    }
+
+    /// Calls the backend method of that name.
+    pub fn call(device: *Device, comptime name: []const u8, arguments: anytype) Result(name) {
+        return @call(.auto, @field(device.backend.vtable, name), .{device.backend.state} ++ arguments);
+    }
+
+    fn Result(comptime name: []const u8) type {
+        return @typeInfo(@typeInfo(@FieldType(backends.Backend.VTable, name)).pointer.child).@"fn".return_type.?;
+    }
+};
+
+var all: [max_devices]Device = @splat(.{});
+/// Guards opening and closing, and Vulkan's discovery.
+var registry: sync.Mutex = .{};
+var vulkan_users: u32 = 0;
+var quiesces_at_exit = false;
+
+pub fn at(number: u32) Error!*Device {
+    if (number >= max_devices) return failure.fail(error.NoDevice, "there is no device number {d}", .{number});
+    return &all[number];
+}
+
+/// Balanced by `leave`.
+pub fn enter(number: u32) Error!*Device {
+    const device = try at(number);
+    registry.lock();
+    defer registry.unlock();
+    if (!device.is_open) {
+        if (number > 0 and number > (try vulkan.discover()).len) return failure.fail(error.NoDevice, "there is no device vulkan:{d}", .{number - 1});
+        device.backend = if (number == 0) try cpu.open() else try vulkan.open(number - 1);
+        device.is_open = true;
+    }
+    if (number > 0) {
+        vulkan_users += 1;
+        // Registered after the driver has loaded, so that it runs before the driver's own handlers.
+        if (!quiesces_at_exit) process.beforeExit(quiesce);
+        quiesces_at_exit = true;
+    }
+    return device;
+}
+
+pub fn leave(device: *Device) void {
+    if (device.isCpu()) return;
+    registry.lock();
+    defer registry.unlock();
+    vulkan_users -= 1;
+    if (vulkan_users > 0) return;
+    vulkan.shutdown();
+    for (all[1..]) |*each| each.is_open = false;
+}
+
+/// A Worker may still be at work when the process exits: keep it out of the driver from here on.
+fn quiesce() callconv(.c) void {
+    registry.lock();
+    for (all[1..]) |*device| {
+        if (!device.is_open) continue;
+        device.mutex.lock();
+        device.call("finish", .{}) catch {};
+    }
+}
+
+/// Writes the CPU's description, or those of the Vulkan devices, as a JSON list.
+pub fn describe(out: *std.Io.Writer, of_vulkan: bool) Error!void {
+    registry.lock();
+    defer registry.unlock();
+    const found = if (of_vulkan) try vulkan.discover() else &.{cpu.describe()};
+    std.json.Stringify.value(found[0..@min(found.len, max_devices - 1)], .{}, out) catch return error.OutOfMemory;
+}
+
+/// Sets the CPU's threads unless `count` is 0, and returns how many there were.
+pub fn threads(count: u32) Error!u32 {
+    const device = try enter(0);
+    device.mutex.lock();
+    defer device.mutex.unlock();
+    const before = cpu.threads();
+    if (count > 0) try cpu.setThreads(count);
+    return before;
+}

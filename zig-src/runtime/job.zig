@@ -1,0 +1,173 @@
+//! One step of a device's work, done on the calling thread or handed to the device's queue.
+
+const std = @import("std");
+const buffers = @import("buffer.zig");
+const failure = @import("../system/failure.zig");
+const queues = @import("queue.zig");
+const slots = @import("../plan/kernel.zig").slots;
+const Lane = @import("lane.zig").Lane;
+const Plan = @import("plan.zig").Plan;
+const Buffer = buffers.Buffer;
+const Error = failure.Error;
+const allocator = std.heap.c_allocator;
+
+pub const When = enum {
+    /// Done when `submit` returns.
+    now,
+    /// Now, unless that would mean waiting for queued work.
+    soon,
+    /// On the queue's thread.
+    later,
+};
+
+pub const Job = struct {
+    lane: *Lane,
+    /// Those that it makes come last, from `first_result` on.
+    buffers: []const *Buffer,
+    first_result: usize,
+    /// The feeds of a run or the bytes of an upload. A queued job has its own copy.
+    data: []const u8 = &.{},
+    action: union(enum) {
+        /// Buffers: the inputs, then the outputs.
+        run: Run,
+        upload: struct { offset: u64 },
+        /// Buffers: from, to.
+        copy,
+        /// Buffers: the source, and the CPU buffer that owns `into` if there is one.
+        download: struct { offset: u64, into: []u8 },
+        /// Waits for the device.
+        settle,
+    },
+
+    pub const Run = struct {
+        plan: *Plan,
+        /// Fills the outputs and the arena with NaN first, to expose a kernel that trusts them.
+        poison: bool,
+        /// Looks for a bad index at once.
+        report: bool,
+        nanoseconds: ?[]u64,
+    };
+
+    pub fn submit(job: *const Job, when: When) Error!void {
+        if (when == .later or (when == .soon and !job.lane.isIdle())) return job.enqueue();
+        job.lane.drain();
+        job.lane.device.mutex.lock();
+        defer job.lane.device.mutex.unlock();
+        return job.perform();
+    }
+
+    fn enqueue(job: *const Job) Error!void {
+        const device = job.lane.device;
+        try device.queue.start();
+        const queued = try allocator.create(Queued);
+        errdefer allocator.destroy(queued);
+        queued.* = .{ .job = job.* };
+        queued.job.buffers = try allocator.dupe(*Buffer, job.buffers);
+        errdefer allocator.free(queued.job.buffers);
+        queued.data = try allocator.alignedAlloc(u8, .@"4", job.data.len);
+        @memcpy(queued.data, job.data);
+        queued.job.data = queued.data;
+
+        for (job.buffers) |buffer| buffer.retain();
+        if (job.action == .run) job.action.run.plan.retain();
+        job.lane.ticket = device.queue.push(&queued.entry);
+        for (job.buffers, 0..) |buffer, index| {
+            if (!job.writes(index)) continue;
+            buffer.writer = device;
+            buffer.ticket = job.lane.ticket;
+        }
+    }
+
+    fn writes(job: *const Job, index: usize) bool {
+        return index >= job.first_result or (job.action == .run and job.action.run.plan.compiled.inputs[index].written);
+    }
+
+    /// Under the device's lock.
+    fn perform(job: *const Job) Error!void {
+        const lane = job.lane;
+        const device = lane.device;
+        for (job.buffers, 0..) |buffer, index| if (job.writes(index)) {
+            buffer.stamp = 0;
+        };
+        switch (job.action) {
+            .run => |run| try job.performRun(run),
+            .upload => |upload| try device.call("upload", .{ job.buffers[0].memory, upload.offset, job.data }),
+            .copy => {
+                try device.call("copy", .{ job.buffers[1].memory, job.buffers[0].memory });
+                job.buffers[1].judge(job.buffers[0].verdict);
+            },
+            .download => |download| {
+                try lane.report();
+                _ = try job.buffers[0].isSuspect();
+                if (download.into.len > 0) try device.call("download", .{ job.buffers[0].memory, download.offset, download.into });
+            },
+            .settle => {
+                try device.call("finish", .{});
+                try lane.report();
+            },
+        }
+    }
+
+    fn performRun(job: *const Job, run: Run) Error!void {
+        const lane = job.lane;
+        const device = lane.device;
+        const compiled = &run.plan.compiled;
+        const outputs = job.buffers[job.first_result..];
+        var suspect = compiled.raises_fault;
+        for (job.buffers[0..job.first_result]) |input| suspect = try input.isSuspect() or suspect;
+        if (compiled.plan.kernels.len == 0) return;
+        if (suspect and lane.verdict == null) lane.verdict = try .create();
+        if (run.plan.executable == null) run.plan.executable = try device.call("prepare", .{&compiled.plan});
+
+        try device.bindings.resize(allocator, compiled.plan.slot_count);
+        const bindings = device.bindings.items;
+        @memset(bindings[0..slots.first_input], .{ .memory = lane.fault.memory });
+        for (bindings[slots.first_input..], job.buffers, 0..) |*binding, buffer, index| {
+            const is_constant = !run.plan.is_eager and !job.writes(index);
+            if (is_constant and buffer.stamp == 0) {
+                device.last_stamp += 1;
+                buffer.stamp = device.last_stamp;
+            }
+            binding.* = .{ .memory = buffer.memory, .stamp = if (is_constant) buffer.stamp else 0 };
+        }
+        // Runs on a device take turns, so the pool hands the same arena from one to the next.
+        const has_arena = compiled.plan.arena_bytes > 0;
+        if (has_arena) bindings[slots.arena].memory = try device.call("allocate", .{compiled.plan.arena_bytes});
+        defer if (has_arena) device.call("release", .{bindings[slots.arena].memory});
+
+        if (run.poison) {
+            if (has_arena) try device.call("fill", .{ bindings[slots.arena].memory, 0xff });
+            for (outputs) |output| if (output.bytes > 0) try device.call("fill", .{ output.memory, 0xff });
+        }
+        const feeds: []const u32 = if (job.data.len == 0) &.{} else @ptrCast(@alignCast(job.data));
+        try device.call("run", .{ run.plan.executable.?, bindings, feeds, run.nanoseconds });
+        if (suspect) for (outputs) |output| output.judge(lane.verdict);
+        if (run.report) try lane.report();
+    }
+};
+
+const Queued = struct {
+    entry: queues.Entry = .{ .perform = perform },
+    job: Job,
+    data: []align(4) u8 = &.{},
+
+    fn perform(entry: *queues.Entry) void {
+        const queued: *Queued = @fieldParentPtr("entry", entry);
+        const job = &queued.job;
+        job.lane.device.mutex.lock();
+        job.perform() catch |code| {
+            // Nobody is there to throw to: whoever uses the results, or next waits for the device, is told.
+            const cause = failure.take(code);
+            buffers.Verdict.condemn(job.buffers[job.first_result..], cause);
+            const changes_state = job.action == .run and job.action.run.plan.compiled.writes_state;
+            if (changes_state and job.lane.lost == null) job.lane.lost = cause;
+        };
+        job.lane.device.mutex.unlock();
+
+        for (job.buffers) |buffer| buffer.release();
+        if (job.action == .run) job.action.run.plan.release();
+        allocator.free(job.buffers);
+        allocator.free(queued.data);
+        allocator.destroy(queued);
+    }
+};

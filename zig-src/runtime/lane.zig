@@ -1,0 +1,95 @@
+//! One context's share of one device: its place in the queue, its fault cell and its accounts.
+
+const std = @import("std");
+const buffers = @import("buffer.zig");
+const devices = @import("device.zig");
+const failure = @import("../system/failure.zig");
+const Cache = @import("plan.zig").Cache;
+const Fault = @import("../graph/table.zig").Fault;
+const Buffer = buffers.Buffer;
+const Error = failure.Error;
+
+pub const Lane = struct {
+    device: *devices.Device,
+    plans: Cache = .{},
+    /// The context's last queued job.
+    ticket: u64 = 0,
+    tensors: u64 = 0,
+    bytes: u64 = 0,
+    peak_bytes: u64 = 0,
+
+    // The rest is used by jobs, under the device's lock.
+    fault: *Buffer,
+    /// Open while a run that checks indices has not been looked at.
+    verdict: ?*buffers.Verdict = null,
+    /// Of a queued job that should have changed state, until it is reported.
+    lost: ?failure.Failure = null,
+
+    pub fn open(number: u32) Error!Lane {
+        const device = try devices.enter(number);
+        errdefer devices.leave(device);
+        const fault = try Buffer.create(device, @sizeOf(Fault));
+        errdefer fault.release();
+        device.mutex.lock();
+        defer device.mutex.unlock();
+        try device.call("fill", .{ fault.memory, 0 });
+        return .{ .device = device, .fault = fault };
+    }
+
+    /// Once it is drained and the context's handles on it are gone.
+    pub fn close(lane: *Lane) void {
+        lane.plans.clear();
+        if (lane.verdict) |verdict| verdict.close(null);
+        lane.fault.release();
+        lane.trim();
+        devices.leave(lane.device);
+    }
+
+    pub fn isIdle(lane: *const Lane) bool {
+        return lane.device.queue.isFinished(lane.ticket);
+    }
+
+    pub fn drain(lane: *const Lane) void {
+        _ = lane.device.queue.wait(lane.ticket, null);
+    }
+
+    pub fn trim(lane: *Lane) void {
+        lane.drain();
+        lane.device.mutex.lock();
+        defer lane.device.mutex.unlock();
+        lane.device.call("finish", .{}) catch {}; // The next read reports a lost device.
+        lane.device.call("trim", .{});
+    }
+
+    /// Tries again after queued work has let go of its memory.
+    pub fn allocate(lane: *Lane, bytes: u64) Error!*Buffer {
+        return Buffer.create(lane.device, bytes) catch {
+            lane.trim();
+            return Buffer.create(lane.device, bytes);
+        };
+    }
+
+    /// Reports, once, what has gone wrong since the last call. Under the device's lock.
+    pub fn report(lane: *Lane) Error!void {
+        if (lane.verdict) |verdict| {
+            lane.verdict = null;
+            lane.readFault() catch |code| {
+                const cause = failure.take(code);
+                verdict.close(cause);
+                return cause.raise();
+            };
+            verdict.close(null);
+        }
+        const cause = lane.lost orelse return;
+        lane.lost = null;
+        return cause.raise();
+    }
+
+    fn readFault(lane: *Lane) Error!void {
+        var fault: Fault = .{};
+        try lane.device.call("download", .{ lane.fault.memory, 0, std.mem.asBytes(&fault) });
+        if (fault.raised == 0) return;
+        try lane.device.call("fill", .{ lane.fault.memory, 0 });
+        return failure.fail(error.IndexOutOfRange, "index {d} is out of range for an axis of size {d}", .{ fault.index, fault.extent });
+    }
+};

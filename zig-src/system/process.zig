@@ -1,0 +1,46 @@
+//! What it takes for a library with threads to live inside someone else's process.
+
+const std = @import("std");
+const is_windows = @import("builtin").os.tag == .windows;
+
+/// Keeps this library loaded for good. Deno unloads it at exit, under the feet of its threads.
+pub fn pinLibrary() void {
+    if (is_windows) {
+        const pin_by_address = 0x1 | 0x4;
+        var module: ?*anyopaque = null;
+        _ = GetModuleHandleExW(pin_by_address, &pinLibrary, &module);
+    } else {
+        var found: extern struct { file: [*:0]const u8, rest: [3]usize } = undefined;
+        if (dladdr(&pinLibrary, &found) != 0) _ = std.c.dlopen(found.file, .{ .LAZY = true, .NODELETE = true });
+    }
+}
+
+/// Calls a function when a thread ends, as a terminated Worker's does. Process exit calls nothing.
+pub const ThreadExit = struct {
+    key: if (is_windows) u32 else std.c.pthread_key_t,
+
+    pub fn init(callback: *const fn (*anyopaque) callconv(.c) void) error{OutOfMemory}!ThreadExit {
+        var hook: ThreadExit = undefined;
+        if (is_windows) {
+            hook.key = FlsAlloc(callback);
+            if (hook.key == std.math.maxInt(u32)) return error.OutOfMemory;
+        } else if (std.c.pthread_key_create(&hook.key, callback) != .SUCCESS) return error.OutOfMemory;
+        return hook;
+    }
+
+    /// Sets what the callback is given when the calling thread ends.
+    pub fn arm(hook: ThreadExit, argument: *anyopaque) void {
+        _ = if (is_windows) FlsSetValue(hook.key, argument) else std.c.pthread_setspecific(hook.key, argument);
+    }
+};
+
+/// Windows ends the other threads before it calls such handlers, so there is nothing to do there.
+pub fn beforeExit(callback: *const fn () callconv(.c) void) void {
+    if (!is_windows) _ = atexit(callback);
+}
+
+extern "c" fn atexit(callback: *const fn () callconv(.c) void) c_int;
+extern "c" fn dladdr(address: *const anyopaque, info: *anyopaque) c_int;
+extern "kernel32" fn GetModuleHandleExW(flags: u32, address: *const anyopaque, module: *?*anyopaque) callconv(.winapi) c_int;
+extern "kernel32" fn FlsAlloc(callback: *const fn (*anyopaque) callconv(.c) void) callconv(.winapi) u32;
+extern "kernel32" fn FlsSetValue(index: u32, value: *anyopaque) callconv(.winapi) c_int;
