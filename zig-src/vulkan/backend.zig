@@ -1,12 +1,84 @@
+//! Finds and opens Vulkan devices. The runtime calls these three functions under one lock.
+
+const std = @import("std");
 const backend = @import("../backend.zig");
-const Error = @import("../system/failure.zig").Error;
+const failure = @import("../system/failure.zig");
+const vk = @import("vk.zig");
+const loader = @import("instance.zig");
+const Gpu = @import("gpu.zig").Gpu;
+const Hardware = @import("hardware.zig").Hardware;
+const Settings = @import("settings.zig").Settings;
+const Error = failure.Error;
+const allocator = std.heap.c_allocator;
 
+const max_devices = 32;
+
+const Found = struct {
+    settings: Settings,
+    instance: loader.Instance,
+    count: usize = 0,
+    hardware: [max_devices]Hardware = undefined,
+    descriptions: [max_devices]backend.Description = undefined,
+    opened: [max_devices]?*Gpu = @splat(null),
+
+    fn listDevices(all: *Found) Error!void {
+        const instance = &all.instance;
+        const handles = try loader.enumerate(vk.PhysicalDevice, .null, instance.commands.EnumeratePhysicalDevices, .{instance.handle});
+        defer allocator.free(handles);
+        var unusable: ?Hardware = null;
+        for (handles[0..@min(handles.len, max_devices)]) |handle| {
+            if (handle == .null) break;
+            const hardware = &all.hardware[all.count];
+            hardware.* = try .query(instance, handle, all.settings.minimum_limits);
+            if (hardware.lacks != null) {
+                unusable = hardware.*;
+                continue;
+            }
+            all.descriptions[all.count] = hardware.describe();
+            all.count += 1;
+        }
+        if (all.count > 0) return;
+        const hardware = unusable orelse return failure.fail(error.NoDevice, "no Vulkan driver found a device. {s}", .{loader.install_advice});
+        return failure.fail(error.NoDevice, "the Vulkan driver of {s} lacks {s}. A newer driver may have it", .{ hardware.name(), hardware.lacks.? });
+    }
+};
+
+var found: ?*Found = null;
+
+/// The usable devices, in the loader's order. They stay valid until `shutdown`.
 pub fn discover() Error![]const backend.Description {
-    return error.NoDevice;
+    if (found == null) {
+        const all = try allocator.create(Found);
+        errdefer allocator.destroy(all);
+        const settings: Settings = try .read();
+        all.* = .{ .settings = settings, .instance = try .init(settings.validate) };
+        errdefer all.instance.deinit();
+        try all.listDevices();
+        found = all;
+    }
+    return found.?.descriptions[0..found.?.count];
 }
 
-pub fn open(_: usize) Error!backend.Backend {
-    return error.NoDevice;
+/// `index` is into what `discover` returned.
+pub fn open(index: usize) Error!backend.Backend {
+    const all = found.?;
+    const gpu = try Gpu.create(&all.instance, &all.hardware[index], all.descriptions[index].memory, all.settings.lose_after);
+    all.opened[index] = gpu;
+    return .of(gpu);
 }
 
-pub fn shutdown() void {}
+/// Waits for every device, saves its pipeline cache and closes it. All memory and executables have been released.
+pub fn shutdown() void {
+    const all = found orelse return;
+    found = null;
+    for (all.opened) |entry| if (entry) |gpu| gpu.destroy();
+    all.instance.deinit();
+    allocator.destroy(all);
+}
+
+test {
+    _ = @import("cache_file.zig");
+    _ = @import("heap.zig");
+    _ = @import("parameters.zig");
+    _ = @import("schedule.zig");
+}

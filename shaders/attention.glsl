@@ -1,0 +1,92 @@
+// What both tiers of attention share. Scores exist only a tile at a time.
+//
+// A workgroup owns ROWS steps of one head and streams the other side past them, COLUMNS at a time.
+// It owns queries, except in the pass for the gradients of keys and values. The two gradient passes
+// each work the scores out again, so that every result has one owner and no sum needs an atomic.
+
+const uint FORWARD = 0, QUERY_GRAD = 1, KEY_GRAD = 2;
+const uint NO_MASK = 0, BOOL_MASK = 1, ADDED_MASK = 2;
+
+// These mirror `Options` in kernels/attention.zig.
+layout(constant_id = 6) const uint PASS = FORWARD;
+layout(constant_id = 7) const uint DTYPE = DTYPE_F32;
+layout(constant_id = 8) const uint MASK = NO_MASK;
+// Chunks of a step can be read and written whole.
+layout(constant_id = 9) const bool ALIGNED = false;
+layout(constant_id = 10) const uint ROWS = 16;
+layout(constant_id = 11) const uint COLUMNS = 16;
+// The head width, rounded up.
+layout(constant_id = 12) const uint WIDTH = 16;
+
+struct Heads {
+  Address address;
+  uint start, batch_stride, head_stride, step_stride, last_stride;
+};
+
+layout(binding = 0) uniform Parameters {
+  // The head's scores are own * other^T, and their gradients come from own_pair * other_pair^T:
+  // q goes with the output's gradient, and k with v.
+  Heads own, own_pair, other, other_pair, result, pair_result, mask;
+  Divisor all_heads, heads;
+  // `deltas` is [batch, queries, heads]: each output row's product with its gradient.
+  Address log_sums, deltas;
+  // Query i sees key j only if j <= i + lead.
+  int lead;
+  uint queries, keys, width, row_tiles;
+  float scale;
+  uvec4 table[TABLE_ROWS];
+};
+
+const bool OWNS_KEYS = PASS == KEY_GRAD;
+#define OWN_STEPS (OWNS_KEYS ? keys : queries)
+#define OTHER_STEPS (OWNS_KEYS ? queries : keys)
+
+// This workgroup's share.
+uint entry, head, first_row, first_column, end_column;
+
+void find_share() {
+  uint row_tile = group_index();
+  entry = peel(row_tile, all_heads);
+  head = peel(entry, heads);
+  // Under a causal mask the longest streams start first.
+  first_row = (OWNS_KEYS ? row_tile : row_tiles - 1u - row_tile) * ROWS;
+  first_column = OWNS_KEYS ? uint(max(int(first_row) - lead, 0)) / COLUMNS * COLUMNS : 0u;
+  end_column = OWNS_KEYS ? queries : uint(clamp(int(first_row + ROWS) + lead, 0, int(keys)));
+}
+
+uint step_element(const Heads of, const uint step) {
+  return of.start + entry * of.batch_stride + head * of.head_stride + step * of.step_stride;
+}
+
+// The score of a row and a column from their product: -inf where the key is hidden or either is past the end.
+float score(const float product, const uint row, const uint column) {
+  const uint query = OWNS_KEYS ? column : row, key = OWNS_KEYS ? row : column;
+  const bool seen = all(bvec3(query < queries, key < keys, int(key) <= int(query) + lead));
+  if (MASK == NO_MASK) return mix(-INFINITY, product * scale, seen);
+  if (!seen) return -INFINITY;
+  const uint element = step_element(mask, query) + key * mask.last_stride;
+  if (MASK == BOOL_MASK) return read_byte(mask.address, element) != 0u ? product * scale : -INFINITY;
+  return product * scale + read_float(DTYPE_F32, mask.address, element);
+}
+
+// What to subtract from a row's scores. Any finite number serves when all of them are -inf.
+float finite_pivot(const float pivot) { return mix(pivot, 0.0, pivot == -INFINITY); }
+
+uint log_sum_element(const uint query) { return (entry * heads.x + head) * queries + query; }
+
+// A query's (pivot, delta).
+vec2 query_statistics(const uint step) {
+  const uint query = min(step, queries - 1u);
+  return vec2(finite_pivot(read_float(DTYPE_F32, log_sums, log_sum_element(query))),
+              read_float(DTYPE_F32, deltas, (entry * queries + query) * heads.x + head));
+}
+
+void write_result(const Heads to, const uint step, const uint along, const vec4 value) {
+  if (step >= OWN_STEPS || along >= width) return;
+  const uint element = step_element(to, step) + along;
+  if (ALIGNED) {
+    write_float4(DTYPE, to.address, element, value);
+  } else {
+    for (uint lane = 0u; lane < min(4u, width - along); lane++) write_float(DTYPE, to.address, element + lane, value[lane]);
+  }
+}

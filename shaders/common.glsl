@@ -1,0 +1,153 @@
+// What every kernel starts with: its launch constants, and memory access by device address.
+//
+// Memory is only ever touched as 32-bit words, so no kernel needs 8-, 16- or 64-bit types.
+// Parameters are `const` because glslang then passes them by value, which spliced calls rely on.
+
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+
+#include "table.generated.glsl"
+
+// These mirror `Launch` in lowering.zig. A kernel's own constants follow from 6.
+layout(local_size_x_id = 0) in;
+layout(constant_id = 0) const uint THREADS = 1;
+// The size of the subgroups if all are known to be full, else 1.
+layout(constant_id = 1) const uint SUBGROUP = 1;
+// Some region is so large that a byte offset into it may not fit 32 bits.
+layout(constant_id = 2) const bool HUGE = false;
+// The device approximates quotients and square roots, and has a fused multiply-add to mend them with.
+layout(constant_id = 3) const bool REFINE = false;
+layout(constant_id = 4) const uint SHARED_QUADS = 1;
+// Neighbouring positions that one call of the epilogue covers: 1 or 4.
+layout(constant_id = 5) const uint LANES = 1;
+
+// Rows of the table that ends every parameter block: enough for two programs of the largest size.
+#define TABLE_ROWS 480
+
+// A long launch is cut into several dispatches.
+layout(push_constant) uniform Slice { uint first_group; };
+
+uint group_index() { return first_group + gl_WorkGroupID.x; }
+uint global_index() { return group_index() * THREADS + gl_LocalInvocationID.x; }
+
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define NAN uintBitsToFloat(0x7fc00000u)
+
+bool is_nan(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
+bool is_finite(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
+
+// A divisor is (value, multiplier, shift, spare), and divides any number below 2^31.
+#define Divisor uvec4
+
+uint quotient(const uint n, const Divisor by) {
+  uint high, low;
+  umulExtended(n, by.y, high, low);
+  return (high + n) >> by.z;
+}
+
+// Returns n % by, and leaves n / by in n.
+uint peel(inout uint n, const Divisor by) {
+  const uint rest = quotient(n, by), remainder = n - rest * by.x;
+  n = rest;
+  return remainder;
+}
+
+#define Address uvec2
+
+layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 8) buffer Pairs { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) buffer Quads { uvec4 at[]; };
+
+Address advance(const Address base, const uint index, const uint bytes) {
+  uint high, low, carry;
+  umulExtended(index, bytes, high, low);
+  low = uaddCarry(base.x, low, carry);
+  return Address(low, base.y + high + carry);
+}
+
+// Drivers may scale an array index in 32 bits.
+#define AT(Type, bytes, base, index) Type(HUGE ? advance(base, index, bytes) : base).at[HUGE ? 0u : index]
+
+uint read_word(const Address base, const uint index) { return AT(Words, 4u, base, index); }
+uvec2 read_pair(const Address base, const uint index) { return AT(Pairs, 8u, base, index); }
+uvec4 read_quad(const Address base, const uint index) { return AT(Quads, 16u, base, index); }
+void write_word(const Address base, const uint index, const uint bits) { AT(Words, 4u, base, index) = bits; }
+void write_pair(const Address base, const uint index, const uvec2 bits) { AT(Pairs, 8u, base, index) = bits; }
+void write_quad(const Address base, const uint index, const uvec4 bits) { AT(Quads, 16u, base, index) = bits; }
+
+uint read_half(const Address base, const uint index) {
+  return (read_word(base, index >> 1) >> ((index & 1u) * 16u)) & 0xffffu;
+}
+
+uint read_byte(const Address base, const uint index) {
+  return (read_word(base, index >> 2) >> ((index & 3u) * 8u)) & 0xffu;
+}
+
+// The rest of the word belongs to other invocations. Atomics on disjoint bits commute.
+void write_bits(const Address base, const uint word, const uint shift, const uint mask, const uint bits) {
+  atomicAnd(AT(Words, 4u, base, word), ~(mask << shift));
+  atomicOr(AT(Words, 4u, base, word), (bits & mask) << shift);
+}
+
+void write_half(const Address base, const uint index, const uint bits) {
+  write_bits(base, index >> 1, (index & 1u) * 16u, 0xffffu, bits);
+}
+
+void write_byte(const Address base, const uint index, const uint bits) {
+  write_bits(base, index >> 2, (index & 3u) * 8u, 0xffu, bits);
+}
+
+// Rounds to nearest even, which packHalf2x16 does not promise.
+uint f16_bits(const float x) {
+  const uint bits = floatBitsToUint(x), size = bits & 0x7fffffffu;
+  const uint normal = min((size - 0x38000000u + 0xfffu + ((size >> 13) & 1u)) >> 13, 0x7c00u);
+  const uint subnormal = uint(roundEven(min(uintBitsToFloat(size), 1.0) * 16777216.0));
+  return ((bits >> 16) & 0x8000u) | mix(mix(normal, subnormal, size < 0x38800000u), 0x7e00u, size > 0x7f800000u);
+}
+
+uint bf16_bits(const float x) {
+  const uint bits = floatBitsToUint(x);
+  return mix((bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16, 0x7fc0u, is_nan(x));
+}
+
+uint half_bits(const uint dtype, const float x) { return dtype == DTYPE_F16 ? f16_bits(x) : bf16_bits(x); }
+uint pack_halves(const uint dtype, const vec2 x) { return half_bits(dtype, x.x) | half_bits(dtype, x.y) << 16; }
+
+vec2 unpack_halves(const uint dtype, const uint bits) {
+  return dtype == DTYPE_F16 ? unpackHalf2x16(bits) : uintBitsToFloat(uvec2(bits << 16, bits & 0xffff0000u));
+}
+
+float read_float(const uint dtype, const Address base, const uint element) {
+  if (dtype == DTYPE_F32) return uintBitsToFloat(read_word(base, element));
+  return unpack_halves(dtype, read_half(base, element)).x;
+}
+
+// Four floats from an element that is a multiple of 4, still as they are stored.
+uvec4 read_stored4(const uint dtype, const Address base, const uint element) {
+  return dtype == DTYPE_F32 ? read_quad(base, element >> 2) : uvec4(read_pair(base, element >> 2), 0u, 0u);
+}
+
+vec4 widen4(const uint dtype, const uvec4 bits) {
+  return dtype == DTYPE_F32 ? uintBitsToFloat(bits) : vec4(unpack_halves(dtype, bits.x), unpack_halves(dtype, bits.y));
+}
+
+vec4 read_float4(const uint dtype, const Address base, const uint element) {
+  return widen4(dtype, read_stored4(dtype, base, element));
+}
+
+// LANES floats. A single one fills all four lanes.
+vec4 read_lanes(const uint dtype, const Address base, const uint element) {
+  return LANES == 4u ? read_float4(dtype, base, element) : vec4(read_float(dtype, base, element));
+}
+
+void write_float(const uint dtype, const Address base, const uint element, const float x) {
+  if (dtype == DTYPE_F32) write_word(base, element, floatBitsToUint(x));
+  else write_half(base, element, half_bits(dtype, x));
+}
+
+void write_float4(const uint dtype, const Address base, const uint element, const vec4 x) {
+  if (dtype == DTYPE_F32) write_quad(base, element >> 2, floatBitsToUint(x));
+  else write_pair(base, element >> 2, uvec2(pack_halves(dtype, x.xy), pack_halves(dtype, x.zw)));
+}

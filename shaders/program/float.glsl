@@ -1,0 +1,205 @@
+// The opcodes on floats.
+//
+// GLSL's own functions are loose near 0 and 1, and undefined for large or special arguments, so these
+// are built from adds and multiplies. `precise` keeps the driver from fusing or reordering those,
+// which is also what gives a fused program the bits of its separate steps.
+
+precise float add_f32(const float a, const float b) { return a + b; }
+precise float sub_f32(const float a, const float b) { return a - b; }
+precise float mul_f32(const float a, const float b) { return a * b; }
+float max_f32(const float a, const float b) { return mix(mix(b, a, a > b), a, is_nan(a)); }
+float min_f32(const float a, const float b) { return mix(mix(b, a, a < b), a, is_nan(a)); }
+float neg_f32(const float a) { return uintBitsToFloat(floatBitsToUint(a) ^ 0x80000000u); }
+float abs_f32(const float a) { return uintBitsToFloat(floatBitsToUint(a) & 0x7fffffffu); }
+int eq_f32(const float a, const float b) { return int(a == b); }
+int ne_f32(const float a, const float b) { return int(a != b); }
+int lt_f32(const float a, const float b) { return int(a < b); }
+int le_f32(const float a, const float b) { return int(a <= b); }
+float select_f32(const int a, const float b, const float c) { return mix(c, b, a != 0); }
+float floor_f32(const float a) { return floor(a); }
+float ceil_f32(const float a) { return ceil(a); }
+float round_f32(const float a) { return roundEven(a); }
+
+float narrow_f32(const float a, const uint dtype) {
+  return dtype == DTYPE_F32 ? a : unpack_halves(dtype, half_bits(dtype, a)).x;
+}
+
+// `size`, negated if the sign bit of `of` is set.
+float signed_like(const float size, const float of) {
+  return uintBitsToFloat(floatBitsToUint(size) ^ (floatBitsToUint(of) & 0x80000000u));
+}
+
+// For n from -126 to 127.
+float power_of_two(const int n) { return intBitsToFloat((n + 127) << 23); }
+
+// One Newton step makes exact quotients and roots come out exact.
+float div_f32(const float a, const float b) {
+  precise const float rough = a / b;
+  if (!REFINE) return rough;
+  // A reciprocal above 2^126 would be subnormal.
+  const float scale = mix(1.0, 0.25, abs(b) > 8.0e37);
+  precise const float top = a * scale, bottom = b * scale, inverse = 1.0 / bottom, first = top * inverse;
+  precise const float refined = fma(fma(-first, bottom, top), inverse, first);
+  return mix(rough, refined, abs(refined) > 0.0 && is_finite(refined));
+}
+
+float sqrt_f32(const float a) {
+  precise float root = sqrt(a);
+  if (REFINE) root = mix(root, fma(fma(-root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
+  return mix(root, NAN, a < 0.0);
+}
+
+const float LN2_HIGH = 0.693359375, LN2_LOW = -2.12194440e-4, LOG2_E = 1.44269502;
+
+// e^r - 1 for |r| up to ln(2) / 2, by its Taylor series.
+precise float small_expm1(const float r) {
+  const float tail = fma(fma(fma(1.0 / 5040.0, r, 1.0 / 720.0), r, 1.0 / 120.0), r, 1.0 / 24.0);
+  return fma(fma(fma(tail, r, 1.0 / 6.0), r, 0.5), r * r, r);
+}
+
+// Splits e^a into 2^n * (1 + result). LN2_HIGH is short enough for its product with n to be exact.
+precise float split_exp(const float a, out int n) {
+  const float twos = roundEven(a * LOG2_E);
+  n = int(twos);
+  return small_expm1(fma(twos, -LN2_LOW, fma(twos, -LN2_HIGH, a)));
+}
+
+// Two steps, since 2^n alone may not be a float.
+precise float times_power_of_two(const float a, const int n) {
+  return a * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+}
+
+float exp_f32(const float a) {
+  int n;
+  precise const float fraction = 1.0 + split_exp(clamp(a, -105.0, 89.0), n);
+  return mix(times_power_of_two(fraction, n), a, is_nan(a));
+}
+
+float expm1_f32(const float a) {
+  int n;
+  const float fraction = split_exp(clamp(a, -20.0, 89.0), n), halved = power_of_two(n - 1);
+  precise const float result = 2.0 * fma(halved, fraction, halved - 0.5);
+  return mix(result, a, n == 0 && abs(a) < 1e-9 || is_nan(a));
+}
+
+// Splits a positive finite number into 2^n * (1 + result), with 1 + result between sqrt(1/2) and sqrt(2).
+precise float split_log(const float a, out float n) {
+  const bool subnormal = floatBitsToInt(a) < 0x00800000;
+  const int bits = floatBitsToInt(mix(a, float(floatBitsToInt(a)), subnormal)), exponent = (bits - 0x3f3504f3) >> 23;
+  n = float(exponent - mix(0, 149, subnormal));
+  return intBitsToFloat(bits - (exponent << 23)) - 1.0;
+}
+
+// With s = f / (2 + f), log(1 + f) is s * (2 + log_series(s * s)).
+precise float log_series(const float z) {
+  return z * fma(fma(fma(fma(2.0 / 11.0, z, 2.0 / 9.0), z, 2.0 / 7.0), z, 2.0 / 5.0), z, 2.0 / 3.0);
+}
+
+float log_f32(const float a) {
+  float n;
+  precise const float f = split_log(a, n), s = f / (2.0 + f);
+  precise const float result = fma(n, LN2_HIGH, f + fma(n, LN2_LOW, s * (log_series(s * s) - f)));
+  const uint bits = floatBitsToUint(a);
+  return mix(mix(mix(result, a, bits == 0x7f800000u), NAN, bits > 0x7f800000u), -INFINITY, bits << 1 == 0u);
+}
+
+float log1p_f32(const float a) {
+  precise const float sum = 1.0 + a, lost = (a - (sum - 1.0)) / sum;
+  precise const float result = log_f32(sum) + mix(0.0, lost, sum > 0.0 && sum < 1e7);
+  return mix(result, a, sum == 1.0);
+}
+
+float tanh_f32(const float a) {
+  precise const float grown = expm1_f32(2.0 * min(abs(a), 10.0));
+  precise const float result = mix(div_f32(grown, grown + 2.0), 1.0 - 2.0 / (grown + 2.0), grown > 2.0);
+  return mix(signed_like(result, a), a, is_nan(a));
+}
+
+// Least-squares fits: erf(x) / x - 1 in x^2 below 1, and log(erfc(x)) in x - 1 from there to 4.
+float erf_f32(const float a) {
+  precise const float size = min(abs(a), 4.0), z = size * size, t = size - 1.0;
+  precise float near = fma(fma(fma(7.88249711e-5, z, -8.01885499e-4), z, 5.18931194e-3), z, -2.68543288e-2);
+  near = fma(fma(fma(fma(near, z, 0.112835975), z, -0.376126269), z, 0.128379166), size, size);
+  precise float far = fma(fma(fma(1.47872583e-4, t, -1.68084647e-3), t, 9.69686491e-3), t, -4.13908257e-2);
+  far = 1.0 - exp2(fma(fma(fma(far, t, -0.843144031), t, -2.63896483), t, -1.84960554) * LOG2_E);
+  return mix(signed_like(mix(far, near, size < 1.0), a), a, is_nan(a));
+}
+
+// a * b as a rounded product and what the rounding lost. Halves of 12 bits multiply exactly.
+vec2 exact_product(const float a, const float b) {
+  precise const vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xfffff000u), low = vec2(a, b) - high;
+  precise const float product = a * b;
+  precise const float lost = high.x * high.y - product + high.x * low.y + low.x * high.y + low.x * low.y;
+  return vec2(product, lost);
+}
+
+// The same for a sum in which a is 0 or the larger.
+precise vec2 exact_sum(const float a, const float b) { return vec2(a + b, b - ((a + b) - a)); }
+
+// a^b for positive finite a. The exponent magnifies the logarithm's error, so that is kept in two floats.
+float positive_pow(const float a, const float b) {
+  float n;
+  precise const float f = split_log(a, n);
+  precise const vec2 bottom = exact_sum(2.0, f);
+  precise const float s = f / bottom.x;
+  const vec2 back = exact_product(s, bottom.x);
+  precise const float s_lost = (f - back.x - back.y - s * bottom.y) / bottom.x;
+  precise const vec2 natural = exact_sum(2.0 * s, fma(s, log_series(s * s), 2.0 * s_lost * fma(s, s, 1.0)));
+  const vec2 binary = exact_product(natural.x, LOG2_E), whole = exact_sum(n, binary.x);
+  precise const float whole_lost = whole.y + (binary.y + fma(natural.y, LOG2_E, natural.x * 1.92596299e-8));
+  const vec2 power = exact_product(whole.x, b);
+  const float twos = roundEven(clamp(power.x, -152.0, 129.0));
+  precise const float rest = (power.x - twos) + fma(whole_lost, b, power.y);
+  precise const float result = times_power_of_two(1.0 + small_expm1(rest * 0.693147182), int(twos));
+  return mix(mix(result, INFINITY, power.x > 129.0), 0.0, power.x < -152.0);
+}
+
+float pow_f32(const float a, const float b) {
+  const float size = abs_f32(a);
+  const bool whole = floor(b) == b, odd = whole && floor(b * 0.5) * 2.0 != b;
+  if (whole && b >= 0.0 && b < 8.0) {
+    precise const float square = a * a, fourth = square * square;
+    precise const float product = mix(1.0, a, odd) * mix(1.0, square, (int(b) & 2) != 0) * mix(1.0, fourth, b >= 4.0);
+    return product;
+  }
+  const bool extreme = floatBitsToUint(size) == 0u || !is_finite(a) || !is_finite(b);
+  float result = mix(positive_pow(size, b), mix(0.0, INFINITY, size > 1.0 == b > 0.0), extreme);
+  result = mix(result, 1.0, size == 1.0);
+  result = mix(result, signed_like(result, a), odd);
+  return mix(result, NAN, is_nan(a) || (is_nan(b) && a != 1.0) || (a < 0.0 && is_finite(a) && !whole));
+}
+
+// sin(size + quarters * pi / 2) for size >= 0. The angle is reduced in integers, against the 96 bits
+// of 2 / pi that matter at its exponent, so the largest floats are as accurate as the smallest.
+float turned_sine(const float size, uint quarters) {
+  precise float r = size;
+  if (size > 0.785398163) {
+    const uint first = (floatBitsToUint(size) >> 23) - 120u, shift = first % 32u;
+    const uint mantissa = floatBitsToUint(size) & 0x7fffffu | 0x800000u;
+    uvec4 words = uvec4(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u);
+    if (first >= 32u) words = uvec4(words.yzw, 0xf534ddc0u);
+    if (first >= 64u) words = uvec4(words.yzw, 0xdb629599u);
+    if (first >= 96u) words = uvec4(words.yzw, 0x3c439041u);
+    if (first >= 128u) words = uvec4(words.yzw, 0xfe5163abu);
+    uvec3 high, low;
+    umulExtended(words.xyz << shift | (words.yzw >> 1) >> (31u - shift), uvec3(mantissa), high, low);
+    // Quarter turns modulo 4, with the point after the top two bits.
+    uint carry;
+    const uint bottom = uaddCarry(low.y, high.z, carry), top = low.x + high.y + carry;
+    quarters += (top + 0x20000000u) >> 30;
+    const int fraction = int(top << 2 | bottom >> 30);
+    const vec2 turns = exact_sum(float(fraction & ~0xff), float(fraction & 0xff));
+    const vec2 angle = exact_product(turns.x, 1.57079637);
+    precise const float lost = fma(float(bottom << 2), 1.0 / 4294967296.0, turns.y);
+    r = (angle.x + fma(lost, 1.57079637, fma(turns.x, -4.371139e-8, angle.y))) * (1.0 / 4294967296.0);
+  }
+  precise const float z = r * r;
+  precise const float sine = fma(fma(fma(fma(1.0 / 362880.0, z, -1.0 / 5040.0), z, 1.0 / 120.0), z, -1.0 / 6.0), z * r, r);
+  precise const float tail = fma(fma(fma(-1.0 / 3628800.0, z, 1.0 / 40320.0), z, -1.0 / 720.0), z, 1.0 / 24.0);
+  precise const float cosine = fma(fma(tail, z, -0.5), z, 1.0);
+  const float result = mix(sine, cosine, (quarters & 1u) != 0u);
+  return mix(NAN, mix(result, neg_f32(result), (quarters & 2u) != 0u), is_finite(size));
+}
+
+float sin_f32(const float a) { return signed_like(turned_sine(abs_f32(a), 0u), a); }
+float cos_f32(const float a) { return turned_sine(abs_f32(a), 1u); }

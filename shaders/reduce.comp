@@ -1,0 +1,84 @@
+// Reduces [outer, size, inner] to [outer, parts, inner]: a team of threads takes one part of the axis.
+//
+// When inner is 1 a team's members are neighbours, and otherwise neighbours take neighbouring
+// results, so that reads are contiguous either way. With several parts, a second launch finishes.
+#version 460
+#include "common.glsl"
+#include "team.glsl"
+
+layout(constant_id = 6) const uint KIND = REDUCTION_SUM;
+layout(constant_id = 7) const uint CLASS = CLASS_F32;
+// Neighbours along the axis that one call of the prologue covers. If 4, then LANES is 1.
+layout(constant_id = 8) const uint AXIS_LANES = 1;
+// The second launch of an arg kind, which compares only the positions that won their parts.
+layout(constant_id = 9) const bool FINALISTS = false;
+
+layout(binding = 0) uniform Parameters {
+  Divisor inner_items, parts;
+  Address finalists;
+  uint items, size, inner, candidates, part_size, team_shift, spacing_shift;
+  uvec4 table[TABLE_ROWS];
+};
+
+#include "program.glsl"
+
+// A state holds four 32-bit lanes, or one value in x and y with its position in z.
+const bool ARG = KIND == REDUCTION_ARG_MAX || KIND == REDUCTION_ARG_MIN;
+const bool LARGEST = KIND == REDUCTION_MAX || KIND == REDUCTION_ARG_MAX;
+
+uvec4 identity() {
+  const uint one = CLASS == CLASS_F32 ? floatBitsToUint(1.0) : 1u;
+  const uint worst = CLASS == CLASS_F32 ? (LARGEST ? 0xff800000u : 0x7f800000u) : (LARGEST ? 0x80000000u : 0x7fffffffu);
+  uvec4 state = uvec4(KIND == REDUCTION_SUM ? 0u : KIND == REDUCTION_PRODUCT ? one : worst);
+  if (CLASS == CLASS_I64 && KIND == REDUCTION_PRODUCT) state.y = 0u;
+  else if (CLASS == CLASS_I64 && KIND != REDUCTION_SUM) state.x = LARGEST ? 0u : 0xffffffffu;
+  if (ARG) state.z = 0xffffffffu;
+  return state;
+}
+
+#define COMBINE(class, a, b) \
+  (KIND == REDUCTION_SUM ? add_##class(a, b) : KIND == REDUCTION_PRODUCT ? mul_##class(a, b) : \
+   LARGEST ? max_##class(a, b) : min_##class(a, b))
+
+uint combine_lane(const uint a, const uint b) {
+  if (CLASS == CLASS_I32) return uint(COMBINE(i32, int(a), int(b)));
+  return floatBitsToUint(COMBINE(f32, uintBitsToFloat(a), uintBitsToFloat(b)));
+}
+
+bool beats(const uvec2 a, const uvec2 b) {
+  const uvec2 low = LARGEST ? b : a, high = LARGEST ? a : b;
+  if (CLASS == CLASS_I64) return lt_i64(low, high) != 0;
+  if (CLASS == CLASS_I32) return int(low.x) < int(high.x);
+  return uintBitsToFloat(low.x) < uintBitsToFloat(high.x) ||
+         (is_nan(uintBitsToFloat(a.x)) && !is_nan(uintBitsToFloat(b.x)));
+}
+
+uvec4 combine(const uvec4 a, const uvec4 b) {
+  if (ARG) return beats(b.xy, a.xy) || (!beats(a.xy, b.xy) && b.z < a.z) ? b : a;
+  if (CLASS == CLASS_I64) return uvec4(COMBINE(i64, a.xy, b.xy), 0u, 0u);
+  if (LANES * AXIS_LANES == 1u) return uvec4(combine_lane(a.x, b.x), 0u, 0u, 0u);
+  return uvec4(combine_lane(a.x, b.x), combine_lane(a.y, b.y), combine_lane(a.z, b.z), combine_lane(a.w, b.w));
+}
+
+void main() {
+  const uint thread = thread_index(), team = 1u << team_shift, spacing = 1u << spacing_shift;
+  const uint member = (thread >> spacing_shift) & (team - 1u);
+  const uint item = group_index() * (THREADS >> team_shift) +
+                    (thread >> (spacing_shift + team_shift) << spacing_shift) + (thread & (spacing - 1u));
+  uint outer = item;
+  const uint column = peel(outer, inner_items) * LANES, part = peel(outer, parts);
+  const uint end = item < items ? min(candidates, (part + 1u) * part_size) : 0u;
+
+  uvec4 state = identity();
+  for (uint step = part * part_size + member * AXIS_LANES; step < end; step += team * AXIS_LANES) {
+    const uint along = FINALISTS ? read_word(finalists, (outer * candidates + step) * inner + column) : step;
+    uvec4 value = prologue((outer * size + along) * inner + column);
+    if (ARG) value.z = along;
+    state = combine(state, value);
+  }
+  if (AXIS_LANES == 4u) state = uvec4(combine_lane(combine_lane(state.x, state.y), combine_lane(state.z, state.w)));
+  for (uint distance = spacing; distance < spacing * team; distance *= 2u) {
+    state = combine(state, exchange(state, distance));
+  }
+  if (member == 0u && item < items) epilogue(item * LANES, ARG ? state.zzzz : state);
+}

@@ -1,0 +1,29 @@
+// Running sums along [outer, size, inner]. A thread walks one run of the axis. A long axis takes
+// three steps: the total of each run, a scan of the totals, and the runs again from those.
+#version 460
+#include "common.glsl"
+
+layout(constant_id = 6) const uint DTYPE = DTYPE_F32;
+
+layout(binding = 0) uniform Parameters {
+  Divisor inner, runs;
+  Address source, target, scanned_totals;
+  uint items, size, run_size, totals_only;
+  uvec4 table[TABLE_ROWS];
+};
+
+#include "element.glsl"
+
+void main() {
+  const uint item = global_index();
+  if (item >= items) return;
+  uint outer = item;
+  const uint column = peel(outer, inner), run = peel(outer, runs);
+  uvec2 sum = totals_only == 0u && run > 0u ? read_element(scanned_totals, item - inner.x) : uvec2(0u);
+  for (uint step = run * run_size; step < min(size, (run + 1u) * run_size); step++) {
+    const uint element = (outer * size + step) * inner.x + column;
+    sum = add_elements(sum, read_element(source, element));
+    if (totals_only == 0u) write_element(target, element, sum);
+  }
+  if (totals_only != 0u) write_element(target, item, sum);
+}

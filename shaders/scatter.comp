@@ -1,0 +1,97 @@
+// Scatter without float atomics: every destination has one owner, which applies its updates in order.
+//
+// With a short axis, a thread owns a whole line [outer, :, inner] and walks it. With a long one, a
+// workgroup owns the destinations of one residue class: its threads search the indices together,
+// mark the matches in a bit set, and each applies them to its own column.
+#version 460
+#include "common.glsl"
+
+layout(constant_id = 6) const uint DTYPE = DTYPE_F32;
+layout(constant_id = 7) const uint MODE = SCATTERMODE_ADD;
+layout(constant_id = 8) const bool SEARCH = false;
+layout(constant_id = 9) const uint INDEX_RANK = 1;
+layout(constant_id = 10) const uint SOURCE_RANK = 1;
+
+layout(binding = 0) uniform Parameters {
+  // A block is `block_size` columns that share their indices.
+  Divisor blocks, classes;
+  Address target, fault;
+  uint items, size, inner, extent, block_size, first_step, end_step, guarded;
+  uvec4 table[TABLE_ROWS];
+};
+
+#include "access.glsl"
+#include "element.glsl"
+
+const uint INDICES = 0, SOURCE = INDEX_RANK;
+const uint MARK_WORDS = 64;
+
+shared uint marks[MARK_WORDS];
+// Which words of `marks` are not 0.
+shared uint marked_words[MARK_WORDS / 32];
+
+uint index_at(const uint position) {
+  return read_word(address_of(INDICES), element_of(INDICES, INDEX_RANK, position));
+}
+
+// The latest destination stays in a register, so that a frequent index costs no round trips.
+const uint NOWHERE = 0xffffffffu;
+uint held_element = NOWHERE;
+uvec2 held;
+
+void write_held() {
+  if (held_element != NOWHERE) write_element(target, held_element, held);
+}
+
+void update(const uint outer, const uint step, const uint column) {
+  const uint position = (outer * size + step) * inner + column, index = index_at(position);
+  const uvec2 value = read_element(address_of(SOURCE), element_of(SOURCE, SOURCE_RANK, position));
+  if (index >= extent) return;
+  const uint element = (outer * extent + index) * inner + column;
+  if (element != held_element) {
+    write_held();
+    held_element = element;
+    if (MODE == SCATTERMODE_ADD) held = read_element(target, element);
+  }
+  held = MODE == SCATTERMODE_ADD ? add_elements(held, value) : value;
+}
+
+void search() {
+  const uint thread = gl_LocalInvocationID.x;
+  uint outer = group_index();
+  const uint residue = peel(outer, classes), first_column = peel(outer, blocks) * block_size;
+  const bool has_column = thread < block_size && first_column + thread < inner;
+  for (uint first = first_step; first < end_step; first += MARK_WORDS * 32u) {
+    barrier();
+    for (uint word = thread; word < MARK_WORDS; word += THREADS) marks[word] = 0u;
+    if (thread < MARK_WORDS / 32u) marked_words[thread] = 0u;
+    barrier();
+    for (uint offset = thread; offset < min(MARK_WORDS * 32u, end_step - first); offset += THREADS) {
+      uint index = index_at((outer * size + first + offset) * inner + first_column);
+      if (index >= extent || peel(index, classes) != residue) continue;
+      atomicOr(marks[offset / 32u], 1u << offset % 32u);
+      atomicOr(marked_words[offset / 1024u], 1u << offset / 32u % 32u);
+    }
+    barrier();
+    for (uint block = 0u; has_column && block < MARK_WORDS / 32u; block++) {
+      for (uint words = marked_words[block]; words != 0u; words &= words - 1u) {
+        const uint word = block * 32u + findLSB(words);
+        for (uint bits = marks[word]; bits != 0u; bits &= bits - 1u) {
+          update(outer, first + word * 32u + findLSB(bits), first_column + thread);
+        }
+      }
+    }
+  }
+}
+
+void main() {
+  if (guarded != 0u && Words(fault).at[0] != 0u) return;
+  if (SEARCH) {
+    search();
+  } else if (global_index() < items) {
+    uint outer = global_index();
+    const uint column = peel(outer, blocks);
+    for (uint step = first_step; step < end_step; step++) update(outer, step, column);
+  }
+  write_held();
+}

@@ -1,0 +1,56 @@
+// A merge sort of each row's columns that keeps only the first k of every run. A thread finds where
+// one column belongs: by counting within a short run at first, then by a search of the sibling run.
+#version 460
+#include "common.glsl"
+
+layout(constant_id = 6) const uint DTYPE = DTYPE_F32;
+
+layout(binding = 0) uniform Parameters {
+  Divisor columns;
+  // `sorted` holds runs of half the size, unless this is the first pass.
+  Address xs, sorted, target;
+  uint items, k, run_shift, first_pass, target_pitch;
+  uvec4 table[TABLE_ROWS];
+};
+
+#include "element.glsl"
+
+// (low, high) words that order as unsigned numbers the way the elements do.
+uvec2 key(const uint element) {
+  const uvec2 bits = read_element(xs, element);
+  if (DTYPE == DTYPE_I64) return uvec2(bits.x, bits.y ^ 0x80000000u);
+  if (DTYPE == DTYPE_I32) return uvec2(0u, bits.x ^ 0x80000000u);
+  const uint size = bits.x & 0x7fffffffu;
+  return uvec2(0u, size > 0x7f800000u ? 0xffffffffu : bits.x == size ? 0x80000000u + size : 0x80000000u - size);
+}
+
+bool precedes(const uvec2 a, const uint a_column, const uvec2 b, const uint b_column) {
+  return a.y != b.y ? a.y > b.y : a.x != b.x ? a.x > b.x : a_column < b_column;
+}
+
+void main() {
+  if (global_index() >= items) return;
+  uint row = global_index();
+  const uint place = peel(row, columns), start = row * columns.x, run = place >> run_shift << run_shift;
+  uint column = place, rank = 0u;
+  if (first_pass != 0u) {
+    const uvec2 own = key(start + column);
+    for (uint other = run; other < min(columns.x, run + (1u << run_shift)); other++) {
+      rank += uint(precedes(key(start + other), other, own, column));
+    }
+  } else {
+    const uint half_run = 1u << (run_shift - 1u), sibling = (place & ~(half_run - 1u)) ^ half_run;
+    rank = place & (half_run - 1u);
+    if (rank >= k) return;
+    column = read_word(sorted, start + place);
+    const uvec2 own = key(start + column);
+    uint low = 0u, high = sibling < columns.x ? min(min(half_run, k), columns.x - sibling) : 0u;
+    while (low < high) {
+      const uint middle = (low + high) / 2u, other = read_word(sorted, start + sibling + middle);
+      if (precedes(key(start + other), other, own, column)) low = middle + 1u;
+      else high = middle;
+    }
+    rank += low;
+  }
+  if (rank < k) write_word(target, row * target_pitch + run + rank, column);
+}

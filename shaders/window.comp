@@ -1,0 +1,123 @@
+// Pooling and depthwise convolution, with their gradients. Channels do not mix, so there is nothing
+// to tile: a thread takes LANES channels of one result and walks the window.
+#version 460
+#include "common.glsl"
+
+const uint MAX = 0, SUM = 1, DEPTHWISE = 2;
+// WINNERS gives the tap of each window's first largest cell. KERNEL_GRAD gives partial sums over runs of pixels.
+const uint FORWARD = 0, WINNERS = 1, INPUT_GRAD = 2, KERNEL_GRAD = 3;
+layout(constant_id = 6) const uint KIND = MAX;
+layout(constant_id = 7) const uint PASS = FORWARD;
+layout(constant_id = 8) const uint A_DTYPE = DTYPE_F32;
+layout(constant_id = 9) const uint B_DTYPE = DTYPE_F32;
+// The side of a small square window, so that its loads are all in flight at once. Else 0.
+layout(constant_id = 10) const uint SIDE = 0;
+// For the gradient of MAX: `b` holds what WINNERS gave, rather than the images.
+layout(constant_id = 11) const bool KNOWN_WINNERS = false;
+
+layout(binding = 0) uniform Parameters {
+  // Results are [any, grid_h, grid_w, channel_items].
+  Divisor channel_items, grid_w, grid_h, stride_h, stride_w, out_h, out_w;
+  Address a, b;
+  uvec2 image, kernel, dilation, padding;
+  uint items, channels, pixels, run;
+  uvec4 table[TABLE_ROWS];
+};
+
+#include "program.glsl"
+
+#define KERNEL (SIDE == 0u ? kernel : uvec2(SIDE))
+#define EACH_TAP(i, axis) for (uint i = 0u; i < KERNEL.axis; i++)
+
+// The image's cell under a tap of the window at `place`. Padding reads as `outside`.
+vec4 under(const uint dtype, const Address images, const uint entry, const uvec2 place, const uvec2 tap,
+           const uint channel, const float outside, out bool inside) {
+  const uvec2 cell = place * uvec2(stride_h.x, stride_w.x) + tap * dilation - padding;
+  inside = all(lessThan(cell, image));
+  const uint element = ((entry * image.x + cell.x) * image.y + cell.y) * channels + channel;
+  return mix(vec4(outside), read_lanes(dtype, images, mix(0u, element, inside)), bvec4(inside));
+}
+
+vec4 largest(const uint dtype, const Address images, const uint entry, const uvec2 place, const uint channel,
+             out uvec4 winner) {
+  vec4 best = vec4(-INFINITY);
+  winner = uvec4(0xffffffffu);
+  EACH_TAP(i, x) EACH_TAP(j, y) {
+    bool inside;
+    const vec4 value = under(dtype, images, entry, place, uvec2(i, j), channel, -INFINITY, inside);
+    [[unroll]] for (uint lane = 0u; lane < LANES; lane++) {
+      const bool better = value[lane] > best[lane] || (is_nan(value[lane]) && !is_nan(best[lane]));
+      const bool wins = better || (inside && winner[lane] == 0xffffffffu);
+      best[lane] = mix(best[lane], value[lane], wins);
+      winner[lane] = mix(winner[lane], i * KERNEL.y + j, wins);
+    }
+  }
+  return best;
+}
+
+vec4 window_sum(const uint entry, const uvec2 place, const uint channel) {
+  vec4 sum = vec4(0.0);
+  EACH_TAP(i, x) EACH_TAP(j, y) {
+    bool inside;
+    const vec4 value = under(A_DTYPE, a, entry, place, uvec2(i, j), channel, 0.0, inside);
+    sum = KIND == SUM ? sum + value : fma(value, read_lanes(B_DTYPE, b, (i * KERNEL.y + j) * channels + channel), sum);
+  }
+  return sum;
+}
+
+// The window that has `cell` under `tap` along one axis, or a number past the last window.
+uint window_over(const uint cell, const uint tap, const uint axis, const Divisor stride) {
+  uint place = cell + padding[axis] - tap * dilation[axis];
+  if (int(place) < 0) return 0xffffffffu;
+  return peel(place, stride) == 0u ? place : 0xffffffffu;
+}
+
+vec4 input_grad(const uint entry, const uvec2 cell, const uint channel) {
+  vec4 sum = vec4(0.0);
+  [[dont_unroll]] for (uint i = 0u; i < kernel.x; i++) {
+    const uint y = window_over(cell.x, i, 0u, stride_h);
+    if (y >= out_h.x) continue;
+    [[dont_unroll]] for (uint j = 0u; j < kernel.y; j++) {
+      const uint x = window_over(cell.y, j, 1u, stride_w), tap = i * kernel.y + j;
+      if (x >= out_w.x) continue;
+      const uint element = ((entry * out_h.x + y) * out_w.x + x) * channels + channel;
+      const vec4 grad = read_lanes(A_DTYPE, a, element);
+      if (KIND == DEPTHWISE) {
+        sum = fma(grad, read_lanes(B_DTYPE, b, tap * channels + channel), sum);
+      } else if (KIND == SUM) {
+        sum += grad;
+      } else {
+        uvec4 winner;
+        if (KNOWN_WINNERS) winner = LANES == 4u ? read_quad(b, element >> 2) : uvec4(read_word(b, element));
+        else largest(B_DTYPE, b, entry, uvec2(y, x), channel, winner);
+        sum += mix(vec4(0.0), grad, equal(winner, uvec4(tap)));
+      }
+    }
+  }
+  return sum;
+}
+
+vec4 kernel_grad(const uint part, const uvec2 tap, const uint channel) {
+  vec4 sum = vec4(0.0);
+  for (uint pixel = part * run; pixel < min(pixels, (part + 1u) * run); pixel++) {
+    uint entry = pixel;
+    const uint x = peel(entry, out_w), y = peel(entry, out_h);
+    bool inside;
+    const vec4 value = under(A_DTYPE, a, entry, uvec2(y, x), tap, channel, 0.0, inside);
+    sum = fma(value, read_lanes(B_DTYPE, b, pixel * channels + channel), sum);
+  }
+  return sum;
+}
+
+void main() {
+  if (global_index() >= items) return;
+  uint entry = global_index();
+  const uint channel = peel(entry, channel_items) * LANES, x = peel(entry, grid_w), y = peel(entry, grid_h);
+  vec4 result;
+  uvec4 winner;
+  if (PASS == INPUT_GRAD) result = input_grad(entry, uvec2(y, x), channel);
+  else if (PASS == KERNEL_GRAD) result = kernel_grad(entry, uvec2(y, x), channel);
+  else if (KIND == MAX) result = largest(A_DTYPE, a, entry, uvec2(y, x), channel, winner);
+  else result = window_sum(entry, uvec2(y, x), channel);
+  epilogue(global_index() * LANES, PASS == WINNERS ? winner : floatBitsToUint(result));
+}

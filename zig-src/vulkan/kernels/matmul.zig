@@ -1,0 +1,66 @@
+//! Matmul as a tiled product or, with a vector on one side, as a reduction.
+
+const table = @import("../../graph/table.zig");
+const kernel = @import("../../plan/kernel.zig");
+const Error = @import("../../system/failure.zig").Error;
+const lowerings = @import("../lowering.zig");
+const product = @import("product.zig");
+const reduce = @import("reduce.zig");
+
+const Work = @FieldType(kernel.Work, "matmul");
+
+pub fn lower(lowering: *lowerings.Lowering, work: Work, epilogue: kernel.Program) Error!void {
+    const a = operand(work.a, work.m, work.a.row_stride, work.k, work.a.column_stride);
+    const b = operand(work.b, work.n, work.b.column_stride, work.k, work.b.row_stride);
+    const products = @as(u64, work.batch) * work.m * work.n * work.k;
+    const has_room = @max(work.a.batches.rank, work.b.batches.rank) + 2 <= table.limits.rank and products <= table.limits.elements;
+    if (has_room and (work.m == 1 or work.n == 1)) return vector(lowering, work, if (work.m == 1) b.along_k else a.along_k, epilogue);
+    try product.lower(lowering, .{
+        .shape = .{ .batch = work.batch, .m = work.m, .n = work.n, .k = work.k },
+        .a = a,
+        .b = b,
+        .out = .{ .pitch = work.n, .batch_pitch = work.m * work.n },
+    }, epilogue);
+}
+
+fn operand(matrices: kernel.Matrices, size: u32, stride: i32, k: u32, k_stride: i32) product.Operand {
+    const along_k = if (k > 1 and k_stride == 1) true else !(stride == 1 or size == 1);
+    return .{
+        .access = .{ .region = matrices.region, .dtype = matrices.dtype, .layout = matrices.batches },
+        .along_k = along_k,
+        .pitch = @bitCast(if (along_k) stride else k_stride),
+        .run = if (along_k) k else size,
+    };
+}
+
+/// Each element of the matrix is used once, so a tile has nothing to share and the best is to stream
+/// it in the order it is stored.
+fn vector(lowering: *lowerings.Lowering, work: Work, along_k: bool, epilogue: kernel.Program) Error!void {
+    const size = work.m * work.n;
+    const a: Axes = .{ .size = size, .stride = if (work.m == 1) 0 else work.a.row_stride, .k = work.k, .k_stride = work.a.column_stride };
+    const b: Axes = .{ .size = size, .stride = if (work.n == 1) 0 else work.b.column_stride, .k = work.k, .k_stride = work.b.row_stride };
+    const factors = [2]kernel.Access{ a.access(work.a, along_k), b.access(work.b, along_k) };
+    const axis: table.Axis = if (along_k) .{ .outer = work.batch * size, .size = work.k, .inner = 1 } else .{ .outer = work.batch, .size = work.k, .inner = size };
+    try reduce.lower(lowering, .sum, axis, lowerings.productOf(&factors), epilogue);
+}
+
+const Axes = struct {
+    size: u32,
+    stride: i32,
+    k: u32,
+    k_stride: i32,
+
+    /// The operand as `[batch, size, k]` if `along_k`, else as `[batch, k, size]`.
+    fn access(axes: Axes, matrices: kernel.Matrices, along_k: bool) kernel.Access {
+        var layout = matrices.batches;
+        if (layout.rank == 1 and layout.sizes[0] == 1) layout.rank = 0;
+        for ([_]bool{ !along_k, along_k }) |is_k| {
+            if ((if (is_k) axes.k else axes.size) == 1) continue;
+            layout.sizes[layout.rank] = if (is_k) axes.k else axes.size;
+            layout.strides[layout.rank] = if (is_k) axes.k_stride else axes.stride;
+            layout.rank += 1;
+        }
+        layout.rank = @max(layout.rank, 1);
+        return .{ .region = matrices.region, .dtype = matrices.dtype, .layout = layout };
+    }
+};

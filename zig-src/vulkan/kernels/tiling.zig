@@ -1,0 +1,148 @@
+//! Chooses a product's tile and how often to split k, by estimating the time of each that the device can hold.
+
+const std = @import("std");
+const Traits = @import("../hardware.zig").Traits;
+const divCeil = @import("../lowering.zig").divCeil;
+
+pub const Shape = struct { batch: u32, m: u32, n: u32, k: u32 };
+
+pub const Tile = struct {
+    m: u32,
+    n: u32,
+    k: u32,
+    /// What one thread holds of it, or one subgroup in the cooperative tier.
+    part_m: u32,
+    part_n: u32,
+    /// Threads that share out k for each part.
+    slices: u32 = 1,
+
+    fn parts(tile: Tile) u32 {
+        return tile.m / tile.part_m * (tile.n / tile.part_n);
+    }
+};
+
+const plain_tiles = [_]Tile{
+    .{ .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8 },
+    .{ .m = 128, .n = 64, .k = 8, .part_m = 8, .part_n = 8 },
+    .{ .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4 },
+    .{ .m = 128, .n = 32, .k = 16, .part_m = 8, .part_n = 4 },
+    .{ .m = 32, .n = 64, .k = 32, .part_m = 4, .part_n = 4, .slices = 2 },
+    .{ .m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .slices = 4 },
+    .{ .m = 16, .n = 32, .k = 64, .part_m = 4, .part_n = 4, .slices = 8 },
+    .{ .m = 16, .n = 16, .k = 64, .part_m = 4, .part_n = 4, .slices = 16 },
+    .{ .m = 128, .n = 4, .k = 16, .part_m = 4, .part_n = 4, .slices = 4 },
+};
+
+const cooperative_tiles = [_]Tile{
+    .{ .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
+    .{ .m = 128, .n = 64, .k = 32, .part_m = 64, .part_n = 32 },
+    .{ .m = 64, .n = 64, .k = 32, .part_m = 32, .part_n = 32 },
+    .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16 },
+};
+
+pub const Tiling = struct {
+    tile: Tile,
+    threads: u32,
+    shared_quads: u32,
+    drain_rows: u32,
+    splits: u32 = 1,
+    /// A multiple of the tile's k.
+    split_size: u32 = 0,
+};
+
+pub const Request = struct {
+    shape: Shape,
+    /// The side of the cooperative matrices to use, or 0 for the plain tier.
+    side: u32,
+    a_along_k: bool,
+    b_along_k: bool,
+    may_split: bool,
+};
+
+/// Null only if no cooperative tile fits the device.
+pub fn choose(traits: *const Traits, request: Request) ?Tiling {
+    const shape = request.shape;
+    const results = @as(u64, shape.batch) * shape.m * shape.n;
+    // Partial sums take memory, and their positions must fit 31 bits.
+    const most_splits = if (request.may_split) @max(1, (1 << 26) / results) else 1;
+    var best: ?Tiling = null;
+    var best_time = std.math.inf(f32);
+    for (if (request.side == 0) &plain_tiles else @as([]const Tile, &cooperative_tiles)) |tile| {
+        var tiling = (if (request.side == 0) fitPlain(traits, tile) else fitCooperative(traits, tile, request)) orelse continue;
+        const steps = @max(1, divCeil(shape.k, tiling.tile.k));
+        var splits: u32 = @min(most_splits, divCeil(steps, max_steps));
+        while (splits <= @min(steps, most_splits)) : (splits += 1 + splits / 8) {
+            tiling.split_size = divCeil(steps, splits) * tiling.tile.k;
+            tiling.splits = divCeil(steps, divCeil(steps, splits));
+            const time = estimate(traits, request, tiling);
+            if (time < best_time) {
+                best = tiling;
+                best_time = time;
+            }
+            if (groupCount(shape, tiling) > traits.units * 16) break;
+        }
+    }
+    return best;
+}
+
+/// Tiles of k that one workgroup takes. It bounds the workgroup's time, and the rounding error of its sums.
+const max_steps = 4096;
+
+pub fn groupCount(shape: Shape, tiling: Tiling) u32 {
+    return divCeil(shape.m, tiling.tile.m) * divCeil(shape.n, tiling.tile.n) * shape.batch * tiling.splits;
+}
+
+/// Makes the tile shallower until the device can hold it. The sizes mirror shaders/product_plain.comp.
+fn fitPlain(traits: *const Traits, wanted: Tile) ?Tiling {
+    var tile = wanted;
+    while (tile.slices > 1 and tile.parts() * tile.slices > traits.threads) tile.slices /= 2;
+    const line_quads = 2 * (tile.m / 4 + tile.n / 4 + 2);
+    while (tile.k > @max(8, tile.slices) and tile.k * line_quads * 16 > traits.shared_bytes) tile.k /= 2;
+    const threads = tile.parts() * tile.slices;
+    const row_quads = threads * tile.part_n / 4;
+    const drain_rows: u32 = if (4 * row_quads <= @max(1024, tile.k * line_quads)) 4 else 2;
+    const quads = @max(tile.k * line_quads, drain_rows * row_quads);
+    if (threads > traits.threads or quads * 16 > traits.shared_bytes) return null;
+    return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
+}
+
+/// The sizes mirror shaders/product_cooperative.comp.
+fn fitCooperative(traits: *const Traits, tile: Tile, request: Request) ?Tiling {
+    const threads = tile.parts() * traits.subgroup;
+    const lines = (if (request.a_along_k) tile.m else tile.k) + (if (request.b_along_k) tile.n else tile.k);
+    const stages = 2 * ((tile.m + tile.n) * tile.k / 8 + lines);
+    const row_quads = tile.m / tile.part_m * (tile.n / 4 + 2);
+    var drain_rows = tile.part_m;
+    while (drain_rows > request.side and drain_rows * row_quads > stages) drain_rows /= 2;
+    const quads = @max(stages, drain_rows * row_quads);
+    const sums_each = tile.m * tile.n / threads;
+    if (threads > traits.threads or quads * 16 > traits.shared_bytes or @min(tile.m, tile.n) * tile.k / 8 < threads or sums_each > 128) return null;
+    return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
+}
+
+fn float(count: anytype) f32 {
+    return @floatFromInt(count);
+}
+
+/// In cycles of a multiprocessor with 128 lanes.
+fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f32 {
+    const tile = tiling.tile;
+    const shape = request.shape;
+    const products = float(tile.m * tile.n * tile.k);
+    const reads_per_product = 1 / float(tile.part_m) + 1 / float(tile.part_n);
+    const arithmetic = if (request.side == 0) products / 128 * (1 + reads_per_product) else products / 1024 * (0.5 + 12 * reads_per_product);
+    const traffic = float((tile.m + tile.n) * tile.k) / @as(f32, if (request.side == 0) 8 else 16);
+    const step = @max(arithmetic, traffic) + 0.25 * @min(arithmetic, traffic);
+    const latency = 600;
+
+    const per_unit = divCeil(groupCount(shape, tiling), traits.units);
+    const resident = @max(1, 65536 / (tiling.threads * (48 + 5 * tile.m * tile.n * tile.slices / tiling.threads / 4)));
+    const rounds = float(divCeil(per_unit, resident));
+    const steps = float(tiling.split_size / tile.k);
+    const drain = float(tile.m * tile.n) / 8;
+    const busy = float(per_unit) * (steps * step + drain);
+    const waiting = rounds * ((steps + 1) * latency + drain * 4);
+    const partials = float(shape.batch) * float(shape.m) * float(shape.n) * float(tiling.splits);
+    const finish = if (tiling.splits > 1) 4500 + partials / float(traits.units) / 4 else 0;
+    return @max(busy, waiting) + 0.4 * @min(busy, waiting) + finish;
+}

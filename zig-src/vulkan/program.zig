@@ -1,0 +1,201 @@
+//! Turns a program into calls to the routines in shaders/program/, and rows of its parameter table.
+//!
+//! The routines are scalar. A program that covers four positions repeats each call for each lane,
+//! except that aligned neighbours move as one quad and a value shared by the lanes is worked out once.
+
+const std = @import("std");
+const table = @import("../graph/table.zig");
+const kernel = @import("../plan/kernel.zig");
+const Address = @import("parameters.zig").Address;
+const Parameters = @import("parameters.zig").Parameters;
+const Call = @import("recipe.zig").Call;
+const Value = @import("recipe.zig").Value;
+const Error = std.mem.Allocator.Error;
+
+const Lanes = [4]Value;
+const position: Value = .{ .kind = .parameter, .index = 0 };
+const result: Value = .{ .kind = .parameter, .index = 1 };
+
+pub const Translator = struct {
+    program: kernel.Program,
+    /// 1, or 4 when the first position is always a multiple of 4 and all four exist.
+    lanes: u32,
+    parameters: *Parameters,
+    /// The calls are appended to it.
+    recipe: *std.ArrayList(u8),
+    calls: u32 = 0,
+    registers: [table.limits.instructions]Lanes = undefined,
+    fault_row: ?Value = null,
+    /// Constants are packed four to a row.
+    constant_row: u32 = 0,
+    constants: u32 = 0,
+
+    pub fn epilogue(translator: *Translator) Error!void {
+        try translator.evaluate();
+        var raised: ?Value = null;
+        for (translator.program.stores) |*one| {
+            if (one.guarded and raised == null) raised = try translator.call("fault_raised", null, &.{try translator.fault()});
+            try translator.store(one, if (one.guarded) raised.? else .literal(0));
+        }
+    }
+
+    /// The last call gives the bits of the last register.
+    pub fn prologue(translator: *Translator) Error!void {
+        try translator.evaluate();
+        const last = translator.program.instructions.len - 1;
+        const class = translator.program.instructions[last].class;
+        const register = translator.registers[last];
+        _ = if (class == .i64) try translator.call("join_wide", null, register[0..1]) else try translator.join(class, register);
+    }
+
+    fn evaluate(translator: *Translator) Error!void {
+        for (translator.program.instructions, 0..) |*instruction, index| {
+            const class = instruction.class;
+            var lanes: Lanes = undefined;
+            switch (instruction.opcode) {
+                .load => lanes = try translator.load(&translator.program.loads[instruction.imm], null),
+                .gather => lanes = try translator.load(&translator.program.loads[instruction.imm], translator.registers[instruction.a]),
+                .constant => lanes = @splat(try translator.constant(class, instruction.imm)),
+                .position => for (0..translator.lanes) |lane| {
+                    lanes[lane] = try translator.call("from_bits", .i32, &.{try translator.positionOf(lane)});
+                },
+                .result => lanes = if (class == .i64) @splat(try translator.call("wide_bits", null, &.{result})) else try translator.split(class, result),
+                else => lanes = try translator.operate(instruction),
+            }
+            translator.registers[index] = if (translator.lanes == 1) @splat(lanes[0]) else lanes;
+        }
+    }
+
+    fn operate(translator: *Translator, instruction: *const table.Instruction) Error!Lanes {
+        const operands = instruction.operands();
+        const from = translator.program.instructions[instruction.a].class;
+        const extras: []const Value = switch (instruction.opcode) {
+            .narrow => &.{.literal(instruction.imm)},
+            .bound => &.{ try translator.word(@intCast(@min(instruction.imm, 1 << 31))), try translator.fault() },
+            else => &.{},
+        };
+        var shared = true;
+        for (operands) |operand| shared = shared and isShared(translator.registers[operand]);
+
+        var lanes: Lanes = undefined;
+        for (0..if (shared) 1 else translator.lanes) |lane| {
+            var storage: [3]Value = undefined;
+            var arguments: std.ArrayList(Value) = .initBuffer(&storage);
+            for (operands) |operand| arguments.appendAssumeCapacity(translator.registers[operand][lane]);
+            arguments.appendSliceAssumeCapacity(extras);
+            lanes[lane] = try switch (instruction.opcode) {
+                .convert => switch (from) {
+                    inline else => |known| translator.call("convert_" ++ @tagName(known), instruction.class, arguments.items),
+                },
+                .bitcast => translator.call("from_bits", instruction.class, &.{try translator.call("to_bits", from, arguments.items)}),
+                .select => translator.call("select", instruction.class, arguments.items),
+                else => translator.call(@tagName(instruction.opcode), from, arguments.items),
+            };
+        }
+        return if (shared) @splat(lanes[0]) else lanes;
+    }
+
+    fn load(translator: *Translator, access: *const kernel.Access, indices: ?Lanes) Error!Lanes {
+        const class = access.dtype.class();
+        const dtype: Value = .literal(@backingInt(access.dtype));
+        const row = try translator.parameters.addAccess(.of(access.region), &access.layout);
+        const step = if (indices == null) undefined else try translator.word(@bitCast(access.gather_step));
+        const pattern = if (indices == null or isShared(indices.?)) translator.patternOf(access) else .scattered;
+        var lanes: Lanes = undefined;
+        for (0..translator.lanes) |lane| {
+            var element = try translator.elementOf(row, access.layout.rank, lane);
+            if (indices) |index| element = try translator.call("gather_element", null, &.{ element, index[lane], step });
+            const arguments = [_]Value{ dtype, .literal(row), element };
+            if (pattern == .quad) return translator.split(class, try translator.call("load4", class, &arguments));
+            lanes[lane] = try translator.call("load", class, &arguments);
+            if (pattern == .shared) return @splat(lanes[0]);
+        }
+        return lanes;
+    }
+
+    fn store(translator: *Translator, one: *const kernel.Store, held: Value) Error!void {
+        const class = one.to.dtype.class();
+        const register = translator.registers[one.register];
+        const row = try translator.parameters.addAccess(.of(one.to.region), &one.to.layout);
+        const quad = translator.patternOf(&one.to) == .quad;
+        for (0..if (quad) 1 else translator.lanes) |lane| {
+            const element = try translator.elementOf(row, one.to.layout.rank, lane);
+            const value = if (quad) try translator.join(class, register) else register[lane];
+            const arguments = [_]Value{ .literal(@backingInt(one.to.dtype)), .literal(row), element, held, value };
+            _ = try translator.call(if (quad) "store4" else "store", class, &arguments);
+        }
+    }
+
+    /// Where the four lanes' elements lie.
+    fn patternOf(translator: *const Translator, access: *const kernel.Access) enum { quad, shared, scattered } {
+        const layout = &access.layout;
+        const last = layout.rank - 1;
+        if (translator.lanes == 1 or (last > 0 and layout.sizes[last] % 4 != 0)) return .scattered;
+        if (layout.strides[last] == 0) return .shared;
+        var offsets = layout.start | @as(u32, @bitCast(access.gather_step));
+        for (layout.strides[0..last]) |stride| offsets |= @bitCast(stride);
+        const aligned = offsets % 4 == 0 and access.region.slot != kernel.slots.feeds and access.dtype != .i64;
+        return if (aligned and layout.strides[last] == 1) .quad else .scattered;
+    }
+
+    fn elementOf(translator: *Translator, row: u32, rank: u32, lane: usize) Error!Value {
+        var cursor = try translator.call("start_element", null, &.{ .literal(row), try translator.positionOf(lane) });
+        for (1..rank) |axis| cursor = try translator.call("next_axis", null, &.{ .literal(row + axis), cursor });
+        return translator.call("end_element", null, &.{ .literal(row), cursor });
+    }
+
+    fn positionOf(translator: *Translator, lane: usize) Error!Value {
+        return if (lane == 0) position else translator.call("lane_position", null, &.{ position, .literal(lane) });
+    }
+
+    fn split(translator: *Translator, class: table.Class, bits: Value) Error!Lanes {
+        var lanes: Lanes = undefined;
+        for (0..translator.lanes) |lane| {
+            lanes[lane] = try translator.call("from_bits", class, &.{try translator.call("lane_bits", null, &.{ bits, .literal(lane) })});
+        }
+        return lanes;
+    }
+
+    fn join(translator: *Translator, class: table.Class, lanes: Lanes) Error!Value {
+        var bits: Lanes = @splat(.literal(0));
+        for (0..translator.lanes) |lane| bits[lane] = try translator.call("to_bits", class, &.{lanes[lane]});
+        return translator.call("join_lanes", null, &bits);
+    }
+
+    fn constant(translator: *Translator, class: table.Class, bits: u64) Error!Value {
+        const low = try translator.word(@truncate(bits));
+        return translator.call("from_bits", class, if (class == .i64) &.{ low, try translator.word(@intCast(bits >> 32)) } else &.{low});
+    }
+
+    fn word(translator: *Translator, value: u32) Error!Value {
+        const place = translator.constants % 4;
+        translator.constants += 1;
+        if (place == 0) translator.constant_row = try translator.parameters.addRow([4]u32{ 0, 0, 0, 0 });
+        translator.parameters.setWord(translator.constant_row, place, value);
+        return translator.call("table_word", null, &.{ .literal(translator.constant_row), .literal(place) });
+    }
+
+    fn fault(translator: *Translator) Error!Value {
+        const Row = extern struct { address: Address = .fault, unused: u64 = 0 };
+        if (translator.fault_row == null) translator.fault_row = .literal(try translator.parameters.addRow(Row{}));
+        return translator.fault_row.?;
+    }
+
+    /// Calls the routine `stem`, or `stem_class`.
+    fn call(translator: *Translator, stem: []const u8, class: ?table.Class, arguments: []const Value) Error!Value {
+        var made: Call = .{};
+        @memcpy(made.name[0..stem.len], stem);
+        if (class) |suffix| {
+            made.name[stem.len] = '_';
+            @memcpy(made.name[stem.len + 1 ..][0..3], @tagName(suffix));
+        }
+        @memcpy(made.arguments[0..arguments.len], arguments);
+        try translator.recipe.appendSlice(translator.parameters.allocator, std.mem.asBytes(&made));
+        translator.calls += 1;
+        return .{ .kind = .call, .index = @intCast(translator.calls - 1) };
+    }
+};
+
+fn isShared(lanes: Lanes) bool {
+    return lanes[0] == lanes[1];
+}

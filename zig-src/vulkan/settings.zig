@@ -1,0 +1,37 @@
+//! The environment variables that the backend reads, once, when it looks for devices.
+
+const std = @import("std");
+const failure = @import("../system/failure.zig");
+
+pub const Settings = struct {
+    /// Holds every device to the least that the specification promises.
+    minimum_limits: bool = false,
+    validate: bool = false,
+    /// Each device acts as lost once it has taken this many submits.
+    lose_after: ?u64 = null,
+
+    pub fn read() failure.Error!Settings {
+        var settings: Settings = .{};
+        if (variable("GABBRO_VULKAN_LIMITS")) |text| {
+            if (!std.mem.eql(u8, text, "minimum")) return refuse("GABBRO_VULKAN_LIMITS", text, "\"minimum\"");
+            settings.minimum_limits = true;
+        }
+        if (variable("GABBRO_VULKAN_VALIDATE")) |text| {
+            settings.validate = 1 == (std.fmt.parseInt(u1, text, 10) catch return refuse("GABBRO_VULKAN_VALIDATE", text, "0 or 1"));
+        }
+        if (variable("GABBRO_VULKAN_LOSE_AFTER")) |text| {
+            settings.lose_after = std.fmt.parseInt(u64, text, 10) catch return refuse("GABBRO_VULKAN_LOSE_AFTER", text, "a count of submits");
+        }
+        return settings;
+    }
+};
+
+/// An empty variable counts as unset.
+pub fn variable(name: [*:0]const u8) ?[]const u8 {
+    const text = std.mem.span(std.c.getenv(name) orelse return null);
+    return if (text.len == 0) null else text;
+}
+
+fn refuse(name: []const u8, text: []const u8, expected: []const u8) failure.Error {
+    return failure.fail(error.InvalidArgument, "{s} is \"{s}\": set it to {s}, or unset it", .{ name, text, expected });
+}

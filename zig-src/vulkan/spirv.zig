@@ -1,0 +1,208 @@
+//! Makes the SPIR-V of one pipeline from a compiled shader and the calls of its programs.
+//!
+//! The calls become the bodies of the shader's `prologue` and `epilogue`, and functions that are then
+//! out of reach are dropped. The driver sees a short straight line, where a program passed as
+//! specialization constants would have it fold a switch over every opcode for each instruction.
+
+const std = @import("std");
+const Traits = @import("hardware.zig").Traits;
+const recipes = @import("recipe.zig");
+const Allocator = std.mem.Allocator;
+const Words = std.ArrayList(u32);
+
+const header_words = 5;
+const bound_word = 3;
+
+const Op = enum(u16) {
+    name = 5,
+    extended_instruction = 12,
+    entry_point = 15,
+    execution_mode = 16,
+    capability = 17,
+    type_int = 21,
+    constant = 43,
+    function = 54,
+    function_parameter = 55,
+    function_end = 56,
+    function_call = 57,
+    variable = 59,
+    decorate = 71,
+    copy_object = 83,
+    first_arithmetic = 126,
+    last_arithmetic = 152,
+    label = 248,
+    @"return" = 253,
+    return_value = 254,
+    shuffle_xor = 346,
+    _,
+
+    /// Whether its result can carry a decoration inside a function.
+    fn isDecorable(op: Op) bool {
+        const arithmetic = @backingInt(op) >= @backingInt(Op.first_arithmetic) and @backingInt(op) <= @backingInt(Op.last_arithmetic);
+        return arithmetic or op == .function or op == .function_parameter or op == .variable or op == .extended_instruction;
+    }
+};
+
+const shuffle_capability = 65;
+const FloatControl = struct { capability: u32, mode: u32 };
+const keep_subnormals: FloatControl = .{ .capability = 4464, .mode = 4459 };
+const keep_nan: FloatControl = .{ .capability = 4466, .mode = 4461 };
+
+const Instructions = struct {
+    rest: []const u32,
+
+    fn next(instructions: *Instructions) ?[]const u32 {
+        if (instructions.rest.len == 0) return null;
+        defer instructions.rest = instructions.rest[instructions.rest[0] >> 16 ..];
+        return instructions.rest[0 .. instructions.rest[0] >> 16];
+    }
+};
+
+fn opOf(instruction: []const u32) Op {
+    return @fromBackingInt(@truncate(instruction[0]));
+}
+
+const Function = struct { words: []const u32, reached: bool = false };
+
+/// The result lives in `arena`.
+pub fn link(arena: Allocator, recipe: recipes.Recipe, traits: *const Traits) Allocator.Error![]const u32 {
+    const header = recipe.header();
+    const code = try arena.alloc(u32, header.module.code().len);
+    @memcpy(code, header.module.code());
+    var linker: Linker = .{ .arena = arena, .bound = code[bound_word], .shuffles = header.constants[1] > 1 };
+    try linker.index(code[header_words..]);
+    if (header.prologue_calls > 0) try linker.splice("prologue", recipe.calls()[0..header.prologue_calls], true);
+    if (linker.names.contains("epilogue")) try linker.splice("epilogue", recipe.calls()[header.prologue_calls..], false);
+    linker.reach(linker.entry_point);
+
+    var out: Words = .empty;
+    try out.appendSlice(arena, code[0..header_words]);
+    out.items[bound_word] = linker.bound;
+    var controls: std.ArrayList(FloatControl) = .empty;
+    if (traits.keeps_nan) try controls.append(arena, keep_nan);
+    if (traits.keeps_subnormals) try controls.append(arena, keep_subnormals);
+    try linker.writeDeclarations(&out, controls.items);
+    try linker.writeFunctions(&out);
+    return out.items;
+}
+
+const Linker = struct {
+    arena: Allocator,
+    bound: u32,
+    /// Without subgroups no shuffle ever runs, but the device may not even accept one.
+    shuffles: bool,
+    /// Everything before the first function.
+    declarations: []const u32 = &.{},
+    entry_point: u32 = 0,
+    uint_type: u32 = 0,
+    names: std.StringHashMapUnmanaged(u32) = .empty,
+    functions: std.array_hash_map.Auto(u32, Function) = .empty,
+    /// The function in which each decorable result is defined.
+    owners: std.AutoHashMapUnmanaged(u32, u32) = .empty,
+    /// The id of each number that the calls need.
+    literals: std.array_hash_map.Auto(u32, u32) = .empty,
+
+    fn index(linker: *Linker, code: []const u32) Allocator.Error!void {
+        var instructions: Instructions = .{ .rest = code };
+        var function: ?[]const u32 = null;
+        while (instructions.next()) |words| {
+            switch (opOf(words)) {
+                .entry_point => linker.entry_point = words[2],
+                .type_int => if (words[2] == 32 and words[3] == 0) {
+                    linker.uint_type = words[1];
+                },
+                // glslang follows a function's name with "(" and its parameter types.
+                .name => try linker.names.put(linker.arena, std.mem.sliceTo(std.mem.sliceAsBytes(words[2..]), '('), words[1]),
+                .function => {
+                    if (function == null) linker.declarations = code[0 .. words.ptr - code.ptr];
+                    function = words;
+                },
+                .function_end => {
+                    const start = function.?.ptr;
+                    try linker.functions.put(linker.arena, start[2], .{ .words = start[0 .. words.ptr + 1 - start] });
+                },
+                else => {},
+            }
+            if (function != null and opOf(words).isDecorable()) try linker.owners.put(linker.arena, words[2], function.?[2]);
+        }
+    }
+
+    fn splice(linker: *Linker, name: []const u8, calls: []align(1) const recipes.Call, returns_last: bool) Allocator.Error!void {
+        const arena = linker.arena;
+        const hook = linker.functions.getPtr(linker.names.get(name).?).?;
+        var body: Words = .empty;
+        var parameters: Words = .empty;
+        var instructions: Instructions = .{ .rest = hook.words };
+        while (instructions.next()) |words| {
+            try body.appendSlice(arena, words);
+            if (opOf(words) == .function_parameter) try parameters.append(arena, words[2]);
+            if (opOf(words) == .label) break;
+        }
+        const first_result = linker.bound;
+        linker.bound += @intCast(calls.len);
+        for (calls, first_result..) |call, result| {
+            const callee = linker.names.get(std.mem.sliceTo(&call.name, 0)).?;
+            var operands: Words = .empty;
+            try operands.appendSlice(arena, &.{ linker.functions.get(callee).?.words[1], @intCast(result), callee });
+            for (call.arguments) |value| try operands.append(arena, switch (value.kind) {
+                .none => break,
+                .literal => try linker.literal(value.index),
+                .parameter => parameters.items[value.index],
+                .call => first_result + value.index,
+            });
+            try linker.write(&body, .function_call, operands.items);
+        }
+        if (returns_last) try linker.write(&body, .return_value, &.{@intCast(first_result + calls.len - 1)}) else try linker.write(&body, .@"return", &.{});
+        try linker.write(&body, .function_end, &.{});
+        hook.words = body.items;
+    }
+
+    fn literal(linker: *Linker, number: u32) Allocator.Error!u32 {
+        const entry = try linker.literals.getOrPutValue(linker.arena, number, linker.bound);
+        if (!entry.found_existing) linker.bound += 1;
+        return entry.value_ptr.*;
+    }
+
+    fn reach(linker: *Linker, id: u32) void {
+        const function = linker.functions.getPtr(id).?;
+        if (function.reached) return;
+        function.reached = true;
+        var instructions: Instructions = .{ .rest = function.words };
+        while (instructions.next()) |words| if (opOf(words) == .function_call) linker.reach(words[3]);
+    }
+
+    fn writeDeclarations(linker: *Linker, out: *Words, controls: []const FloatControl) Allocator.Error!void {
+        for (controls) |control| try linker.write(out, .capability, &.{control.capability});
+        var instructions: Instructions = .{ .rest = linker.declarations };
+        while (instructions.next()) |words| {
+            switch (opOf(words)) {
+                .name => continue,
+                .capability => if (words[1] == shuffle_capability and !linker.shuffles) continue,
+                .decorate => if (linker.owners.get(words[1])) |owner| if (!linker.functions.get(owner).?.reached) continue,
+                else => {},
+            }
+            try out.appendSlice(linker.arena, words);
+            if (opOf(words) != .entry_point) continue;
+            for (controls) |control| try linker.write(out, .execution_mode, &.{ linker.entry_point, control.mode, 32 });
+        }
+        for (linker.literals.keys(), linker.literals.values()) |number, id| try linker.write(out, .constant, &.{ linker.uint_type, id, number });
+    }
+
+    fn writeFunctions(linker: *Linker, out: *Words) Allocator.Error!void {
+        for (linker.functions.values()) |function| {
+            var instructions: Instructions = .{ .rest = if (function.reached) function.words else &.{} };
+            while (instructions.next()) |words| {
+                if (opOf(words) == .shuffle_xor and !linker.shuffles) {
+                    try linker.write(out, .copy_object, &.{ words[1], words[2], words[4] });
+                } else {
+                    try out.appendSlice(linker.arena, words);
+                }
+            }
+        }
+    }
+
+    fn write(linker: *Linker, out: *Words, op: Op, operands: []const u32) Allocator.Error!void {
+        try out.append(linker.arena, @as(u32, @intCast(operands.len + 1)) << 16 | @backingInt(op));
+        try out.appendSlice(linker.arena, operands);
+    }
+};
