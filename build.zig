@@ -1,19 +1,59 @@
 const std = @import("std");
+const Isa = @import("zig-src/cpu/isa.zig").Isa;
 
 pub fn build(b: *std.Build) void {
     const target = b.standardTargetOptions(.{ .default_target = .{ .cpu_model = .baseline } });
     const optimize = b.option(std.lang.Optimize, "optimize", "fast (the default), safe or debug") orelse .fast;
+    const only_isa = b.option(Isa, "isa", "Build the CPU kernels for this instruction set alone, which is quicker");
+    const strip = b.option(bool, "strip", "Leave out symbols (the default for a fast build)") orelse (optimize == .fast);
+    const filters = b.option([]const []const u8, "test-filter", "Run only the tests whose name has this") orelse &.{};
 
     const root = b.createModule(.{
         .root_source_file = b.path("zig-src/abi.zig"),
         .target = target,
         .optimize = optimize,
         .link_libc = true,
-        .strip = optimize == .fast,
+        .strip = strip,
     });
+    addCpuKernels(b, root, only_isa);
     b.installArtifact(b.addLibrary(.{ .name = "gabbro", .linkage = .dynamic, .root_module = root }));
-    b.step("test", "Run the Zig tests").dependOn(&b.addRunArtifact(b.addTest(.{ .root_module = root })).step);
+    const tests = b.addTest(.{ .root_module = root, .filters = filters });
+    b.step("test", "Run the Zig tests").dependOn(&b.addRunArtifact(tests).step);
     addGenerateStep(b);
+}
+
+/// Compiles the kernel module once for each instruction set, and tells `root` which ones it has.
+fn addCpuKernels(b: *std.Build, root: *std.Build.Module, only: ?Isa) void {
+    const target = root.resolved_target.?;
+    const built = b.addOptions();
+    for (std.enums.values(Isa)) |isa| {
+        const wanted = isa.architecture() == target.result.cpu.arch and (only orelse isa) == isa;
+        built.addOption(bool, @tagName(isa), wanted);
+        if (!wanted) continue;
+
+        var query = target.query;
+        const x86 = std.Target.x86;
+        switch (isa) {
+            .baseline => query.cpu_model = .{ .explicit = &x86.cpu.x86_64 },
+            .avx2 => query.cpu_model = .{ .explicit = &x86.cpu.x86_64_v3 },
+            .avx512 => {
+                query.cpu_model = .{ .explicit = &x86.cpu.x86_64_v4 };
+                query.cpu_features_sub = x86.featureSet(&.{.prefer_256_bit});
+            },
+            .neon => {},
+        }
+        const module = b.createModule(.{
+            .root_source_file = b.path("zig-src/cpu_kernels.zig"),
+            .target = b.resolveTargetQuery(query),
+            .optimize = root.optimize,
+            .link_libc = true,
+            .strip = root.strip,
+            .pic = true,
+            .omit_frame_pointer = root.optimize == .fast,
+        });
+        root.addObject(b.addObject(.{ .name = b.fmt("kernels_{t}", .{isa}), .root_module = module, .use_llvm = true }));
+    }
+    root.addOptions("built_isas", built);
 }
 
 fn addGenerateStep(b: *std.Build) void {

@@ -1,0 +1,125 @@
+//! The CPU as a `Backend`: one instruction set's kernels, a heap and a thread pool.
+//! Every call has taken effect by the time it returns.
+
+const std = @import("std");
+const backend = @import("../backend.zig");
+const kernel = @import("../plan/kernel.zig");
+const Error = @import("../system/failure.zig").Error;
+const sync = @import("../system/sync.zig");
+const Heap = @import("heap.zig").Heap;
+const interface = @import("interface.zig");
+const Pool = @import("pool.zig").Pool;
+const Memory = backend.Memory;
+
+const Executable = struct {
+    plan: *const kernel.Plan,
+    prepared: *interface.Prepared,
+    /// A run's feeds are copied here, where kernels may read past their end.
+    feeds: []align(8) u32,
+};
+
+// Unlike `@memcpy` and `@memset`, these are the C library's tuned routines.
+extern "c" fn memcpy(to: *anyopaque, from: *const anyopaque, bytes: usize) *anyopaque;
+extern "c" fn memset(to: *anyopaque, byte: c_int, bytes: usize) *anyopaque;
+
+pub const Device = struct {
+    kernels: *const interface.Kernels,
+    heap: Heap,
+    pool: Pool,
+    serial: u64 = 0,
+
+    pub fn init(kernels: *const interface.Kernels, memory_limit: u64, threads: u32) Error!Device {
+        var pool: Pool = .{ .workspace_bytes = kernels.workspace_bytes };
+        try pool.resize(threads);
+        return .{ .kernels = kernels, .heap = .{ .limit = memory_limit }, .pool = pool };
+    }
+
+    pub fn deinit(device: *Device) void {
+        device.pool.deinit();
+        device.heap.trim();
+    }
+
+    pub fn allocate(device: *Device, bytes: u64) Error!Memory {
+        return device.heap.allocate(bytes);
+    }
+
+    pub fn release(device: *Device, memory: Memory) void {
+        device.heap.release(memory);
+    }
+
+    pub fn trim(device: *Device) void {
+        device.heap.trim();
+    }
+
+    pub fn upload(_: *Device, to: Memory, offset: u64, bytes: []const u8) Error!void {
+        _ = memcpy(@ptrFromInt(to.address + offset), bytes.ptr, bytes.len);
+    }
+
+    pub fn download(_: *Device, from: Memory, offset: u64, bytes: []u8) Error!void {
+        _ = memcpy(bytes.ptr, @ptrFromInt(from.address + offset), bytes.len);
+    }
+
+    pub fn copy(_: *Device, to: Memory, from: Memory) Error!void {
+        _ = memcpy(@ptrFromInt(to.address), @ptrFromInt(from.address), from.bytes);
+    }
+
+    pub fn fill(_: *Device, memory: Memory, byte: u8) Error!void {
+        _ = memset(@ptrFromInt(memory.address), byte, memory.bytes);
+    }
+
+    pub fn scratchBytes(device: *Device, of: *const kernel.Kernel) u64 {
+        return device.kernels.scratchBytes(of);
+    }
+
+    pub fn prepare(device: *Device, plan: *const kernel.Plan) Error!*backend.Executable {
+        const allocator = std.heap.c_allocator;
+        const feeds = try allocator.alignedAlloc(u32, .@"8", plan.feed_words + interface.overread_bytes / 4);
+        errdefer allocator.free(feeds);
+        const executable = try allocator.create(Executable);
+        errdefer allocator.destroy(executable);
+        executable.* = .{ .plan = plan, .prepared = device.kernels.prepare(plan) orelse return error.OutOfMemory, .feeds = feeds };
+        return @ptrCast(executable);
+    }
+
+    pub fn discard(device: *Device, handle: *backend.Executable) void {
+        const executable: *Executable = @ptrCast(@alignCast(handle));
+        device.kernels.discard(executable.prepared);
+        std.heap.c_allocator.free(executable.feeds);
+        std.heap.c_allocator.destroy(executable);
+    }
+
+    pub fn run(device: *Device, handle: *backend.Executable, bindings: []const backend.Binding, feeds: []const u32, nanoseconds: ?[]u64) Error!void {
+        const executable: *Executable = @ptrCast(@alignCast(handle));
+        const words = @min(feeds.len, executable.plan.feed_words);
+        @memcpy(executable.feeds[0..words], feeds[0..words]);
+        var host: interface.Host = .{
+            .state = device,
+            .bindings = bindings.ptr,
+            .feeds = executable.feeds.ptr,
+            .serial = undefined,
+            .threads = device.pool.members.len,
+            .workspace = device.pool.members[0].workspace,
+            .parallel = parallel,
+            .packedCopy = packedCopy,
+        };
+        for (0..executable.plan.kernels.len) |index| {
+            device.serial += 1;
+            host.serial = device.serial;
+            const start = if (nanoseconds != null) sync.now() else 0;
+            device.kernels.run(executable.prepared, index, &host);
+            if (nanoseconds) |times| times[index] = sync.now() - start;
+        }
+    }
+
+    pub fn finish(_: *Device) Error!void {}
+
+    fn parallel(state: *anyopaque, count: usize, task: interface.Task, context: *const anyopaque) callconv(.c) void {
+        const device: *Device = @ptrCast(@alignCast(state));
+        device.pool.run(count, task, context);
+    }
+
+    fn packedCopy(state: *anyopaque, of: *const backend.Binding, key: *const interface.PackedKey, bytes: usize) callconv(.c) interface.Packed {
+        const device: *Device = @ptrCast(@alignCast(state));
+        return device.heap.packedCopy(of.*, key.*, bytes);
+    }
+};

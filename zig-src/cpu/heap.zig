@@ -1,0 +1,201 @@
+//! Tensor memory: size classes four to an octave, each with a list of free blocks.
+//! A block also owns the packed copies that kernels have made of its contents.
+
+const std = @import("std");
+const Binding = @import("../backend.zig").Binding;
+const Memory = @import("../backend.zig").Memory;
+const failure = @import("../system/failure.zig");
+const sync = @import("../system/sync.zig");
+const interface = @import("interface.zig");
+const pages = @import("pages.zig");
+
+const header_bytes = 64;
+/// Smaller blocks come from malloc.
+const mapped_bytes = 128 << 10;
+/// Free blocks may add up to the bytes in use, or to this if that is more.
+const retained_floor = 256 << 20;
+/// Bounds the search through one block's packed copies.
+const copies_per_block = 256;
+
+const Block = struct {
+    next_free: ?*Block = null,
+    /// Where the underlying allocation starts.
+    base: [*]u8,
+    class: u8,
+    copies: ?*Copy = null,
+    /// That of the contents which `copies` were made from.
+    stamp: u64 = 0,
+};
+
+const Copy = struct { next: ?*Copy, key: interface.PackedKey, memory: ?Memory = null };
+
+fn classOf(bytes: u64) u8 {
+    const last = @max(bytes, 257) - 1;
+    const octave = std.math.log2_int(u64, last);
+    return @intCast(@as(u64, octave - 8) * 4 + (last >> (octave - 2) & 3));
+}
+
+fn classBytes(class: u8) u64 {
+    return @as(u64, 5 + class % 4) << @intCast(class / 4 + 6);
+}
+
+pub const Heap = struct {
+    /// What the machine or container can hold.
+    limit: u64,
+    mutex: sync.Mutex = .{},
+    free: [224]?*Block = @splat(null),
+    free_bytes: u64 = 0,
+    /// As requested: the rest of a block's class is never touched.
+    used_bytes: u64 = 0,
+
+    pub fn allocate(heap: *Heap, bytes: u64) failure.Error!Memory {
+        heap.mutex.lock();
+        defer heap.mutex.unlock();
+        return heap.take(bytes) orelse failure.fail(
+            error.OutOfMemory,
+            "cannot allocate {Bi:.1} on the CPU: {Bi:.1} of its {Bi:.1} are in use",
+            .{ bytes, heap.used_bytes, heap.limit },
+        );
+    }
+
+    pub fn release(heap: *Heap, memory: Memory) void {
+        heap.mutex.lock();
+        defer heap.mutex.unlock();
+        heap.give(memory);
+        heap.shrinkTo(@max(heap.used_bytes, @min(retained_floor, heap.limit / 8)));
+    }
+
+    pub fn trim(heap: *Heap) void {
+        heap.mutex.lock();
+        defer heap.mutex.unlock();
+        heap.shrinkTo(0);
+    }
+
+    /// Makes room only when the same contents are asked for a second time, so that data which is
+    /// used once is never copied.
+    pub fn packedCopy(heap: *Heap, of: Binding, key: interface.PackedKey, bytes: usize) interface.Packed {
+        if (of.stamp == 0) return .{};
+        heap.mutex.lock();
+        defer heap.mutex.unlock();
+        const block: *Block = @ptrFromInt(of.memory.owner);
+        if (block.stamp != of.stamp) heap.dropCopies(block);
+        block.stamp = of.stamp;
+
+        var count: usize = 0;
+        var next = block.copies;
+        while (next) |copy| : (next = copy.next) {
+            count += 1;
+            if (!std.mem.eql(u64, &copy.key, &key)) continue;
+            if (copy.memory) |memory| return .{ .data = @ptrFromInt(memory.address), .filled = true };
+            // A copy only saves time, so it must not crowd out tensors.
+            if (heap.used_bytes + bytes > heap.limit / 2) return .{};
+            copy.memory = heap.take(bytes) orelse return .{};
+            return .{ .data = @ptrFromInt(copy.memory.?.address) };
+        }
+        if (count == copies_per_block) return .{};
+        const copy = std.heap.c_allocator.create(Copy) catch return .{};
+        copy.* = .{ .next = block.copies, .key = key };
+        block.copies = copy;
+        return .{};
+    }
+
+    fn take(heap: *Heap, bytes: u64) ?Memory {
+        if (bytes > heap.limit -| heap.used_bytes) return null;
+        const padded = std.mem.alignForward(u64, bytes, 64);
+        const class = classOf(header_bytes + padded + interface.overread_bytes);
+        const block = heap.pop(class) orelse fresh: {
+            heap.shrinkTo((heap.limit - heap.used_bytes - bytes) / 2);
+            break :fresh create(class) orelse retry: {
+                heap.shrinkTo(0);
+                break :retry create(class) orelse return null;
+            };
+        };
+        heap.used_bytes += padded;
+        return .{ .address = @intFromPtr(block) + header_bytes, .bytes = bytes, .owner = @intFromPtr(block) };
+    }
+
+    fn give(heap: *Heap, memory: Memory) void {
+        const block: *Block = @ptrFromInt(memory.owner);
+        heap.dropCopies(block);
+        heap.used_bytes -= std.mem.alignForward(u64, memory.bytes, 64);
+        heap.free_bytes += classBytes(block.class);
+        block.next_free = heap.free[block.class];
+        heap.free[block.class] = block;
+    }
+
+    fn dropCopies(heap: *Heap, block: *Block) void {
+        while (block.copies) |copy| {
+            block.copies = copy.next;
+            if (copy.memory) |memory| heap.give(memory);
+            std.heap.c_allocator.destroy(copy);
+        }
+    }
+
+    fn pop(heap: *Heap, class: u8) ?*Block {
+        const block = heap.free[class] orelse return null;
+        heap.free[class] = block.next_free;
+        heap.free_bytes -= classBytes(class);
+        return block;
+    }
+
+    /// Returns free blocks to the system, largest first.
+    fn shrinkTo(heap: *Heap, bytes: u64) void {
+        var class: u8 = heap.free.len - 1;
+        while (heap.free_bytes > bytes) {
+            if (heap.pop(class)) |block| destroy(block) else class -= 1;
+        }
+    }
+};
+
+fn create(class: u8) ?*Block {
+    const bytes = classBytes(class);
+    const base: [*]u8 = if (bytes < mapped_bytes) @ptrCast(std.c.malloc(bytes + 64) orelse return null) else pages.map(bytes, bytes) orelse return null;
+    const block: *Block = @ptrFromInt(std.mem.alignForward(usize, @intFromPtr(base), 64));
+    block.* = .{ .base = base, .class = class };
+    return block;
+}
+
+fn destroy(block: *Block) void {
+    const bytes = classBytes(block.class);
+    if (bytes < mapped_bytes) std.c.free(block.base) else pages.unmap(block.base, bytes);
+}
+
+test "a size class holds its request and wastes at most a quarter" {
+    var bytes: u64 = 257;
+    while (bytes < 1 << 40) : (bytes += bytes / 7) {
+        try std.testing.expect(classBytes(classOf(bytes)) >= bytes and classBytes(classOf(bytes)) <= bytes + bytes / 4);
+    }
+}
+
+test "the heap reuses blocks, bounds what it keeps and refuses more than its limit" {
+    var heap: Heap = .{ .limit = 8 << 20 };
+    defer heap.trim();
+    const first = try heap.allocate(1000);
+    try std.testing.expectEqual(0, first.address % 64);
+    heap.release(first);
+    const second = try heap.allocate(990);
+    try std.testing.expectEqual(first.address, second.address);
+    heap.release(second);
+
+    const large = try heap.allocate(6 << 20);
+    try std.testing.expectError(error.OutOfMemory, heap.allocate(3 << 20));
+    try std.testing.expectError(error.OutOfMemory, heap.allocate(std.math.maxInt(u64)));
+    heap.release(large);
+    try std.testing.expect(heap.used_bytes == 0 and heap.free_bytes <= 1 << 20);
+}
+
+test "a packed copy is made on second use and goes with its source's contents" {
+    var heap: Heap = .{ .limit = 8 << 20 };
+    defer heap.trim();
+    const memory = try heap.allocate(64);
+    const key: interface.PackedKey = @splat(1);
+    for (1..3) |stamp| {
+        const binding: Binding = .{ .memory = memory, .stamp = stamp };
+        try std.testing.expectEqual(null, heap.packedCopy(binding, key, 256).data);
+        const made = heap.packedCopy(binding, key, 256);
+        try std.testing.expect(made.data != null and !made.filled);
+        try std.testing.expectEqual(interface.Packed{ .data = made.data, .filled = true }, heap.packedCopy(binding, key, 256));
+    }
+    heap.release(memory);
+    try std.testing.expectEqual(0, heap.used_bytes);
+}

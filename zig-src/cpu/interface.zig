@@ -1,0 +1,52 @@
+//! What passes between the backend and the kernel module. The two are compiled apart, so calls use
+//! the C convention and carry no Zig errors.
+
+const Binding = @import("../backend.zig").Binding;
+const kernel = @import("../plan/kernel.zig");
+
+/// Kernels load whole vectors, so every allocation is followed by this many readable bytes.
+pub const overread_bytes = 128;
+
+/// The start of a workspace, which holds packed operands and is worth a huge page.
+pub const workspace_huge_bytes = 2 << 20;
+
+pub const Prepared = opaque {};
+
+pub const Kernels = extern struct {
+    /// Memory that each thread needs to itself. It starts out zeroed.
+    workspace_bytes: usize,
+    scratchBytes: *const fn (*const kernel.Kernel) callconv(.c) u64,
+    /// Null when out of memory.
+    prepare: *const fn (*const kernel.Plan) callconv(.c) ?*Prepared,
+    discard: *const fn (*Prepared) callconv(.c) void,
+    /// Runs one kernel of the plan.
+    run: *const fn (*const Prepared, index: usize, *const Host) callconv(.c) void,
+};
+
+pub const Task = *const fn (context: *const anyopaque, index: usize, workspace: *anyopaque) callconv(.c) void;
+
+/// Names one rearrangement of part of an allocation.
+pub const PackedKey = [8]u64;
+
+pub const Packed = extern struct {
+    /// Null if no copy is kept, as when these contents are seen for the first time.
+    data: ?[*]f32 = null,
+    /// If false, the caller must fill it now.
+    filled: bool = false,
+};
+
+/// What a running kernel may ask of the backend.
+pub const Host = extern struct {
+    state: *anyopaque,
+    bindings: [*]const Binding,
+    feeds: [*]const u32,
+    /// Differs for every run of every kernel, and is never 0.
+    serial: u64,
+    threads: usize,
+    /// That of the calling thread.
+    workspace: *anyopaque,
+    /// Returns when `task` has run for every index below `count`.
+    parallel: *const fn (state: *anyopaque, count: usize, task: Task, context: *const anyopaque) callconv(.c) void,
+    /// Room for a rearranged copy of constant weights, which lives as long as they stay the same.
+    packedCopy: *const fn (state: *anyopaque, of: *const Binding, key: *const PackedKey, bytes: usize) callconv(.c) Packed,
+};

@@ -1,0 +1,144 @@
+//! Convolution and its two gradients, as products with the matrix of patches P and the kernel W:
+//! the output is P W, the kernel's gradient is P^T G, and the images' gradient is G W^T scattered back.
+
+const kernel = @import("../../../plan/kernel.zig");
+const Window = @import("../../../graph/table.zig").Window;
+const matmul = @import("../gemm/matmul.zig");
+const micro = @import("../gemm/micro.zig");
+const products = @import("../gemm/product.zig");
+const Job = @import("../job.zig").Job;
+const Worker = @import("../job.zig").Worker;
+const simd = @import("../simd.zig");
+const Band = @import("bands.zig").Band;
+const Bands = @import("bands.zig").Bands;
+const channelwise = @import("channelwise.zig");
+const patches = @import("patches.zig");
+const Product = products.Product;
+
+pub const Pass = enum { forward, input_grad, kernel_grad };
+
+/// Output pixels to a band: enough to pay for packing the kernel again.
+const band_pixels = 192;
+
+/// The sizes of one group's matrices.
+const Sizes = struct {
+    pixels: usize,
+    patch: usize,
+    filters: usize,
+
+    fn of(window: Window) Sizes {
+        return .{
+            .pixels = @as(usize, window.batch) * window.out_h * window.out_w,
+            .patch = @as(usize, window.kernel_h) * window.kernel_w * (window.in_channels / window.groups),
+            .filters = window.out_channels / window.groups,
+        };
+    }
+};
+
+fn isDepthwise(window: Window) bool {
+    return window.groups > 1 and window.groups == window.in_channels and window.groups == window.out_channels;
+}
+
+/// Whether the images are their own matrix of patches.
+fn isPointwise(window: Window) bool {
+    return window.kernel_h == 1 and window.kernel_w == 1 and window.stride_h == 1 and window.stride_w == 1 and
+        window.pad_top == 0 and window.pad_left == 0 and window.in_h == window.out_h and window.in_w == window.out_w;
+}
+
+pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
+    const window = work.window;
+    if (isDepthwise(window)) return channelwise.depthwiseScratchBytes(pass, window);
+    const sizes: Sizes = .of(window);
+    return switch (pass) {
+        .forward => matmul.scratchBytesFor(window.groups, sizes.pixels, sizes.filters, sizes.patch),
+        .kernel_grad => matmul.scratchBytesFor(window.groups, sizes.patch, sizes.filters, sizes.pixels),
+        .input_grad => if (isPointwise(window))
+            matmul.scratchBytesFor(window.groups, sizes.pixels, sizes.patch, sizes.filters)
+        else
+            Bands.of(window, band_pixels).scratchBytes(),
+    };
+}
+
+pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
+    const window = &work.window;
+    if (isDepthwise(window.*)) return channelwise.depthwise(job, pass, work);
+    const sizes: Sizes = .of(window.*);
+    const pointwise = isPointwise(window.*);
+    const images = columnGroups(work.a, window.in_channels, window.groups);
+    const unfolded: patches.Patches = .{ .window = window, .images = job.floats(work.a) };
+    const filters = columnGroups(work.b, window.out_channels, window.groups);
+    switch (pass) {
+        .forward, .kernel_grad => {
+            const forward = pass == .forward;
+            const matrices = if (forward) images else transposed(images);
+            matmul.runStack(.{
+                .job = job,
+                .m = if (forward) sizes.pixels else sizes.patch,
+                .n = sizes.filters,
+                .k = if (forward) sizes.patch else sizes.pixels,
+                .left = if (pointwise) .{ .matrices = &matrices } else if (forward) .{ .patches = unfolded } else .{ .transposed_patches = unfolded },
+                .right = &filters,
+            }, window.groups, .{ .pitch = window.out_channels, .entry_step = sizes.filters });
+        },
+        .input_grad => {
+            const product: Product = .{
+                .job = job,
+                .m = sizes.pixels,
+                .n = sizes.patch,
+                .k = sizes.filters,
+                .left = .{ .matrices = &columnGroups(work.a, window.out_channels, window.groups) },
+                .right = &transposed(filters),
+                .revisits_columns = true,
+            };
+            if (pointwise) return matmul.runStack(product, window.groups, .{ .pitch = window.in_channels, .entry_step = sizes.patch });
+            const bands: Bands = .of(window.*, band_pixels);
+            const operations = sizes.patch * window.groups * (sizes.filters / 2 + 2);
+            bands.run(job, operations, &InputGrad{ .product = &product, .window = &bands.window }, InputGrad.accumulate);
+        },
+    }
+}
+
+/// A dense matrix as a stack of its groups of columns.
+fn columnGroups(dense: kernel.Dense, columns: u32, groups: u32) kernel.Matrices {
+    const batches: kernel.Layout = .{ .start = 0, .rank = 1, .sizes = @splat(groups), .strides = @splat(@intCast(columns / groups)) };
+    return .{ .region = dense.region, .dtype = dense.dtype, .batches = batches, .row_stride = @intCast(columns), .column_stride = 1 };
+}
+
+fn transposed(matrices: kernel.Matrices) kernel.Matrices {
+    var result = matrices;
+    result.row_stride = matrices.column_stride;
+    result.column_stride = matrices.row_stride;
+    return result;
+}
+
+const InputGrad = struct {
+    product: *const Product,
+    window: *const Window,
+    band: Band = undefined,
+
+    fn accumulate(shared: *const InputGrad, band: Band, worker: *Worker) void {
+        const own: InputGrad = .{ .product = shared.product, .window = shared.window, .band = band };
+        const product = own.product;
+        const columns = simd.evenPiece(product.n, product.maxColumns(), micro.panel_columns);
+        const rows = simd.evenPiece(band.pixels.count, product.maxRows(columns), 1);
+        for (0..own.window.groups) |group| {
+            for (0..simd.divCeil(product.n, columns)) |across| {
+                for (0..simd.divCeil(band.pixels.count, rows)) |down| {
+                    var pixels: products.Range = .piece(down, rows, band.pixels.count);
+                    pixels.first += band.pixels.first;
+                    product.compute(worker, .{
+                        .entry = group,
+                        .rows = pixels,
+                        .columns = .piece(across, columns, product.n),
+                        .depth = .{ .first = 0, .count = product.k },
+                    }, .{ .callback = .{ .context = &own, .take = scatter } });
+                }
+            }
+        }
+    }
+
+    fn scatter(context: *const anyopaque, _: *Worker, part: products.Part, values: [*]const f32, pitch: usize) void {
+        const own: *const InputGrad = @ptrCast(@alignCast(context));
+        patches.scatterAdd(own.window, own.band.sums, own.band.elements, values, pitch, part.entry, part.rows, part.columns);
+    }
+};

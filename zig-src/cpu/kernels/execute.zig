@@ -1,0 +1,83 @@
+//! The kernel module's entry points: from a plan's kernels to the code that runs them.
+
+const std = @import("std");
+const kernel = @import("../../plan/kernel.zig");
+const interface = @import("../interface.zig");
+const attention = @import("attention/forward.zig");
+const attention_grad = @import("attention/grad.zig");
+const channelwise = @import("conv/channelwise.zig");
+const conv = @import("conv/conv.zig");
+const indexing = @import("indexing.zig");
+const Job = @import("job.zig").Job;
+const map = @import("program/map.zig");
+const matmul = @import("gemm/matmul.zig");
+const Program = @import("program/compile.zig").Program;
+const reduce = @import("reduce.zig");
+const rows = @import("rows.zig");
+
+const Step = struct { kernel: *const kernel.Kernel, prologue: Program, epilogue: Program };
+const Prepared = struct { arena: std.heap.ArenaAllocator, steps: []Step };
+
+pub fn prepare(plan: *const kernel.Plan) callconv(.c) ?*interface.Prepared {
+    var arena: std.heap.ArenaAllocator = .init(std.heap.c_allocator);
+    const prepared = compile(arena.allocator(), plan) catch {
+        arena.deinit();
+        return null;
+    };
+    prepared.arena = arena;
+    return @ptrCast(prepared);
+}
+
+fn compile(allocator: std.mem.Allocator, plan: *const kernel.Plan) !*Prepared {
+    const prepared = try allocator.create(Prepared);
+    prepared.steps = try allocator.alloc(Step, plan.kernels.len);
+    for (prepared.steps, plan.kernels) |*step, *source| step.* = .{
+        .kernel = source,
+        .prologue = try .compile(allocator, if (source.work == .reduce) source.work.reduce.prologue else .{}),
+        .epilogue = try .compile(allocator, source.epilogue),
+    };
+    return prepared;
+}
+
+pub fn discard(handle: *interface.Prepared) callconv(.c) void {
+    const prepared: *Prepared = @ptrCast(@alignCast(handle));
+    var arena = prepared.arena;
+    arena.deinit();
+}
+
+pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
+    return switch (source.work) {
+        .reduce => |work| reduce.scratchBytes(work.axis),
+        .matmul => |work| matmul.scratchBytes(work),
+        .conv => |work| conv.scratchBytes(.forward, work),
+        .conv_input_grad => |work| conv.scratchBytes(.input_grad, work),
+        .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work),
+        .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
+        .map, .scan, .top_k, .scatter, .pool, .softmax, .softmax_grad, .norm, .norm_grad, .attention, .attention_grad => 0,
+    };
+}
+
+pub fn run(handle: *const interface.Prepared, index: usize, host: *const interface.Host) callconv(.c) void {
+    const prepared: *const Prepared = @ptrCast(@alignCast(handle));
+    const step = &prepared.steps[index];
+    const job: *const Job = &.{ .host = host, .kernel = step.kernel, .prologue = &step.prologue, .epilogue = &step.epilogue };
+    switch (step.kernel.work) {
+        .map => map.run(job),
+        .reduce => |work| reduce.run(job, work.kind, work.axis),
+        .scan => |work| indexing.scan(job, work),
+        .top_k => |work| indexing.topK(job, work),
+        .scatter => |*work| indexing.scatter(job, work),
+        .matmul => |*work| matmul.run(job, work),
+        .conv => |work| conv.run(job, .forward, work),
+        .conv_input_grad => |work| conv.run(job, .input_grad, work),
+        .conv_kernel_grad => |work| conv.run(job, .kernel_grad, work),
+        .pool => |work| channelwise.pool(job, work.kind, work.window, work.x),
+        .pool_grad => |work| channelwise.poolGrad(job, work.window, if (work.kind == .max) work.x else null, work.grad),
+        .softmax => |work| rows.run(job, if (work.log) .log_softmax else .softmax, work.of, null, .{}),
+        .softmax_grad => |work| rows.run(job, if (work.log) .log_softmax_grad else .softmax_grad, work.of, work.grad, .{}),
+        .norm => |work| rows.run(job, .norm, work.of, null, .{ .center = work.center, .eps = work.eps }),
+        .norm_grad => |work| rows.run(job, .norm_grad, work.of, work.grad, .{ .center = work.center, .eps = work.eps }),
+        .attention => |*work| attention.run(job, work),
+        .attention_grad => |*work| attention_grad.run(job, work),
+    }
+}

@@ -1,0 +1,164 @@
+//! The microkernel behind every product: 6 rows by one panel of columns, held in registers.
+//!
+//! A panel is 2 vectors wide where there are 16 registers and 4 where there are 32, which leaves 12 or
+//! 24 independent sums: enough to hide the latency of two FMA units. The left operand is broadcast an
+//! element at a time, so it can be read where it lies, with any strides. Only the right one is packed.
+
+const simd = @import("../simd.zig");
+const storage = @import("../storage.zig");
+const F = simd.F;
+const lanes = simd.lanes;
+const signed = simd.signed;
+
+pub const panel_rows = 6;
+const panel_vectors = if (simd.isa == .avx512 or simd.isa == .neon) 4 else 2;
+pub const panel_columns = panel_vectors * lanes;
+
+pub const Left = struct { data: [*]const f32, row_stride: isize, depth_stride: isize };
+
+/// Element (k, column) is at `column / panel_columns * panel_stride + k * depth_stride + column % panel_columns`.
+pub const Right = struct {
+    data: [*]const f32,
+    depth_stride: isize,
+    panel_stride: usize,
+
+    pub fn rowMajor(data: [*]const f32, pitch: isize) Right {
+        return .{ .data = data, .depth_stride = pitch, .panel_stride = panel_columns };
+    }
+};
+
+/// Rows are written as whole vectors.
+pub const Out = struct { data: [*]f32, pitch: usize, accumulate: bool = false };
+
+pub const Size = struct { rows: usize, columns: usize, depth: usize };
+
+/// A few rows of the left operand stay in L1 while the panels stream past from L2.
+pub fn multiply(size: Size, left: Left, right: Right, out: Out) void {
+    var row: usize = 0;
+    while (row < size.rows) {
+        // One or two rows on their own would leave the FMA units waiting.
+        const remaining = size.rows - row;
+        const rows = if (remaining > panel_rows and remaining <= panel_rows + 2) 4 else @min(panel_rows, remaining);
+        const a: Left = .{ .data = simd.offset(left.data, signed(row) * left.row_stride), .row_stride = left.row_stride, .depth_stride = left.depth_stride };
+        const c: Out = .{ .data = out.data + row * out.pitch, .pitch = out.pitch, .accumulate = out.accumulate };
+        switch (rows) {
+            inline 1...panel_rows => |known| sweep(known, simd.divCeil(size.columns, lanes), size.depth, &a, &right, &c),
+            else => unreachable,
+        }
+        row += rows;
+    }
+}
+
+noinline fn sweep(comptime rows: usize, vectors: usize, depth: usize, left: *const Left, right: *const Right, out: *const Out) void {
+    var b = right.data;
+    var c = out.data;
+    for (0..vectors / panel_vectors) |_| {
+        kernel(rows, panel_vectors, depth, left, b, right.depth_stride, c, out);
+        b += right.panel_stride;
+        c += panel_columns;
+    }
+    inline for (1..panel_vectors) |rest| {
+        if (vectors % panel_vectors == rest) kernel(rows, rest, depth, left, b, right.depth_stride, c, out);
+    }
+}
+
+inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, left: *const Left, panel: [*]const f32, panel_step: isize, c: [*]f32, out: *const Out) void {
+    @setRuntimeSafety(false);
+    @setEvalBranchQuota(20_000);
+    var sums: [rows][vectors]F = @splat(@splat(simd.zero));
+    const row_stride = left.row_stride;
+    const depth_stride = left.depth_stride;
+    const pitch = out.pitch;
+    inline for (0..rows) |row| {
+        inline for (0..(vectors * lanes + 15) / 16) |line| @prefetch(c + row * pitch + line * 16, .{});
+    }
+    var a = left.data;
+    var b = panel;
+    var remaining = depth;
+    while (remaining > 0) : (remaining -= 1) {
+        var right: [vectors]F = undefined;
+        inline for (&right, 0..) |*vector, j| vector.* = simd.load(b + j * lanes);
+        inline for (&sums, 0..) |*row_sums, row| {
+            const element = simd.splat(simd.offset(a, row_stride * row)[0]);
+            inline for (row_sums, right) |*sum, vector| sum.* = simd.mulAdd(element, vector, sum.*);
+        }
+        a = simd.offset(a, depth_stride);
+        b = simd.offset(b, panel_step);
+        simd.keepLoop();
+    }
+    if (out.accumulate) {
+        inline for (&sums, 0..) |*row_sums, row| {
+            inline for (row_sums, 0..) |*sum, j| sum.* += simd.load(c + row * pitch + j * lanes);
+        }
+    }
+    inline for (sums, 0..) |row_sums, row| {
+        inline for (row_sums, 0..) |sum, j| simd.store(c + row * pitch + j * lanes, sum);
+    }
+}
+
+/// A matrix of which one stride is 1, or belongs to an axis of size 1.
+pub const Matrix = struct {
+    elements: storage.Floats,
+    row_stride: isize,
+    column_stride: isize,
+
+    pub fn from(matrix: Matrix, row: usize, column: usize) Matrix {
+        var corner = matrix;
+        corner.elements = matrix.elements.skip(signed(row) * matrix.row_stride + signed(column) * matrix.column_stride);
+        return corner;
+    }
+
+    pub fn transposed(matrix: Matrix) Matrix {
+        return .{ .elements = matrix.elements, .row_stride = matrix.column_stride, .column_stride = matrix.row_stride };
+    }
+
+    /// Widens a corner of it into rows `pitch` apart, which is at least `columns` rounded up.
+    pub fn copyInto(matrix: Matrix, to: [*]f32, pitch: usize, rows: usize, columns: usize) void {
+        if (matrix.column_stride != 1 and columns > 1) {
+            return storage.transposeInto(to, pitch, matrix.elements, matrix.column_stride, columns, rows);
+        }
+        for (0..rows) |row| matrix.elements.skip(signed(row) * matrix.row_stride).widenInto(to + row * pitch, columns);
+    }
+};
+
+/// Panels as `pack` lays them out, for a matrix whose widest panel has `width` columns.
+pub fn panelsAt(data: [*]const f32, depth: usize, width: usize) Right {
+    return .{ .data = data, .depth_stride = signed(width), .panel_stride = depth * width };
+}
+
+pub fn panelWidth(columns: usize) usize {
+    return @min(panel_columns, simd.padded(columns));
+}
+
+pub fn pack(to: [*]f32, matrix: Matrix, depth: usize, columns: usize, width: usize) void {
+    var column: usize = 0;
+    if (matrix.column_stride == 1 and width == panel_columns) {
+        column = columns / panel_columns * panel_columns;
+        switch (matrix.elements.dtype) {
+            inline else => |dtype| packWholePanels(dtype, to, matrix, depth, column),
+        }
+    }
+    while (column < columns) : (column += width) {
+        matrix.from(0, column).copyInto(to + column * depth, width, depth, @min(width, columns - column));
+    }
+}
+
+/// Takes a few rows at a time, so that both the reads and the writes come in runs.
+fn packWholePanels(comptime dtype: storage.Float, to: [*]f32, matrix: Matrix, depth: usize, columns: usize) void {
+    const together = 8;
+    var top: usize = 0;
+    while (top < depth) : (top += together) {
+        var column: usize = 0;
+        while (column < columns) : (column += panel_columns) {
+            for (top..@min(depth, top + together)) |k| {
+                var row = matrix.elements;
+                row.dtype = dtype;
+                row = row.skip(signed(k) * matrix.row_stride + signed(column));
+                inline for (0..panel_vectors) |j| {
+                    @prefetch(@as([*]const u8, @ptrFromInt(row.skip(together * matrix.row_stride + j * lanes).address)), .{ .locality = 2 });
+                    simd.store(to + column * depth + k * panel_columns + j * lanes, row.loadAs(dtype, j * lanes));
+                }
+            }
+        }
+    }
+}

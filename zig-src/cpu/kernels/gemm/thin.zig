@@ -1,0 +1,81 @@
+//! A few vectors times a matrix. The matrix is used so little that packing it would cost more than the
+//! arithmetic, so it is streamed once, in its own dtype and along its own rows.
+
+const simd = @import("../simd.zig");
+const storage = @import("../storage.zig");
+const micro = @import("micro.zig");
+const F = simd.F;
+const lanes = simd.lanes;
+const signed = simd.signed;
+
+pub const max_rows = 4;
+/// Rows of the matrix that are read side by side.
+const streams = 4;
+
+/// As `micro.multiply`, with `left` as f32 rows `pitch` apart. Any number of rows is right, but each
+/// pair takes its own pass over the matrix, so the matrix should then fit a cache.
+pub fn multiply(size: micro.Size, left: [*]const f32, pitch: usize, matrix: micro.Matrix, out: micro.Out) void {
+    var row: usize = 0;
+    while (row < size.rows) : (row += 2) {
+        const a = left + row * pitch;
+        const c = out.data + row * out.pitch;
+        switch (@min(2, size.rows - row)) {
+            inline 1, 2 => |rows| switch (matrix.elements.dtype) {
+                inline else => |dtype| {
+                    if (!out.accumulate) for (0..rows) |i| simd.fill(c + i * out.pitch, simd.padded(size.columns), 0);
+                    if (matrix.row_stride == 1 and (matrix.column_stride != 1 or size.columns == 1)) {
+                        addDots(rows, dtype, size, a, pitch, matrix, c, out.pitch);
+                    } else addScaledRows(rows, dtype, size, a, pitch, matrix, c, out.pitch);
+                },
+            },
+            else => unreachable,
+        }
+    }
+}
+
+fn addDots(comptime rows: usize, comptime dtype: storage.Float, size: micro.Size, a: [*]const f32, a_pitch: usize, matrix: micro.Matrix, c: [*]f32, c_pitch: usize) void {
+    var column: usize = 0;
+    while (column < size.columns) : (column += streams) {
+        var lines: [streams]storage.Floats = undefined;
+        inline for (&lines, 0..) |*line, j| line.* = matrix.from(0, @min(column + j, size.columns - 1)).elements;
+        var sums: [rows][streams]F = @splat(@splat(simd.zero));
+        var k: usize = 0;
+        while (k + lanes <= size.depth) : (k += lanes) {
+            inline for (lines, 0..) |line, j| {
+                const vector = line.loadAs(dtype, k);
+                inline for (&sums, 0..) |*row, i| row[j] = simd.mulAdd(simd.load(a + i * a_pitch + k), vector, row[j]);
+            }
+        }
+        if (k < size.depth) {
+            inline for (lines, 0..) |line, j| {
+                const vector = line.loadAs(dtype, k);
+                inline for (&sums, 0..) |*row, i| row[j] += simd.keepFirst(simd.load(a + i * a_pitch + k) * vector, size.depth - k, simd.zero);
+            }
+        }
+        inline for (sums, 0..) |row, i| {
+            inline for (row, 0..) |sum, j| c[i * c_pitch + column + j] += simd.sum(sum);
+        }
+    }
+}
+
+fn addScaledRows(comptime rows: usize, comptime dtype: storage.Float, size: micro.Size, a: [*]const f32, a_pitch: usize, matrix: micro.Matrix, c: [*]f32, c_pitch: usize) void {
+    var k: usize = 0;
+    inline for (.{ streams, 1 }) |count| {
+        while (k + count <= size.depth) : (k += count) {
+            var lines: [count]storage.Floats = undefined;
+            var factors: [rows][count]F = undefined;
+            inline for (&lines, 0..) |*line, j| {
+                line.* = matrix.from(k + j, 0).elements;
+                inline for (&factors, 0..) |*row, i| row[j] = simd.splat(a[i * a_pitch + k + j]);
+            }
+            var column: usize = 0;
+            while (column < size.columns) : (column += lanes) {
+                inline for (factors, 0..) |row, i| {
+                    var sum = lines[0].loadAs(dtype, column) * row[0];
+                    inline for (1..count) |j| sum = simd.mulAdd(lines[j].loadAs(dtype, column), row[j], sum);
+                    simd.store(c + i * c_pitch + column, simd.load(c + i * c_pitch + column) + sum);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! One run of one kernel: its memory, its threads and its epilogue.
+
+const kernel = @import("../../plan/kernel.zig");
+const Fault = @import("../../graph/table.zig").Fault;
+const interface = @import("../interface.zig");
+const Program = @import("program/compile.zig").Program;
+const Frame = @import("program/frame.zig").Frame;
+const Tile = @import("program/access.zig").Tile;
+const simd = @import("simd.zig");
+const Floats = @import("storage.zig").Floats;
+
+/// Elementwise work of about this many simple operations is worth handing to another thread.
+const task_operations = 48 << 10;
+/// Several tasks to a thread even out cores that run at different speeds.
+const tasks_per_thread = 8;
+
+/// A thread's own memory. Kernels keep nothing large on the stack, which may be a JS Worker's.
+pub const Worker = extern struct {
+    /// The packed right operand of a product.
+    panels: [panel_floats + slack]f32 align(64),
+    /// Results on their way to the epilogue.
+    tile: [tile_floats + slack]f32 align(64),
+    /// A few rows of the left operand.
+    strip: [strip_floats + slack]f32 align(64),
+    /// Results that are still being added up while `tile` is in use.
+    band: [band_floats + slack]f32 align(64),
+    /// Which run, and which part of its operand, `panels` holds.
+    held: [3]u64,
+    prologue: Frame,
+    epilogue: Frame,
+
+    pub const panel_floats = 288 << 10;
+    pub const tile_floats = 168 << 10;
+    pub const strip_floats = 48 << 10;
+    pub const band_floats = 256 << 10;
+    /// Room to overrun by a vector. It also staggers the buffers across cache sets.
+    const slack = 272;
+};
+
+pub const Job = struct {
+    host: *const interface.Host,
+    kernel: *const kernel.Kernel,
+    prologue: *const Program,
+    epilogue: *const Program,
+
+    pub inline fn address(job: *const Job, region: kernel.Region) usize {
+        const base = if (region.slot == kernel.slots.feeds) @intFromPtr(job.host.feeds) else job.host.bindings[region.slot].memory.address;
+        return base + region.offset;
+    }
+
+    pub inline fn pointer(job: *const Job, comptime T: type, region: kernel.Region) [*]T {
+        return @ptrFromInt(job.address(region));
+    }
+
+    /// Of anything that has a region and a float dtype.
+    pub inline fn floats(job: *const Job, tensor: anytype) Floats {
+        return .{ .address = job.address(tensor.region), .dtype = .of(tensor.dtype) };
+    }
+
+    pub fn scratch(job: *const Job, comptime T: type) [*]T {
+        return job.pointer(T, job.kernel.scratch);
+    }
+
+    pub fn fault(job: *const Job) *Fault {
+        return @ptrFromInt(job.host.bindings[kernel.slots.fault].memory.address);
+    }
+
+    pub fn isFaulted(job: *const Job) bool {
+        return @atomicLoad(u32, &job.fault().raised, .monotonic) != 0;
+    }
+
+    /// Where f32 results may be written and added up, if all the epilogue does is store them.
+    pub fn destination(job: *const Job) ?[*]f32 {
+        return job.pointer(f32, job.epilogue.plain_store orelse return null);
+    }
+
+    /// Runs the epilogue on results whose rows are `pitch` elements apart.
+    pub fn emit(job: *const Job, worker: *Worker, tile: Tile, results: anytype, pitch: usize) void {
+        const size = @sizeOf(@TypeOf(results[0]));
+        worker.epilogue.run(job, job.epilogue, tile, .{ .address = @intFromPtr(results), .pitch = pitch, .size = size });
+    }
+
+    pub fn packedCopy(job: *const Job, region: kernel.Region, key: interface.PackedKey, count: usize) interface.Packed {
+        if (region.slot < kernel.slots.first_input) return .{};
+        return job.host.packedCopy(job.host.state, &job.host.bindings[region.slot], &key, count * @sizeOf(f32));
+    }
+
+    /// Calls `task(context, index, worker)` for every index below `count`.
+    pub fn parallel(job: *const Job, count: usize, context: anytype, comptime task: anytype) void {
+        const erased = struct {
+            fn call(opaque_context: *const anyopaque, index: usize, workspace: *anyopaque) callconv(.c) void {
+                const worker: *Worker = @ptrCast(@alignCast(workspace));
+                @call(.never_inline, task, .{ @as(@TypeOf(context), @ptrCast(@alignCast(@constCast(opaque_context)))), index, worker });
+            }
+        };
+        if (count > 1 and job.host.threads > 1) return job.host.parallel(job.host.state, count, erased.call, context);
+        for (0..count) |index| erased.call(context, index, job.host.workspace);
+    }
+
+    /// Calls `task(context, first, end, worker)` on ranges that cover `count` independent items of about
+    /// `operations` each. The ranges depend on the thread count, so no result may depend on them.
+    pub fn parallelRanges(job: *const Job, count: usize, operations: usize, context: anytype, comptime task: anytype) void {
+        const Ranges = struct {
+            context: @TypeOf(context),
+            count: usize,
+            tasks: usize,
+
+            fn run(ranges: *const @This(), index: usize, worker: *Worker) void {
+                task(ranges.context, ranges.count * index / ranges.tasks, ranges.count * (index + 1) / ranges.tasks, worker);
+            }
+        };
+        const ranges: Ranges = .{ .context = context, .count = count, .tasks = @min(count, job.tasksFor(count *| operations)) };
+        job.parallel(ranges.tasks, &ranges, Ranges.run);
+    }
+
+    /// How many tasks to make of this many simple operations.
+    pub fn tasksFor(job: *const Job, operations: usize) usize {
+        const threads = job.host.threads;
+        const worthwhile = operations / task_operations;
+        if (threads == 1 or worthwhile < 2) return 1;
+        return if (worthwhile < threads) worthwhile else @min(worthwhile / threads, tasks_per_thread) * threads;
+    }
+};

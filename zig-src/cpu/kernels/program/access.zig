@@ -1,0 +1,236 @@
+//! A program's loads and stores, for one block of positions.
+
+const kernel = @import("../../../plan/kernel.zig");
+const table = @import("../../../graph/table.zig");
+const simd = @import("../simd.zig");
+const storage = @import("../storage.zig");
+const Operand = @import("opcodes.zig").Operand;
+const lanes = simd.lanes;
+const signed = simd.signed;
+
+/// The positions `start + row * pitch + column`.
+pub const Tile = struct {
+    start: usize,
+    rows: usize,
+    columns: usize,
+    pitch: usize,
+
+    pub fn flat(start: usize, count: usize) Tile {
+        return .{ .start = start, .rows = 1, .columns = count, .pitch = count };
+    }
+};
+
+/// The elements `first + row * row_stride + column * stride`.
+pub const Grid = struct { first: isize, row_stride: isize, stride: isize };
+
+/// The tile's elements, if they are evenly spaced. They are whenever tiles follow the tensor's rows.
+pub inline fn gridOf(layout: *const kernel.Layout, tile: Tile) ?Grid {
+    if (layout.rank > 1) return gridOfSeveralAxes(layout, tile);
+    const stride: isize = layout.strides[0];
+    return .{ .first = layout.start + signed(tile.start) * stride, .row_stride = signed(tile.pitch) * stride, .stride = stride };
+}
+
+fn gridOfSeveralAxes(layout: *const kernel.Layout, tile: Tile) ?Grid {
+    const last = layout.rank - 1;
+    const width = layout.sizes[last];
+    const stride: isize = layout.strides[last];
+    const start: u32 = @intCast(tile.start);
+    const column = start % width;
+    var line = start / width;
+    var first = layout.start + column * stride;
+    if (last == 1) {
+        first += @as(isize, line) * layout.strides[0];
+    } else {
+        first = layout.at(start);
+        line %= layout.sizes[last - 1];
+    }
+    if (column + (tile.rows - 1) * tile.pitch + tile.columns <= width) {
+        return .{ .first = first, .row_stride = signed(tile.pitch) * stride, .stride = stride };
+    }
+    if (tile.pitch != width or column + tile.columns > width or line + tile.rows > layout.sizes[last - 1]) return null;
+    return .{ .first = first, .row_stride = layout.strides[last - 1], .stride = stride };
+}
+
+/// Walks a layout in runs along its last axis.
+pub const Cursor = struct {
+    layout: *const kernel.Layout,
+    element: isize,
+    coordinates: [table.limits.rank]u32 = undefined,
+
+    pub const Run = struct { element: isize, count: usize, stride: isize };
+
+    pub fn at(layout: *const kernel.Layout, position: usize) Cursor {
+        var cursor: Cursor = .{ .layout = layout, .element = layout.start };
+        var rest: u32 = @intCast(position);
+        var axis = layout.rank;
+        while (axis > 0) {
+            axis -= 1;
+            cursor.coordinates[axis] = if (axis == 0) rest else rest % layout.sizes[axis];
+            cursor.element += @as(isize, cursor.coordinates[axis]) * layout.strides[axis];
+            if (axis > 0) rest /= layout.sizes[axis];
+        }
+        return cursor;
+    }
+
+    pub inline fn next(cursor: *Cursor, limit: usize) Run {
+        const layout = cursor.layout;
+        var axis: usize = layout.rank - 1;
+        const count = @min(limit, layout.sizes[axis] - cursor.coordinates[axis]);
+        const run: Run = .{ .element = cursor.element, .count = count, .stride = layout.strides[axis] };
+        cursor.coordinates[axis] += count;
+        cursor.element += count * run.stride;
+        while (axis > 0 and cursor.coordinates[axis] == layout.sizes[axis]) : (axis -= 1) {
+            cursor.element += layout.strides[axis - 1] - @as(isize, layout.sizes[axis]) * layout.strides[axis];
+            cursor.coordinates[axis] = 0;
+            cursor.coordinates[axis - 1] += 1;
+        }
+        return run;
+    }
+};
+
+/// The tile's elements of the tensor at `base`: where they lie if `in_place` and their form allow,
+/// else widened into `home`.
+pub inline fn load(access: *const kernel.Access, base: usize, tile: Tile, home: usize, in_place: bool) Operand {
+    return switch (access.dtype) {
+        .f32, .i32 => loadAs(.f32, &access.layout, base, tile, home, in_place),
+        .u8, .bool => loadAs(.u8, &access.layout, base, tile, home, in_place),
+        inline else => |dtype| loadAs(dtype, &access.layout, base, tile, home, in_place),
+    };
+}
+
+fn loadAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize, tile: Tile, home: usize, in_place: bool) Operand {
+    const T = storage.Computed(dtype);
+    const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
+    const to: [*]T = @ptrFromInt(home);
+    const width = simd.padded(tile.columns);
+    var operand: Operand = .{ .address = home, .pitch = width * @sizeOf(T), .step = lanes * @sizeOf(T) };
+
+    const grid = gridOf(layout, tile) orelse {
+        var cursor: Cursor = undefined;
+        for (0..tile.rows) |row| {
+            if (row == 0 or tile.pitch != tile.columns) cursor = .at(layout, tile.start + row * tile.pitch);
+            var column: usize = 0;
+            while (column < tile.columns) {
+                const run = cursor.next(tile.columns - column);
+                widenRun(dtype, to + row * width + column, simd.offset(elements, run.element), run.stride, run.count);
+                column += run.count;
+            }
+        }
+        return operand;
+    };
+    const first = simd.offset(elements, grid.first);
+    if (grid.stride == 1 and T == storage.Stored(dtype) and in_place) {
+        return .{ .address = @intFromPtr(first), .pitch = @bitCast(grid.row_stride * @sizeOf(T)), .step = operand.step };
+    }
+    if (grid.stride == 0) operand = .{ .address = home, .pitch = operand.step, .step = 0 };
+    if (grid.row_stride == 0) operand.pitch = 0;
+    if (dtype == .f32 and grid.row_stride == 1 and grid.stride != 0 and tile.rows >= lanes / 2) {
+        storage.transposeInto(to, width, .{ .address = @intFromPtr(first), .dtype = .f32 }, grid.stride, tile.columns, tile.rows);
+        return operand;
+    }
+    for (0..if (grid.row_stride == 0) 1 else tile.rows) |row| {
+        const count = if (grid.stride == 0) 1 else tile.columns;
+        widenRun(dtype, operand.row(T, row), simd.offset(first, signed(row) * grid.row_stride), grid.stride, count);
+    }
+    return operand;
+}
+
+/// Writes whole vectors.
+pub inline fn widenRun(comptime dtype: table.Dtype, to: [*]storage.Computed(dtype), from: [*]const storage.Stored(dtype), stride: isize, count: usize) void {
+    var i: usize = 0;
+    if (stride == 1) {
+        while (i < count) : (i += lanes) {
+            simd.store(to + i, storage.widen(dtype, simd.load(from + i)));
+            simd.keepLoop();
+        }
+    } else if (stride == 0) {
+        const value = storage.widen(dtype, @splat(from[0]));
+        while (i < count) : (i += lanes) {
+            simd.store(to + i, value);
+            simd.keepLoop();
+        }
+    } else {
+        while (i < count) : (i += lanes) {
+            var stored: simd.Vector(storage.Stored(dtype)) = undefined;
+            inline for (0..lanes) |lane| stored[lane] = simd.offset(from, signed(@min(i + lane, count - 1)) * stride)[0];
+            simd.store(to + i, storage.widen(dtype, stored));
+        }
+    }
+}
+
+/// Loads the elements that lie `indices * gather_step` further on.
+pub fn gather(access: *const kernel.Access, base: usize, tile: Tile, indices: Operand, home: usize) Operand {
+    return switch (access.dtype) {
+        .f32, .i32 => gatherAs(.f32, access, base, tile, indices, home),
+        .u8, .bool => gatherAs(.u8, access, base, tile, indices, home),
+        inline else => |dtype| gatherAs(dtype, access, base, tile, indices, home),
+    };
+}
+
+fn gatherAs(comptime dtype: table.Dtype, access: *const kernel.Access, base: usize, tile: Tile, indices: Operand, home: usize) Operand {
+    const T = storage.Computed(dtype);
+    const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
+    const operand: Operand = .{ .address = home, .pitch = simd.padded(tile.columns) * @sizeOf(T), .step = lanes * @sizeOf(T) };
+    const step: isize = access.gather_step;
+    var cursor: Cursor = undefined;
+    for (0..tile.rows) |row| {
+        if (row == 0 or tile.pitch != tile.columns) cursor = .at(&access.layout, tile.start + row * tile.pitch);
+        const chosen = indices.row(i32, row);
+        var column: usize = 0;
+        while (column < tile.columns) {
+            const run = cursor.next(tile.columns - column);
+            const to = operand.row(T, row) + column;
+            if (indices.step == 0) {
+                widenRun(dtype, to, simd.offset(elements, run.element + chosen[0] * step), run.stride, run.count);
+            } else for (0..run.count) |i| {
+                const stored = simd.offset(elements, run.element + signed(i) * run.stride + chosen[column + i] * step)[0];
+                to[i] = storage.widen(dtype, @splat(stored))[0];
+            }
+            column += run.count;
+        }
+    }
+    return operand;
+}
+
+pub inline fn store(access: *const kernel.Access, base: usize, tile: Tile, values: Operand) void {
+    switch (access.dtype) {
+        .f32, .i32 => storeAs(.f32, &access.layout, base, tile, values),
+        .i8, .u8 => storeAs(.u8, &access.layout, base, tile, values),
+        inline else => |dtype| storeAs(dtype, &access.layout, base, tile, values),
+    }
+}
+
+fn storeAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize, tile: Tile, values: Operand) void {
+    const elements: [*]storage.Stored(dtype) = @ptrFromInt(base);
+    const advance: usize = @intFromBool(values.step != 0);
+    const grid = gridOf(layout, tile);
+    var cursor: Cursor = undefined;
+    for (0..tile.rows) |row| {
+        const from = values.row(storage.Computed(dtype), row);
+        if (grid) |even| {
+            narrowRun(dtype, simd.offset(elements, even.first + signed(row) * even.row_stride), even.stride, from, advance, tile.columns);
+            continue;
+        }
+        if (row == 0 or tile.pitch != tile.columns) cursor = .at(layout, tile.start + row * tile.pitch);
+        var column: usize = 0;
+        while (column < tile.columns) {
+            const run = cursor.next(tile.columns - column);
+            narrowRun(dtype, simd.offset(elements, run.element), run.stride, from + column * advance, advance, run.count);
+            column += run.count;
+        }
+    }
+}
+
+inline fn narrowRun(comptime dtype: table.Dtype, to: [*]storage.Stored(dtype), stride: isize, from: [*]const storage.Computed(dtype), advance: usize, count: usize) void {
+    var i: usize = 0;
+    while (stride == 1 and i + lanes <= count) : (i += lanes) {
+        simd.store(to + i, storage.narrow(dtype, simd.load(from + i * advance)));
+        simd.keepLoop();
+    }
+    while (i < count) : (i += lanes) {
+        const narrowed = storage.narrow(dtype, simd.load(from + i * advance));
+        if (stride == 1) return simd.storeUpTo(to + i, narrowed, count - i);
+        const stored: [lanes]storage.Stored(dtype) = narrowed;
+        for (0..@min(lanes, count - i)) |lane| simd.offset(to, signed(i + lane) * stride)[0] = stored[lane];
+    }
+}

@@ -1,0 +1,207 @@
+//! Runs a program opcode by opcode over blocks of positions that stay in the L1 cache.
+//!
+//! A block has rows and columns, and a register is a view of it (an `Operand`). So a tile of a product,
+//! a bias and the output are all used where they lie, and what is the same along a row or down a
+//! column is computed once. A value does not depend on how positions are cut into blocks.
+
+const std = @import("std");
+const table = @import("../../../graph/table.zig");
+const Job = @import("../job.zig").Job;
+const simd = @import("../simd.zig");
+const access = @import("access.zig");
+const compile = @import("compile.zig");
+const Operand = @import("opcodes.zig").Operand;
+const Program = compile.Program;
+const Tile = access.Tile;
+const lanes = simd.lanes;
+
+/// Positions in a block, counting the padding that makes each row whole vectors. Eight live f32
+/// registers take half of a 32 KiB cache.
+pub const capacity = 512;
+/// Columns of a block whose loads transpose: the rows left make whole cache lines.
+const transposing_columns = capacity / 16;
+
+const max_registers = table.limits.instructions;
+const widest_vector_bytes = lanes * @sizeOf(i64);
+/// The excess leaves room to overrun, and keeps buffers from sharing cache sets.
+const buffer_bytes = capacity * @sizeOf(i64) + 5 * 128;
+
+pub fn hoistedHome(register: usize) u32 {
+    return @intCast(register * widest_vector_bytes);
+}
+
+pub fn blockHome(buffer: usize) u32 {
+    return @intCast(hoistedHome(max_registers) + buffer * buffer_bytes);
+}
+
+/// What the kernel computed, as rows `pitch` elements of `size` bytes apart.
+pub const Results = struct { address: usize = 0, pitch: usize = 0, size: usize = 0 };
+
+pub const Frame = extern struct {
+    /// The run whose hoisted values it holds.
+    serial: u64,
+    registers: [max_registers]Operand,
+    memory: [blockHome(max_registers + 1)]u8 align(64),
+
+    /// Evaluates and stores every position of a tile of any size.
+    pub fn run(frame: *Frame, job: *const Job, program: *const Program, whole: Tile, whole_results: Results) void {
+        var tile = whole;
+        const gapless = tile.columns == tile.pitch and (whole_results.size == 0 or whole_results.pitch == tile.pitch);
+        if (gapless and (program.width == 0 or tile.columns < lanes / 2)) tile = .flat(tile.start, tile.rows * tile.columns);
+
+        const limit: usize = if (program.transposes and tile.rows > 1) transposing_columns else capacity;
+        const columns = if (tile.columns <= limit) tile.columns else simd.evenPiece(tile.columns, limit, 4 * lanes);
+        const rows = if (tile.rows == 1) 1 else @max(1, capacity / simd.padded(columns));
+        var row: usize = 0;
+        while (row < tile.rows) : (row += rows) {
+            var column: usize = 0;
+            while (column < tile.columns) : (column += columns) {
+                var results = whole_results;
+                results.address += (row * results.pitch + column) * results.size;
+                frame.evaluate(job, program, .{
+                    .start = tile.start + row * tile.pitch + column,
+                    .rows = @min(rows, tile.rows - row),
+                    .columns = @min(columns, tile.columns - column),
+                    .pitch = tile.pitch,
+                }, results);
+            }
+        }
+    }
+
+    /// The last register over one block, with every row written out.
+    pub fn values(frame: *Frame, job: *const Job, program: *const Program, block: Tile) Operand {
+        frame.evaluate(job, program, block, .{});
+        const last = program.source.instructions.len - 1;
+        const operand = frame.registers[last];
+        if (operand.step != 0) return operand;
+        const size: usize = if (program.source.instructions[last].class == .i64) 8 else 4;
+        const spread = frame.buffer(blockHome(max_registers), size, block);
+        for (0..block.rows) |row| {
+            if (size == 8) {
+                access.widenRun(.i64, spread.row(i64, row), operand.row(i64, row), 0, block.columns);
+            } else access.widenRun(.i32, spread.row(i32, row), operand.row(i32, row), 0, block.columns);
+        }
+        return spread;
+    }
+
+    inline fn buffer(frame: *Frame, home: u32, size: usize, block: Tile) Operand {
+        return .{ .address = @intFromPtr(&frame.memory) + home, .pitch = simd.padded(block.columns) * size, .step = lanes * size };
+    }
+
+    fn evaluate(frame: *Frame, job: *const Job, program: *const Program, block: Tile, results: Results) void {
+        if (frame.serial != job.host.serial) {
+            frame.serial = job.host.serial;
+            _ = frame.runSteps(job, program, program.hoisted, .flat(0, 1), .{});
+            for (program.hoisted) |step| frame.registers[step.register] = .{ .address = @intFromPtr(&frame.memory) + step.home, .pitch = 0, .step = 0 };
+        }
+        const stored = frame.runSteps(job, program, program.steps, block, results);
+        for (program.source.stores, 0..) |*store, index| {
+            if (stored >> @intCast(index) & 1 == 1 or (store.guarded and job.isFaulted())) continue;
+            access.store(&store.to, job.address(store.to.region), block, frame.registers[store.register]);
+        }
+    }
+
+    /// Returns the set of stores that it has made along the way.
+    fn runSteps(frame: *Frame, job: *const Job, program: *const Program, steps: []const compile.Step, block: Tile, results: Results) u8 {
+        const vectors = simd.divCeil(block.columns, lanes);
+        var stored: u8 = 0;
+        for (steps) |*step| {
+            const out = &frame.registers[step.register];
+            const loop = step.loop orelse {
+                out.* = frame.fetch(job, program, step, block, results);
+                continue;
+            };
+            const a = &frame.registers[step.instruction.a];
+            const b = &frame.registers[step.instruction.b];
+            const c = &frame.registers[step.instruction.c];
+            const rows = if (a.pitch | b.pitch | c.pitch == 0) 1 else block.rows;
+            const along = a.step | b.step | c.step != 0;
+            const bytes = @as(usize, step.size) * lanes;
+            out.* = .{
+                .address = @intFromPtr(&frame.memory) + step.home,
+                .pitch = if (rows == 1) 0 else if (along) vectors * bytes else bytes,
+                .step = if (along) bytes else 0,
+            };
+            if (step.direct_store) |index| direct: {
+                const store = &program.source.stores[index];
+                if (rows != block.rows or !along or block.columns % lanes != 0 or (store.guarded and job.isFaulted())) break :direct;
+                const grid = access.gridOf(&store.to.layout, block) orelse break :direct;
+                if (grid.stride != 1) break :direct;
+                out.address = job.address(store.to.region) + @as(usize, @intCast(grid.first)) * step.size;
+                out.pitch = @bitCast(grid.row_stride * step.size);
+                stored |= @as(u8, 1) << @intCast(index);
+            }
+            loop(out, a, b, c, rows, if (along) vectors else 1);
+        }
+        return stored;
+    }
+
+    /// The steps that have no loop.
+    inline fn fetch(frame: *Frame, job: *const Job, program: *const Program, step: *const compile.Step, block: Tile, results: Results) Operand {
+        const instruction = &step.instruction;
+        const home = frame.buffer(step.home, step.size, block);
+        switch (instruction.opcode) {
+            .load => {
+                const load = &program.source.loads[instruction.imm];
+                // A scalar's layout need not have a stride of 0, and every lane must hold it.
+                if (step.home < blockHome(0)) {
+                    var scalar = load.*;
+                    scalar.layout.strides[0] = 0;
+                    return access.load(&scalar, job.address(load.region), block, home.address, false);
+                }
+                return access.load(load, job.address(load.region), block, home.address, step.in_place);
+            },
+            .result => return .{ .address = results.address, .pitch = results.pitch * results.size, .step = home.step },
+            .constant => {
+                if (step.size == 8) {
+                    simd.store(home.row(u64, 0), @splat(instruction.imm));
+                } else simd.store(home.row(u32, 0), @splat(@truncate(instruction.imm)));
+                return .{ .address = home.address, .pitch = 0, .step = 0 };
+            },
+            .position => {
+                for (0..block.rows) |row| {
+                    var column: usize = 0;
+                    while (column < block.columns) : (column += lanes) {
+                        simd.store(home.row(i32, row) + column, simd.iota +% simd.ints(@intCast(block.start + row * block.pitch + column)));
+                    }
+                }
+                return home;
+            },
+            .bound => {
+                const indices = frame.registers[instruction.a];
+                if (program.source.instructions[instruction.a].class == .i64) return bound(i64, job, indices, instruction.imm, block, home);
+                return bound(i32, job, indices, instruction.imm, block, home);
+            },
+            .gather => {
+                const load = &program.source.loads[instruction.imm];
+                return access.gather(load, job.address(load.region), block, frame.registers[instruction.a], home.address);
+            },
+            else => unreachable,
+        }
+    }
+};
+
+fn bound(comptime T: type, job: *const Job, indices: Operand, extent: u64, block: Tile, home: Operand) Operand {
+    const V = simd.Vector(T);
+    const none: V = @splat(0);
+    const columns = if (indices.step == 0) 1 else block.columns;
+    for (0..block.rows) |row| {
+        var column: usize = 0;
+        while (column < columns) : (column += lanes) {
+            const index = simd.load(indices.row(T, row) + column);
+            const inside = (index >= none) & (index < @as(V, @splat(@intCast(extent))));
+            simd.store(home.row(i32, row) + column, @intCast(simd.select(inside, index, none)));
+            if (@reduce(.And, inside)) continue;
+            for (indices.row(T, row)[column..@min(columns, column + lanes)]) |value| {
+                if (value < 0 or value >= extent) raise(job.fault(), value, extent);
+            }
+        }
+    }
+    return .{ .address = home.address, .pitch = home.pitch, .step = if (indices.step == 0) 0 else home.step };
+}
+
+fn raise(fault: *table.Fault, index: i64, extent: u64) void {
+    if (@cmpxchgStrong(u32, &fault.raised, 0, 1, .monotonic, .monotonic) != null) return;
+    fault.index = std.math.lossyCast(i32, index);
+    fault.extent = @intCast(extent);
+}

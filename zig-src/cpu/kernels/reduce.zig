@@ -1,0 +1,252 @@
+//! Reductions of a program's values. Each block is folded in its own type and blocks are merged in a
+//! wider one (f64 for floats), so a long sum is as accurate as a short one. When there are too few
+//! results to share among threads, the axis is cut into parts, by shape alone.
+
+const std = @import("std");
+const table = @import("../../graph/table.zig");
+const Job = @import("job.zig").Job;
+const Worker = @import("job.zig").Worker;
+const Tile = @import("program/access.zig").Tile;
+const capacity = @import("program/frame.zig").capacity;
+const Operand = @import("program/opcodes.zig").Operand;
+const simd = @import("simd.zig");
+const Scalar = @import("storage.zig").Scalar;
+const lanes = simd.lanes;
+
+const wanted_pieces = 64;
+const min_part_elements = 16 << 10;
+/// A part of a column reduction leaves a row of partial results, which must stay small beside it.
+const min_part_rows = 32;
+
+/// The work is `groups` of up to `capacity` results, each reduced in `parts` pieces.
+const Split = struct {
+    /// Results in a group: columns if `inner` is more than 1, else rows.
+    width: usize,
+    groups: usize,
+    parts: usize,
+    part_size: usize,
+
+    fn of(axis: table.Axis) Split {
+        const by_rows = axis.inner == 1;
+        const width = if (by_rows) @max(1, capacity / simd.padded(axis.size)) else simd.evenPiece(axis.inner, capacity, lanes);
+        const groups = if (by_rows) simd.divCeil(axis.outer, width) else axis.outer * simd.divCeil(axis.inner, width);
+        const shortest = if (by_rows) min_part_elements else @max(min_part_rows, min_part_elements / @min(width, axis.inner));
+        const parts = std.math.clamp(axis.size / shortest, 1, simd.divCeil(wanted_pieces, groups));
+        const part_size = simd.roundUp(simd.divCeil(axis.size, parts), lanes);
+        return .{ .width = width, .groups = groups, .parts = simd.divCeil(axis.size, part_size), .part_size = part_size };
+    }
+};
+
+pub fn scratchBytes(axis: table.Axis) u64 {
+    const split: Split = .of(axis);
+    return if (split.parts == 1) 0 else split.groups * split.parts * split.width * 2 * @sizeOf(u64) + lanes * @sizeOf(u64);
+}
+
+pub fn run(job: *const Job, kind: table.Reduction, axis: table.Axis) void {
+    const instructions = job.prologue.source.instructions;
+    switch (instructions[instructions.len - 1].class) {
+        inline else => |class| switch (kind) {
+            inline else => |known| Reducer(known, Scalar(class)).run(job, axis),
+        },
+    }
+}
+
+/// One group's results so far. Only the `arg` kinds use `positions`.
+const Totals = struct { values: *anyopaque, positions: [*]i32 };
+
+/// The part of a reduction that depends on its kind and type.
+const Steps = struct {
+    start: *const fn (totals: Totals, count: usize) void,
+    foldRows: *const fn (totals: Totals, values: Operand, block: Tile, position: usize) void,
+    foldColumns: *const fn (totals: Totals, values: Operand, block: Tile, position: usize) void,
+    merge: *const fn (totals: Totals, later: Totals, count: usize) void,
+    emit: *const fn (job: *const Job, worker: *Worker, totals: Totals, tile: Tile) void,
+};
+
+const Reduction = struct {
+    job: *const Job,
+    axis: table.Axis,
+    split: Split,
+    steps: *const Steps,
+
+    fn run(reduction: *const Reduction) void {
+        const split = reduction.split;
+        const operations = split.part_size * split.width * (reduction.job.prologue.cost + 1);
+        reduction.job.parallelRanges(split.groups * split.parts, operations, reduction, foldPieces);
+        if (split.parts > 1) reduction.job.parallelRanges(split.groups, split.parts * split.width * 4, reduction, mergeGroups);
+    }
+
+    /// The group's results.
+    fn resultsOf(reduction: *const Reduction, group: usize) Tile {
+        const axis = reduction.axis;
+        const width = reduction.split.width;
+        if (axis.inner == 1) return .flat(group * width, @min(width, axis.outer - group * width));
+        const across = simd.divCeil(axis.inner, width);
+        const column = group % across * width;
+        return .flat(group / across * axis.inner + column, @min(width, axis.inner - column));
+    }
+
+    fn partial(reduction: *const Reduction, piece: usize) Totals {
+        const words = reduction.job.scratch(u64) + piece * reduction.split.width * 2;
+        return .{ .values = words, .positions = @ptrCast(words + reduction.split.width) };
+    }
+
+    fn foldPieces(reduction: *const Reduction, first: usize, end: usize, worker: *Worker) void {
+        const split = reduction.split;
+        const steps = reduction.steps;
+        // The results of short rows are gathered, so that the epilogue gets full blocks.
+        var waiting: Tile = .flat(0, 0);
+        const gathered: Totals = .{ .values = &worker.band, .positions = @ptrCast(&worker.strip) };
+        for (first..end) |piece| {
+            const results = reduction.resultsOf(piece / split.parts);
+            if (waiting.columns == 0) waiting.start = results.start;
+            const totals: Totals = if (split.parts > 1) reduction.partial(piece) else .{
+                .values = worker.band[2 * waiting.columns ..].ptr,
+                .positions = gathered.positions + waiting.columns,
+            };
+            steps.start(totals, results.columns);
+            reduction.fold(worker, totals, results, piece % split.parts * split.part_size);
+            if (split.parts > 1) continue;
+            waiting.columns += results.columns;
+            if (waiting.columns < capacity and piece + 1 < end) continue;
+            steps.emit(reduction.job, worker, gathered, .flat(waiting.start, waiting.columns));
+            waiting.columns = 0;
+        }
+    }
+
+    fn fold(reduction: *const Reduction, worker: *Worker, totals: Totals, results: Tile, from: usize) void {
+        const job = reduction.job;
+        const axis = reduction.axis;
+        const to = @min(axis.size, from + reduction.split.part_size);
+        var position = from;
+        if (axis.inner == 1) {
+            while (position < to) : (position += capacity) {
+                const block: Tile = .{ .start = results.start * axis.size + position, .rows = results.columns, .columns = @min(capacity, to - position), .pitch = axis.size };
+                reduction.steps.foldRows(totals, worker.prologue.values(job, job.prologue, block), block, position);
+            }
+            return;
+        }
+        const rows = capacity / simd.padded(results.columns);
+        const corner = results.start / axis.inner * axis.size * axis.inner + results.start % axis.inner;
+        while (position < to) : (position += rows) {
+            const block: Tile = .{ .start = corner + position * axis.inner, .rows = @min(rows, to - position), .columns = results.columns, .pitch = axis.inner };
+            reduction.steps.foldColumns(totals, worker.prologue.values(job, job.prologue, block), block, position);
+        }
+    }
+
+    fn mergeGroups(reduction: *const Reduction, first: usize, end: usize, worker: *Worker) void {
+        const parts = reduction.split.parts;
+        for (first..end) |group| {
+            const results = reduction.resultsOf(group);
+            const totals = reduction.partial(group * parts);
+            for (1..parts) |part| reduction.steps.merge(totals, reduction.partial(group * parts + part), results.columns);
+            reduction.steps.emit(reduction.job, worker, totals, results);
+        }
+    }
+};
+
+fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
+    return struct {
+        const Wide = if (T == f32) f64 else i64;
+        const V = simd.Vector(T);
+        const finds = kind == .arg_max or kind == .arg_min;
+        const identity: T = switch (kind) {
+            .sum => 0,
+            .product => 1,
+            .max, .arg_max => if (T == f32) -simd.infinity else std.math.minInt(T),
+            .min, .arg_min => if (T == f32) simd.infinity else std.math.maxInt(T),
+        };
+        const steps: Steps = .{ .start = start, .foldRows = foldRows, .foldColumns = foldColumns, .merge = merge, .emit = emit };
+
+        fn run(job: *const Job, axis: table.Axis) void {
+            Reduction.run(&.{ .job = job, .axis = axis, .split = .of(axis), .steps = &steps });
+        }
+
+        inline fn combine(a: anytype, b: @TypeOf(a)) @TypeOf(a) {
+            return switch (kind) {
+                .sum => if (T == f32) a + b else a +% b,
+                .product => if (T == f32) a * b else a *% b,
+                .max, .arg_max => simd.max(a, b),
+                .min, .arg_min => simd.min(a, b),
+            };
+        }
+
+        inline fn wide(totals: Totals) [*]Wide {
+            return @ptrCast(@alignCast(totals.values));
+        }
+
+        /// Takes in a value that comes after all those taken so far.
+        inline fn absorb(totals: Totals, index: usize, value: Wide, position: usize) void {
+            const total = &wide(totals)[index];
+            const better = total.* == total.* and (value != value or if (kind == .max or kind == .arg_max) value > total.* else value < total.*);
+            switch (kind) {
+                .sum => total.* = if (T == f32) total.* + value else total.* +% value,
+                .product => total.* = if (T == f32) total.* * value else total.* *% value,
+                .max, .min, .arg_max, .arg_min => if (better) {
+                    total.* = value;
+                    if (finds) totals.positions[index] = @intCast(position);
+                },
+            }
+        }
+
+        fn start(totals: Totals, count: usize) void {
+            for (0..count) |index| {
+                wide(totals)[index] = identity;
+                if (finds) totals.positions[index] = 0;
+            }
+        }
+
+        fn foldRows(totals: Totals, values: Operand, block: Tile, position: usize) void {
+            for (0..block.rows) |row| {
+                const elements = values.row(T, row);
+                var folded: [4]V = @splat(@splat(identity));
+                var i: usize = 0;
+                while (i + 4 * lanes <= block.columns) : (i += 4 * lanes) {
+                    inline for (&folded, 0..) |*vector, j| vector.* = combine(vector.*, simd.load(elements + i + j * lanes));
+                }
+                var all = combine(combine(folded[0], folded[1]), combine(folded[2], folded[3]));
+                while (i < block.columns) : (i += lanes) {
+                    all = combine(all, simd.keepFirst(simd.load(elements + i), block.columns - i, @splat(identity)));
+                }
+                const value = simd.fold(all, combine);
+                absorb(totals, row, value, if (finds) position + find(elements, value) else 0);
+            }
+        }
+
+        fn find(elements: [*]const T, wanted: T) usize {
+            var i: usize = 0;
+            while (true) : (i += lanes) {
+                const vector = simd.load(elements + i);
+                if (std.simd.firstTrue((vector == @as(V, @splat(wanted))) | (vector != vector))) |lane| return i + lane;
+            }
+        }
+
+        fn foldColumns(totals: Totals, values: Operand, block: Tile, position: usize) void {
+            if (finds) {
+                for (0..block.rows) |row| {
+                    for (values.row(T, row)[0..block.columns], 0..) |value, column| absorb(totals, column, value, position + row);
+                }
+                return;
+            }
+            // Lanes past the last column land on totals that are unused, or not yet started.
+            var column: usize = 0;
+            while (column < block.columns) : (column += lanes) {
+                var folded = simd.load(values.row(T, 0) + column);
+                for (1..block.rows) |row| folded = combine(folded, simd.load(values.row(T, row) + column));
+                const widened: simd.Vector(Wide) = if (T == f32) @floatCast(folded) else folded;
+                simd.store(wide(totals) + column, combine(simd.load(wide(totals) + column), widened));
+            }
+        }
+
+        fn merge(totals: Totals, later: Totals, count: usize) void {
+            for (0..count) |index| absorb(totals, index, wide(later)[index], if (finds) @intCast(later.positions[index]) else 0);
+        }
+
+        fn emit(job: *const Job, worker: *Worker, totals: Totals, tile: Tile) void {
+            if (finds) return job.emit(worker, tile, totals.positions, tile.pitch);
+            const results: [*]T = @ptrCast(&worker.tile);
+            for (results, wide(totals)[0..tile.columns]) |*result, total| result.* = if (T == f32) @floatCast(total) else @truncate(total);
+            job.emit(worker, tile, results, tile.pitch);
+        }
+    };
+}

@@ -1,0 +1,170 @@
+const std = @import("std");
+const kernel = @import("../../plan/kernel.zig");
+const table = @import("../../graph/table.zig");
+const cases = @import("case.zig");
+const Case = cases.Case;
+
+fn stack(tensor: cases.Tensor, batch: u32, rows: u32, columns: u32, transposed: bool) kernel.Matrices {
+    const step = if (tensor.values.len == rows * columns) 0 else rows * columns;
+    return .{
+        .region = tensor.dense.region,
+        .dtype = tensor.dense.dtype,
+        .batches = cases.layoutOf(0, &.{batch}, &.{@intCast(step)}),
+        .row_stride = @intCast(if (transposed) 1 else columns),
+        .column_stride = @intCast(if (transposed) rows else 1),
+    };
+}
+
+fn indexOf(matrices: kernel.Matrices, entry: usize, row: usize, column: usize) usize {
+    return entry * @abs(matrices.batches.strides[0]) + row * @abs(matrices.row_stride) + column * @abs(matrices.column_stride);
+}
+
+test "matmul of awkward sizes, transposed and in 16 bits" {
+    const sizes = [_][4]u32{
+        .{ 1, 1, 1, 1 },      .{ 1, 7, 5, 3 },     .{ 3, 13, 17, 9 },   .{ 1, 1, 301, 1100 }, .{ 2, 3, 70, 130 },
+        .{ 1, 2500, 1, 70 },  .{ 1, 50, 2, 1200 }, .{ 1, 1, 1, 9000 },  .{ 1, 67, 131, 401 }, .{ 4, 20, 96, 50 },
+        .{ 1, 25, 33, 2100 }, .{ 1, 301, 80, 33 }, .{ 1, 8, 2100, 20 }, .{ 1, 40, 40, 1 },
+    };
+    for (sizes, 0..) |size, index| for (0..4) |form| {
+        var case: Case = .{};
+        defer case.deinit();
+        const batch, const m, const n, const k = size;
+        const dtypes = [_]table.Dtype{ .f32, .f16, .f32, .bf16, .f32 };
+        const x = case.input(dtypes[(index + form) % 5], batch * m * k);
+        const y = case.input(dtypes[(index + 2 * form) % 5], (if (form == 0) 1 else batch) * k * n);
+        const a = stack(x, batch, m, k, form & 1 == 1);
+        const b = stack(y, batch, k, n, form & 2 == 2);
+        const expected = case.zeros(batch * m * n);
+        for (0..batch) |entry| for (0..m) |i| for (0..k) |step| for (0..n) |j| {
+            expected[(entry * m + i) * n + j] += x.values[indexOf(a, entry, i, step)] * y.values[indexOf(b, entry, step, j)];
+        };
+        if (expected.len == 1) case.nmse = 1e-10;
+        try case.checkResults(.{ .matmul = .{ .batch = batch, .m = m, .n = n, .k = k, .a = a, .b = b } }, expected);
+    };
+}
+
+const Shape = struct {
+    image: [4]u32,
+    filters: u32 = 0,
+    kernel: [2]u32 = .{ 3, 3 },
+    stride: u32 = 1,
+    dilation: u32 = 1,
+    pad: u32 = 0,
+    groups: u32 = 1,
+    dtype: table.Dtype = .f32,
+    nmse: f64 = 1e-12,
+
+    fn window(shape: Shape) table.Window {
+        const pad_top = if (shape.image[1] == 1) 0 else shape.pad;
+        return .{
+            .batch = shape.image[0],
+            .in_h = shape.image[1],
+            .in_w = shape.image[2],
+            .in_channels = shape.image[3],
+            .out_h = (shape.image[1] + 2 * pad_top - (shape.kernel[0] - 1) * shape.dilation - 1) / shape.stride + 1,
+            .out_w = (shape.image[2] + 2 * shape.pad - (shape.kernel[1] - 1) * shape.dilation - 1) / shape.stride + 1,
+            .out_channels = if (shape.filters == 0) shape.image[3] else shape.filters,
+            .kernel_h = shape.kernel[0],
+            .kernel_w = shape.kernel[1],
+            .stride_h = shape.stride,
+            .stride_w = shape.stride,
+            .dilation_h = shape.dilation,
+            .dilation_w = shape.dilation,
+            .pad_top = pad_top,
+            .pad_left = shape.pad,
+            .groups = shape.groups,
+        };
+    }
+};
+
+/// The input pixel under one cell of an output pixel's window.
+fn pixelUnder(w: table.Window, pixel: usize, tap: usize) ?usize {
+    const y = (pixel / w.out_w % w.out_h * w.stride_h + tap / w.kernel_w * w.dilation_h) -% w.pad_top;
+    const x = (pixel % w.out_w * w.stride_w + tap % w.kernel_w * w.dilation_w) -% w.pad_left;
+    return if (y < w.in_h and x < w.in_w) (pixel / w.out_w / w.out_h * w.in_h + y) * w.in_w + x else null;
+}
+
+/// `spoil` may change the images, the kernel and the output's gradient first.
+fn checkConv(shape: Shape, spoil: ?*const fn (operands: [3][]f64) void) !void {
+    var case: Case = .{ .nmse = shape.nmse };
+    defer case.deinit();
+    const w = shape.window();
+    const channels = w.in_channels / w.groups;
+    const filters = w.out_channels / w.groups;
+    const pixels = w.batch * w.out_h * w.out_w;
+    const x = case.input(shape.dtype, w.batch * w.in_h * w.in_w * w.in_channels);
+    const weights = case.input(shape.dtype, w.kernel_h * w.kernel_w * channels * w.out_channels);
+    const grad = case.input(shape.dtype, pixels * w.out_channels);
+    if (spoil) |change| change(.{ x.values, weights.values, grad.values });
+    const out = case.zeros(grad.values.len);
+    const dx = case.zeros(x.values.len);
+    const dw = case.zeros(weights.values.len);
+    for (0..pixels) |pixel| for (0..w.kernel_h * w.kernel_w) |tap| for (0..w.in_channels) |channel| {
+        const at = (pixelUnder(w, pixel, tap) orelse break) * w.in_channels + channel;
+        for (channel / channels * filters..(channel / channels + 1) * filters) |filter| {
+            const weight = (tap * channels + channel % channels) * w.out_channels + filter;
+            const result = pixel * w.out_channels + filter;
+            out[result] += x.values[at] * weights.values[weight];
+            dx[at] += grad.values[result] * weights.values[weight];
+            dw[weight] += grad.values[result] * x.values[at];
+        }
+    };
+    const operands = case.slots.items.len;
+    try case.checkResults(.{ .conv = .{ .window = w, .a = x.dense, .b = weights.dense } }, out);
+    case.slots.shrinkRetainingCapacity(operands);
+    try case.checkResults(.{ .conv_input_grad = .{ .window = w, .a = grad.dense, .b = weights.dense } }, dx);
+    case.slots.shrinkRetainingCapacity(operands);
+    try case.checkResults(.{ .conv_kernel_grad = .{ .window = w, .a = x.dense, .b = grad.dense } }, dw);
+}
+
+test "convolution and its gradients" {
+    for ([_]Shape{
+        .{ .image = .{ 3, 28, 28, 1 }, .filters = 32 },
+        .{ .image = .{ 2, 37, 21, 3 }, .filters = 19, .kernel = .{ 7, 5 }, .stride = 2, .pad = 3 },
+        .{ .image = .{ 2, 9, 7, 50 }, .filters = 21, .stride = 2, .pad = 1 },
+        .{ .image = .{ 1, 11, 13, 6 }, .filters = 10, .dilation = 2, .pad = 2, .groups = 2, .dtype = .f16 },
+        .{ .image = .{ 2, 5, 5, 33 }, .filters = 48, .kernel = .{ 1, 1 } },
+        .{ .image = .{ 2, 5, 5, 12 }, .filters = 6, .kernel = .{ 1, 1 }, .groups = 3 },
+        .{ .image = .{ 1, 8, 8, 5 }, .filters = 400, .kernel = .{ 1, 1 }, .stride = 3, .pad = 2 },
+        .{ .image = .{ 2, 1, 700, 4 }, .filters = 7, .kernel = .{ 1, 5 }, .stride = 2, .pad = 2, .dtype = .bf16 },
+        .{ .image = .{ 1, 3, 3, 2 }, .filters = 3 },
+        .{ .image = .{ 2, 17, 14, 83 }, .groups = 83, .pad = 1 },
+        .{ .image = .{ 1, 40, 9, 5 }, .groups = 5, .kernel = .{ 5, 2 }, .stride = 2, .dilation = 2, .pad = 3, .dtype = .f16 },
+        .{ .image = .{ 1, 6, 6, 4 }, .filters = 8, .groups = 4, .pad = 1 },
+    }) |shape| try checkConv(shape, null);
+}
+
+test "pooling and its gradient, with ties" {
+    for ([_]Shape{
+        .{ .image = .{ 3, 27, 26, 32 }, .kernel = .{ 2, 2 }, .stride = 2, .dtype = .bf16 },
+        .{ .image = .{ 2, 11, 11, 83 }, .kernel = .{ 2, 2 }, .stride = 2 },
+        .{ .image = .{ 1, 45, 13, 67 }, .stride = 2, .pad = 1 },
+        .{ .image = .{ 2, 5, 6, 1 }, .kernel = .{ 2, 2 }, .pad = 2 },
+        .{ .image = .{ 1, 2, 70, 4100 }, .kernel = .{ 1, 2 }, .stride = 3 },
+    }) |shape| for ([_]table.Pooling{ .max, .sum }) |kind| {
+        var case: Case = .{};
+        defer case.deinit();
+        const w = shape.window();
+        const x = case.input(shape.dtype, w.batch * w.in_h * w.in_w * w.in_channels);
+        const grad = case.input(.f32, w.batch * w.out_h * w.out_w * w.in_channels);
+        for (x.values) |*value| value.* = @round(value.*);
+        x.values[w.in_channels] = std.math.nan(f64);
+        const out = case.zeros(grad.values.len);
+        const dx = case.zeros(x.values.len);
+        for (out, grad.values, 0..) |*result, upstream, index| {
+            var best: ?usize = null;
+            for (0..w.kernel_h * w.kernel_w) |tap| {
+                const at = (pixelUnder(w, index / w.in_channels, tap) orelse continue) * w.in_channels + index % w.in_channels;
+                result.* += x.values[at];
+                if (kind == .sum) dx[at] += upstream;
+                if (best == null or (!std.math.isNan(x.values[best.?]) and !(x.values[at] <= x.values[best.?]))) best = at;
+            }
+            if (kind == .sum) continue;
+            result.* = if (best) |at| x.values[at] else -std.math.inf(f64);
+            if (best) |at| dx[at] += upstream;
+        }
+        try case.checkResults(.{ .pool = .{ .kind = kind, .window = w, .x = x.dense } }, out);
+        case.slots.shrinkRetainingCapacity(2);
+        try case.checkResults(.{ .pool_grad = .{ .kind = kind, .window = w, .x = if (kind == .max) x.dense else null, .grad = grad.dense } }, dx);
+    };
+}
