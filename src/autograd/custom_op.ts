@@ -1,0 +1,50 @@
+import { input, view } from "../graph/dispatch.ts";
+import { checkList, checkOptions, checkSynchronous, invalidArgument } from "../tensor/arguments.ts";
+import { tidy } from "../tensor/scope.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { record, untaped } from "./tape.ts";
+
+/** An op and its gradient, both written with other ops. */
+export interface CustomOpDefinition<Inputs extends Tensor[]> {
+  /** For error messages. */
+  name?: string;
+  /** Not taped. A parameter that it captures, rather than takes as an input, gets no gradient. */
+  forward: (...inputs: Inputs) => Tensor;
+  /** A gradient for each input, or undefined for one that has none. */
+  backward: (upstream: Tensor, inputs: Inputs, output: Tensor) => readonly (Tensor | undefined)[];
+}
+
+/**
+ * Defines an op with a gradient of its own. It runs on every device, and fuses under `jit`.
+ *
+ * @example
+ * ```ts
+ * const roundStraightThrough = gb.customOp({ forward: (x: gb.Tensor) => x.round(), backward: (upstream) => [upstream] });
+ * const w = gb.param([0.3, 1.8]);
+ * gb.backward(gb.withGradTape(() => roundStraightThrough(w).square().sum())).get(w); // [0, 4]
+ * ```
+ */
+export function customOp<Inputs extends Tensor[]>(
+  definition: CustomOpDefinition<Inputs>,
+): (...inputs: Inputs) => Tensor {
+  const { name = "customOp", forward, backward } = checkOptions("customOp", definition, [
+    "name",
+    "forward",
+    "backward",
+  ]);
+  checkSynchronous("customOp", forward);
+  checkSynchronous("customOp", backward);
+  return (...inputs) => {
+    for (const x of inputs) input(name, x);
+    const output = tidy(() => {
+      const result = input(name, untaped(() => forward(...inputs)), "what forward returns");
+      return view(name, result, result);
+    });
+    record(name, [output], inputs, [...inputs, output], ([upstream]) => {
+      const gradients = checkList(name, "what backward returns", backward(upstream as Tensor, inputs, output));
+      if (gradients.length === inputs.length) return gradients;
+      throw invalidArgument(name, `backward returned ${gradients.length} gradients for ${inputs.length} inputs`);
+    });
+    return output;
+  };
+}

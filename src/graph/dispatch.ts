@@ -1,0 +1,152 @@
+// The one door from ops to graphs: a node runs now, or joins the trace that is recording.
+// Nothing here is taped; an op attaches its gradient to what it gets back.
+
+import { GabbroError } from "../native/error.ts";
+import { defaultDevice } from "../tensor/device.ts";
+import type { Dtype } from "../tensor/dtype.ts";
+import {
+  broadcast,
+  broadcastShapes,
+  checkLimits,
+  isRowMajor,
+  type Layout,
+  rowMajor,
+  type Shape,
+  sizeOf,
+} from "../tensor/layout.ts";
+import { checkTensor, isDense, Tensor } from "../tensor/tensor.ts";
+import { identity, runNow } from "./eager.ts";
+import type { Formula } from "./formula.ts";
+import { type Node, type Operand, operand, Scalar, type Source } from "./node.ts";
+import { Replay } from "./replay.ts";
+import { aliasTensor } from "./storage.ts";
+import { activeTrace, snapshot, Trace } from "./trace.ts";
+import type { Primitive } from "./words.ts";
+
+/**
+ * Checks a tensor that an op was given. Call it before looking at the tensor's layout: a trace makes what it
+ * captures dense.
+ */
+export function input(op: string, x: unknown, name?: string): Tensor {
+  const checked = checkTensor(op, x, name);
+  activeTrace()?.capture(op, checked);
+  return checked;
+}
+
+export function dispatch(node: Node): Tensor[] {
+  for (const { layout } of node.results) checkLimits(node.op, layout.shape);
+  const trace = activeTrace();
+  return trace ? trace.add(node) : runNow(node);
+}
+
+/** The device of the tensors among the sources, which must agree; the default device if there are none. */
+export function commonDevice(op: string, sources: readonly (Source | undefined)[]): string {
+  let device: string | undefined;
+  for (const source of sources) {
+    if (!(source instanceof Tensor) || source.deviceId === (device ??= source.deviceId)) continue;
+    throw new GabbroError(
+      "device_mismatch",
+      `${op}: one tensor is on ${device} and another on ${source.device}; move one with to()`,
+    );
+  }
+  return device ?? defaultDevice();
+}
+
+/** A primitive with one row-major result. */
+export function primitive(
+  op: string,
+  name: Primitive,
+  operands: readonly (Operand | Tensor)[],
+  attributes: readonly number[],
+  shape: Shape,
+  dtype: Dtype,
+): Tensor {
+  const views = operands.map((each) => each instanceof Tensor ? operand(each) : each);
+  const device = commonDevice(op, views.map(({ source }) => source));
+  return dispatch({
+    op,
+    primitive: name,
+    operands: views,
+    attributes,
+    results: [{ layout: rowMajor(shape), dtype }],
+    device,
+  })[0];
+}
+
+/** Applies a formula to sources that broadcast against each other. */
+export function map(op: string, formula: Formula, sources: readonly Source[], dtype: Dtype): Tensor {
+  let shape = sources[0].shape;
+  for (let i = 1; i < sources.length; i++) shape = broadcastShapes(op, shape, sources[i].shape);
+  return mapTo(op, formula, sources, shape, dtype, commonDevice(op, sources));
+}
+
+/** `map` with the result's shape and device given. An `Operand` is taken as it is, not broadcast. */
+export function mapTo(
+  op: string,
+  formula: Formula,
+  sources: readonly (Source | Operand)[],
+  shape: Shape,
+  dtype: Dtype,
+  device: string,
+): Tensor {
+  const { words, used } = formula.program(sources.map((each) => "source" in each ? each.source : each), dtype);
+  const trace = activeTrace();
+  const operands = used.map((index) => {
+    const each = sources[index];
+    if ("source" in each) return each;
+    if (trace && each instanceof Tensor) trace.capture(op, each);
+    return operand(each, broadcast(each, shape));
+  });
+  const attributes = [sizeOf(shape)].concat(words);
+  return dispatch({
+    op,
+    primitive: "map",
+    operands,
+    attributes,
+    results: [{ layout: rowMajor(shape), dtype }],
+    device,
+  })[0];
+}
+
+/** Another view of the same storage. */
+export function view(op: string, x: Tensor, layout: Layout): Tensor {
+  checkLimits(op, layout.shape);
+  const trace = activeTrace();
+  return trace ? trace.tensor(trace.valueOf(op, x, x.device), snapshot(layout)) : aliasTensor(op, x, layout);
+}
+
+/** A new dense tensor with the same contents, converted to a dtype. */
+export function copy(op: string, x: Tensor, dtype: Dtype = x.dtype): Tensor {
+  return mapTo(op, identity, [x], x.shape, dtype, x.device);
+}
+
+/** A new row-major tensor in that dtype: a view if that is enough, else a copy. */
+export function rowMajorCopy(op: string, x: Tensor, dtype: Dtype = x.dtype): Tensor {
+  return dtype === x.dtype && isRowMajor(x) ? view(op, x, x) : copy(op, x, dtype);
+}
+
+/** One number at every position. In a trace it takes no memory and no kernel. */
+export function filled(op: string, shape: Shape, value: number, dtype: Dtype, device: string): Tensor {
+  const scalar = new Scalar(dtype === "bool" ? Number(value !== 0) : value, dtype);
+  const trace = activeTrace();
+  if (!trace) return mapTo(op, identity, [scalar], shape, dtype, device);
+  return trace.tensor(trace.valueOf(op, scalar, device), broadcast(scalar, shape));
+}
+
+/**
+ * Runs `fn` as one fused graph, or as part of the trace that is recording, and returns the tensors that it does.
+ * It must not be taped. This is also how tensors are assigned.
+ */
+export function asOneGraph(op: string, fn: (trace: Trace) => readonly Tensor[] | void): readonly Tensor[] {
+  const outer = activeTrace();
+  if (outer) return fn(outer) ?? [];
+  const trace = new Trace();
+  const results = trace.record(() => fn(trace)) ?? [];
+  return new Replay(op, trace, results).run([...trace.inputs.keys()]);
+}
+
+/** Within `asOneGraph`: gives the target contents of its own shape, dtype and device. */
+export function overwrite(op: string, trace: Trace, target: Tensor, contents: Tensor): void {
+  trace.assign(op, target, isDense(input(op, contents)) ? contents : copy(op, contents));
+  target.leaveTape();
+}

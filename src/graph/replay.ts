@@ -1,0 +1,115 @@
+// Runs a finished trace on real tensors.
+
+import { allocating, release, watch } from "../native/handles.ts";
+import { library } from "../native/library.ts";
+import { deviceNumber } from "../tensor/device.ts";
+import { rowMajor } from "../tensor/layout.ts";
+import { adoptHandle } from "../tensor/scope.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { handleOf, runOptions } from "./eager.ts";
+import type { Scalar } from "./node.ts";
+import { cutIntoStages, type Stage } from "./stages.ts";
+import { copyToDevice } from "./storage.ts";
+import { snapshot, type Trace } from "./trace.ts";
+import { Words } from "./words.ts";
+
+export interface ReplayOptions {
+  /** Plans of its own, with fusion on or off. Without this it shares the cache of eager ops. */
+  readonly plans?: { readonly fuse: boolean };
+  /** False leaves out the trace's assignments. */
+  readonly writeBack?: boolean;
+}
+
+/** What a sweep should take a plan to hold, beyond the graph: recorded commands and packed weights. */
+const nominalPlanBytes = 2 ** 20;
+
+const io = new Words();
+
+export class Replay {
+  /** Positions among the inputs of those that it assigns. */
+  readonly written: readonly number[];
+  readonly #stages: readonly Stage[];
+  readonly #resultRegisters: readonly number[];
+  readonly #feeds: readonly Scalar[];
+  readonly #plans: number[] = [];
+
+  constructor(
+    readonly op: string,
+    trace: Trace,
+    results: readonly Tensor[],
+    { plans, writeBack = true }: ReplayOptions = {},
+  ) {
+    const views = results.map((x) => ({ value: trace.valueOf(op, x, x.device), layout: snapshot(x) }));
+    [this.#stages, this.#resultRegisters] = cutIntoStages(trace, views, writeBack);
+    this.#feeds = [...trace.feeds];
+    this.written = [...trace.inputs.values()].flatMap(({ initial, current }, i) =>
+      writeBack && initial !== current ? [i] : []
+    );
+    if (!plans) return;
+    const native = library();
+    for (const { device, words } of this.#stages) {
+      const number = deviceNumber(device);
+      const plan = allocating(
+        op,
+        () => native.compile(native.context, number, words.array, words.length, Number(plans.fuse)),
+      );
+      watch(this, plan, number, nominalPlanBytes);
+      this.#plans.push(plan);
+    }
+  }
+
+  /** `inputs` are dense, and in the order of the trace's. `timed` runs each stage under the profiler and is then called. */
+  run(inputs: readonly Tensor[], timed?: (device: string) => void): Tensor[] {
+    const registers = inputs.slice();
+    const fed = this.#feeds.map((scalar) => scalar.read());
+    let results: Tensor[] = [];
+    try {
+      this.#stages.forEach((stage, index) => {
+        for (const { from, to } of stage.transfers) {
+          registers[to] = copyToDevice(this.op, registers[from], stage.device);
+        }
+        this.#runStage(stage, this.#plans[index], registers, fed, timed);
+      });
+      for (const position of this.written) inputs[position].version++;
+      return results = this.#resultRegisters.map((register) => registers[register]);
+    } finally {
+      if (registers.length > inputs.length + results.length) {
+        for (const x of new Set(registers.slice(inputs.length)).difference(new Set(results))) x?.dispose();
+      }
+    }
+  }
+
+  #runStage(
+    stage: Stage,
+    plan: number | undefined,
+    registers: Tensor[],
+    fed: number[],
+    timed?: (device: string) => void,
+  ): void {
+    // Without a plan, the arguments follow the graph's own words.
+    const words = plan ? io : stage.words;
+    const start = words.length = plan ? 0 : words.length;
+    for (const register of stage.inputs) words.push(handleOf(this.op, registers[register]));
+    for (const feed of stage.feeds) words.number(fed[feed], this.#feeds[feed].dtype);
+    const firstOutput = words.length;
+    for (let i = 0; i < stage.outputs.length; i++) words.push(0);
+    const { array, length } = words;
+    words.length = start;
+
+    const native = library();
+    allocating(this.op, () => {
+      if (!plan) return native.evaluate(native.context, deviceNumber(stage.device), array, start, length, runOptions());
+      return timed
+        ? native.explain(native.context, plan, array, length)
+        : native.run(native.context, plan, array, length, runOptions());
+    });
+    stage.outputs.forEach(({ register, shape, dtype }, i) => {
+      registers[register] = adoptHandle(array[firstOutput + i], rowMajor(shape), dtype, stage.device);
+    });
+    timed?.(stage.device);
+  }
+
+  dispose(): void {
+    this.#plans.splice(0).forEach(release);
+  }
+}

@@ -1,0 +1,119 @@
+// Cuts a trace into stages, each a graph for one device, and encodes them. Most traces are one stage.
+// Values pass between stages in numbered registers, of which the trace's inputs are the first.
+
+import type { Dtype } from "../tensor/dtype.ts";
+import { rowMajor, type Shape } from "../tensor/layout.ts";
+import type { Scalar } from "./node.ts";
+import type { Trace, TraceNode, TraceValue, TraceView } from "./trace.ts";
+import { Words } from "./words.ts";
+
+export interface Stage {
+  readonly device: string;
+  /** Copies to this device that come first. */
+  readonly transfers: { readonly from: number; readonly to: number }[];
+  readonly inputs: number[];
+  /** Positions in the trace's feeds. */
+  readonly feeds: number[];
+  readonly outputs: { readonly register: number; readonly shape: Shape; readonly dtype: Dtype }[];
+  readonly words: Words;
+}
+
+interface Draft extends Stage {
+  readonly phase: number;
+  readonly nodes: TraceNode[];
+  readonly outputViews: TraceView[];
+  readonly writes: { readonly target: TraceValue; readonly contents: TraceValue }[];
+}
+
+function whole(value: TraceValue): TraceView {
+  return { value, layout: rowMajor([value.count]) };
+}
+
+/** Returns the stages in order, and the register of each result. */
+export function cutIntoStages(trace: Trace, results: readonly TraceView[], writeBack: boolean): [Stage[], number[]] {
+  const drafts = new Map<string, Draft>();
+  const registers = new Map(Array.from(trace.inputs.values(), ({ initial }, index) => [initial, index]));
+  let registerCount = registers.size;
+
+  function stageOf({ device, phase }: { device: string; phase: number }): Draft {
+    const key = `${phase} ${device}`;
+    const empty = { transfers: [], inputs: [], feeds: [], outputs: [], nodes: [], outputViews: [], writes: [] };
+    return drafts.get(key) ?? drafts.set(key, { device, phase, words: new Words(), ...empty }).get(key) as Draft;
+  }
+
+  function output(view: TraceView): number {
+    const stage = stageOf(view.value);
+    stage.outputViews.push(view);
+    stage.outputs.push({ register: registerCount, shape: view.layout.shape, dtype: view.value.dtype });
+    return registerCount++;
+  }
+
+  function registerOf(value: TraceValue): number {
+    if (!registers.has(value) && value.origin.kind === "transfer") {
+      stageOf(value).transfers.push({ from: registerOf(value.origin.from), to: registerCount });
+      registers.set(value, registerCount++);
+    } else if (!registers.has(value)) registers.set(value, output(whole(value)));
+    return registers.get(value) as number;
+  }
+
+  for (const node of trace.nodes) stageOf(node.results[0]).nodes.push(node);
+  const resultRegisters = results.map(output);
+  const written = writeBack ? [...trace.inputs.values()].filter(({ initial, current }) => initial !== current) : [];
+  // Writes come last of all, so that no stage sees a new value where it reads the old one.
+  const lastPhase = Math.max(
+    0,
+    ...Array.from(drafts.values(), ({ phase }) => phase),
+    ...written.map(({ current }) => current.phase),
+  );
+  for (const { initial, current } of written) {
+    stageOf({ device: initial.device, phase: lastPhase }).writes.push({ target: initial, contents: current });
+  }
+
+  // Last first, because a stage's needs add outputs to earlier ones.
+  const feeds = new Map(Array.from(trace.feeds, (scalar, index) => [scalar, index]));
+  const stages: Stage[] = [];
+  for (let phase = lastPhase; phase >= 0; phase--) {
+    for (const draft of drafts.values()) if (draft.phase === phase) stages.unshift(encode(draft, registerOf, feeds));
+  }
+  return [stages, resultRegisters];
+}
+
+function encode(draft: Draft, registerOf: (value: TraceValue) => number, feedPositions: Map<Scalar, number>): Stage {
+  const { device, transfers, inputs, feeds, outputs, words, nodes, outputViews, writes } = draft;
+  const numbers = new Map<TraceValue, number>();
+  const feedNumbers = new Map<Scalar, number>();
+  const needed = [...nodes.flatMap(({ operands }) => operands), ...outputViews].map(({ value }) => value);
+  for (const value of needed.concat(writes.flatMap(({ target, contents }) => [target, contents]))) {
+    const { origin } = value;
+    if (origin.kind === "number") {
+      const position = feedPositions.get(origin.scalar);
+      if (position !== undefined && !feedNumbers.has(origin.scalar)) {
+        feedNumbers.set(origin.scalar, feeds.push(position) - 1);
+      }
+    } else if (!numbers.has(value) && (origin.kind !== "node" || value.phase < draft.phase)) {
+      numbers.set(value, inputs.push(registerOf(value)) - 1);
+    }
+  }
+
+  function operand({ value, layout }: TraceView): void {
+    if (value.origin.kind !== "number") return words.valueOperand(numbers.get(value) as number, layout);
+    const feed = feedNumbers.get(value.origin.scalar);
+    if (feed === undefined) words.constantOperand(value.origin.scalar.read(), value.dtype, layout);
+    else words.feedOperand(feed, value.dtype, layout);
+  }
+
+  words.header(inputs.length, feeds.length, nodes.length, outputs.length, writes.length);
+  for (const { dtype, count } of numbers.keys()) words.input(dtype, count);
+  for (const node of nodes) {
+    words.node(node.primitive, node.results[0].dtype, node.operands.length);
+    node.operands.forEach(operand);
+    words.append(node.attributes);
+    for (const result of node.results) numbers.set(result, numbers.size);
+  }
+  outputViews.forEach(operand);
+  for (const { target, contents } of writes) {
+    words.push(numbers.get(target) as number);
+    operand(whole(contents));
+  }
+  return { device, transfers, inputs, feeds, outputs, words };
+}

@@ -1,0 +1,90 @@
+// Bytes into, out of and between real tensors. Nothing here is traced or taped.
+
+import { allocating } from "../native/handles.ts";
+import { library } from "../native/library.ts";
+import { checked } from "../native/status.ts";
+import { queuedWork } from "../native/wait.ts";
+import { deviceNumber } from "../tensor/device.ts";
+import { type Dtype, dtypeBytes } from "../tensor/dtype.ts";
+import { type Layout, rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
+import { adoptHandle, outsideScopes } from "../tensor/scope.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { handleOf } from "./eager.ts";
+
+/** A dense tensor whose contents `writeBytes` has yet to fill. */
+export function allocateTensor(op: string, shape: Shape, dtype: Dtype, device: string): Tensor {
+  const native = library();
+  const handle = allocating(
+    op,
+    () => native.allocate(native.context, deviceNumber(device), sizeOf(shape) * dtypeBytes[dtype]),
+  );
+  return adoptHandle(handle, rowMajor(shape), dtype, device);
+}
+
+/** Fills part of a tensor from `allocateTensor`. */
+export function writeBytes(op: string, x: Tensor, byteOffset: number, bytes: ArrayBufferView): void {
+  if (bytes.byteLength === 0) return;
+  const native = library();
+  allocating(op, () => native.write(native.context, handleOf(op, x), byteOffset, bytes, bytes.byteLength));
+}
+
+/** A second tensor on the same storage. */
+export function aliasTensor(op: string, x: Tensor, layout: Layout): Tensor {
+  const native = library();
+  return adoptHandle(
+    allocating(op, () => native.alias(native.context, handleOf(op, x))),
+    layout,
+    x.dtype,
+    x.device,
+    x.stored,
+  );
+}
+
+// From here on, `x` is row-major: its bytes are one range of its storage.
+
+function byteRange(x: Tensor): [offset: number, length: number] {
+  return x.size === 0 ? [0, 0] : [x.start * dtypeBytes[x.dtype], x.size * dtypeBytes[x.dtype]];
+}
+
+const somewhere = new Uint8Array(1);
+
+/** Waits for the contents. Even an empty read reports what went wrong in making them. */
+export function readBytes(op: string, x: Tensor, byteOffset: number, into: ArrayBufferView): void {
+  const native = library();
+  const offset = byteRange(x)[0] + byteOffset;
+  checked(
+    op,
+    native.read(native.context, handleOf(op, x), offset, into.byteLength > 0 ? into : somewhere, into.byteLength),
+  );
+}
+
+export function copyToDevice(op: string, x: Tensor, device: string): Tensor {
+  if (x.device !== "cpu" && device !== "cpu") {
+    using onHost = copyToDevice(op, x, "cpu");
+    return copyToDevice(op, onHost, device);
+  }
+  const native = library();
+  const handle = allocating(
+    op,
+    () => native.move(native.context, handleOf(op, x), ...byteRange(x), deviceNumber(device)),
+  );
+  return adoptHandle(handle, rowMajor(x.shape), x.dtype, device);
+}
+
+/**
+ * A copy on the CPU, of the contents as they are at this call, made without blocking the event loop.
+ * It rejects with whatever went wrong on the device since the last read.
+ */
+export async function copyToHost(op: string, x: Tensor): Promise<Tensor> {
+  const native = library();
+  const handle = allocating(op, () => native.stage(native.context, handleOf(op, x), ...byteRange(x)));
+  const copy = outsideScopes(() => adoptHandle(handle, rowMajor(x.shape), x.dtype, "cpu"));
+  try {
+    await queuedWork(deviceNumber(x.device));
+    readBytes(op, copy, 0, new Uint8Array());
+    return copy;
+  } catch (error) {
+    copy.dispose();
+    throw error;
+  }
+}

@@ -1,0 +1,177 @@
+// Records nodes instead of running them. An assignment only renames: later reads of the tensor see the
+// new value, and the last one is written back when the graph runs.
+
+import type { Dtype } from "../tensor/dtype.ts";
+import { type Layout, rowMajor, sizeOf } from "../tensor/layout.ts";
+import { isDense, Tensor } from "../tensor/tensor.ts";
+import { densify, escapedTrace, handleOf } from "./eager.ts";
+import { type Node, Scalar, type Source } from "./node.ts";
+
+/** A dense run of elements, or one number, in a trace. */
+export interface TraceValue {
+  readonly trace: Trace;
+  readonly dtype: Dtype;
+  readonly count: number;
+  readonly device: string;
+  /** How many moves between devices lie before it. */
+  readonly phase: number;
+  readonly origin:
+    | { readonly kind: "input" }
+    | { readonly kind: "node" }
+    | { readonly kind: "number"; readonly scalar: Scalar }
+    | { readonly kind: "transfer"; readonly from: TraceValue };
+}
+
+export interface TraceView {
+  readonly value: TraceValue;
+  readonly layout: Layout;
+}
+
+export interface TraceNode {
+  readonly primitive: Node["primitive"];
+  readonly operands: readonly TraceView[];
+  readonly attributes: readonly number[];
+  readonly results: readonly TraceValue[];
+}
+
+/** A real tensor that the trace reads or writes. */
+export interface TraceInput {
+  /** For an argument, the one passed when tracing. */
+  readonly tensor: Tensor;
+  readonly initial: TraceValue;
+  /** Differs from `initial` once it has been assigned. */
+  current: TraceValue;
+  /** Its place among the arguments; undefined if it was captured. */
+  readonly argument?: number;
+  /** Set if what was traced holds for this very tensor only, as an optimizer's state does. */
+  isPinned: boolean;
+  readonly version: number;
+}
+
+let active: Trace | undefined;
+
+export function activeTrace(): Trace | undefined {
+  return active;
+}
+
+/** Runs `fn` with that trace recording, or with none. */
+export function withTrace<Result>(trace: Trace | undefined, fn: () => Result): Result {
+  const outer = active;
+  active = trace;
+  try {
+    return fn();
+  } finally {
+    active = outer;
+  }
+}
+
+/** The layout as it is now. A Tensor is a Layout, but its own may change. */
+export function snapshot({ shape, strides, start }: Layout): Layout {
+  return { shape, strides, start };
+}
+
+export class Trace {
+  readonly nodes: TraceNode[] = [];
+  /** Keyed by a captured tensor, or by the stand-in for an argument. */
+  readonly inputs: Map<Tensor, TraceInput> = new Map();
+  /** The numbers to read anew for each run, in the order of their first use. */
+  readonly feeds: Set<Scalar> = new Set();
+
+  /** Runs `fn` with this trace recording. */
+  record<Result>(fn: () => Result): Result {
+    try {
+      return withTrace(this, fn);
+    } finally {
+      for (const [tensor, { version }] of this.inputs) tensor.version = version;
+    }
+  }
+
+  /** A tensor to pass in place of a dense argument. */
+  standIn(argument: Tensor, index: number): Tensor {
+    const initial = this.#inputValue(argument);
+    const standIn = this.tensor(initial, rowMajor(argument.shape));
+    standIn.isParameter = argument.isParameter;
+    this.inputs.set(standIn, {
+      tensor: argument,
+      initial,
+      current: initial,
+      argument: index,
+      isPinned: false,
+      version: 0,
+    });
+    return standIn;
+  }
+
+  tensor(value: TraceValue, layout: Layout): Tensor {
+    const x = new Tensor(layout, value.dtype, value.device, value.count);
+    x.traced = value;
+    return x;
+  }
+
+  /** Makes a real tensor an input, if it is not one yet. From then on it is dense. */
+  capture(op: string, x: Tensor): void {
+    if (x.traced ? x.traced.trace === this : this.inputs.has(x)) return;
+    if (x.traced) throw escapedTrace(op);
+    handleOf(op, x);
+    if (!isDense(x)) densify(op, x);
+    const initial = this.#inputValue(x);
+    this.inputs.set(x, { tensor: x, initial, current: initial, isPinned: true, version: x.version });
+  }
+
+  valueOf(op: string, source: Source, device: string): TraceValue {
+    if (source instanceof Scalar) {
+      if (typeof source.value === "function") this.feeds.add(source);
+      return {
+        trace: this,
+        dtype: source.dtype,
+        count: 1,
+        device,
+        phase: 0,
+        origin: { kind: "number", scalar: source },
+      };
+    }
+    this.capture(op, source);
+    return (this.inputs.get(source)?.current ?? source.traced) as TraceValue;
+  }
+
+  add({ op, primitive, operands, attributes, results, device }: Node): Tensor[] {
+    const views = operands.map(({ source, layout }) => ({
+      value: this.valueOf(op, source, device),
+      layout: snapshot(layout),
+    }));
+    const phase = views.reduce((latest, { value }) => Math.max(latest, value.phase), 0);
+    const values = results.map(({ layout, dtype }): TraceValue => (
+      { trace: this, dtype, count: sizeOf(layout.shape), device, phase, origin: { kind: "node" } }
+    ));
+    this.nodes.push({ primitive, operands: views, attributes, results: values });
+    return values.map((value, i) => this.tensor(value, results[i].layout));
+  }
+
+  /** A copy of a dense tensor on another device. */
+  transfer(op: string, x: Tensor, device: string): Tensor {
+    const from = this.valueOf(op, x, x.device);
+    const origin = from.origin.kind === "number" ? from.origin : { kind: "transfer" as const, from };
+    return this.tensor({ ...from, device, phase: from.phase + 1, origin }, rowMajor(x.shape));
+  }
+
+  /** `contents` is dense, and has the target's shape, dtype and device. */
+  assign(op: string, target: Tensor, contents: Tensor): void {
+    const value = this.valueOf(op, contents, contents.device);
+    this.capture(op, target);
+    const input = this.inputs.get(target);
+    if (input) input.current = value;
+    else Object.assign(target, { traced: value, strides: contents.strides, start: 0, stored: value.count });
+    target.version++;
+  }
+
+  #inputValue({ dtype, stored, device }: Tensor): TraceValue {
+    return { trace: this, dtype, count: stored, device, phase: 0, origin: { kind: "input" } };
+  }
+}
+
+/** The tensor that state should be kept for: an argument of jit rather than its stand-in. */
+export function identityOf(x: Tensor): Tensor {
+  const input = x.traced?.trace.inputs.get(x);
+  if (input) input.isPinned = true;
+  return input?.tensor ?? x;
+}

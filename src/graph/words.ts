@@ -1,0 +1,102 @@
+// The encoding of graphs as 32-bit words. zig-src/graph/decode.zig gives the format.
+
+import { DtypeCode, PrimitiveCode } from "../native/table.generated.ts";
+import { classOf, type Dtype, type DtypeClass } from "../tensor/dtype.ts";
+import type { Layout } from "../tensor/layout.ts";
+
+export type Primitive = keyof typeof PrimitiveCode;
+
+const halves = new Int32Array(2);
+const asFloat = new Float32Array(halves.buffer);
+const asLong = new BigInt64Array(halves.buffer);
+
+/** The low and high word of a number in a class. The array is reused. */
+export function numberBits(value: number, type: DtypeClass): Int32Array {
+  halves[1] = 0;
+  if (type === "f32") asFloat[0] = value;
+  else if (type === "i32") halves[0] = value;
+  else asLong[0] = BigInt(Math.trunc(value));
+  return halves;
+}
+
+export function floatWord(value: number): number {
+  return numberBits(value, "f32")[0];
+}
+
+export function layoutWords({ shape, strides, start }: Layout): number[] {
+  return [shape.length, start, ...shape.flatMap((size, axis) => [size, strides[axis]])];
+}
+
+export class Words {
+  array: Int32Array = new Int32Array(256);
+  length = 0;
+
+  push(word: number): void {
+    if (this.length === this.array.length) {
+      const longer = new Int32Array(2 * this.length);
+      longer.set(this.array);
+      this.array = longer;
+    }
+    this.array[this.length++] = word;
+  }
+
+  append(words: readonly number[]): void {
+    for (let i = 0; i < words.length; i++) this.push(words[i]);
+  }
+
+  /** Starts over with a new graph. */
+  header(inputs: number, feeds: number, nodes: number, outputs: number, writes: number): void {
+    const { array } = this;
+    array[0] = inputs;
+    array[1] = feeds;
+    array[2] = nodes;
+    array[3] = outputs;
+    array[4] = writes;
+    this.length = 5;
+  }
+
+  input(dtype: Dtype, count: number): void {
+    this.push(DtypeCode[dtype]);
+    this.push(count);
+  }
+
+  node(primitive: Primitive, dtype: Dtype, operands: number): void {
+    this.push(PrimitiveCode[primitive]);
+    this.push(DtypeCode[dtype]);
+    this.push(operands);
+  }
+
+  number(value: number, dtype: Dtype): void {
+    const bits = numberBits(value, classOf(dtype));
+    this.push(bits[0]);
+    this.push(bits[1]);
+  }
+
+  valueOperand(value: number, layout: Layout): void {
+    this.push(value);
+    this.#layout(layout);
+  }
+
+  constantOperand(value: number, dtype: Dtype, layout: Layout): void {
+    this.push(-1);
+    this.push(DtypeCode[dtype]);
+    this.number(value, dtype);
+    this.#layout(layout);
+  }
+
+  feedOperand(feed: number, dtype: Dtype, layout: Layout): void {
+    this.push(-2);
+    this.push(DtypeCode[dtype]);
+    this.push(feed);
+    this.#layout(layout);
+  }
+
+  #layout({ shape, strides, start }: Layout): void {
+    this.push(shape.length);
+    this.push(start);
+    for (let axis = 0; axis < shape.length; axis++) {
+      this.push(shape[axis]);
+      this.push(strides[axis]);
+    }
+  }
+}

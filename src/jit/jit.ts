@@ -1,0 +1,121 @@
+import { isRecording, untaped } from "../autograd/tape.ts";
+import { activeTrace } from "../graph/trace.ts";
+import { GabbroError } from "../native/error.ts";
+import { checkBoolean, checkOptions, checkSynchronous } from "../tensor/arguments.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { explain, type Explanation } from "./explain.ts";
+import { signature } from "./signature.ts";
+import { TracedCall } from "./traced_call.ts";
+
+/** Options of {@linkcode jit}. */
+export interface JitOptions {
+  /** False gives each op a kernel of its own, to see what fusion gains or to narrow down a fault. */
+  fuse?: boolean;
+}
+
+/** What {@linkcode jit} adds to a function. */
+export interface JitControls<Args extends unknown[]> extends Disposable {
+  /** The kernels that these arguments become, each timed, and the memory planned. It changes no state. */
+  explain(...args: Args): Explanation;
+  /** How many times the function has been traced. */
+  readonly traces: number;
+  /** Frees its plans now. A later call traces again. */
+  dispose(): void;
+}
+
+/** The plans that one function keeps; the one unused for longest goes first. */
+const mostPlans = 64;
+
+class PlanCache {
+  traces = 0;
+  /** In order of last use. Calls share a signature when they are tied to different tensors as arguments. */
+  readonly #calls = new Map<TracedCall, string>();
+  readonly #bySignature = new Map<string, TracedCall[]>();
+  #latest: TracedCall | undefined;
+
+  constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
+
+  callFor(receiver: unknown, args: unknown[], tensors: Tensor[]): TracedCall {
+    const key = signature(receiver, args, tensors);
+    let found: TracedCall | undefined;
+    for (const call of this.#bySignature.get(key) ?? []) {
+      const fit = call.fit(tensors);
+      if (fit === "stale") this.#drop(call);
+      else if (fit === "fits") found = call;
+    }
+    if (!found) {
+      this.traces++;
+      found = new TracedCall((standIns) => Reflect.apply(this.fn, receiver, standIns), args, tensors, this.fuse);
+      if (this.#calls.size === mostPlans) this.#drop(this.#calls.keys().next().value as TracedCall);
+      this.#bySignature.set(key, [...this.#bySignature.get(key) ?? [], found]);
+    }
+    if (found !== this.#latest) {
+      this.#calls.delete(found);
+      this.#calls.set(this.#latest = found, key);
+    }
+    return found;
+  }
+
+  clear(): void {
+    for (const call of this.#calls.keys()) this.#drop(call);
+  }
+
+  #drop(call: TracedCall): void {
+    const key = this.#calls.get(call) as string;
+    const others = this.#bySignature.get(key)?.filter((other) => other !== call) ?? [];
+    if (others.length > 0) this.#bySignature.set(key, others);
+    else this.#bySignature.delete(key);
+    this.#calls.delete(call);
+    if (this.#latest === call) this.#latest = undefined;
+    call.replay.dispose();
+  }
+}
+
+/**
+ * Traces `fn` once for each signature, and from then on replays it as one fused native plan.
+ *
+ * The signature is each tensor argument's shape, dtype, device and `requiresGrad`, the other arguments by value, and
+ * the default device and dtype. Captured tensors are read at each replay; captured JS values are fixed when tracing,
+ * so pass a number that changes as a tensor. Under a tape or another `jit`, the function runs inline.
+ *
+ * @example
+ * ```ts
+ * const w = gb.param(gb.randn([4, 1]));
+ * const optimizer = gb.adam({ lr: 0.01 });
+ * const step = gb.jit((x: gb.Tensor, y: gb.Tensor) => optimizer.minimize(() => gb.mse(x.matmul(w), y)));
+ * const x = gb.randn([32, 4]), y = gb.randn([32, 1]);
+ * for (let i = 0; i < 100; i++) step(x, y);
+ * console.log(step.explain(x, y));
+ * ```
+ */
+export function jit<Fn extends (...args: never[]) => unknown>(
+  fn: Fn,
+  options: JitOptions = {},
+): Fn & JitControls<Parameters<Fn>> {
+  checkSynchronous("jit", fn);
+  const cache = new PlanCache(fn, checkBoolean("jit", "fuse", checkOptions("jit", options, ["fuse"]).fuse ?? true));
+
+  function jitted(this: unknown, ...args: unknown[]): unknown {
+    if (activeTrace() || isRecording()) return Reflect.apply(fn, this, args);
+    const tensors: Tensor[] = [];
+    const call = cache.callFor(this, args, tensors);
+    return call.confuses(tensors) ? Reflect.apply(fn, this, args) : call.run(tensors);
+  }
+
+  return Object.defineProperty(
+    Object.assign(jitted, {
+      explain(...args: unknown[]): Explanation {
+        if (activeTrace()) {
+          throw new GabbroError("tracing", "explain: it runs the plan, which cannot be done inside jit");
+        }
+        const tensors: Tensor[] = [];
+        const call = untaped(() => cache.callFor(undefined, args, tensors));
+        return explain(call.replay, call.inputs(tensors));
+      },
+      dispose: () => cache.clear(),
+      [Symbol.dispose]: () => cache.clear(),
+    }),
+    "traces",
+    { get: () => cache.traces },
+  ) as unknown as Fn & JitControls<Parameters<Fn>>;
+}

@@ -1,0 +1,84 @@
+// Ties native handles to the JS objects that own them, and frees those whose owner is gone.
+
+import { collector } from "./collector.ts";
+import { library } from "./library.ts";
+import { checked } from "./status.ts";
+import { StatusCode } from "./table.generated.ts";
+
+/** A handle's low bits are a small dense number. */
+const slotMask = (1 << 23) - 1;
+/** A sweep is due when a device's bytes, or the handles, pass both their floor and twice what last survived. */
+const floorBytes = 256 * 2 ** 20;
+const floorHandles = 100_000;
+/** New bytes between two looks at the device's total. */
+const bytesBetweenChecks = 16 * 2 ** 20;
+
+const owners: (WeakRef<object> | undefined)[] = [];
+const handles: number[] = [];
+const survivingBytes: number[] = [];
+let liveHandles = 0;
+let survivingHandles = 0;
+let newHandles = 0;
+let newBytes = 0;
+
+/** Has the handle freed some time after `owner` is unreachable. `bytes` is what it newly holds on the device. */
+export function watch<Owner extends object>(
+  owner: Owner,
+  handle: number,
+  device: number,
+  bytes: number,
+): WeakRef<Owner> {
+  newBytes += bytes;
+  if (++newHandles >= floorHandles || newBytes >= bytesBetweenChecks) sweepIfDue(device);
+  const reference = new WeakRef(owner);
+  if (!owners[handle & slotMask]) liveHandles++;
+  owners[handle & slotMask] = reference;
+  handles[handle & slotMask] = handle;
+  return reference;
+}
+
+/** Frees a watched handle. */
+export function release(handle: number): void {
+  owners[handle & slotMask] = undefined;
+  liveHandles--;
+  const native = library();
+  native.release(native.context, handle);
+}
+
+/** Makes a native call that allocates. If memory is short, sweeps and calls once more. */
+export function allocating(op: string, call: () => number): number {
+  const result = call();
+  if (result !== -StatusCode.out_of_memory) return checked(op, result);
+  sweep();
+  return checked(op, call());
+}
+
+const accounts = new Float64Array(3);
+
+/** The device's tensors, bytes and peak bytes. The array is reused. */
+export function deviceAccounts(device: number): Float64Array {
+  checked("memory", library().memory(library().context, device, accounts));
+  return accounts;
+}
+
+function sweepIfDue(device: number): void {
+  newBytes = 0;
+  survivingBytes[device] = Math.min(survivingBytes[device] ?? 0, deviceAccounts(device)[1]);
+  const tooManyBytes = accounts[1] > Math.max(floorBytes, 2 * survivingBytes[device]);
+  if (tooManyBytes || liveHandles >= Math.max(floorHandles / 2, 2 * survivingHandles)) return sweep();
+  if (newHandles < floorHandles) return;
+  newHandles = 0;
+  collector().releaseWeakRefs();
+}
+
+/** Frees every handle whose owner is unreachable. */
+export function sweep(): void {
+  collector().releaseWeakRefs();
+  collector().collect();
+  for (let slot = 0; slot < owners.length; slot++) {
+    if (owners[slot] && !owners[slot]?.deref()) release(handles[slot]);
+  }
+  newHandles = 0;
+  survivingHandles = liveHandles;
+  survivingBytes.forEach((_, device) => survivingBytes[device] = deviceAccounts(device)[1]);
+}

@@ -1,0 +1,86 @@
+// Opens the native library. zig-src/abi.zig documents each function.
+
+import process from "node:process";
+import { libraryPath, loadFailure } from "./locate.ts";
+import { abiVersion } from "./table.generated.ts";
+
+const signatures = {
+  abi_version: [[], "u32"],
+  text: [["buffer", "u32"], "u32"],
+  open: [[], "i32"],
+  leave: [["u32"], "i32"],
+  describe: [["u32"], "i32"],
+  threads: [["u32"], "i32"],
+  memory: [["u32", "u32", "buffer"], "i32"],
+  trim: [["u32", "u32"], "i32"],
+  allocate: [["u32", "u32", "f64"], "i32"],
+  alias: [["u32", "u32"], "i32"],
+  release: [["u32", "u32"], "i32"],
+  write: [["u32", "u32", "f64", "buffer", "f64"], "i32"],
+  read: [["u32", "u32", "f64", "buffer", "f64"], "i32"],
+  move: [["u32", "u32", "f64", "f64", "u32"], "i32"],
+  stage: [["u32", "u32", "f64", "f64"], "i32"],
+  synchronize: [["u32", "u32"], "i32"],
+  ticket: [["u32", "u32"], "f64"],
+  wait: [["u32", "f64", "i32"], "i32"],
+  compile: [["u32", "u32", "buffer", "u32", "u32"], "i32"],
+  run: [["u32", "u32", "buffer", "u32", "u32"], "i32"],
+  evaluate: [["u32", "u32", "buffer", "u32", "u32", "u32"], "i32"],
+  explain: [["u32", "u32", "buffer", "u32"], "i32"],
+} as const;
+
+type Signatures = typeof signatures;
+type Arguments<Types> = { -readonly [I in keyof Types]: Types[I] extends "buffer" ? ArrayBufferView : number };
+type Functions = { [Name in keyof Signatures]: (...args: Arguments<Signatures[Name][0]> & unknown[]) => number };
+
+export interface Library extends Functions {
+  /** `wait` on another thread. Only Deno has such calls. */
+  waitElsewhere?: (device: number, ticket: number, microseconds: number) => Promise<number>;
+  /** This realm's context, the first argument of most functions. */
+  context: number;
+}
+
+interface Ffi {
+  dlopen(path: string, symbols: Record<string, object>): { symbols: Record<string, unknown> };
+}
+
+export const isBun: boolean = "Bun" in globalThis;
+
+let loaded: Library | undefined;
+
+/** Opened at first use, so that importing Gabbro needs no permission. */
+export function library(): Library {
+  return loaded ??= load();
+}
+
+function load(): Library {
+  const path = libraryPath();
+  try {
+    // Alone first: a library of another version may lack the rest.
+    const found = open(path, ["abi_version"]).abi_version();
+    if (found !== abiVersion) throw new Error(`it has ABI version ${found}, and this Gabbro needs ${abiVersion}`);
+    const opened = open(path, Object.keys(signatures) as (keyof Signatures)[]);
+    opened.context = opened.open();
+    process.on("exit", () => opened.leave(opened.context));
+    return opened;
+  } catch (cause) {
+    throw loadFailure(path, cause);
+  }
+}
+
+function open(path: string, names: (keyof Signatures)[]): Library {
+  const declarations: Record<string, object> = {};
+  for (const name of names) {
+    const [parameters, result] = signatures[name];
+    declarations[`gabbro_${name}`] = isBun
+      ? { args: parameters.map((type) => type === "buffer" ? "ptr" : type), returns: result }
+      : { parameters, result };
+  }
+  if (!isBun && names.includes("wait")) {
+    declarations.gabbro_waitElsewhere = { ...declarations.gabbro_wait, name: "gabbro_wait", nonblocking: true };
+  }
+  const ffi = (isBun ? process.getBuiltinModule("bun:ffi") : Reflect.get(globalThis, "Deno")) as unknown as Ffi;
+  const { symbols } = ffi.dlopen(path, declarations);
+  const entries = Object.keys(declarations).map((symbol) => [symbol.slice("gabbro_".length), symbols[symbol]]);
+  return { ...Object.fromEntries(entries), context: 0 } as Library;
+}

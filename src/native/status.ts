@@ -1,0 +1,17 @@
+import { GabbroError } from "./error.ts";
+import { library } from "./library.ts";
+import { StatusCode } from "./table.generated.ts";
+
+const statusNames = Object.keys(StatusCode) as Exclude<keyof typeof StatusCode, "ok">[];
+
+/** The library's last message or JSON answer on this thread. */
+export function nativeText(): string {
+  const bytes = new Uint8Array(library().text(new Uint8Array(1), 0) + 1);
+  return new TextDecoder().decode(bytes.subarray(0, library().text(bytes, bytes.length)));
+}
+
+/** Returns a native call's result, or throws its failure under the name of `op`. */
+export function checked(op: string, result: number): number {
+  if (result < 0) throw new GabbroError(statusNames[-result], `${op}: ${nativeText()}`);
+  return result;
+}

@@ -1,0 +1,94 @@
+import { constant, type Expression } from "../graph/formula.ts";
+import { checkChoice, checkNumber, checkOptions } from "../tensor/arguments.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { Elementwise, promoted } from "./elementwise.ts";
+
+/** Where `exp` overflows, the quotient is the 0 that it should be. */
+export function logistic(x: Expression): Expression {
+  return x.to("f32").neg().exp().add(1).reciprocal();
+}
+
+const rectified = new Elementwise((x) => x.max(0), (g, y) => y.le(0).select(0, g));
+/** `max(x, 0)`. NaN stays NaN, and no gradient passes at or below 0. */
+export function relu(x: Tensor): Tensor {
+  return promoted("relu", rectified, [x]);
+}
+
+const leaky = new Elementwise(
+  (x, slope) => x.gt(0).select(x, x.mul(slope)),
+  (g, _y, x, slope) => x.gt(0).select(g, g.mul(slope)),
+);
+/** `x` above 0, and `slope * x` elsewhere. */
+export function leakyRelu(x: Tensor, slope = 0.01): Tensor {
+  return promoted("leakyRelu", leaky, [x, checkNumber("leakyRelu", "the slope", slope)], true);
+}
+
+const squashed = new Elementwise(logistic, (g, y) => g.mul(constant(1).sub(y)).mul(y));
+/** `1 / (1 + exp(-x))`. */
+export function sigmoid(x: Tensor): Tensor {
+  return promoted("sigmoid", squashed, [x], true);
+}
+
+const hyperbolic = new Elementwise((x) => x.tanh(), (g, y) => g.mul(constant(1).sub(y.square())));
+/** The hyperbolic tangent. */
+export function tanh(x: Tensor): Tensor {
+  return promoted("tanh", hyperbolic, [x], true);
+}
+
+const swish = new Elementwise((x) => x.mul(logistic(x)), (g, _y, x) => {
+  const gate = logistic(x);
+  return g.mul(gate).mul(constant(1).sub(gate).mul(x).add(1));
+});
+/** `x * sigmoid(x)`, also called swish. */
+export function silu(x: Tensor): Tensor {
+  return promoted("silu", swish, [x], true);
+}
+
+/** In the form that cannot overflow. */
+export function softplusOf(x: Expression): Expression {
+  return x.max(0).add(x.to("f32").abs().neg().exp().log1p());
+}
+
+const smooth = new Elementwise(softplusOf, (g, _y, x) => g.mul(logistic(x)));
+/** `log(1 + exp(x))`. */
+export function softplus(x: Tensor): Tensor {
+  return promoted("softplus", smooth, [x], true);
+}
+
+const exponentialLinear = new Elementwise(
+  (x) => x.gt(0).select(x, x.expm1()),
+  (g, _y, x) => x.gt(0).select(g, g.mul(x.exp())),
+);
+/** `x` above 0, and `exp(x) - 1` elsewhere. */
+export function elu(x: Tensor): Tensor {
+  return promoted("elu", exponentialLinear, [x], true);
+}
+
+const normalCdf = (x: Expression) => x.mul(Math.SQRT1_2).erf().add(1).mul(0.5);
+const exactGelu = new Elementwise((x) => x.mul(normalCdf(x)), (g, _y, x) => {
+  const density = x.square().mul(-0.5).exp().mul(1 / Math.sqrt(2 * Math.PI));
+  return g.mul(normalCdf(x).add(x.mul(density)));
+});
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its accuracy for negative u.
+const linear = 2 * Math.sqrt(2 / Math.PI), cubic = linear * 0.044715;
+const tanhGate = (x: Expression) => logistic(x.to("f32").square().mul(cubic).add(linear).mul(x));
+const tanhGelu = new Elementwise((x) => x.mul(tanhGate(x)), (g, _y, x) => {
+  const gate = tanhGate(x);
+  // The gate is flat long before the cap, which only keeps 0 * inf away.
+  const slope = x.square().min(1e4).mul(3 * cubic).add(linear);
+  return g.mul(gate.add(gate.mul(constant(1).sub(gate)).mul(x).mul(slope)));
+});
+
+/** Options of {@linkcode gelu}. */
+export interface GeluOptions {
+  /** `true` or `"tanh"` for the tanh form that GPT-2 uses. */
+  approximate?: boolean | "tanh" | "none";
+}
+
+/** The Gaussian error linear unit, exact unless `approximate` is set. */
+export function gelu(x: Tensor, options: GeluOptions = {}): Tensor {
+  const { approximate = false } = checkOptions("gelu", options, ["approximate"]);
+  const form = checkChoice("gelu", "approximate", approximate, [false, true, "tanh", "none"]);
+  return promoted("gelu", form === true || form === "tanh" ? tanhGelu : exactGelu, [x], true);
+}

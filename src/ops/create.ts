@@ -1,0 +1,189 @@
+import { untaped } from "../autograd/tape.ts";
+import { copy, filled, mapTo, view } from "../graph/dispatch.ts";
+import { Formula, position } from "../graph/formula.ts";
+import { Scalar } from "../graph/node.ts";
+import { Replay } from "../graph/replay.ts";
+import { allocateTensor, writeBytes } from "../graph/storage.ts";
+import { activeTrace, withTrace } from "../graph/trace.ts";
+import { GabbroError } from "../native/error.ts";
+import { checkNumber, checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { defaultDtype, type Device, resolveDevice } from "../tensor/device.ts";
+import { checkDtype, classOf, type Dtype, fitsDtype, isFloat } from "../tensor/dtype.ts";
+import { checkShape, rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
+import { withoutDrawing } from "../tensor/random_state.ts";
+import { outsideScopes } from "../tensor/scope.ts";
+import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { cast, to } from "./convert.ts";
+import { type HostData, hostData, type Values } from "./values.ts";
+
+/** Where and how a new tensor is stored. */
+export interface CreationOptions {
+  /** The default dtype, unless the values say otherwise. */
+  dtype?: Dtype;
+  /** The default device unless given. */
+  device?: Device;
+}
+
+/** Options of {@linkcode tensor} and {@linkcode param}. */
+export interface TensorOptions extends CreationOptions {
+  /** Reads the values, in row-major order, as this shape. */
+  shape?: Shape;
+}
+
+/** Runs `fn` now, outside any trace, tape and scope. It is how weights and state are made. */
+export function persistent<Result>(fn: () => Result): Result {
+  return withTrace(undefined, () => untaped(() => outsideScopes(fn)));
+}
+
+export function creation(op: string, options: CreationOptions, fallback: Dtype = defaultDtype()): [Dtype, string] {
+  const { dtype = fallback, device } = checkOptions(op, options, ["dtype", "device"]);
+  return [checkDtype(op, dtype), resolveDevice(op, device)];
+}
+
+export function upload(op: string, { shape, bytes, stored, dtype }: HostData, device: string): Tensor {
+  const send = () => {
+    const raw = allocateTensor(op, shape, stored, device);
+    writeBytes(op, raw, 0, bytes);
+    if (stored === dtype) return raw;
+    using unconverted = raw;
+    return copy(op, unconverted, dtype);
+  };
+  // In a trace the data is a constant of the plan, and the caller gets a view that is its own to assign or dispose.
+  return activeTrace() ? view(op, persistent(send), rowMajor(shape)) : send();
+}
+
+function fromValues(op: string, values: Values | Tensor, options: TensorOptions): Tensor {
+  checkOptions(op, options, ["shape", "dtype", "device"]);
+  const dtype = options.dtype === undefined ? undefined : checkDtype(op, options.dtype);
+  const shapeOf = (found: Shape) => {
+    const shape = checkShape(op, options.shape ?? found);
+    if (sizeOf(shape) === sizeOf(found)) return shape;
+    throw shapeMismatch(op, `${sizeOf(found)} values do not fill shape ${shown(shape)}, which holds ${sizeOf(shape)}`);
+  };
+  if (!(values instanceof Tensor)) {
+    const data = hostData(op, values, dtype);
+    return upload(op, { ...data, shape: shapeOf(data.shape) }, resolveDevice(op, options.device));
+  }
+  const shape = shapeOf(checkTensor(op, values).shape);
+  using dense = copy(op, values, dtype);
+  using moved = untaped(() => to(dense, options.device ?? values.device));
+  return view(op, moved, rowMajor(shape));
+}
+
+/**
+ * A tensor with a copy of the values. Plain numbers and a `Float64Array` become the default dtype, booleans
+ * `bool` and bigints `i64`; any other typed array keeps its own type.
+ *
+ * @example
+ * ```ts
+ * gb.tensor([[1, 2], [3, 4]]);
+ * gb.tensor(new Uint8Array(28 * 28), { shape: [28, 28, 1] });
+ * gb.tensor([2, 0, 1], { dtype: "i32" });
+ * ```
+ */
+export function tensor(values: Values | Tensor, options: TensorOptions = {}): Tensor {
+  return fromValues("tensor", values, options);
+}
+
+/**
+ * Like {@linkcode tensor}, but `requiresGrad` is true and no scope frees it. From a tensor, it keeps that
+ * tensor's dtype and device unless told otherwise.
+ *
+ * @example
+ * ```ts
+ * const w = gb.param(gb.randn([4, 2]).mul(0.1));
+ * console.log(w.requiresGrad); // true
+ * ```
+ */
+export function param(values: Values | Tensor, options: TensorOptions = {}): Tensor {
+  const made = persistent(() => fromValues("param", values instanceof Tensor ? realized(values) : values, options));
+  if (!isFloat(made.dtype)) {
+    throw new GabbroError("dtype_mismatch", `param: a parameter needs a float dtype, not ${made.dtype}`);
+  }
+  made.isParameter = true;
+  return made;
+}
+
+/** The contents that a traced tensor has for the arguments being traced. */
+function realized(x: Tensor): Tensor {
+  if (!x.traced) return x;
+  checkTensor("param", x);
+  const { trace } = x.traced;
+  const replay = new Replay("param", trace, [x], { writeBack: false });
+  return withoutDrawing(() => replay.run(Array.from(trace.inputs.values(), (input) => input.tensor))[0]);
+}
+
+function fill(op: string, shape: Shape, value: number | boolean, options: CreationOptions): Tensor {
+  const [dtype, device] = creation(op, options, typeof value === "boolean" ? "bool" : undefined);
+  if (typeof value !== "number" && typeof value !== "boolean") {
+    throw invalidArgument(op, `${shown(value)} is not a number`);
+  }
+  if (!fitsDtype(Number(value), dtype)) throw invalidArgument(op, `${dtype} cannot hold ${value}`);
+  return filled(op, checkShape(op, shape), Number(value), dtype, device);
+}
+
+/** A tensor of zeros. */
+export function zeros(shape: Shape, options: CreationOptions = {}): Tensor {
+  return fill("zeros", shape, 0, options);
+}
+
+/** A tensor of ones. */
+export function ones(shape: Shape, options: CreationOptions = {}): Tensor {
+  return fill("ones", shape, 1, options);
+}
+
+/** A tensor with one value everywhere. */
+export function full(shape: Shape, value: number | boolean, options: CreationOptions = {}): Tensor {
+  return fill("full", shape, value, options);
+}
+
+const steps = new Formula((start, step) => step.mul(position).add(start));
+
+/**
+ * `start`, `start + step` and so on, up to but not including `stop`. With one number, from 0 to that.
+ * The dtype is i32 when all are integers.
+ *
+ * @example
+ * ```ts
+ * gb.arange(4); // [0, 1, 2, 3]
+ * gb.arange(0, 1, 0.25); // [0, 0.25, 0.5, 0.75]
+ * ```
+ */
+export function arange(stop: number, options?: CreationOptions): Tensor;
+/** From `start` in steps of 1. */
+export function arange(start: number, stop: number, options?: CreationOptions): Tensor;
+/** From `start` in steps of `step`, which may be negative. */
+export function arange(start: number, stop: number, step?: number, options?: CreationOptions): Tensor;
+export function arange(...args: (number | CreationOptions | undefined)[]): Tensor {
+  const op = "arange";
+  const given = args.filter((each) => each !== undefined);
+  const options = isRecord(given.at(-1)) ? given.pop() as CreationOptions : {};
+  const [start, stop, step] = [...given.length === 1 ? [0] : [], ...given, ...given.length < 3 ? [1] : []]
+    .map((number) => checkNumber(op, "each of start, stop and step", number));
+  if (given.length === 0 || given.length > 3 || step === 0) {
+    throw invalidArgument(op, "give a stop, and a step other than 0");
+  }
+  const whole = Number.isInteger(start) && Number.isInteger(step);
+  const [dtype, device] = creation(op, options, whole && Number.isInteger(stop) ? "i32" : undefined);
+  const shape = checkShape(op, [Math.max(0, Math.ceil((stop - start) / step))]);
+  const ends = [start, start + Math.max(0, shape[0] - 1) * step];
+  if (!ends.every((end) => fitsDtype(end, dtype))) {
+    throw invalidArgument(op, `${dtype} cannot hold ${ends.join(" to ")}`);
+  }
+  if (whole && ends.every((end) => fitsDtype(end, "i32")) && classOf(dtype) !== "i64") {
+    return mapTo(op, steps, [new Scalar(start, "i32"), new Scalar(step, "i32")], shape, dtype, device);
+  }
+  // In f64, so that each value is rounded once.
+  return upload(op, hostData(op, new Float64Array(shape[0]).map((_, i) => start + i * step), dtype), device);
+}
+
+/** A tensor as it is, or plain values on the device and in the float dtype of `like`. */
+export function tensorLike(op: string, values: Values | Tensor, like: Tensor): Tensor {
+  if (values instanceof Tensor) return checkTensor(op, values);
+  return upload(op, hostData(op, values, isFloat(like.dtype) ? like.dtype : undefined), like.device);
+}
+
+/** A float tensor as it is; any other in the default dtype. */
+export function asFloat(x: Tensor): Tensor {
+  return isFloat(x.dtype) ? x : cast(x, defaultDtype());
+}

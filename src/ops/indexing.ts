@@ -1,0 +1,208 @@
+// Reading and adding at computed positions. Reads are instructions of a `map`, so they fuse; each passes its
+// index through `bound`. Gradients reuse indices that the forward pass has already checked.
+
+import { withGradient } from "../autograd/tape.ts";
+import { commonDevice, filled, input, map, mapTo, primitive } from "../graph/dispatch.ts";
+import { type Expression, Formula, position } from "../graph/formula.ts";
+import { type Operand, operand } from "../graph/node.ts";
+import { GabbroError } from "../native/error.ts";
+import { ScatterModeCode } from "../native/table.generated.ts";
+import { checkInteger, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { defaultDevice } from "../tensor/device.ts";
+import { classOf, isFloat, promote } from "../tensor/dtype.ts";
+import { checkAxis, type Layout, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { cast, to } from "./convert.ts";
+import { creation, type CreationOptions, upload } from "./create.ts";
+import { pad } from "./join.ts";
+import { aroundAxis } from "./order.ts";
+import { slice } from "./shape.ts";
+import { hostData, type Values } from "./values.ts";
+
+/** A tensor of any integer dtype, or plain whole numbers. */
+export type Indices = Tensor | Values;
+
+/** Plain numbers go to the device of `beside`. */
+export function indexTensor(op: string, indices: Indices, beside?: { device: string }): Tensor {
+  if (!(indices instanceof Tensor)) {
+    return upload(op, hostData(op, indices, "i32", true), beside?.device ?? defaultDevice());
+  }
+  const { dtype } = input(op, indices);
+  if (!isFloat(dtype) && dtype !== "bool") return indices;
+  throw new GabbroError(
+    "dtype_mismatch",
+    `${op}: indices must have an integer dtype, not ${dtype}; make them with { dtype: "i32" }`,
+  );
+}
+
+/** A tensor's layout with its axes placed from `axis` on in `shape`, and repeated along the others. */
+export function alongAxis(x: Tensor, shape: Shape, axis: number): Operand {
+  return operand(x, { shape, strides: shape.map((_, each) => x.strides[each - axis] ?? 0), start: x.start });
+}
+
+/** A copy of `base` with `source` set or added along an axis. Not taped; the i32 indices have the source's size. */
+export function scatter(
+  op: string,
+  mode: keyof typeof ScatterModeCode,
+  base: Tensor,
+  indices: Operand,
+  source: Tensor,
+  axis: number,
+): Tensor {
+  const [outer, extent, inner] = aroundAxis(base.shape, axis);
+  const attributes = [ScatterModeCode[mode], outer, source.size / (outer * inner) || 0, inner, extent];
+  return primitive(op, "scatter", [base, indices, source], attributes, base.shape, base.dtype);
+}
+
+/** Reads `x` through `start`, each position moved along `axis` by its index. */
+function readAt(
+  op: string,
+  x: Tensor,
+  start: Layout,
+  axis: number,
+  indices: Operand,
+  adjust: (index: Expression) => Expression,
+): Tensor {
+  const extent = x.shape[axis];
+  checkNotFromNothing(op, extent, sizeOf(start.shape));
+  const step = x.strides[axis];
+  const formula = new Formula((source, index) => source.gather(adjust(index).bound(extent), step));
+  return mapTo(op, formula, [operand(x, start), indices], start.shape, x.dtype, commonDevice(op, [x, indices.source]));
+}
+
+function checkNotFromNothing(op: string, extent: number, indexCount: number): void {
+  if (extent === 0 && indexCount > 0) {
+    throw new GabbroError("index_out_of_range", `${op}: an axis of size 0 has no entries to index`);
+  }
+}
+
+/**
+ * Whole entries of one axis, as NumPy's `take`: that axis is replaced by the indices' shape. A negative index
+ * counts from the end, and one out of range is an error.
+ *
+ * @example
+ * ```ts
+ * const table = gb.randn([100, 8]);
+ * gb.take(table, [[5, 7], [7, 99]]); // shape [2, 2, 8]
+ * ```
+ */
+export function take(x: Tensor, indices: Indices, axis = 0): Tensor {
+  return takeEntries("take", x, indices, axis, true);
+}
+
+/** `take`, in which a negative index may be an error too, as a token id's is. */
+export function takeEntries(op: string, x: Tensor, indices: Indices, axis: number, allowsNegative: boolean): Tensor {
+  const { shape: from, device } = input(op, x);
+  const along = checkAxis(op, axis, from);
+  const extent = from[along];
+  const wrap = (index: Expression) =>
+    allowsNegative ? index.lt(0).and(index.ge(-extent)).select(index.add(extent), index) : index;
+  return tidy(() => {
+    const at = indexTensor(op, indices, x);
+    const shape = from.toSpliced(along, 1, ...at.shape);
+    const start = { shape, strides: x.strides.toSpliced(along, 1, ...at.shape.map(() => 0)), start: x.start };
+    const gradient = (g: Tensor) => {
+      const positions = alongAxis(map(op, new Formula(wrap), [at], "i32"), shape, along);
+      return scatter(op, "add", filled(op, from, 0, "f32", device), positions, cast(g, "f32"), along);
+    };
+    return withGradient(op, readAt(op, x, start, along, alongAxis(at, shape, along), wrap), {
+      of: x,
+      keeps: [at],
+      gradient,
+    });
+  });
+}
+
+/** The corner of `x` that the indices cover on every axis but `skipped`. */
+function corner(op: string, x: Tensor, { shape }: Tensor, skipped: number): Tensor {
+  if (shape.length !== x.shape.length || shape.some((size, axis) => axis !== skipped && size > x.shape[axis])) {
+    throw shapeMismatch(
+      op,
+      `indices of shape ${shown(shape)} do not fit ${shown(x.shape)}: they need its rank, and no larger sizes`,
+    );
+  }
+  const ends = shape.map((size, axis) => axis === skipped ? x.shape[axis] : size);
+  return sameShape(ends, x.shape) ? x : slice(x, [], ends);
+}
+
+/**
+ * One element for each index, as PyTorch's `gather`: along axis 1, `out[i][j] = x[i][indices[i][j]]`.
+ *
+ * @example
+ * ```ts
+ * gb.gather(gb.tensor([[1, 2], [3, 4]]), [[1], [0]], 1); // [[2], [3]]
+ * ```
+ */
+export function gather(x: Tensor, indices: Indices, axis = 0): Tensor {
+  const op = "gather";
+  const along = checkAxis(op, axis, input(op, x).shape);
+  return tidy(() => gatherElements(op, x, indexTensor(op, indices, x), along));
+}
+
+export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: number): Tensor {
+  const x = corner(op, whole, at, axis);
+  const { shape, device } = x;
+  const start = { shape: at.shape, strides: x.strides.with(axis, 0), start: x.start };
+  const gradient = (g: Tensor) =>
+    scatter(op, "add", filled(op, shape, 0, "f32", device), operand(cast(at, "i32")), cast(g, "f32"), axis);
+  return withGradient(op, readAt(op, x, start, axis, operand(at), (index) => index), { of: x, keeps: [at], gradient });
+}
+
+/**
+ * A copy of `x` with `source` added, as PyTorch's `scatter_add`: along axis 0, `out[indices[i][j]][j] += source[i][j]`.
+ * Each element is summed in index order, so the result is the same on every run.
+ */
+export function scatterAdd(x: Tensor, indices: Indices, source: Tensor, axis = 0): Tensor {
+  const op = "scatterAdd";
+  const along = checkAxis(op, axis, input(op, x).shape);
+  const dtype = promote(x.dtype, input(op, source, "the source").dtype);
+  const extent = x.shape[along];
+  return tidy(() => {
+    const at = indexTensor(op, indices, x);
+    corner(op, x, at, along);
+    checkNotFromNothing(op, extent, at.size);
+    const base = cast(x, classOf(dtype));
+    const added = cast(corner(op, source, at, -1), classOf(dtype));
+    const checked = map(op, new Formula((index) => index.bound(extent)), [at], "i32");
+    // Where the indices do not reach, the primitive is given -1, which it skips.
+    const paddings = x.shape.map((size, each) => [0, each === along ? 0 : size - at.shape[each]]);
+    const widen = (part: Tensor, value: number) =>
+      paddings.some(([, after]) => after > 0) ? pad(part, paddings, { value }) : part;
+    const sums = scatter(op, "add", base, operand(widen(checked, -1)), widen(added, 0), along);
+    withGradient(op, sums, { of: base, gradient: (g) => g }, {
+      of: added,
+      keeps: [checked],
+      gradient: (g) => gather(g, checked, along),
+    });
+    return cast(sums, dtype);
+  });
+}
+
+/**
+ * A new last axis of size `depth`, with 1 at each index and 0 elsewhere, in the default dtype unless told otherwise.
+ *
+ * @example
+ * ```ts
+ * gb.oneHot([2, 0], 3); // [[0, 0, 1], [1, 0, 0]]
+ * ```
+ */
+export function oneHot(indices: Indices, depth: number, options: CreationOptions = {}): Tensor {
+  const op = "oneHot";
+  const [dtype, device] = creation(op, options);
+  checkInteger(op, "the depth", depth, 1);
+  return tidy(() => {
+    const given = indexTensor(op, indices, { device });
+    const at = options.device === undefined ? given : to(given, device);
+    const shape = [...at.shape, depth];
+    const formula = new Formula((index, column) => index.bound(depth).eq(column));
+    return mapTo(op, formula, [alongAxis(at, shape, 0), columnNumbers(shape, at.device)], shape, dtype, at.device);
+  });
+}
+
+const positions = new Formula(() => position);
+
+/** Each element's place along the last axis. Loading it is quicker than a division for every element. */
+export function columnNumbers(shape: Shape, device: string): Operand {
+  return alongAxis(mapTo("arange", positions, [], shape.slice(-1), "i32", device), shape, shape.length - 1);
+}

@@ -1,0 +1,161 @@
+// Losses. Each is worked out in f32 and returned in its inputs' dtype. A target never broadcasts.
+
+import { untaped, withGradient } from "../autograd/tape.ts";
+import { commonDevice, input, mapTo } from "../graph/dispatch.ts";
+import { constant, type Expression, Formula } from "../graph/formula.ts";
+import { Scalar } from "../graph/node.ts";
+import { checkChoice, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { type Dtype, promote } from "../tensor/dtype.ts";
+import { checkAxis, sameShape } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import { checkFloatTensor, Tensor } from "../tensor/tensor.ts";
+import { logistic, softplusOf } from "./activations.ts";
+import { cast } from "./convert.ts";
+import { tensorLike } from "./create.ts";
+import { Elementwise, floatDtype } from "./elementwise.ts";
+import { alongAxis, columnNumbers, gatherElements, indexTensor } from "./indexing.ts";
+import { mean, sum } from "./reduce.ts";
+import { squeeze, unsqueeze } from "./shape.ts";
+import { rowSoftmax } from "./softmax.ts";
+import { neg } from "./unary.ts";
+import { hostData, type Values } from "./values.ts";
+
+/** Options of the losses. */
+export interface LossOptions {
+  /** `"mean"` unless given. `"none"` gives the loss of each element, or for `crossEntropy` of each sample. */
+  reduction?: "mean" | "sum" | "none";
+}
+
+/** Options of {@linkcode huber}. */
+export interface HuberOptions extends LossOptions {
+  /** The error at which it turns from quadratic to linear; 1 unless given. */
+  delta?: number;
+}
+
+function reduced(op: string, losses: Tensor, { reduction = "mean" }: LossOptions, dtype: Dtype): Tensor {
+  checkChoice(op, "reduction", reduction, ["mean", "sum", "none"]);
+  return cast(reduction === "none" ? losses : reduction === "sum" ? sum(losses) : mean(losses), dtype);
+}
+
+function pointwise(
+  op: string,
+  loss: Elementwise,
+  output: Tensor,
+  target: Tensor | Values,
+  options: LossOptions,
+  ...extra: number[]
+): Tensor {
+  return tidy(() => {
+    const expected = tensorLike(op, target, input(op, output));
+    if (!sameShape(output.shape, expected.shape)) {
+      throw shapeMismatch(
+        op,
+        `the output has shape ${shown(output.shape)}, but the target ${shown(expected.shape)}; reshape one of them`,
+      );
+    }
+    const losses = loss.apply(op, [output, expected, ...extra.map((value) => new Scalar(value))], "f32");
+    return reduced(op, losses, options, floatDtype(promote(output.dtype, expected.dtype)));
+  });
+}
+
+/** A loss that depends on the error alone, with its derivative. */
+function ofError(value: (error: Expression, setting: Expression) => Expression, slope: typeof value): Elementwise {
+  const error = (output: Expression, target: Expression) => output.to("f32").sub(target);
+  return new Elementwise(
+    (output, target, setting) => value(error(output, target), setting),
+    (g, _y, output, target, setting) => g.mul(slope(error(output, target), setting)),
+    (g, _y, output, target, setting) => g.mul(slope(error(output, target), setting)).neg(),
+  );
+}
+
+const squaredError = ofError((error) => error.square(), (error) => error.mul(2));
+/** The mean squared error. */
+export function mse(output: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
+  return pointwise("mse", squaredError, output, target, checkOptions("mse", options, ["reduction"]));
+}
+
+const absoluteError = ofError((error) => error.abs(), (error) => error.gt(0).sub(error.lt(0)));
+/** The mean absolute error. */
+export function mae(output: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
+  return pointwise("mae", absoluteError, output, target, checkOptions("mae", options, ["reduction"]));
+}
+
+const huberError = ofError(
+  (error, delta) => error.abs().lt(delta).select(error.square().mul(0.5), error.abs().sub(delta.mul(0.5)).mul(delta)),
+  (error, delta) => error.max(delta.neg()).min(delta),
+);
+/** Half the squared error up to `delta`, and linear beyond. */
+export function huber(output: Tensor, target: Tensor | Values, options: HuberOptions = {}): Tensor {
+  const { delta = 1 } = checkOptions("huber", options, ["reduction", "delta"]);
+  return pointwise(
+    "huber",
+    huberError,
+    output,
+    target,
+    options,
+    checkNumber("huber", "delta", delta, Number.MIN_VALUE),
+  );
+}
+
+/** `share * value`, where a share of 0 cancels even an infinite value. */
+const weighted = (share: Expression, value: Expression) => share.eq(0).select(0, share.mul(value));
+
+const logisticLoss = new Elementwise(
+  (x, target) => weighted(target, softplusOf(x.neg())).add(weighted(constant(1).sub(target), softplusOf(x))),
+  (g, _y, x, target) => g.mul(logistic(x).sub(target)),
+  (g, _y, x) => g.mul(x).neg(),
+);
+/** The cross-entropy of `sigmoid(logits)` against probabilities, without overflow. */
+export function binaryCrossEntropy(logits: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
+  const op = "binaryCrossEntropy";
+  return pointwise(op, logisticLoss, logits, target, checkOptions(op, options, ["reduction"]));
+}
+
+const surprise = new Elementwise(
+  (logP, share) => weighted(share, logP).neg(),
+  (g, _y, _logP, share) => g.mul(share).neg(),
+  (g, _y, logP) => g.mul(logP).neg(),
+);
+const classGradient = new Formula((logP, column, label, g) => logP.exp().sub(column.eq(label)).mul(g));
+
+/** One map takes the gradient to the logits, with no scatter and no second pass over the rows. */
+function classLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
+  const { shape, dtype } = logits;
+  const device = commonDevice(op, [logits, labels]);
+  const logP = untaped(() => rowSoftmax(op, logits, true, "f32"));
+  const losses = neg(squeeze(gatherElements(op, logP, unsqueeze(labels, -1), shape.length - 1), -1));
+  const gradient = (g: Tensor) => {
+    const perRow = [labels, g].map((each) => alongAxis(input(op, each), shape, 0));
+    return mapTo(op, classGradient, [logP, columnNumbers(shape, device), ...perRow], shape, dtype, device);
+  };
+  return withGradient(op, losses, { of: logits, keeps: [logP, labels], gradient });
+}
+
+/**
+ * The cross-entropy of `softmax(logits)`, with classes on the last axis. The target is integer class indices, without
+ * that axis, or probabilities, with it.
+ *
+ * @example
+ * ```ts
+ * gb.crossEntropy(gb.randn([2, 10]), [3, 7]);
+ * ```
+ */
+export function crossEntropy(logits: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
+  const op = "crossEntropy";
+  const { shape, dtype } = checkFloatTensor(op, input(op, logits), "the logits");
+  const samples = shape.slice(0, checkAxis(op, -1, shape));
+  checkOptions(op, options, ["reduction"]);
+  const given = (target instanceof Tensor ? target : hostData(op, target, "f32")).shape;
+  return tidy(() => {
+    if (sameShape(given, samples)) {
+      return reduced(op, classLosses(op, logits, indexTensor(op, target, logits)), options, dtype);
+    }
+    if (!sameShape(given, shape)) {
+      const forms = `class indices ${shown(samples)} or probabilities ${shown(shape)}`;
+      throw shapeMismatch(op, `logits ${shown(shape)} need ${forms}, but the target has shape ${shown(given)}`);
+    }
+    const shares = tensorLike(op, target, logits);
+    const losses = sum(surprise.apply(op, [rowSoftmax(op, logits, true, "f32"), shares], "f32"), -1);
+    return reduced(op, losses, options, promote(dtype, shares.dtype));
+  });
+}

@@ -1,0 +1,237 @@
+// The ops that are also methods. The class cannot import them, since they are built on it.
+
+import type { Device } from "../tensor/device.ts";
+import type { Dtype } from "../tensor/dtype.ts";
+import type { Shape } from "../tensor/layout.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { elu, gelu, type GeluOptions, leakyRelu, relu, sigmoid, silu, softplus, tanh } from "./activations.ts";
+import {
+  add,
+  clamp,
+  div,
+  equal,
+  greater,
+  greaterEqual,
+  less,
+  lessEqual,
+  maximum,
+  minimum,
+  mul,
+  notEqual,
+  pow,
+  sub,
+} from "./binary.ts";
+import { cast, detach, to } from "./convert.ts";
+import { gather, type Indices, take } from "./indexing.ts";
+import { matmul } from "./matmul.ts";
+import { argMax, argMin, cumsum } from "./order.ts";
+import {
+  type Axes,
+  logSumExp,
+  max,
+  mean,
+  min,
+  type ReduceOptions,
+  sum,
+  variance,
+  type VarianceOptions,
+} from "./reduce.ts";
+import { broadcastTo, flip, reshape, slice, squeeze, transpose, unsqueeze } from "./shape.ts";
+import { logSoftmax, softmax } from "./softmax.ts";
+import {
+  abs,
+  ceil,
+  cos,
+  erf,
+  exp,
+  floor,
+  isNaN,
+  log,
+  log1p,
+  neg,
+  round,
+  rsqrt,
+  sign,
+  sin,
+  sqrt,
+  square,
+} from "./unary.ts";
+import { assign, type AssignOptions } from "./assign.ts";
+import type { TensorOrNumber } from "./elementwise.ts";
+import { tensorHtml, tensorText } from "./format.ts";
+import { data, item, type NestedNumbers, read, toArray, type TypedArrays } from "./read.ts";
+import type { Values } from "./values.ts";
+
+/** The methods of a {@linkcode Tensor}. */
+export interface TensorMethods {
+  /** A flat copy of the elements, converted to `dtype` if one is given. f16 and bf16 come as a `Float32Array`. */
+  data<D extends Dtype = Dtype>(dtype?: D): TypedArrays[D];
+  /** `data()` without blocking the event loop. It gives the contents as they are at the call. */
+  read<D extends Dtype = Dtype>(dtype?: D): Promise<TypedArrays[D]>;
+  /** The elements as nested arrays of numbers. An i64 past 2^53 throws. */
+  toArray<Nested extends NestedNumbers = NestedNumbers>(): Nested;
+  /** The only element, as a number. An i64 past 2^53 throws. */
+  item(): number;
+  /** The shape, dtype, device and values, cut short. */
+  toString(): string;
+  /**
+   * Overwrites this tensor, or with options a range of it, converting dtype and device. Views made earlier keep
+   * their contents. It is never taped, and returns this tensor.
+   */
+  assign(values: Tensor | Values, options?: AssignOptions): Tensor;
+  /** {@linkcode add} of this tensor. */
+  add(other: TensorOrNumber): Tensor;
+  /** {@linkcode sub} of this tensor. */
+  sub(other: TensorOrNumber): Tensor;
+  /** {@linkcode mul} of this tensor. */
+  mul(other: TensorOrNumber): Tensor;
+  /** {@linkcode div} of this tensor. */
+  div(other: TensorOrNumber): Tensor;
+  /** {@linkcode pow} of this tensor. */
+  pow(other: TensorOrNumber): Tensor;
+  /** {@linkcode maximum} of this tensor. */
+  maximum(other: TensorOrNumber): Tensor;
+  /** {@linkcode minimum} of this tensor. */
+  minimum(other: TensorOrNumber): Tensor;
+  /** {@linkcode equal} of this tensor. */
+  equal(other: TensorOrNumber): Tensor;
+  /** {@linkcode notEqual} of this tensor. */
+  notEqual(other: TensorOrNumber): Tensor;
+  /** {@linkcode less} of this tensor. */
+  less(other: TensorOrNumber): Tensor;
+  /** {@linkcode lessEqual} of this tensor. */
+  lessEqual(other: TensorOrNumber): Tensor;
+  /** {@linkcode greater} of this tensor. */
+  greater(other: TensorOrNumber): Tensor;
+  /** {@linkcode greaterEqual} of this tensor. */
+  greaterEqual(other: TensorOrNumber): Tensor;
+  /** {@linkcode clamp} of this tensor. */
+  clamp(min?: TensorOrNumber | null, max?: TensorOrNumber | null): Tensor;
+  /** {@linkcode neg} of this tensor. */
+  neg(): Tensor;
+  /** {@linkcode abs} of this tensor. */
+  abs(): Tensor;
+  /** {@linkcode sign} of this tensor. */
+  sign(): Tensor;
+  /** {@linkcode square} of this tensor. */
+  square(): Tensor;
+  /** {@linkcode sqrt} of this tensor. */
+  sqrt(): Tensor;
+  /** {@linkcode rsqrt} of this tensor. */
+  rsqrt(): Tensor;
+  /** {@linkcode exp} of this tensor. */
+  exp(): Tensor;
+  /** {@linkcode log} of this tensor. */
+  log(): Tensor;
+  /** {@linkcode log1p} of this tensor. */
+  log1p(): Tensor;
+  /** {@linkcode sin} of this tensor. */
+  sin(): Tensor;
+  /** {@linkcode cos} of this tensor. */
+  cos(): Tensor;
+  /** {@linkcode erf} of this tensor. */
+  erf(): Tensor;
+  /** {@linkcode floor} of this tensor. */
+  floor(): Tensor;
+  /** {@linkcode ceil} of this tensor. */
+  ceil(): Tensor;
+  /** {@linkcode round} of this tensor. */
+  round(): Tensor;
+  /** {@linkcode isNaN} of this tensor. */
+  isNaN(): Tensor;
+  /** {@linkcode relu} of this tensor. */
+  relu(): Tensor;
+  /** {@linkcode sigmoid} of this tensor. */
+  sigmoid(): Tensor;
+  /** {@linkcode tanh} of this tensor. */
+  tanh(): Tensor;
+  /** {@linkcode silu} of this tensor. */
+  silu(): Tensor;
+  /** {@linkcode softplus} of this tensor. */
+  softplus(): Tensor;
+  /** {@linkcode elu} of this tensor. */
+  elu(): Tensor;
+  /** {@linkcode leakyRelu} of this tensor. */
+  leakyRelu(slope?: number): Tensor;
+  /** {@linkcode gelu} of this tensor. */
+  gelu(options?: GeluOptions): Tensor;
+  /** {@linkcode softmax} of this tensor. */
+  softmax(axis?: number): Tensor;
+  /** {@linkcode logSoftmax} of this tensor. */
+  logSoftmax(axis?: number): Tensor;
+  /** {@linkcode sum} of this tensor. */
+  sum(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode mean} of this tensor. */
+  mean(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode max} of this tensor. */
+  max(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode min} of this tensor. */
+  min(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode logSumExp} of this tensor. */
+  logSumExp(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode variance} of this tensor. */
+  variance(axis?: Axes, options?: VarianceOptions): Tensor;
+  /** {@linkcode argMax} of this tensor. */
+  argMax(axis?: number, options?: ReduceOptions): Tensor;
+  /** {@linkcode argMin} of this tensor. */
+  argMin(axis?: number, options?: ReduceOptions): Tensor;
+  /** {@linkcode cumsum} of this tensor. */
+  cumsum(axis?: number): Tensor;
+  /** {@linkcode reshape} of this tensor. */
+  reshape(shape: Shape): Tensor;
+  /** {@linkcode transpose} of this tensor. */
+  transpose(order?: readonly number[]): Tensor;
+  /** {@linkcode slice} of this tensor. */
+  slice(starts: readonly (number | null)[], ends?: readonly (number | null)[], steps?: readonly number[]): Tensor;
+  /** {@linkcode broadcastTo} of this tensor. */
+  broadcastTo(shape: Shape): Tensor;
+  /** {@linkcode squeeze} of this tensor. */
+  squeeze(axis?: Axes): Tensor;
+  /** {@linkcode unsqueeze} of this tensor. */
+  unsqueeze(axis: number): Tensor;
+  /** {@linkcode flip} of this tensor. */
+  flip(axis?: Axes): Tensor;
+  /** {@linkcode take} of this tensor. */
+  take(indices: Indices, axis?: number): Tensor;
+  /** {@linkcode gather} of this tensor. */
+  gather(indices: Indices, axis?: number): Tensor;
+  /** {@linkcode matmul} of this tensor. */
+  matmul(other: Tensor): Tensor;
+  /** {@linkcode cast} of this tensor. */
+  cast(dtype: Dtype): Tensor;
+  /** {@linkcode to} of this tensor. */
+  to(device: Device): Tensor;
+  /** {@linkcode detach} of this tensor. */
+  detach(): Tensor;
+}
+
+const functions: Record<keyof TensorMethods, (x: Tensor, a: never, b: never, c: never) => unknown> = {
+  ...{ data: (x: Tensor, dtype: Dtype) => data(x, dtype), read, toArray, item, toString: tensorText, assign },
+  ...{ add, sub, mul, div, pow, maximum, minimum, equal, notEqual, less, lessEqual, greater, greaterEqual, clamp },
+  ...{ neg, abs, sign, square, sqrt, rsqrt, exp, log, log1p, sin, cos, erf, floor, ceil, round, isNaN },
+  ...{ relu, sigmoid, tanh, silu, softplus, elu, leakyRelu, gelu },
+  ...{ softmax, logSoftmax },
+  ...{ sum, mean, max, min, logSumExp, variance },
+  ...{ argMax, argMin, cumsum },
+  ...{ reshape, transpose, slice, broadcastTo, squeeze, unsqueeze, flip },
+  ...{ take, gather },
+  ...{ matmul },
+  ...{ cast, to, detach },
+};
+
+const displays = {
+  [Symbol.for("nodejs.util.inspect.custom")]: tensorText,
+  [Symbol.for("Jupyter.display")]: (x: Tensor) => ({ "text/plain": tensorText(x), "text/html": tensorHtml(x) }),
+};
+
+const all = { ...functions, ...displays };
+for (const key of Reflect.ownKeys(all)) {
+  const op = Reflect.get(all, key);
+  Object.defineProperty(Tensor.prototype, key, {
+    value(this: Tensor, a: unknown, b: unknown, c: unknown): unknown {
+      return op(this, a, b, c);
+    },
+    configurable: true,
+    writable: true,
+  });
+}

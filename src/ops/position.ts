@@ -1,0 +1,87 @@
+// Ways to tell attention where its tokens are.
+
+import { input } from "../graph/dispatch.ts";
+import { checkBoolean, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { canBroadcast, sameShape } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import { checkFloatTensor, Tensor } from "../tensor/tensor.ts";
+import { add, mul, sub } from "./binary.ts";
+import { cast } from "./convert.ts";
+import { tensor } from "./create.ts";
+import { gather } from "./indexing.ts";
+import { concat, split } from "./join.ts";
+import { matmul } from "./matmul.ts";
+import { broadcastTo, transpose, unsqueeze, withShape } from "./shape.ts";
+import { cos, sin } from "./unary.ts";
+import type { Values } from "./values.ts";
+
+/** Options of {@linkcode rope}. */
+export interface RopeOptions {
+  /** Pair i of a width d turns by `position * base ** (-2i / d)`; 10000 unless given. */
+  base?: number;
+  /** Pairs neighbours, as GPT-J does, rather than the two halves, as Llama does. */
+  interleaved?: boolean;
+}
+
+/**
+ * Rotary position embedding of `x`, which is `[..., steps, width]`. The positions are `[steps]`, or `[n, steps]`
+ * with one row for each batch entry.
+ *
+ * @example
+ * ```ts
+ * gb.rope(gb.randn([1, 4, 6, 32]), gb.arange(6));
+ * ```
+ */
+export function rope(x: Tensor, positions: Tensor | Values, options: RopeOptions = {}): Tensor {
+  const op = "rope";
+  const { shape, dtype, device } = checkFloatTensor(op, input(op, x), "the input");
+  const { base = 10_000, interleaved = false } = checkOptions(op, options, ["base", "interleaved"]);
+  checkNumber(op, "base", base, Number.MIN_VALUE);
+  const half = shape[shape.length - 1] / 2, leading = shape.slice(0, -1);
+  if (shape.length < 2 || !Number.isInteger(half)) {
+    throw shapeMismatch(op, `${shown(shape)} is not [..., steps, width] with an even width`);
+  }
+  return tidy(() => {
+    const given = cast(positions instanceof Tensor ? positions : tensor(positions, { dtype: "f32", device }), "f32");
+    const places = given.shape.length === 2 && shape.length === 4 ? unsqueeze(given, 1) : given;
+    if (!canBroadcast(places.shape, leading) || (places.shape.at(-1) ?? 1) !== leading.at(-1)) {
+      throw shapeMismatch(op, `positions ${shown(given.shape)} are not [steps] or [n, steps] for ${shown(shape)}`);
+    }
+    const speeds = tensor(Array.from({ length: half }, (_, i) => base ** (-i / half)), { dtype: "f32", device });
+    const turns = mul(unsqueeze(places, -1), speeds);
+    const angles = checkBoolean(op, "interleaved", interleaved) ? unsqueeze(turns, -1) : turns;
+    const [first, second] = interleaved
+      ? split(withShape(op, x, [...leading, half, 2]), [1, 1], -1)
+      : split(x, [half, half], -1);
+    const c = cos(angles), s = sin(angles);
+    const turned = [sub(mul(first, c), mul(second, s)), add(mul(first, s), mul(second, c))];
+    return withShape(op, concat(turned.map((part) => cast(part, dtype)), -1), shape);
+  });
+}
+
+/**
+ * BoTNet's relative position bias. `q` is `[n, h * w, c]`, `rows` `[2h - 1, c]` and `columns` `[2w - 1, c]`. For a
+ * query at cell (i, j) and a key at (a, b), the result `[n, h * w, h * w]` holds
+ * `q . rows[a - i + h - 1] + q . columns[b - j + w - 1]`.
+ */
+export function relPosBias(q: Tensor, rows: Tensor, columns: Tensor): Tensor {
+  const op = "relPosBias";
+  const [batch, cells, channels] = input(op, q).shape;
+  const [height, width] = [rows, columns].map((table) => (input(op, table).shape[0] + 1) / 2);
+  const isTable = ({ shape }: Tensor) => sameShape(shape, [shape[0], channels]) && shape[0] % 2 === 1;
+  if (q.shape.length !== 3 || !isTable(rows) || !isTable(columns) || height * width !== cells) {
+    const given = [q, rows, columns].map(({ shape }) => shown(shape)).join(", ");
+    throw shapeMismatch(op, `it needs q [n, h * w, c], rows [2h - 1, c] and columns [2w - 1, c], not ${given}`);
+  }
+  /** `[n, h * w, size]`: each query against each row, or each column, of keys. */
+  const against = (table: Tensor, size: number, own: (cell: number) => number) => {
+    const offsets = new Int32Array(cells * size).map((_, i) => i % size - own(Math.floor(i / size)) + size - 1);
+    const indices = broadcastTo(tensor(offsets, { shape: [cells, size], device: q.device }), [batch, cells, size]);
+    return gather(matmul(q, transpose(table)), indices, 2);
+  };
+  return tidy(() => {
+    const byRow = against(rows, height, (cell) => Math.floor(cell / width));
+    const byColumn = against(columns, width, (cell) => cell % width);
+    return withShape(op, add(unsqueeze(byRow, 3), unsqueeze(byColumn, 2)), [batch, cells, cells]);
+  });
+}

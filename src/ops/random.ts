@@ -1,0 +1,86 @@
+// Random tensors. Each draw is a number that a jitted call is fed anew, so a replay draws afresh.
+
+import { input, mapTo } from "../graph/dispatch.ts";
+import { constant, type Expression, Formula, position, uniform } from "../graph/formula.ts";
+import { Scalar } from "../graph/node.ts";
+import { checkChoice, checkNumber } from "../tensor/arguments.ts";
+import { type Dtype, floatDtypes } from "../tensor/dtype.ts";
+import { checkAxis, checkShape, type Shape } from "../tensor/layout.ts";
+import { drawKey, nextDraw } from "../tensor/random_state.ts";
+import { tidy } from "../tensor/scope.ts";
+import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
+import { creation, type CreationOptions } from "./create.ts";
+import { Elementwise } from "./elementwise.ts";
+import { argMax } from "./order.ts";
+
+/** The first two operands of a random formula. */
+function draw(): Scalar[] {
+  return [new Scalar(drawKey, "i32"), new Scalar(nextDraw, "i32")];
+}
+
+/** Positions are never negative, so their complements give each element a second, independent number. */
+const first = (key: Expression, number: Expression) => uniform(position, number, key);
+const second = (key: Expression, number: Expression) => uniform(position.xor(-1), number, key);
+
+function sample(op: string, formula: (dtype: Dtype) => Formula, shape: Shape, options: CreationOptions): Tensor {
+  const [dtype, device] = creation(op, options);
+  return mapTo(op, formula(checkChoice(op, "dtype", dtype, floatDtypes)), draw(), checkShape(op, shape), dtype, device);
+}
+
+/** Cut to the bits that the dtype has, since rounding could give 1. */
+const uniformIn = (bits: number) =>
+  new Formula((key, number) => first(key, number).mul(2 ** bits).floor().mul(2 ** -bits));
+const uniforms: Partial<Record<Dtype, Formula>> = { f32: new Formula(first), f16: uniformIn(11), bf16: uniformIn(8) };
+
+/** Uniform random numbers from 0 up to, but not including, 1. */
+export function rand(shape: Shape, options: CreationOptions = {}): Tensor {
+  return sample("rand", (dtype) => uniforms[dtype] as Formula, shape, options);
+}
+
+/** Box and Muller's transform. */
+const normal = new Formula((key, number) => {
+  const radius = constant(1).sub(first(key, number)).log().mul(-2).sqrt();
+  return radius.mul(second(key, number).mul(2 * Math.PI).cos());
+});
+
+/** Normal random numbers with mean 0 and variance 1. */
+export function randn(shape: Shape, options: CreationOptions = {}): Tensor {
+  return sample("randn", () => normal, shape, options);
+}
+
+const survives = new Formula((key, number, rate) => first(key, number).ge(rate));
+const masked = new Elementwise(
+  (x, keep, scale) => x.mul(keep.select(scale, 0)),
+  (g, _y, _x, keep, scale) => g.mul(keep.select(scale, 0)),
+);
+
+/** Zeroes each element with probability `rate`, and scales the rest up so that the mean stays. */
+export function dropout(x: Tensor, rate: number): Tensor {
+  const op = "dropout";
+  const { shape, dtype, device } = checkFloatTensor(op, input(op, x), "the input");
+  checkNumber(op, "the rate", rate, 0, 1);
+  return tidy(() => {
+    const keep = rate === 0
+      ? new Scalar(1, "bool")
+      : mapTo(op, survives, [...draw(), new Scalar(rate)], shape, "bool", device);
+    return masked.apply(op, [x, keep, new Scalar(1 / (1 - rate))], dtype);
+  });
+}
+
+/** The largest of the logits plus Gumbel noise is a sample of their softmax. */
+const perturbed = new Formula((key, number, logits) => logits.sub(first(key, number).max(2 ** -25).log().neg().log()));
+
+/**
+ * One i32 class for each row of logits, drawn from their softmax along the last axis.
+ *
+ * @example
+ * ```ts
+ * gb.categorical(gb.tensor([[0, 0, 5], [1, 1, -Infinity]])); // shape [2]
+ * ```
+ */
+export function categorical(logits: Tensor): Tensor {
+  const op = "categorical";
+  const { shape, device } = checkFloatTensor(op, input(op, logits), "the logits");
+  const last = checkAxis(op, -1, shape);
+  return tidy(() => argMax(mapTo(op, perturbed, [...draw(), logits], shape, "f32", device), last));
+}

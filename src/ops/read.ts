@@ -1,0 +1,96 @@
+// From tensors to JS values.
+
+import { rowMajorCopy } from "../graph/dispatch.ts";
+import { withRunMode } from "../graph/eager.ts";
+import { copyToHost, readBytes } from "../graph/storage.ts";
+import { activeTrace } from "../graph/trace.ts";
+import { GabbroError } from "../native/error.ts";
+import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkDtype, type Dtype, isFloat } from "../tensor/dtype.ts";
+import { type Shape, sizeOf } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import { checkTensor, type Tensor } from "../tensor/tensor.ts";
+import { arrayTypes } from "./values.ts";
+
+/** The typed array in which each dtype is read. */
+export interface TypedArrays {
+  /** As it is stored. */
+  f32: Float32Array<ArrayBuffer>;
+  /** Widened. */
+  f16: Float32Array<ArrayBuffer>;
+  /** Widened. */
+  bf16: Float32Array<ArrayBuffer>;
+  /** As it is stored. */
+  i32: Int32Array<ArrayBuffer>;
+  /** As it is stored. */
+  i64: BigInt64Array<ArrayBuffer>;
+  /** As it is stored. */
+  i8: Int8Array<ArrayBuffer>;
+  /** As it is stored. */
+  u8: Uint8Array<ArrayBuffer>;
+  /** 0 or 1. */
+  bool: Uint8Array<ArrayBuffer>;
+}
+
+/** A number, or arrays of them nested as deep as a tensor's rank. */
+export type NestedNumbers = number | NestedNumbers[];
+
+/** Row-major, in the dtype of the typed array that `dtype` is read as. */
+function readable(op: string, x: Tensor, dtype: Dtype | undefined): Tensor {
+  checkTensor(op, x);
+  if (activeTrace()) {
+    const why = "the function runs once, before there are values, and later calls replay it without running your code";
+    throw new GabbroError("tracing", `${op}: cannot read a tensor inside jit: ${why}. Return the tensor instead`);
+  }
+  const wanted = dtype === undefined ? x.dtype : checkDtype(op, dtype);
+  using converted = rowMajorCopy(op, x, wanted);
+  return rowMajorCopy(op, converted, isFloat(wanted) ? "f32" : wanted);
+}
+
+function toTypedArray(op: string, x: Tensor): TypedArrays[Dtype] {
+  const array = new arrayTypes[x.dtype as keyof typeof arrayTypes](x.size);
+  readBytes(op, x, 0, array);
+  return array;
+}
+
+export function data(x: Tensor, dtype?: Dtype, op = "data"): TypedArrays[Dtype] {
+  using source = readable(op, x, dtype);
+  return toTypedArray(op, source);
+}
+
+export async function read(x: Tensor, dtype?: Dtype): Promise<TypedArrays[Dtype]> {
+  // The scope ends before the first await: the queue holds on to what it needs.
+  using onHost = await tidy(() => copyToHost("read", inBackground(() => readable("read", x, dtype))));
+  return toTypedArray("read", onHost);
+}
+
+/** Ops called in `fn` only join their device's queue, whose thread runs them. An awaited read follows. */
+export function inBackground<Result>(fn: () => Result): Result {
+  return withRunMode("queued", fn);
+}
+
+function numbers(op: string, x: Tensor): ArrayLike<number> {
+  const values = data(x, undefined, op);
+  if (!(values instanceof BigInt64Array)) return values;
+  return Array.from(values, (value) => {
+    if (value <= 2n ** 53n && value >= -(2n ** 53n)) return Number(value);
+    throw invalidArgument(op, `${value} is too large to be exact as a number; use data(), which gives bigints`);
+  });
+}
+
+export function nest<Item>(flat: ArrayLike<Item>, shape: Shape, axis = 0, start = 0): unknown {
+  if (axis === shape.length) return flat[start];
+  const stride = sizeOf(shape, axis + 1);
+  const entries = [];
+  for (let i = 0; i < shape[axis]; i++) entries.push(nest(flat, shape, axis + 1, start + i * stride));
+  return entries;
+}
+
+export function toArray(x: Tensor): NestedNumbers {
+  return nest(numbers("toArray", x), x.shape) as NestedNumbers;
+}
+
+export function item(x: Tensor): number {
+  if (checkTensor("item", x).size === 1) return numbers("item", x)[0];
+  throw shapeMismatch("item", `the tensor has shape ${shown(x.shape)}, not one element; use toArray() or data()`);
+}

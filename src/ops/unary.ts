@@ -1,0 +1,109 @@
+// Elementwise ops of one operand. Those that have no integer form give the default dtype for integers.
+
+import { input, map } from "../graph/dispatch.ts";
+import { constant, type Expression, Formula } from "../graph/formula.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { type Derivative, Elementwise, promoted } from "./elementwise.ts";
+
+const signOf = (x: Expression) => x.gt(0).sub(x.lt(0));
+/** The derivative of a step function, wherever it has one. */
+const zero: Derivative = () => constant(0, "f32");
+
+const negated = new Elementwise((x) => x.neg(), (g) => g.neg());
+/** `-x`. */
+export function neg(x: Tensor): Tensor {
+  return promoted("neg", negated, [x]);
+}
+
+const magnitude = new Elementwise((x) => x.abs(), (g, _y, x) => g.mul(signOf(x)));
+/** `|x|`. */
+export function abs(x: Tensor): Tensor {
+  return promoted("abs", magnitude, [x]);
+}
+
+const signum = new Elementwise(signOf, zero);
+/** -1, 0 or 1. NaN gives 0, as in PyTorch. */
+export function sign(x: Tensor): Tensor {
+  return promoted("sign", signum, [x]);
+}
+
+const squared = new Elementwise((x) => x.square(), (g, _y, x) => g.mul(x.mul(2)));
+/** `x * x`. */
+export function square(x: Tensor): Tensor {
+  return promoted("square", squared, [x]);
+}
+
+const root = new Elementwise((x) => x.sqrt(), (g, y) => g.div(y.mul(2)));
+/** The square root. */
+export function sqrt(x: Tensor): Tensor {
+  return promoted("sqrt", root, [x], true);
+}
+
+const inverseRoot = new Elementwise((x) => x.sqrt().reciprocal(), (g, y) => g.mul(-0.5).mul(y.square().mul(y)));
+/** `1 / sqrt(x)`. */
+export function rsqrt(x: Tensor): Tensor {
+  return promoted("rsqrt", inverseRoot, [x], true);
+}
+
+const exponential = new Elementwise((x) => x.exp(), (g, y) => g.mul(y));
+/** `e` to the power `x`. */
+export function exp(x: Tensor): Tensor {
+  return promoted("exp", exponential, [x], true);
+}
+
+const logarithm = new Elementwise((x) => x.log(), (g, _y, x) => g.div(x));
+/** The natural logarithm. */
+export function log(x: Tensor): Tensor {
+  return promoted("log", logarithm, [x], true);
+}
+
+const logarithmOfOnePlus = new Elementwise((x) => x.log1p(), (g, _y, x) => g.div(x.add(1)));
+/** `log(1 + x)`, accurate for small `x`. */
+export function log1p(x: Tensor): Tensor {
+  return promoted("log1p", logarithmOfOnePlus, [x], true);
+}
+
+const sine = new Elementwise((x) => x.sin(), (g, _y, x) => g.mul(x.cos()));
+/** The sine of radians. */
+export function sin(x: Tensor): Tensor {
+  return promoted("sin", sine, [x], true);
+}
+
+const cosine = new Elementwise((x) => x.cos(), (g, _y, x) => g.mul(x.sin()).neg());
+/** The cosine of radians. */
+export function cos(x: Tensor): Tensor {
+  return promoted("cos", cosine, [x], true);
+}
+
+const errorFunction = new Elementwise(
+  (x) => x.erf(),
+  (g, _y, x) => g.mul(x.square().neg().exp().mul(2 / Math.sqrt(Math.PI))),
+);
+/** The error function. */
+export function erf(x: Tensor): Tensor {
+  return promoted("erf", errorFunction, [x], true);
+}
+
+const roundedDown = new Elementwise((x) => x.floor(), zero);
+/** Rounds down. */
+export function floor(x: Tensor): Tensor {
+  return promoted("floor", roundedDown, [x]);
+}
+
+const roundedUp = new Elementwise((x) => x.ceil(), zero);
+/** Rounds up. */
+export function ceil(x: Tensor): Tensor {
+  return promoted("ceil", roundedUp, [x]);
+}
+
+const rounded = new Elementwise((x) => x.round(), zero);
+/** Rounds to the nearest whole number, and halves to the even one. */
+export function round(x: Tensor): Tensor {
+  return promoted("round", rounded, [x]);
+}
+
+const notItself = new Formula((x) => x.isNaN());
+/** Whether each element is NaN, as bools. */
+export function isNaN(x: Tensor): Tensor {
+  return map("isNaN", notItself, [input("isNaN", x)], "bool");
+}

@@ -1,0 +1,234 @@
+// What all optimizers share: per-parameter state, groups, f32 masters, and one fused graph for a step.
+
+import { backward, type Gradients } from "../autograd/backward.ts";
+import { untaped, withGradTape } from "../autograd/tape.ts";
+import { asOneGraph, map, overwrite } from "../graph/dispatch.ts";
+import { Formula } from "../graph/formula.ts";
+import { Scalar } from "../graph/node.ts";
+import { identityOf, type Trace } from "../graph/trace.ts";
+import { relocate } from "../ops/convert.ts";
+import { persistent } from "../ops/create.ts";
+import { cast, detach, where, zeros } from "../ops/mod.ts";
+import {
+  checkNumber,
+  checkOptions,
+  checkSynchronous,
+  invalidArgument,
+  isRecord,
+  shapeMismatch,
+  shown,
+} from "../tensor/arguments.ts";
+import { sameShape } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import { checkTensor, type Tensor } from "../tensor/tensor.ts";
+import { allFinite, checkGradients } from "./gradients.ts";
+
+/** Parameters with settings of their own. */
+export interface ParameterGroup {
+  /** A list, or a record such as `model.weights()`. */
+  params: readonly Tensor[] | Record<string, Tensor>;
+  /** When the optimizer's `lr` is changed, this changes in proportion. */
+  lr?: number;
+  /** In place of the optimizer's. */
+  weightDecay?: number;
+}
+
+/** Options that every optimizer takes. */
+export interface OptimizerOptions {
+  /** The learning rate. */
+  lr?: number;
+  /** For AdamW, a shrinking of the weights; for the others, an L2 term added to the gradient. */
+  weightDecay?: number;
+  /** Parameters in no group use the settings above. */
+  groups?: readonly ParameterGroup[];
+}
+
+/** Options of `Optimizer.step`. */
+export interface StepOptions {
+  /** A bool of one element, on the parameters' device. If it is false, nothing changes. */
+  onlyIf?: Tensor;
+}
+
+/** One optimizer's arithmetic. Everything that it is given and gives is f32, but for a step count. */
+export interface UpdateRule {
+  readonly name: "sgd" | "adam" | "adamw" | "rmsprop";
+  /** Every option but the groups, with its default filled in. */
+  readonly settings: { readonly lr: number; readonly weightDecay: number };
+  /** The state that it keeps for each parameter, all zeros at first. `step` is one i32; the rest have the parameter's shape. */
+  readonly slots: readonly string[];
+  /** New contents for each slot, and for `weight`. */
+  update(old: Record<string, Tensor>, gradient: Tensor, lr: Scalar, weightDecay: number): Record<string, Tensor>;
+}
+
+/** The master, unless the parameter has been set from outside since: then the two no longer agree. */
+const currentMaster = {
+  f16: new Formula((master, weight) => master.storedAs("f16").eq(weight).select(master, weight)),
+  bf16: new Formula((master, weight) => master.storedAs("bf16").eq(weight).select(master, weight)),
+};
+
+/** Updates parameters in place. Make one with {@linkcode adam}, {@linkcode adamw}, {@linkcode sgd} or {@linkcode rmsprop}. */
+export class Optimizer {
+  /** @internal */
+  readonly rule: UpdateRule;
+  /** @internal */
+  readonly groups: readonly (ParameterGroup & { params: readonly Tensor[] })[];
+  readonly #groupOf = new Map<Tensor, ParameterGroup>();
+  readonly #states = new WeakMap<Tensor, Record<string, Tensor>>();
+  #lr: number;
+
+  /** @internal */
+  constructor(rule: UpdateRule, groups: readonly ParameterGroup[] = []) {
+    const op = rule.name;
+    this.rule = rule;
+    this.#lr = checkNumber(op, "lr", rule.settings.lr, 0);
+    checkNumber(op, "weightDecay", rule.settings.weightDecay, 0);
+    if (!Array.isArray(groups)) throw invalidArgument(op, `groups must be an array, not ${shown(groups)}`);
+    this.groups = groups.map((given) => {
+      const { params, lr, weightDecay } = checkOptions<ParameterGroup>(op, given, ["params", "lr", "weightDecay"]);
+      if (!Array.isArray(params) && !isRecord(params)) {
+        throw invalidArgument(op, `a group's params must be a list, not ${shown(params)}`);
+      }
+      checkNumber(op, "a group's lr", lr ?? 0, 0);
+      checkNumber(op, "a group's weightDecay", weightDecay ?? 0, 0);
+      const group = { params: [...new Set(Object.values(params))], lr, weightDecay };
+      for (const parameter of group.params) {
+        if (this.#groupOf.has(checkTensor(op, parameter, "each of a group's params"))) {
+          throw invalidArgument(op, "a parameter is in two groups");
+        }
+        this.#groupOf.set(parameter, group);
+      }
+      return group;
+    });
+  }
+
+  /** The learning rate. A new one takes effect in a jitted step too. */
+  get lr(): number {
+    return this.#lr;
+  }
+
+  set lr(rate: number) {
+    this.#lr = checkNumber(this.rule.name, "lr", rate, 0);
+  }
+
+  /**
+   * Updates each parameter in the Map, in place. If any is f16 and a gradient is not finite, the step is skipped,
+   * which the device decides without being waited for.
+   */
+  step(gradients: Gradients, options: StepOptions = {}): void {
+    const op = this.rule.name;
+    const live = checkGradients(op, gradients).filter(([parameter]) => parameter.requiresGrad);
+    const { onlyIf } = checkOptions(op, options, ["onlyIf"]);
+    if (onlyIf !== undefined && checkTensor(op, onlyIf, "onlyIf").size !== 1) {
+      throw shapeMismatch(op, "onlyIf must have one element");
+    }
+    untaped(() =>
+      asOneGraph(op, (trace) => {
+        const mayOverflow = live.some(([parameter]) => parameter.dtype === "f16");
+        const finite = mayOverflow ? allFinite(live.map(([, gradient]) => gradient)) : undefined;
+        const asked = onlyIf?.reshape([]);
+        const condition = finite && asked ? finite.mul(asked) : finite ?? asked;
+        for (const [parameter, gradient] of live) this.#update(trace, parameter, cast(gradient, "f32"), condition);
+      })
+    );
+  }
+
+  /** Tapes `loss`, differentiates it and takes a step. Returns the loss. */
+  minimize(loss: () => Tensor): Tensor {
+    checkSynchronous("minimize", loss);
+    return tidy(() => {
+      const value = checkTensor("minimize", withGradTape(loss), "the loss");
+      const result = detach(value);
+      this.step(untaped(() => backward(value)));
+      return result;
+    });
+  }
+
+  /** A snapshot of what it keeps for these weights, as `"name.slot"`. A weight that has had no step has none. */
+  state(weights: Record<string, Tensor>): Record<string, Tensor> {
+    return Object.fromEntries(
+      this.#named(weights).flatMap(([name, weight]) => {
+        return Object.entries(this.#states.get(weight) ?? {}).map((
+          [slot, contents],
+        ) => [`${name}.${slot}`, detach(contents)]);
+      }),
+    );
+  }
+
+  /** Restores what `state` gave. Nothing changes unless all of it fits. */
+  loadState(weights: Record<string, Tensor>, state: Record<string, Tensor>): void {
+    const op = "loadState";
+    const unused = new Map(this.#named(state));
+    const loads = this.#named(weights).map(([name, weight]) => {
+      const slots = this.#slotsOf(weight).filter((slot) => unused.has(`${name}.${slot}`));
+      const missing = this.rule.slots.find((slot) => !slots.includes(slot));
+      if (slots.length > 0 && missing) {
+        throw invalidArgument(op, `the state lacks "${name}.${missing}", which ${this.rule.name} needs`);
+      }
+      const saved = Object.fromEntries(slots.map((slot) => [slot, state[`${name}.${slot}`]]));
+      for (const [slot, { shape }] of Object.entries(saved)) {
+        if (!sameShape(shape, slot === "step" ? [] : weight.shape)) {
+          throw shapeMismatch(
+            op,
+            `"${name}.${slot}" has shape ${shown(shape)}, which does not fit the weight's ${shown(weight.shape)}`,
+          );
+        }
+        unused.delete(`${name}.${slot}`);
+      }
+      return { weight, saved };
+    });
+    if (unused.size > 0) {
+      throw invalidArgument(
+        op,
+        `${shown([...unused.keys()])} is not state that ${this.rule.name} keeps for these weights`,
+      );
+    }
+    for (const { weight, saved } of loads) {
+      if (Object.keys(saved).length === 0 && !this.#states.has(weight)) continue;
+      for (const [slot, contents] of Object.entries(this.#stateOf(weight))) {
+        tidy(() => void contents.assign(saved[slot] ?? zeros(contents.shape)));
+      }
+    }
+  }
+
+  #named(record: Record<string, Tensor>): [string, Tensor][] {
+    if (!isRecord(record)) {
+      throw invalidArgument(this.rule.name, `expected a record of tensors by name, not ${shown(record)}`);
+    }
+    return Object.entries(record).map(([name, x]) => [name, checkTensor(this.rule.name, x, shown(name))]);
+  }
+
+  #slotsOf({ dtype }: Tensor): readonly string[] {
+    return dtype === "f32" ? this.rule.slots : [...this.rule.slots, "master"];
+  }
+
+  /** Made at first use, and kept on the parameter's device. */
+  #stateOf(parameter: Tensor): Record<string, Tensor> {
+    const { shape, device } = parameter;
+    const fresh = (slot: string) =>
+      slot === "step" ? zeros([], { dtype: "i32", device }) : zeros(shape, { dtype: "f32", device });
+    const state = this.#states.get(parameter) ??
+      persistent(() => Object.fromEntries(this.#slotsOf(parameter).map((slot) => [slot, fresh(slot)])));
+    this.#states.set(parameter, state);
+    for (const contents of Object.values(state)) relocate(contents, device);
+    return state;
+  }
+
+  #update(trace: Trace, parameter: Tensor, gradient: Tensor, condition: Tensor | undefined): void {
+    const op = this.rule.name;
+    const identity = identityOf(parameter);
+    const { master, ...slots } = this.#stateOf(identity);
+    const group = this.#groupOf.get(identity);
+    const initial = this.rule.settings.lr;
+    const lr = new Scalar(() => group?.lr === undefined ? this.#lr : group.lr * (initial > 0 ? this.#lr / initial : 1));
+    const weight = master
+      ? map(op, currentMaster[parameter.dtype as "f16" | "bf16"], [master, parameter], "f32")
+      : parameter;
+    const old: Record<string, Tensor> = { ...slots, weight };
+    const updated = this.rule.update(old, gradient, lr, group?.weightDecay ?? this.rule.settings.weightDecay);
+    for (const [slot, value] of Object.entries(updated)) {
+      const contents = condition ? where(condition, value, old[slot]) : value;
+      const targets = slot !== "weight" ? [slots[slot]] : master ? [master, parameter] : [parameter];
+      for (const target of targets) overwrite(op, trace, target, cast(contents, target.dtype));
+    }
+  }
+}

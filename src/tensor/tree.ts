@@ -1,0 +1,35 @@
+// Tensors nested in arrays, records and Maps.
+
+import { isRecord } from "./arguments.ts";
+import { Tensor } from "./tensor.ts";
+
+/** A copy of the containers with each tensor replaced. A Map's keys go through `replaceKey`. */
+export function mapTensors(
+  tree: unknown,
+  replace: (x: Tensor) => unknown,
+  replaceKey: (x: Tensor) => unknown = (key) => key,
+): unknown {
+  const visit = (item: unknown): unknown => {
+    if (item instanceof Tensor) return replace(item);
+    if (Array.isArray(item)) return item.map(visit);
+    if (item instanceof Map) {
+      return new Map(Array.from(item, ([key, value]) => [key instanceof Tensor ? replaceKey(key) : key, visit(value)]));
+    }
+    return isRecord(item) ? Object.fromEntries(Object.entries(item).map(([key, value]) => [key, visit(value)])) : item;
+  };
+  return visit(tree);
+}
+
+/** Every tensor that can be reached through containers and the fields of objects. */
+export function reachableTensors(tree: unknown): Set<Tensor> {
+  const found = new Set<Tensor>();
+  const objects = new Set<unknown>([tree]);
+  for (const item of objects) {
+    if (item instanceof Tensor) found.add(item);
+    else if (typeof item === "object" && item !== null && !ArrayBuffer.isView(item)) {
+      const children = item instanceof Map ? [...item].flat() : item instanceof Set ? item : Object.values(item);
+      for (const child of children) if (typeof child === "object") objects.add(child);
+    }
+  }
+  return found;
+}
