@@ -52,7 +52,8 @@ function systemCacheFolder(): string {
 
 function isTrustedOwner(uid: number): boolean {
   // Deno tells the user id only under --allow-sys, which is not worth a prompt of its own.
-  const hidden = "Deno" in globalThis && Deno.permissions.querySync({ name: "sys", kind: "uid" }).state !== "granted";
+  const permissions = Reflect.get(globalThis, "Deno")?.permissions;
+  const hidden = permissions && permissions.querySync({ name: "sys", kind: "uid" }).state !== "granted";
   return hidden || uid === 0 || uid === process.geteuid?.();
 }
 

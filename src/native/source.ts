@@ -37,8 +37,7 @@ export function libraryFromSource(onBuild?: () => void): string {
 }
 
 function fingerprint(root: string): string {
-  const files = ["zig-src", "shaders"]
-    .flatMap((folder) => readdirSync(join(root, folder), { recursive: true, withFileTypes: true }))
+  const files = readdirSync(join(root, "zig-src"), { recursive: true, withFileTypes: true })
     .filter((entry) => !entry.isDirectory())
     .map((entry) => join(entry.parentPath, entry.name));
   const digests = [join(root, "build.zig"), ...files].sort()

@@ -1,0 +1,45 @@
+import { spawn } from "node:child_process";
+import { mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import process from "node:process";
+import { assertEquals } from "@std/assert";
+
+export interface Finished {
+  status: number | null;
+  stdout: string;
+  stderr: string;
+}
+
+export interface RunOptions {
+  cwd?: string;
+  /** Laid over this process's environment. `undefined` removes a variable. */
+  env?: Record<string, string | undefined>;
+}
+
+/** Runs a command to its end without blocking, so that a server in this process can answer it. */
+export function runCommand([command, ...args]: string[], { cwd, env }: RunOptions = {}): Promise<Finished> {
+  const variables = Object.entries({ ...process.env, NO_COLOR: "1", ...env }).filter(([, value]) =>
+    value !== undefined
+  );
+  const child = spawn(command, args, { cwd, env: Object.fromEntries(variables), stdio: ["ignore", "pipe", "pipe"] });
+  let [stdout, stderr] = ["", ""];
+  child.stdout.setEncoding("utf8").on("data", (text: string) => stdout += text);
+  child.stderr.setEncoding("utf8").on("data", (text: string) => stderr += text);
+  return new Promise((resolve, reject) => {
+    child.on("error", reject).on("close", (status) => resolve({ status, stdout, stderr }));
+  });
+}
+
+/** As `runCommand`, and asserts that the command succeeded. */
+export async function mustRun(command: string[], options?: RunOptions): Promise<Finished> {
+  const finished = await runCommand(command, options);
+  assertEquals(finished.status, 0, `${command.join(" ")}\n${finished.stdout}${finished.stderr}`);
+  return finished;
+}
+
+/** A new empty folder outside the checkout, removed when it is disposed. */
+export function temporaryFolder(): { path: string } & Disposable {
+  const path = realpathSync(mkdtempSync(join(tmpdir(), "gabbro-")));
+  return { path, [Symbol.dispose]: () => rmSync(path, { recursive: true, force: true }) };
+}

@@ -1,0 +1,63 @@
+// Runs the op tests and the conformance table on every path that the plain suite leaves out: other subgroup sizes,
+// the lowest device limits, each instruction set, Zig's safety checks, and NEON under qemu. It needs lavapipe.
+// An argument keeps the stages whose name contains it.
+import { join } from "node:path";
+import process from "node:process";
+import { devices } from "../mod.ts";
+import { libraryPath } from "../src/native/locate.ts";
+import { builtLibrary } from "../src/native/source.ts";
+import { findZig } from "../src/native/zig.ts";
+import { root } from "./lib/command.ts";
+import { PLATFORMS } from "./lib/platforms.ts";
+import { bunTests, denoTests, finish, type Outcome, runStage, type Stage, zigTests } from "./lib/stages.ts";
+
+const OPS = ["./tests/ops"];
+const INSTRUCTION_SETS = ["baseline", "avx2", "avx512"];
+
+function conformance(name: string, device: string, env: Record<string, string>): Stage {
+  return {
+    name: `${name}: conformance`,
+    command: [Deno.execPath(), "run", "-A", "tools/conformance.ts", "--device", device],
+    env,
+  };
+}
+
+function variant(name: string, device: string, env: Record<string, string>, tests = bunTests): Stage[] {
+  return [conformance(name, device, env), tests(`${name}: ops`, OPS, { ...env, GABBRO_TEST_DEVICES: device })];
+}
+
+function safeBuild(): Stage[] {
+  const prefix = join(root, ".cache", "safe");
+  const command = [findZig(), "build", "-Doptimize=safe", "--prefix", prefix];
+  return [
+    { name: "safety checks: build", command },
+    bunTests("safety checks: suite", ["./tests"], { GABBRO_LIBRARY: builtLibrary(prefix) }),
+  ];
+}
+
+function arm64UnderQemu(): Stage[] {
+  // Debian's libc6-arm64-cross puts the arm64 C library here.
+  const env = { QEMU_LD_PREFIX: process.env.QEMU_LD_PREFIX || "/usr/aarch64-linux-gnu" };
+  return [zigTests("arm64 under qemu: Zig", [`-Dtarget=${PLATFORMS["linux-arm64"].target}`, "-fqemu"], env)];
+}
+
+process.env.GABBRO_LIBRARY = libraryPath();
+const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()[0].features.includes(set));
+
+// The stages of a job run in order. The longest jobs come first, so that both lanes end together.
+const jobs = [
+  safeBuild(),
+  ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
+  ...[4, 8, 16].map((size) => variant(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })),
+  variant("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" }, denoTests),
+  ...cpuSets.map((set) => variant(`CPU ${set}`, "cpu", { GABBRO_CPU: set }, denoTests)),
+].filter((job) => job.some((stage) => stage.name.includes(Deno.args[0] ?? "")));
+
+const outcomes: Outcome[] = [];
+async function lane(): Promise<void> {
+  for (let job = jobs.shift(); job; job = jobs.shift()) {
+    for (const stage of job) outcomes.push(await runStage(stage, { quiet: true }));
+  }
+}
+await Promise.all([lane(), lane()]);
+finish(outcomes);
