@@ -1,0 +1,3 @@
+import * as gb from "gabbro";
+
+console.log(String(gb.sum(gb.tensor([1, 2, 3])).item()));

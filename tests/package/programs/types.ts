@@ -1,0 +1,15 @@
+// Checked, never run: each entry point has types, and they are not `any`.
+import * as gb from "gabbro";
+import { loadOnnx } from "gabbro/onnx";
+import { testBackendOps } from "gabbro/testing";
+
+export const total: number = gb.jit((x: gb.Tensor) => gb.sum(x))(gb.ones([2])).item();
+export const outputs: Record<string, gb.Tensor> = await (await loadOnnx("net.onnx")).run({ x: gb.ones([1]) });
+export const op: string = (await testBackendOps("cpu"))[0].op;
+
+// @ts-expect-error: a shape is a list of numbers.
+gb.zeros("2x2");
+// @ts-expect-error: a model is a path or bytes.
+loadOnnx(1);
+// @ts-expect-error: a device is a string.
+testBackendOps(1);
