@@ -52,3 +52,12 @@ export {
   sgd,
   type SgdOptions,
 } from "./src/optim/rules.ts";
+
+export type { FilePath } from "./src/io/errors.ts";
+export {
+  loadSafetensors,
+  type LoadSafetensorsOptions,
+  type Safetensors,
+  saveSafetensors,
+  type SaveSafetensorsOptions,
+} from "./src/io/safetensors.ts";

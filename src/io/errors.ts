@@ -1,0 +1,59 @@
+// What goes wrong with files, in words that say what to do next.
+
+import { fileURLToPath } from "node:url";
+import { GabbroError } from "../native/error.ts";
+import { invalidArgument, shown } from "../tensor/arguments.ts";
+
+/** A path, or a `file:` URL. */
+export type FilePath = string | URL;
+
+export function checkPath(op: string, path: FilePath): string {
+  if (path instanceof URL && path.protocol === "file:") return fileURLToPath(path);
+  if (path instanceof URL || /^https?:\/\//.test(typeof path === "string" ? path : "")) {
+    throw invalidArgument(op, `${path} is not a local file; download it first`);
+  }
+  if (typeof path === "string" && path !== "") return path;
+  throw invalidArgument(op, `the path must be a string or a file URL, not ${shown(path)}`);
+}
+
+const causes: Record<string, string> = {
+  ENOENT: "there is no such file or folder",
+  ENOSPC: "the disk is full",
+  EDQUOT: "the disk quota is used up",
+  EACCES: "permission is denied",
+  EROFS: "the file system is read-only",
+};
+
+/** Runs `work`, and turns what the operating system refuses into a GabbroError. */
+export async function withIo<Result>(op: string, doing: string, work: () => Promise<Result>): Promise<Result> {
+  try {
+    return await work();
+  } catch (error) {
+    if (error instanceof GabbroError || !(error instanceof Error)) throw error;
+    const cause = causes[Reflect.get(error, "code")] ?? error.message;
+    throw new GabbroError("io", `${op}: cannot ${doing}: ${cause}`, { cause: error });
+  }
+}
+
+/** Each pattern is for a file's first bytes, read as Latin-1. */
+const lookalikes: readonly (readonly [format: string, start: RegExp, description: string])[] = [
+  ["", /^version https:\/\/git-lfs/, "a Git LFS pointer; fetch the real file with `git lfs pull`"],
+  ["", /^(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)/i, "an HTML page, as a failed download leaves"],
+  ["GGUF", /^GGUF/, "a GGUF file; open it with openGguf"],
+  ["", /^PK\cC\cD/, "a ZIP archive, such as a PyTorch or Keras checkpoint; export it as safetensors or ONNX"],
+  ["safetensors", /^[^]{4}\0{4}\{/, "a safetensors file; read it with loadSafetensors or loadModel"],
+  ["", /^\x80[\cB-\cE]/, "a Python pickle; export it as safetensors or ONNX"],
+  ["", /^\c_\x8b/, "a gzip archive; unpack it first"],
+  ["", /^\x89HDF/, "an HDF5 file; export it as safetensors or ONNX"],
+  ["", /^\x93NUMPY/, "a NumPy array file"],
+  ["ONNX", /^\cH[\cC-\cT][\cR\cZ"(:]/, "an ONNX model; read it with loadOnnx"],
+  ["", /^(\xef\xbb\xbf)?\s*[{[]\s*["{[]/, "JSON text"],
+];
+
+/** Why a file that begins with these bytes is not of the format that was expected. */
+export function otherFormat(expected: string, head: Uint8Array): string {
+  if (head.length === 0) return "is empty";
+  const text = String.fromCharCode(...head.subarray(0, 256));
+  const found = lookalikes.find(([format, start]) => format !== expected && start.test(text));
+  return `is not in the ${expected} format${found ? `: it is ${found[2]}` : ""}`;
+}
