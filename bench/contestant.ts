@@ -1,0 +1,98 @@
+// The two sides of a measurement: Gabbro in this process, and a peer in a process of its own.
+
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { createInterface } from "node:readline";
+import * as gb from "gabbro";
+import { isTraining, type Tensors, type Workload } from "./workloads/workload.ts";
+
+export interface Prepared {
+  /** The losses of the first steps, or evenly spaced elements of the output. */
+  readonly check: number[];
+  /** Weights, optimizer state, inputs and intermediates at their peak. */
+  readonly peakBytes?: number;
+}
+
+export interface Contestant extends Prepared {
+  readonly name: string;
+  /** The seconds that this many calls take, with the device waited for. */
+  time(calls: number): Promise<number>;
+}
+
+export const checkedSteps = 3;
+export const checkedElements = 4096;
+
+export function gabbro(
+  workload: Workload,
+  tensors: Tensors,
+  bytesBefore: number,
+): Contestant & { explain(): gb.Explanation } & Disposable {
+  // A kernel is timed as a user would call it, eagerly; a jitted one could keep its operands packed.
+  const eager = workload.build(tensors);
+  const jitted = gb.jit(eager);
+  const call = isTraining(workload) ? jitted : eager;
+  const check = gb.scope(() => {
+    if (isTraining(workload)) return Array.from({ length: checkedSteps }, () => call().item());
+    const output = call().reshape([-1]);
+    return [...output.slice([0], [null], [Math.ceil(output.size / checkedElements) | 1]).data("f32")];
+  });
+  return {
+    name: "Gabbro",
+    check,
+    peakBytes: isTraining(workload) ? gb.memory().bytes - bytesBefore + jitted.explain().arenaBytes : undefined,
+    time(calls) {
+      const start = performance.now();
+      for (let i = 0; i < calls; i++) call().dispose();
+      gb.synchronize();
+      return Promise.resolve((performance.now() - start) / 1000);
+    },
+    explain: jitted.explain,
+    [Symbol.dispose]: jitted.dispose,
+  };
+}
+
+/** Speaks one line of JSON each way. Its first line is its version. */
+export class Peer {
+  readonly #child: ChildProcessWithoutNullStreams;
+  readonly #lines: AsyncIterator<string>;
+  #errors = "";
+  version = "";
+
+  private constructor(readonly name: string, [command, ...args]: string[]) {
+    this.#child = spawn(command, args);
+    this.#child.stderr.on("data", (text) => this.#errors += text);
+    this.#child.on("error", (error) => this.#errors += error.message);
+    this.#lines = createInterface({ input: this.#child.stdout })[Symbol.asyncIterator]();
+  }
+
+  /** Rejects if the peer is not installed. */
+  static async start(name: string, command: string[]): Promise<Peer> {
+    const peer = new Peer(name, command);
+    peer.version = await peer.#answer<string>();
+    return peer;
+  }
+
+  /** One contestant for each way in which it runs the workload; none if it has no such workload. */
+  async prepare({ kind, settings }: Workload, file: string): Promise<Contestant[]> {
+    const modes = await this.#ask<Record<string, Prepared>>({ kind, settings, file, checkedSteps, checkedElements });
+    return Object.entries(modes).map(([mode, prepared]) => ({
+      ...prepared,
+      name: `${this.name} ${mode}`.trim(),
+      time: (calls) => this.#ask<number>({ mode, calls }),
+    }));
+  }
+
+  stop(): void {
+    this.#child.stdin.end();
+  }
+
+  #ask<Answer>(request: object): Promise<Answer> {
+    this.#child.stdin.write(`${JSON.stringify(request)}\n`);
+    return this.#answer();
+  }
+
+  async #answer<Answer>(): Promise<Answer> {
+    const { done, value } = await this.#lines.next();
+    if (done) throw new Error(`${this.name} stopped: ${this.#errors.trim().split("\n").at(-1)}`);
+    return JSON.parse(value);
+  }
+}

@@ -1,0 +1,91 @@
+// Times one workload for every contestant, in alternating rounds, after checking that they agree.
+
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import * as gb from "gabbro";
+import { type Contestant, gabbro, type Peer } from "./contestant.ts";
+import type { Workload } from "./workloads/workload.ts";
+
+export interface Row {
+  readonly workload: string;
+  readonly flops?: number;
+  readonly bytes?: number;
+  /** Gabbro comes first. `seconds` is the median for one call. */
+  readonly results: { readonly name: string; readonly seconds: number; readonly peakBytes?: number }[];
+}
+
+const roundSeconds = 0.15;
+/** Long enough for the other side's threads to stop spinning. */
+const pauseMilliseconds = 40;
+/** The normalised mean squared error allowed between Gabbro and a peer. */
+const agreement = { f32: 1e-6, other: 1e-4 };
+
+export function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1];
+}
+
+export async function measure(
+  workload: Workload,
+  peers: readonly Peer[],
+  rounds: number,
+  explain: boolean,
+): Promise<Row> {
+  gb.seed(1);
+  const bytesBefore = gb.memory().bytes;
+  const tensors = gb.scope(workload.tensors);
+  const rivals = await prepareRivals(workload, tensors, peers);
+  using own = gabbro(workload, tensors, bytesBefore);
+  for (const rival of rivals) checkAgreement(workload, own, rival);
+
+  const contestants = [own, ...rivals];
+  const calls: number[] = [];
+  for (const contestant of contestants) {
+    const few = Math.ceil(0.02 / await contestant.time(1));
+    calls.push(Math.ceil(roundSeconds / (await contestant.time(few) / few)));
+  }
+  const times = contestants.map((): number[] => []);
+  for (let round = 0; round < rounds; round++) {
+    for (const [index, contestant] of contestants.entries()) {
+      await setTimeout(pauseMilliseconds);
+      if (calls[index] > 1) await contestant.time(Math.ceil(calls[index] / 8));
+      times[index].push(await contestant.time(calls[index]) / calls[index]);
+    }
+  }
+  if (explain) console.error(`\n${workload.name}\n${own.explain()}\n`);
+  for (const tensor of Object.values(tensors)) tensor.dispose();
+  const results = contestants.map(({ name, peakBytes }, index) => ({ name, peakBytes, seconds: median(times[index]) }));
+  return { workload: workload.name, flops: workload.flops, bytes: workload.bytes, results };
+}
+
+async function prepareRivals(
+  workload: Workload,
+  tensors: Record<string, gb.Tensor>,
+  peers: readonly Peer[],
+): Promise<Contestant[]> {
+  if (peers.length === 0) return [];
+  const folder = await mkdtemp(join(tmpdir(), "gabbro-bench-"));
+  try {
+    const file = join(folder, "tensors.safetensors");
+    await gb.saveSafetensors(file, tensors);
+    const rivals: Contestant[] = [];
+    for (const peer of peers) rivals.push(...await peer.prepare(workload, file));
+    return rivals;
+  } finally {
+    await rm(folder, { recursive: true });
+  }
+}
+
+function checkAgreement({ name, settings }: Workload, own: Contestant, rival: Contestant): void {
+  const sumOf = (term: (value: number, index: number) => number) =>
+    rival.check.reduce((total, value, i) => total + term(value, i), 0);
+  const error = sumOf((value, i) => (value - own.check[i]) ** 2) / sumOf((value) => value ** 2);
+  if (
+    own.check.length === rival.check.length &&
+    error <= ((settings.dtype ?? "f32") === "f32" ? agreement.f32 : agreement.other)
+  ) return;
+  throw new Error(
+    `${name}: Gabbro gives ${own.check.slice(0, 3)} and ${rival.name} ${rival.check.slice(0, 3)} (NMSE ${error})`,
+  );
+}

@@ -1,0 +1,173 @@
+"""PyTorch's side of the benchmark: channels-last, fused Adam, TF32 off. Usage: pytorch.py cpu|cuda THREADS"""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+Settings = dict[str, int | str]
+Call = Callable[[], Tensor]
+
+device = sys.argv[1]
+torch.set_num_threads(int(sys.argv[2]))
+torch.backends.cudnn.benchmark = True
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def load(file: str, trains: bool) -> Tensors:
+    """Gabbro's tensors in PyTorch's layouts."""
+    tensors = {}
+    for name, value in load_file(file).items():
+        value = value.to(device)
+        if value.dim() == 4:
+            order = (3, 2, 0, 1) if name.endswith("kernel") else (0, 3, 1, 2)
+            value = value.permute(order).clone(memory_format=torch.channels_last)
+        elif name.endswith("kernel"):
+            value = value.t().contiguous()
+        if not value.is_floating_point():
+            value = value.long()
+        elif trains and name != "x" and not name.endswith(("mean", "variance")):
+            value = value.float().requires_grad_()
+        tensors[name] = value
+    return tensors
+
+
+def dense(t: Tensors, name: str, x: Tensor) -> Tensor:
+    return F.linear(x, t[f"{name}.kernel"], t[f"{name}.bias"])
+
+
+def mlp(t: Tensors, _: Settings) -> Tensor:
+    return dense(t, "head", dense(t, "second", dense(t, "first", t["x"]).relu_()).relu_())
+
+
+def cnn(t: Tensors, _: Settings) -> Tensor:
+    x = t["x"]
+    for name in ("first", "second"):
+        x = F.max_pool2d(F.conv2d(x, t[f"{name}.kernel"], t[f"{name}.bias"]).relu_(), 2)
+    return dense(t, "head", dense(t, "hidden", x.permute(0, 2, 3, 1).flatten(1)).relu_())
+
+
+def resnet18_train(t: Tensors, _: Settings) -> Tensor:
+    def conv_norm(name: str, x: Tensor, stride: int) -> Tensor:
+        kernel = t[f"{name}.kernel"]
+        parts = [t[f"{name}.{part}"] for part in ("mean", "variance", "weight", "bias")]
+        return F.batch_norm(F.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2), *parts, training=True)
+
+    x = F.max_pool2d(conv_norm("stem", t["x"], 2).relu_(), 3, 2, 1)
+    for block in range(8):
+        widens = f"{block}.shortcut.kernel" in t
+        shortcut = conv_norm(f"{block}.shortcut", x, 2) if widens else x
+        inner = conv_norm(f"{block}.first", x, 2 if widens else 1).relu_()
+        x = conv_norm(f"{block}.second", inner, 1).add_(shortcut).relu_()
+    return dense(t, "head", x.mean((2, 3)))
+
+
+def gpt(t: Tensors, settings: Settings) -> Tensor:
+    def layer_norm(name: str, x: Tensor) -> Tensor:
+        return F.layer_norm(x, x.shape[-1:], t[f"{name}.weight"], t[f"{name}.bias"])
+
+    x = F.embedding(t["x"], t["tokens"]) + t["positions"]
+    for block in range(int(settings["blocks"])):
+        parts = dense(t, f"{block}.qkv", layer_norm(f"{block}.norm1", x)).chunk(3, -1)
+        q, k, v = (part.unflatten(-1, (settings["heads"], -1)).transpose(1, 2) for part in parts)
+        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        x = x + dense(t, f"{block}.merge", attended)
+        x = x + dense(t, f"{block}.down", F.gelu(dense(t, f"{block}.up", layer_norm(f"{block}.norm2", x))))
+    return F.linear(layer_norm("final", x), t["tokens"])
+
+
+MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, gpt)}
+KERNELS: dict[str, Callable[[Tensors], Tensor]] = {
+    "matmul": lambda t: t["a"] @ t["b"],
+    "multiply": lambda t: t["a"] * t["b"],
+    "conv": lambda t: F.conv2d(t["x"], t["kernel"], padding=1).permute(0, 2, 3, 1),
+}
+
+
+def training_step(kind: str, settings: Settings, t: Tensors) -> Call:
+    rule = torch.optim.AdamW if settings.get("optimizer") == "adamw" else torch.optim.Adam
+    optimizer = rule([each for each in t.values() if each.requires_grad], fused=True, capturable=device == "cuda")
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.bfloat16, enabled=settings.get("dtype") == "bf16", cache_enabled=False):
+            loss = F.cross_entropy(MODELS[kind](t, settings).flatten(0, -2), t["y"].flatten())
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def peak_bytes(step: Call, t: Tensors) -> int:
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        step()
+        return torch.cuda.max_memory_allocated()
+    for each in t.values():
+        each.grad = None
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    live = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        live += event.nbytes()
+        peak = max(peak, live)
+    # A parameter has Adam's two moments beside it.
+    return peak + sum(each.nbytes * (3 if each.requires_grad else 1) for each in t.values())
+
+
+def recorded(step: Call) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
+def prepare(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
+    kind = request["kind"]
+    t = load(request["file"], kind in MODELS)
+    if kind in KERNELS:
+        output = KERNELS[kind](t).flatten()
+        check = output[:: math.ceil(len(output) / request["checkedElements"]) | 1].float().tolist()
+        return {"": lambda: KERNELS[kind](t)}, {"": {"check": check}}
+    step = training_step(kind, request["settings"], t)
+    check = [step().item() for _ in range(request["checkedSteps"])]
+    calls, answer = {"": step}, {"": {"check": check, "peakBytes": peak_bytes(step, t)}}
+    if device == "cuda":
+        calls["CUDA graph"], answer["CUDA graph"] = recorded(step), {"check": check}
+    return calls, answer
+
+
+def seconds(call: Callable, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def serve() -> None:
+    torch.zeros(1, device=device)
+    print(json.dumps(torch.__version__), flush=True)
+    calls: dict[str, Callable] = {}
+    for line in sys.stdin:
+        request = json.loads(line)
+        if "kind" in request:
+            calls.clear()
+            calls, answer = prepare(request)
+            print(json.dumps(answer), flush=True)
+        else:
+            print(json.dumps(seconds(calls[request["mode"]], request["calls"])), flush=True)
+
+
+serve()

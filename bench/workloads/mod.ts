@@ -1,0 +1,39 @@
+import { conv, matmul, multiply } from "./kernels.ts";
+import { gpt, gpt2, smallGpt } from "./text.ts";
+import { cnn, mlp, resnet18Train } from "./vision.ts";
+import type { Workload } from "./workload.ts";
+
+export const standard: Workload[] = [
+  multiply(64),
+  matmul(1024),
+  matmul(4096),
+  matmul(4096, 4096, 4096, "f16"),
+  matmul(4096, 4096, 4096, "bf16"),
+  conv(64, 28, 128, 128),
+  mlp(),
+  cnn(),
+  gpt("gpt", smallGpt),
+  resnet18Train(),
+  gpt("gpt2-train", gpt2),
+];
+
+/** Odd, small and large sizes around the standard ones, to show any cliff. */
+export const sweep: Workload[] = [
+  multiply(1),
+  ...[64, 255, 1000, 1025].map((size) => matmul(size)),
+  matmul(1, 4096, 4096),
+  matmul(7, 1024, 1024),
+  matmul(33, 20_000, 47),
+  matmul(1001, 1003, 1005, "bf16"),
+  conv(1, 56, 64, 64),
+  conv(7, 13, 35, 77),
+  conv(8, 112, 3, 32),
+  ...[1, 33, 1280].map((batch) => mlp(batch)),
+  mlp(128, 2500),
+  ...[1, 33, 1280].map((batch) => cnn(batch)),
+  cnn(128, 21),
+  gpt("gpt batch 1", { ...smallGpt, batch: 1 }),
+  gpt("gpt odd", { ...smallGpt, width: 150, heads: 5, context: 99, vocabulary: 301, batch: 13 }),
+  gpt("gpt context 1280", { ...smallGpt, context: 1280, batch: 4 }),
+  resnet18Train(5),
+];

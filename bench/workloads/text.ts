@@ -1,0 +1,80 @@
+// Training steps of sequence models.
+
+import * as gb from "gabbro";
+import { applyDense, dense, labels, norm, type Tensors, type Workload } from "./workload.ts";
+
+export const smallGpt = {
+  blocks: 4,
+  width: 128,
+  heads: 4,
+  context: 128,
+  vocabulary: 256,
+  batch: 16,
+  dtype: "f32",
+  optimizer: "adamw",
+} as const;
+export const gpt2 = {
+  blocks: 12,
+  width: 768,
+  heads: 12,
+  context: 1024,
+  vocabulary: 50304,
+  batch: 8,
+  dtype: "bf16",
+  optimizer: "adam",
+} as const;
+
+type GptSettings = Record<"blocks" | "width" | "heads" | "context" | "vocabulary" | "batch", number> & {
+  dtype: gb.FloatDtype;
+  optimizer: "adam" | "adamw";
+};
+
+/** Pre-norm causal blocks. The output layer shares the token embedding. */
+export function gpt(name: string, settings: GptSettings): Workload {
+  const { blocks, width, heads, context, vocabulary, batch, dtype } = settings;
+  const table = (rows: number) => gb.param(gb.randn([rows, width]).mul(0.02), { dtype });
+  const layerNorm = (t: Tensors, name: string, x: gb.Tensor) =>
+    gb.layerNorm(x, { weight: t[`${name}.weight`], bias: t[`${name}.bias`] });
+
+  function logits(t: Tensors): gb.Tensor {
+    let x = t.tokens.take(t.x).add(t.positions);
+    for (let block = 0; block < blocks; block++) {
+      const projected = applyDense(t, `${block}.qkv`, layerNorm(t, `${block}.norm1`, x));
+      const [q, k, v] = gb.split(projected, [width, width, width], -1)
+        .map((part) => part.reshape([batch, context, heads, -1]).transpose([0, 2, 1, 3]));
+      const attended = gb.attention(q, k, v, { causal: true }).transpose([0, 2, 1, 3]).reshape(x.shape);
+      x = x.add(applyDense(t, `${block}.merge`, attended));
+      x = x.add(applyDense(t, `${block}.down`, applyDense(t, `${block}.up`, layerNorm(t, `${block}.norm2`, x)).gelu()));
+    }
+    return layerNorm(t, "final", x).matmul(t.tokens.transpose());
+  }
+
+  return {
+    name,
+    kind: "gpt",
+    settings,
+    gpuOnly: dtype !== "f32",
+    tensors: () =>
+      Object.assign(
+        {
+          x: labels([batch, context], vocabulary),
+          y: labels([batch, context], vocabulary),
+          tokens: table(vocabulary),
+          positions: table(context),
+        },
+        norm("final", width, dtype),
+        ...Array.from({ length: blocks }, (_, block) => ({
+          ...norm(`${block}.norm1`, width, dtype),
+          ...dense(`${block}.qkv`, width, 3 * width, dtype),
+          ...dense(`${block}.merge`, width, width, dtype),
+          ...norm(`${block}.norm2`, width, dtype),
+          ...dense(`${block}.up`, width, 4 * width, dtype),
+          ...dense(`${block}.down`, 4 * width, width, dtype),
+        })),
+      ),
+    build(t) {
+      const optimizer = gb[settings.optimizer]();
+      return () => optimizer.minimize(() => gb.crossEntropy(logits(t), t.y));
+    },
+  };
+}
