@@ -1,0 +1,16 @@
+import type { Case } from "../case.ts";
+import { attentionCases } from "./attention.ts";
+import { convolutionCases } from "./convolution.ts";
+import { elementwiseCases } from "./elementwise.ts";
+import { matmulCases } from "./matmul.ts";
+import { movementCases } from "./movement.ts";
+import { reductionCases } from "./reduction.ts";
+
+export const cases: readonly Case[] = [
+  ...elementwiseCases,
+  ...movementCases,
+  ...reductionCases,
+  ...matmulCases,
+  ...convolutionCases,
+  ...attentionCases,
+];
