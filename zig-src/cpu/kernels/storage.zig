@@ -95,6 +95,10 @@ pub const Floats = struct {
     address: usize,
     dtype: Float,
 
+    pub inline fn of(elements: [*]const f32) Floats {
+        return .{ .address = @intFromPtr(elements), .dtype = .f32 };
+    }
+
     pub inline fn skip(floats: Floats, elements: isize) Floats {
         const bytes = elements * @as(isize, if (floats.dtype == .f32) 4 else 2);
         return .{ .address = floats.address +% @as(usize, @bitCast(bytes)), .dtype = floats.dtype };

@@ -134,6 +134,36 @@ test "convolution and its gradients" {
     }) |shape| try checkConv(shape, null);
 }
 
+const winograd_shapes = [_]Shape{
+    .{ .image = .{ 9, 13, 13, 32 }, .filters = 64, .nmse = 1e-11 },
+    .{ .image = .{ 1, 30, 23, 70 }, .filters = 83, .pad = 1, .nmse = 1e-11 },
+    .{ .image = .{ 40, 2, 2, 48 }, .filters = 33, .pad = 1, .dtype = .f16, .nmse = 1e-11 },
+    .{ .image = .{ 2, 14, 18, 20 }, .filters = 24, .pad = 2, .nmse = 1e-11 },
+};
+
+test "Winograd convolution and its gradients" {
+    for (winograd_shapes) |shape| try checkConv(shape, null);
+}
+
+test "Winograd convolution stays accurate on values of wide range" {
+    try checkConv(winograd_shapes[0], struct {
+        fn spread(operands: [3][]f64) void {
+            for (operands) |values| for (values, 0..) |*value, index| {
+                value.* = std.math.ldexp(value.*, @as(i32, @intCast(index * index % 41)) - 20);
+            };
+        }
+    }.spread);
+}
+
+test "Winograd convolution keeps a NaN to the results that depend on it" {
+    try checkConv(winograd_shapes[0], struct {
+        fn plant(operands: [3][]f64) void {
+            operands[0][(5 * 13 + 6) * 32 + 3] = std.math.nan(f64);
+            operands[2][(11 * 11 + 7 * 11 + 2) * 64 + 40] = std.math.nan(f64);
+        }
+    }.plant);
+}
+
 test "pooling and its gradient, with ties" {
     for ([_]Shape{
         .{ .image = .{ 3, 27, 26, 32 }, .kernel = .{ 2, 2 }, .stride = 2, .dtype = .bf16 },

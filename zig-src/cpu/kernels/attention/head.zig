@@ -82,7 +82,7 @@ pub const Head = struct {
             const by_key = spare + block_queries * block_keys;
             const alike = mask.strides[2] == 0;
             for (0..if (alike) 1 else queries.count) |row| head.loadMask(spare + row * block_keys, queries.first + row, keys);
-            if (!alike) storage.transposeInto(by_key, block_queries, .{ .address = @intFromPtr(spare), .dtype = .f32 }, block_keys, queries.count, keys.count);
+            if (!alike) storage.transposeInto(by_key, block_queries, .of(spare), block_keys, queries.count, keys.count);
             for (0..keys.count) |key| {
                 var column: usize = 0;
                 while (column < queries.count) : (column += lanes) {
@@ -119,7 +119,7 @@ pub const Head = struct {
     pub fn writeTransposed(head: Head, to: micro.Matrix, by_query: [*]const f32, queries: usize, spare: [*]f32) void {
         const width = head.work.width;
         const pitch = simd.padded(width);
-        storage.transposeInto(spare, pitch, .{ .address = @intFromPtr(by_query), .dtype = .f32 }, block_queries, width, queries);
+        storage.transposeInto(spare, pitch, .of(by_query), block_queries, width, queries);
         for (0..queries) |row| to.from(row, 0).elements.write(spare + row * pitch, width);
     }
 };

@@ -13,6 +13,7 @@ const Band = @import("bands.zig").Band;
 const Bands = @import("bands.zig").Bands;
 const channelwise = @import("channelwise.zig");
 const patches = @import("patches.zig");
+const winograd = @import("winograd.zig");
 const Product = products.Product;
 
 pub const Pass = enum { forward, input_grad, kernel_grad };
@@ -48,6 +49,7 @@ fn isPointwise(window: Window) bool {
 pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
     const window = work.window;
     if (isDepthwise(window)) return channelwise.depthwiseScratchBytes(pass, window);
+    if (winograd.choose(pass, window)) |side| return winograd.scratchBytes(side, pass, window);
     const sizes: Sizes = .of(window);
     return switch (pass) {
         .forward => matmul.scratchBytesFor(window.groups, sizes.pixels, sizes.filters, sizes.patch),
@@ -62,6 +64,7 @@ pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
 pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
     const window = &work.window;
     if (isDepthwise(window.*)) return channelwise.depthwise(job, pass, work);
+    if (winograd.choose(pass, window.*)) |side| return winograd.run(job, side, pass, work);
     const sizes: Sizes = .of(window.*);
     const pointwise = isPointwise(window.*);
     const images = columnGroups(work.a, window.in_channels, window.groups);
@@ -86,6 +89,7 @@ pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
                 .m = sizes.pixels,
                 .n = sizes.patch,
                 .k = sizes.filters,
+                .block = products.depthBlock(sizes.filters, 1, true),
                 .left = .{ .matrices = &columnGroups(work.a, window.out_channels, window.groups) },
                 .right = &transposed(filters),
                 .revisits_columns = true,

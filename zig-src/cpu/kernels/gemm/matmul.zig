@@ -36,26 +36,26 @@ fn withUnitStride(matrices: kernel.Matrices, rows: usize, columns: usize) kernel
     return result;
 }
 
-/// The depth of each part. A product with a small result and a long depth, as the gradient of a weight
-/// has, is summed in parts. A part is deep enough that adding up the parts costs a percent or two.
-fn partDepth(entries: usize, m: usize, n: usize, k: usize) usize {
+/// A product with a small result and a long depth, as the gradient of a weight has, is summed in parts.
+/// A part is deep enough that adding up the parts costs a percent or two.
+fn partsFor(entries: usize, m: usize, n: usize, k: usize) usize {
     const min_depth = 512;
     const wanted_tasks = 32;
-    if (k < 2 * min_depth) return k;
     const tiles = entries * divCeil(m, 96) * divCeil(n, 128);
-    const parts = @min(k / min_depth, std.math.floorPowerOfTwo(usize, divCeil(wanted_tasks, tiles)));
-    return @min(k, simd.roundUp(divCeil(k, parts), products.depthBlock(k)));
+    return std.math.floorPowerOfTwo(usize, std.math.clamp(k / min_depth, 1, divCeil(wanted_tasks, tiles)));
 }
 
 pub fn scratchBytesFor(entries: usize, m: usize, n: usize, k: usize) u64 {
-    const parts = divCeil(k, partDepth(entries, m, n, k));
+    const parts = partsFor(entries, m, n, k);
     return if (parts == 1) 0 else partials.bytes(parts, entries, m, n);
 }
 
 pub fn runStack(product: Product, entries: usize, placement: partials.Placement) void {
-    var stack: Stack = .{ .product = product, .entries = entries, .placement = placement };
-    stack.part_depth = partDepth(entries, product.m, product.n, product.k);
-    stack.parts = divCeil(product.k, stack.part_depth);
+    const parts = partsFor(entries, product.m, product.n, product.k);
+    const block = products.depthBlock(product.k, parts, product.copiesLeft());
+    const part_depth = simd.roundUp(divCeil(product.k, parts), block);
+    var stack: Stack = .{ .product = product, .entries = entries, .placement = placement, .part_depth = part_depth, .parts = divCeil(product.k, part_depth) };
+    stack.product.block = block;
     stack.chooseTiles();
     stack.findPackedRight();
     const job = product.job;
@@ -68,8 +68,8 @@ const Stack = struct {
     product: Product,
     entries: usize,
     placement: partials.Placement,
-    part_depth: usize = undefined,
-    parts: usize = undefined,
+    part_depth: usize,
+    parts: usize,
     tile_rows: usize = undefined,
     tile_columns: usize = undefined,
     down: usize = undefined,
@@ -89,7 +89,7 @@ const Stack = struct {
         var across = divCeil(product.n, product.maxColumns());
         var down: usize = 1;
         // Another cut across reads the left operand again; another cut down packs the right one again.
-        const left_cost: usize = if (product.left == .matrices and product.left.matrices.column_stride == 1) 1 else 3;
+        const left_cost: usize = if (product.copiesLeft()) 3 else 1;
         while (true) {
             stack.tile_columns = simd.roundUp(divCeil(product.n, across), micro.panel_columns);
             const most_rows = product.maxRows(stack.tile_columns);
@@ -119,19 +119,19 @@ const Stack = struct {
             right.region.offset,
             right.batches.start,
             @backingInt(right.dtype),
-            product.k,
+            product.k | product.block << 32,
             product.n,
             distinct,
             @bitCast([2]i32{ right.row_stride, right.column_stride }),
             @as(u32, @bitCast(right.batches.strides[0])),
         }, distinct * product.packedFloats());
         product.packed_right = copy.data orelse return;
-        const blocks = divCeil(product.k, products.depthBlock(product.k));
+        const blocks = divCeil(product.k, product.block);
         if (!copy.filled) product.job.parallelRanges(distinct * blocks, product.packedFloats() / blocks * 4, product, packBlocks);
     }
 
     fn packBlocks(product: *const Product, first: usize, end: usize, _: *Worker) void {
-        const block = products.depthBlock(product.k);
+        const block = product.block;
         const blocks = divCeil(product.k, block);
         for (first..end) |index| product.packBlock(index / blocks, .{ .first = 0, .count = product.n }, .piece(index % blocks, block, product.k));
     }

@@ -4,6 +4,7 @@
 //! 24 independent sums: enough to hide the latency of two FMA units. The left operand is broadcast an
 //! element at a time, so it can be read where it lies, with any strides. Only the right one is packed.
 
+const std = @import("std");
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
 const F = simd.F;
@@ -14,7 +15,13 @@ pub const panel_rows = 6;
 const panel_vectors = if (simd.isa == .avx512 or simd.isa == .neon) 4 else 2;
 pub const panel_columns = panel_vectors * lanes;
 
-pub const Left = struct { data: [*]const f32, row_stride: isize, depth_stride: isize };
+pub const Left = struct {
+    data: [*]const f32,
+    row_stride: isize,
+    depth_stride: isize,
+    /// From each six rows to the next, if `packRows` has made them separate pieces.
+    panel_stride: ?isize = null,
+};
 
 /// Element (k, column) is at `column / panel_columns * panel_stride + k * depth_stride + column % panel_columns`.
 pub const Right = struct {
@@ -32,39 +39,63 @@ pub const Out = struct { data: [*]f32, pitch: usize, accumulate: bool = false };
 
 pub const Size = struct { rows: usize, columns: usize, depth: usize };
 
+/// Memory that will be needed soon. The kernel prefetches it bit by bit, so that the wait for it is
+/// hidden behind arithmetic.
+pub const Ahead = struct {
+    address: usize = 0,
+    /// Bytes to advance for each `prefetch_depth` steps of a kernel.
+    step: usize = 0,
+
+    /// Spreads `bytes` over products that add up to `size`.
+    pub fn over(address: usize, bytes: usize, size: Size) Ahead {
+        const chances = simd.divCeil(size.rows, panel_rows) * simd.divCeil(size.columns, panel_columns) * (size.depth / unroll) * (unroll / prefetch_depth);
+        return .{ .address = address, .step = if (chances == 0) 0 else @min(64, simd.divCeil(bytes, chances)) };
+    }
+};
+
+const unroll = 4;
+const prefetch_depth = if (panel_columns > 16) 1 else 2;
+
 /// A few rows of the left operand stay in L1 while the panels stream past from L2.
-pub fn multiply(size: Size, left: Left, right: Right, out: Out) void {
-    var row: usize = 0;
-    while (row < size.rows) {
+pub inline fn multiply(size: Size, left: Left, right: Right, out: Out) void {
+    var nothing: Ahead = .{ .address = @intFromPtr(right.data) };
+    multiplyFetching(size, left, right, out, &nothing);
+}
+
+pub fn multiplyFetching(size: Size, left: Left, right: Right, out: Out, ahead: *Ahead) void {
+    var a = left;
+    var c = out;
+    var remaining = size.rows;
+    while (remaining > 0) {
         // One or two rows on their own would leave the FMA units waiting.
-        const remaining = size.rows - row;
-        const rows = if (remaining > panel_rows and remaining <= panel_rows + 2) 4 else @min(panel_rows, remaining);
-        const a: Left = .{ .data = simd.offset(left.data, signed(row) * left.row_stride), .row_stride = left.row_stride, .depth_stride = left.depth_stride };
-        const c: Out = .{ .data = out.data + row * out.pitch, .pitch = out.pitch, .accumulate = out.accumulate };
+        const halves = remaining > panel_rows and remaining <= panel_rows + 2 and left.panel_stride == null;
+        const rows: usize = if (halves) 4 else @min(panel_rows, remaining);
         switch (rows) {
-            inline 1...panel_rows => |known| sweep(known, simd.divCeil(size.columns, lanes), size.depth, &a, &right, &c),
+            inline 1...panel_rows => |known| sweep(known, simd.divCeil(size.columns, lanes), size.depth, &a, &right, &c, ahead),
             else => unreachable,
         }
-        row += rows;
+        a.data = simd.offset(a.data, left.panel_stride orelse signed(rows) * left.row_stride);
+        c.data += rows * out.pitch;
+        remaining -= rows;
     }
 }
 
-noinline fn sweep(comptime rows: usize, vectors: usize, depth: usize, left: *const Left, right: *const Right, out: *const Out) void {
+noinline fn sweep(comptime rows: usize, vectors: usize, depth: usize, left: *const Left, right: *const Right, out: *const Out, ahead: *Ahead) void {
     var b = right.data;
     var c = out.data;
     for (0..vectors / panel_vectors) |_| {
-        kernel(rows, panel_vectors, depth, left, b, right.depth_stride, c, out);
+        kernel(rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
         b += right.panel_stride;
         c += panel_columns;
     }
     inline for (1..panel_vectors) |rest| {
-        if (vectors % panel_vectors == rest) kernel(rows, rest, depth, left, b, right.depth_stride, c, out);
+        if (vectors % panel_vectors == rest) kernel(rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
     }
 }
 
-inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, left: *const Left, panel: [*]const f32, panel_step: isize, c: [*]f32, out: *const Out) void {
+inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, left: *const Left, panel: [*]const f32, panel_step: isize, c: [*]f32, out: *const Out, ahead: *Ahead) void {
     @setRuntimeSafety(false);
-    @setEvalBranchQuota(20_000);
+    @setEvalBranchQuota(50_000);
     var sums: [rows][vectors]F = @splat(@splat(simd.zero));
     const row_stride = left.row_stride;
     const depth_stride = left.depth_stride;
@@ -74,18 +105,27 @@ inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, le
     }
     var a = left.data;
     var b = panel;
-    var remaining = depth;
-    while (remaining > 0) : (remaining -= 1) {
-        var right: [vectors]F = undefined;
-        inline for (&right, 0..) |*vector, j| vector.* = simd.load(b + j * lanes);
-        inline for (&sums, 0..) |*row_sums, row| {
-            const element = simd.splat(simd.offset(a, row_stride * row)[0]);
-            inline for (row_sums, right) |*sum, vector| sum.* = simd.mulAdd(element, vector, sum.*);
+    var fetched = ahead.address;
+    const fetch_step = ahead.step;
+    inline for (.{ unroll, 1 }, .{ depth / unroll, depth % unroll }) |steps, rounds| {
+        for (0..rounds) |_| {
+            inline for (0..steps) |step| {
+                var right: [vectors]F = undefined;
+                inline for (&right, 0..) |*vector, j| vector.* = simd.load(b + j * lanes);
+                inline for (&sums, 0..) |*row_sums, row| {
+                    const element = simd.splat(simd.offset(a, row_stride * row)[0]);
+                    inline for (row_sums, right) |*sum, vector| sum.* = simd.mulAdd(element, vector, sum.*);
+                }
+                a = opaquely(simd.offset(a, depth_stride));
+                b = opaquely(simd.offset(b, panel_step));
+                if (steps == unroll and step % prefetch_depth == 0) {
+                    @prefetch(@as([*]allowzero const u8, @ptrFromInt(fetched)), .{ .locality = 2 });
+                    fetched = opaquely(fetched +% fetch_step);
+                }
+            }
         }
-        a = simd.offset(a, depth_stride);
-        b = simd.offset(b, panel_step);
-        simd.keepLoop();
     }
+    ahead.address = fetched;
     if (out.accumulate) {
         inline for (&sums, 0..) |*row_sums, row| {
             inline for (row_sums, 0..) |*sum, j| sum.* += simd.load(c + row * pitch + j * lanes);
@@ -94,6 +134,15 @@ inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, le
     inline for (sums, 0..) |row_sums, row| {
         inline for (row_sums, 0..) |sum, j| simd.store(c + row * pitch + j * lanes, sum);
     }
+}
+
+/// Hides where a value came from. The compiler would otherwise work out an address for every load of
+/// the unrolled loop, and run out of registers.
+inline fn opaquely(value: anytype) @TypeOf(value) {
+    return asm volatile (""
+        : [result] "=r" (-> @TypeOf(value)),
+        : [value] "0" (value),
+    );
 }
 
 /// A matrix of which one stride is 1, or belongs to an axis of size 1.
@@ -120,6 +169,29 @@ pub const Matrix = struct {
         for (0..rows) |row| matrix.elements.skip(signed(row) * matrix.row_stride).widenInto(to + row * pitch, columns);
     }
 };
+
+/// Copies a left operand whose columns are contiguous, so that each six rows are too. `to` has room for
+/// whole panels, with `left_gap` floats after each.
+pub fn packRows(to: [*]f32, matrix: Matrix, rows: usize, depth: usize) Left {
+    const panel_stride = depth * panel_rows + left_gap;
+    switch (matrix.elements.dtype) {
+        inline else => |dtype| for (0..depth) |k| {
+            var column = matrix.elements;
+            column.dtype = dtype;
+            column = column.skip(signed(k) * matrix.column_stride);
+            for (0..simd.divCeil(rows, panel_rows)) |panel| {
+                inline for (0..comptime simd.divCeil(panel_rows, lanes)) |j| {
+                    const piece = std.simd.extract(column.loadAs(dtype, panel * panel_rows + j * lanes), 0, @min(lanes, 8));
+                    @as(*align(4) @TypeOf(piece), @ptrCast(to + panel * panel_stride + k * panel_rows + j * lanes)).* = piece;
+                }
+                simd.keepLoop();
+            }
+        },
+    }
+    return .{ .data = to, .row_stride = 1, .depth_stride = panel_rows, .panel_stride = signed(panel_stride) };
+}
+
+const left_gap = 16;
 
 /// Panels as `pack` lays them out, for a matrix whose widest panel has `width` columns.
 pub fn panelsAt(data: [*]const f32, depth: usize, width: usize) Right {

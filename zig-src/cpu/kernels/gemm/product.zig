@@ -13,8 +13,10 @@ const thin = @import("thin.zig");
 const lanes = simd.lanes;
 const signed = simd.signed;
 
-/// Six rows this deep take under a third of a 32 KiB L1 cache.
-const max_depth = 384;
+/// Six rows this deep take 12 KiB of the L1 cache.
+const max_depth = 512;
+/// A left operand that must be copied calls for wide blocks instead, which use each copy more often.
+const max_copied_depth = 256;
 /// A packed block takes about half of the L2 cache: 512 KiB or more, and 1 MiB or more with AVX-512.
 const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
 /// Rows of a transposed left operand that are copied together: three cache lines.
@@ -38,6 +40,16 @@ pub const Range = struct {
         return .{ .first = index * size, .count = @min(size, total - index * size) };
     }
 
+    /// One of `shares` nearly equal pieces of `total`, cut at multiples of `unit` unless that would
+    /// make one empty or larger than `limit`.
+    pub fn share(index: usize, shares: usize, total: usize, unit: usize, limit: usize) Range {
+        const units = simd.divCeil(total, unit);
+        const step = if (units >= shares and simd.divCeil(units, shares) * unit <= limit) unit else 1;
+        const steps = simd.divCeil(total, step);
+        const first = steps * index / shares * step;
+        return .{ .first = first, .count = @min(total, steps * (index + 1) / shares * step) - first };
+    }
+
     pub fn end(range: Range) usize {
         return range.first + range.count;
     }
@@ -55,8 +67,9 @@ pub const Sink = union(enum) {
     },
 };
 
-pub fn depthBlock(k: usize) usize {
-    return simd.evenPiece(k, max_depth, 1);
+/// The depth of a block, such that each of `parts` has the same number of them.
+pub fn depthBlock(k: usize, parts: usize, copies_left: bool) usize {
+    return simd.divCeil(k, simd.roundUp(simd.divCeil(k, if (copies_left) max_copied_depth else max_depth), parts));
 }
 
 pub const Product = struct {
@@ -64,12 +77,18 @@ pub const Product = struct {
     m: usize,
     n: usize,
     k: usize,
+    /// From `depthBlock`.
+    block: usize = undefined,
     left: Left,
     right: *const kernel.Matrices,
     /// The whole right operand of every entry, if it is constant and has been packed.
     packed_right: ?[*]f32 = null,
     /// Whether a thread is likely to need the same columns again for its next part.
     revisits_columns: bool = false,
+
+    pub fn copiesLeft(product: *const Product) bool {
+        return product.left != .matrices or product.left.matrices.column_stride != 1 or product.left.matrices.dtype != .f32;
+    }
 
     pub fn isThin(product: *const Product) bool {
         if (product.left != .matrices) return false;
@@ -81,13 +100,13 @@ pub const Product = struct {
     /// The most columns that a part may have.
     pub fn maxColumns(product: *const Product) usize {
         if (product.isThin()) return 2048;
-        return @min(2048, block_floats / depthBlock(product.k) / micro.panel_columns * micro.panel_columns);
+        return @min(2048, block_floats / product.block / micro.panel_columns * micro.panel_columns);
     }
 
     /// The most rows that a part with a callback may have.
     pub fn maxRows(product: *const Product, columns: usize) usize {
         if (product.isThin()) return if (product.m <= thin.max_rows) product.m else 2048;
-        return if (product.k <= max_depth) product.m else Worker.tile_floats / (simd.padded(columns) + lanes);
+        return if (product.k <= product.block) product.m else Worker.tile_floats / (simd.padded(columns) + lanes);
     }
 
     /// Floats of one entry's right operand when packed.
@@ -107,6 +126,22 @@ pub const Product = struct {
         return product.packed_right.? + distinct_entry * floats + depth.first * (floats / product.k) + columns.first * depth.count;
     }
 
+    /// The packed block after this one: further down, or else at the top of the next columns, which
+    /// the same thread is likely to take.
+    fn nextPackedBlock(product: *const Product, part: Part, depth: Range) ?micro.Ahead {
+        if (product.packed_right == null) return null;
+        var columns = part.columns;
+        var first = depth.end();
+        if (first == part.depth.end()) {
+            if (columns.end() == product.n or part.rows.end() < product.m) return null;
+            columns = .{ .first = columns.end(), .count = @min(columns.count, product.n - columns.end()) };
+            first = part.depth.first;
+        }
+        const next: Range = .{ .first = first, .count = @min(product.block, product.k - first) };
+        const size: micro.Size = .{ .rows = part.rows.count, .columns = part.columns.count, .depth = depth.count };
+        return .over(@intFromPtr(product.packedBlock(part.entry, columns, next)), columns.count * next.count * @sizeOf(f32), size);
+    }
+
     fn matrixOf(product: *const Product, matrices: *const kernel.Matrices, entry: usize) micro.Matrix {
         const first = if (entry == 0) matrices.batches.start else matrices.batches.at(@intCast(entry));
         return .{ .elements = product.job.floats(matrices).from(first), .row_stride = matrices.row_stride, .column_stride = matrices.column_stride };
@@ -115,7 +150,7 @@ pub const Product = struct {
     /// The part's depth starts on a block, and its columns on a panel.
     pub fn compute(product: *const Product, worker: *Worker, part: Part, sink: Sink) void {
         if (product.isThin()) return product.computeThin(worker, part, sink);
-        const block = depthBlock(product.k);
+        const block = product.block;
         const width = simd.roundUp(part.columns.count, micro.panelWidth(product.n));
         const right = product.matrixOf(product.right, part.entry).from(part.depth.first, part.columns.first);
         const holds = product.revisits_columns and width * part.depth.count <= Worker.panel_floats;
@@ -139,6 +174,7 @@ pub const Product = struct {
                 panels.data = room;
             }
 
+            var ahead = product.nextPackedBlock(part, depth) orelse micro.Ahead{ .address = @intFromPtr(panels.data) };
             var row: usize = 0;
             while (row < part.rows.count) {
                 const remaining = part.rows.count - row;
@@ -149,7 +185,7 @@ pub const Product = struct {
                     .callback => .{ .data = worker.tile[if (part.depth.count > block) row * pitch else 0..].ptr, .pitch = pitch, .accumulate = done > 0 },
                 };
                 const size: micro.Size = .{ .rows = strip.rows.count, .columns = part.columns.count, .depth = depth.count };
-                micro.multiply(size, product.fetchLeft(worker, part.entry, strip.rows, depth), panels, out);
+                micro.multiplyFetching(size, product.fetchLeft(worker, part.entry, strip.rows, depth), panels, out, &ahead);
                 if (sink == .callback and depth.end() == part.depth.end()) sink.callback.take(sink.callback.context, worker, strip, out.data, pitch);
                 row += strip.rows.count;
             }
@@ -198,8 +234,7 @@ pub const Product = struct {
                     matrix.copyInto(strip, row_pitch, rows.count, depth.count);
                     return by_rows;
                 }
-                matrix.transposed().copyInto(strip, column_pitch, depth.count, rows.count);
-                return by_columns;
+                return micro.packRows(strip, matrix, rows.count, depth.count);
             },
         }
     }

@@ -125,7 +125,7 @@ fn loadAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize
     if (grid.stride == 0) operand = .{ .address = home, .pitch = operand.step, .step = 0 };
     if (grid.row_stride == 0) operand.pitch = 0;
     if (dtype == .f32 and grid.row_stride == 1 and grid.stride != 0 and tile.rows >= lanes / 2) {
-        storage.transposeInto(to, width, .{ .address = @intFromPtr(first), .dtype = .f32 }, grid.stride, tile.columns, tile.rows);
+        storage.transposeInto(to, width, .of(first), grid.stride, tile.columns, tile.rows);
         return operand;
     }
     for (0..if (grid.row_stride == 0) 1 else tile.rows) |row| {

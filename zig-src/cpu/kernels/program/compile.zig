@@ -37,6 +37,8 @@ pub const Program = struct {
     width: usize = 0,
     /// Whether a load walks down the columns of its tensor, which calls for squarer blocks.
     transposes: bool = false,
+    /// Positions in a block.
+    capacity: usize = frame.min_capacity,
     /// Roughly, the simple operations that one position takes.
     cost: usize = 1,
 
@@ -65,6 +67,8 @@ pub const Program = struct {
         var program: Program = .{ .source = source, .hoisted = steps[0..hoisted_count], .steps = steps[hoisted_count..] };
         var next = [2]usize{ hoisted_count, 0 };
         var busy_until: [max_registers]?usize = @splat(null);
+        var buffers: usize = 0;
+        var written: std.bit_set.IntegerBitSet(max_registers) = .empty;
         for (instructions, 0..) |instruction, register| {
             const step = &steps[next[@intFromBool(uniform[register])]];
             next[@intFromBool(uniform[register])] += 1;
@@ -79,13 +83,17 @@ pub const Program = struct {
                 if (until == null or until.? < register) break index;
             } else unreachable;
             busy_until[buffer] = last_use[register];
-            step.home = frame.blockHome(buffer);
+            step.home = @intCast(buffer);
+            buffers = @max(buffers, buffer + 1);
+            if (step.loop != null) written.set(buffer);
             if (instruction.opcode == .load and last_use[register] == instructions.len) {
                 step.in_place = !isOverwritten(source, source.loads[instruction.imm]);
             }
             if (step.loop != null) step.direct_store = directStore(source, register, &last_use);
             program.cost += costOf(instruction.opcode);
         }
+        program.capacity = frame.capacityFor(written.count(), buffers);
+        for (steps[hoisted_count..]) |*step| step.home = frame.blockHome(step.home, program.capacity);
         for (source.loads) |load| program.follow(load.layout);
         for (source.stores) |store| program.follow(store.to.layout);
         program.cost += source.stores.len;

@@ -15,23 +15,28 @@ const Program = compile.Program;
 const Tile = access.Tile;
 const lanes = simd.lanes;
 
-/// Positions in a block, counting the padding that makes each row whole vectors. Eight live f32
-/// registers take half of a 32 KiB cache.
-pub const capacity = 512;
-/// Columns of a block whose loads transpose: the rows left make whole cache lines.
-const transposing_columns = capacity / 16;
+/// Positions that a block of any program may have, counting the padding that makes each row whole vectors.
+pub const min_capacity = 512;
+/// Rows of a block whose loads transpose: a cache line of each column.
+pub const transposing_rows = 16;
 
 const max_registers = table.limits.instructions;
 const widest_vector_bytes = lanes * @sizeOf(i64);
-/// The excess leaves room to overrun, and keeps buffers from sharing cache sets.
-const buffer_bytes = capacity * @sizeOf(i64) + 5 * 128;
 
 pub fn hoistedHome(register: usize) u32 {
     return @intCast(register * widest_vector_bytes);
 }
 
-pub fn blockHome(buffer: usize) u32 {
-    return @intCast(hoistedHome(max_registers) + buffer * buffer_bytes);
+pub fn blockHome(buffer: usize, capacity: usize) u32 {
+    // The excess leaves room to overrun, and keeps buffers from sharing cache sets.
+    return @intCast(hoistedHome(max_registers) + buffer * (capacity * @sizeOf(i64) + 5 * 128));
+}
+
+/// The largest block whose `live` f32 registers take half of a 32 KiB cache, and whose `buffers` fit a frame.
+pub fn capacityFor(live: usize, buffers: usize) usize {
+    var capacity: usize = 4 * min_capacity;
+    while (capacity > min_capacity and (live * capacity > 4 << 10 or buffers * capacity > max_registers * min_capacity)) capacity /= 2;
+    return capacity;
 }
 
 /// What the kernel computed, as rows `pitch` elements of `size` bytes apart.
@@ -41,7 +46,7 @@ pub const Frame = extern struct {
     /// The run whose hoisted values it holds.
     serial: u64,
     registers: [max_registers]Operand,
-    memory: [blockHome(max_registers + 1)]u8 align(64),
+    memory: [blockHome(max_registers + 1, min_capacity)]u8 align(64),
 
     /// Evaluates and stores every position of a tile of any size.
     pub fn run(frame: *Frame, job: *const Job, program: *const Program, whole: Tile, whole_results: Results) void {
@@ -49,8 +54,9 @@ pub const Frame = extern struct {
         const gapless = tile.columns == tile.pitch and (whole_results.size == 0 or whole_results.pitch == tile.pitch);
         if (gapless and (program.width == 0 or tile.columns < lanes / 2)) tile = .flat(tile.start, tile.rows * tile.columns);
 
-        const limit: usize = if (program.transposes and tile.rows > 1) transposing_columns else capacity;
-        const columns = if (tile.columns <= limit) tile.columns else simd.evenPiece(tile.columns, limit, 4 * lanes);
+        const capacity = program.capacity;
+        const limit = if (program.transposes) capacity / @min(tile.rows, transposing_rows) else capacity;
+        const columns = if (tile.columns <= limit) tile.columns else simd.evenPiece(tile.columns, limit, if (program.transposes) lanes else 4 * lanes);
         const rows = if (tile.rows == 1) 1 else @max(1, capacity / simd.padded(columns));
         var row: usize = 0;
         while (row < tile.rows) : (row += rows) {
@@ -75,7 +81,7 @@ pub const Frame = extern struct {
         const operand = frame.registers[last];
         if (operand.step != 0) return operand;
         const size: usize = if (program.source.instructions[last].class == .i64) 8 else 4;
-        const spread = frame.buffer(blockHome(max_registers), size, block);
+        const spread = frame.buffer(blockHome(max_registers, min_capacity), size, block);
         for (0..block.rows) |row| {
             if (size == 8) {
                 access.widenRun(.i64, spread.row(i64, row), operand.row(i64, row), 0, block.columns);
@@ -131,7 +137,9 @@ pub const Frame = extern struct {
                 out.pitch = @bitCast(grid.row_stride * step.size);
                 stored |= @as(u8, 1) << @intCast(index);
             }
-            loop(out, a, b, c, rows, if (along) vectors else 1);
+            if (rows > 1 and along and out.isGapless(vectors) and a.isGapless(vectors) and b.isGapless(vectors) and c.isGapless(vectors)) {
+                loop(out, a, b, c, 1, rows * vectors);
+            } else loop(out, a, b, c, rows, if (along) vectors else 1);
         }
         return stored;
     }
@@ -144,7 +152,7 @@ pub const Frame = extern struct {
             .load => {
                 const load = &program.source.loads[instruction.imm];
                 // A scalar's layout need not have a stride of 0, and every lane must hold it.
-                if (step.home < blockHome(0)) {
+                if (step.home < hoistedHome(max_registers)) {
                     var scalar = load.*;
                     scalar.layout.strides[0] = 0;
                     return access.load(&scalar, job.address(load.region), block, home.address, false);

@@ -3,7 +3,7 @@
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
-const capacity = @import("frame.zig").capacity;
+const transposing_rows = @import("frame.zig").transposing_rows;
 
 const Map = struct {
     job: *const Job,
@@ -41,7 +41,7 @@ pub fn run(job: *const Job) void {
         const worker: *Worker = @ptrCast(@alignCast(job.host.workspace));
         return worker.epilogue.run(job, program, .{ .start = 0, .rows = count / width, .columns = width, .pitch = width }, .{});
     }
-    const map: Map = .{ .job = job, .rows = if (program.transposes) 16 else 1, .columns = @min(width, capacity), .width = width };
+    const map: Map = .{ .job = job, .rows = if (program.transposes) transposing_rows else 1, .columns = @min(width, program.capacity), .width = width };
     const pieces = simd.divCeil(count / width, map.rows) * simd.divCeil(width, map.columns);
     job.parallelRanges(pieces, count * program.cost / pieces + 1, &map, Map.runPieces);
 }

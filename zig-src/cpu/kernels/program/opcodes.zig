@@ -16,6 +16,11 @@ pub const Operand = extern struct {
     /// Bytes from one vector to the next; 0 if each row is a single vector of equal lanes.
     step: usize,
 
+    /// Whether its rows can be taken as one.
+    pub inline fn isGapless(operand: Operand, vectors: usize) bool {
+        return operand.pitch == operand.step * vectors;
+    }
+
     pub inline fn row(operand: Operand, comptime T: type, index: usize) [*]T {
         return @ptrFromInt(operand.address +% index *% operand.pitch);
     }
