@@ -122,7 +122,7 @@ const atMost = new Elementwise(
   (g, _y, x, high) => x.gt(high).select(g, 0),
 );
 
-/** Limits `x` to a range. Leave out, or pass null for, a side that has no limit. */
+/** Limits `x` to a range. Leave out, or pass null for, a side with no limit. A value on a limit keeps its gradient. */
 export function clamp(x: Tensor, min?: TensorOrNumber | null, max?: TensorOrNumber | null): Tensor {
   const op = "clamp";
   input(op, x);

@@ -1,0 +1,57 @@
+// What programs become. The planner is the same for every device.
+
+import { test } from "node:test";
+import { assert, assertEquals } from "@std/assert";
+import * as gb from "gabbro";
+import { assertClose } from "../support/close.ts";
+
+const kernels = (fn, options?) => gb.jit(fn, options).explain().kernels.map(({ op }) => op);
+const x = gb.randn([64, 128]), w = gb.param(gb.randn([128, 128])), bias = gb.param(gb.zeros([128]));
+
+test("a chain of maps is one kernel, through reshapes and broadcasts, unless fusion is off", () => {
+  const chain = () => x.mul(2).add(bias).reshape([-1]).tanh().cast("f16");
+  assertEquals(kernels(chain), ["map"]);
+  assertEquals(kernels(chain, { fuse: false }), ["map", "map", "map", "map"]);
+});
+
+test("maps join the kernel before them, or the reduction after them", () => {
+  assertEquals(kernels(() => x.matmul(w).add(bias).gelu().add(x)), ["matmul"]);
+  assertEquals(kernels(() => gb.conv2d(x.reshape([1, 8, 8, 128]), w.reshape([1, 1, 128, 128])).add(bias).relu()), [
+    "conv",
+  ]);
+  assertEquals(kernels(() => gb.layerNorm(x, { weight: bias, bias }).relu()), ["norm"]);
+  assertEquals(kernels(() => x.sub(bias).square().mean(1).sqrt()), ["reduce"]);
+  assertEquals(kernels(() => w.take([1, 2]).add(bias).sum()), ["reduce"]);
+  assertEquals(kernels(() => gb.concat([x.exp(), x.sin()], 1)), ["map", "map"]);
+});
+
+test("views, constants and unused work cost no kernel", () => {
+  assertEquals(kernels(() => (x.exp().sum(), x.transpose().slice([8]).matmul(x.slice([0, 4])).mul(gb.ones([124])))), [
+    "matmul",
+  ]);
+});
+
+test("an optimizer's update is the epilogue of its gradient, in place", () => {
+  const optimizer = gb.adam();
+  const report = gb.jit(() => optimizer.minimize(() => x.matmul(w).add(bias).relu().square().mean())).explain();
+  const updates = report.kernels.filter(({ size, fused }) => size !== "1" && fused.includes("sqrt"));
+  assertEquals(updates.map(({ op }) => op).sort(), ["matmul", "reduce"]);
+  assertEquals(report.kernels.filter(({ size }) => size !== "1").length, 5);
+  assert(report.arenaBytes < 4 * w.size * 4, `${report.arenaBytes} bytes`);
+});
+
+test("the memory of a long chain is reused", () => {
+  const report = gb.jit(() => Array(50).fill(w).reduce((y) => y.softmax().transpose().mul(2), x)).explain();
+  assert(report.kernels.length >= 100 && report.arenaBytes <= 3 * x.size * 4, `${report.arenaBytes} bytes`);
+});
+
+test("a chain too long or too wide for one program is split, and still right", () => {
+  const parts = Array.from({ length: 100 }, (_, i) => gb.full([5], i));
+  const f = gb.jit(() => {
+    const sums = parts.reduce((all, part) => [...all, all.at(-1).add(part).add(1)], [gb.zeros([5])]);
+    return [sums.at(-1).sum(), ...sums.slice(-20)];
+  });
+  const [total, ...last] = f();
+  assertClose(total, [5 * 5050]);
+  last.forEach((sum, i) => assertClose(sum, Array(5).fill((i + 81) * (i + 82) / 2)));
+});

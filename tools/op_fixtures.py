@@ -1,0 +1,310 @@
+"""Records PyTorch's float64 values and gradients of every op in tests/fixtures/ops.jsonl.
+
+    python tools/op_fixtures.py
+
+Each line holds a Gabbro call and what it should give. Inputs and upstream gradients are not stored:
+`numbers` here and in tests/support/fixtures.ts derive the same ones from a seed.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Every input is a multiple of this, and below 8, so that f32 and f16 hold it exactly.
+GRAIN = 256
+
+
+@dataclass
+class Random:
+    shape: tuple[int, ...]
+    low: float = -2
+    high: float = 2
+    dtype: str = "f32"
+    # Whole numbers, so that there are ties.
+    whole: bool = False
+    grad: bool = True
+
+
+def R(*shape: int, **options: Any) -> Random:
+    return Random(shape, **options)
+
+
+def positive(*shape: int, **options: Any) -> Random:
+    return Random(shape, 0.25, 3, **options)
+
+
+def tied(*shape: int) -> Random:
+    return Random(shape, -2, 3, whole=True)
+
+
+def ints(low: int, high: int, *shape: int, dtype: str = "i32") -> Random:
+    return Random(shape, low, high, dtype, whole=True, grad=False)
+
+
+def numbers(seed: int, spec: Random) -> Tensor:
+    state, values = seed * 7919 + 1, []
+    grain = 1 if spec.whole else GRAIN
+    for _ in range(math.prod(spec.shape)):
+        state = state * 48271 % 2147483647
+        values.append(spec.low + state % round((spec.high - spec.low) * grain) / grain)
+    dtype = {"f32": torch.float64, "bool": torch.bool}.get(spec.dtype, torch.int64)
+    return torch.tensor(values, dtype=torch.float64).reshape(spec.shape).to(dtype)
+
+
+def listed(x: Tensor) -> dict[str, Any]:
+    def number(value: float) -> float | int | str:
+        if not math.isfinite(value):
+            return json.dumps(value)
+        return int(value) if value == int(value) else float(f"{value:.8g}")
+
+    return {"shape": list(x.shape), "values": [number(value) for value in x.flatten().tolist()]}
+
+
+lines: list[str] = []
+
+
+def case(op: str, args: list[Any], reference: Callable[..., Any]) -> None:
+    """`reference` takes the tensors among `args`, in order."""
+    inputs: list[Tensor] = []
+
+    def describe(item: Any) -> Any:
+        if isinstance(item, Random):
+            inputs.append(numbers(len(inputs), item).requires_grad_(item.grad))
+            return {"random": vars(item)}
+        if isinstance(item, dict):
+            return {key: describe(value) for key, value in item.items()}
+        return [describe(each) for each in item] if isinstance(item, list) else item
+
+    described = describe(args)
+    result = reference(*inputs)
+    outputs = list(result) if isinstance(result, tuple | list) else [result]
+    terms = [(y * numbers(100 + i, R(*y.shape))).sum() for i, y in enumerate(outputs) if y.requires_grad]
+    leaves = [x for x in inputs if x.requires_grad]
+    gradients = torch.autograd.grad(sum(terms), leaves) if terms else []
+    record = {"op": op, "args": described, "outputs": [listed(y) for y in outputs], "gradients": [listed(g) for g in gradients]}
+    lines.append(json.dumps(record, separators=(",", ":")))
+
+
+def elementwise() -> None:
+    for op in ("add", "sub", "mul", "div", "pow", "maximum", "minimum"):
+        function = getattr(torch, op)
+        case(op, [positive(3, 1, 5), positive(2, 1)], function)
+        case(op, [positive(7), 1.5], lambda x: function(x, torch.tensor(1.5)))
+        case(op, [0.75, positive(7)], lambda x: function(torch.tensor(0.75), x))
+    for op in ("maximum", "minimum"):
+        case(op, [tied(19), tied(19)], getattr(torch, op))
+    case("mul", [R(2, 1, 2, 1, 1, 3, 1, 2), R(2, 1, 1, 2, 1, 1, 2)], torch.mul)
+    case("add", [R(), R(0, 3)], torch.add)
+    case("div", [ints(-9, 9, 11), ints(1, 5, 11)], lambda a, b: a.double() / b)
+    case("pow", [ints(-4, 5, 19), ints(0, 9, 19)], torch.pow)
+    case("pow", [tied(19), Random((19,), 0, 4, whole=True, grad=False)], torch.pow)
+    for power in (2, 3, 0.5, -1, 0):
+        case("pow", [positive(7), power], lambda x: x**power)
+    comparisons = {"equal": "eq", "notEqual": "ne", "less": "lt", "lessEqual": "le", "greater": "gt", "greaterEqual": "ge"}
+    for op, name in comparisons.items():
+        case(op, [tied(3, 7), tied(7)], getattr(torch, name))
+    case("where", [ints(0, 2, 3, 1, dtype="bool"), R(3, 5), R(5)], torch.where)
+    case("where", [ints(0, 2, 9, dtype="bool"), 2.5, R(9)], lambda keep, x: torch.where(keep, 2.5, x))
+    # No value is on a limit: the gradient there differs between PyTorch releases.
+    case("clamp", [tied(19), -1.5, 0.5], lambda x: x.clamp(-1.5, 0.5))
+    case("clamp", [R(19), None, 0.5], lambda x: x.clamp(max=0.5))
+    case("clamp", [R(19), -0.5], lambda x: x.clamp(min=-0.5))
+    case("clamp", [R(5, 7), R(7), R(5, 1)], torch.clamp)
+    for op in ("neg", "abs", "square", "exp", "sin", "cos", "erf", "floor", "ceil", "round", "sign", "sigmoid", "tanh"):
+        case(op, [R(19, low=-6, high=6)], getattr(torch, op))
+    for op in ("sqrt", "rsqrt", "log", "log1p"):
+        case(op, [positive(19)], getattr(torch, op))
+    for op in ("relu", "silu", "softplus", "elu", "gelu"):
+        case(op, [R(19, low=-6, high=6)], getattr(F, op))
+    for op in ("relu", "abs", "sign"):
+        case(op, [tied(11)], getattr(torch, op))
+    case("isNaN", [R(3)], torch.isnan)
+    case("gelu", [R(19, low=-6, high=6), {"approximate": True}], lambda x: F.gelu(x, approximate="tanh"))
+    case("leakyRelu", [tied(11)], F.leaky_relu)
+    case("leakyRelu", [R(11), 0.3], lambda x: F.leaky_relu(x, 0.3))
+
+
+def reductions() -> None:
+    named = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin, "variance": torch.var, "logSumExp": torch.logsumexp}
+    for op, function in named.items():
+        values = tied if op in ("max", "min") else R
+        case(op, [values(3, 5)], lambda x: function(x, (0, 1)))
+        case(op, [values(2, 7, 3), -2], lambda x: function(x, -2))
+        case(op, [values(3, 2, 4), [2, 0], {"keepDims": True}], lambda x: function(x, (0, 2), keepdim=True))
+    case("sum", [R(2, 1, 2, 1, 2, 1, 2, 2), [0, 4, 7]], lambda x: x.sum((0, 4, 7)))
+    case("sum", [R(3, 0), 1], lambda x: x.sum(1))
+    case("sum", [ints(100, 256, 3, 9, dtype="u8"), 1], lambda x: x.sum(1))
+    case("variance", [R(3, 7), 1, {"correction": 0}], lambda x: x.var(1, correction=0))
+    for op, function in {"argMax": torch.argmax, "argMin": torch.argmin}.items():
+        case(op, [tied(3, 9, 2), 1], lambda x: function(x, 1))
+        case(op, [tied(3, 9)], function)
+    case("cumsum", [R(2, 7, 3), 1], lambda x: x.cumsum(1))
+    case("cumsum", [ints(0, 2, 3, 9, dtype="bool"), -1], lambda x: x.cumsum(-1))
+    case("topK", [tied(3, 11), 4], lambda x: [part[:, :4] for part in x.sort(descending=True, stable=True)])
+    for op, function in {"softmax": torch.softmax, "logSoftmax": torch.log_softmax}.items():
+        case(op, [R(3, 19, low=-6, high=6)], lambda x: function(x, -1))
+        case(op, [R(5, 2, 3), 0], lambda x: function(x, 0))
+
+
+def movement() -> None:
+    case("reshape", [R(2, 3, 4), [4, -1, 2]], lambda x: x.reshape(4, -1, 2))
+    case("transpose", [R(2, 3, 4)], lambda x: x.permute(2, 1, 0))
+    case("transpose", [R(2, 3, 4), [1, -1, 0]], lambda x: x.permute(1, 2, 0))
+    case("slice", [R(5, 7), [1, -6], [99, -1], [2, 3]], lambda x: x[1:99:2, -6:-1:3])
+    case("slice", [R(5, 7), [3, None], [None, 1], [-1, -2]], lambda x: x[[3, 2, 1, 0]][:, [6, 4, 2]])
+    case("slice", [R(5, 2), [4], [2]], lambda x: x[4:2])
+    case("concat", [[R(2, 3), R(2, 0), R(2, 4)], -1], lambda *parts: torch.cat(parts, -1))
+    case("stack", [[R(2, 3), R(2, 3)], 1], lambda *parts: torch.stack(parts, 1))
+    case("split", [R(3, 7), [2, 0, 5], 1], lambda x: x.split([2, 0, 5], 1))
+    case("pad", [R(2, 3), [[1, 0], [2, 3]], {"value": -1.5}], lambda x: F.pad(x, (2, 3, 1, 0), value=-1.5))
+    case("broadcastTo", [R(3, 1), [2, 3, 4]], lambda x: x.expand(2, 3, 4))
+    case("squeeze", [R(1, 3, 1), -1], lambda x: x.squeeze(-1))
+    case("unsqueeze", [R(2, 3), -2], lambda x: x.unsqueeze(-2))
+    case("flip", [R(2, 3, 4), [0, 2]], lambda x: x.flip(0, 2))
+    case("take", [R(5, 3), ints(-5, 5, 2, 4)], lambda x, at: x[at])
+    case("take", [R(2, 5, 3), ints(0, 5, 7, dtype="i64"), 1], lambda x, at: x[:, at])
+    case("take", [R(2, 5), 3, -1], lambda x: x[:, 3])
+    case("gather", [R(3, 5, 4), ints(0, 5, 2, 7, 3), 1], lambda x, at: x.gather(1, at))
+    case("scatterAdd", [R(4, 3), ints(0, 4, 9, 3), R(9, 3), 0], lambda x, at, source: x.scatter_add(0, at, source))
+    case("scatterAdd", [R(4, 3), ints(0, 3, 2, 5), R(2, 5, grad=False), 1], lambda x, at, source: x.scatter_add(1, at, source))
+    case("oneHot", [ints(0, 5, 2, 3), 5], lambda at: F.one_hot(at, 5))
+
+
+def products() -> None:
+    shapes = [((5, 7), (7, 3)), ((7,), (7, 3)), ((5, 7), (7,)), ((7,), (7,)), ((2, 3, 5), (5, 4)), ((3, 5), (2, 5, 4))]
+    for a, b in [*shapes, ((2, 1, 3, 5), (3, 5, 2)), ((5,), (2, 5, 3)), ((3, 0), (0, 2))]:
+        case("matmul", [R(*a), R(*b)], torch.matmul)
+    case("matmul", [ints(-9999, 9999, 2, 3, 5), ints(-9999, 9999, 5, 4)], torch.matmul)
+    for tokens in (1, 6):
+        case("expertMatmul", [R(tokens, 5), R(3, 5, 4), ints(0, 3, tokens, 2)], lambda x, experts, ids: torch.einsum("tk,tukn->tun", x, experts[ids]))
+
+
+def channels_first(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Gabbro's kernels are PyTorch's with the axes reversed and the window moved to the front."""
+
+    def wrapped(x: Tensor, *kernel: Tensor) -> Tensor:
+        kernels = [each.permute(-1, -2, *range(each.dim() - 2)) for each in kernel]
+        return function(x.movedim(-1, 1), *kernels).movedim(1, -1)
+
+    return wrapped
+
+
+def windows() -> None:
+    def image_case(op: str, args: list[Any], function: Callable[..., Tensor]) -> None:
+        case(op, args, channels_first(function))
+
+    image_case("conv2d", [R(2, 5, 4, 3), R(3, 2, 3, 2)], F.conv2d)
+    image_case("conv2d", [R(1, 7, 6, 2), R(3, 3, 2, 3), {"stride": [2, 1], "padding": [1, 2], "dilation": [1, 2]}], lambda x, k: F.conv2d(x, k, None, (2, 1), (1, 2), (1, 2)))
+    image_case("conv2d", [R(1, 6, 5, 2), R(3, 2, 2, 3), {"stride": 2, "padding": "same"}], lambda x, k: F.conv2d(F.pad(x, (0, 1, 0, 1)), k, stride=2))
+    image_case("conv2d", [R(1, 4, 4, 4), R(2, 2, 2, 6), {"groups": 2, "padding": [[2, 0], [0, 1]]}], lambda x, k: F.conv2d(F.pad(x, (0, 1, 2, 0)), k, groups=2))
+    image_case("conv2d", [R(1, 4, 5, 3), R(3, 3, 1, 3), {"groups": 3, "padding": 1}], lambda x, k: F.conv2d(x, k, padding=1, groups=3))
+    image_case("conv1d", [R(2, 11, 4), R(3, 2, 6), {"stride": 2, "padding": 1, "dilation": 2, "groups": 2}], lambda x, k: F.conv1d(x, k, None, 2, 1, 2, 2))
+    image_case("conv1d", [R(1, 7, 2), R(3, 2, 2), {"padding": [[2, 0]]}], lambda x, k: F.conv1d(F.pad(x, (2, 0)), k))
+    image_case("convTranspose2d", [R(2, 3, 2, 3), R(2, 3, 2, 3)], F.conv_transpose2d)
+    options = {"stride": [2, 3], "padding": 1, "outputPadding": [1, 0], "groups": 2, "dilation": [1, 2]}
+    image_case("convTranspose2d", [R(1, 3, 2, 4), R(3, 2, 1, 4), options], lambda x, k: F.conv_transpose2d(x, k, None, (2, 3), 1, (1, 0), 2, (1, 2)))
+    image_case("convTranspose2d", [R(1, 3, 2, 2), R(3, 3, 2, 2), {"stride": 2, "padding": "same"}], lambda x, k: F.conv_transpose2d(x, k, stride=2)[..., :6, :4])
+    case("im2col1d", [R(2, 9, 3), {"kernelSize": 3, "stride": 2, "padding": 1, "dilation": 2}], lambda x: F.pad(x, (0, 0, 1, 1)).unfold(1, 5, 2)[..., ::2].mT.flatten(2))
+    image_case("maxPool2d", [tied(2, 5, 4, 3), {"poolSize": 2}], lambda x: F.max_pool2d(x, 2))
+    image_case("maxPool2d", [tied(1, 7, 6, 2), {"poolSize": [3, 2], "stride": [2, 1], "padding": 1, "dilation": [1, 2]}], lambda x: F.max_pool2d(x, (3, 2), (2, 1), 1, (1, 2)))
+    image_case("maxPool2d", [R(1, 5, 5, 2), {"poolSize": 2, "padding": "same"}], lambda x: F.max_pool2d(x, 2, ceil_mode=True))
+    image_case("avgPool2d", [R(1, 6, 5, 2), {"poolSize": 3, "stride": 2, "padding": 1}], lambda x: F.avg_pool2d(x, 3, 2, 1))
+    image_case("avgPool2d", [R(1, 4, 5, 2), {"poolSize": 3, "stride": 1, "padding": "same"}], lambda x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False))
+    image_case("resize", [R(1, 3, 7, 2), [7, 4]], lambda x: F.interpolate(x, (7, 4)))
+    for corners in (False, True):
+        image_case("resize", [R(1, 3, 7, 2), [7, 4], {"mode": "bilinear", "alignCorners": corners}], lambda x: F.interpolate(x, (7, 4), mode="bilinear", align_corners=corners))
+
+
+def norms() -> None:
+    affine = {"weight": R(6), "bias": R(6)}
+    case("layerNorm", [R(3, 19)], lambda x: F.layer_norm(x, (19,)))
+    case("layerNorm", [R(2, 2, 6), {**affine, "eps": 0.1}], lambda x, weight, bias: F.layer_norm(x, (6,), weight, bias, 0.1))
+    case("rmsNorm", [R(3, 19), {"weight": R(19)}], lambda x, weight: F.rms_norm(x, (19,), weight, 1e-5))
+    case("batchNorm", [R(2, 3, 6), {**affine, "training": True}], lambda x, weight, bias: F.batch_norm(x.mT, None, None, weight, bias, True).mT)
+    statistics = {"runningMean": R(6), "runningVar": positive(6)}
+    case("batchNorm", [R(5, 6), {**affine, **statistics}], lambda x, weight, bias, mean, variance: (x - mean) / (variance + 1e-5).sqrt() * weight + bias)
+    case("groupNorm", [R(2, 5, 6), {"groups": 3, **affine}], lambda x, weight, bias: F.group_norm(x.mT, 3, weight, bias).mT)
+
+
+def rotate(x: Tensor, positions: Tensor, base: float, interleaved: bool) -> Tensor:
+    half = x.shape[-1] // 2
+    turn = torch.exp(1j * positions[..., None] * base ** (-torch.arange(half, dtype=torch.float64) / half))
+    turned = (torch.complex(x[..., ::2], x[..., 1::2]) if interleaved else torch.complex(*x.chunk(2, -1))) * turn
+    return torch.view_as_real(turned).flatten(-2) if interleaved else torch.cat([turned.real, turned.imag], -1)
+
+
+def relative_bias(q: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    h, w = (len(rows) + 1) // 2, (len(columns) + 1) // 2
+    cells = [(i, j) for i in range(h) for j in range(w)]
+    table = torch.stack([torch.stack([rows[a - i + h - 1] + columns[b - j + w - 1] for a, b in cells]) for i, j in cells])
+    return torch.einsum("nqc,qkc->nqk", q, table)
+
+
+def attention() -> None:
+    attend = F.scaled_dot_product_attention
+    qkv = [R(1, 2, 3, 5), R(1, 2, 7, 5), R(1, 2, 7, 5)]
+    visible = torch.ones(3, 7, dtype=torch.bool).tril(4)
+    case("attention", qkv, attend)
+    case("attention", [*qkv, {"causal": True, "scale": 0.3}], lambda q, k, v: attend(q, k, v, visible, scale=0.3))
+    case("attention", [*qkv, {"causal": True, "mask": ints(0, 2, 2, 1, 7, dtype="bool")}], lambda q, k, v, mask: attend(q, k, v, mask & visible))
+    case("attention", [*qkv, {"mask": R(3, 7, grad=False)}], attend)
+    case("attention", [*qkv, {"mask": R(3, 7), "causal": True}], lambda q, k, v, mask: attend(q, k, v, mask.masked_fill(~visible, -math.inf)))
+    case("attention", [R(2, 4, 2, 3), R(2, 2, 3, 3), R(2, 2, 3, 3)], lambda q, k, v: attend(q, k, v, enable_gqa=True))
+    case("attention", [*qkv[:2], R(1, 2, 7, 2)], attend)
+    case("rope", [R(2, 3, 6), ints(0, 30, 3)], lambda x, at: rotate(x, at, 10000, False))
+    case("rope", [R(2, 2, 3, 4), positive(2, 3), {"base": 100, "interleaved": True}], lambda x, at: rotate(x, at[:, None], 100, True))
+    case("relPosBias", [R(2, 6, 3), R(3, 3), R(5, 3)], relative_bias)
+
+
+def losses() -> None:
+    share = R(3, 5, low=0, high=1)
+    for reduction in ("mean", "sum", "none"):
+        options = {"reduction": reduction}
+        for op, function in {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}.items():
+            case(op, [R(3, 5), R(3, 5), options], lambda x, y: function(x, y, **options))
+        case("binaryCrossEntropy", [R(3, 5, low=-7, high=7), share, options], lambda x, y: F.binary_cross_entropy_with_logits(x, y, **options))
+        case("crossEntropy", [R(2, 3, 5), ints(0, 5, 2, 3), options], lambda x, y: F.cross_entropy(x.mT, y, **options))
+        case("crossEntropy", [R(3, 5), share, options], lambda x, y: F.cross_entropy(x, y, **options))
+    case("crossEntropy", [R(5), 3], lambda x: F.cross_entropy(x, torch.tensor(3)))
+    case("huber", [R(11), R(11), {"delta": 0.5}], lambda x, y: F.huber_loss(x, y, delta=0.5))
+
+
+def optimizers() -> list[str]:
+    """Six steps on sum(weight^2 * stiffness), with the learning rate halved after three."""
+    rules = [
+        ("sgd", {"lr": 0.1}, torch.optim.SGD),
+        ("sgd", {"lr": 0.1, "momentum": 0.9, "weightDecay": 0.1}, torch.optim.SGD),
+        ("sgd", {"lr": 0.1, "momentum": 0.5, "nesterov": True}, torch.optim.SGD),
+        ("adam", {}, torch.optim.Adam),
+        ("adam", {"lr": 0.1, "betas": [0.8, 0.9], "eps": 0.01, "weightDecay": 0.1}, torch.optim.Adam),
+        ("adam", {"lr": 0.1, "betas": [0.0, 0.0]}, torch.optim.Adam),
+        ("adamw", {"lr": 0.1}, torch.optim.AdamW),
+        ("rmsprop", {}, torch.optim.RMSprop),
+        ("rmsprop", {"lr": 0.1, "alpha": 0.5, "eps": 0.01, "weightDecay": 0.2}, torch.optim.RMSprop),
+    ]
+    records = []
+    for name, options, rule in rules:
+        start, stiffness = numbers(0, R(11)), numbers(1, positive(11))
+        weight = start.clone().requires_grad_()
+        optimizer = rule([weight], **{key.replace("Decay", "_decay"): value for key, value in options.items()})
+        for step in range(6):
+            optimizer.param_groups[0]["lr"] /= 2 if step == 3 else 1
+            optimizer.zero_grad()
+            (weight**2 * stiffness).sum().backward()
+            optimizer.step()
+        records.append(json.dumps({"name": name, "options": options, "start": start.tolist(), "stiffness": stiffness.tolist(), "end": weight.tolist()}))
+    return records
+
+
+for family in (elementwise, reductions, movement, products, windows, norms, attention, losses):
+    family()
+folder = Path(__file__).parent.parent / "tests" / "fixtures"
+(folder / "ops.jsonl").write_text("\n".join(lines) + "\n")
+(folder / "optimizers.jsonl").write_text("\n".join(optimizers()) + "\n")
