@@ -2,6 +2,7 @@ import { constant, type Expression } from "../graph/formula.ts";
 import { checkChoice, checkNumber, checkOptions } from "../tensor/arguments.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { Elementwise, promoted } from "./elementwise.ts";
+import { noteLogits } from "./logits.ts";
 
 /** Where `exp` overflows, the quotient is the 0 that it should be. */
 export function logistic(x: Expression): Expression {
@@ -26,7 +27,7 @@ export function leakyRelu(x: Tensor, slope = 0.01): Tensor {
 const squashed = new Elementwise(logistic, (g, y) => g.mul(constant(1).sub(y)).mul(y));
 /** `1 / (1 + exp(-x))`. */
 export function sigmoid(x: Tensor): Tensor {
-  return promoted("sigmoid", squashed, [x], true);
+  return noteLogits("sigmoid", x, promoted("sigmoid", squashed, [x], true));
 }
 
 const hyperbolic = new Elementwise((x) => x.tanh(), (g, y) => g.mul(constant(1).sub(y.square())));

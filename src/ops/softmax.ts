@@ -5,6 +5,7 @@ import { checkAxis, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { asFloat } from "./create.ts";
+import { noteLogits } from "./logits.ts";
 import { swapAxes } from "./shape.ts";
 
 /** The rows and columns of a tensor seen as a matrix of its last axis. */
@@ -42,7 +43,8 @@ function overAxis(op: string, x: Tensor, axis: number, log: boolean): Tensor {
  * ```
  */
 export function softmax(x: Tensor, axis = -1): Tensor {
-  return overAxis("softmax", x, axis, false);
+  const y = overAxis("softmax", x, axis, false);
+  return noteLogits(axis === -1 || axis === x.shape.length - 1 ? "softmax" : "other", x, y);
 }
 
 /** The logarithm of {@linkcode softmax}, without its underflow. */

@@ -190,6 +190,14 @@ export class Optimizer {
     }
   }
 
+  /** @internal Frees what it keeps for these weights. */
+  forget(weights: Iterable<Tensor>): void {
+    for (const weight of weights) {
+      for (const contents of Object.values(this.#states.get(weight) ?? {})) contents.dispose();
+      this.#states.delete(weight);
+    }
+  }
+
   #named(record: Record<string, Tensor>): [string, Tensor][] {
     if (!isRecord(record)) {
       throw invalidArgument(this.rule.name, `expected a record of tensors by name, not ${shown(record)}`);

@@ -131,6 +131,17 @@ export function setDefaultDtype(dtype: FloatDtype): FloatDtype {
   return previous;
 }
 
+/** Runs `fn` with other defaults. Unlike `setDefaultDevice`, it is no choice of where models go. */
+export function withDefaults<Result>(device: string, dtype: FloatDtype, fn: () => Result): Result {
+  const before = { ...defaults };
+  Object.assign(defaults, { device, dtype });
+  try {
+    return fn();
+  } finally {
+    Object.assign(defaults, before);
+  }
+}
+
 /**
  * Sets how many threads the CPU uses, for the whole process, and returns the previous number. It starts as
  * the physical cores that the process may use. Results do not depend on it.
