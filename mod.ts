@@ -61,3 +61,24 @@ export {
   saveSafetensors,
   type SaveSafetensorsOptions,
 } from "./src/io/safetensors.ts";
+
+export type { Activation } from "./src/nn/activations.ts";
+export type { Initializer } from "./src/nn/initializers.ts";
+export {
+  type AnyLayer,
+  type ApplyOptions,
+  Layer,
+  type LayerContext,
+  type LayerOptions,
+  type Shapes,
+  type WeightOptions,
+} from "./src/nn/layer.ts";
+export * as layers from "./src/nn/layers/mod.ts";
+export {
+  input,
+  type InputOptions,
+  type SampleShape,
+  type Symbolic,
+  SymbolicTensor,
+  type Tensors,
+} from "./src/nn/symbolic.ts";

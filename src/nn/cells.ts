@@ -1,0 +1,100 @@
+// One step of an LSTM and of a GRU, forward and backward. A step's formulas fuse into one kernel.
+
+import { map } from "../graph/dispatch.ts";
+import { constant, type Expression, Formula } from "../graph/formula.ts";
+import { logistic } from "../ops/activations.ts";
+import { concat, split } from "../ops/mod.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+
+/** The states are `[n, units]`, the output first. `projected` and `recurrent` are `[n, gates * units]`. */
+export interface Cell {
+  readonly kind: "lstm" | "gru";
+  readonly gates: number;
+  readonly states: number;
+  /** From the products of the input and of the last output: the new states, and what `backward` needs. */
+  forward(projected: Tensor, recurrent: Tensor, states: readonly Tensor[]): { states: Tensor[]; saved: Tensor[] };
+  /** From the gradients of the new states. Those of the old ones leave out the path through `recurrent`. */
+  backward(saved: readonly Tensor[], ofStates: readonly Tensor[]): CellGradients;
+}
+
+export interface CellGradients {
+  readonly ofProjected: Tensor;
+  readonly ofRecurrent: Tensor;
+  readonly ofStates: readonly (Tensor | undefined)[];
+}
+
+/** A formula as a function of tensors. Gates are f32 whatever the products' dtype. */
+function fused(build: (...operands: Expression[]) => Expression): (...operands: Tensor[]) => Tensor {
+  const formula = new Formula(build);
+  return (...operands) => map("recurrence", formula, operands, "f32");
+}
+
+function gatesOf(x: Tensor, count: number): Tensor[] {
+  return split(x, Array(count).fill(x.shape[1] / count), 1);
+}
+
+const complement = (x: Expression) => constant(1).sub(x);
+const sum = fused((a, b) => a.add(b));
+const product = fused((a, b) => a.mul(b));
+const sigmoid = fused(logistic);
+const tanh = fused((x) => x.tanh());
+/** The gradient before a sigmoid or a tanh, whose result `y` was multiplied by `factor`. */
+const throughSigmoid = fused((g, factor, y) => g.mul(factor).mul(y).mul(complement(y)));
+const throughTanh = fused((g, factor, y) => g.mul(factor).mul(complement(y.square())));
+const nextMemory = fused((forget, memory, input, candidate) => forget.mul(memory).add(input.mul(candidate)));
+
+/** Gates in the order input, forget, candidate, output, as in both Keras and PyTorch. */
+export const lstmCell: Cell = {
+  kind: "lstm",
+  gates: 4,
+  states: 2,
+  forward(projected, recurrent, [, memory]) {
+    const [i, f, c, o] = gatesOf(sum(recurrent, projected), 4);
+    const input = sigmoid(i), forget = sigmoid(f), candidate = tanh(c), output = sigmoid(o);
+    const next = nextMemory(forget, memory, input, candidate);
+    const squashed = tanh(next);
+    return { states: [product(output, squashed), next], saved: [input, forget, candidate, output, memory, squashed] };
+  },
+  backward([input, forget, candidate, output, memory, squashed], [ofOutput, ofNext]) {
+    const ofMemory = sum(throughTanh(ofOutput, output, squashed), ofNext);
+    const ofOld = product(ofMemory, forget);
+    const ofGates = concat([
+      throughSigmoid(ofMemory, candidate, input),
+      throughSigmoid(ofMemory, memory, forget),
+      throughTanh(ofMemory, input, candidate),
+      throughSigmoid(ofOutput, squashed, output),
+    ], 1);
+    return { ofProjected: ofGates, ofRecurrent: ofGates, ofStates: [undefined, ofOld] };
+  },
+};
+
+const gate = fused((a, b) => logistic(a.add(b)));
+const resetCandidate = fused((projected, reset, recurrent) => projected.add(reset.mul(recurrent)).tanh());
+const blend = fused((update, old, candidate) => update.mul(old).add(complement(update).mul(candidate)));
+const beforeCandidate = fused((g, update, candidate) => g.mul(complement(update)).mul(complement(candidate.square())));
+const beforeUpdate = fused((g, update, old, candidate) =>
+  g.mul(old.sub(candidate)).mul(update).mul(complement(update))
+);
+
+/** Gates in Keras's order: update, reset, candidate. The reset applies after the product, as in both. */
+export const gruCell: Cell = {
+  kind: "gru",
+  gates: 3,
+  states: 1,
+  forward(projected, recurrent, [old]) {
+    const [xUpdate, xReset, xCandidate] = gatesOf(projected, 3), [hUpdate, hReset, hCandidate] = gatesOf(recurrent, 3);
+    const update = gate(xUpdate, hUpdate), reset = gate(xReset, hReset);
+    const candidate = resetCandidate(xCandidate, reset, hCandidate);
+    return { states: [blend(update, old, candidate)], saved: [update, reset, candidate, hCandidate, old] };
+  },
+  backward([update, reset, candidate, hCandidate, old], [g]) {
+    const ofCandidate = beforeCandidate(g, update, candidate);
+    const ofUpdate = beforeUpdate(g, update, old, candidate), ofReset = throughSigmoid(ofCandidate, hCandidate, reset);
+    const ofOld = product(g, update);
+    return {
+      ofRecurrent: concat([ofUpdate, ofReset, product(ofCandidate, reset)], 1),
+      ofProjected: concat([ofUpdate, ofReset, ofCandidate], 1),
+      ofStates: [ofOld],
+    };
+  },
+};

@@ -1,0 +1,319 @@
+import { GabbroError } from "../native/error.ts";
+import { persistent } from "../ops/create.ts";
+import { tensor } from "../ops/mod.ts";
+import { withShape } from "../ops/shape.ts";
+import { checkBoolean, checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { defaultDevice, defaultDtype, withDefaults } from "../tensor/device.ts";
+import type { Dtype, FloatDtype } from "../tensor/dtype.ts";
+import { checkShape, sameShape, type Shape } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { checkInitializer, type Initializer } from "./initializers.ts";
+import { checkMask, fitsMask, maskOf, withMask } from "./masks.ts";
+import { applySymbolically } from "./probe.ts";
+import {
+  checkName,
+  checkSampleShape,
+  inFormOf,
+  listOf,
+  type SampleShape,
+  type Symbolic,
+  SymbolicTensor,
+  type Tensors,
+} from "./symbolic.ts";
+
+/** Options that every layer takes. */
+export interface LayerOptions {
+  /** Begins the names of its weights in a model. Its kind unless given, numbered if the model has several. */
+  name?: string;
+  /** For the first layer of a sequential model: the shape of one sample. */
+  inputShape?: SampleShape;
+  /** False starts it frozen. */
+  trainable?: boolean;
+}
+
+/** Options of `Layer.apply`. A layer applied inside another takes `training` and `dtype` from that one. */
+export interface ApplyOptions {
+  /** Turns on dropout and batch statistics. False unless given. */
+  training?: boolean;
+  /** Bools `[n, steps]`, false at padding, in place of the mask that came with the input. */
+  mask?: Tensor;
+  /** Mixed precision: products are taken in this dtype, whatever the weights are stored in. */
+  dtype?: FloatDtype;
+}
+
+/** What `Layer.forward` is told. */
+export interface LayerContext {
+  /** Whether this is a training step. */
+  readonly training: boolean;
+  /** Bools `[n, steps]`, false at padding. */
+  readonly mask: Tensor | undefined;
+  /** The dtype to compute in: that of the weights, unless precision is mixed. */
+  readonly dtype: FloatDtype;
+}
+
+/** Options of `Layer.addWeight`. */
+export interface WeightOptions {
+  /** `"glorotUniform"` unless given. */
+  initializer?: Initializer;
+  /** False makes it state, such as a running mean: saved and moved, but given no gradient. */
+  trainable?: boolean;
+  /** The default dtype unless given. */
+  dtype?: Dtype;
+}
+
+/** A layer with any number of inputs and outputs. */
+export type AnyLayer = Layer<Tensors, Tensors>;
+
+/** The shape of a tensor, or of each in a list. */
+export type Shapes<Real extends Tensors> = Real extends Tensor ? Shape : Shape[];
+
+/** The options of the `apply` that is running. */
+let enclosing: ApplyOptions = {};
+
+/**
+ * A function with weights. Extend it to write your own: pass `super` a kind and the constructor's options, which a
+ * model file stores, make weights in `build`, and compute in `forward`. Layers and tensors kept in its fields are
+ * trained, moved and saved with it.
+ *
+ * @example
+ * ```ts
+ * class Scale extends gb.Layer {
+ *   gain!: gb.Tensor;
+ *   constructor(options: gb.LayerOptions = {}) {
+ *     super("Scale", options);
+ *   }
+ *   override build(shape: gb.Shape) {
+ *     this.gain = this.addWeight("gain", shape.slice(-1), { initializer: "ones" });
+ *   }
+ *   forward(x: gb.Tensor) {
+ *     return x.mul(this.gain);
+ *   }
+ * }
+ * new Scale().apply(gb.ones([2, 3]));
+ * ```
+ */
+export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = Tensor> {
+  /** What a model file calls this class. */
+  readonly kind: string;
+  /** As given, or else its kind. */
+  readonly name: string;
+  /** @internal What it was constructed with. */
+  readonly layerOptions: LayerOptions;
+  /** @internal The default dtype when it was first applied, which stays the default inside it. */
+  weightDtype: FloatDtype | undefined = undefined;
+  /** @internal How many live models contain it. */
+  containers = 0;
+  readonly #weights = new Map<string, Tensor>();
+  /** The weights that are parameters unless it is frozen. */
+  readonly #learned = new Set<Tensor>();
+  #trainable: boolean;
+  #isBuilt = false;
+  #isDisposed = false;
+
+  /** `options` may hold {@linkcode LayerOptions} beside the layer's own. */
+  constructor(kind: string, options: object = {}) {
+    if (typeof kind !== "string" || !isRecord(options)) {
+      throw invalidArgument("Layer", `call super(kind, options) with a string and an object, not ${shown(kind)}`);
+    }
+    const { name, inputShape, trainable = true }: LayerOptions = this.layerOptions = { ...options };
+    if (inputShape !== undefined) this.layerOptions.inputShape = checkSampleShape(kind, "inputShape", inputShape);
+    this.kind = kind;
+    this.name = checkName(kind, name) ?? kind;
+    this.#trainable = checkBoolean(kind, "trainable", trainable);
+  }
+
+  /** Makes the weights, once, before the first `forward`. The shape includes the batch. */
+  protected build(_shape: Shapes<In>): void {}
+
+  /** Computes the output with ordinary ops. */
+  protected abstract forward(x: In, context: LayerContext): Out;
+
+  /** Runs the layer. The first call makes its weights, on the input's device. */
+  apply(x: In, options?: ApplyOptions): Out;
+  /** Connects the layer in a model of the functional form. */
+  apply(x: Symbolic<In>, options?: Pick<ApplyOptions, "training">): Symbolic<Out>;
+  apply(x: Tensors | Symbolic<Tensors>, options: ApplyOptions = {}): Tensors | Symbolic<Tensors> {
+    const op = this.name;
+    this.checkLive(op);
+    const given = listOf<unknown>(x);
+    if (given.length === 0) throw invalidArgument(op, "the list of inputs is empty");
+    const isSymbolic = given.every((each) => each instanceof SymbolicTensor);
+    checkOptions(op, options, isSymbolic ? ["training"] : ["training", "mask", "dtype"]);
+    if (options.training !== undefined) checkBoolean(op, "training", options.training);
+    if (isSymbolic) return applySymbolically(this as AnyLayer, x as Symbolic<Tensors>, options.training);
+
+    const inputs = given.map((each) => checkTensor(op, each, "the input"));
+    const outer = enclosing;
+    enclosing = { training: options.training ?? outer.training, dtype: options.dtype ?? outer.dtype };
+    try {
+      return withDefaults(
+        inputs[0].device,
+        this.weightDtype ?? defaultDtype(),
+        () => tidy(() => this.#run(x, inputs, options.mask)),
+      );
+    } finally {
+      enclosing = outer;
+    }
+  }
+
+  #run(form: unknown, given: Tensor[], givenMask: Tensor | undefined): Tensors {
+    const op = this.name;
+    const another = (x: Tensor) => withShape(op, x, x.shape);
+    const inputs = givenMask === undefined
+      ? given
+      : given.with(0, withMask(another(given[0]), checkMask(op, givenMask, given[0])));
+    this.checkInputs(inputs, Array.isArray(form));
+    if (!this.#isBuilt) this.#build(inFormOf(form, inputs.map(({ shape }) => shape)) as Shapes<In>);
+    const mask = this.maskFor(inputs);
+    const { training = false, dtype = defaultDtype() } = enclosing;
+    const result = this.forward(inFormOf(form, inputs) as In, { training, mask, dtype });
+    const outputs = listOf<Tensor>(result).map((y) => {
+      // The caller may dispose what it gets, so that is never an input.
+      const own = given.includes(checkTensor(op, y, "what forward returns")) ? another(y) : y;
+      return mask && !maskOf(own) && fitsMask(own, mask) ? withMask(own, mask) : own;
+    });
+    return inFormOf(result, outputs);
+  }
+
+  #build(shapes: Shapes<In>): void {
+    persistent(() => {
+      this.build(shapes);
+      for (const [name, x] of this.#fields()) {
+        if (x instanceof Tensor && !this.allWeights().includes(x)) this.adoptWeight(name, x);
+      }
+      return this.allWeights();
+    });
+    if (!this.#trainable) this.trainable = false;
+    this.weightDtype = defaultDtype();
+    this.#isBuilt = true;
+  }
+
+  /** @internal Refuses inputs that it cannot take, before any weight is made for them. */
+  protected checkInputs(_inputs: readonly Tensor[], _isList: boolean): void {}
+
+  /** @internal The mask that `forward` is told of, and that outputs with the same steps inherit. */
+  protected maskFor(inputs: readonly Tensor[]): Tensor | undefined {
+    return inputs.map(maskOf).find((mask) => mask !== undefined);
+  }
+
+  /** Makes a weight that is trained, moved and saved with the layer. */
+  protected addWeight(name: string, shape: Shape, options: WeightOptions = {}): Tensor {
+    const op = `${this.name}.addWeight`;
+    checkOptions(op, options, ["initializer", "trainable", "dtype"]);
+    const { initializer, trainable = true, dtype = defaultDtype() } = options;
+    const sizes = checkShape(op, shape);
+    const weight = persistent(() =>
+      tensor(checkInitializer(op, initializer)(sizes), { shape: sizes, dtype, device: defaultDevice() })
+    );
+    weight.requiresGrad = trainable;
+    return this.adoptWeight(name, weight);
+  }
+
+  /** Makes an existing tensor one of its weights: a trained one if it is a parameter, otherwise state. */
+  protected adoptWeight(name: string, weight: Tensor): Tensor {
+    const op = this.name;
+    if (this.#isBuilt) throw new GabbroError("invalid_state", `${op}: make weights in build, not in forward`);
+    if (this.#weights.has(name)) throw invalidArgument(op, `it already has a weight named ${shown(name)}`);
+    this.#weights.set(name, checkTensor(op, weight, "a weight"));
+    if (weight.requiresGrad) this.#learned.add(weight);
+    if (!this.#trainable) weight.requiresGrad = false;
+    return weight;
+  }
+
+  /** Its fields, and the entries of those that are lists or records. */
+  #fields(): [string, unknown][] {
+    const expand = ([name, value]: [string, unknown]): [string, unknown][] =>
+      Array.isArray(value) || isRecord(value)
+        ? Object.entries(value).map(([key, item]) => [`${name}.${key}`, item])
+        : [[name, value]];
+    return Object.entries(this).filter(([name]) => name !== "layerOptions").flatMap(expand);
+  }
+
+  /** @internal The layers directly inside it, by name. */
+  innerLayers(): [string, AnyLayer][] {
+    return this.#fields().filter((field): field is [string, AnyLayer] => field[1] instanceof Layer);
+  }
+
+  /** @internal Itself and every layer inside it, each once and outermost first, with the prefix of its weights. */
+  allLayers(prefix = "", found: Map<AnyLayer, string> = new Map()): Map<AnyLayer, string> {
+    found.set(this as AnyLayer, prefix);
+    for (const [name, layer] of this.innerLayers()) if (!found.has(layer)) layer.allLayers(`${prefix}${name}.`, found);
+    return found;
+  }
+
+  #namedWeights(): Map<Tensor, string> {
+    const names = new Map<Tensor, string>();
+    for (const [layer, prefix] of this.allLayers()) {
+      for (const [name, weight] of layer.#weights) if (!names.has(weight)) names.set(weight, prefix + name);
+    }
+    return names;
+  }
+
+  /** @internal */
+  allWeights(): Tensor[] {
+    return [...this.#namedWeights().keys()];
+  }
+
+  /** The live weights and statistics by name, in layer order. It is empty until the layer has been applied. */
+  weights(): Record<string, Tensor> {
+    this.checkLive("weights");
+    return Object.fromEntries(Array.from(this.#namedWeights(), ([weight, name]) => [name, weight]));
+  }
+
+  /** Overwrites every weight with the tensor of its name. Nothing changes unless all of them fit. */
+  loadWeights(values: Record<string, Tensor>): void {
+    const op = "loadWeights";
+    if (!isRecord(values)) throw invalidArgument(op, `expected a record of tensors by name, not ${shown(values)}`);
+    const weights = this.weights();
+    const unknown = Object.keys(values).find((name) => !Object.hasOwn(weights, name));
+    if (unknown !== undefined) {
+      throw invalidArgument(op, `there is no weight ${shown(unknown)}; there are ${shown(Object.keys(weights))}`);
+    }
+    for (const [name, { shape }] of Object.entries(weights)) {
+      if (!Object.hasOwn(values, name)) throw invalidArgument(op, `there is no value for ${shown(name)}`);
+      if (sameShape(checkTensor(op, values[name], shown(name)).shape, shape)) continue;
+      throw shapeMismatch(op, `${shown(name)} has shape ${shown(shape)}, but its value ${shown(values[name].shape)}`);
+    }
+    for (const [name, weight] of Object.entries(weights)) weight.assign(values[name]);
+  }
+
+  /** Clear it to freeze the layer and those inside it. A frozen batch norm also keeps its statistics. */
+  get trainable(): boolean {
+    return this.#trainable;
+  }
+
+  set trainable(wanted: boolean) {
+    checkBoolean(this.name, "trainable", wanted);
+    for (const layer of this.allLayers().keys()) {
+      layer.#trainable = wanted;
+      for (const weight of layer.#learned) weight.requiresGrad = wanted;
+    }
+  }
+
+  /** Frees its weights now, and the layers inside it that no other model contains. */
+  dispose(): void {
+    if (this.#isDisposed) return;
+    this.#isDisposed = true;
+    for (const weight of this.#weights.values()) weight.dispose();
+    for (const [, layer] of this.innerLayers()) if (layer.containers === 0) layer.dispose();
+  }
+
+  /** Frees it at the end of a `using` block. */
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  /** @internal */
+  checkLive(op: string): void {
+    if (this.#isDisposed) throw new GabbroError("disposed", `${op}: ${shown(this.name)} has been disposed`);
+  }
+}
+
+export function checkLayer(op: string, layer: unknown, name: string): AnyLayer {
+  if (layer instanceof Layer) return layer;
+  throw invalidArgument(op, `${name} must be a layer, not ${shown(layer)}`);
+}
+
+/** How `loadModel` makes layers of kinds that other entry points add, from their saved options. */
+export const registeredLayers: Map<string, (options: never) => AnyLayer | Promise<AnyLayer>> = new Map();

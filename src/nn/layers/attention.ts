@@ -1,0 +1,85 @@
+import { attention } from "../../ops/mod.ts";
+import { sequenceAxes } from "../../ops/window.ts";
+import { checkBoolean, checkInteger, invalidArgument } from "../../tensor/arguments.ts";
+import type { Shape } from "../../tensor/layout.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { Layer, type LayerOptions } from "../layer.ts";
+import { maskOf } from "../masks.ts";
+import { listOf, type Tensors } from "../symbolic.ts";
+import { checkAxisNames, checkLayerOptions } from "./builtin.ts";
+import { dense } from "./linear.ts";
+
+/** Options of {@linkcode multiHeadAttention}. */
+export interface MultiHeadAttentionOptions extends LayerOptions {
+  /** How many heads. */
+  numHeads: number;
+  /** The width of each head. */
+  keyDim: number;
+  /** Hides later steps from each query. */
+  causal?: boolean;
+  /** True unless given. */
+  useBias?: boolean;
+}
+
+class MultiHeadAttention extends Layer<Tensors> {
+  readonly query: Layer;
+  readonly key: Layer;
+  readonly value: Layer;
+  output!: Layer;
+  readonly #heads: number;
+  readonly #width: number;
+  readonly #causal: boolean;
+  readonly #useBias: boolean;
+
+  constructor(options: MultiHeadAttentionOptions) {
+    super("multiHeadAttention", options);
+    this.#heads = checkInteger(this.kind, "numHeads", options.numHeads, 1);
+    this.#width = checkInteger(this.kind, "keyDim", options.keyDim, 1);
+    this.#causal = checkBoolean(this.kind, "causal", options.causal ?? false);
+    this.#useBias = checkBoolean(this.kind, "useBias", options.useBias ?? true);
+    [this.query, this.key, this.value] = ["query", "key", "value"].map((part) =>
+      this.#projection(part, this.#heads * this.#width)
+    );
+  }
+
+  #projection(part: string, units: number): Layer {
+    return dense({ units, useBias: this.#useBias, name: `${this.name}.${part}` });
+  }
+
+  protected override checkInputs(inputs: readonly Tensor[]): void {
+    if (inputs.length > 3) throw invalidArgument(this.name, "it takes x, [query, value] or [query, value, key]");
+    for (const x of inputs) checkAxisNames(this.name, x, sequenceAxes);
+  }
+
+  protected override maskFor([query]: readonly Tensor[]): Tensor | undefined {
+    return maskOf(query);
+  }
+
+  protected override build(shapes: Shape | Shape[]): void {
+    const query = (Array.isArray(shapes[0]) ? shapes[0] : shapes) as Shape;
+    this.output = this.#projection("output", query[2]);
+  }
+
+  protected forward(inputs: Tensors): Tensor {
+    const [query, value = query, key = value] = listOf(inputs);
+    const byHead = (x: Tensor) => x.reshape([x.shape[0], x.shape[1], this.#heads, this.#width]).transpose([0, 2, 1, 3]);
+    const [q, k, v] = [this.query.apply(query), this.key.apply(key), this.value.apply(value)].map(byHead);
+    const mask = (maskOf(key) ?? maskOf(value))?.unsqueeze(1).unsqueeze(1);
+    const mixed = attention(q, k, v, { causal: this.#causal, mask }).transpose([0, 2, 1, 3]);
+    return this.output.apply(mixed.reshape([query.shape[0], query.shape[1], this.#heads * this.#width]));
+  }
+}
+
+/**
+ * Attention of sequences `[n, steps, features]` to themselves, or given `[query, value]` or `[query, value, key]`, to
+ * others. Padding is never attended to. The output has the query's shape.
+ *
+ * @example
+ * ```ts
+ * gb.layers.multiHeadAttention({ numHeads: 4, keyDim: 8, causal: true }).apply(gb.randn([2, 10, 32]));
+ * ```
+ */
+export function multiHeadAttention(options: MultiHeadAttentionOptions): Layer<Tensors> {
+  const known = ["numHeads", "keyDim", "causal", "useBias"] as const;
+  return new MultiHeadAttention(checkLayerOptions("multiHeadAttention", options, known));
+}

@@ -1,0 +1,76 @@
+import { map } from "../../graph/dispatch.ts";
+import { Formula } from "../../graph/formula.ts";
+import { GabbroError } from "../../native/error.ts";
+import { takeEntries } from "../../ops/indexing.ts";
+import { checkBoolean, checkInteger } from "../../tensor/arguments.ts";
+import { type Dtype, isFloat } from "../../tensor/dtype.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { checkInitializer, type Initializer } from "../initializers.ts";
+import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
+import { withMask } from "../masks.ts";
+import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
+
+/** Options of {@linkcode embedding}. */
+export interface EmbeddingOptions extends LayerOptions {
+  /** The size of the vocabulary: ids run from 0 to one less than this. */
+  inputDim: number;
+  /** The size of each id's vector. */
+  outputDim: number;
+  /** Id 0 is padding, which later layers and the loss skip. */
+  maskZero?: boolean;
+  /** `"glorotUniform"` unless given. */
+  embeddingsInitializer?: Initializer;
+}
+
+/** The last of the consecutive whole numbers that each float dtype holds. */
+const exactUpTo: Partial<Record<Dtype, number>> = { bf16: 256, f16: 2048, f32: 2 ** 24 };
+
+/** Refuses a dtype that has already rounded some of `count` ids or classes. */
+export function checkHoldsIds(op: string, name: string, dtype: Dtype, count: number): void {
+  if (count - 1 <= (exactUpTo[dtype] ?? Infinity)) return;
+  const problem = `${name} came as ${dtype}, which rounds whole numbers above ${exactUpTo[dtype]}`;
+  throw new GabbroError("dtype_mismatch", `${op}: ${problem}; make the tensor with { dtype: "i32" }`);
+}
+
+/** A fraction becomes an index that is out of range, rather than a neighbouring id. */
+const wholeOrInvalid = new Formula((x) => x.eq(x.floor()).select(x, -1));
+
+export class Embedding extends UnaryLayer {
+  readonly vocabulary: number;
+  readonly #width: number;
+  readonly #masksZero: boolean;
+  readonly #initializer: Initializer;
+  #table!: Tensor;
+
+  constructor(options: EmbeddingOptions) {
+    super("embedding", options, {});
+    this.vocabulary = checkInteger(this.kind, "inputDim", options.inputDim, 1);
+    this.#width = checkInteger(this.kind, "outputDim", options.outputDim, 1);
+    this.#masksZero = checkBoolean(this.kind, "maskZero", options.maskZero ?? false);
+    this.#initializer = checkInitializer(this.kind, options.embeddingsInitializer);
+  }
+
+  protected override build(): void {
+    this.#table = this.addWeight("embeddings", [this.vocabulary, this.#width], { initializer: this.#initializer });
+  }
+
+  protected forward(x: Tensor, { dtype }: LayerContext): Tensor {
+    checkHoldsIds(this.name, "the ids", x.dtype, this.vocabulary);
+    const ids = isFloat(x.dtype) ? map(this.name, wholeOrInvalid, [x], "i32") : x;
+    const vectors = takeEntries(this.name, this.#table, ids, 0, false).cast(dtype);
+    return this.#masksZero && ids.shape.length === 2 ? withMask(vectors, ids.notEqual(0)) : vectors;
+  }
+}
+
+/**
+ * Looks up a vector for each whole-number id: `[n, steps]` becomes `[n, steps, outputDim]`.
+ *
+ * @example
+ * ```ts
+ * gb.layers.embedding({ inputDim: 100, outputDim: 8, maskZero: true }).apply(gb.tensor([[5, 7, 0]]));
+ * ```
+ */
+export function embedding(options: EmbeddingOptions): Layer {
+  const known = ["inputDim", "outputDim", "maskZero", "embeddingsInitializer"] as const;
+  return new Embedding(checkLayerOptions("embedding", options, known));
+}

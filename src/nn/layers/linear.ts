@@ -1,0 +1,225 @@
+// Layers that are a product with a kernel, a bias and an activation.
+
+import * as ops from "../../ops/mod.ts";
+import { imageAxes, type Padding, type PerAxis, perAxis, sequenceAxes, slides } from "../../ops/window.ts";
+import { checkBoolean, checkInteger, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
+import type { Shape } from "../../tensor/layout.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { type Activation, checkActivation } from "../activations.ts";
+import { checkInitializer, type Initializer } from "../initializers.ts";
+import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
+import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
+
+/** Options of the layers that have a kernel and a bias. */
+export interface LinearOptions extends LayerOptions {
+  /** None unless given. */
+  activation?: Activation;
+  /** True unless given. */
+  useBias?: boolean;
+  /** `"glorotUniform"` unless given. */
+  kernelInitializer?: Initializer;
+  /** `"zeros"` unless given. */
+  biasInitializer?: Initializer;
+}
+
+const linearOptions = ["activation", "useBias", "kernelInitializer", "biasInitializer"] as const;
+
+interface Product {
+  readonly axes?: readonly string[];
+  shapes(channels: number): { kernel: Shape; outputs: number };
+  multiply(x: Tensor, kernel: Tensor): Tensor;
+}
+
+class Linear extends UnaryLayer {
+  readonly #product: Product;
+  readonly #activation: (x: Tensor) => Tensor;
+  readonly #kernelInitializer: Initializer;
+  /** Undefined without a bias. */
+  readonly #biasInitializer: Initializer | undefined;
+  #kernel!: Tensor;
+  #bias: Tensor | undefined;
+
+  constructor(kind: string, options: LinearOptions, product: Product) {
+    super(kind, options, { axes: product.axes, fixesChannels: true });
+    const { activation = "linear", useBias = true, kernelInitializer, biasInitializer = "zeros" } = options;
+    this.#product = product;
+    this.#activation = checkActivation(kind, activation);
+    this.#kernelInitializer = checkInitializer(kind, kernelInitializer);
+    if (checkBoolean(kind, "useBias", useBias)) this.#biasInitializer = checkInitializer(kind, biasInitializer);
+  }
+
+  protected override build(shape: Shape): void {
+    const { kernel, outputs } = this.#product.shapes(shape[shape.length - 1]);
+    this.#kernel = this.addWeight("kernel", kernel, { initializer: this.#kernelInitializer });
+    if (this.#biasInitializer) this.#bias = this.addWeight("bias", [outputs], { initializer: this.#biasInitializer });
+  }
+
+  protected forward(x: Tensor, { dtype }: LayerContext): Tensor {
+    const product = this.#product.multiply(x.cast(dtype), this.#kernel.cast(dtype));
+    return this.#activation(this.#bias ? product.add(this.#bias.cast(dtype)) : product);
+  }
+}
+
+/** Options of {@linkcode dense}. */
+export interface DenseOptions extends LinearOptions {
+  /** The size of the output's last axis. */
+  units: number;
+}
+
+/**
+ * `activation(x @ kernel + bias)` on the last axis, with a kernel `[in, units]`.
+ *
+ * @example
+ * ```ts
+ * gb.layers.dense({ units: 4, activation: "relu" }).apply(gb.randn([2, 8])); // shape [2, 4]
+ * ```
+ */
+export function dense(options: DenseOptions): Layer {
+  const kind = "dense";
+  const units = checkInteger(kind, "units", checkLayerOptions(kind, options, ["units", ...linearOptions]).units, 1);
+  return new Linear(kind, options, {
+    shapes: (channels) => ({ kernel: [channels, units], outputs: units }),
+    multiply: ops.matmul,
+  });
+}
+
+/** How a layer's window moves. */
+export interface SlidingOptions {
+  /** The step between windows. */
+  stride?: PerAxis;
+  /** Keras's name for `stride`. */
+  strides?: PerAxis;
+  /** `"valid"` unless given. */
+  padding?: Padding;
+}
+
+/** Options of {@linkcode depthwiseConv2d} and the other convolutions. */
+export interface KernelOptions extends LinearOptions, SlidingOptions {
+  /** The window. */
+  kernelSize: PerAxis;
+  /** The step between a window's cells; 1 unless given. */
+  dilation?: PerAxis;
+  /** Keras's name for `dilation`. */
+  dilationRate?: PerAxis;
+}
+
+/** Options of {@linkcode conv2d} and {@linkcode convTranspose2d}. */
+export interface Conv2dOptions extends KernelOptions {
+  /** The channels of the output. */
+  filters: number;
+  /** Splits the channels into this many independent groups. */
+  groups?: number;
+}
+
+/** Options of {@linkcode conv1d}. */
+export interface Conv1dOptions extends Omit<Conv2dOptions, "padding"> {
+  /** `"causal"` pads the start, so that no output sees a later step. */
+  padding?: Padding | "causal";
+}
+
+const kernelOptions = ["kernelSize", "stride", "strides", "padding", "dilation", "dilationRate"] as const;
+const convOptions = ["filters", "groups", ...kernelOptions, ...linearOptions] as const;
+
+/** An option that has two names. */
+export function either<Options>(kind: string, options: Options, name: keyof Options, alias: keyof Options) {
+  if (options[name] === undefined || options[alias] === undefined) return options[name] ?? options[alias];
+  throw invalidArgument(kind, `give ${String(name)} or ${String(alias)}, not both`);
+}
+
+function geometry(kind: string, options: KernelOptions, rank: number): { size: Shape; window: ops.WindowOptions } {
+  const size = perAxis(kind, "kernelSize", options.kernelSize, rank);
+  const window = {
+    stride: either(kind, options, "stride", "strides") as PerAxis | undefined,
+    dilation: either(kind, options, "dilation", "dilationRate") as PerAxis | undefined,
+    padding: options.padding,
+  };
+  // Sliding over an endless input checks the options now, rather than at the first apply.
+  slides(kind, size.map(() => Infinity), size, window);
+  return { size, window };
+}
+
+/** `count` over the groups, which must divide it. */
+function perGroup(kind: string, count: number, what: string, groups: number): number {
+  if (count % checkInteger(kind, "groups", groups, 1) === 0) return count / groups;
+  throw shapeMismatch(kind, `${groups} groups do not divide its ${count} ${what}`);
+}
+
+function convolution(kind: "conv1d" | "conv2d", options: Conv1dOptions, sliding: KernelOptions): Layer {
+  const { filters, groups = 1 } = options;
+  perGroup(kind, checkInteger(kind, "filters", filters, 1), "filters", groups);
+  const { size, window } = geometry(kind, sliding, kind === "conv1d" ? 1 : 2);
+  return new Linear(kind, options, {
+    axes: kind === "conv1d" ? sequenceAxes : imageAxes,
+    shapes: (channels) => ({
+      kernel: [...size, perGroup(kind, channels, "channels", groups), filters],
+      outputs: filters,
+    }),
+    multiply: (x, kernel) => ops[kind](x, kernel, { ...window, groups }),
+  });
+}
+
+/** Convolves sequences `[n, steps, channels]` with a kernel `[kernelSize, channels / groups, filters]`. */
+export function conv1d(options: Conv1dOptions): Layer {
+  const kind = "conv1d";
+  const { padding, kernelSize, dilationRate = 1, dilation = dilationRate } = checkLayerOptions(
+    kind,
+    options,
+    convOptions,
+  );
+  const reach = (perAxis(kind, "kernelSize", kernelSize, 1)[0] - 1) * perAxis(kind, "dilation", dilation, 1)[0];
+  return convolution(kind, options, { ...options, padding: padding === "causal" ? [[reach, 0]] : padding });
+}
+
+/**
+ * Convolves images `[n, height, width, channels]` with a kernel `[kh, kw, channels / groups, filters]`.
+ *
+ * @example
+ * ```ts
+ * gb.layers.conv2d({ filters: 8, kernelSize: 3, padding: "same" }).apply(gb.randn([1, 28, 28, 1]));
+ * ```
+ */
+export function conv2d(options: Conv2dOptions): Layer {
+  return convolution("conv2d", checkLayerOptions("conv2d", options, convOptions), options);
+}
+
+/** Options of {@linkcode depthwiseConv2d}. */
+export interface DepthwiseOptions extends KernelOptions {
+  /** The filters for each channel; 1 unless given. */
+  depthMultiplier?: number;
+}
+
+/** Convolves each channel on its own, with a kernel `[kh, kw, 1, channels * depthMultiplier]`. */
+export function depthwiseConv2d(options: DepthwiseOptions): Layer {
+  const kind = "depthwiseConv2d";
+  checkLayerOptions(kind, options, ["depthMultiplier", ...kernelOptions, ...linearOptions]);
+  const multiplier = checkInteger(kind, "depthMultiplier", options.depthMultiplier ?? 1, 1);
+  const { size, window } = geometry(kind, options, 2);
+  return new Linear(kind, options, {
+    axes: imageAxes,
+    shapes: (channels) => ({ kernel: [...size, 1, channels * multiplier], outputs: channels * multiplier }),
+    multiply: (x, kernel) => ops.conv2d(x, kernel, { ...window, groups: x.shape[3] }),
+  });
+}
+
+/** Options of {@linkcode convTranspose2d}. */
+export interface ConvTranspose2dOptions extends Conv2dOptions {
+  /** Cells added to the end of each axis of the output. */
+  outputPadding?: PerAxis;
+}
+
+/** Enlarges images with a kernel `[kh, kw, filters / groups, channels]`: by the stride, if padding is `"same"`. */
+export function convTranspose2d(options: ConvTranspose2dOptions): Layer {
+  const kind = "convTranspose2d";
+  const { filters, groups = 1, outputPadding = 0 } = checkLayerOptions(kind, options, [
+    ...convOptions,
+    "outputPadding",
+  ]);
+  const filtersPerGroup = perGroup(kind, checkInteger(kind, "filters", filters, 1), "filters", groups);
+  const { size, window } = geometry(kind, options, 2);
+  perAxis(kind, "outputPadding", outputPadding, 2, 0);
+  return new Linear(kind, options, {
+    axes: imageAxes,
+    shapes: (channels) => ({ kernel: [...size, filtersPerGroup, channels], outputs: filters }),
+    multiply: (x, kernel) => ops.convTranspose2d(x, kernel, { ...window, groups, outputPadding }),
+  });
+}

@@ -1,0 +1,192 @@
+import * as ops from "../../ops/mod.ts";
+import { sequenceAxes } from "../../ops/window.ts";
+import {
+  checkBoolean,
+  checkChoice,
+  checkInteger,
+  checkNumber,
+  invalidArgument,
+  shapeMismatch,
+  shown,
+} from "../../tensor/arguments.ts";
+import { sameShape, type Shape } from "../../tensor/layout.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { type Cell, gruCell, lstmCell } from "../cells.ts";
+import { checkInitializer, type Initializer } from "../initializers.ts";
+import { type AnyLayer, Layer, type LayerContext, type LayerOptions } from "../layer.ts";
+import { recur } from "../recurrence.ts";
+import { listOf, type Tensors } from "../symbolic.ts";
+import { checkAxisNames, checkChannels, checkLayerOptions, UnaryLayer } from "./builtin.ts";
+
+/** Options of {@linkcode gru}. */
+export interface RecurrentOptions extends LayerOptions {
+  /** The size of the state. */
+  units: number;
+  /** Gives the output of every step, `[n, steps, units]`, rather than of the last. */
+  returnSequences?: boolean;
+  /** Gives a list: the output, then the last states. */
+  returnState?: boolean;
+  /** `"glorotUniform"` unless given. */
+  kernelInitializer?: Initializer;
+  /** `"glorotUniform"` unless given. */
+  recurrentInitializer?: Initializer;
+}
+
+/** Options of {@linkcode lstm}. */
+export interface LstmOptions extends RecurrentOptions {
+  /** Where the forget gate's bias starts; 0 unless given. 1, as in Keras, helps on long sequences. */
+  forgetBias?: number;
+}
+
+const recurrentOptions = [
+  "units",
+  "returnSequences",
+  "returnState",
+  "kernelInitializer",
+  "recurrentInitializer",
+] as const;
+
+class Recurrent extends Layer<Tensors, Tensors> {
+  readonly #cell: Cell;
+  readonly #settings: Required<Omit<LstmOptions, keyof LayerOptions>>;
+  #kernel: Tensor | undefined;
+  #recurrentKernel!: Tensor;
+  #bias!: Tensor;
+
+  constructor(cell: Cell, options: LstmOptions) {
+    const { kind } = cell;
+    super(kind, options);
+    this.#cell = cell;
+    this.#settings = {
+      units: checkInteger(kind, "units", options.units, 1),
+      returnSequences: checkBoolean(kind, "returnSequences", options.returnSequences ?? false),
+      returnState: checkBoolean(kind, "returnState", options.returnState ?? false),
+      kernelInitializer: checkInitializer(kind, options.kernelInitializer),
+      recurrentInitializer: checkInitializer(kind, options.recurrentInitializer),
+      forgetBias: checkNumber(kind, "forgetBias", options.forgetBias ?? 0),
+    };
+  }
+
+  /** A layer with the same options and weights of its own, if this one gives a single tensor. */
+  twin(): Layer | undefined {
+    return this.#settings.returnState
+      ? undefined
+      : new Recurrent(this.#cell, this.layerOptions as LstmOptions) as Layer;
+  }
+
+  protected override checkInputs([x, ...initial]: readonly Tensor[]): void {
+    checkAxisNames(this.name, x, sequenceAxes);
+    checkChannels(this.name, x, this.#kernel?.shape[0]);
+    if (x.shape[1] === 0) throw shapeMismatch(this.name, `the sequences ${shown(x.shape)} have no steps`);
+    const { states } = this.#cell, { units } = this.#settings;
+    const fits = initial.length === states && initial.every(({ shape }) => sameShape(shape, [x.shape[0], units]));
+    if (fits || initial.length === 0) return;
+    const found = shown(initial.map(({ shape }) => shape));
+    throw shapeMismatch(this.name, `after the input it takes ${states} initial states [n, ${units}], not ${found}`);
+  }
+
+  protected override build(shapes: Shape | Shape[]): void {
+    const [, , features] = (Array.isArray(shapes[0]) ? shapes[0] : shapes) as Shape;
+    const { units, kernelInitializer, recurrentInitializer, forgetBias } = this.#settings;
+    const width = this.#cell.gates * units;
+    this.#kernel = this.addWeight("kernel", [features, width], { initializer: kernelInitializer });
+    this.#recurrentKernel = this.addWeight("recurrentKernel", [units, width], { initializer: recurrentInitializer });
+    // A GRU's reset gate scales the recurrent bias, so it cannot be merged with the input's.
+    this.#bias = this.#cell === gruCell
+      ? this.addWeight("bias", [2, width], { initializer: "zeros" })
+      : this.addWeight("bias", [width], {
+        initializer: () => ops.tensor(new Float32Array(width).fill(forgetBias, units, 2 * units)),
+      });
+  }
+
+  protected forward(inputs: Tensors, { mask, dtype }: LayerContext): Tensors {
+    const [x, ...given] = listOf(inputs);
+    const { units, returnSequences, returnState } = this.#settings;
+    const cell = this.#cell;
+    const [inputBias, bias] = cell === gruCell ? ops.split(this.#bias.cast(dtype), [1, 1]) : [this.#bias.cast(dtype)];
+    const [sequence, ...states] = recur({
+      cell,
+      projected: x.cast(dtype).transpose([1, 0, 2]).matmul((this.#kernel as Tensor).cast(dtype)).add(inputBias),
+      kernel: this.#recurrentKernel.cast(dtype),
+      bias: bias?.squeeze(0),
+      initial: Array.from(
+        { length: cell.states },
+        (_, i) => given[i]?.cast("f32") ?? ops.zeros([x.shape[0], units], { dtype: "f32" }),
+      ),
+      keep: mask?.transpose().unsqueeze(2),
+    });
+    const output = returnSequences ? sequence.transpose([1, 0, 2]) : states[0].cast(dtype).reshape(states[0].shape);
+    return returnState ? [output, ...states] : output;
+  }
+}
+
+/** With `returnState`, it gives `[output, h, c]`. */
+export function lstm(options: LstmOptions & { returnState: true }): Layer<Tensors, Tensor[]>;
+/**
+ * A long short-term memory over sequences `[n, steps, features]`, or over `[sequences, h, c]` to start from those
+ * states. Padding leaves the states as they were.
+ *
+ * @example
+ * ```ts
+ * gb.layers.lstm({ units: 16 }).apply(gb.randn([2, 10, 4])); // shape [2, 16]
+ * ```
+ */
+export function lstm(options: LstmOptions): Layer<Tensors>;
+export function lstm(options: LstmOptions): AnyLayer {
+  return new Recurrent(lstmCell, checkLayerOptions("lstm", options, [...recurrentOptions, "forgetBias"]));
+}
+
+/** With `returnState`, it gives `[output, h]`. */
+export function gru(options: RecurrentOptions & { returnState: true }): Layer<Tensors, Tensor[]>;
+/** A gated recurrent unit over sequences `[n, steps, features]`, or over `[sequences, h]` to start from that state. */
+export function gru(options: RecurrentOptions): Layer<Tensors>;
+export function gru(options: RecurrentOptions): AnyLayer {
+  return new Recurrent(gruCell, checkLayerOptions("gru", options, recurrentOptions));
+}
+
+/** Options of {@linkcode bidirectional}. */
+export interface BidirectionalOptions extends LayerOptions {
+  /** An `lstm` or a `gru`, which reads forwards. A second one like it reads backwards. */
+  layer: Layer<Tensors>;
+  /** How the two outputs become one; `"concat"` unless given. */
+  mergeMode?: "concat" | "sum";
+}
+
+class Bidirectional extends UnaryLayer {
+  readonly forwards: Layer;
+  readonly backwards: Layer;
+  readonly #concatenates: boolean;
+
+  constructor(options: BidirectionalOptions) {
+    const { layer, mergeMode = "concat" } = options;
+    super("bidirectional", { inputShape: layer?.layerOptions?.inputShape, ...options }, { axes: sequenceAxes });
+    const twin = (layer as AnyLayer) instanceof Recurrent && (layer as Recurrent).twin();
+    if (!twin) {
+      throw invalidArgument(this.kind, `layer must be an lstm or a gru without returnState, not ${shown(layer)}`);
+    }
+    this.forwards = layer as Layer;
+    this.backwards = twin;
+    this.#concatenates = checkChoice(this.kind, "mergeMode", mergeMode, ["concat", "sum"]) === "concat";
+  }
+
+  protected forward(x: Tensor, { mask }: LayerContext): Tensor {
+    const ahead = this.forwards.apply(x);
+    const reversed = this.backwards.apply(x.flip(1), { mask: mask?.flip(1) });
+    const isSequence = ahead.shape.length === 3;
+    const behind = isSequence ? reversed.flip(1) : reversed;
+    const merged = this.#concatenates ? ops.concat([ahead, behind], -1) : ahead.add(behind);
+    return mask && isSequence ? ops.where(mask.unsqueeze(2), merged, 0) : merged;
+  }
+}
+
+/**
+ * Reads sequences in both directions. Where it gives every step, padding comes out as zeros.
+ *
+ * @example
+ * ```ts
+ * gb.layers.bidirectional({ layer: gb.layers.gru({ units: 8 }) }).apply(gb.randn([2, 10, 4])); // shape [2, 16]
+ * ```
+ */
+export function bidirectional(options: BidirectionalOptions): Layer {
+  return new Bidirectional(checkLayerOptions("bidirectional", options, ["layer", "mergeMode"]));
+}

@@ -1,0 +1,95 @@
+// Runs a cell over time as one taped op. Only what depends on the step before is done step by step: the gradient of
+// the recurrent kernel is one product over all the steps, as the input's products are in the layer.
+
+import { record, untaped } from "../autograd/tape.ts";
+import { split, stack, where, zeros } from "../ops/mod.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { Cell } from "./cells.ts";
+
+export interface Recurrence {
+  readonly cell: Cell;
+  /** The input's products: `[steps, n, gates * units]`. */
+  readonly projected: Tensor;
+  /** `[units, gates * units]`, in the dtype of `projected`. */
+  readonly kernel: Tensor;
+  /** Added to each product with the kernel. */
+  readonly bias: Tensor | undefined;
+  /** f32. */
+  readonly initial: readonly Tensor[];
+  /** Bools `[steps, n, 1]`. Where one is false, the states pass on unchanged. */
+  readonly keep: Tensor | undefined;
+}
+
+function eachStep(x: Tensor): Tensor[] {
+  return split(x, Array(x.shape[0]).fill(1), 0).map((step) => step.squeeze(0));
+}
+
+/** The output at every step, `[steps, n, units]`, then the last states. There is at least one step. */
+export function recur(recurrence: Recurrence): Tensor[] {
+  const { cell, projected, kernel, bias, initial } = recurrence;
+  const run = untaped(() => runForward(recurrence));
+  const outputs = untaped(() => [run.outputs.slice([1]), ...run.last.map((state) => state.detach())]);
+  const kept = [kernel, run.outputs, ...run.saved.flat(), ...run.keeps];
+  record(cell.kind, outputs, [projected, kernel, bias, ...initial], kept, (gradients) => {
+    return runBackward(cell, kernel, bias !== undefined, run, gradients);
+  });
+  return outputs;
+}
+
+interface Run {
+  /** The initial output, then that of each step. */
+  readonly outputs: Tensor;
+  readonly last: readonly Tensor[];
+  readonly saved: readonly Tensor[][];
+  /** Empty without a mask. */
+  readonly keeps: readonly Tensor[];
+}
+
+function runForward({ cell, projected, kernel, bias, initial, keep }: Recurrence): Run {
+  const keeps = keep ? eachStep(keep) : [];
+  const outputs = [initial[0].cast(kernel.dtype)];
+  let states = initial;
+  const saved = eachStep(projected).map((input, t) => {
+    const recurrent = outputs[t].matmul(kernel);
+    const step = cell.forward(input, bias ? recurrent.add(bias) : recurrent, states);
+    states = keep ? step.states.map((state, i) => where(keeps[t], state, states[i])) : step.states;
+    outputs.push(states[0].cast(kernel.dtype));
+    return step.saved;
+  });
+  return { outputs: stack(outputs), last: states, saved, keeps };
+}
+
+function runBackward(
+  cell: Cell,
+  kernel: Tensor,
+  hasBias: boolean,
+  { outputs, last, saved, keeps }: Run,
+  [ofSequence, ...ofLast]: readonly (Tensor | undefined)[],
+): (Tensor | undefined)[] {
+  const { dtype, device } = kernel;
+  const transposed = kernel.transpose();
+  const ofOutputs = ofSequence && eachStep(ofSequence);
+  const ofProjected: Tensor[] = [], ofRecurrent: Tensor[] = [];
+  let ofStates = last.map(({ shape }, i) => ofLast[i] ?? zeros(shape, { dtype: "f32", device }));
+  for (let t = saved.length - 1; t >= 0; t--) {
+    const arriving = ofOutputs ? ofStates.with(0, ofStates[0].add(ofOutputs[t])) : ofStates;
+    const keep = keeps.at(t);
+    const step = cell.backward(saved[t], keep ? arriving.map((g) => where(keep, g, 0)) : arriving);
+    ofProjected[t] = step.ofProjected;
+    ofRecurrent[t] = step.ofRecurrent;
+    const throughKernel = step.ofRecurrent.cast(dtype).matmul(transposed).cast("f32");
+    ofStates = arriving.map((g, i) => {
+      const direct = step.ofStates[i];
+      const own = i > 0 ? direct as Tensor : direct ? throughKernel.add(direct) : throughKernel;
+      return keep ? where(keep, own, g) : own;
+    });
+  }
+  const ofProducts = stack(ofRecurrent.map((g) => g.cast(dtype)));
+  const rows = (x: Tensor) => x.reshape([x.shape[0] * x.shape[1], x.shape[2]]);
+  return [
+    ofProjected[0] === ofRecurrent[0] ? ofProducts : stack(ofProjected.map((g) => g.cast(dtype))),
+    rows(outputs.slice([0], [-1])).transpose().matmul(rows(ofProducts)),
+    hasBias ? rows(ofProducts).cast("f32").sum(0) : undefined,
+    ...ofStates,
+  ];
+}
