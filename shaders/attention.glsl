@@ -7,7 +7,7 @@
 const uint FORWARD = 0, QUERY_GRAD = 1, KEY_GRAD = 2;
 const uint NO_MASK = 0, BOOL_MASK = 1, ADDED_MASK = 2;
 
-// These mirror `Options` in kernels/attention.zig.
+// These mirror the launch in kernels/attention.zig.
 layout(constant_id = 6) const uint PASS = FORWARD;
 layout(constant_id = 7) const uint DTYPE = DTYPE_F32;
 layout(constant_id = 8) const uint MASK = NO_MASK;
@@ -73,6 +73,10 @@ float score(const float product, const uint row, const uint column) {
 float finite_pivot(const float pivot) { return mix(pivot, 0.0, pivot == -INFINITY); }
 
 uint log_sum_element(const uint query) { return (entry * heads.x + head) * queries + query; }
+
+void write_log_sum(const uint query, const float pivot, const float total) {
+  write_float(DTYPE_F32, log_sums, log_sum_element(query), total == 0.0 ? -INFINITY : pivot + log(total));
+}
 
 // A query's (pivot, delta).
 vec2 query_statistics(const uint step) {

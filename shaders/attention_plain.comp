@@ -139,9 +139,7 @@ void main() {
   EACH_ROW(i) {
     const uint row = first_row + team + i * TEAMS;
     const float factor = PASS != FORWARD ? scale : total[i] == 0.0 ? 0.0 : 1.0 / total[i];
-    if (PASS == FORWARD && member == 0u && row < queries) {
-      write_float(DTYPE_F32, log_sums, log_sum_element(row), total[i] == 0.0 ? -INFINITY : top[i] + log(total[i]));
-    }
+    if (PASS == FORWARD && member == 0u && row < queries) write_log_sum(row, top[i], total[i]);
     EACH_QUAD(j) {
       write_result(result, row, (member + j * TEAM) * 4u, sums[i * OWN_QUADS + j] * factor);
       if (OWNS_KEYS) write_result(pair_result, row, (member + j * TEAM) * 4u, pair_sums[i * OWN_QUADS + j]);

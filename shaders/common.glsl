@@ -10,7 +10,7 @@
 
 #include "table.generated.glsl"
 
-// These mirror `Launch` in lowering.zig. A kernel's own constants follow from 6.
+// These mirror `launch` in lowering.zig. A kernel's own constants follow from 6.
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS = 1;
 // The size of the subgroups if all are known to be full, else 1.

@@ -6,7 +6,7 @@
 
 const uint MATRIX = 0, PATCHES = 1, TAPS = 2;
 
-// These mirror `Options` in kernels/product.zig.
+// These mirror the launch in kernels/product.zig.
 layout(constant_id = 6) const uint A_FORM = MATRIX;
 layout(constant_id = 7) const uint A_DTYPE = DTYPE_F32;
 layout(constant_id = 8) const bool A_ALONG_K = true;

@@ -15,7 +15,7 @@ pub const Traits = struct {
     shared_bytes: u32 = 16384,
     /// Workgroups of one dispatch.
     groups: u32 = 65535,
-    /// The size of subgroups that can be required to be full and can shuffle; otherwise 1.
+    /// The size of subgroups that can be required to be full and can shuffle and vote; otherwise 1.
     subgroup: u32 = 1,
     /// The driver must be told that size, since it has others.
     subgroup_varies: bool = false,
@@ -128,9 +128,9 @@ pub const Hardware = struct {
             .software, .cpu => 4,
         };
 
-        const shuffles = v11.subgroupSupportedStages & vk.SHADER_STAGE_COMPUTE_BIT != 0 and
-            v11.subgroupSupportedOperations & vk.SUBGROUP_FEATURE_SHUFFLE_BIT != 0;
-        if (!shuffles or control.computeFullSubgroups == 0 or control.subgroupSizeControl == 0) return;
+        const operations = vk.SUBGROUP_FEATURE_SHUFFLE_BIT | vk.SUBGROUP_FEATURE_VOTE_BIT;
+        const capable = v11.subgroupSupportedStages & vk.SHADER_STAGE_COMPUTE_BIT != 0 and v11.subgroupSupportedOperations & operations == operations;
+        if (!capable or control.computeFullSubgroups == 0 or control.subgroupSizeControl == 0) return;
         traits.subgroup = v11.subgroupSize;
         if (sizes.minSubgroupSize < sizes.maxSubgroupSize and sizes.requiredSubgroupSizeStages & vk.SHADER_STAGE_COMPUTE_BIT != 0) {
             traits.subgroup = std.math.clamp(32, sizes.minSubgroupSize, sizes.maxSubgroupSize);

@@ -16,6 +16,8 @@ pub const Module = enum(u32) {
     product_cooperative_f16,
     product_cooperative_bf16,
     attention_plain,
+    attention_cooperative_f16,
+    attention_cooperative_bf16,
 
     pub fn code(module: Module) []align(1) const u32 {
         return switch (module) {

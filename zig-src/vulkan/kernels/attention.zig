@@ -91,6 +91,22 @@ fn plainTile(traits: *const Traits, pass: Pass, work: kernel.Attention, steps: u
     unreachable;
 }
 
+/// Four subgroups of one matrix's rows each, if the device has such matrices and the tile fits.
+/// The sizes mirror shaders/attention_cooperative.comp.
+fn cooperativeTile(traits: *const Traits, work: kernel.Attention) ?Tile {
+    const side = traits.matrixSide(work.q.dtype);
+    if (side == 0) return null;
+    const width = std.mem.alignForward(u32, work.width, side);
+    const threads = 4 * traits.subgroup;
+    // A wide head leaves fewer registers for the tile in flight.
+    const columns = if (width > 64) 2 * side else 4 * side;
+    const desk = side * (side / 4 + 1) + side * side / 8;
+    const quads = 2 * columns * (width / 8 + 1) + 32 + 4 * desk;
+    if (threads > traits.threads or threads < columns or quads * 16 > traits.shared_bytes) return null;
+    const module: Module = if (work.q.dtype == .f16) .attention_cooperative_f16 else .attention_cooperative_bf16;
+    return .{ .module = module, .rows = 4 * side, .columns = columns, .width = width, .threads = threads, .shared_quads = quads, .side = side };
+}
+
 fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Operands, deltas: Address) Error!void {
     const Fields = extern struct {
         operands: Operands,
@@ -108,7 +124,8 @@ fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Ope
     };
     const steps = if (pass == .key_grad) work.keys else work.queries;
     const offsets = work.width | operands.own.offsets() | operands.own_pair.offsets() | operands.other.offsets() | operands.other_pair.offsets();
-    const tile = plainTile(lowering.traits, pass, work, steps);
+    const cooperative = if (offsets % 8 == 0) cooperativeTile(lowering.traits, work) else null;
+    const tile = cooperative orelse plainTile(lowering.traits, pass, work, steps);
     const row_tiles = divCeil(steps, tile.rows);
     const mask: enum { none, keep, add } = if (work.mask) |given| (if (given.dtype == .bool) .keep else .add) else .none;
     const keys: i32 = @intCast(work.keys);
