@@ -31,16 +31,16 @@ vec4 fetch(const Heads from, const uint step, const uint steps, const uint along
   if (step >= steps || along >= width) return value;
   const uint element = step_element(from, step) + along;
   if (ALIGNED) return read_float4(DTYPE, from.address, element);
-  [[unroll]] for (uint lane = 0u; lane < 4u; lane++) {
+  UNROLLED_ON_GPU(lane, 4u) {
     if (along + lane < width) value[lane] = read_float(DTYPE, from.address, element + lane);
   }
   return value;
 }
 
 void stage(const Heads from, const uint first, const uint steps, const uint lines, const uint base) {
-  for (uint done = 0u; done < lines * QUADS; done += THREADS) {
-    const uint at = done + thread_index(), line = at / QUADS;
-    if (lines * QUADS % THREADS != 0u && line >= lines) break;
+  UNROLLED_ON_GPU(round, (lines * QUADS + THREADS - 1u) / THREADS) {
+    const uint at = round * THREADS + thread_index(), line = at / QUADS;
+    if (lines * QUADS % THREADS != 0u && line >= lines) continue;
     tile[base + at + line] = floatBitsToUint(fetch(from, first + line, steps, at % QUADS * 4u));
   }
 }
@@ -48,7 +48,8 @@ void stage(const Heads from, const uint first, const uint steps, const uint line
 // The products of this thread's rows with its columns: one row in each column of the result.
 mat4 products(const uint rows, const uint columns) {
   mat4 sum = mat4(0.0);
-  for (uint quad = 0u; quad < QUADS; quad++) {
+  [[dont_unroll]] for (uint first = 0u; first < QUADS; first += TEAM) UNROLLED_ON_GPU(next, TEAM) {
+    const uint quad = first + next;
     mat4 theirs;
     EACH_COLUMN(j) theirs[j] = shared_quad(columns + (member + j * TEAM) * PITCH + quad);
     EACH_ROW(i) {
@@ -63,10 +64,10 @@ mat4 products(const uint rows, const uint columns) {
 }
 
 void accumulate(const bool pair, const uint weights, const uint columns) {
-  for (uint owner = 0u; owner < TEAM; owner++) {
+  UNROLLED_ON_GPU(owner, TEAM) {
     mat4 weight;
     EACH_ROW(i) weight[i] = shared_quad(weights + (team + i * TEAMS) * WEIGHT_PITCH + owner);
-    EACH_COLUMN(column) EACH_QUAD(j) {
+    UNROLLED_ON_GPU(column, 4u) EACH_QUAD(j) {
       const vec4 value = shared_quad(columns + (owner + column * TEAM) * PITCH + member + j * TEAM);
       EACH_ROW(i) {
         const uint at = i * OWN_QUADS + j;

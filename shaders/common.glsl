@@ -17,8 +17,8 @@ layout(constant_id = 0) const uint THREADS = 1;
 layout(constant_id = 1) const uint SUBGROUP = 1;
 // Some region is so large that a byte offset into it may not fit 32 bits.
 layout(constant_id = 2) const bool HUGE = false;
-// The device approximates quotients and square roots, and has a fused multiply-add to mend them with.
-layout(constant_id = 3) const bool REFINE = false;
+// The device is a CPU. It compiles slowly and gains nothing from unrolling; it divides exactly, and may not fuse `fma`.
+layout(constant_id = 3) const bool SOFTWARE = false;
 layout(constant_id = 4) const uint SHARED_QUADS = 1;
 // Neighbouring positions that one call of the epilogue covers: 1 or 4.
 layout(constant_id = 5) const uint LANES = 1;
@@ -31,6 +31,11 @@ layout(push_constant) uniform Slice { uint first_group; };
 
 uint group_index() { return first_group + gl_WorkGroupID.x; }
 uint global_index() { return group_index() * THREADS + gl_LocalInvocationID.x; }
+
+// Loops whose body a GPU should see `count` times over, and a software device once.
+#define UNROLLED_ON_GPU(i, count) \
+  [[dont_unroll]] for (uint i##_first = 0u; i##_first < (SOFTWARE ? count : 1u); i##_first++) \
+    [[unroll]] for (uint i##_next = 0u, i = i##_first; i##_next < (SOFTWARE ? 1u : count); i##_next++, i++)
 
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)

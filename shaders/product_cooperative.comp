@@ -27,7 +27,7 @@ uvec4 fetch(const uint operand, const uint tile_k, const uint chunk) {
   if (OF(operand, ALIGNED)) {
     if (locate(operand, tile_k, place, element)) bits = read_quad(operand_address(operand), element >> 3);
   } else {
-    [[unroll]] for (uint lane = 0u; lane < 8u; lane++) {
+    UNROLLED_ON_GPU(lane, 8u) {
       if (locate(operand, tile_k, place + uvec2(0u, lane), element)) {
         bits[lane / 2u] |= read_half(operand_address(operand), element) << lane % 2u * 16u;
       }
@@ -41,7 +41,8 @@ void stash(const uint operand, const uint stage, const uint chunk, const uvec4 b
 }
 
 void multiply(const uint stage, const uint row, const uint column) {
-  [[unroll]] for (uint step = 0u; step < TILE_K; step += SIDE) {
+  UNROLLED_ON_GPU(block, TILE_K / SIDE) {
+    const uint step = block * SIDE;
     Right b[BLOCKS_N];
     [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) {
       const uint at = column + j * SIDE, pitch = B_LINE + 1u;

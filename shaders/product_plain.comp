@@ -43,7 +43,7 @@ uvec4 fetch(const uint operand, const uint tile_k, const uint chunk) {
       bits = read_stored4(OF(operand, DTYPE), operand_address(operand), element);
     }
   } else {
-    [[unroll]] for (uint lane = 0u; lane < 4u; lane++) {
+    UNROLLED_ON_GPU(lane, 4u) {
       if (locate(operand, tile_k, place + uvec2(0u, lane), element)) {
         bits[lane] = floatBitsToUint(read_float(OF(operand, DTYPE), operand_address(operand), element));
       }
@@ -58,9 +58,7 @@ void stash(const uint operand, const uint stage, const uint chunk, const uvec4 f
   const uvec2 place = chunk_place(operand, chunk);
   const uint base = stage + (operand == A ? 0u : TILE_K * A_ROW), row = OF(operand, ROW);
   if (OF(operand, ALONG_K)) {
-    [[unroll]] for (uint lane = 0u; lane < 4u; lane++) {
-      tile[base + (place.y + lane) * row + place.x / 4u][place.x % 4u] = bits[lane];
-    }
+    UNROLLED_ON_GPU(lane, 4u) tile[base + (place.y + lane) * row + place.x / 4u][place.x % 4u] = bits[lane];
   } else {
     tile[base + place.x * row + place.y / 4u] = bits;
   }
@@ -70,7 +68,7 @@ void stash(const uint operand, const uint stage, const uint chunk, const uvec4 f
 void multiply(const uint stage, const uint slice, const uint down, const uint across) {
   const uint a_base = stage + slice * SLICE_K * A_ROW + down;
   const uint b_base = stage + TILE_K * A_ROW + slice * SLICE_K * B_ROW + across;
-  [[unroll]] for (uint step = 0u; step < SLICE_K; step++) {
+  UNROLLED_ON_GPU(step, SLICE_K) {
     vec4 b[QUADS_N];
     [[unroll]] for (uint j = 0u; j < QUADS_N; j++) b[j] = uintBitsToFloat(tile[b_base + step * B_ROW + j * ACROSS]);
     [[unroll]] for (uint i = 0u; i < QUADS_M; i++) {
@@ -98,7 +96,7 @@ void drain(const uint slice, const uint down, const uint across) {
     barrier();
     [[dont_unroll]] for (uint at = gl_LocalInvocationID.x * LANES; at < slice_quads * 4u; at += THREADS * LANES) {
       precise vec4 sum = uintBitsToFloat(tile[at / 4u]);
-      [[unroll]] for (uint other = 1u; other < SLICES; other++) sum += uintBitsToFloat(tile[other * slice_quads + at / 4u]);
+      if (SLICES > 1u) UNROLLED_ON_GPU(other, SLICES - 1u) sum += uintBitsToFloat(tile[(other + 1u) * slice_quads + at / 4u]);
       const uint line = at / TILE_N, i = first + line % DRAIN_ROWS;
       emit((i / 4u * DOWN + line / DRAIN_ROWS) * 4u + i % 4u, at % TILE_N, LANES == 4u ? sum : vec4(sum[at % 4u]));
     }
@@ -115,11 +113,11 @@ void main() {
   uint stage = 0u;
   [[dont_unroll]] for (uint tile_k = first_k; tile_k < end_k + TILE_K; tile_k += TILE_K) {
     uvec4 a[A_LOADS], b[B_LOADS];
-    [[unroll]] for (uint i = 0u; i < A_LOADS; i++) a[i] = fetch(A, tile_k, thread + i * THREADS);
-    [[unroll]] for (uint i = 0u; i < B_LOADS; i++) b[i] = fetch(B, tile_k, thread + i * THREADS);
+    UNROLLED_ON_GPU(i, A_LOADS) a[i] = fetch(A, tile_k, thread + i * THREADS);
+    UNROLLED_ON_GPU(i, B_LOADS) b[i] = fetch(B, tile_k, thread + i * THREADS);
     if (tile_k > first_k) multiply(STAGE - stage, slice, down, across);
-    [[unroll]] for (uint i = 0u; i < A_LOADS; i++) stash(A, stage, thread + i * THREADS, a[i]);
-    [[unroll]] for (uint i = 0u; i < B_LOADS; i++) stash(B, stage, thread + i * THREADS, b[i]);
+    UNROLLED_ON_GPU(i, A_LOADS) stash(A, stage, thread + i * THREADS, a[i]);
+    UNROLLED_ON_GPU(i, B_LOADS) stash(B, stage, thread + i * THREADS, b[i]);
     barrier();
     stage = STAGE - stage;
   }

@@ -32,10 +32,10 @@ float signed_like(const float size, const float of) {
 // For n from -126 to 127.
 float power_of_two(const int n) { return intBitsToFloat((n + 127) << 23); }
 
-// One Newton step makes exact quotients and roots come out exact.
+// GPUs approximate these two. One Newton step makes exact quotients and roots come out exact.
 float div_f32(const float a, const float b) {
   precise const float rough = a / b;
-  if (!REFINE) return rough;
+  if (SOFTWARE) return rough;
   // A reciprocal above 2^126 would be subnormal.
   const float scale = mix(1.0, 0.25, abs(b) > 8.0e37);
   precise const float top = a * scale, bottom = b * scale, inverse = 1.0 / bottom, first = top * inverse;
@@ -45,7 +45,7 @@ float div_f32(const float a, const float b) {
 
 float sqrt_f32(const float a) {
   precise float root = sqrt(a);
-  if (REFINE) root = mix(root, fma(fma(-root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
+  if (!SOFTWARE) root = mix(root, fma(fma(-root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
   return mix(root, NAN, a < 0.0);
 }
 

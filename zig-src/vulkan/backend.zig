@@ -29,7 +29,7 @@ const Found = struct {
         for (handles[0..@min(handles.len, max_devices)]) |handle| {
             if (handle == .null) break;
             const hardware = &all.hardware[all.count];
-            hardware.* = try .query(instance, handle, all.settings.minimum_limits);
+            hardware.* = try .query(instance, handle, all.settings.limits);
             if (hardware.lacks != null) {
                 unusable = hardware.*;
                 continue;

@@ -4,6 +4,7 @@ const std = @import("std");
 const Error = @import("../system/failure.zig").Error;
 const Description = @import("../backend.zig").Description;
 const Dtype = @import("../graph/table.zig").Dtype;
+const Limits = @import("settings.zig").Limits;
 const vk = @import("vk.zig");
 const loader = @import("instance.zig");
 const allocator = std.heap.c_allocator;
@@ -54,7 +55,7 @@ pub const Hardware = struct {
     lacks: ?[]const u8 = null,
     feature_names: [3][]const u8 = undefined,
 
-    pub fn query(instance: *const loader.Instance, handle: vk.PhysicalDevice, minimum_limits: bool) Error!Hardware {
+    pub fn query(instance: *const loader.Instance, handle: vk.PhysicalDevice, limits: Limits) Error!Hardware {
         const commands = &instance.commands;
         var hardware: Hardware = .{ .handle = handle };
         commands.GetPhysicalDeviceProperties(handle, &hardware.properties);
@@ -77,12 +78,13 @@ pub const Hardware = struct {
         defer extensions.deinit();
         hardware.is_portability_subset = extensions.has("VK_KHR_portability_subset");
         hardware.traits.software = hardware.kind() == .software;
-        if (minimum_limits) return hardware;
+        if (limits == .minimum) return hardware;
 
         hardware.timestamp_bits = families[hardware.queue_family].timestampValidBits;
         hardware.trusts_coherence = true;
         hardware.queryLimits(commands, extensions);
-        if (hardware.traits.subgroup > 1 and extensions.has("VK_KHR_cooperative_matrix")) try hardware.queryMatrices(commands, extensions, core);
+        const wants_matrices = hardware.traits.subgroup > 1 and (!hardware.traits.software or limits == .maximum);
+        if (wants_matrices and extensions.has("VK_KHR_cooperative_matrix")) try hardware.queryMatrices(commands, extensions, core);
         return hardware;
     }
 

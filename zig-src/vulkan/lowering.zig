@@ -116,7 +116,7 @@ pub const Lowering = struct {
         const traits = lowering.traits;
         var header: recipes.Header = .{ .module = spec.module };
         const subgroup = if (spec.uses_subgroups and spec.threads % traits.subgroup == 0) traits.subgroup else 1;
-        addConstants(&header, .{ spec.threads, subgroup, lowering.isHuge(), !traits.software, spec.shared_quads, spec.lanes });
+        addConstants(&header, .{ spec.threads, subgroup, lowering.isHuge(), traits.software, spec.shared_quads, spec.lanes });
         addConstants(&header, options);
         try lowering.dispatch(spec, &header, try output.parameters.begin(fields, output.alignment));
     }

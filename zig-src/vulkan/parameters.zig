@@ -11,8 +11,8 @@ const Allocator = std.mem.Allocator;
 pub const Address = extern struct {
     bits: packed struct(u64) { offset: u40, slot: u24 },
 
-    /// For a field that the kernel does not use.
-    pub const none: Address = .{ .bits = .{ .offset = 0, .slot = std.math.maxInt(u24) } };
+    /// For a field that the kernel does not use. It is still valid, since a driver may read ahead of a branch.
+    pub const none: Address = .{ .bits = .{ .offset = 0, .slot = kernel.slots.feeds } };
     pub const fault: Address = .{ .bits = .{ .offset = 0, .slot = kernel.slots.fault } };
 
     pub fn of(region: kernel.Region) Address {
@@ -106,7 +106,7 @@ pub const Parameters = struct {
     fn findAddresses(parameters: *Parameters, value: anytype, at: usize) Allocator.Error!void {
         const Type = @TypeOf(value);
         if (Type == Address) {
-            if (value.bits != Address.none.bits) try parameters.patches.append(parameters.allocator, .{ .at = @intCast(at), .target = value });
+            try parameters.patches.append(parameters.allocator, .{ .at = @intCast(at), .target = value });
         } else if (@typeInfo(Type) == .@"struct") {
             inline for (@typeInfo(Type).@"struct".field_names) |name| try parameters.findAddresses(@field(value, name), at + @offsetOf(Type, name));
         }

@@ -3,9 +3,16 @@
 const std = @import("std");
 const failure = @import("../system/failure.zig");
 
-pub const Settings = struct {
+pub const Limits = enum {
+    usual,
     /// Holds every device to the least that the specification promises.
-    minimum_limits: bool = false,
+    minimum,
+    /// Uses cooperative matrices on a software device too, where they are slow to compile and to run.
+    maximum,
+};
+
+pub const Settings = struct {
+    limits: Limits = .usual,
     validate: bool = false,
     /// Each device acts as lost once it has taken this many submits.
     lose_after: ?u64 = null,
@@ -13,8 +20,7 @@ pub const Settings = struct {
     pub fn read() failure.Error!Settings {
         var settings: Settings = .{};
         if (variable("GABBRO_VULKAN_LIMITS")) |text| {
-            if (!std.mem.eql(u8, text, "minimum")) return refuse("GABBRO_VULKAN_LIMITS", text, "\"minimum\"");
-            settings.minimum_limits = true;
+            settings.limits = std.meta.stringToEnum(Limits, text) orelse return refuse("GABBRO_VULKAN_LIMITS", text, "\"minimum\" or \"maximum\"");
         }
         if (variable("GABBRO_VULKAN_VALIDATE")) |text| {
             settings.validate = 1 == (std.fmt.parseInt(u1, text, 10) catch return refuse("GABBRO_VULKAN_VALIDATE", text, "0 or 1"));

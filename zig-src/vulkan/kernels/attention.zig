@@ -99,7 +99,7 @@ fn cooperativeTile(traits: *const Traits, work: kernel.Attention) ?Tile {
     const width = std.mem.alignForward(u32, work.width, side);
     const threads = 4 * traits.subgroup;
     // A wide head leaves fewer registers for the tile in flight.
-    const columns = if (width > 64) 2 * side else 4 * side;
+    const columns = if (width > 64 or traits.software) 2 * side else 4 * side;
     const desk = side * (side / 4 + 1) + side * side / 8;
     const quads = 2 * columns * (width / 8 + 1) + 32 + 4 * desk;
     if (threads > traits.threads or threads < columns or quads * 16 > traits.shared_bytes) return null;

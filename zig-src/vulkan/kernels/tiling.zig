@@ -40,6 +40,9 @@ const cooperative_tiles = [_]Tile{
     .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16 },
 };
 
+/// A software device takes most of a second to compile each multiply of two matrices.
+const emulated_tiles = [_]Tile{.{ .m = 32, .n = 16, .k = 32, .part_m = 16, .part_n = 8 }};
+
 pub const Tiling = struct {
     tile: Tile,
     threads: u32,
@@ -67,7 +70,8 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const most_splits = if (request.may_split) @max(1, (1 << 26) / results) else 1;
     var best: ?Tiling = null;
     var best_time = std.math.inf(f32);
-    for (if (request.side == 0) &plain_tiles else @as([]const Tile, &cooperative_tiles)) |tile| {
+    const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (traits.software and request.side == 8) &emulated_tiles else &cooperative_tiles;
+    for (tiles) |tile| {
         var tiling = (if (request.side == 0) fitPlain(traits, tile) else fitCooperative(traits, tile, request)) orelse continue;
         const steps = @max(1, divCeil(shape.k, tiling.tile.k));
         var splits: u32 = @min(most_splits, divCeil(steps, max_steps));
