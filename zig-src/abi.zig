@@ -7,6 +7,7 @@ const callers = @import("runtime/caller.zig");
 const devices = @import("runtime/device.zig");
 const explain = @import("plan/explain.zig");
 const failure = @import("system/failure.zig");
+const heap = @import("system/heap.zig");
 const launching = @import("runtime/launch.zig");
 const table = @import("graph/table.zig");
 const transfer = @import("runtime/transfer.zig");
@@ -88,13 +89,15 @@ fn memory(context: *Context, device: u32, into: *[3]f64) Error!void {
     into.* = .{ @floatFromInt(lane.tensors), @floatFromInt(lane.bytes), @floatFromInt(lane.peak_bytes) };
 }
 
-/// Gives the device's pooled memory back to the system.
+/// For tests: drops the cached plans of eager ops, and gives the device's pooled memory back to the system.
 pub export fn gabbro_trim(context: u32, device: u32) i32 {
     return within(context, trim, .{device});
 }
 
 fn trim(context: *Context, device: u32) Error!void {
-    (try context.lane(device)).trim();
+    const lane = try context.lane(device);
+    lane.plans.clear();
+    lane.trim();
 }
 
 pub export fn gabbro_allocate(context: u32, device: u32, bytes: f64) i32 {
@@ -184,10 +187,20 @@ pub export fn gabbro_explain(context: u32, plan: u32, io: ?[*]u32, length: u32) 
 
 fn timedRun(context: *Context, handle: u32, io: []u32) Error!void {
     const plan = try context.plan(handle);
-    const nanoseconds = try std.heap.c_allocator.alloc(u64, plan.compiled.plan.kernels.len);
-    defer std.heap.c_allocator.free(nanoseconds);
+    const nanoseconds = try heap.allocator.alloc(u64, plan.compiled.plan.kernels.len);
+    defer heap.allocator.free(nanoseconds);
     try launching.launch(context, plan, io, @bitCast(@as(u32, 0)), nanoseconds);
     explain.write((try callers.current()).newText(), &plan.compiled.plan, nanoseconds) catch return error.OutOfMemory;
+}
+
+/// For tests: see `heap.failAllocations`.
+pub export fn gabbro_fail_allocations(skip: u32, count: u32, most_bytes: u32) f64 {
+    return @floatFromInt(heap.failAllocations(skip, count, most_bytes));
+}
+
+/// For tests: what the whole process holds, in host allocations and pieces of device memory.
+pub export fn gabbro_live_allocations() u32 {
+    return heap.liveAllocations();
 }
 
 test {

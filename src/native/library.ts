@@ -27,6 +27,8 @@ const signatures = {
   run: [["u32", "u32", "buffer", "u32", "u32"], "i32"],
   evaluate: [["u32", "u32", "buffer", "u32", "u32", "u32"], "i32"],
   explain: [["u32", "u32", "buffer", "u32"], "i32"],
+  fail_allocations: [["u32", "u32", "u32"], "f64"],
+  live_allocations: [[], "u32"],
 } as const;
 
 type Signatures = typeof signatures;

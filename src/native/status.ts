@@ -12,6 +12,7 @@ export function nativeText(): string {
 
 /** Returns a native call's result, or throws its failure under the name of `op`. */
 export function checked(op: string, result: number): number {
-  if (result < 0) throw new GabbroError(statusNames[-result], `${op}: ${nativeText()}`);
-  return result;
+  if (result >= 0) return result;
+  const status = statusNames[-result];
+  throw new GabbroError(status === "was_out_of_memory" ? "out_of_memory" : status, `${op}: ${nativeText()}`);
 }

@@ -120,6 +120,7 @@ export const StatusCode = {
   index_out_of_range: 5,
   no_device: 6,
   device_lost: 7,
+  was_out_of_memory: 8,
 } as const;
 
 export const windowFields = [

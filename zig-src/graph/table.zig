@@ -238,4 +238,6 @@ pub const Status = enum(u8) {
     index_out_of_range,
     no_device,
     device_lost,
+    /// Queued work ran out of memory. Unlike `out_of_memory`, calling again would hide it.
+    was_out_of_memory,
 };

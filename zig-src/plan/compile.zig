@@ -19,7 +19,7 @@ pub const Compiled = struct {
 
 /// The result lives in `lasting`, an arena.
 pub fn compile(lasting: std.mem.Allocator, backend: Backend, words: []const u32, fuse: bool) Error!Compiled {
-    var temporary_arena: std.heap.ArenaAllocator = .init(std.heap.c_allocator);
+    var temporary_arena: std.heap.ArenaAllocator = .init(@import("../system/heap.zig").allocator);
     defer temporary_arena.deinit();
     const temporary = temporary_arena.allocator();
 

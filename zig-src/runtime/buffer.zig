@@ -5,7 +5,7 @@ const failure = @import("../system/failure.zig");
 const Device = @import("device.zig").Device;
 const Memory = @import("../backend.zig").Memory;
 const Error = failure.Error;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Buffer = struct {
     device: *Device,
@@ -26,7 +26,7 @@ pub const Buffer = struct {
     pub fn create(device: *Device, bytes: u64) Error!*Buffer {
         const buffer = try allocator.create(Buffer);
         errdefer allocator.destroy(buffer);
-        const memory: Memory = if (bytes == 0) .{ .address = 0, .bytes = 0 } else try device.call("allocate", .{bytes});
+        const memory: Memory = if (bytes == 0) .{ .address = 0, .bytes = 0 } else try device.allocate(bytes);
         buffer.* = .{ .device = device, .memory = memory, .bytes = bytes, .writer = device };
         return buffer;
     }
@@ -37,7 +37,7 @@ pub const Buffer = struct {
 
     pub fn release(buffer: *Buffer) void {
         if (buffer.references.fetchSub(1, .acq_rel) > 1) return;
-        if (buffer.bytes > 0) buffer.device.call("release", .{buffer.memory});
+        if (buffer.bytes > 0) buffer.device.release(buffer.memory);
         buffer.judge(null);
         allocator.destroy(buffer);
     }
@@ -73,10 +73,10 @@ pub const Buffer = struct {
 pub const Verdict = struct {
     references: std.atomic.Value(u32) = .init(1),
     state: std.atomic.Value(enum(u8) { open, sound, failed }) = .init(.open),
-    failure: failure.Failure = .{ .code = error.OutOfMemory },
+    failure: failure.Failure = undefined,
 
     /// Stands in when not even a verdict can be allocated. Its first reference is never given up.
-    var exhausted: Verdict = .{ .state = .init(.failed) };
+    var exhausted: Verdict = .{ .state = .init(.failed), .failure = .init(error.WasOutOfMemory, failure.host_exhausted, .{}) };
 
     pub fn create() Error!*Verdict {
         const verdict = try allocator.create(Verdict);

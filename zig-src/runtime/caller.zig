@@ -7,11 +7,11 @@ const process = @import("../system/process.zig");
 const sync = @import("../system/sync.zig");
 const Context = @import("context.zig").Context;
 const Error = failure.Error;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Caller = struct {
     contexts: std.ArrayList(*Context) = .empty,
-    text: std.Io.Writer.Allocating = .init(allocator),
+    text: std.Io.Writer.Allocating,
 
     pub fn openContext(caller: *Caller) Error!u32 {
         try caller.contexts.ensureUnusedCapacity(allocator, 1);
@@ -45,7 +45,9 @@ pub fn current() Error!*Caller {
         thread_exit = try .init(destroy);
     }
     const caller = try allocator.create(Caller);
-    caller.* = .{};
+    errdefer allocator.destroy(caller);
+    // Room for any message, so that running out of memory can be reported.
+    caller.* = .{ .text = try .initCapacity(allocator, @sizeOf(failure.Failure)) };
     thread_exit.?.arm(caller);
     this_thread = caller;
     return caller;

@@ -8,7 +8,7 @@ const Buffer = @import("buffer.zig").Buffer;
 const Lane = @import("lane.zig").Lane;
 const Plan = @import("plan.zig").Plan;
 const Error = failure.Error;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Context = struct {
     table: handles.Table = .{},

@@ -4,6 +4,7 @@ const std = @import("std");
 const backends = @import("../backend.zig");
 const cpu = @import("../cpu/backend.zig");
 const failure = @import("../system/failure.zig");
+const heap = @import("../system/heap.zig");
 const process = @import("../system/process.zig");
 const sync = @import("../system/sync.zig");
 const vulkan = @import("../vulkan/backend.zig");
@@ -24,6 +25,17 @@ pub const Device = struct {
 
     pub fn isCpu(device: *const Device) bool {
         return device == &all[0];
+    }
+
+    pub fn allocate(device: *Device, bytes: u64) Error!backends.Memory {
+        try heap.admit(bytes);
+        errdefer heap.dismiss();
+        return device.call("allocate", .{bytes});
+    }
+
+    pub fn release(device: *Device, memory: backends.Memory) void {
+        heap.dismiss();
+        device.call("release", .{memory});
     }
 
     /// Calls the backend method of that name.

@@ -5,7 +5,7 @@ const std = @import("std");
 const failure = @import("../system/failure.zig");
 const Buffer = @import("buffer.zig").Buffer;
 const Plan = @import("plan.zig").Plan;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Object = union(enum) { buffer: *Buffer, plan: *Plan };
 

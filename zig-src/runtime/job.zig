@@ -9,7 +9,7 @@ const Lane = @import("lane.zig").Lane;
 const Plan = @import("plan.zig").Plan;
 const Buffer = buffers.Buffer;
 const Error = failure.Error;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const When = enum {
     /// Done when `submit` returns.
@@ -132,8 +132,8 @@ pub const Job = struct {
         }
         // Runs on a device take turns, so the pool hands the same arena from one to the next.
         const has_arena = compiled.plan.arena_bytes > 0;
-        if (has_arena) bindings[slots.arena].memory = try device.call("allocate", .{compiled.plan.arena_bytes});
-        defer if (has_arena) device.call("release", .{bindings[slots.arena].memory});
+        if (has_arena) bindings[slots.arena].memory = try device.allocate(compiled.plan.arena_bytes);
+        defer if (has_arena) device.release(bindings[slots.arena].memory);
 
         if (run.poison) {
             if (has_arena) try device.call("fill", .{ bindings[slots.arena].memory, 0xff });
@@ -157,7 +157,8 @@ const Queued = struct {
         job.lane.device.mutex.lock();
         job.perform() catch |code| {
             // Nobody is there to throw to: whoever uses the results, or next waits for the device, is told.
-            const cause = failure.take(code);
+            var cause = failure.take(code);
+            if (code == error.OutOfMemory) cause.code = error.WasOutOfMemory;
             buffers.Verdict.condemn(job.buffers[job.first_result..], cause);
             const changes_state = job.action == .run and job.action.run.plan.compiled.writes_state;
             if (changes_state and job.lane.lost == null) job.lane.lost = cause;

@@ -72,24 +72,21 @@ pub const Lane = struct {
     /// Reports, once, what has gone wrong since the last call. Under the device's lock.
     pub fn report(lane: *Lane) Error!void {
         if (lane.verdict) |verdict| {
+            const bad_index = try lane.takeFault();
             lane.verdict = null;
-            lane.readFault() catch |code| {
-                const cause = failure.take(code);
-                verdict.close(cause);
-                return cause.raise();
-            };
-            verdict.close(null);
+            verdict.close(bad_index);
+            if (bad_index) |cause| return cause.raise();
         }
         const cause = lane.lost orelse return;
         lane.lost = null;
         return cause.raise();
     }
 
-    fn readFault(lane: *Lane) Error!void {
+    fn takeFault(lane: *Lane) Error!?failure.Failure {
         var fault: Fault = .{};
         try lane.device.call("download", .{ lane.fault.memory, 0, std.mem.asBytes(&fault) });
-        if (fault.raised == 0) return;
+        if (fault.raised == 0) return null;
         try lane.device.call("fill", .{ lane.fault.memory, 0 });
-        return failure.fail(error.IndexOutOfRange, "index {d} is out of range for an axis of size {d}", .{ fault.index, fault.extent });
+        return .init(error.IndexOutOfRange, "index {d} is out of range for an axis of size {d}", .{ fault.index, fault.extent });
     }
 };

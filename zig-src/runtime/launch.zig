@@ -7,6 +7,7 @@ const Buffer = @import("buffer.zig").Buffer;
 const Context = @import("context.zig").Context;
 const Plan = @import("plan.zig").Plan;
 const Error = failure.Error;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Options = packed struct(u32) {
     /// Run on the queue's thread.
@@ -25,7 +26,7 @@ pub fn launch(context: *Context, plan: *Plan, io: []u32, options: Options, nanos
     }
     const lane = context.laneOf(plan.device);
     try context.table.reserve(output_count);
-    try context.bound.resize(std.heap.c_allocator, input_count + output_count);
+    try context.bound.resize(allocator, input_count + output_count);
     const bound = context.bound.items;
     if (compiled.writes_state) try separateWrittenInputs(context, plan, io[0..input_count]);
     for (bound[0..input_count], compiled.inputs, io[0..input_count]) |*buffer, input, handle| {

@@ -5,7 +5,7 @@ const compiler = @import("../plan/compile.zig");
 const Device = @import("device.zig").Device;
 const Error = @import("../system/failure.zig").Error;
 const Executable = @import("../backend.zig").Executable;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Plan = struct {
     device: *Device,
