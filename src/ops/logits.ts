@@ -1,15 +1,17 @@
 // Remembers which traced values are probabilities, so that a model's cross-entropy can go back to their logits.
 
 import type { TraceValue } from "../graph/trace.ts";
-import type { Tensor } from "../tensor/tensor.ts";
+import { isDense, type Tensor } from "../tensor/tensor.ts";
 
 export interface Squashing {
   /** `"other"` is a softmax over an axis that is not the last. */
   readonly activation: "sigmoid" | "softmax" | "other";
   readonly logits: Tensor;
+  /** Whether the view has every element, in the order of the logits. */
+  readonly isInOrder: boolean;
 }
 
-const squashings = new WeakMap<TraceValue, Squashing>();
+const squashings = new WeakMap<TraceValue, Omit<Squashing, "isInOrder">>();
 
 /** Returns the probabilities. */
 export function noteLogits(activation: Squashing["activation"], logits: Tensor, probabilities: Tensor): Tensor {
@@ -18,6 +20,7 @@ export function noteLogits(activation: Squashing["activation"], logits: Tensor, 
 }
 
 /** What made a traced tensor, if it is any view of the result of `sigmoid` or `softmax`. */
-export function squashingOf({ traced }: Tensor): Squashing | undefined {
-  return traced && squashings.get(traced);
+export function squashingOf(x: Tensor): Squashing | undefined {
+  const found = x.traced && squashings.get(x.traced);
+  return found && { ...found, isInOrder: isDense(x) };
 }
