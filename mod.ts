@@ -73,6 +73,7 @@ export {
   type Shapes,
   type WeightOptions,
 } from "./src/nn/layer.ts";
+/** The built-in layers, such as `gb.layers.dense({ units: 10 })`. */
 export * as layers from "./src/nn/layers/mod.ts";
 export {
   input,
@@ -82,3 +83,24 @@ export {
   SymbolicTensor,
   type Tensors,
 } from "./src/nn/symbolic.ts";
+
+export type { Data, Samples } from "./src/data/examples.ts";
+export type { Batch, Batches } from "./src/data/feed.ts";
+export type { Callback, SchedulePosition, Training } from "./src/model/callback.ts";
+/** Early stopping, checkpoints and learning-rate schedules, for `fit`. */
+export * as callbacks from "./src/model/callbacks.ts";
+export type { EvaluateOptions, FitOptions, PredictOptions } from "./src/model/fit.ts";
+export type { History, Plot } from "./src/model/history.ts";
+export { loadModel, type LoadModelOptions } from "./src/model/load.ts";
+export type { BatchFunction, Loss, LossName } from "./src/model/losses.ts";
+export type { Metric } from "./src/model/metrics.ts";
+export {
+  type CompileOptions,
+  Model,
+  model,
+  type ModelOptions,
+  type SaveOptions,
+  sequential,
+} from "./src/model/model.ts";
+export type { Network } from "./src/model/network.ts";
+export type { Logs, ObjectiveOptions } from "./src/model/objective.ts";

@@ -1,0 +1,39 @@
+// What the examples' command lines share.
+
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
+import process from "node:process";
+import * as gb from "gabbro";
+
+/** Runs an example. A bad flag or file then prints its one line, not a stack trace. */
+export async function main(run: () => Promise<void>): Promise<void> {
+  try {
+    await run();
+  } catch (error) {
+    if (!(error instanceof Error && "code" in error)) throw error;
+    console.error("%s", error.message);
+    process.exitCode = 1;
+  }
+}
+
+export function inputError(message: string): gb.GabbroError {
+  return new gb.GabbroError("invalid_argument", message);
+}
+
+export function wholeNumber(flag: string, text: string): number {
+  if (/^[1-9]\d*$/.test(text)) return Number(text);
+  throw inputError(`--${flag} must be a whole number above 0, not "${text}"`);
+}
+
+/** A path inside one of the npm packages that ship the examples' data. */
+export function packagePath(name: string, path: string): string {
+  return join(dirname(createRequire(import.meta.url).resolve(`${name}/package.json`)), path);
+}
+
+export function printDevice(id: string): void {
+  console.log(`Device: ${id} (${gb.devices().find((device) => device.id === id)?.name})`);
+}
+
+export function percent(share: number): string {
+  return `${(100 * share).toFixed(2)}%`;
+}

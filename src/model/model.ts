@@ -1,0 +1,318 @@
+import type { Data } from "../data/examples.ts";
+import { type Batches, isBatches } from "../data/feed.ts";
+import type { FilePath } from "../io/errors.ts";
+import { GabbroError } from "../native/error.ts";
+import { type AnyLayer, checkLayer, type LayerOptions } from "../nn/layer.ts";
+import { inFormOf, listOf, SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
+import { Optimizer } from "../optim/optimizer.ts";
+import { adam, adamw, rmsprop, sgd } from "../optim/rules.ts";
+import {
+  checkChoice,
+  checkInteger,
+  checkList,
+  checkNumber,
+  checkOptions,
+  invalidArgument,
+  isRecord,
+  shown,
+} from "../tensor/arguments.ts";
+import { type Device, resolveDevice, resolveModelDevice } from "../tensor/device.ts";
+import { type FloatDtype, floatDtypes } from "../tensor/dtype.ts";
+import { randomState } from "../tensor/random_state.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import {
+  defaultBatchSize,
+  evaluate,
+  type EvaluateOptions,
+  fit,
+  type FitOptions,
+  type PredictOptions,
+  type Session,
+  type Source,
+} from "./fit.ts";
+import type { History } from "./history.ts";
+import { Intake } from "./intake.ts";
+import { connect, type Graph, Network } from "./network.ts";
+import { type Logs, Objective, type ObjectiveOptions } from "./objective.ts";
+import { Predictor } from "./predictor.ts";
+import { saveModel } from "./save.ts";
+import { summaryText } from "./summary.ts";
+import { Trainer } from "./trainer.ts";
+
+/** Options of `Model.compile`. */
+export interface CompileOptions extends ObjectiveOptions {
+  /** An optimizer, or the name of one with its defaults; `"adam"` unless given. */
+  optimizer?: "adam" | "adamw" | "sgd" | "rmsprop" | Optimizer;
+  /** `"auto"` unless given, or unless `setDefaultDevice` was called. */
+  device?: Device;
+  /** Mixed precision: layers multiply in this dtype, while weights and losses stay as they are. f16 scales the loss. */
+  dtype?: FloatDtype;
+  /** Scales the gradients down together whenever their joint L2 norm exceeds this. */
+  clipNorm?: number;
+}
+
+/** Options of `Model.save`. */
+export interface SaveOptions {
+  /** Strings to keep in the file; `model.metadata` unless given. */
+  metadata?: Record<string, string>;
+}
+
+export const optimizers = { adam, adamw, sgd, rmsprop };
+
+const predictOptions = ["batchSize", "signal"] as const;
+const evaluateOptions = [...predictOptions, "sampleWeight"] as const;
+const fitOptions = [
+  ...["epochs", "initialEpoch", "shuffle", "validationSplit", "validationData", "classWeight"] as const,
+  ...["callbacks", "verbose"] as const,
+  ...evaluateOptions,
+];
+
+/**
+ * A network that can be trained, run and saved. Make one with {@linkcode sequential}, {@linkcode model} or
+ * {@linkcode loadModel}. It is also a layer, so it can be part of another model or serve a hand-written loop.
+ */
+export class Model<Out extends Tensors = Tensor> extends Network<Out> {
+  /** The strings that were saved with it. */
+  metadata: Record<string, string> = {};
+  /** @internal Picks the rows of `validationSplit`. It is saved, so that a resumed run holds out the same ones. */
+  splitSeed: number = randomState().seed | 0;
+  /** @internal */
+  trainer: Trainer | undefined = undefined;
+  /** @internal What to tell someone who needs it compiled. */
+  compileAdvice = "call compile({ optimizer, loss }) first";
+  /** @internal Mixed precision. */
+  computeDtype: FloatDtype | undefined = undefined;
+  readonly #intake: Intake;
+  readonly #predictor: Predictor;
+  #isTraining = false;
+
+  /** @internal */
+  constructor(kind: string, options: LayerOptions, parts: Graph | readonly AnyLayer[]) {
+    super(kind, options, parts);
+    this.#intake = new Intake(this);
+    this.#predictor = new Predictor(this, this.#intake);
+  }
+
+  /** Sets how it is trained and judged, and moves it to its device. Its weights stay the same Tensor objects. */
+  compile(options: CompileOptions): this {
+    const op = "compile";
+    this.#checkIdle(op);
+    checkOptions(op, options, ["optimizer", "loss", "lossWeights", "metrics", "device", "dtype", "clipNorm"]);
+    const { optimizer: given = "adam", dtype, clipNorm } = options;
+    const names = Object.keys(optimizers) as (keyof typeof optimizers)[];
+    const optimizer = given instanceof Optimizer ? given : optimizers[checkChoice(op, "optimizer", given, names)]();
+    if (dtype !== undefined) checkChoice(op, "dtype", dtype, floatDtypes);
+    if (clipNorm !== undefined) checkNumber(op, "clipNorm", clipNorm, 0);
+    const objective = new Objective(op, this.outputNames, options);
+    this.place(resolveModelDevice(op, options.device));
+    if (this.#ownOptimizer !== optimizer) this.#ownOptimizer?.forget(this.allWeights());
+    this.#ownOptimizer = given === optimizer ? undefined : optimizer;
+    this.trainer?.dispose();
+    this.trainer = new Trainer(this, this.#intake, { objective, optimizer, clipNorm, dtype });
+    this.computeDtype = dtype;
+    return this;
+  }
+
+  /** One that `compile` made from a name, and that nobody else is likely to hold. */
+  #ownOptimizer: Optimizer | undefined;
+
+  /** Moves it to a device. */
+  to(device: Device): this {
+    this.#checkIdle("to");
+    this.place(resolveDevice("to", device ?? "undefined"));
+    return this;
+  }
+
+  /** The optimizer that it was compiled with. */
+  get optimizer(): Optimizer {
+    return this.#compiled("optimizer").settings.optimizer;
+  }
+
+  /** The epochs that the last `fit` had finished, counting its `initialEpoch`. A saved model remembers them. */
+  get completedEpochs(): number {
+    return this.trainer?.epochs ?? 0;
+  }
+
+  /** How many plans each method has made: one for each shape of batch that it has met. */
+  get traces(): { fit: number; evaluate: number; predict: number } {
+    const { trainStep, testStep } = this.trainer ?? {};
+    return { fit: trainStep?.traces ?? 0, evaluate: testStep?.traces ?? 0, predict: this.#predictor.forward.traces };
+  }
+
+  /** Trains on batches from an iterable. Each is checked as it comes, and prepared while the one before it runs. */
+  fit(batches: Batches, options?: Omit<FitOptions, "sampleWeight" | "validationSplit">): Promise<History>;
+  /**
+   * Trains on samples and their targets, all of which are checked before any weight changes.
+   *
+   * @example
+   * ```ts
+   * const model = gb.sequential([gb.layers.dense({ units: 8, activation: "tanh" }), gb.layers.dense({ units: 1 })]);
+   * model.compile({ optimizer: gb.adam({ lr: 0.05 }), loss: "binaryCrossentropy", metrics: ["accuracy"] });
+   * const history = await model.fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0], { epochs: 100, verbose: false });
+   * console.log(history.accuracy.at(-1));
+   * ```
+   */
+  fit(x: Data, y: Data, options?: FitOptions): Promise<History>;
+  async fit(x: Data | Batches, y?: Data | FitOptions, last?: FitOptions): Promise<History> {
+    const op = "fit";
+    this.#checkIdle(op);
+    const [source, options] = sourceOf(op, x, y, last);
+    const session = this.#session(op, checkOptions(op, options, fitOptions).signal);
+    this.#isTraining = true;
+    try {
+      return await fit(session, source, options);
+    } finally {
+      this.#isTraining = false;
+    }
+  }
+
+  /** The loss and metrics over batches from an iterable. */
+  evaluate(batches: Batches, options?: Pick<EvaluateOptions, "signal">): Promise<Logs>;
+  /** The loss and metrics over all the samples. */
+  evaluate(x: Data, y: Data, options?: EvaluateOptions): Promise<Logs>;
+  async evaluate(x: Data | Batches, y?: Data | EvaluateOptions, last?: EvaluateOptions): Promise<Logs> {
+    const op = "evaluate";
+    const [source, options] = sourceOf(op, x, y, last);
+    return await evaluate(this.#session(op, checkOptions(op, options, evaluateOptions).signal), source, options);
+  }
+
+  /** The outputs for these samples, or for batches of them, on the CPU. Calls may overlap, and may run during `fit`. */
+  async predict(x: Data | Batches<Data | { x: Data }>, options: PredictOptions = {}): Promise<Out> {
+    const op = "predict";
+    const { batchSize = defaultBatchSize, signal } = checkOptions(op, options, predictOptions);
+    checkInteger(op, "batchSize", batchSize, 1);
+    return await this.#predictor.predict(x, {
+      batchSize,
+      dtype: this.computeDtype,
+      check: this.#guard(op, signal),
+    }) as Out;
+  }
+
+  /**
+   * Writes the architecture, weights and training state, as they are at this call, to one safetensors file. The file
+   * is replaced atomically.
+   */
+  async save(path: FilePath, options: SaveOptions = {}): Promise<void> {
+    await saveModel(this, path, checkOptions("save", options, ["metadata"]).metadata ?? this.metadata);
+  }
+
+  /** Prints each layer's output shape and parameter count. */
+  summary(): void {
+    console.log("%s", summaryText(this));
+  }
+
+  /** The table that `summary` prints. */
+  override toString(): string {
+    return summaryText(this);
+  }
+
+  /** Frees its plans, its optimizer's state and the layers that no other model contains. Calls under way reject. */
+  override dispose(): void {
+    super.dispose();
+    this.#predictor.forward.dispose();
+    this.trainer?.dispose();
+    const weights = this.allWeights();
+    this.trainer?.settings.optimizer.forget(this.#ownOptimizer ? weights : weights.filter((x) => x.isDisposed));
+  }
+
+  #checkIdle(op: string): void {
+    this.checkLive(op);
+    if (this.#isTraining) throw new GabbroError("invalid_state", `${op}: the model is training; await that fit first`);
+  }
+
+  #compiled(op: string): Trainer {
+    this.checkLive(op);
+    if (this.trainer) return this.trainer;
+    throw new GabbroError("invalid_state", `${op}: the model is not compiled; ${this.compileAdvice}`);
+  }
+
+  /** A function that throws once the call should not go on. */
+  #guard(op: string, signal: AbortSignal | undefined): () => void {
+    if (signal !== undefined && !(signal instanceof AbortSignal)) {
+      throw invalidArgument(op, `signal must be an AbortSignal, not ${shown(signal)}`);
+    }
+    return () => {
+      this.checkLive(op);
+      if (signal?.aborted) throw new GabbroError("aborted", `${op}: it was aborted`, { cause: signal.reason });
+    };
+  }
+
+  #session(op: string, signal: AbortSignal | undefined): Session {
+    const trainer = this.#compiled(op), guard = this.#guard(op, signal);
+    const check = () => {
+      guard();
+      if (trainer !== this.trainer) {
+        throw new GabbroError("invalid_state", `${op}: the model was compiled again meanwhile`);
+      }
+    };
+    return { model: this, trainer, intake: this.#intake, check };
+  }
+}
+
+function sourceOf<Options extends object>(
+  op: string,
+  x: Data | Batches,
+  y: Data | Options | undefined,
+  last: Options | undefined,
+): [Source, Options] {
+  if (y !== undefined && !isRecord(y)) {
+    return [{ x: x as Data, y: y as Data }, last === undefined ? {} as Options : last];
+  }
+  const isListOfPairs = Array.isArray(x) && Array.isArray(x[0]) && typeof x[0][0] === "object";
+  if (last === undefined && (isBatches(x) || isListOfPairs)) return [{ batches: x as Batches }, (y ?? {}) as Options];
+  throw invalidArgument(op, "it takes x and y, or an iterable of { x, y } batches, and then the options");
+}
+
+/**
+ * A model whose layers follow one another. Without an `inputShape` on the first, the weights are made when it first
+ * meets data.
+ *
+ * @example
+ * ```ts
+ * const model = gb.sequential([
+ *   gb.layers.dense({ units: 32, activation: "relu", inputShape: [8] }),
+ *   gb.layers.dense({ units: 3, activation: "softmax" }),
+ * ]);
+ * console.log(await model.predict(gb.randn([2, 8])));
+ * ```
+ */
+export function sequential(layers: readonly AnyLayer[], options: LayerOptions = {}): Model {
+  const op = "sequential";
+  const chain = Array.from(checkList(op, "the layers", layers), (layer, i) => checkLayer(op, layer, `entry ${i}`));
+  if (chain.length === 0) throw invalidArgument(op, "it needs at least one layer");
+  return new Model(op, checkOptions(op, options, ["name", "inputShape", "trainable"]), chain);
+}
+
+/** Options of {@linkcode model}. */
+export interface ModelOptions<Outputs> extends Omit<LayerOptions, "inputShape"> {
+  /** From `input()`. Data is given in this order. */
+  inputs: SymbolicTensor | readonly SymbolicTensor[];
+  /** From layers applied to the inputs. With a list, predictions are a list too. */
+  outputs: Outputs;
+}
+
+/**
+ * A model of the functional form: whatever leads from some symbolic inputs to some outputs.
+ *
+ * @example
+ * ```ts
+ * const input = gb.input({ shape: [16] });
+ * const hidden = gb.layers.dense({ units: 16, activation: "relu" }).apply(input);
+ * const output = gb.layers.dense({ units: 1 }).apply(gb.layers.add().apply([input, hidden]));
+ * gb.model({ inputs: input, outputs: output }).summary();
+ * ```
+ */
+export function model(options: ModelOptions<SymbolicTensor>): Model;
+/** With several outputs. */
+export function model(options: ModelOptions<readonly SymbolicTensor[]>): Model<Tensor[]>;
+export function model(options: ModelOptions<SymbolicTensor | readonly SymbolicTensor[]>): Model<Tensors> {
+  const op = "model";
+  const { inputs, outputs, ...rest } = checkOptions(op, options, ["inputs", "outputs", "name", "trainable"]);
+  const [starts, ends] = Object.entries({ inputs, outputs }).map(([name, given]) => {
+    const values = listOf(given);
+    if (values.length > 0 && values.every((value) => value instanceof SymbolicTensor)) return values;
+    throw invalidArgument(op, `${name} must be symbolic tensors, from input() and layer.apply(), not ${shown(given)}`);
+  });
+  if (new Set(starts).size < starts.length) throw invalidArgument(op, "one input is listed twice");
+  return new Model(op, rest, connect(op, starts, inFormOf(outputs, ends)));
+}
