@@ -1,12 +1,12 @@
 // What the examples' command lines share.
 
+import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
 import process from "node:process";
 import * as gb from "gabbro";
 
 /** Runs an example. A bad flag or file then prints its one line, not a stack trace. */
-export async function main(run: () => Promise<void>): Promise<void> {
+export async function main(run: () => void | Promise<void>): Promise<void> {
   try {
     await run();
   } catch (error) {
@@ -25,9 +25,9 @@ export function wholeNumber(flag: string, text: string): number {
   throw inputError(`--${flag} must be a whole number above 0, not "${text}"`);
 }
 
-/** A path inside one of the npm packages that ship the examples' data. */
-export function packagePath(name: string, path: string): string {
-  return join(dirname(createRequire(import.meta.url).resolve(`${name}/package.json`)), path);
+/** Where a file of one of the npm packages that ship the examples' data lies. */
+export function packageFile(specifier: string): string {
+  return createRequire(import.meta.url).resolve(specifier);
 }
 
 export function printDevice(id: string): void {
@@ -36,4 +36,9 @@ export function printDevice(id: string): void {
 
 export function percent(share: number): string {
   return `${(100 * share).toFixed(2)}%`;
+}
+
+/** The text of a file, without the byte order mark that some editors add. */
+export function readText(path: string): string {
+  return new TextDecoder().decode(readFileSync(path));
 }
