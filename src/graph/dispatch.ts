@@ -17,7 +17,7 @@ import {
 import { checkTensor, isDense, Tensor } from "../tensor/tensor.ts";
 import { identity, runNow } from "./eager.ts";
 import type { Formula } from "./formula.ts";
-import { type Node, type Operand, operand, Scalar, type Source } from "./node.ts";
+import { type Node, Operand, operand, Scalar, type Source } from "./node.ts";
 import { Replay } from "./replay.ts";
 import { aliasTensor } from "./storage.ts";
 import { activeTrace, snapshot, Trace } from "./trace.ts";
@@ -89,23 +89,16 @@ export function mapTo(
   dtype: Dtype,
   device: string,
 ): Tensor {
-  const { words, used } = formula.program(sources.map((each) => "source" in each ? each.source : each), dtype);
+  const { words, used } = formula.program(sources, dtype);
   const trace = activeTrace();
-  const operands = used.map((index) => {
+  const operands: Operand[] = [];
+  for (const index of used) {
     const each = sources[index];
-    if ("source" in each) return each;
     if (trace && each instanceof Tensor) trace.capture(op, each);
-    return operand(each, broadcast(each, shape));
-  });
-  const attributes = [sizeOf(shape)].concat(words);
-  return dispatch({
-    op,
-    primitive: "map",
-    operands,
-    attributes,
-    results: [{ layout: rowMajor(shape), dtype }],
-    device,
-  })[0];
+    operands.push(each instanceof Operand ? each : operand(each, broadcast(each, shape)));
+  }
+  const results = [{ layout: rowMajor(shape), dtype }];
+  return dispatch({ op, primitive: "map", operands, attributes: [sizeOf(shape)], program: words, results, device })[0];
 }
 
 /** Another view of the same storage. */

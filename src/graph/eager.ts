@@ -57,9 +57,8 @@ export function runNow(node: Node): Tensor[] {
     else words.feedOperand(feed++, source.dtype, layout);
   }
   words.append(node.attributes);
-  for (const { layout } of results) {
-    words.valueOperand(input++, { shape: [sizeOf(layout.shape)], strides: [1], start: 0 });
-  }
+  if (node.program) words.append(node.program);
+  for (const { layout } of results) words.wholeOperand(input++, sizeOf(layout.shape));
   const graphLength = words.length;
 
   for (const { source } of operands) if (source instanceof Tensor) words.push(handleOf(op, source));

@@ -23,13 +23,16 @@ const noAxes: Shape = [];
 export type Source = Tensor | Scalar;
 
 /** Any view of a source's storage, without the cost of a tensor for it. */
-export interface Operand {
-  readonly source: Source;
-  readonly layout: Layout;
+export class Operand {
+  readonly dtype: Dtype;
+
+  constructor(readonly source: Source, readonly layout: Layout) {
+    this.dtype = source.dtype;
+  }
 }
 
 export function operand(source: Source, layout: Layout = source): Operand {
-  return { source, layout };
+  return new Operand(source, layout);
 }
 
 export interface Result {
@@ -45,6 +48,8 @@ export interface Node {
   readonly operands: readonly Operand[];
   /** In the order of the primitive's fields in zig-src/graph/graph.zig. */
   readonly attributes: readonly number[];
+  /** The rest of a map's attributes, which all nodes of one formula share. */
+  readonly program?: readonly number[];
   readonly results: readonly Result[];
   readonly device: string;
 }

@@ -134,7 +134,7 @@ export class Trace {
     return (this.inputs.get(source)?.current ?? source.traced) as TraceValue;
   }
 
-  add({ op, primitive, operands, attributes, results, device }: Node): Tensor[] {
+  add({ op, primitive, operands, attributes, program = [], results, device }: Node): Tensor[] {
     const views = operands.map(({ source, layout }) => ({
       value: this.valueOf(op, source, device),
       layout: snapshot(layout),
@@ -143,7 +143,7 @@ export class Trace {
     const values = results.map(({ layout, dtype }): TraceValue => (
       { trace: this, dtype, count: sizeOf(layout.shape), device, phase, origin: { kind: "node" } }
     ));
-    this.nodes.push({ primitive, operands: views, attributes, results: values });
+    this.nodes.push({ primitive, operands: views, attributes: attributes.concat(program), results: values });
     return values.map((value, i) => this.tensor(value, results[i].layout));
   }
 

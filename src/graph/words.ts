@@ -32,16 +32,21 @@ export class Words {
   length = 0;
 
   push(word: number): void {
-    if (this.length === this.array.length) {
-      const longer = new Int32Array(2 * this.length);
-      longer.set(this.array);
-      this.array = longer;
-    }
+    if (this.length === this.array.length) this.#grow();
     this.array[this.length++] = word;
   }
 
   append(words: readonly number[]): void {
-    for (let i = 0; i < words.length; i++) this.push(words[i]);
+    while (this.length + words.length > this.array.length) this.#grow();
+    const { array, length } = this;
+    for (let i = 0; i < words.length; i++) array[length + i] = words[i];
+    this.length += words.length;
+  }
+
+  #grow(): void {
+    const longer = new Int32Array(2 * this.array.length);
+    longer.set(this.array);
+    this.array = longer;
   }
 
   /** Starts over with a new graph. */
@@ -75,6 +80,11 @@ export class Words {
   valueOperand(value: number, layout: Layout): void {
     this.push(value);
     this.#layout(layout);
+  }
+
+  /** All of a value, as one axis. */
+  wholeOperand(value: number, count: number): void {
+    this.append([value, 1, 0, count, 1]);
   }
 
   constantOperand(value: number, dtype: Dtype, layout: Layout): void {

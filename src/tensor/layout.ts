@@ -63,13 +63,17 @@ export function checkAxes(op: string, axis: number | readonly number[] | undefin
   return axes;
 }
 
+/** A run of elementwise ops passes one shape along, and its tensors then share their strides too. */
+let lastRowMajor: Layout = { shape: [], strides: [], start: 0 };
+
 export function rowMajor(shape: Shape, start = 0): Layout {
+  if (shape === lastRowMajor.shape && start === lastRowMajor.start) return lastRowMajor;
   const strides = shape.slice();
   for (let axis = shape.length - 1, stride = 1; axis >= 0; axis--) {
     strides[axis] = stride;
     stride *= shape[axis];
   }
-  return { shape, strides, start };
+  return lastRowMajor = { shape, strides, start };
 }
 
 export function isRowMajor({ shape, strides }: Layout): boolean {

@@ -1,0 +1,12 @@
+import { vulkanTest } from "../support/devices.ts";
+import { deviceTest } from "../support/each_device.ts";
+import { exitWithWorkInFlight, loseDevice, terminateWorkers } from "./processes.ts";
+
+deviceTest("processes that exit with work in flight exit cleanly", (device) => exitWithWorkInFlight(device, 8));
+
+deviceTest(
+  "Workers keep their own settings, and can be terminated in mid-call",
+  (device) => terminateWorkers(device, 1),
+);
+
+vulkanTest("a lost device is an error, after which disposing and the CPU still work", () => loseDevice(4));
