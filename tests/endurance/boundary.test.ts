@@ -15,7 +15,7 @@ deviceTest("a tensor too large for the device is refused, and the device works a
   const size = 2 ** 31 - 1;
   const copies = Math.ceil(gb.devices().find(({ id }) => id === device).memory / (8 * size)) + 1;
   const tooMany = gb.jit(() => Array.from({ length: copies }, () => gb.ones([size], { dtype: "i64" })));
-  assertFails(tooMany, "out_of_memory", /GiB/);
+  assertFails(tooMany, "out_of_memory", /cannot allocate/);
   assertEquals(gb.ones([3]).sum().item(), 3);
 });
 

@@ -1,6 +1,14 @@
+import process from "node:process";
+import { test } from "node:test";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
-import { exitWithWorkInFlight, loseDevice, terminateWorkers } from "./processes.ts";
+import {
+  exitWithWorkInFlight,
+  fillDiskDuringCheckpoint,
+  killDuringCheckpoints,
+  loseDevice,
+  terminateWorkers,
+} from "./processes.ts";
 
 deviceTest("processes that exit with work in flight exit cleanly", (device) => exitWithWorkInFlight(device, 8));
 
@@ -10,3 +18,7 @@ deviceTest(
 );
 
 vulkanTest("a lost device is an error, after which disposing and the CPU still work", () => loseDevice(4));
+
+test("kill -9 during a checkpoint leaves the last one whole", () => killDuringCheckpoints(3));
+
+if (process.platform !== "win32") test("so does a full disk, with an error and no litter", fillDiskDuringCheckpoint);

@@ -1,9 +1,16 @@
 // Scenarios that need processes of their own, in the runtime that is running this.
 
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 import process from "node:process";
+import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { assert, assertEquals, assertMatch } from "@std/assert";
+import * as gb from "gabbro";
 import { isBun } from "../../src/native/library.ts";
-import { mustRun } from "../support/subprocess.ts";
+import { mustRun, runCommand, temporaryFolder } from "../support/subprocess.ts";
 
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 
@@ -35,4 +42,46 @@ export async function loseDevice(submits: number): Promise<void> {
       env: { GABBRO_VULKAN_LOSE_AFTER: String(after) },
     });
   }
+}
+
+/** The number of the save that the file holds, all of it. */
+async function savedNumber(path: string): Promise<number> {
+  const model = await gb.loadModel(path, { device: "cpu" });
+  const number = Number(model.metadata.number);
+  for (const weight of Object.values(model.weights())) {
+    assertEquals([weight.min().item(), weight.max().item()], [number, number]);
+  }
+  model.dispose();
+  return number;
+}
+
+/** Returns the file's path, in `folder`. */
+async function killWhileSaving(folder: string, delay: number): Promise<string> {
+  const path = join(folder, "model.safetensors");
+  const [command, ...args] = programCommand("checkpoint", path);
+  const child = spawn(command, args, { stdio: ["ignore", "pipe", "inherit"] });
+  const closed = once(child, "close");
+  await Promise.race([once(child.stdout, "data"), closed]);
+  await setTimeout(delay);
+  child.kill("SIGKILL");
+  await closed;
+  assert(await savedNumber(path) >= 1);
+  return path;
+}
+
+export async function killDuringCheckpoints(times: number): Promise<void> {
+  using folder = temporaryFolder();
+  for (let i = 0; i < times; i++) await killWhileSaving(folder.path, i * 7 % 30);
+}
+
+/** A limit on the size of files fails a write as a full disk does, and needs no privilege. */
+export async function fillDiskDuringCheckpoint(): Promise<void> {
+  using folder = temporaryFolder();
+  const path = await killWhileSaving(folder.path, 0);
+  const before = [await savedNumber(path), readdirSync(folder.path).length];
+  const limited = ["sh", "-c", `trap "" XFSZ; ulimit -f 2048; exec "$@"`, "sh", ...programCommand("checkpoint", path)];
+  const { status, stderr } = await runCommand(limited);
+  assertEquals(status, 1);
+  assertMatch(stderr, /GabbroError.*model\.safetensors/);
+  assertEquals([await savedNumber(path), readdirSync(folder.path).length], before);
 }
