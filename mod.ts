@@ -54,6 +54,8 @@ export {
 } from "./src/optim/rules.ts";
 
 export type { FilePath } from "./src/io/errors.ts";
+export { type Gguf, type GgufTensorInfo, type GgufTensorOptions, openGguf } from "./src/io/gguf/gguf.ts";
+export type { GgufValue } from "./src/io/gguf/header.ts";
 export {
   loadSafetensors,
   type LoadSafetensorsOptions,

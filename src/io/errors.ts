@@ -37,8 +37,12 @@ export async function withIo<Result>(op: string, doing: string, work: () => Prom
 
 /** Each pattern is for a file's first bytes, read as Latin-1. */
 const lookalikes: readonly (readonly [format: string, start: RegExp, description: string])[] = [
-  ["", /^version https:\/\/git-lfs/, "a Git LFS pointer; fetch the real file with `git lfs pull`"],
-  ["", /^(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)/i, "an HTML page, as a failed download leaves"],
+  ["placeholder", /^version https:\/\/git-lfs/, "a Git LFS pointer; fetch the real file with `git lfs pull`"],
+  [
+    "placeholder",
+    /^(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)/i,
+    "an HTML page, as a failed download leaves",
+  ],
   ["GGUF", /^GGUF/, "a GGUF file; open it with openGguf"],
   ["", /^PK\cC\cD/, "a ZIP archive, such as a PyTorch or Keras checkpoint; export it as safetensors or ONNX"],
   ["safetensors", /^[^]{4}\0{4}\{/, "a safetensors file; read it with loadSafetensors or loadModel"],
@@ -50,10 +54,9 @@ const lookalikes: readonly (readonly [format: string, start: RegExp, description
   ["", /^(\xef\xbb\xbf)?\s*[{[]\s*["{[]/, "JSON text"],
 ];
 
-/** Why a file that begins with these bytes is not of the format that was expected. */
-export function otherFormat(expected: string, head: Uint8Array): string {
-  if (head.length === 0) return "is empty";
-  const text = String.fromCharCode(...head.subarray(0, 256));
+/** What a file that begins with these bytes seems to be, if not of the format that was expected. */
+export function otherFormat(expected: string, head: Uint8Array): { format: string; description: string } | undefined {
+  const text = String.fromCharCode(...head);
   const found = lookalikes.find(([format, start]) => format !== expected && start.test(text));
-  return `is not in the ${expected} format${found ? `: it is ${found[2]}` : ""}`;
+  return found && { format: found[0], description: found[2] };
 }

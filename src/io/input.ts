@@ -24,6 +24,8 @@ export class Input {
     readonly name: string,
     readonly size: number,
     private readonly source: FileHandle | Uint8Array,
+    /** Changes when the file does. */
+    readonly edition: string = "",
   ) {}
 
   static open(op: string, path: string): Promise<Input> {
@@ -31,8 +33,8 @@ export class Input {
       // Opening a pipe would wait for ever.
       const found = await stat(path);
       if (!found.isFile()) throw new Error(found.isDirectory() ? "it is a folder" : "it is not a regular file");
-      const handle = await open(path);
-      return new Input(op, path, (await handle.stat()).size, handle);
+      const handle = await open(path), { size, mtimeMs, ino } = await handle.stat();
+      return new Input(op, path, size, handle, `${size} ${mtimeMs} ${ino}`);
     });
   }
 
@@ -65,8 +67,14 @@ export class Input {
     return new GabbroError("unsupported", `${this.op}: ${this.name} ${problem}`);
   }
 
+  async otherFormat(expected: string): Promise<ReturnType<typeof otherFormat>> {
+    return otherFormat(expected, await this.read(0, Math.min(this.size, 256)));
+  }
+
   async notOfFormat(format: string): Promise<GabbroError> {
-    return this.invalid(otherFormat(format, await this.read(0, Math.min(this.size, 256))));
+    const other = await this.otherFormat(format);
+    if (this.size === 0) return this.invalid("is empty");
+    return this.invalid(`is not in the ${format} format${other ? `: it is ${other.description}` : ""}`);
   }
 
   /** Refuses a file that ends before byte `end`. */
