@@ -1,0 +1,163 @@
+// Turns the steps of a graph into ordinary ops. A step whose inputs are all known is run at once, on the CPU and
+// outside any trace, by the same operator: that is all there is to folding constants and shape arithmetic.
+
+import { GabbroError } from "../../native/error.ts";
+import { persistent } from "../../ops/create.ts";
+import { withShape } from "../../ops/shape.ts";
+import { shown } from "../../tensor/arguments.ts";
+import { tidy } from "../../tensor/scope.ts";
+import { Tensor } from "../../tensor/tensor.ts";
+import { type Graph, lastUses, type Step } from "./graph.ts";
+import { Call, type Evaluation } from "./operator.ts";
+import type { Store } from "./store.ts";
+import { Known, NeedsContents, type Value } from "./value.ts";
+
+/** The values that a graph has made so far, or been given. */
+export type Scope = Map<string, Value>;
+type Values = readonly (Value | undefined)[];
+
+/** An error that already names its node. */
+const located = new WeakSet<object>();
+
+function locate(op: string, { type, name, outputs }: Step, error: unknown): unknown {
+  if (!(error instanceof Error) || located.has(error)) return error;
+  const message = `${op}: in the ${type} node ${shown(name || outputs.find(Boolean))}: ${error.message}`;
+  const code = error instanceof GabbroError ? error.code : "invalid_graph";
+  const named = error instanceof NeedsContents
+    ? new NeedsContents(message)
+    : new GabbroError(code, message, { cause: error });
+  located.add(named);
+  return named;
+}
+
+function invoke(step: Step, values: Values, evaluation: Evaluation): (Value | undefined)[] {
+  const call = new Call(step, values, evaluation);
+  const results = [step.operator.run(call, step.attributes as never)].flat();
+  return step.outputs.map((name, i) => name ? results[i] ?? call.refuse(`output ${i}`) : undefined);
+}
+
+/** Evaluates with ordinary ops and keeps nothing, so gradients reach the weights. */
+export class Evaluator implements Evaluation {
+  constructor(readonly op: string, readonly store: Store, readonly training: boolean) {}
+
+  get device(): string {
+    return this.store.device;
+  }
+
+  tensor(value: Value): Tensor {
+    if (value instanceof Tensor) return value;
+    return value.asNumber(this.device) ?? (value.isConstant ? this.store.tensor(value) : value.upload(this.device));
+  }
+
+  isStatistic(x: Tensor): boolean {
+    return this.store.statistics.has(x);
+  }
+
+  fold(_step: Step, _slot: string, values: readonly Value[], compute: (...tensors: Tensor[]) => Tensor[]): Tensor[] {
+    return compute(...values.map((value) => this.tensor(value)));
+  }
+
+  evaluate(graph: Graph, values: readonly Value[]): Value[] {
+    const scope = scopeFor(graph, values);
+    this.runSteps(graph, scope, 0, graph.steps.length);
+    return graph.outputs.map((name) => lookUp(graph, scope, name) as Value);
+  }
+
+  /** Frees each tensor that these steps make as soon as the graph is done with it. */
+  runSteps(graph: Graph, scope: Scope, from: number, to: number, onStep?: (position: number) => void): void {
+    const last = lastUses(graph), made = new Set<string>();
+    for (let position = from; position < to; position++) {
+      onStep?.(position);
+      const step = graph.steps[position];
+      try {
+        this.#run(step, step.inputs.map((name) => lookUp(graph, scope, name))).forEach((value, i) => {
+          if (value) scope.set(step.outputs[i], value);
+          if (value instanceof Tensor && !this.store.holds(value)) made.add(step.outputs[i]);
+        });
+      } catch (error) {
+        throw locate(this.op, step, error);
+      }
+      for (const name of step.inputs) {
+        if (last.get(name) === position && made.has(name)) (scope.get(name) as Tensor).dispose();
+      }
+    }
+  }
+
+  #run(step: Step, values: Values): Values {
+    const given = values.filter((value) => value !== undefined);
+    if (!step.operator.isImpure && given.every((value) => value instanceof Known)) return this.#runKnown(step, values);
+    return this.runOnDevice(step, values);
+  }
+
+  /** Every tensor that it returns is new, or the store's, so that it can be freed on its own. */
+  protected runOnDevice(step: Step, values: Values): Values {
+    return tidy(() =>
+      invoke(step, values, this).map((value, i, all) => {
+        const isShared = value instanceof Tensor && (values.includes(value) || all.indexOf(value) < i);
+        return isShared && !this.store.holds(value) ? withShape(this.op, value, value.shape) : value;
+      })
+    );
+  }
+
+  #runKnown(step: Step, values: Values): Values {
+    const earlier = this.store.constants.get(step);
+    if (earlier?.sources.every((source, i) => source === values[i])) return earlier.results;
+    const isConstant = !earlier && values.every((value) => !value || this.store.holds(value));
+    const results = persistent(() =>
+      invoke(step, values, new HostEvaluator(this.op, this.store, false)).map((value) => {
+        if (value instanceof Tensor) return Known.read(value, isConstant);
+        return value && new Known(value.shape, value.dtype, value.contents, isConstant);
+      })
+    );
+    if (isConstant) this.store.constants.set(step, { sources: values, results });
+    return results;
+  }
+}
+
+class HostEvaluator extends Evaluator {
+  override get device(): string {
+    return "cpu";
+  }
+
+  override tensor(value: Value): Tensor {
+    return value instanceof Known ? value.upload("cpu") : value;
+  }
+}
+
+/** For inference: whatever depends on the weights alone is computed once, and kept in the store. */
+export class FoldingEvaluator extends Evaluator {
+  override fold(
+    step: Step,
+    slot: string,
+    values: readonly Value[],
+    compute: (...tensors: Tensor[]) => Tensor[],
+  ): Tensor[] {
+    const plainly = () => super.fold(step, slot, values, compute);
+    return values.every((value) => this.store.holds(value)) && this.store.fold(step, slot, values, plainly) ||
+      plainly();
+  }
+
+  protected override runOnDevice(step: Step, values: Values): Values {
+    const given = values.filter((value) => value !== undefined);
+    if (step.operator.isImpure || step.operator.isFree || !given.every((value) => this.store.holds(value))) {
+      return super.runOnDevice(step, values);
+    }
+    const plain = new Evaluator(this.op, this.store, false);
+    const compute = () => invoke(step, values, plain).flatMap((value) => value ? plain.tensor(value) : []);
+    const results = this.store.fold(step, "", given, compute);
+    return results ? step.outputs.map((name) => name ? results.shift() : undefined) : super.runOnDevice(step, values);
+  }
+}
+
+export function scopeFor({ inputs, captures }: Graph, values: readonly Value[]): Scope {
+  const names = [...inputs, ...captures];
+  if (names.length === values.length) return new Map(names.map((name, i) => [name, values[i]]));
+  throw new GabbroError(
+    "invalid_graph",
+    `its subgraph takes ${inputs.length} inputs, not ${values.length - captures.length}`,
+  );
+}
+
+export function lookUp(graph: Graph, scope: Scope, name: string): Value | undefined {
+  return scope.get(name) ?? graph.stored.get(name);
+}

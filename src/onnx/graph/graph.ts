@@ -1,0 +1,44 @@
+// A graph ready to evaluate: nodes in order, each tied to its operator, and nothing that the outputs do not need.
+
+import type { Operator } from "./operator.ts";
+import type { Value } from "./value.ts";
+
+export interface Step {
+  /** The operator's name, and the node's. */
+  readonly type: string;
+  readonly name: string;
+  readonly opset: number;
+  readonly operator: Operator;
+  readonly attributes: Readonly<Record<string, unknown>>;
+  /** Empty where an optional one is left out. The captures of its subgraphs come last. */
+  readonly inputs: readonly string[];
+  /** Empty where nothing uses one. */
+  readonly outputs: readonly string[];
+}
+
+export interface Graph {
+  readonly inputs: readonly string[];
+  /** The values of enclosing graphs that it reads. */
+  readonly captures: readonly string[];
+  readonly outputs: readonly string[];
+  readonly steps: readonly Step[];
+  /** Initializers, and the outputs of Constant nodes. */
+  readonly stored: ReadonlyMap<string, Value>;
+}
+
+/** For each value, the position of the last step that reads it; one past the end for an output. */
+export function lastUses({ steps, outputs }: Graph): Map<string, number> {
+  const last = new Map<string, number>();
+  steps.forEach(({ inputs }, position) => inputs.forEach((name) => last.set(name, position)));
+  for (const name of outputs) last.set(name, steps.length);
+  last.delete("");
+  return last;
+}
+
+/** For each value, the steps that read it and as which input. */
+export function usesOf(steps: readonly Step[]): Map<string, { step: Step; input: number; name: string }[]> {
+  return Map.groupBy(
+    steps.flatMap((step) => step.inputs.map((name, input) => ({ step, input, name }))),
+    (use) => use.name,
+  );
+}

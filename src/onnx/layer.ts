@@ -1,0 +1,28 @@
+import { Layer, type LayerContext } from "../nn/layer.ts";
+import { to } from "../ops/convert.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { OnnxModel } from "./model.ts";
+import type { Network } from "./network.ts";
+
+/** An imported graph within a Gabbro model, which lists, moves and saves every tensor of the file that is on the device. */
+export class OnnxLayer extends Layer<Tensor[], Tensor[]> {
+  readonly #model: OnnxModel;
+
+  constructor(model: OnnxModel, { skeleton, weights, constants }: Network, options: object) {
+    super("onnx", { ...options, skeleton });
+    this.#model = model;
+    for (const [name, weight] of weights) this.adoptWeight(name, weight);
+    constants.forEach((constant, i) => this.adoptWeight(`constant#${i}`, constant));
+  }
+
+  protected forward(inputs: Tensor[], { training }: LayerContext): Tensor[] {
+    const model = this.#model, named = Object.fromEntries(model.inputs.map(({ name }, i) => [name, inputs[i]]));
+    const outputs = model.apply(named, { training: training && this.trainable });
+    return model.outputs.map(({ name }) => to(outputs[name], inputs[0].device));
+  }
+
+  override dispose(): void {
+    super.dispose();
+    this.#model.dispose();
+  }
+}

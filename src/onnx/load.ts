@@ -1,0 +1,36 @@
+import { checkPath, type FilePath } from "../io/errors.ts";
+import { Input } from "../io/input.ts";
+import { registeredLayers } from "../nn/layer.ts";
+import { checkOptions } from "../tensor/arguments.ts";
+import { type Device, resolveModelDevice } from "../tensor/device.ts";
+import { OnnxModel } from "./model.ts";
+import { readNetwork } from "./network.ts";
+
+/** Options of {@linkcode loadOnnx}. */
+export interface LoadOnnxOptions {
+  /** The default device if one was set, and else `"auto"`. */
+  device?: Device;
+}
+
+/**
+ * Imports an ONNX model from a file or from its bytes. If it uses anything unsupported, the error lists all of it.
+ *
+ * @example
+ * ```ts ignore
+ * using net = await loadOnnx("resnet18.onnx");
+ * const { logits } = await net.run({ pixels: gb.randn([1, 3, 224, 224]) });
+ * ```
+ */
+export async function loadOnnx(
+  source: FilePath | Uint8Array | ArrayBuffer,
+  options: LoadOnnxOptions = {},
+): Promise<OnnxModel> {
+  const op = "loadOnnx", device = resolveModelDevice(op, checkOptions(op, options, ["device"]).device);
+  const given = source instanceof ArrayBuffer ? new Uint8Array(source) : source;
+  await using file = given instanceof Uint8Array ? Input.of(op, given) : await Input.open(op, checkPath(op, given));
+  return new OnnxModel(await readNetwork(file, given instanceof Uint8Array ? "memory" : "file", device));
+}
+
+registeredLayers.set("onnx", async ({ skeleton, ...options }: { skeleton: Uint8Array }) => {
+  return new OnnxModel(await readNetwork(Input.of("loadModel", skeleton), "skeleton", "cpu")).asLayer(options);
+});

@@ -1,0 +1,94 @@
+// From a file to a graph with its tensors on a device.
+
+import { readBytes } from "../graph/storage.ts";
+import type { Input } from "../io/input.ts";
+import { persistent, zeros } from "../ops/create.ts";
+import { type Dtype, dtypeBytes, isFloat } from "../tensor/dtype.ts";
+import { sizeOf } from "../tensor/layout.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { readModel } from "./file/decode.ts";
+import { encode } from "./file/encode.ts";
+import { inlineFunctions } from "./file/functions.ts";
+import { messages, type ModelProto } from "./file/schema.ts";
+import { dtypeOfType, TensorReader } from "./file/tensors.ts";
+import { Binder, isStandard, type Pending } from "./graph/bind.ts";
+import type { Graph } from "./graph/graph.ts";
+import { rolesIn } from "./graph/roles.ts";
+import { Store } from "./graph/store.ts";
+import { Known } from "./graph/value.ts";
+import { describe, type OnnxValueInfo } from "./interface.ts";
+
+export const oldestOpset = 7;
+export const newestOpset = 26;
+/** A constant of more elements stays on the device, and takes no part in shape arithmetic. */
+const mostKnownElements = 4096;
+
+export interface Network {
+  readonly graph: Graph;
+  readonly inputs: readonly OnnxValueInfo[];
+  readonly outputs: readonly OnnxValueInfo[];
+  readonly metadata: Readonly<Record<string, string>>;
+  readonly store: Store;
+  readonly weights: ReadonlyMap<string, Tensor>;
+  /** The other tensors of the file that are on the device, such as quantised weights. */
+  readonly constants: readonly Tensor[];
+  /** The model with no data for the weights and those constants. A Gabbro model's file holds it beside them. */
+  readonly skeleton: Uint8Array;
+}
+
+/** What the bytes are: a file, whose folder may hold external data; a whole model in memory; or a skeleton. */
+export type Origin = "file" | "memory" | "skeleton";
+
+function checkOpset(file: Input, { opsets }: ModelProto): number {
+  const opset = opsets.find(({ domain }) => isStandard(domain))?.version ?? newestOpset;
+  if (opset >= oldestOpset && opset <= newestOpset) return opset;
+  throw file.unsupported(`has opset ${opset}; Gabbro supports ${oldestOpset} to ${newestOpset}`);
+}
+
+export async function readNetwork(file: Input, origin: Origin, device: string): Promise<Network> {
+  const model = await readModel(file);
+  const main = inlineFunctions(file, model.graph, model.functions);
+  const binder = new Binder(file, checkOpset(file, model));
+  const graph = binder.main(main), roleOf = rolesIn(graph);
+  const store = new Store(device), weights = new Map<string, Tensor>(), constants: Tensor[] = [];
+  await using reader = new TensorReader(file, origin === "file");
+
+  async function read({ proto, name, into, isInitializer }: Pending): Promise<Uint8Array | undefined> {
+    const shape = file.checkShape(name, proto.dims), dtype = dtypeOfType[proto.type] as Dtype;
+    const isWeight = isInitializer && isFloat(dtype) && shape.length > 0 && roleOf(name) !== "setting";
+    if (!isWeight && sizeOf(shape) <= mostKnownElements) {
+      using x = await reader.read(proto, isInitializer, "cpu");
+      const raw = new Uint8Array(x.size * dtypeBytes[dtype]);
+      into.set(name, persistent(() => Known.read(x, true)));
+      readBytes(file.op, x, 0, raw);
+      return raw;
+    }
+    const blank = () => persistent(() => zeros(shape, { dtype, device }));
+    const x = store.add(origin === "skeleton" ? blank() : await reader.read(proto, isInitializer, device));
+    into.set(name, x);
+    if (!isWeight) return void constants.push(x);
+    weights.set(name, x);
+    x.requiresGrad = roleOf(name) === "parameter";
+    if (roleOf(name) === "statistic") store.statistics.add(x);
+  }
+
+  try {
+    const kept = new Map<object, Uint8Array | undefined>();
+    for (const pending of binder.pending) kept.set(pending.proto, await read(pending));
+    const noData = { floats: [], int32s: [], int64s: [], external: [], location: 0 };
+    for (const proto of [...main.initializers, ...kept.keys()]) Object.assign(proto, noData, { raw: kept.get(proto) });
+    return {
+      graph,
+      inputs: main.inputs.filter(({ name }) => graph.inputs.includes(name)).map((input) => describe(file, input)),
+      outputs: main.outputs.map((output) => describe(file, output)),
+      metadata: Object.fromEntries(model.metadata.map(({ key, value }) => [key, value])),
+      store,
+      weights,
+      constants,
+      skeleton: encode(messages.model, { ...model, graph: main, functions: [] }),
+    };
+  } catch (error) {
+    store.dispose();
+    throw error;
+  }
+}

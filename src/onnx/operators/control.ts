@@ -1,0 +1,91 @@
+// Branches and loops. One that shapes or constants decide is unrolled into the plan around it.
+
+import { activeTrace } from "../../graph/trace.ts";
+import * as ops from "../../ops/mod.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { int, ints, subgraph } from "../graph/attributes.ts";
+import type { Graph } from "../graph/graph.ts";
+import { type Call, operator, type Operators } from "../graph/operator.ts";
+import { contentsOf, Known, NeedsContents, type Value } from "../graph/value.ts";
+import { moveAxis } from "./layout.ts";
+
+/** A longer loop runs its body's plan once for each turn. */
+const mostUnrolled = 256;
+
+function runSubgraph(call: Call, graph: Graph, inputs: readonly Value[]): Value[] {
+  const captures = graph.captures.map((name) => call.value(call.step.inputs.lastIndexOf(name)));
+  return call.evaluation.evaluate(graph, [...inputs, ...captures]);
+}
+
+/** The node's own inputs from `first` on, which come before the body's captures. */
+function ownInputs(call: Call, body: Graph, first: number): Tensor[] {
+  const count = call.values.length - body.captures.length - first;
+  return Array.from({ length: count }, (_, i) => call.input(first + i));
+}
+
+/** The outputs of each turn, stacked. Only a turn could tell their shapes, so there must have been one. */
+function stacked(call: Call, turns: readonly Tensor[][], output: number): Tensor {
+  return turns.length > 0
+    ? ops.stack(turns.map((turn) => turn[output]))
+    : call.refuse("collecting outputs from no turns");
+}
+
+function loop(call: Call, { body }: { body: Graph }): Value[] {
+  const most = call.number(0, Infinity), turns: Tensor[][] = [];
+  let carried = ownInputs(call, body, 2), condition = call.values[1] ?? Known.of(true, "bool");
+  while (turns.length < most && (!call.has(1) || contentsOf(condition)[0])) {
+    if (activeTrace() && turns.length === mostUnrolled) {
+      throw new NeedsContents(`jit unrolls at most ${mostUnrolled} turns`);
+    }
+    // Outside a trace, a known counter would give every turn a plan of its own.
+    const counter = Known.of(turns.length, "i64");
+    const [next, ...results] = runSubgraph(call, body, [
+      activeTrace() ? counter : counter.upload(call.device),
+      condition,
+      ...carried,
+    ]);
+    const tensors = results.map((value) => call.evaluation.tensor(value));
+    [condition, carried] = [next, tensors.splice(0, carried.length)];
+    turns.push(tensors);
+  }
+  return [...carried, ...body.outputs.slice(1 + carried.length).map((_, i) => stacked(call, turns, i))];
+}
+
+const scanAttributes = {
+  body: subgraph,
+  num_scan_inputs: int(),
+  scan_input_axes: ints([]),
+  scan_input_directions: ints([]),
+  scan_output_axes: ints([]),
+  scan_output_directions: ints([]),
+};
+
+export const control: Operators = {
+  If: operator({ then_branch: subgraph, else_branch: subgraph }, (call, { then_branch, else_branch }) => {
+    return runSubgraph(call, call.number(0) ? then_branch : else_branch, []);
+  }, { isImpure: true }),
+  Loop: operator({ body: subgraph }, loop, { isImpure: true }),
+  Scan: operator(scanAttributes, (call, given) => {
+    if (call.opset < 9) call.refuse("its form before opset 9");
+    const turned = (x: Tensor, isReversed: number) => isReversed ? ops.flip(x, 0) : x;
+    let carried = ownInputs(call, given.body, 0);
+    const sequences = carried.splice(-given.num_scan_inputs).map((whole, i) => {
+      const x = turned(moveAxis(whole, given.scan_input_axes[i] ?? 0, 0), given.scan_input_directions[i]);
+      return ops.split(x, Array(x.shape[0]).fill(1)).map((entry) => ops.squeeze(entry, 0));
+    });
+    const turns = sequences[0].map((_, turn) => {
+      const inputs = [...carried, ...sequences.map((entries) => entries[turn])];
+      const results = runSubgraph(call, given.body, inputs).map((value) => call.evaluation.tensor(value));
+      carried = results.splice(0, carried.length);
+      return results;
+    });
+    const collected = given.body.outputs.slice(carried.length).map((_, i) => {
+      return moveAxis(
+        turned(stacked(call, turns, i), given.scan_output_directions[i]),
+        0,
+        given.scan_output_axes[i] ?? 0,
+      );
+    });
+    return [...carried, ...collected];
+  }, { isImpure: true }),
+};
