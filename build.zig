@@ -42,6 +42,8 @@ fn addCpuKernels(b: *std.Build, root: *std.Build.Module, only: ?Isa) void {
             },
             .neon => {},
         }
+        // The few processors with AVX2 that lack `prefetchw` take it for a no-op.
+        if (isa == .avx2 or isa == .avx512) query.cpu_features_add = x86.featureSet(&.{.prfchw});
         const module = b.createModule(.{
             .root_source_file = b.path("zig-src/cpu_kernels.zig"),
             .target = b.resolveTargetQuery(query),

@@ -19,7 +19,6 @@ const kernels: interface.Kernels = .{
     .workspace_bytes = @sizeOf(@import("cpu/kernels/job.zig").Worker),
     .scratchBytes = execute.scratchBytes,
     .prepare = execute.prepare,
-    .discard = execute.discard,
     .run = execute.run,
 };
 

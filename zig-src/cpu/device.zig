@@ -5,6 +5,7 @@ const std = @import("std");
 const backend = @import("../backend.zig");
 const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
+const allocator = @import("../system/heap.zig").allocator;
 const sync = @import("../system/sync.zig");
 const Heap = @import("heap.zig").Heap;
 const interface = @import("interface.zig");
@@ -12,8 +13,10 @@ const Pool = @import("pool.zig").Pool;
 const Memory = backend.Memory;
 
 const Executable = struct {
+    /// Holds all of it.
+    arena: std.heap.ArenaAllocator,
     plan: *const kernel.Plan,
-    prepared: *interface.Prepared,
+    prepared: *const interface.Prepared,
     /// A run's feeds are copied here, where kernels may read past their end.
     feeds: []align(8) u32,
 };
@@ -72,20 +75,19 @@ pub const Device = struct {
     }
 
     pub fn prepare(device: *Device, plan: *const kernel.Plan) Error!*backend.Executable {
-        const allocator = std.heap.c_allocator;
-        const feeds = try allocator.alignedAlloc(u32, .@"8", plan.feed_words + interface.overread_bytes / 4);
-        errdefer allocator.free(feeds);
-        const executable = try allocator.create(Executable);
-        errdefer allocator.destroy(executable);
-        executable.* = .{ .plan = plan, .prepared = device.kernels.prepare(plan) orelse return error.OutOfMemory, .feeds = feeds };
+        var arena: std.heap.ArenaAllocator = .init(allocator);
+        errdefer arena.deinit();
+        const executable = try arena.allocator().create(Executable);
+        const feeds = try arena.allocator().alignedAlloc(u32, .@"8", plan.feed_words + interface.overread_bytes / 4);
+        const prepared = device.kernels.prepare(plan, &.{ .state = &arena, .allocate = allocateIn }) orelse return error.OutOfMemory;
+        executable.* = .{ .arena = arena, .plan = plan, .prepared = prepared, .feeds = feeds };
         return @ptrCast(executable);
     }
 
-    pub fn discard(device: *Device, handle: *backend.Executable) void {
+    pub fn discard(_: *Device, handle: *backend.Executable) void {
         const executable: *Executable = @ptrCast(@alignCast(handle));
-        device.kernels.discard(executable.prepared);
-        std.heap.c_allocator.free(executable.feeds);
-        std.heap.c_allocator.destroy(executable);
+        var arena = executable.arena;
+        arena.deinit();
     }
 
     pub fn run(device: *Device, handle: *backend.Executable, bindings: []const backend.Binding, feeds: []const u32, nanoseconds: ?[]u64) Error!void {
@@ -112,6 +114,11 @@ pub const Device = struct {
     }
 
     pub fn finish(_: *Device) Error!void {}
+
+    fn allocateIn(state: *anyopaque, bytes: usize) callconv(.c) ?[*]u8 {
+        const arena: *std.heap.ArenaAllocator = @ptrCast(@alignCast(state));
+        return (arena.allocator().alignedAlloc(u8, .@"16", bytes) catch return null).ptr;
+    }
 
     fn parallel(state: *anyopaque, count: usize, task: interface.Task, context: *const anyopaque) callconv(.c) void {
         const device: *Device = @ptrCast(@alignCast(state));

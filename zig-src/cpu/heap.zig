@@ -5,6 +5,7 @@ const std = @import("std");
 const Binding = @import("../backend.zig").Binding;
 const Memory = @import("../backend.zig").Memory;
 const failure = @import("../system/failure.zig");
+const host = @import("../system/heap.zig");
 const sync = @import("../system/sync.zig");
 const interface = @import("interface.zig");
 const pages = @import("pages.zig");
@@ -16,6 +17,8 @@ const mapped_bytes = 128 << 10;
 const retained_floor = 256 << 20;
 /// Bounds the search through one block's packed copies.
 const copies_per_block = 256;
+/// With safety checks on, it fills what follows a block's bytes. It reads as NaN.
+const canary = 0xff;
 
 const Block = struct {
     next_free: ?*Block = null,
@@ -93,7 +96,7 @@ pub const Heap = struct {
             return .{ .data = @ptrFromInt(copy.memory.?.address) };
         }
         if (count == copies_per_block) return .{};
-        const copy = std.heap.c_allocator.create(Copy) catch return .{};
+        const copy = host.allocator.create(Copy) catch return .{};
         copy.* = .{ .next = block.copies, .key = key };
         block.copies = copy;
         return .{};
@@ -111,11 +114,16 @@ pub const Heap = struct {
             };
         };
         heap.used_bytes += padded;
-        return .{ .address = @intFromPtr(block) + header_bytes, .bytes = bytes, .owner = @intFromPtr(block) };
+        const memory: Memory = .{ .address = @intFromPtr(block) + header_bytes, .bytes = bytes, .owner = @intFromPtr(block) };
+        if (std.debug.runtime_safety) for (marginsOf(memory)) |margin| @memset(margin, canary);
+        return memory;
     }
 
     fn give(heap: *Heap, memory: Memory) void {
         const block: *Block = @ptrFromInt(memory.owner);
+        if (std.debug.runtime_safety) for (marginsOf(memory)) |margin| {
+            if (!std.mem.allEqual(u8, margin, canary)) @panic("a kernel wrote outside its memory");
+        };
         heap.dropCopies(block);
         heap.used_bytes -= std.mem.alignForward(u64, memory.bytes, 64);
         heap.free_bytes += classBytes(block.class);
@@ -127,7 +135,7 @@ pub const Heap = struct {
         while (block.copies) |copy| {
             block.copies = copy.next;
             if (copy.memory) |memory| heap.give(memory);
-            std.heap.c_allocator.destroy(copy);
+            host.allocator.destroy(copy);
         }
     }
 
@@ -146,6 +154,11 @@ pub const Heap = struct {
         }
     }
 };
+
+fn marginsOf(memory: Memory) [2][]u8 {
+    const start: [*]u8 = @ptrFromInt(memory.owner);
+    return .{ start[@sizeOf(Block)..header_bytes], start[header_bytes + memory.bytes ..][0..interface.overread_bytes] };
+}
 
 fn create(class: u8) ?*Block {
     const bytes = classBytes(class);

@@ -12,13 +12,18 @@ pub const workspace_huge_bytes = 2 << 20;
 
 pub const Prepared = opaque {};
 
+pub const Arena = extern struct {
+    state: *anyopaque,
+    /// 16-byte aligned.
+    allocate: *const fn (state: *anyopaque, bytes: usize) callconv(.c) ?[*]u8,
+};
+
 pub const Kernels = extern struct {
     /// Memory that each thread needs to itself. It starts out zeroed.
     workspace_bytes: usize,
     scratchBytes: *const fn (*const kernel.Kernel) callconv(.c) u64,
-    /// Null when out of memory.
-    prepare: *const fn (*const kernel.Plan) callconv(.c) ?*Prepared,
-    discard: *const fn (*Prepared) callconv(.c) void,
+    /// The result lives in the arena. Null when out of memory.
+    prepare: *const fn (*const kernel.Plan, *const Arena) callconv(.c) ?*const Prepared,
     /// Runs one kernel of the plan.
     run: *const fn (*const Prepared, index: usize, *const Host) callconv(.c) void,
 };

@@ -5,6 +5,7 @@
 
 const std = @import("std");
 const failure = @import("../system/failure.zig");
+const allocator = @import("../system/heap.zig").allocator;
 const sync = @import("../system/sync.zig");
 const interface = @import("interface.zig");
 const pages = @import("pages.zig");
@@ -77,8 +78,8 @@ pub const Pool = struct {
     /// Leaves the pool as it was if it fails.
     pub fn resize(pool: *Pool, count: usize) failure.Error!void {
         if (count == pool.members.len) return;
-        const members = try std.heap.c_allocator.alloc(Member, count);
-        errdefer std.heap.c_allocator.free(members);
+        const members = try allocator.alloc(Member, count);
+        errdefer allocator.free(members);
         for (members, 0..) |*member, index| {
             errdefer for (members[0..index]) |made| pages.unmap(made.workspace, pool.workspace_bytes);
             member.* = .{ .workspace = pages.map(pool.workspace_bytes, interface.workspace_huge_bytes) orelse
@@ -93,7 +94,7 @@ pub const Pool = struct {
         pool.posted.advance();
         for (pool.members) |member| if (member.thread) |thread| thread.join();
         for (pool.members) |member| pages.unmap(member.workspace, pool.workspace_bytes);
-        std.heap.c_allocator.free(pool.members);
+        allocator.free(pool.members);
         pool.* = .{ .workspace_bytes = pool.workspace_bytes };
     }
 

@@ -1,6 +1,7 @@
 import type { Case } from "../case.ts";
 import { attentionCases } from "./attention.ts";
 import { convolutionCases } from "./convolution.ts";
+import { cpuPathCases } from "./cpu_paths.ts";
 import { elementwiseCases } from "./elementwise.ts";
 import { matmulCases } from "./matmul.ts";
 import { movementCases } from "./movement.ts";
@@ -13,4 +14,5 @@ export const cases: readonly Case[] = [
   ...matmulCases,
   ...convolutionCases,
   ...attentionCases,
+  ...cpuPathCases,
 ];

@@ -16,33 +16,25 @@ const reduce = @import("reduce.zig");
 const rows = @import("rows.zig");
 
 const Step = struct { kernel: *const kernel.Kernel, prologue: Program, epilogue: Program };
-const Prepared = struct { arena: std.heap.ArenaAllocator, steps: []Step };
 
-pub fn prepare(plan: *const kernel.Plan) callconv(.c) ?*interface.Prepared {
-    var arena: std.heap.ArenaAllocator = .init(std.heap.c_allocator);
-    const prepared = compile(arena.allocator(), plan) catch {
-        arena.deinit();
-        return null;
+pub fn prepare(plan: *const kernel.Plan, arena: *const interface.Arena) callconv(.c) ?*const interface.Prepared {
+    const Allocator = std.mem.Allocator;
+    const allocator: Allocator = .{
+        .ptr = @constCast(arena),
+        .vtable = &.{ .alloc = allocate, .resize = Allocator.noResize, .remap = Allocator.noRemap, .free = Allocator.noFree },
     };
-    prepared.arena = arena;
-    return @ptrCast(prepared);
-}
-
-fn compile(allocator: std.mem.Allocator, plan: *const kernel.Plan) !*Prepared {
-    const prepared = try allocator.create(Prepared);
-    prepared.steps = try allocator.alloc(Step, plan.kernels.len);
-    for (prepared.steps, plan.kernels) |*step, *source| step.* = .{
+    const steps = allocator.alloc(Step, plan.kernels.len) catch return null;
+    for (steps, plan.kernels) |*step, *source| step.* = .{
         .kernel = source,
-        .prologue = try .compile(allocator, if (source.work == .reduce) source.work.reduce.prologue else .{}),
-        .epilogue = try .compile(allocator, source.epilogue),
+        .prologue = Program.compile(allocator, if (source.work == .reduce) source.work.reduce.prologue else .{}) catch return null,
+        .epilogue = Program.compile(allocator, source.epilogue) catch return null,
     };
-    return prepared;
+    return @ptrCast(steps.ptr);
 }
 
-pub fn discard(handle: *interface.Prepared) callconv(.c) void {
-    const prepared: *Prepared = @ptrCast(@alignCast(handle));
-    var arena = prepared.arena;
-    arena.deinit();
+fn allocate(context: *anyopaque, bytes: usize, _: std.mem.Alignment, _: usize) ?[*]u8 {
+    const arena: *const interface.Arena = @ptrCast(@alignCast(context));
+    return arena.allocate(arena.state, bytes);
 }
 
 pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
@@ -58,8 +50,7 @@ pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
 }
 
 pub fn run(handle: *const interface.Prepared, index: usize, host: *const interface.Host) callconv(.c) void {
-    const prepared: *const Prepared = @ptrCast(@alignCast(handle));
-    const step = &prepared.steps[index];
+    const step = &@as([*]const Step, @ptrCast(@alignCast(handle)))[index];
     const job: *const Job = &.{ .host = host, .kernel = step.kernel, .prologue = &step.prologue, .epilogue = &step.epilogue };
     switch (step.kernel.work) {
         .map => map.run(job),

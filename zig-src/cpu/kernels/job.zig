@@ -6,6 +6,7 @@ const interface = @import("../interface.zig");
 const Program = @import("program/compile.zig").Program;
 const Frame = @import("program/frame.zig").Frame;
 const Tile = @import("program/access.zig").Tile;
+const Stream = @import("gemm/micro.zig").Stream;
 const simd = @import("simd.zig");
 const Floats = @import("storage.zig").Floats;
 
@@ -72,6 +73,26 @@ pub const Job = struct {
     /// Where f32 results may be written and added up, if all the epilogue does is store them.
     pub fn destination(job: *const Job) ?[*]f32 {
         return job.pointer(f32, job.epilogue.plain_store orelse return null);
+    }
+
+    pub const max_streams = 6;
+
+    /// The tensors that the epilogue reads or writes position for position, if they are too
+    /// large to be in a near cache.
+    pub fn streams(job: *const Job, buffer: *[max_streams]Stream) []const Stream {
+        const program = &job.epilogue.source;
+        var count: usize = 0;
+        if (program.count < 32 << 10) return &.{};
+        for (0..program.loads.len + program.stores.len) |index| {
+            const written = index < program.stores.len;
+            const access = if (written) &program.stores[index].to else &program.loads[index - program.stores.len];
+            if (count == max_streams or !access.layout.isContiguous() or access.dtype.size() != 4) continue;
+            buffer[count] = .{ .address = job.address(access.region) + 4 * @as(usize, access.layout.start), .written = written };
+            count += for (buffer[0..count]) |listed| {
+                if (listed.address == buffer[count].address) break 0;
+            } else 1;
+        }
+        return buffer[0..count];
     }
 
     /// Runs the epilogue on results whose rows are `pitch` elements apart.

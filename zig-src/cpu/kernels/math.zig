@@ -2,6 +2,7 @@
 //! The polynomials are minimax fits for the relative error of the final result.
 
 const std = @import("std");
+const exponential = @import("exponential.zig");
 const simd = @import("simd.zig");
 const F = simd.F;
 const I = simd.I;
@@ -9,93 +10,21 @@ const U = simd.U;
 const D = simd.Vector(f64);
 const infinity = splat(simd.infinity);
 const mulAdd = simd.mulAdd;
+const polynomial = exponential.polynomial;
 const select = simd.select;
 const splat = simd.splat;
 const zero = simd.zero;
 
 const one = splat(1);
 const nan = splat(std.math.nan(f32));
-/// ln 2 in two parts, the first so short that its multiples are exact.
-const ln2_high = 0x1.62ep-1;
-const ln2_low = std.math.ln2 - ln2_high;
+const narrow = exponential.Of(F);
+const copySign = narrow.copySign;
 
-/// Coefficients start with the constant term.
-inline fn polynomial(x: anytype, comptime coefficients: []const f64) @TypeOf(x) {
-    var sum: @TypeOf(x) = @splat(@floatCast(coefficients[coefficients.len - 1]));
-    inline for (1..coefficients.len) |i| sum = mulAdd(sum, x, @splat(@floatCast(coefficients[coefficients.len - 1 - i])));
-    return sum;
-}
-
-inline fn signOf(x: F) U {
-    return @as(U, @bitCast(x)) & simd.words(0x8000_0000);
-}
-
-inline fn withSign(magnitude: F, sign: U) F {
-    return @bitCast(@as(U, @bitCast(@abs(magnitude))) | sign);
-}
-
-inline fn powerOfTwo(exponent: I) F {
-    return @bitCast((exponent +% simd.ints(127)) << @splat(23));
-}
-
-/// e^x is 2^exponent * (1 + excess).
-const Exponential = struct { exponent: I, excess: F };
-
-inline fn exponential(x: F) Exponential {
-    // Adding this leaves the nearest integer in the low bits.
-    const shifter = splat(0x1.8p23);
-    const shifted = mulAdd(x, splat(std.math.log2e), shifter);
-    const n = shifted - shifter;
-    const r = mulAdd(n, splat(-ln2_low), mulAdd(n, splat(-ln2_high), x));
-    const tail = polynomial(r, &.{ 4.999999815e-01, 1.666654349e-01, 4.166720043e-02, 8.366538161e-03, 1.388251796e-03 });
-    return .{ .exponent = @as(I, @bitCast(shifted)) -% @as(I, @bitCast(shifter)), .excess = mulAdd(r * r, tail, r) };
-}
-
-pub inline fn exp(x: F) F {
-    const e = exponential(simd.smaller(splat(89), x));
-    // Two factors reach both the subnormals and infinity. Lanes that give 0 are cleared first, since
-    // a product that underflows is very slow on some processors.
-    const half = e.exponent >> @splat(1);
-    const vanishes = x < splat(-104);
-    return select(vanishes, zero, (one + e.excess) * select(vanishes, one, powerOfTwo(half))) *
-        select(vanishes, one, powerOfTwo(e.exponent -% half));
-}
-
-/// For x <= 0, as in softmax. Results below 2^-125 are 0.
-pub inline fn expOfNegative(x: F) F {
-    const e = exponential(simd.larger(splat(-87), x));
-    const scale = powerOfTwo(e.exponent);
-    return select(x < splat(-86.6), zero, mulAdd(e.excess, scale, scale));
-}
-
-/// For |x| <= 87.
-inline fn expm1Bounded(x: F) F {
-    const e = exponential(x);
-    const scale = powerOfTwo(e.exponent);
-    return mulAdd(e.excess, scale, scale - one);
-}
-
-pub inline fn expm1(x: F) F {
-    // Past 64 the 1 is lost anyway, so the rest of the range is a plain factor.
-    const large = x > splat(64);
-    const reduced = simd.larger(splat(-32), simd.smaller(splat(32 + 32), select(large, x - splat(32), x)));
-    return withSign(expm1Bounded(reduced) * select(large, splat(@exp(32.0)), one), signOf(x));
-}
-
-pub inline fn tanh(x: F) F {
-    const t = expm1Bounded(simd.smaller(splat(20), @abs(x + x)));
-    return withSign(t / (t + splat(2)), signOf(x));
-}
-
-/// 1 - e^(x p(x)), where x p(x) fits log(erfc(x)).
-pub inline fn erf(x: F) F {
-    const a = simd.smaller(splat(4), @abs(x));
-    const p = polynomial(a, &.{
-        -1.128379177e+00, -6.366189068e-01, -1.027840003e-01, 1.918224282e-02, 9.538652500e-05,
-        -1.591332703e-03, 5.857168768e-04,  -1.028663214e-04, 7.431922439e-06,
-    });
-    return withSign(expm1Bounded(a * p), signOf(x));
-}
+pub const erf = narrow.erf;
+pub const exp = narrow.exp;
+pub const expOfNegative = narrow.expOfNegative;
+pub const expm1 = narrow.expm1;
+pub const tanh = narrow.tanh;
 
 /// A positive finite x as 2^exponent * (1 + excess), where the second factor is within sqrt 2 of 1.
 inline fn decompose(x: F) struct { exponent: F, excess: F } {
@@ -116,8 +45,8 @@ inline fn logPlus(x: F, correction: F) F {
         -4.999998830e-01, 3.333332551e-01,  -2.500158692e-01, 2.000198874e-01,  -1.660899520e-01,
         1.418147214e-01,  -1.324338456e-01, 1.290696730e-01,  -7.623956475e-02,
     });
-    const small = mulAdd(m * m, tail, mulAdd(parts.exponent, splat(ln2_low), correction));
-    const finite = mulAdd(parts.exponent, splat(ln2_high), m + small);
+    const small = mulAdd(m * m, tail, mulAdd(parts.exponent, splat(exponential.ln2_low), correction));
+    const finite = mulAdd(parts.exponent, splat(exponential.ln2_high), m + small);
     return select(x > zero, select(x == infinity, x, finite), select(x == zero, -infinity, nan));
 }
 
@@ -184,7 +113,7 @@ pub inline fn pow(x: F, y: F) F {
 
     const whole = round(y) == y;
     const odd = whole & (round(y * splat(0.5)) != y * splat(0.5));
-    const result = withSign(unsigned, select(odd, signOf(x), simd.words(0)));
+    const result = select(odd, copySign(unsigned, x), unsigned);
     const undefined_root = (x < zero) & (x != -infinity) & ~whole;
     const unity = (y == zero) | (x == one) | ((x == -one) & (@abs(y) == infinity));
     return select(unity, one, select(undefined_root, nan, result));
@@ -193,7 +122,7 @@ pub inline fn pow(x: F, y: F) F {
 /// Halves go to the even neighbour.
 pub inline fn round(x: F) F {
     const shifter = splat(0x1p23);
-    return select(@abs(x) < shifter, withSign(@abs(x) + shifter - shifter, signOf(x)), x);
+    return select(@abs(x) < shifter, copySign(@abs(x) + shifter - shifter, x), x);
 }
 
 pub inline fn floor(x: F) F {

@@ -22,7 +22,6 @@ pub fn Vector(comptime T: type) type {
 pub const F = Vector(f32);
 pub const I = Vector(i32);
 pub const U = Vector(u32);
-pub const Mask = Vector(bool);
 
 pub const zero: F = @splat(0);
 pub const infinity = std.math.inf(f32);
@@ -77,7 +76,7 @@ pub inline fn mulAdd(a: anytype, b: @TypeOf(a), c: @TypeOf(a)) @TypeOf(a) {
     return if (isa == .baseline) a * b + c else @mulAdd(@TypeOf(a), a, b, c);
 }
 
-pub inline fn select(mask: Mask, yes: anytype, no: @TypeOf(yes)) @TypeOf(yes) {
+pub inline fn select(mask: anytype, yes: anytype, no: @TypeOf(yes)) @TypeOf(yes) {
     return @select(@typeInfo(@TypeOf(yes)).vector.child, mask, yes, no);
 }
 
@@ -133,6 +132,16 @@ pub fn fill(to: [*]f32, count: usize, value: f32) void {
 pub inline fn addInto(to: [*]f32, from: [*]const f32, count: usize) void {
     var i: usize = 0;
     while (i < count) : (i += lanes) storeUpTo(to + i, load(to + i) + load(from + i), count - i);
+}
+
+/// Starts to fetch a line that will be read, into the L2 cache.
+pub inline fn prefetch(address: usize) void {
+    @prefetch(@as([*]allowzero const u8, @ptrFromInt(address)), .{ .locality = 2 });
+}
+
+/// Starts to take a line that will be written away from other cores.
+pub inline fn prefetchToWrite(address: usize) void {
+    @prefetch(@as([*]allowzero const u8, @ptrFromInt(address)), .{ .rw = .write });
 }
 
 pub inline fn offset(pointer: anytype, elements: isize) @TypeOf(pointer) {

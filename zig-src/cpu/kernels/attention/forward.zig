@@ -1,6 +1,7 @@
 //! Attention for a block of queries at a time, with a running maximum and sum over blocks of keys.
 
 const kernel = @import("../../../plan/kernel.zig");
+const exponential = @import("../exponential.zig");
 const micro = @import("../gemm/micro.zig");
 const Range = @import("../gemm/product.zig").Range;
 const thin = @import("../gemm/thin.zig");
@@ -10,8 +11,8 @@ const math = @import("../math.zig");
 const simd = @import("../simd.zig");
 const heads = @import("head.zig");
 const ByQuery = heads.ByQuery;
-const F = simd.F;
 const Head = heads.Head;
+const Row = heads.Row;
 const block_keys = heads.block_keys;
 const block_queries = heads.block_queries;
 const lanes = simd.lanes;
@@ -55,71 +56,76 @@ const Tasks = struct {
     }
 };
 
-/// The running softmax of the queries in one vector.
-const Running = struct {
-    largest: F = minus_infinity,
-    sum: F = simd.zero,
+/// A running softmax in each lane.
+fn Running(comptime V: type) type {
+    return struct {
+        largest: V = @splat(-simd.infinity),
+        sum: V = zero,
 
-    /// Returns what to take off new scores, and the factor by which earlier sums shrink.
-    inline fn advance(running: *Running, largest: F) struct { F, F } {
-        const shift = simd.select(largest == minus_infinity, simd.zero, largest);
-        const shrink = math.expOfNegative(running.largest - shift);
-        running.* = .{ .largest = largest, .sum = running.sum * shrink };
-        return .{ shift, shrink };
-    }
+        const zero: V = @splat(0);
 
-    inline fn normaliser(running: Running) F {
-        return simd.select(running.sum == simd.zero, simd.zero, simd.splat(1) / running.sum);
-    }
+        /// Returns what to take off new scores, and the factor by which earlier sums shrink.
+        inline fn advance(running: *@This(), largest: V) struct { V, V } {
+            const shift = simd.select(largest == @as(V, @splat(-simd.infinity)), zero, largest);
+            const shrink = exponential.Of(V).expOfNegative(running.largest - shift);
+            running.largest = largest;
+            running.sum *= shrink;
+            return .{ shift, shrink };
+        }
 
-    inline fn logSum(running: Running) F {
-        return running.largest + math.log(running.sum);
-    }
-};
+        inline fn normaliser(running: @This()) V {
+            return simd.select(running.sum == zero, zero, @as(V, @splat(1)) / running.sum);
+        }
+    };
+}
 
 fn attendBlock(head: Head, queries: Range, buffers: *Buffers) void {
     const work = head.work;
-    const out: [*]f32 = &buffers.out;
+    const out = heads.rowsOf(&buffers.out, work.width);
+    const results = head.merged(work.out, work.queries, queries.first);
+    const visible = head.visibleKeys(queries.end());
+    head.prefetchKeys(queries);
     head.input(work.q, queries.first).transposed().copyInto(&buffers.queries, block_queries, work.width, queries.count);
     heads.scale(&buffers.queries, work.width * block_queries, work.scale);
-    var states: [block_queries / lanes]Running = @splat(.{});
-    const running = states[0..simd.divCeil(queries.count, lanes)];
+    head.input(work.q, queries.end()).prefetchRows(@min(block_queries, work.queries - queries.end()), work.width, false);
 
-    const visible = head.visibleKeys(queries.end());
-    if (visible == 0) simd.fill(out, work.width * block_queries, 0);
+    var running: Running(Row) = .{};
+    if (visible == 0) simd.fill(&buffers.out, work.width * block_queries, 0);
     for (0..simd.divCeil(visible, block_keys)) |block| {
         const keys: Range = .piece(block, block_keys, visible);
         head.score(&buffers.scores, head.keyRows(work.k, keys, &buffers.keys), &buffers.queries, keys, queries, &buffers.spare);
-        for (running, 0..) |*state, vector| {
-            const scores = buffers.scores[vector * lanes ..].ptr;
-            var largest = state.largest;
-            for (0..keys.count) |key| largest = simd.larger(simd.load(scores + key * block_queries), largest);
-            const shift, const shrink = state.advance(largest);
-            var sum = simd.zero;
-            for (0..keys.count) |key| {
-                const weight = math.expOfNegative(simd.load(scores + key * block_queries) - shift);
-                simd.store(scores + key * block_queries, weight);
-                sum += weight;
-            }
-            state.sum += sum;
-            if (block > 0) scaleColumn(out + vector * lanes, work.width, shrink);
+        if (keys.end() == visible) results.prefetchRows(queries.count, work.width, true);
+        const scores = heads.rowsOf(&buffers.scores, keys.count);
+        var largest = running.largest;
+        for (scores) |row| largest = simd.larger(row, largest);
+        const shift, const shrink = running.advance(largest);
+        var sum: Row = @splat(0);
+        for (scores) |*row| {
+            row.* = heads.expOfNegative(row.* - shift);
+            sum += row.*;
         }
+        running.sum += sum;
+        if (block > 0) for (out) |*row| {
+            row.* *= shrink;
+        };
         micro.multiply(
             .{ .rows = work.width, .columns = queries.count, .depth = keys.count },
             heads.transposedLeft(head.keyRows(work.v, keys, &buffers.values)),
             heads.asRight(&buffers.scores),
-            .{ .data = out, .pitch = block_queries, .accumulate = block > 0 },
+            .{ .data = &buffers.out, .pitch = block_queries, .accumulate = block > 0 },
         );
     }
-    for (running, 0..) |state, vector| {
-        scaleColumn(out + vector * lanes, work.width, state.normaliser());
-        simd.storeUpTo(head.logSums() + queries.first + vector * lanes, state.logSum(), queries.count - vector * lanes);
-    }
-    head.writeTransposed(head.merged(work.out, work.queries, queries.first), out, queries.count, &buffers.spare);
-}
+    const normaliser = running.normaliser();
+    for (out) |*row| row.* *= normaliser;
+    head.writeTransposed(results, &buffers.out, queries.count, &buffers.spare);
 
-inline fn scaleColumn(column: [*]f32, rows: usize, factor: F) void {
-    for (0..rows) |row| simd.store(column + row * block_queries, simd.load(column + row * block_queries) * factor);
+    const largest: [block_queries]f32 = running.largest;
+    const sums: [block_queries]f32 = running.sum;
+    var query: usize = 0;
+    while (query < queries.count) : (query += lanes) {
+        const log_sum = simd.load(largest[query..].ptr) + math.log(simd.load(sums[query..].ptr));
+        simd.storeUpTo(head.logSums() + queries.first + query, log_sum, queries.count - query);
+    }
 }
 
 /// Here the lanes run along the keys, and all lanes of the running state are alike.
@@ -130,7 +136,7 @@ fn attendSingle(head: Head, query: usize, buffers: *Buffers) void {
     head.input(work.q, query).elements.widenInto(&buffers.queries, work.width);
     heads.scale(&buffers.queries, work.width, work.scale);
     simd.fill(out, simd.padded(work.width), 0);
-    var running: Running = .{};
+    var running: Running(simd.F) = .{};
 
     const visible = head.visibleKeys(query + 1);
     for (0..simd.divCeil(visible, single_keys)) |block| {
@@ -159,5 +165,5 @@ fn attendSingle(head: Head, query: usize, buffers: *Buffers) void {
     }
     heads.scale(out, work.width, running.normaliser()[0]);
     head.merged(work.out, work.queries, query).elements.write(out, work.width);
-    head.logSums()[query] = running.logSum()[0];
+    head.logSums()[query] = running.largest[0] + math.log(running.sum)[0];
 }

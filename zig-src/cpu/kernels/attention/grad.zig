@@ -9,14 +9,13 @@ const micro = @import("../gemm/micro.zig");
 const Range = @import("../gemm/product.zig").Range;
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
-const math = @import("../math.zig");
 const simd = @import("../simd.zig");
 const heads = @import("head.zig");
 const ByQuery = heads.ByQuery;
 const Head = heads.Head;
+const Row = heads.Row;
 const block_keys = heads.block_keys;
 const block_queries = heads.block_queries;
-const lanes = simd.lanes;
 
 const Work = @FieldType(kernel.Work, "attention_grad");
 
@@ -80,9 +79,12 @@ const Tasks = struct {
             const queries: Range = .piece(block, block_queries, forward.queries);
             if (with_dq or head.visibleKeys(queries.end()) > keys.first) tasks.overBlock(head, queries, keys, with_dq, true, worker);
         }
-        for (0..keys.count) |key| {
-            head.merged(tasks.work.dk, forward.keys, keys.first + key).elements.write(worker.band[key * pitch ..].ptr, forward.width);
-            head.merged(tasks.work.dv, forward.keys, keys.first + key).elements.write(worker.panels[key * pitch ..].ptr, forward.width);
+        for ([_]kernel.Dense{ tasks.work.dk, tasks.work.dv }, [_][*]const f32{ &worker.band, &worker.panels }) |dense, sums| {
+            const rows = head.merged(dense, forward.keys, keys.first);
+            for (0..keys.count) |key| {
+                if (key + 16 < keys.count) rows.from(key + 16, 0).prefetchRows(1, forward.width, true);
+                rows.from(key, 0).elements.write(sums + key * pitch, forward.width);
+            }
         }
     }
 
@@ -93,6 +95,9 @@ const Tasks = struct {
         const buffers: *Buffers = @ptrCast(&worker.tile);
         const grad = head.merged(tasks.work.grad, forward.queries, queries.first);
         const q = head.input(forward.q, queries.first);
+        const out = head.merged(forward.out, forward.queries, queries.first);
+        const dq = head.merged(tasks.work.dq, forward.queries, queries.first);
+        if (with_dq and with_dkv) head.prefetchKeys(queries);
         q.transposed().copyInto(&buffers.queries, block_queries, width, queries.count);
         heads.scale(&buffers.queries, width * block_queries, forward.scale);
         grad.transposed().copyInto(&buffers.grads, block_queries, width, queries.count);
@@ -102,13 +107,13 @@ const Tasks = struct {
         }
 
         // For each query, the sum over keys of weight times its gradient, which equals out . grad.
-        const vectors = simd.divCeil(queries.count, lanes);
-        var centres: [block_queries / lanes]simd.F = @splat(simd.zero);
-        head.merged(forward.out, forward.queries, queries.first).transposed().copyInto(&buffers.dq, block_queries, width, queries.count);
-        for (0..width) |row| for (centres[0..vectors], 0..) |*centre, vector| {
-            const cell = row * block_queries + vector * lanes;
-            centre.* = simd.mulAdd(simd.load(buffers.dq[cell..].ptr), simd.load(buffers.grads[cell..].ptr), centre.*);
-        };
+        var centre: Row = @splat(0);
+        out.transposed().copyInto(&buffers.dq, block_queries, width, queries.count);
+        for (heads.rowsOf(&buffers.dq, width), heads.rowsOf(&buffers.grads, width)) |a, b| centre = simd.mulAdd(a, b, centre);
+        var shifts: [block_queries]f32 = @splat(simd.infinity);
+        for (shifts[0..queries.count], head.logSums() + queries.first) |*shift, log_sum| shift.* = if (log_sum == -simd.infinity) 0 else log_sum;
+        const shift: Row = shifts;
+        for ([_]micro.Matrix{ q, grad, out }) |rows| rows.from(queries.count, 0).prefetchRows(@min(block_queries, forward.queries - queries.end()), width, false);
 
         const visible = @min(head.visibleKeys(queries.end()), all_keys.end()) -| all_keys.first;
         if (visible == 0) simd.fill(&buffers.dq, width * block_queries, 0);
@@ -123,16 +128,10 @@ const Tasks = struct {
                 heads.asRight(&buffers.grads),
                 .{ .data = &buffers.score_grads, .pitch = block_queries },
             );
-            for (centres[0..vectors], 0..) |centre, vector| {
-                const log_sum = simd.keepFirst(simd.load(head.logSums() + queries.first + vector * lanes), queries.count - vector * lanes, simd.splat(simd.infinity));
-                const shift = simd.select(log_sum == simd.splat(-simd.infinity), simd.zero, log_sum);
-                for (0..keys.count) |key| {
-                    const weight = buffers.weights[key * block_queries + vector * lanes ..].ptr;
-                    const score_grad = buffers.score_grads[key * block_queries + vector * lanes ..].ptr;
-                    const value = math.expOfNegative(simd.load(weight) - shift);
-                    simd.store(weight, value);
-                    simd.store(score_grad, value * (simd.load(score_grad) - centre) * simd.splat(forward.scale));
-                }
+            if (with_dq and block == 0) dq.prefetchRows(queries.count, width, true);
+            for (heads.rowsOf(&buffers.weights, keys.count), heads.rowsOf(&buffers.score_grads, keys.count)) |*weight, *score_grad| {
+                weight.* = heads.expOfNegative(weight.* - shift);
+                score_grad.* = weight.* * (score_grad.* - centre) * @as(Row, @splat(forward.scale));
             }
             if (with_dq) micro.multiply(
                 .{ .rows = width, .columns = queries.count, .depth = keys.count },
@@ -146,7 +145,7 @@ const Tasks = struct {
             addProduct(size, &buffers.score_grads, &buffers.query_rows, worker.band[first..].ptr, pitch);
             addProduct(size, &buffers.weights, &buffers.grad_rows, worker.panels[first..].ptr, pitch);
         }
-        if (with_dq) head.writeTransposed(head.merged(tasks.work.dq, forward.queries, queries.first), &buffers.dq, queries.count, &buffers.spare);
+        if (with_dq) head.writeTransposed(dq, &buffers.dq, queries.count, &buffers.spare);
     }
 };
 

@@ -18,9 +18,16 @@ pub const block_queries = @max(32, micro.panel_columns);
 pub const block_keys = 96;
 pub const max_width = @import("../../../graph/table.zig").limits.attention_width;
 
-/// Rows of `block_queries` floats.
+/// A value for each query of a block. Lanes past the last query hold anything, and are never written out.
+pub const Row = @Vector(block_queries, f32);
+pub const expOfNegative = @import("../exponential.zig").Of(Row).expOfNegative;
+
 pub fn ByQuery(comptime rows: usize) type {
     return [rows * block_queries]f32;
+}
+
+pub inline fn rowsOf(by_query: [*]f32, count: usize) []align(64) Row {
+    return @as([*]align(64) Row, @ptrCast(@alignCast(by_query)))[0..count];
 }
 
 pub fn asRight(by_query: [*]const f32) micro.Right {
@@ -60,6 +67,13 @@ pub const Head = struct {
     /// How many keys the queries before `end` can see.
     pub fn visibleKeys(head: Head, end: usize) usize {
         return if (head.work.causal) (end + head.work.keys) -| head.work.queries else head.work.keys;
+    }
+
+    /// The keys and values that a block of queries is the first to need, if they are few.
+    pub fn prefetchKeys(head: Head, queries: Range) void {
+        const first = if (queries.first == 0) 0 else head.visibleKeys(queries.first);
+        const count = @min(2 * block_keys, head.visibleKeys(queries.end()) - first);
+        for ([_]kernel.Heads{ head.work.k, head.work.v }) |heads| head.input(heads, first).prefetchRows(count, head.work.width, false);
     }
 
     /// A block of keys or values as a left operand, by way of `buffer` if need be.

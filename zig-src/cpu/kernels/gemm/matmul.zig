@@ -56,6 +56,8 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
     const part_depth = simd.roundUp(divCeil(product.k, parts), block);
     var stack: Stack = .{ .product = product, .entries = entries, .placement = placement, .part_depth = part_depth, .parts = divCeil(product.k, part_depth) };
     stack.product.block = block;
+    var streams: [Job.max_streams]micro.Stream = undefined;
+    stack.streams = product.job.streams(&streams);
     stack.chooseTiles();
     stack.findPackedRight();
     const job = product.job;
@@ -70,6 +72,7 @@ const Stack = struct {
     placement: partials.Placement,
     part_depth: usize,
     parts: usize,
+    streams: []const micro.Stream = &.{},
     tile_rows: usize = undefined,
     tile_columns: usize = undefined,
     down: usize = undefined,
@@ -161,7 +164,8 @@ const Stack = struct {
         if (product.job.destination()) |results| if (part.columns.count % simd.lanes == 0) {
             return .{ .memory = .{ .data = results + stack.placement.at(part.entry, part.rows.first, part.columns.first), .pitch = stack.placement.pitch } };
         };
-        return .{ .callback = .{ .context = stack, .take = emit } };
+        const corner = stack.placement.at(part.entry, part.rows.first, part.columns.first);
+        return .{ .callback = .{ .context = stack, .take = emit, .streams = stack.streams, .corner = corner, .pitch = stack.placement.pitch } };
     }
 
     fn emit(context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void {

@@ -9,6 +9,7 @@ const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
 const F = simd.F;
 const lanes = simd.lanes;
+const prefetch = simd.prefetch;
 const signed = simd.signed;
 
 pub const panel_rows = 6;
@@ -45,6 +46,11 @@ pub const Ahead = struct {
     address: usize = 0,
     /// Bytes to advance for each `prefetch_depth` steps of a kernel.
     step: usize = 0,
+    /// Tensors of 4-byte elements that the epilogue will read or write in step with the results.
+    streams: []const Stream = &.{},
+    /// Bytes from their start to the results' corner, and from one row to the next.
+    corner: usize = 0,
+    pitch: usize = 0,
 
     /// Spreads `bytes` over products that add up to `size`.
     pub fn over(address: usize, bytes: usize, size: Size) Ahead {
@@ -52,6 +58,8 @@ pub const Ahead = struct {
         return .{ .address = address, .step = if (chances == 0) 0 else @min(64, simd.divCeil(bytes, chances)) };
     }
 };
+
+pub const Stream = struct { address: usize, written: bool };
 
 const unroll = 4;
 const prefetch_depth = if (panel_columns > 16) 1 else 2;
@@ -76,6 +84,7 @@ pub fn multiplyFetching(size: Size, left: Left, right: Right, out: Out, ahead: *
         }
         a.data = simd.offset(a.data, left.panel_stride orelse signed(rows) * left.row_stride);
         c.data += rows * out.pitch;
+        ahead.corner += rows * ahead.pitch;
         remaining -= rows;
     }
 }
@@ -83,7 +92,18 @@ pub fn multiplyFetching(size: Size, left: Left, right: Right, out: Out, ahead: *
 noinline fn sweep(comptime rows: usize, vectors: usize, depth: usize, left: *const Left, right: *const Right, out: *const Out, ahead: *Ahead) void {
     var b = right.data;
     var c = out.data;
-    for (0..vectors / panel_vectors) |_| {
+    for (0..vectors / panel_vectors) |panel| {
+        for (ahead.streams) |stream| {
+            const first = stream.address + ahead.corner + panel * panel_columns * @sizeOf(f32);
+            switch (stream.written) {
+                inline else => |written| inline for (0..rows) |row| {
+                    inline for (0..(panel_columns + 15) / 16) |line| {
+                        const address = first + row * ahead.pitch + line * 64;
+                        if (written) simd.prefetchToWrite(address) else prefetch(address);
+                    }
+                },
+            }
+        }
         kernel(rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
         b += right.panel_stride;
         c += panel_columns;
@@ -101,7 +121,7 @@ inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, le
     const depth_stride = left.depth_stride;
     const pitch = out.pitch;
     inline for (0..rows) |row| {
-        inline for (0..(vectors * lanes + 15) / 16) |line| @prefetch(c + row * pitch + line * 16, .{});
+        inline for (0..(vectors * lanes + 15) / 16) |line| simd.prefetchToWrite(@intFromPtr(c + row * pitch + line * 16));
     }
     var a = left.data;
     var b = panel;
@@ -119,7 +139,7 @@ inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, le
                 a = opaquely(simd.offset(a, depth_stride));
                 b = opaquely(simd.offset(b, panel_step));
                 if (steps == unroll and step % prefetch_depth == 0) {
-                    @prefetch(@as([*]allowzero const u8, @ptrFromInt(fetched)), .{ .locality = 2 });
+                    prefetch(fetched);
                     fetched = opaquely(fetched +% fetch_step);
                 }
             }
@@ -161,6 +181,16 @@ pub const Matrix = struct {
         return .{ .elements = matrix.elements, .row_stride = matrix.column_stride, .column_stride = matrix.row_stride };
     }
 
+    /// Of rows that are contiguous but far apart, which the processor would not see coming.
+    pub fn prefetchRows(matrix: Matrix, rows: usize, columns: usize, comptime to_write: bool) void {
+        for (0..rows) |row| {
+            var address = matrix.from(row, 0).elements.address;
+            while (address < matrix.from(row, columns).elements.address) : (address += 64) {
+                if (to_write) simd.prefetchToWrite(address) else prefetch(address);
+            }
+        }
+    }
+
     /// Widens a corner of it into rows `pitch` apart, which is at least `columns` rounded up.
     pub fn copyInto(matrix: Matrix, to: [*]f32, pitch: usize, rows: usize, columns: usize) void {
         if (matrix.column_stride != 1 and columns > 1) {
@@ -179,6 +209,7 @@ pub fn packRows(to: [*]f32, matrix: Matrix, rows: usize, depth: usize) Left {
             var column = matrix.elements;
             column.dtype = dtype;
             column = column.skip(signed(k) * matrix.column_stride);
+            for (0..rows / 16 + 1) |line| prefetch(column.skip(12 * matrix.column_stride).from(line * 16).address);
             for (0..simd.divCeil(rows, panel_rows)) |panel| {
                 inline for (0..comptime simd.divCeil(panel_rows, lanes)) |j| {
                     const piece = std.simd.extract(column.loadAs(dtype, panel * panel_rows + j * lanes), 0, @min(lanes, 8));
@@ -227,7 +258,7 @@ fn packWholePanels(comptime dtype: storage.Float, to: [*]f32, matrix: Matrix, de
                 row.dtype = dtype;
                 row = row.skip(signed(k) * matrix.row_stride + signed(column));
                 inline for (0..panel_vectors) |j| {
-                    @prefetch(@as([*]const u8, @ptrFromInt(row.skip(together * matrix.row_stride + j * lanes).address)), .{ .locality = 2 });
+                    if (j * lanes % 16 == 0) prefetch(row.skip(together * matrix.row_stride + j * lanes).address);
                     simd.store(to + column * depth + k * panel_columns + j * lanes, row.loadAs(dtype, j * lanes));
                 }
             }

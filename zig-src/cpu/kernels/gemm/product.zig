@@ -63,6 +63,10 @@ pub const Sink = union(enum) {
     memory: micro.Out,
     callback: struct {
         context: *const anyopaque,
+        /// As in `micro.Ahead`, but in elements and for the part's corner.
+        streams: []const micro.Stream = &.{},
+        corner: usize = 0,
+        pitch: usize = 0,
         take: *const fn (context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void,
     },
 };
@@ -175,6 +179,11 @@ pub const Product = struct {
             }
 
             var ahead = product.nextPackedBlock(part, depth) orelse micro.Ahead{ .address = @intFromPtr(panels.data) };
+            if (sink == .callback and depth.end() == part.depth.end()) {
+                ahead.streams = sink.callback.streams;
+                ahead.corner = sink.callback.corner * @sizeOf(f32);
+                ahead.pitch = sink.callback.pitch * @sizeOf(f32);
+            }
             var row: usize = 0;
             while (row < part.rows.count) {
                 const remaining = part.rows.count - row;

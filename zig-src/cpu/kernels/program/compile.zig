@@ -1,25 +1,33 @@
-//! Turns a kernel's program into steps for a `Frame`: picks each opcode's loop, hoists what does not
-//! depend on the position, gives registers their buffers, and finds the stores that need no copy.
+//! Turns a kernel's program into steps for a `Frame`: hoists what does not depend on the position, joins
+//! neighbouring arithmetic into chains, gives registers their buffers, and finds the stores that need no copy.
 
 const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
 const table = @import("../../../graph/table.zig");
 const simd = @import("../simd.zig");
+const chains = @import("chain.zig");
 const frame = @import("frame.zig");
 const opcodes = @import("opcodes.zig");
+const Allocator = std.mem.Allocator;
 
 const max_registers = table.limits.instructions;
 
+/// Defines one register over a block.
 pub const Step = struct {
     instruction: table.Instruction,
     register: u8,
-    /// Null for sources, `bound` and `gather`.
-    loop: ?opcodes.Loop = null,
+    action: union(enum) {
+        /// A source, `bound` or `gather`.
+        fetch,
+        loop: opcodes.Loop,
+        /// Only finds room for a result of a chain. The chain's last step then runs it.
+        link: ?*const chains.Chain,
+    },
     /// Bytes of one element of the register.
     size: u8,
     /// Of its buffer in the frame.
     home: u32 = 0,
-    /// For a source: whether the register may point at the data instead of holding a copy.
+    /// For a load: whether the register may point at the data instead of holding a copy.
     in_place: bool = true,
     /// The store whose memory may serve as its buffer.
     direct_store: ?u8 = null,
@@ -29,6 +37,8 @@ pub const Program = struct {
     source: kernel.Program = .{},
     /// Run once for a whole kernel.
     hoisted: []const Step = &.{},
+    /// Registers that are written and read within one chain.
+    chain_locals: []const u8 = &.{},
     /// Run for each block.
     steps: []const Step = &.{},
     /// Set when all it does is store f32 results as they come.
@@ -42,66 +52,18 @@ pub const Program = struct {
     /// Roughly, the simple operations that one position takes.
     cost: usize = 1,
 
-    pub fn compile(allocator: std.mem.Allocator, source: kernel.Program) !Program {
-        const instructions = source.instructions;
-        if (instructions.len == 0) return .{};
-        var uniform: [max_registers]bool = undefined;
-        var last_use: [max_registers]usize = undefined;
-        for (instructions, 0..) |*instruction, register| {
-            uniform[register] = switch (instruction.opcode) {
-                .position, .result, .gather => false,
-                .load => source.loads[instruction.imm].layout.isScalar(),
-                else => true,
-            };
-            last_use[register] = register;
-            for (instruction.operands()) |operand| {
-                uniform[register] = uniform[register] and uniform[operand];
-                last_use[operand] = register;
-            }
-        }
-        for (source.stores) |store| last_use[store.register] = instructions.len;
-        last_use[instructions.len - 1] = instructions.len;
-
-        const steps = try allocator.alloc(Step, instructions.len);
-        const hoisted_count = std.mem.count(bool, uniform[0..instructions.len], &.{true});
-        var program: Program = .{ .source = source, .hoisted = steps[0..hoisted_count], .steps = steps[hoisted_count..] };
-        var next = [2]usize{ hoisted_count, 0 };
-        var busy_until: [max_registers]?usize = @splat(null);
-        var buffers: usize = 0;
-        var written: std.bit_set.IntegerBitSet(max_registers) = .empty;
-        for (instructions, 0..) |instruction, register| {
-            const step = &steps[next[@intFromBool(uniform[register])]];
-            next[@intFromBool(uniform[register])] += 1;
-            step.* = stepFor(source, register);
-            if (uniform[register]) {
-                step.home = frame.hoistedHome(register);
-                step.in_place = false;
-                continue;
-            }
-            // A result never shares a buffer with an operand, which may be of another size or shape.
-            const buffer = for (busy_until, 0..) |until, index| {
-                if (until == null or until.? < register) break index;
-            } else unreachable;
-            busy_until[buffer] = last_use[register];
-            step.home = @intCast(buffer);
-            buffers = @max(buffers, buffer + 1);
-            if (step.loop != null) written.set(buffer);
-            if (instruction.opcode == .load and last_use[register] == instructions.len) {
-                step.in_place = !isOverwritten(source, source.loads[instruction.imm]);
-            }
-            if (step.loop != null) step.direct_store = directStore(source, register, &last_use);
-            program.cost += costOf(instruction.opcode);
-        }
-        program.capacity = frame.capacityFor(written.count(), buffers);
-        for (steps[hoisted_count..]) |*step| step.home = frame.blockHome(step.home, program.capacity);
-        for (source.loads) |load| program.follow(load.layout);
-        for (source.stores) |store| program.follow(store.to.layout);
-        program.cost += source.stores.len;
-        program.plain_store = plainStore(source);
-        return program;
+    pub fn compile(allocator: Allocator, source: kernel.Program) !Program {
+        if (source.instructions.len == 0) return .{};
+        var compiler: Compiler = .{ .allocator = allocator, .source = source, .program = .{ .source = source, .plain_store = plainStore(source) } };
+        compiler.schedule();
+        try compiler.makeSteps();
+        for (source.loads) |load| compiler.program.follow(load.layout);
+        for (source.stores) |store| compiler.program.follow(store.to.layout);
+        return compiler.program;
     }
 
     fn follow(program: *Program, layout: kernel.Layout) void {
+        program.cost += 1;
         if (layout.rank == 1) return;
         const last = layout.rank - 1;
         if (program.width == 0 or layout.sizes[last] < program.width) program.width = layout.sizes[last];
@@ -109,40 +71,182 @@ pub const Program = struct {
     }
 };
 
-fn stepFor(source: kernel.Program, register: usize) Step {
-    var instruction = source.instructions[register];
-    // Unused operands repeat a used one, so that a frame can treat every step as having three.
-    if (instruction.opcode.arity() < 2) instruction.b = instruction.a;
-    if (instruction.opcode.arity() < 3) instruction.c = instruction.a;
-    const computed = instruction.opcode.form() != .source and instruction.opcode != .bound and instruction.opcode != .gather;
-    return .{
-        .instruction = instruction,
-        .register = @intCast(register),
-        .size = if (instruction.class == .i64) 8 else 4,
-        .loop = if (computed) opcodes.loopFor(instruction, source.instructions[instruction.a].class) else null,
-    };
+/// How much of a block a register's values vary over.
+const Extent = enum { uniform, broadcast, full };
+
+const Compiler = struct {
+    allocator: Allocator,
+    source: kernel.Program,
+    program: Program,
+    extents: [max_registers]Extent = undefined,
+    uniform: [max_registers]bool = undefined,
+    /// Registers in the order they are run, and each one's turn in that order.
+    order: [max_registers]u8 = undefined,
+    turns: [max_registers]usize = undefined,
+    /// The turn of each register's last reader; past the end if the caller or a store reads it.
+    last_use: [max_registers]usize = undefined,
+
+    /// Sources and broadcast values go first, so that they do not break up chains.
+    fn schedule(compiler: *Compiler) void {
+        const instructions = compiler.source.instructions;
+        var stages: [max_registers]Extent = undefined;
+        for (instructions, 0..) |*instruction, register| {
+            var extent: Extent = switch (instruction.opcode) {
+                .position, .result, .gather => .full,
+                .load => extentOf(compiler.source.loads[instruction.imm].layout),
+                else => .uniform,
+            };
+            for (instruction.operands()) |operand| extent = @fromBackingInt(@max(@backingInt(extent), @backingInt(compiler.extents[operand])));
+            compiler.extents[register] = extent;
+            compiler.uniform[register] = extent == .uniform;
+            stages[register] = if (extent == .full and instruction.opcode.form() == .source) .broadcast else extent;
+        }
+        var turn: usize = 0;
+        for (std.enums.values(Extent)) |stage| for (instructions, 0..) |*instruction, register| {
+            if (stages[register] != stage) continue;
+            compiler.order[turn] = @intCast(register);
+            compiler.turns[register] = turn;
+            compiler.last_use[register] = turn;
+            for (instruction.operands()) |operand| compiler.last_use[operand] = turn;
+            turn += 1;
+        };
+        for (compiler.source.stores) |store| compiler.last_use[store.register] = turn;
+        compiler.last_use[instructions.len - 1] = turn;
+    }
+
+    fn isChained(compiler: *const Compiler, turn: usize) bool {
+        const instructions = compiler.source.instructions;
+        if (turn == instructions.len or compiler.extents[compiler.order[turn]] != .full) return false;
+        const instruction = instructions[compiler.order[turn]];
+        return instruction.opcode.form() != .source and chains.accepts(instruction, instructions[instruction.a].class);
+    }
+
+    fn makeSteps(compiler: *Compiler) !void {
+        const count = compiler.source.instructions.len;
+        var steps: std.ArrayList(Step) = try .initCapacity(compiler.allocator, count);
+        var locals: std.ArrayList(u8) = try .initCapacity(compiler.allocator, count);
+        var busy_until: [max_registers]?usize = @splat(null);
+        var buffers: usize = 0;
+        var written: std.bit_set.IntegerBitSet(max_registers) = .empty;
+        var chain_start: usize = 0;
+        var hoisted: usize = 0;
+        for (compiler.order[0..count], 0..) |register, turn| {
+            var step = compiler.stepFor(register);
+            if (compiler.uniform[register]) {
+                step.home = frame.smallHome(register);
+                steps.appendAssumeCapacity(step);
+                hoisted += 1;
+                continue;
+            }
+            compiler.program.cost += costOf(step.instruction.opcode);
+            if (turn == 0 or !compiler.isChained(turn) or !compiler.isChained(turn - 1)) chain_start = turn;
+            if (compiler.isChained(turn)) {
+                var end = turn + 1;
+                while (compiler.isChained(end)) end += 1;
+                step.action = .{ .link = if (end == turn + 1) try compiler.makeChain(chain_start, end, &locals) else null };
+                if (compiler.last_use[register] < end and end > turn + 1) continue;
+            }
+            // A result never shares a buffer with an operand, which may be of another size or shape.
+            const buffer = for (busy_until, 0..) |until, index| {
+                if (until == null or until.? < chain_start) break index;
+            } else unreachable;
+            busy_until[buffer] = compiler.last_use[register];
+            buffers = @max(buffers, buffer + 1);
+            step.home = @intCast(buffer);
+            if (step.action != .fetch) step.direct_store = compiler.directStore(register);
+            if (step.action != .fetch and step.direct_store == null) written.set(buffer);
+            steps.appendAssumeCapacity(step);
+        }
+        const program = &compiler.program;
+        program.capacity = frame.capacityFor(written.count(), buffers);
+        for (steps.items[hoisted..]) |*step| step.home = frame.blockHome(step.home, program.capacity);
+        program.hoisted = steps.items[0..hoisted];
+        program.steps = steps.items[hoisted..];
+        program.chain_locals = locals.items;
+    }
+
+    fn stepFor(compiler: *const Compiler, register: u8) Step {
+        const source = compiler.source;
+        const instruction = withThreeOperands(source.instructions[register]);
+        const fetched = instruction.opcode.form() == .source or instruction.opcode == .bound or instruction.opcode == .gather;
+        // A load that is stored as it is must not change under the stores before it.
+        const stored_load = instruction.opcode == .load and compiler.last_use[register] == source.instructions.len;
+        return .{
+            .instruction = instruction,
+            .register = register,
+            .size = if (instruction.class == .i64) 8 else 4,
+            .action = if (fetched) .fetch else .{ .loop = opcodes.loopFor(instruction, source.instructions[instruction.a].class) },
+            .in_place = !(stored_load and isOverwritten(source, source.loads[instruction.imm])),
+        };
+    }
+
+    fn makeChain(compiler: *const Compiler, start: usize, end: usize, locals: *std.ArrayList(u8)) !*const chains.Chain {
+        const registers = compiler.order[start..end];
+        var in_memory: [max_registers]bool = @splat(false);
+        const links = try compiler.allocator.alloc(chains.Link, registers.len + 1);
+        links[registers.len] = .end;
+        for (registers, links[0..registers.len], 0..) |register, *link, index| {
+            const instruction = &compiler.source.instructions[register];
+            const in_hand: ?u8 = if (index > 0) registers[index - 1] else null;
+            const reversed = instruction.opcode.arity() == 2 and instruction.a != in_hand and (instruction.b == in_hand or compiler.uniform[instruction.a]);
+            link.* = .of(withThreeOperands(instruction.*), reversed, &compiler.uniform);
+            for (instruction.operands(), 0..) |operand, which| {
+                if (which == @intFromBool(reversed)) {
+                    if (operand == in_hand) continue;
+                    link.takes = operand;
+                } else if (compiler.uniform[operand]) continue;
+                in_memory[operand] = true;
+            }
+        }
+        for (registers, links[0..registers.len], 0..) |register, *link, index| {
+            const spans = compiler.last_use[register] >= end or index == registers.len - 1;
+            if (in_memory[register] or spans) link.keeps = register;
+            if (in_memory[register] and !spans) locals.appendAssumeCapacity(register);
+            in_memory[register] = spans;
+        }
+        var spanning: std.ArrayList(u8) = .empty;
+        for (in_memory, 0..) |spans, register| if (spans) try spanning.append(compiler.allocator, @intCast(register));
+        const chain = try compiler.allocator.create(chains.Chain);
+        chain.* = .{ .links = links, .spanning = spanning.items };
+        return chain;
+    }
+
+    /// A register may be computed straight into memory if no later step needs what was there.
+    fn directStore(compiler: *const Compiler, register: u8) ?u8 {
+        const source = compiler.source;
+        const turn = compiler.turns[register];
+        candidates: for (source.stores, 0..) |store, index| {
+            if (store.register != register or store.to.dtype.size() < 4) continue;
+            if (store.guarded and source.raisesFault()) continue;
+            for (source.instructions, 0..) |instruction, reader| {
+                if (instruction.opcode != .load and instruction.opcode != .gather) continue;
+                const load = source.loads[instruction.imm];
+                if (load.region.overlaps(store.to.region) and (compiler.last_use[reader] > turn or load.dtype.size() != store.to.dtype.size())) {
+                    continue :candidates;
+                }
+            }
+            return @intCast(index);
+        }
+        return null;
+    }
+};
+
+fn extentOf(layout: kernel.Layout) Extent {
+    if (layout.isScalar()) return .uniform;
+    return if (layout.rank > 1 and (layout.strides[layout.rank - 1] == 0 or layout.strides[layout.rank - 2] == 0)) .broadcast else .full;
+}
+
+/// Unused operands repeat a used one, so that a frame can treat every step alike.
+fn withThreeOperands(instruction: table.Instruction) table.Instruction {
+    var result = instruction;
+    if (instruction.opcode.arity() < 2) result.b = instruction.a;
+    if (instruction.opcode.arity() < 3) result.c = instruction.a;
+    return result;
 }
 
 fn isOverwritten(source: kernel.Program, load: kernel.Access) bool {
     for (source.stores) |store| if (store.to.region.overlaps(load.region)) return true;
     return false;
-}
-
-/// A register may be computed straight into memory if no later step needs what was there.
-fn directStore(source: kernel.Program, register: usize, last_use: *const [max_registers]usize) ?u8 {
-    candidates: for (source.stores, 0..) |store, index| {
-        if (store.register != register or store.to.dtype.size() < 4) continue;
-        if (store.guarded and source.raisesFault()) continue;
-        for (source.instructions, 0..) |instruction, reader| {
-            if (instruction.opcode != .load and instruction.opcode != .gather) continue;
-            const load = source.loads[instruction.imm];
-            if (load.region.overlaps(store.to.region) and (last_use[reader] > register or load.dtype.size() != store.to.dtype.size())) {
-                continue :candidates;
-            }
-        }
-        return @intCast(index);
-    }
-    return null;
 }
 
 fn plainStore(source: kernel.Program) ?kernel.Region {
@@ -154,6 +258,7 @@ fn plainStore(source: kernel.Program) ?kernel.Region {
 
 fn costOf(opcode: table.Opcode) usize {
     return switch (opcode) {
+        .load, .result => 0,
         .pow, .random => 40,
         .exp, .expm1, .log, .log1p, .sin, .cos, .tanh, .erf, .gather => 10,
         .div, .sqrt => 4,

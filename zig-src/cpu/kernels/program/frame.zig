@@ -9,6 +9,7 @@ const table = @import("../../../graph/table.zig");
 const Job = @import("../job.zig").Job;
 const simd = @import("../simd.zig");
 const access = @import("access.zig");
+const chains = @import("chain.zig");
 const compile = @import("compile.zig");
 const Operand = @import("opcodes.zig").Operand;
 const Program = compile.Program;
@@ -21,20 +22,20 @@ pub const min_capacity = 512;
 pub const transposing_rows = 16;
 
 const max_registers = table.limits.instructions;
-const widest_vector_bytes = lanes * @sizeOf(i64);
 
-pub fn hoistedHome(register: usize) u32 {
-    return @intCast(register * widest_vector_bytes);
+/// For a hoisted value, or one that lives within a chain.
+pub fn smallHome(register: usize) u32 {
+    return @intCast(register * chains.chunk_bytes);
 }
 
 pub fn blockHome(buffer: usize, capacity: usize) u32 {
     // The excess leaves room to overrun, and keeps buffers from sharing cache sets.
-    return @intCast(hoistedHome(max_registers) + buffer * (capacity * @sizeOf(i64) + 5 * 128));
+    return @intCast(smallHome(max_registers) + buffer * (capacity * @sizeOf(i64) + 5 * 128));
 }
 
 /// The largest block whose `live` f32 registers take half of a 32 KiB cache, and whose `buffers` fit a frame.
 pub fn capacityFor(live: usize, buffers: usize) usize {
-    var capacity: usize = 4 * min_capacity;
+    var capacity: usize = 8 * min_capacity;
     while (capacity > min_capacity and (live * capacity > 4 << 10 or buffers * capacity > max_registers * min_capacity)) capacity /= 2;
     return capacity;
 }
@@ -45,7 +46,7 @@ pub const Results = struct { address: usize = 0, pitch: usize = 0, size: usize =
 pub const Frame = extern struct {
     /// The run whose hoisted values it holds.
     serial: u64,
-    registers: [max_registers]Operand,
+    registers: [max_registers]chains.View align(64),
     memory: [blockHome(max_registers + 1, min_capacity)]u8 align(64),
 
     /// Evaluates and stores every position of a tile of any size.
@@ -78,7 +79,7 @@ pub const Frame = extern struct {
     pub fn values(frame: *Frame, job: *const Job, program: *const Program, block: Tile) Operand {
         frame.evaluate(job, program, block, .{});
         const last = program.source.instructions.len - 1;
-        const operand = frame.registers[last];
+        const operand = frame.registers[last].operand;
         if (operand.step != 0) return operand;
         const size: usize = if (program.source.instructions[last].class == .i64) 8 else 4;
         const spread = frame.buffer(blockHome(max_registers, min_capacity), size, block);
@@ -98,12 +99,13 @@ pub const Frame = extern struct {
         if (frame.serial != job.host.serial) {
             frame.serial = job.host.serial;
             _ = frame.runSteps(job, program, program.hoisted, .flat(0, 1), .{});
-            for (program.hoisted) |step| frame.registers[step.register] = .{ .address = @intFromPtr(&frame.memory) + step.home, .pitch = 0, .step = 0 };
+            for (program.hoisted) |step| frame.registers[step.register].operand = .{ .address = @intFromPtr(&frame.memory) + step.home, .pitch = 0, .step = 0 };
+            for (program.chain_locals) |register| frame.registers[register].ofOneChunk(@intFromPtr(&frame.memory) + smallHome(register));
         }
         const stored = frame.runSteps(job, program, program.steps, block, results);
         for (program.source.stores, 0..) |*store, index| {
             if (stored >> @intCast(index) & 1 == 1 or (store.guarded and job.isFaulted())) continue;
-            access.store(&store.to, job.address(store.to.region), block, frame.registers[store.register]);
+            access.store(&store.to, job.address(store.to.region), block, frame.registers[store.register].operand);
         }
     }
 
@@ -112,16 +114,16 @@ pub const Frame = extern struct {
         const vectors = simd.divCeil(block.columns, lanes);
         var stored: u8 = 0;
         for (steps) |*step| {
-            const out = &frame.registers[step.register];
-            const loop = step.loop orelse {
+            const out = &frame.registers[step.register].operand;
+            if (step.action == .fetch) {
                 out.* = frame.fetch(job, program, step, block, results);
                 continue;
-            };
-            const a = &frame.registers[step.instruction.a];
-            const b = &frame.registers[step.instruction.b];
-            const c = &frame.registers[step.instruction.c];
-            const rows = if (a.pitch | b.pitch | c.pitch == 0) 1 else block.rows;
-            const along = a.step | b.step | c.step != 0;
+            }
+            const a = &frame.registers[step.instruction.a].operand;
+            const b = &frame.registers[step.instruction.b].operand;
+            const c = &frame.registers[step.instruction.c].operand;
+            const rows = if (step.action == .loop and a.pitch | b.pitch | c.pitch == 0) 1 else block.rows;
+            const along = step.action == .link or a.step | b.step | c.step != 0;
             const bytes = @as(usize, step.size) * lanes;
             out.* = .{
                 .address = @intFromPtr(&frame.memory) + step.home,
@@ -137,9 +139,13 @@ pub const Frame = extern struct {
                 out.pitch = @bitCast(grid.row_stride * step.size);
                 stored |= @as(u8, 1) << @intCast(index);
             }
-            if (rows > 1 and along and out.isGapless(vectors) and a.isGapless(vectors) and b.isGapless(vectors) and c.isGapless(vectors)) {
-                loop(out, a, b, c, 1, rows * vectors);
-            } else loop(out, a, b, c, rows, if (along) vectors else 1);
+            switch (step.action) {
+                .fetch => unreachable,
+                .link => |ended| if (ended) |chain| chain.run(&frame.registers, rows, vectors),
+                .loop => |loop| if (rows > 1 and along and out.isGapless(vectors) and a.isGapless(vectors) and b.isGapless(vectors) and c.isGapless(vectors)) {
+                    loop(out, a, b, c, 1, rows * vectors);
+                } else loop(out, a, b, c, rows, if (along) vectors else 1),
+            }
         }
         return stored;
     }
@@ -152,7 +158,7 @@ pub const Frame = extern struct {
             .load => {
                 const load = &program.source.loads[instruction.imm];
                 // A scalar's layout need not have a stride of 0, and every lane must hold it.
-                if (step.home < hoistedHome(max_registers)) {
+                if (step.home < smallHome(max_registers)) {
                     var scalar = load.*;
                     scalar.layout.strides[0] = 0;
                     return access.load(&scalar, job.address(load.region), block, home.address, false);
@@ -176,13 +182,13 @@ pub const Frame = extern struct {
                 return home;
             },
             .bound => {
-                const indices = frame.registers[instruction.a];
+                const indices = frame.registers[instruction.a].operand;
                 if (program.source.instructions[instruction.a].class == .i64) return bound(i64, job, indices, instruction.imm, block, home);
                 return bound(i32, job, indices, instruction.imm, block, home);
             },
             .gather => {
                 const load = &program.source.loads[instruction.imm];
-                return access.gather(load, job.address(load.region), block, frame.registers[instruction.a], home.address);
+                return access.gather(load, job.address(load.region), block, frame.registers[instruction.a].operand, home.address);
             },
             else => unreachable,
         }

@@ -69,53 +69,21 @@ fn conversion(from: Class, to: Class) Loop {
     }
 }
 
-/// `Op.apply` takes a tuple of the vectors of `Op.inputs`. Cheap, common ops list as `unrolled` the
-/// sets of operands (as bit masks) that are often broadcast, and get a tighter loop for each.
+/// `Op.apply` takes a tuple of the vectors of `Op.inputs`.
 fn loop(comptime Op: type) Loop {
     return struct {
-        const arity = Op.inputs.len;
-        const Out = Vector(Op.Output);
-
         fn run(out: *const Operand, a: *const Operand, b: *const Operand, c: *const Operand, rows: usize, vectors: usize) void {
-            var inputs: [arity]Operand = undefined;
-            var broadcast: u3 = 0;
-            inline for (&inputs, ([_]*const Operand{ a, b, c })[0..arity], 0..) |*input, operand, i| {
-                input.* = operand.*;
-                if (input.step == 0) broadcast |= 1 << i;
-            }
-            if (@hasDecl(Op, "unrolled")) {
-                inline for (Op.unrolled) |known| if (broadcast == known) return sweep(known, out.*, inputs, rows, vectors);
-            }
-            sweep(null, out.*, inputs, rows, vectors);
-        }
-
-        inline fn sweep(comptime broadcast: ?u3, out: Operand, inputs: [arity]Operand, rows: usize, vectors: usize) void {
             @setRuntimeSafety(false);
-            const unroll = if (broadcast != null) 4 else if (@hasDecl(Op, "interleaved")) 2 else 1;
-            for (0..rows) |row| {
-                const to: [*]align(1) Out = @ptrCast(out.row(Op.Output, row));
-                var i: usize = 0;
-                while (i + unroll <= vectors) : (i += unroll) {
-                    var results: [unroll]Out = undefined;
-                    inline for (&results, 0..) |*result, j| result.* = at(broadcast, inputs, row, i + j);
-                    inline for (results, 0..) |result, j| to[i + j] = result;
-                    simd.keepLoop();
+            const result = out.*;
+            const operands = [_]Operand{ a.*, b.*, c.* };
+            for (0..rows) |row| for (0..vectors) |index| {
+                var values: Values(Op.inputs) = undefined;
+                inline for (Op.inputs, operands[0..Op.inputs.len], 0..) |T, input, i| {
+                    values[i] = simd.load(@as([*]const T, @ptrFromInt(@intFromPtr(input.row(T, row)) + index * input.step)));
                 }
-                while (unroll > 1 and i < vectors) : (i += 1) {
-                    to[i] = at(broadcast, inputs, row, i);
-                    simd.keepLoop();
-                }
-            }
-        }
-
-        inline fn at(comptime broadcast: ?u3, inputs: [arity]Operand, row: usize, index: usize) Out {
-            @setRuntimeSafety(false);
-            var values: Values(Op.inputs) = undefined;
-            inline for (Op.inputs, inputs, 0..) |T, input, i| {
-                const step = if (broadcast) |known| (if (known >> i & 1 == 1) 0 else @sizeOf(T) * simd.lanes) else input.step;
-                values[i] = simd.load(@as([*]const T, @ptrFromInt(@intFromPtr(input.row(T, row)) + index * step)));
-            }
-            return Op.apply(values);
+                simd.store(result.row(Op.Output, row) + index * simd.lanes, Op.apply(values));
+                simd.keepLoop();
+            };
         }
     }.run;
 }
@@ -126,13 +94,12 @@ fn Values(comptime inputs: []const type) type {
     return @Tuple(&vectors);
 }
 
-fn Unary(comptime opcode: table.Opcode, comptime T: type) type {
+pub fn Unary(comptime opcode: table.Opcode, comptime T: type) type {
     return struct {
         const inputs: []const type = &.{T};
         const Output = T;
-        const interleaved = {};
 
-        inline fn apply(values: Values(inputs)) Vector(T) {
+        pub inline fn apply(values: Values(inputs)) Vector(T) {
             const x = values[0];
             return switch (opcode) {
                 .neg => if (T == f32) -x else -%x,
@@ -144,13 +111,12 @@ fn Unary(comptime opcode: table.Opcode, comptime T: type) type {
     };
 }
 
-fn Binary(comptime opcode: table.Opcode, comptime T: type) type {
+pub fn Binary(comptime opcode: table.Opcode, comptime T: type) type {
     return struct {
         const inputs: []const type = &.{ T, T };
         const Output = if (opcode.form() == .comparison) i32 else T;
-        const unrolled: []const u3 = if (T == f32 and opcode != .pow) &.{ 0b00, 0b01, 0b10 } else &.{};
 
-        inline fn apply(values: Values(inputs)) Vector(Output) {
+        pub inline fn apply(values: Values(inputs)) Vector(Output) {
             const a, const b = values;
             return switch (opcode) {
                 .add => if (T == f32) a + b else a +% b,
@@ -189,9 +155,8 @@ fn Select(comptime T: type) type {
     return struct {
         const inputs: []const type = &.{ i32, T, T };
         const Output = T;
-        const unrolled: []const u3 = if (T == i32) &.{ 0b000, 0b010, 0b100 } else &.{};
 
-        inline fn apply(values: Values(inputs)) Vector(T) {
+        pub inline fn apply(values: Values(inputs)) Vector(T) {
             return simd.select(values[0] != simd.ints(0), values[1], values[2]);
         }
     };
@@ -202,7 +167,7 @@ fn Convert(comptime From: type, comptime To: type) type {
         const inputs: []const type = &.{From};
         const Output = To;
 
-        inline fn apply(values: Values(inputs)) Vector(To) {
+        pub inline fn apply(values: Values(inputs)) Vector(To) {
             const x = values[0];
             if (From == To) return x;
             if (To == f32) return @floatFromInt(x);
@@ -220,7 +185,7 @@ fn Narrow(comptime dtype: table.Dtype) type {
         const inputs: []const type = &.{Output};
         const Output = storage.Computed(dtype);
 
-        inline fn apply(values: Values(inputs)) Vector(Output) {
+        pub inline fn apply(values: Values(inputs)) Vector(Output) {
             return storage.widen(dtype, storage.narrow(dtype, values[0]));
         }
     };
@@ -231,7 +196,7 @@ fn Truth(comptime From: type, comptime To: type) type {
         const inputs: []const type = &.{From};
         const Output = To;
 
-        inline fn apply(values: Values(inputs)) Vector(To) {
+        pub inline fn apply(values: Values(inputs)) Vector(To) {
             return @select(To, values[0] != @as(Vector(From), @splat(0)), @as(Vector(To), @splat(1)), @as(Vector(To), @splat(0)));
         }
     };
@@ -240,9 +205,8 @@ fn Truth(comptime From: type, comptime To: type) type {
 const Random = struct {
     const inputs: []const type = &.{ u32, u32, u32 };
     const Output = f32;
-    const interleaved = {};
 
-    inline fn apply(values: Values(inputs)) simd.F {
+    pub inline fn apply(values: Values(inputs)) simd.F {
         return math.random(values[0], values[1], values[2]);
     }
 };

@@ -1,0 +1,28 @@
+// Shapes that take paths of the CPU backend which the other cases are too small to reach.
+
+import * as gb from "../../ops/mod.ts";
+import { type Case, forward, normal, withBackward } from "../case.ts";
+
+export const cpuPathCases: readonly Case[] = [
+  withBackward(
+    "conv_2d_winograd",
+    [normal([3, 19, 22, 40]), normal([3, 3, 40, 72]), normal([72])],
+    (x, kernel, bias) => gb.conv2d(x, kernel, { padding: [[1, 0], [2, 1]] }).mul(0.05).add(bias).tanh(),
+  ),
+  withBackward(
+    "conv_2d_winograd_small_tiles",
+    [normal([24, 2, 2, 48]), normal([3, 3, 48, 48])],
+    (x, kernel) => gb.conv2d(x, kernel, { padding: 1 }),
+  ),
+  withBackward("mul_mat_few_columns", [normal([700, 90]), normal([90, 2])], (a, b) => gb.matmul(a, b).sigmoid()),
+  withBackward(
+    "attention_few_heads_many_keys",
+    [normal([1, 1, 40, 24]), normal([1, 1, 420, 24]), normal([1, 1, 420, 24])],
+    (q, k, v) => gb.attention(q, k, v, { causal: true }),
+  ),
+  forward(
+    "map_transposed_and_broadcast",
+    [normal([150, 77]), normal([77, 150]), normal([77, 1]), normal([150])],
+    (a, b, rows, columns) => a.transpose().mul(rows.exp()).add(b).sub(columns.abs().sqrt()),
+  ),
+];

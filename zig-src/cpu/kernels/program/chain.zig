@@ -1,0 +1,205 @@
+//! Runs neighbouring f32 instructions together, on a chunk of eight vectors that stays in registers
+//! from one instruction to the next. A pass over a block for each of them would be bound by its stores.
+//!
+//! A chunk is 8x1, 4x2, 2x4 or 1x8 vectors of a block. At the block's edges it repeats vectors, which is
+//! harmless: an instruction reads the whole chunk before anything is written.
+
+const std = @import("std");
+const table = @import("../../../graph/table.zig");
+const exponential = @import("../exponential.zig");
+const simd = @import("../simd.zig");
+const opcodes = @import("opcodes.zig");
+const F = simd.F;
+const Operand = opcodes.Operand;
+
+const chunk_vectors = 8;
+pub const chunk_bytes = chunk_vectors * @sizeOf(F);
+
+/// `from` is the class of the instruction's first operand.
+pub fn accepts(instruction: table.Instruction, from: table.Class) bool {
+    return if (instruction.opcode == .select) instruction.class != .i64 else from == .f32 and isArithmetic(instruction.opcode);
+}
+
+/// The rest are rare, or so slow that a pass of their own costs nothing.
+fn isArithmetic(opcode: table.Opcode) bool {
+    return switch (opcode.form()) {
+        .arithmetic, .comparison, .sign => true,
+        else => opcode == .sqrt or opcode == .exp or opcode == .tanh or opcode == .erf,
+    };
+}
+
+/// These conventions pass eight vectors in registers; that of Windows on x86 would not.
+const convention: std.lang.CallingConvention = if (simd.isa == .neon) .c else .{ .x86_64_sysv = .{} };
+const Handler = *const fn ([*]const Link, [*]const View, usize, usize, F, F, F, F, F, F, F, F) callconv(convention) void;
+
+/// One instruction, done to the chunk in hand. Its handler ends by jumping to that of the next link.
+pub const Link = struct {
+    handler: Handler,
+    b: u8 = 0,
+    c: u8 = 0,
+    /// The register to take in hand first, unless the previous link left it there.
+    takes: ?u8 = null,
+    /// Where to leave the result, if anything but the next link needs it.
+    keeps: ?u8 = null,
+
+    pub const end: Link = .{ .handler = finish };
+
+    /// The chunk in hand is operand `a`, or if `reversed`, operand `b`. `uniform` is by register.
+    pub fn of(instruction: table.Instruction, reversed: bool, uniform: []const bool) Link {
+        @setEvalBranchQuota(50_000);
+        const b = if (reversed) instruction.a else instruction.b;
+        const handler = switch (instruction.opcode) {
+            .select => switch (uniform[b]) {
+                inline else => |one| switch (uniform[instruction.c]) {
+                    inline else => |other| handlerOf(Select(one, other)),
+                },
+            },
+            inline else => |opcode| if (comptime !isArithmetic(opcode)) unreachable else if (comptime opcode.arity() == 1) handlerOf(Unary(opcode)) else switch (reversed) {
+                inline else => |swapped| switch (uniform[b]) {
+                    inline else => |one| handlerOf(Binary(opcode, swapped, one)),
+                },
+            },
+        };
+        return .{ .handler = handler, .b = b, .c = instruction.c };
+    }
+};
+
+const Chunk = [chunk_vectors]F;
+
+const Place = struct {
+    link: *const Link,
+    views: [*]const View,
+    row: usize,
+    column: usize,
+
+    inline fn of(place: Place, register: usize, comptime uniform: bool) [chunk_vectors]*align(4) F {
+        @setRuntimeSafety(false);
+        const view = &place.views[register];
+        return if (uniform) @splat(@ptrFromInt(view.operand.address)) else view.vectors(place.row, place.column);
+    }
+};
+
+fn handlerOf(comptime Action: type) Handler {
+    return struct {
+        fn run(links: [*]const Link, views: [*]const View, row: usize, column: usize, v0: F, v1: F, v2: F, v3: F, v4: F, v5: F, v6: F, v7: F) callconv(convention) void {
+            @setEvalBranchQuota(50_000);
+            var v: Chunk = .{ v0, v1, v2, v3, v4, v5, v6, v7 };
+            const place: Place = .{ .link = &links[0], .views = views, .row = row, .column = column };
+            if (links[0].takes) |register| {
+                inline for (&v, place.of(register, false)) |*value, pointer| value.* = pointer.*;
+            }
+            Action.apply(&v, place);
+            if (links[0].keeps) |register| {
+                inline for (v, place.of(register, false)) |value, pointer| pointer.* = value;
+            }
+            return @call(.always_tail, links[1].handler, .{ links + 1, views, row, column, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7] });
+        }
+    }.run;
+}
+
+fn finish(_: [*]const Link, _: [*]const View, _: usize, _: usize, _: F, _: F, _: F, _: F, _: F, _: F, _: F, _: F) callconv(convention) void {}
+
+fn Unary(comptime opcode: table.Opcode) type {
+    return struct {
+        inline fn apply(chunk: *Chunk, _: Place) void {
+            const Half = @Vector(chunk_vectors / 2 * simd.lanes, f32);
+            if (comptime @hasDecl(exponential.Of(Half), @tagName(opcode))) {
+                inline for (.{ chunk[0 .. chunk_vectors / 2], chunk[chunk_vectors / 2 ..] }) |half| {
+                    const joined = std.simd.join(std.simd.join(half[0], half[1]), std.simd.join(half[2], half[3]));
+                    const results = @field(exponential.Of(Half), @tagName(opcode))(joined);
+                    inline for (half, 0..) |*value, i| value.* = std.simd.extract(results, i * simd.lanes, simd.lanes);
+                }
+            } else inline for (chunk) |*value| value.* = opcodes.Unary(opcode, f32).apply(.{value.*});
+        }
+    };
+}
+
+fn Binary(comptime opcode: table.Opcode, comptime reversed: bool, comptime uniform: bool) type {
+    return struct {
+        inline fn apply(chunk: *Chunk, place: Place) void {
+            inline for (chunk, place.of(place.link.b, uniform)) |*value, other| {
+                value.* = @bitCast(opcodes.Binary(opcode, f32).apply(if (reversed) .{ other.*, value.* } else .{ value.*, other.* }));
+            }
+        }
+    };
+}
+
+fn Select(comptime uniform_b: bool, comptime uniform_c: bool) type {
+    return struct {
+        inline fn apply(chunk: *Chunk, place: Place) void {
+            inline for (chunk, place.of(place.link.b, uniform_b), place.of(place.link.c, uniform_c)) |*value, yes, no| {
+                value.* = simd.select(@as(simd.I, @bitCast(value.*)) == simd.ints(0), no.*, yes.*);
+            }
+        }
+    };
+}
+
+/// Where a register's part of a chunk lies.
+pub const View = extern struct {
+    operand: Operand,
+    /// Bytes added for each bit of a vector's number in the chunk.
+    strides: [3]usize,
+    unused: [2]usize,
+
+    inline fn vectors(view: *const View, row: usize, column: usize) [chunk_vectors]*align(4) F {
+        @setRuntimeSafety(false);
+        const corner = view.operand.address +% row *% view.operand.pitch +% column *% view.operand.step;
+        var pointers: [chunk_vectors]*align(4) F = undefined;
+        inline for (&pointers, 0..) |*pointer, i| {
+            pointer.* = @ptrFromInt(corner +% (i >> 2) *% view.strides[2] +% (i >> 1 & 1) *% view.strides[1] +% (i & 1) *% view.strides[0]);
+        }
+        return pointers;
+    }
+
+    /// For a value that no step outside its chain reads: every chunk uses the same `chunk_bytes`.
+    pub fn ofOneChunk(view: *View, address: usize) void {
+        view.operand = .{ .address = address, .pitch = 0, .step = 0 };
+        view.strides = .{ @sizeOf(F), 2 * @sizeOf(F), 4 * @sizeOf(F) };
+    }
+};
+
+pub const Chain = struct {
+    links: []const Link,
+    /// The registers it reads or writes that span the block.
+    spanning: []const u8,
+
+    pub fn run(chain: *const Chain, views: [*]View, rows: usize, vectors: usize) void {
+        // If no rows have gaps between them, the block is one long row.
+        const gapless = rows > 1 and for (chain.spanning) |register| {
+            if (!views[register].operand.isGapless(vectors)) break false;
+        } else true;
+        const height, const width = if (gapless) .{ 1, rows * vectors } else .{ rows, vectors };
+
+        var column: usize = 0;
+        while (column < width) {
+            const across = @min(3, std.math.log2_int(usize, width - column));
+            const columns = (width - column) >> across << across;
+            var row: usize = 0;
+            while (row < height) {
+                const down = @min(3 - across, std.math.log2_int(usize, height - row));
+                const band = (height - row) >> down << down;
+                for (chain.spanning) |register| {
+                    const view = &views[register];
+                    inline for (&view.strides, 0..) |*stride, bit| {
+                        stride.* = if (bit < across) view.operand.step << bit else if (bit - across < down) view.operand.pitch << @intCast(bit - across) else 0;
+                    }
+                }
+                chain.runChunks(views, .{ row, row + band, @as(usize, 1) << down }, .{ column, column + columns, @as(usize, 1) << across });
+                row += band;
+            }
+            column += columns;
+        }
+    }
+
+    /// `rows` and `columns` are each a start, an end and a step.
+    inline fn runChunks(chain: *const Chain, views: [*]const View, rows: [3]usize, columns: [3]usize) void {
+        const none = simd.zero;
+        var row = rows[0];
+        while (row < rows[1]) : (row += rows[2]) {
+            var column = columns[0];
+            while (column < columns[1]) : (column += columns[2]) {
+                chain.links[0].handler(chain.links.ptr, views, row, column, none, none, none, none, none, none, none, none);
+            }
+        }
+    }
+};
