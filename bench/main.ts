@@ -1,6 +1,7 @@
 // deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--explain] [--alone] [--json FILE]
 //
 // PyTorch is found through --python, the PYTHON variable or python3; it needs the torch and safetensors packages.
+// --js-peers FOLDER adds TensorFlow.js and jax-js: see peers/javascript.ts.
 
 import { writeFile } from "node:fs/promises";
 import process from "node:process";
@@ -19,6 +20,7 @@ const { values: options } = parseArgs({
     threads: { type: "string" },
     rounds: { type: "string", default: "7" },
     python: { type: "string", default: process.env.PYTHON ?? "python3" },
+    "js-peers": { type: "string" },
     sweep: { type: "boolean", default: false },
     explain: { type: "boolean", default: false },
     alone: { type: "boolean", default: false },
@@ -36,6 +38,10 @@ const peerFile = (name: string) => fileURLToPath(new URL(`peers/${name}`, import
 const commands: Record<string, string[]> = {
   PyTorch: [options.python, peerFile("pytorch.py"), onCpu ? "cpu" : "cuda", String(threads)],
 };
+for (const name of onCpu && options["js-peers"] ? ["tfjs", "jax-js"] : []) {
+  const runtime = "Deno" in globalThis ? [process.execPath, "run", "-A"] : [process.execPath];
+  commands[name] = [...runtime, peerFile("javascript.ts"), name, options["js-peers"] as string];
+}
 const peers: Peer[] = [];
 for (const [name, command] of options.alone ? [] : Object.entries(commands)) {
   await Peer.start(name, command).then(

@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 Tensors = dict[str, Tensor]
-Settings = dict[str, int | str]
+Settings = dict[str, Any]
 Call = Callable[[], Tensor]
 
 device = sys.argv[1]
@@ -70,6 +71,21 @@ def resnet18_train(t: Tensors, _: Settings) -> Tensor:
     return dense(t, "head", x.mean((2, 3)))
 
 
+def lstm(t: Tensors, settings: Settings) -> Tensor:
+    return dense(t, "head", settings["layer"](F.embedding(t["x"], t["tokens"]))[1][0][0])
+
+
+def adopt_recurrent_weights(t: Tensors) -> torch.nn.LSTM:
+    """A module, so that cuDNN has its weights in one block. Its second bias stays 0."""
+    features, units = t["input.kernel"].shape[1], t["recurrent.kernel"].shape[1]
+    layer = torch.nn.LSTM(features, units, batch_first=True, device=device)
+    layer.bias_hh_l0.requires_grad_(False).zero_()
+    for name, weight in {"input.kernel": layer.weight_ih_l0, "recurrent.kernel": layer.weight_hh_l0, "input.bias": layer.bias_ih_l0}.items():
+        weight.data.copy_(t[name])
+        t[name] = weight
+    return layer
+
+
 def gpt(t: Tensors, settings: Settings) -> Tensor:
     def layer_norm(name: str, x: Tensor) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], t[f"{name}.weight"], t[f"{name}.bias"])
@@ -84,7 +100,7 @@ def gpt(t: Tensors, settings: Settings) -> Tensor:
     return F.linear(layer_norm("final", x), t["tokens"])
 
 
-MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, gpt)}
+MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, gpt)}
 KERNELS: dict[str, Callable[[Tensors], Tensor]] = {
     "matmul": lambda t: t["a"] @ t["b"],
     "multiply": lambda t: t["a"] * t["b"],
@@ -93,6 +109,8 @@ KERNELS: dict[str, Callable[[Tensors], Tensor]] = {
 
 
 def training_step(kind: str, settings: Settings, t: Tensors) -> Call:
+    if kind == "lstm":
+        settings["layer"] = adopt_recurrent_weights(t)
     rule = torch.optim.AdamW if settings.get("optimizer") == "adamw" else torch.optim.Adam
     optimizer = rule([each for each in t.values() if each.requires_grad], fused=True, capturable=device == "cuda")
 

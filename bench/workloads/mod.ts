@@ -1,5 +1,5 @@
 import { conv, matmul, multiply } from "./kernels.ts";
-import { gpt, gpt2, smallGpt } from "./text.ts";
+import { gpt, gpt2, lstm, smallGpt } from "./text.ts";
 import { cnn, mlp, resnet18Train } from "./vision.ts";
 import type { Workload } from "./workload.ts";
 
@@ -12,6 +12,7 @@ export const standard: Workload[] = [
   conv(64, 28, 128, 128),
   mlp(),
   cnn(),
+  lstm(),
   gpt("gpt", smallGpt),
   resnet18Train(),
   gpt("gpt2-train", gpt2),
@@ -32,6 +33,9 @@ export const sweep: Workload[] = [
   mlp(128, 2500),
   ...[1, 33, 1280].map((batch) => cnn(batch)),
   cnn(128, 21),
+  lstm(1),
+  lstm(7, 99),
+  lstm(320),
   gpt("gpt batch 1", { ...smallGpt, batch: 1 }),
   gpt("gpt odd", { ...smallGpt, width: 150, heads: 5, context: 99, vocabulary: 301, batch: 13 }),
   gpt("gpt context 1280", { ...smallGpt, context: 1280, batch: 4 }),

@@ -78,3 +78,32 @@ export function gpt(name: string, settings: GptSettings): Workload {
     },
   };
 }
+
+export function lstm(batch = 32, units = 128, steps = 100): Workload {
+  const vocabulary = 5000, features = 64;
+  let layer: gb.Layer;
+  return {
+    name: batch === 32 && units === 128 ? "lstm" : `lstm batch ${batch} units ${units}`,
+    kind: "lstm",
+    settings: {},
+    tensors() {
+      layer = gb.layers.lstm({ units });
+      layer.apply(gb.zeros([1, 1, features]));
+      const [input, recurrent, bias] = Object.values(layer.weights());
+      return {
+        x: labels([batch, steps], vocabulary),
+        y: labels([batch], 2),
+        tokens: gb.param(gb.randn([vocabulary, features])),
+        "input.kernel": input,
+        "recurrent.kernel": recurrent,
+        "input.bias": bias,
+        ...dense("head", units, 2),
+      };
+    },
+    build(t) {
+      const optimizer = gb.adam();
+      return () =>
+        optimizer.minimize(() => gb.crossEntropy(applyDense(t, "head", layer.apply(t.tokens.take(t.x))), t.y));
+    },
+  };
+}

@@ -22,7 +22,7 @@ import { add, mul, sub } from "./binary.ts";
 import { cast } from "./convert.ts";
 import { Elementwise } from "./elementwise.ts";
 import { average, pivotOf } from "./reduce.ts";
-import { reduce, type Reduction, reductionOver } from "./reduction.ts";
+import { reduce, type Reduction, reductionOver, sumTo } from "./reduction.ts";
 import { withShape } from "./shape.ts";
 import { rowsOf } from "./softmax.ts";
 import { rsqrt } from "./unary.ts";
@@ -80,23 +80,29 @@ const scaleAndShift = new Elementwise(
   (g) => g,
 );
 
+const product = new Formula((a, b) => a.mul(b));
+
 function affine(op: string, x: Tensor, { weight, bias }: NormOptions, dtype = x.dtype): Tensor {
   if (!weight && !bias) return cast(x, dtype);
   return scaleAndShift.apply(op, [x, weight ?? new Scalar(1), bias ?? new Scalar(0)], dtype);
 }
 
 function rowNorm(op: string, x: Tensor, center: boolean, options: NormOptions): Tensor {
-  const eps = checkNorm(op, x, { weight: options.weight, bias: options.bias }, options.eps);
+  const { weight, bias } = options;
+  const eps = checkNorm(op, x, { weight, bias }, options.eps);
   const attributes = [...rowsOf(x), Number(center), floatWord(eps)];
-  return tidy(() => {
-    const normalized = primitive(op, "norm", [x], attributes, x.shape, x.dtype);
-    withGradient(op, normalized, {
-      of: x,
-      keeps: [x],
-      gradient: (g) => primitive(op, "norm_grad", [x, g], attributes, x.shape, x.dtype),
-    });
-    return affine(op, normalized, options);
-  });
+  // Worked out again for the weight's gradient, which costs less than keeping it.
+  const normalized = () => primitive(op, "norm", [x], attributes, x.shape, "f32");
+  const ofInput = (g: Tensor) =>
+    primitive(op, "norm_grad", [x, weight ? map(op, product, [g, weight], g.dtype) : g], attributes, x.shape, x.dtype);
+  const channels = x.shape.slice(-1);
+  return withGradient(
+    op,
+    untaped(() => tidy(() => affine(op, normalized(), options, x.dtype))),
+    { of: x, keeps: weight ? [x, weight] : [x], gradient: ofInput },
+    { of: weight, keeps: [x], gradient: (g) => sumTo(map(op, product, [g, normalized()], "f32"), channels) },
+    { of: bias, gradient: (g) => sumTo(g, channels) },
+  );
 }
 
 /**
