@@ -34,6 +34,18 @@ pub const Group = struct {
         for (group.nodes) |id| if (id != group.anchor) try into.add(&graph.nodes[id]);
     }
 
+    /// Whether it reads the value only at the position that it is writing.
+    pub fn canOverwrite(group: *const Group, graph: *const Graph, value: ValueId) bool {
+        for (group.prologues) |prologue| for (prologue.nodes.items) |id| {
+            for (graph.nodes[id].operands) |*operand| if (operand.value() == value) return false;
+        };
+        for (group.nodes) |id| for (graph.nodes[id].operands, 0..) |*operand, index| {
+            const positional = graph.nodes[id].op == .map or (graph.nodes[id].op == .scatter and index == 0);
+            if (operand.value() == value and !(positional and graph.identity(operand) != null)) return false;
+        };
+        return true;
+    }
+
     /// Its nodes, then those of its prologues.
     pub fn allNodes(group: *const Group, arena: std.mem.Allocator) Error![]const NodeId {
         var all: std.ArrayList(NodeId) = .empty;

@@ -57,18 +57,12 @@ pub const Store = struct {
 
 /// Elementwise work for each of `count` flat positions. A store may overwrite the very elements
 /// that a contiguous load reads at the same position, so a position's loads precede its stores, no
-/// position is evaluated twice, and a store's memory is no place for partial results unless
-/// `overwritesLoad` is false.
+/// position is evaluated twice, and a store's memory is no place for partial results.
 pub const Program = struct {
     count: u32 = 0,
     instructions: []const table.Instruction = &.{},
     loads: []const Access = &.{},
     stores: []const Store = &.{},
-
-    pub fn overwritesLoad(program: Program, store: Store) bool {
-        for (program.loads) |load| if (load.region.overlaps(store.to.region)) return true;
-        return false;
-    }
 
     pub fn raisesFault(program: Program) bool {
         for (program.instructions) |instruction| if (instruction.opcode == .bound) return true;

@@ -85,16 +85,13 @@ const Pass = struct {
         return std.mem.findScalar(ValueId, pass.inherited.items, value) != null;
     }
 
-    /// A value that a map reads for the last time, position for position. Its memory is warm.
-    fn dyingLoad(pass: *const Pass, draft: *const Draft, value: ValueId) ?ValueId {
-        const loads = draft.loads[0..draft.load_count];
-        candidates: for (loads) |*load| {
-            const id = pass.graph.identity(load) orelse continue;
-            const region = pass.regions[id];
-            if (region.slot != slots.arena or region.bytes != pass.graph.values[value].bytes()) continue;
-            if (pass.readers_left[id] != 1 or pass.isInherited(id)) continue;
-            for (loads) |*other| if (other != load and other.value() == id) continue :candidates;
-            return id;
+    /// A value that the group reads for the last time, position for position. Its memory is warm.
+    fn dyingLoad(pass: *const Pass, step: schedules.Step, value: ValueId) ?ValueId {
+        for (step.reads) |id| {
+            const dying = pass.graph.values[id];
+            if (pass.regions[id].slot != slots.arena or pass.readers_left[id] != 1 or pass.isInherited(id)) continue;
+            const same_size = dying.count == pass.graph.values[value].count and dying.bytes() == pass.graph.values[value].bytes();
+            if (same_size and step.group.canOverwrite(pass.graph, id)) return id;
         }
         return null;
     }
@@ -103,7 +100,7 @@ const Pass = struct {
         pass.made.clearRetainingCapacity();
         pass.inherited.clearRetainingCapacity();
         const node = &pass.graph.nodes[step.group.anchor orelse step.group.nodes[0]];
-        if (node.op.hasEpilogue()) try pass.lowerWithEpilogue(step.group, node) else try pass.lowerDirect(step.group, node);
+        if (node.op.hasEpilogue()) try pass.lowerWithEpilogue(step, node) else try pass.lowerDirect(step.group, node);
 
         for (step.reads) |value| {
             pass.readers_left[value] -= 1;
@@ -120,7 +117,8 @@ const Pass = struct {
         return .{ .allocator = pass.lasting, .graph = pass.graph, .regions = pass.regions };
     }
 
-    fn lowerWithEpilogue(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
+    fn lowerWithEpilogue(pass: *Pass, step: schedules.Step, node: *const graphs.Node) Error!void {
+        const group = step.group;
         var builder = pass.newBuilder();
         var draft: Draft = .{ .graph = pass.graph };
         group.draft(pass.graph, &draft) catch unreachable; // Fusion has tried it.
@@ -128,7 +126,7 @@ const Pass = struct {
         var stores: std.ArrayList(kernel.Store) = .empty;
         for (draft.defined()) |definition| {
             if (!fusion.isStored(definition, pass.uses)) continue;
-            try pass.place(definition.value, if (node.op == .map) pass.dyingLoad(&draft, definition.value) else null);
+            try pass.place(definition.value, pass.dyingLoad(step, definition.value));
             try stores.append(pass.temporary, try builder.store(definition.register, definition.value, .contiguous(count)));
         }
         const epilogue = try builder.program(&draft, count, stores.items);

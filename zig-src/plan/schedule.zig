@@ -114,26 +114,11 @@ const Pass = struct {
         }
         for (graph.writes, 0..) |write, index| {
             const id = producer[write.contents.source.value].?;
-            if (!try pass.canOverwrite(&pass.tasks[id], write.input)) continue;
+            if (pass.tasks[id].first_check != null or !groups[id].canOverwrite(graph, write.input)) continue;
             pass.in_place[index] = true;
             pass.writer_of[write.input] = id;
             try pass.tasks[id].writes.append(pass.arena, @intCast(index));
         }
-    }
-
-    /// Whether the group reads the input only at the position that it is writing.
-    fn canOverwrite(pass: *Pass, task: *const Task, input: ValueId) Error!bool {
-        if (task.first_check != null) return false;
-        const group = task.step.group;
-        for (try group.allNodes(pass.arena), 0..) |member, nth| {
-            const node = &pass.graph.nodes[member];
-            for (node.operands, 0..) |*operand, index| {
-                if (operand.value() != input) continue;
-                const positional = (node.op == .map and nth < group.nodes.len) or (node.op == .scatter and index == 0);
-                if (!positional or pass.graph.identity(operand) == null) return false;
-            }
-        }
-        return true;
     }
 
     fn hasOtherReaders(pass: *Pass, task: *const Task, write: u32) bool {
