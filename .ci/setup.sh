@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Installs lavapipe, the validation layer, the Vulkan headers, qemu and actionlint, and selects them for this shell.
-# Source it from the root of a checkout.
+# Installs lavapipe, the validation layer, the Vulkan headers, qemu, actionlint and ONNX's test data, and selects them
+# for this shell. Source it from the root of a checkout.
 
 debian_packages=(libvulkan1 qemu-user libc6-arm64-cross)
 if ! dpkg -s "${debian_packages[@]}" >/dev/null 2>&1; then
@@ -19,6 +19,10 @@ if [ ! -d "$conda/selected" ]; then
   # Only these go on the search paths, so that conda's other libraries and programs hide none of the system's.
   mkdir "$conda/selected"
   ln -s "$conda/lib/libVkLayer_khronos_validation.so" "$conda/bin/actionlint" "$conda/selected"
+fi
+
+if [ ! -d .cache/onnx ]; then
+  python3 -m pip install --quiet --no-deps --no-compile --target .cache/onnx onnx==1.21.0
 fi
 
 export PATH=$conda/selected:$PATH

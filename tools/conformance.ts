@@ -1,3 +1,5 @@
+#!/usr/bin/env bun
+// Prints the conformance table. It is the checkout's `conformance` task and the npm package's command.
 import process from "node:process";
 import { main } from "../src/testing/cli.ts";
 

@@ -1,14 +1,15 @@
 // Cross-compiles the library and leaves dist/gabbro-VERSION.tgz for npm and dist/jsr/ for JSR.
-// With --host the packages carry this machine's library alone, which is quicker and enough for the install tests.
+// With --host the packages carry the checkout's own build alone, which is quick and enough for this machine.
 import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, posix } from "node:path";
 import process from "node:process";
 import { parseArgs } from "node:util";
 import { brotliCompressSync, constants } from "node:zlib";
+import * as esbuild from "esbuild";
 import manifest from "../deno.json" with { type: "json" };
 import npmManifest from "../package.json" with { type: "json" };
 import { sha256 } from "../src/native/cache.ts";
-import { builtLibrary } from "../src/native/source.ts";
+import { builtLibrary, libraryFromSource } from "../src/native/source.ts";
 import { findZig } from "../src/native/zig.ts";
 import { findBun } from "./lib/bun.ts";
 import { root, run } from "./lib/command.ts";
@@ -17,11 +18,15 @@ import { PLATFORMS } from "./lib/platforms.ts";
 
 const MAX_PACKAGE_BYTES = 10_000_000;
 const DOCUMENTS = ["README.md", "CHANGELOG.md", "LICENSE"];
-const COMMAND = npmManifest.bin["gabbro-conformance"];
+const COMMAND = "gabbro-conformance";
+
+/** Each entry point's name, its source, and its bundle in a package. */
+const ENTRIES = Object.entries(manifest.exports)
+  .map(([name, source]) => ({ name, source, bundle: `./lib/${name === "." ? "mod" : posix.basename(name)}.js` }));
 
 const { values: { host: hostOnly } } = parseArgs({ args: Deno.args, options: { host: { type: "boolean" } } });
 const work = join(root, ".cache", "package");
-const sources = join(work, "sources");
+const lib = join(work, "lib");
 
 const megabytes = (bytes: number): string => `${(bytes / 1e6).toFixed(2)} MB`;
 
@@ -42,86 +47,106 @@ function copy(names: string[], from: string, to: string): void {
   for (const name of names) cpSync(join(from, name), join(to, name), { recursive: true });
 }
 
-/** Builds one platform's library and writes it as a module. */
-function embed(platform: string, folder: string): void {
+function crossCompile(platform: string): string {
   const { target, extension } = PLATFORMS[platform];
   const prefix = join(work, platform);
   run(findZig(), ["build", `-Dtarget=${target}`, "--prefix", prefix]);
-  const library = readFileSync(builtLibrary(prefix, extension));
+  return builtLibrary(prefix, extension);
+}
+
+/** Writes a platform's library as a module. */
+function embed(platform: string, path: string): void {
+  const library = readFileSync(path);
   // A window wider than the library lets the kernels of one instruction set refer to those of another.
   const data = brotliCompressSync(library, { params: { [constants.BROTLI_PARAM_LGWIN]: 24 } }).toString("base64");
-  writeFileSync(
-    join(folder, `${platform}.ts`),
-    `export const sha256: string = "${sha256(library)}";\nexport const data: string = "${data}";\n`,
-  );
+  const module = `export const sha256 = "${sha256(library)}";\nexport const data = "${data}";\n`;
+  writeFileSync(join(lib, "native", `${platform}.js`), module);
   console.log(`${platform}: ${megabytes(library.length)}, ${megabytes(data.length)} embedded`);
 }
 
-/** The sources that both packages are made from: the checkout's, with the libraries embedded. */
-function stageSources(): void {
-  copy(["mod.ts", "src", COMMAND], root, sources);
-  const folder = join(sources, "src", "native", "libraries");
-  mkdirSync(folder);
-  const platforms = hostOnly ? [`${process.platform}-${process.arch}`] : Object.keys(PLATFORMS);
-  for (const platform of platforms) embed(platform, folder);
-
-  // The imports are literal, or a bundler would leave the libraries out.
-  const imports = platforms.map((platform, i) => `import * as library${i} from "./libraries/${platform}.ts";\n`);
-  const entries = platforms.map((platform, i) => `"${platform}": library${i}`);
-  rewrite(
-    join(sources, "src", "native", "embedded.ts"),
-    (text) => `${imports.join("")}\n${text.replace("= {};", `= { ${entries.join(", ")} };`)}`,
-  );
+/** Fills lib/, which both packages run. It is bundled because Deno takes 30 ms longer to load the sources one by one. */
+async function bundle(platforms: string[]): Promise<void> {
+  // The imports are literal, or a user's bundler would leave the libraries out.
+  const contents = [
+    ...platforms.map((platform, i) => `import * as library${i} from "./native/${platform}.js";`),
+    `export const embedded = { ${platforms.map((platform, i) => `"${platform}": library${i}`).join(", ")} };`,
+  ].join("\n");
+  await esbuild.build({
+    absWorkingDir: root,
+    entryPoints: [
+      ...ENTRIES.map(({ source, bundle }) => ({ in: source, out: posix.basename(bundle, ".js") })),
+      { in: npmManifest.bin[COMMAND], out: COMMAND },
+    ],
+    outdir: lib,
+    bundle: true,
+    splitting: true,
+    format: "esm",
+    platform: "neutral",
+    packages: "external",
+    external: ["./native/*.js"],
+    // Conformance cases and stack traces go by the functions' names.
+    keepNames: true,
+    plugins: [{
+      name: "embed",
+      setup: (build) => build.onLoad({ filter: /native.embedded\.ts$/ }, () => ({ contents })),
+    }],
+  });
+  await esbuild.stop();
 }
 
 function makeJsrTree(): void {
-  copy(["mod.ts", "src"], sources, jsrTree);
-  copy(DOCUMENTS, root, jsrTree);
+  copy(["lib"], work, jsrTree);
+  copy(["mod.ts", "src", ...DOCUMENTS], root, jsrTree);
+  rmSync(join(jsrTree, "lib", `${COMMAND}.js`));
+  // The sources give the types and the documentation.
+  for (const { source, bundle } of ENTRIES) {
+    rewrite(join(jsrTree, bundle), (text) => `/* @ts-self-types="${posix.join("..", source)}" */\n${text}`);
+  }
   // JSR has no package.json, so each import names its npm package in full.
   const ranges: Record<string, string> = npmManifest.dependencies;
-  for (const file of filesIn(join(jsrTree, "src"))) {
+  for (const file of ["lib", "src"].flatMap((folder) => filesIn(join(jsrTree, folder)))) {
     rewrite(file, (text) =>
       text.replace(
         /(from "|import\(")((?:@[\w.-]+\/)?\w[\w.-]*)/g,
         (whole, keyword, name) => Object.hasOwn(ranges, name) ? `${keyword}npm:${name}@${ranges[name]}` : whole,
       ));
   }
-  const { name, version, license, exports } = manifest;
+  const { name, version, license } = manifest;
+  const exports = Object.fromEntries(ENTRIES.map(({ name, bundle }) => [name, bundle]));
   // Naming the files overrides the checkout's .gitignore, which hides all of dist/.
-  const publish = { include: ["deno.json", "mod.ts", "src", ...DOCUMENTS] };
+  const publish = { include: ["deno.json", "lib", "mod.ts", "src", ...DOCUMENTS] };
   writeJson(join(jsrTree, "deno.json"), { name, version, license, exports, publish, lock: false });
   run(Deno.execPath(), ["publish", "--dry-run", "--allow-dirty", "--quiet"], { cwd: jsrTree });
 }
 
 function makeTarball(): void {
   const tree = join(work, "npm");
-  const compilerOptions = {
-    target: "es2024",
-    lib: ["esnext"],
-    module: "preserve",
-    strict: true,
-    declaration: true,
-    rewriteRelativeImportExtensions: true,
-    // Deno has checked these same files, with its own globals.
-    noCheck: true,
-    rootDir: ".",
-    outDir: tree,
-  };
-  writeJson(join(sources, "tsconfig.json"), { compilerOptions });
-  run(Deno.execPath(), [...tsc, "--project", sources]);
+  copy(["lib"], work, tree);
   copy(DOCUMENTS, root, tree);
+  // Deno has checked the sources already, so tsc only writes their declarations.
+  const options = [
+    "--ignoreConfig",
+    "--noCheck",
+    "--strict",
+    "--declaration",
+    "--emitDeclarationOnly",
+    "--target",
+    "esnext",
+  ];
+  const sources = ENTRIES.map(({ source }) => source);
+  run(Deno.execPath(), [...tsc, ...options, "--rootDir", ".", "--outDir", join(tree, "types"), ...sources]);
 
-  const compiled = (path: string, extension = ".js"): string => path.replace(/\.ts$/, extension);
-  const exports = Object.entries(manifest.exports).map(([name, path]) => {
+  const exports = ENTRIES.map(({ name, source, bundle }) => {
+    const types = `./${posix.join("types", source.replace(/\.ts$/, ".d.ts"))}`;
     // Tensors are disposable, whatever `lib` the user's tsconfig.json has.
-    rewrite(join(tree, compiled(path, ".d.ts")), (text) => `/// <reference lib="esnext.disposable" />\n${text}`);
-    return [name, { types: compiled(path, ".d.ts"), default: compiled(path) }];
+    rewrite(join(tree, types), (text) => `/// <reference lib="esnext.disposable" />\n${text}`);
+    return [name, { types, default: bundle }];
   });
   const { GITHUB_SERVER_URL: server, GITHUB_REPOSITORY: repository } = process.env;
   writeJson(join(tree, "package.json"), {
     ...npmManifest,
     exports: Object.fromEntries(exports),
-    bin: { "gabbro-conformance": compiled(COMMAND) },
+    bin: { [COMMAND]: `lib/${COMMAND}.js` },
     devDependencies: undefined,
     private: hostOnly,
     // npm accepts provenance only from the repository that the package names.
@@ -134,7 +159,10 @@ function makeTarball(): void {
 }
 
 for (const folder of [work, join(root, "dist")]) rmSync(folder, { recursive: true, force: true });
-stageSources();
+mkdirSync(join(lib, "native"), { recursive: true });
+const platforms = hostOnly ? [`${process.platform}-${process.arch}`] : Object.keys(PLATFORMS);
+for (const platform of platforms) embed(platform, hostOnly ? libraryFromSource() : crossCompile(platform));
+await bundle(platforms);
 makeJsrTree();
 makeTarball();
 
