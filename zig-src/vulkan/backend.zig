@@ -9,7 +9,7 @@ const Gpu = @import("gpu.zig").Gpu;
 const Hardware = @import("hardware.zig").Hardware;
 const Settings = @import("settings.zig").Settings;
 const Error = failure.Error;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 const max_devices = 32;
 
@@ -78,7 +78,7 @@ pub fn shutdown() void {
 
 test {
     _ = @import("cache_file.zig");
-    _ = @import("heap.zig");
+    _ = @import("spans.zig");
     _ = @import("parameters.zig");
     _ = @import("schedule.zig");
 }

@@ -5,7 +5,7 @@ const std = @import("std");
 const builtin = @import("builtin");
 const vk = @import("vk.zig");
 const variable = @import("settings.zig").variable;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 /// A cache that outgrows this starts afresh.
 const largest = 64 << 20;

@@ -14,7 +14,7 @@ const Replay = @import("replay.zig").Replay;
 const barrier = @import("queue.zig").barrier;
 const schedule = @import("schedule.zig");
 const Dispatch = lowering.Dispatch;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Executable = struct {
     dispatches: []Dispatch,

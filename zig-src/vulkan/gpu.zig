@@ -16,11 +16,11 @@ const profile = @import("profile.zig");
 const queues = @import("queue.zig");
 const Range = @import("block.zig").Range;
 const Replay = @import("replay.zig").Replay;
-const Span = @import("heap.zig").Span;
+const Span = @import("spans.zig").Span;
 const Error = failure.Error;
 const Executable = executables.Executable;
 const Memory = backend.Memory;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 /// Tensors up to this size have blocks of their own, so that a small survivor pins no large block.
 const small_bytes = 1 << 20;

@@ -7,7 +7,7 @@ const Dtype = @import("../graph/table.zig").Dtype;
 const Limits = @import("settings.zig").Limits;
 const vk = @import("vk.zig");
 const loader = @import("instance.zig");
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 /// What kernels are chosen by. The defaults are the least that Vulkan 1.2 promises.
 pub const Traits = struct {

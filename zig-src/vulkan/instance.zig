@@ -5,6 +5,7 @@ const builtin = @import("builtin");
 const failure = @import("../system/failure.zig");
 const vk = @import("vk.zig");
 const Error = failure.Error;
+const allocator = @import("../system/heap.zig").allocator;
 const fail = failure.fail;
 
 const GetProcAddr = *const fn (vk.Instance, [*:0]const u8) callconv(.c) ?*const anyopaque;
@@ -106,7 +107,7 @@ pub fn load(comptime Commands: type, get: anytype, owner: anytype) Error!Command
 pub fn enumerate(comptime Item: type, blank: Item, command: anytype, arguments: anytype) Error![]Item {
     var count: u32 = 0;
     _ = @call(.auto, command, arguments ++ .{ &count, null });
-    const items = try std.heap.c_allocator.alloc(Item, count);
+    const items = try allocator.alloc(Item, count);
     @memset(items, blank);
     _ = @call(.auto, command, arguments ++ .{ &count, items.ptr });
     return items;
@@ -120,7 +121,7 @@ pub const Extensions = struct {
     }
 
     pub fn deinit(extensions: Extensions) void {
-        std.heap.c_allocator.free(extensions.items);
+        allocator.free(extensions.items);
     }
 
     pub fn has(extensions: Extensions, name: []const u8) bool {

@@ -8,7 +8,7 @@ const Device = @import("device.zig").Device;
 const Recipe = @import("recipe.zig").Recipe;
 const cache_file = @import("cache_file.zig");
 const spirv = @import("spirv.zig");
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 /// Pipelines are kept after their last plan is gone, until there are this many more than after the last eviction.
 const spare_pipelines = 2048;

@@ -4,9 +4,9 @@ const std = @import("std");
 const Error = @import("../system/failure.zig").Error;
 const Device = @import("device.zig").Device;
 const blocks = @import("block.zig");
-const Heap = @import("heap.zig").Heap;
-const Span = @import("heap.zig").Span;
-const allocator = std.heap.c_allocator;
+const Heap = @import("spans.zig").Heap;
+const Span = @import("spans.zig").Span;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Pool = struct {
     use: blocks.Use,

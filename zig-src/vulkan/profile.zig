@@ -8,7 +8,7 @@ const Dispatch = @import("lowering.zig").Dispatch;
 const executables = @import("executable.zig");
 const Queue = @import("queue.zig").Queue;
 const Replay = @import("replay.zig").Replay;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Queue, nanoseconds: []u64) Error!void {
     const device = queue.device;

@@ -8,10 +8,10 @@ const executables = @import("executable.zig");
 const host_alignment = @import("block.zig").host_alignment;
 const Pool = @import("pool.zig").Pool;
 const queues = @import("queue.zig");
-const Span = @import("heap.zig").Span;
+const Span = @import("spans.zig").Span;
 const Executable = executables.Executable;
 const Queue = queues.Queue;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Replay = struct {
     parameters: *Span,

@@ -7,7 +7,7 @@ const std = @import("std");
 const Mutex = @import("../system/sync.zig").Mutex;
 const Block = @import("block.zig").Block;
 const Range = @import("block.zig").Range;
-const allocator = std.heap.c_allocator;
+const allocator = @import("../system/heap.zig").allocator;
 
 pub const Span = struct {
     range: Range,
