@@ -28,6 +28,8 @@ pub const Traits = struct {
     /// Multiprocessors: about how many workgroups advance at once.
     units: u32 = 4,
     software: bool = false,
+    /// Older lavapipe ends a thread's loops, without a word, once they have taken 65,535 turns in all.
+    limits_loops: bool = false,
 
     pub fn matrixSide(traits: *const Traits, dtype: Dtype) u32 {
         return if (dtype == .f16) traits.f16_matrix else if (dtype == .bf16) traits.bf16_matrix else 0;
@@ -78,6 +80,7 @@ pub const Hardware = struct {
         defer extensions.deinit();
         hardware.is_portability_subset = extensions.has("VK_KHR_portability_subset");
         hardware.traits.software = hardware.kind() == .software;
+        hardware.traits.limits_loops = hardware.traits.software and hardware.properties.driverVersion >> 22 < 26;
         if (limits == .minimum) return hardware;
 
         hardware.timestamp_bits = families[hardware.queue_family].timestampValidBits;

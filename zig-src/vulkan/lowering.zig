@@ -4,6 +4,7 @@ const std = @import("std");
 const table = @import("../graph/table.zig");
 const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
+const fail = @import("../system/failure.zig").fail;
 const Traits = @import("hardware.zig").Traits;
 const Parameters = @import("parameters.zig").Parameters;
 const Pipeline = @import("pipelines.zig").Pipeline;
@@ -46,6 +47,8 @@ pub const Launch = struct {
     groups: u32,
     /// Roughly, in arithmetic operations.
     cost: u64,
+    /// Turns of a thread's loops, where the shape could make them many.
+    turns: u64 = 0,
     uses_subgroups: bool = false,
     shared_quads: u32 = 1,
     /// Accesses that the shader itself reads from the start of the table.
@@ -114,6 +117,10 @@ pub const Lowering = struct {
     pub fn launch(lowering: *Lowering, spec: Launch, options: anytype, fields: anytype) Error!void {
         const output = lowering.output orelse return;
         const traits = lowering.traits;
+        if (traits.limits_loops and spec.turns > 60_000) {
+            return fail(error.InvalidArgument, "this {t} has an axis too long for this software Vulkan driver: " ++
+                "use the CPU, or Mesa 26 or later", .{lowering.kernel.work});
+        }
         var header: recipes.Header = .{ .module = spec.module };
         const subgroup = if (spec.uses_subgroups and spec.threads % traits.subgroup == 0) traits.subgroup else 1;
         addConstants(&header, .{ spec.threads, subgroup, lowering.isHuge(), traits.software, spec.shared_quads, spec.lanes });

@@ -6,6 +6,7 @@ import { elementwiseCases } from "./elementwise.ts";
 import { matmulCases } from "./matmul.ts";
 import { movementCases } from "./movement.ts";
 import { reductionCases } from "./reduction.ts";
+import { vulkanPathCases } from "./vulkan_paths.ts";
 
 export const cases: readonly Case[] = [
   ...elementwiseCases,
@@ -15,4 +16,5 @@ export const cases: readonly Case[] = [
   ...convolutionCases,
   ...attentionCases,
   ...cpuPathCases,
+  ...vulkanPathCases,
 ];

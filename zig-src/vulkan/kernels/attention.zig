@@ -122,7 +122,7 @@ fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Ope
         row_tiles: u32,
         scale: f32,
     };
-    const steps = if (pass == .key_grad) work.keys else work.queries;
+    const steps, const other_steps = if (pass == .key_grad) .{ work.keys, work.queries } else .{ work.queries, work.keys };
     const offsets = work.width | operands.own.offsets() | operands.own_pair.offsets() | operands.other.offsets() | operands.other_pair.offsets();
     const cooperative = if (offsets % 8 == 0) cooperativeTile(lowering.traits, work) else null;
     const tile = cooperative orelse plainTile(lowering.traits, pass, work, steps);
@@ -134,6 +134,7 @@ fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Ope
         .threads = tile.threads,
         .groups = row_tiles * work.batch * work.heads,
         .cost = @as(u64, work.batch * work.heads * work.queries) * work.keys *| tile.width *| 8,
+        .turns = @as(u64, divCeil(other_steps, tile.columns)) * (3 * tile.columns * tile.width / tile.threads + tile.width + 4 * tile.columns),
         .uses_subgroups = true,
         .shared_quads = tile.shared_quads,
     }, .{ pass, work.q.dtype, mask, offsets % 4 == 0, tile.rows, tile.columns, tile.width, tile.side }, Fields{

@@ -30,6 +30,7 @@ pub fn lower(lowering: *lowerings.Lowering, work: Work, epilogue: kernel.Program
         .threads = threads,
         .groups = lowerings.divCeil(rows, threads / team),
         .cost = lowerings.elementCost(@as(u64, rows) * columns * 2),
+        .turns = reads / team * 3,
         .uses_subgroups = true,
         .shared_quads = threads,
         .epilogue = epilogue,

@@ -66,15 +66,17 @@ pub const Request = struct {
 pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const shape = request.shape;
     const results = @as(u64, shape.batch) * shape.m * shape.n;
-    // Partial sums take memory, and their positions must fit 31 bits.
-    const most_splits = if (request.may_split) @max(1, (1 << 26) / results) else 1;
+    // Splitting bounds a workgroup's time and rounding error, but partial sums take memory and must be countable.
+    const longest_split: u32 = if (traits.software) 8192 else 65536;
+    const least_splits: u32 = if (request.may_split) @intCast(std.math.clamp(divCeil(shape.k, longest_split), 1, std.math.maxInt(i32) / results)) else 1;
+    const most_splits = if (request.may_split) @max(least_splits, (1 << 26) / results) else 1;
     var best: ?Tiling = null;
     var best_time = std.math.inf(f32);
     const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (traits.software and request.side == 8) &emulated_tiles else &cooperative_tiles;
     for (tiles) |tile| {
         var tiling = (if (request.side == 0) fitPlain(traits, tile) else fitCooperative(traits, tile, request)) orelse continue;
         const steps = @max(1, divCeil(shape.k, tiling.tile.k));
-        var splits: u32 = @min(most_splits, divCeil(steps, max_steps));
+        var splits: u32 = least_splits;
         while (splits <= @min(steps, most_splits)) : (splits += 1 + splits / 8) {
             tiling.split_size = divCeil(steps, splits) * tiling.tile.k;
             tiling.splits = divCeil(steps, divCeil(steps, splits));
@@ -88,9 +90,6 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     }
     return best;
 }
-
-/// Tiles of k that one workgroup takes. It bounds the workgroup's time, and the rounding error of its sums.
-const max_steps = 4096;
 
 pub fn groupCount(shape: Shape, tiling: Tiling) u32 {
     return divCeil(shape.m, tiling.tile.m) * divCeil(shape.n, tiling.tile.n) * shape.batch * tiling.splits;

@@ -92,6 +92,7 @@ pub fn launch(lowering: *Lowering, pass: Pass, epilogue: kernel.Program) Error!v
         .threads = lowering.threads(),
         .groups = lowerings.divCeil(items, lowering.threads()),
         .cost = lowerings.elementCost(@as(u64, pixels) * window.in_channels) *| window.kernel_h *| window.kernel_w / 4,
+        .turns = if (pass.pass == .kernel_grad) pass.run else window.kernel_h * (@as(u64, window.kernel_w) + 2),
         .epilogue = epilogue,
         .lanes = lanes,
     }, .{ pass.kind, pass.pass, pass.a.dtype, b.dtype, side, pass.known_winners }, Fields{

@@ -1,0 +1,68 @@
+// Sizes and layouts that take a path of their own in the Vulkan backend.
+
+import * as gb from "../../ops/mod.ts";
+import { type Case, forward, integers, normal, repeating, withBackward } from "../case.ts";
+
+const halves = ["f16", "bf16"] as const;
+
+const products: Case[] = [
+  // The widest tiles, with ragged edges, in all three orientations.
+  withBackward("mul_mat_wide_tiles", [normal([1500, 36]), normal([36, 1404])], gb.matmul),
+  withBackward("mul_mat_few_columns", [normal([3000, 64]), normal([64, 3])], gb.matmul),
+  withBackward("mul_mat_few_rows", [normal([3, 300]), normal([300, 1000])], gb.matmul),
+  forward("mul_mat_split_batched", [normal([3, 9, 6000]), normal([3, 6000, 10]), normal([10])], (a, b, bias) => {
+    return gb.relu(gb.add(gb.matmul(a, b), bias));
+  }),
+  withBackward("mul_mat_vec_long", [normal([1, 30_000]), normal([30_000, 12])], gb.matmul),
+  ...halves.flatMap((dtype) => [
+    withBackward(`mul_mat_tiled_as_${dtype}`, [normal([520, 264], dtype), normal([264, 392], dtype)], gb.matmul),
+    withBackward(`mul_mat_odd_as_${dtype}`, [normal([67, 1001], dtype), normal([1001, 45], dtype)], gb.matmul),
+  ]),
+];
+
+const windows: Case[] = [
+  // Stride and dilation share a factor along one axis, so some phases of the input's gradient have no tap.
+  withBackward("conv_2d_phases", [normal([2, 17, 19, 4]), normal([3, 2, 4, 8])], (x, kernel) => {
+    return gb.conv2d(x, kernel, { stride: [2, 3], dilation: 2, padding: [[1, 2], [3, 0]] });
+  }),
+  withBackward("conv_2d_depthwise_odd", [normal([3, 21, 17, 5]), normal([5, 4, 1, 5])], (x, kernel) => {
+    return gb.conv2d(x, kernel, { stride: 2, groups: 5, padding: "same" });
+  }),
+  withBackward("conv_2d_strided_as_bf16", [normal([2, 14, 14, 16], "bf16"), normal([3, 3, 16, 24], "bf16")], (x, w) => {
+    return gb.conv2d(x, w, { stride: 2, padding: 1 });
+  }),
+  withBackward("max_pool_2d_wide_ties", [integers([2, 23, 23, 8], 0, 3, "f32")], (x) => {
+    return gb.maxPool2d(x, { poolSize: [7, 5], stride: 3, padding: "same" });
+  }),
+];
+
+const attention: Case[] = [
+  withBackward("attention_tall_tiles", Array(3).fill(normal([6, 12, 130, 32])), (q, k, v) => gb.attention(q, k, v)),
+  withBackward(
+    "attention_wide_masked_as_bf16",
+    [...[75, 100, 100].map((steps) => normal([1, 2, steps, 120], "bf16")), integers([75, 100], 0, 2, "bool")],
+    (q, k, v, mask) => gb.attention(q, k, v, { mask, causal: true }),
+  ),
+  withBackward("attention_long_as_f16", [200, 333, 333].map((n) => normal([1, 2, n, 40], "f16")), (q, k, v) => {
+    return gb.attention(q, k, v, { causal: true });
+  }),
+];
+
+const others: Case[] = [
+  // Quads, then a tail whose elements share a word.
+  forward("map_bytes_with_tail", [integers([4099], -128, 128, "i8"), integers([4099], 0, 256, "u8")], (a, b) => {
+    return [gb.mul(a, a), gb.less(a, b), gb.concat([b, b, b], 0)];
+  }),
+  forward("arg_max_split", [integers([2, 50_001, 3], 0, 999, "f32")], (x) => [gb.argMax(x, 1), gb.argMin(x)]),
+  forward("reduce_i64_split", [repeating([100_003], [2 ** 40, -3, 2 ** 33, -(2 ** 39)], "i64")], (x) => {
+    return [gb.sum(x), gb.max(x), gb.min(x)];
+  }),
+  withBackward("soft_max_long_rows", [normal([3, 40_001])], (x) => [gb.softmax(x), gb.layerNorm(x)]),
+  forward("top_k_merged", [integers([3, 5000], 0, 500, "f32")], (x) => Object.values(gb.topK(x, 300))),
+  withBackward("get_rows_many_repeats", [normal([7, 20]), integers([17_000], 0, 7)], (x, ids) => gb.take(x, ids)),
+  forward("scatter_add_histogram", [normal([50]), integers([5000], 0, 50), normal([5000])], (x, bins, values) => {
+    return gb.scatterAdd(x, bins, values);
+  }),
+];
+
+export const vulkanPathCases: readonly Case[] = [...products, ...windows, ...attention, ...others];

@@ -1,0 +1,94 @@
+import { Buffer } from "node:buffer";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { fileURLToPath } from "node:url";
+import { assert, assertEquals, assertMatch } from "@std/assert";
+import * as gb from "gabbro";
+import { isBun } from "../../src/native/library.ts";
+import { libraryPath } from "../../src/native/locate.ts";
+import { vulkanTest } from "../support/devices.ts";
+import { mustRun, temporaryFolder } from "../support/subprocess.ts";
+
+const device = "vulkan";
+const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+
+/** Settings are read once, so each needs a process of its own. */
+async function output(program, env) {
+  const options = isBun ? [] : ["run", "-A", `--import-map=${here("../support/import-map.json")}`];
+  const { stdout, stderr } = await mustRun([process.execPath, ...options, here(`programs/${program}.ts`)], {
+    env: { GABBRO_LIBRARY: libraryPath(), ...env },
+  });
+  assert(!stderr.includes("Vulkan validation:"), stderr);
+  return stdout.trim();
+}
+
+vulkanTest("a tensor past the limits on workgroups and buffer ranges is written whole", async () => {
+  const found = JSON.parse(await output("large", { GABBRO_VULKAN_LIMITS: "minimum" }));
+  assertEquals(found, { ends: [0, 35_651_586], unitSteps: 35_651_586, neighbours: [0, 0, 0, 0] });
+});
+
+vulkanTest("f16 products and attention agree with the CPU on cooperative matrices, where there are any", async () => {
+  const { matmul, attention } = JSON.parse(await output("matrices", { GABBRO_VULKAN_LIMITS: "maximum" }));
+  assert(matmul !== null && matmul < 1e-5, `matmul: ${matmul}`);
+  assert(attention !== null && attention < 1e-5, `attention: ${attention}`);
+});
+
+vulkanTest("a damaged pipeline cache is ignored and replaced", async () => {
+  using folder = temporaryFolder();
+  const env = { GABBRO_CACHE: folder.path };
+  assertEquals(await output("add", env), "5");
+  const [name, ...others] = readdirSync(folder.path);
+  assertEquals(others, []);
+  const damaged = readFileSync(join(folder.path, name)).fill(255, 16);
+  writeFileSync(join(folder.path, name), damaged);
+  assertEquals(await output("add", env), "5");
+  assert(!readFileSync(join(folder.path, name)).equals(damaged));
+});
+
+vulkanTest("a wrong setting, or no driver, is an error that says what to do", async () => {
+  assertMatch(
+    await output("add", { GABBRO_VULKAN_LIMITS: "low" }),
+    /GABBRO_VULKAN_LIMITS is "low": set it to "minimum"/,
+  );
+  using empty = temporaryFolder();
+  const noDriver = { VK_DRIVER_FILES: empty.path, VK_ICD_FILENAMES: empty.path, GABBRO_VULKAN_VALIDATE: undefined };
+  assertMatch(await output("add", noDriver), /^no_device: .*Install/);
+  const noLayer = { VK_LAYER_PATH: empty.path, GABBRO_VULKAN_VALIDATE: "1" };
+  assertMatch(await output("add", noLayer), /validation layer is not installed/);
+});
+
+vulkanTest("uploads and downloads larger than the staging memory keep every byte", () => {
+  const bytes = new Uint8Array(40 * 2 ** 20 + 3);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = i % 251;
+  using x = gb.tensor(bytes, { device });
+  assertEquals(Buffer.compare(x.data("u8"), bytes), 0);
+});
+
+vulkanTest("replays that are queued together each see their own arguments", () => {
+  const step = gb.jit((x) => {
+    for (let i = 0; i < 3; i++) x = x.add(x.sum());
+    return x;
+  });
+  const results = Array.from({ length: 40 }, (_, i) => step(gb.full([2], i, { device })));
+  assertEquals(results.map((x) => x.toArray()), results.map((_, i) => [27 * i, 27 * i]));
+});
+
+// Older lavapipe ends a thread's loops after 65,535 turns in all, without a word.
+vulkanTest("very long axes are summed to their ends, or refused", () => {
+  const ones = (...shape) => gb.ones(shape, { device });
+  assertEquals(ones(2, 1_000_000).matmul(ones(1_000_000, 2)).toArray(), [[1e6, 1e6], [1e6, 1e6]]);
+  assertEquals(gb.cumsum(ones(3_000_000), 0).max().item(), 3e6);
+  const keys = 2 ** 16, halves = gb.concat([gb.zeros([keys / 2], { device }), ones(keys / 2)], 0);
+  const means = [
+    () => gb.avgPool2d(gb.concat([halves, halves], 0).reshape([1, 256, 512, 1]), { poolSize: [256, 512] }),
+    () => gb.attention(ones(1, 1, 1, 1), ones(1, 1, keys, 1), halves.reshape([1, 1, keys, 1])),
+  ];
+  for (const mean of means) {
+    try {
+      assertEquals(mean().item(), 0.5);
+    } catch (error) {
+      assertMatch(error.message, /too long for this software Vulkan driver/);
+    }
+  }
+});

@@ -1,0 +1,25 @@
+// Small f16 work with its gradients, on the CPU and on Vulkan. Prints the features and each error as JSON.
+
+import * as gb from "gabbro";
+
+function worstError(run: (...xs: gb.Tensor[]) => gb.Tensor, ...shapes: number[][]): number {
+  const inputs = shapes.map((shape) => gb.randn(shape, { dtype: "f16" }));
+  const [expected, actual] = ["cpu", "vulkan"].map((device) => {
+    const parameters = inputs.map((x) => gb.param(x, { device }));
+    const loss = gb.withGradTape(() => run(...parameters).cast("f32").square().sum());
+    return [...gb.backward(loss).values()].map((gradient) => gradient.cast("f32").to("cpu"));
+  });
+  return Math.max(...expected.map((x, i) => x.sub(actual[i]).square().sum().div(x.square().sum()).item()));
+}
+
+gb.seed(1);
+console.log(JSON.stringify({
+  features: gb.devices().find(({ id }) => id === gb.ones([1], { device: "vulkan" }).device)?.features,
+  matmul: worstError(gb.matmul, [40, 72], [72, 21]),
+  attention: worstError((q, k, v) => gb.attention(q, k, v, { causal: true }), [1, 2, 37, 8], [1, 2, 45, 8], [
+    1,
+    2,
+    45,
+    8,
+  ]),
+}));
