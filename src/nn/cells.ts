@@ -3,7 +3,7 @@
 import { map } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula } from "../graph/formula.ts";
 import { logistic } from "../ops/activations.ts";
-import { concat, split } from "../ops/mod.ts";
+import { concat, split, tensor } from "../ops/mod.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
 /** The states are `[n, units]`, the output first. `projected` and `recurrent` are `[n, gates * units]`. */
@@ -11,8 +11,10 @@ export interface Cell {
   readonly kind: "lstm" | "gru";
   readonly gates: number;
   readonly states: number;
+  /** Tensors that every step needs, on the default device. */
+  constants(units: number): Tensor[];
   /** From the products of the input and of the last output: the new states, and what `backward` needs. */
-  forward(projected: Tensor, recurrent: Tensor, states: readonly Tensor[]): { states: Tensor[]; saved: Tensor[] };
+  forward(projected: Tensor, recurrent: Tensor, states: readonly Tensor[], constants: readonly Tensor[]): { states: Tensor[]; saved: Tensor[] };
   /** From the gradients of the new states. Those of the old ones leave out the path through `recurrent`. */
   backward(saved: readonly Tensor[], ofStates: readonly Tensor[]): CellGradients;
 }
@@ -36,7 +38,8 @@ function gatesOf(x: Tensor, count: number): Tensor[] {
 const complement = (x: Expression) => constant(1).sub(x);
 const sum = fused((a, b) => a.add(b));
 const product = fused((a, b) => a.mul(b));
-const sigmoid = fused(logistic);
+/** A sigmoid is `(tanh(x / 2) + 1) / 2`, so one formula serves all four gates and can be the product's epilogue. */
+const lstmGates = fused((a, b, scale) => a.add(b).mul(scale).tanh().mul(scale).add(complement(scale)));
 const tanh = fused((x) => x.tanh());
 /** The gradient before a sigmoid or a tanh, whose result `y` was multiplied by `factor`. */
 const throughSigmoid = fused((g, factor, y) => g.mul(factor).mul(y).mul(complement(y)));
@@ -48,9 +51,9 @@ export const lstmCell: Cell = {
   kind: "lstm",
   gates: 4,
   states: 2,
-  forward(projected, recurrent, [, memory]) {
-    const [i, f, c, o] = gatesOf(sum(recurrent, projected), 4);
-    const input = sigmoid(i), forget = sigmoid(f), candidate = tanh(c), output = sigmoid(o);
+  constants: (units) => [tensor(new Float32Array(4 * units).fill(0.5).fill(1, 2 * units, 3 * units))],
+  forward(projected, recurrent, [, memory], [scales]) {
+    const [input, forget, candidate, output] = gatesOf(lstmGates(recurrent, projected, scales), 4);
     const next = nextMemory(forget, memory, input, candidate);
     const squashed = tanh(next);
     return { states: [product(output, squashed), next], saved: [input, forget, candidate, output, memory, squashed] };
@@ -81,6 +84,7 @@ export const gruCell: Cell = {
   kind: "gru",
   gates: 3,
   states: 1,
+  constants: () => [],
   forward(projected, recurrent, [old]) {
     const [xUpdate, xReset, xCandidate] = gatesOf(projected, 3), [hUpdate, hReset, hCandidate] = gatesOf(recurrent, 3);
     const update = gate(xUpdate, hUpdate), reset = gate(xReset, hReset);

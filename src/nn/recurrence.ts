@@ -48,10 +48,11 @@ interface Run {
 function runForward({ cell, projected, kernel, bias, initial, keep }: Recurrence): Run {
   const keeps = keep ? eachStep(keep) : [];
   const outputs = [initial[0].cast(kernel.dtype)];
+  const constants = cell.constants(kernel.shape[0]);
   let states = initial;
   const saved = eachStep(projected).map((input, t) => {
     const recurrent = outputs[t].matmul(kernel);
-    const step = cell.forward(input, bias ? recurrent.add(bias) : recurrent, states);
+    const step = cell.forward(input, bias ? recurrent.add(bias) : recurrent, states, constants);
     states = keep ? step.states.map((state, i) => where(keeps[t], state, states[i])) : step.states;
     outputs.push(states[0].cast(kernel.dtype));
     return step.saved;
