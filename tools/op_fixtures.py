@@ -303,8 +303,9 @@ def optimizers() -> list[str]:
     return records
 
 
-for family in (elementwise, reductions, movement, products, windows, norms, attention, losses):
-    family()
-folder = Path(__file__).parent.parent / "tests" / "fixtures"
-(folder / "ops.jsonl").write_text("\n".join(lines) + "\n")
-(folder / "optimizers.jsonl").write_text("\n".join(optimizers()) + "\n")
+if __name__ == "__main__":
+    for family in (elementwise, reductions, movement, products, windows, norms, attention, losses):
+        family()
+    folder = Path(__file__).parent.parent / "tests" / "fixtures"
+    (folder / "ops.jsonl").write_text("\n".join(lines) + "\n")
+    (folder / "optimizers.jsonl").write_text("\n".join(optimizers()) + "\n")

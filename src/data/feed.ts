@@ -100,11 +100,15 @@ export function checkRepeatable(op: string, name: string, batches: Batches<unkno
   );
 }
 
-/** Takes one item at a time, so the next is prepared while the device works on the last. Empty ones are skipped. */
+/**
+ * Takes one item at a time, so the next is prepared while the device works on the last. Empty ones are skipped.
+ * It ends when the signal aborts, even if the iterable has stalled.
+ */
 export function feedBatches<Item>(
   op: string,
   batches: Batches<Item>,
   prepare: (item: Item, index: number) => Promise<Examples>,
+  signal: AbortSignal | undefined,
 ): Feed {
   const source = typeof batches === "function" ? batches() : batches;
   if (!Array.isArray(source) && (typeof source === "function" || !isBatches(source))) {
@@ -124,10 +128,19 @@ export function feedBatches<Item>(
   const selections = prepared();
   return {
     batches: Array.isArray(source) ? source.length : undefined,
-    async next(): Promise<Selection[]> {
-      const { done, value } = await selections.next();
-      return done ? [] : [value];
+    next(): Promise<Selection[]> {
+      const { promise, resolve, reject } = Promise.withResolvers<Selection[]>();
+      const giveUp = () => resolve([]);
+      if (signal?.aborted) giveUp();
+      else selections.next().then(({ done, value }) => resolve(done ? [] : [value]), reject);
+      signal?.addEventListener("abort", giveUp);
+      return promise.finally(() => signal?.removeEventListener("abort", giveUp));
     },
-    [Symbol.asyncDispose]: async () => void await selections.return(undefined),
+    async [Symbol.asyncDispose](): Promise<void> {
+      const closing = selections.return(undefined);
+      // It comes after any `next` that is still waiting.
+      if (signal?.aborted) closing.catch(() => {});
+      else await closing;
+    },
   };
 }

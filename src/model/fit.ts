@@ -74,6 +74,7 @@ export interface Session {
   readonly model: Model<Tensors>;
   readonly trainer: Trainer;
   readonly intake: Intake;
+  readonly signal: AbortSignal | undefined;
   /** Throws if the call was aborted, or the model disposed. */
   check(): void;
 }
@@ -90,7 +91,7 @@ class Pantry {
   /** Takes the data as it is at the call. It is ready for use when `stock` has been through it. */
   take(op: string, x: Data, y: Data, sampleWeight: Samples | undefined): Examples {
     const { intake, trainer } = this.session;
-    const examples = intake.examples(op, trainer.settings.objective.settings.loss, x, y, sampleWeight);
+    const examples = intake.examples(op, trainer.losses, x, y, sampleWeight);
     this.#held.push(examples);
     if (rowCount(examples) === 0) throw invalidArgument(op, "there are no samples");
     return examples;
@@ -102,13 +103,14 @@ class Pantry {
     const examples = placeExamples(taken, model.place());
     this.#held.push(examples);
     disposeExamples(taken);
-    await intake.checkValues(op, trainer.settings.objective.settings.loss, examples);
+    await intake.checkValues(op, trainer.losses, examples);
     check();
     return examples;
   }
 
   stream(op: string, batches: Batches): Feed {
-    return this.session.intake.feed(op, this.session.trainer.settings.objective.settings.loss, batches);
+    const { intake, trainer, signal } = this.session;
+    return intake.feed(op, trainer.losses, batches, signal);
   }
 
   [Symbol.dispose](): void {
@@ -136,6 +138,7 @@ export async function evaluate(session: Session, source: Source, options: Evalua
 async function judge(op: string, { trainer, check }: Session, batches: Feed): Promise<Logs> {
   await using feed = batches;
   const { logs, samples } = await trainer.pass(feed, { check });
+  check();
   if (samples === 0) throw invalidArgument(op, "the iterable gave no samples");
   return logs;
 }

@@ -129,7 +129,7 @@ export class Intake {
   }
 
   /** Checks each batch as it comes. */
-  feed(op: string, losses: readonly Loss[], batches: Batches): Feed {
+  feed(op: string, losses: readonly Loss[], batches: Batches, signal: AbortSignal | undefined): Feed {
     return feedBatches(op, batches, async (batch, index) => {
       const where = `${op}: batch ${index + 1}`;
       const examples = this.examples(where, losses, ...partsOf(where, batch));
@@ -140,7 +140,7 @@ export class Intake {
         disposeExamples(examples);
         throw error;
       }
-    });
+    }, signal);
   }
 }
 

@@ -39,15 +39,14 @@ const op = "loadModel";
 
 /** The file is sound, but needs code that the caller has not given. */
 class Missing extends GabbroError {
-  readonly advice: string;
-
-  constructor(what: string, name: string) {
-    const advice = `it uses the ${what} ${shown(name)}, so give that to loadModel as { custom: { ${
-      shown(name)
-    }: ... } }`;
+  constructor(readonly advice: string) {
     super("invalid_argument", `${op}: ${advice}`);
-    this.advice = advice;
   }
+}
+
+function missing(what: string, name: string): Missing {
+  const option = `{ custom: { ${shown(name)}: ... } }`;
+  return new Missing(`it uses the ${what} ${shown(name)}, so give that to loadModel as ${option}`);
 }
 
 class Decoder {
@@ -68,7 +67,7 @@ class Decoder {
     }
     const name = String(saved.$function);
     if (this.#custom.has(name)) return this.#custom.get(name);
-    throw new Missing("function", name);
+    throw missing("function", name);
   }
 
   #earlierLayer(position: unknown): AnyLayer {
@@ -87,7 +86,11 @@ class Decoder {
 
   #maker(kind: string): (options: LayerOptions) => unknown {
     const found = this.#custom.get(kind) ?? new Map(Object.entries(builtIn)).get(kind) ?? registeredLayers.get(kind);
-    if (typeof found !== "function") throw new Missing("layer", kind);
+    if (typeof found !== "function") {
+      throw kind === "onnx"
+        ? new Missing(`it contains an ONNX network, so import "gabbro/onnx" before loadModel`)
+        : missing("layer", kind);
+    }
     return (options) => found.prototype instanceof Layer ? Reflect.construct(found, [options]) : found(options);
   }
 

@@ -84,6 +84,8 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   computeDtype: FloatDtype | undefined = undefined;
   readonly #intake: Intake;
   readonly #predictor: Predictor;
+  /** One that `compile` made from a name, and that nobody else is likely to hold. */
+  #ownOptimizer: Optimizer | undefined;
   #isTraining = false;
 
   /** @internal */
@@ -112,9 +114,6 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     this.computeDtype = dtype;
     return this;
   }
-
-  /** One that `compile` made from a name, and that nobody else is likely to hold. */
-  #ownOptimizer: Optimizer | undefined;
 
   /** Moves it to a device. */
   to(device: Device): this {
@@ -181,11 +180,8 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     const op = "predict";
     const { batchSize = defaultBatchSize, signal } = checkOptions(op, options, predictOptions);
     checkInteger(op, "batchSize", batchSize, 1);
-    return await this.#predictor.predict(x, {
-      batchSize,
-      dtype: this.computeDtype,
-      check: this.#guard(op, signal),
-    }) as Out;
+    const check = this.#guard(op, signal);
+    return await this.#predictor.predict(x, { batchSize, dtype: this.computeDtype, signal, check }) as Out;
   }
 
   /**
@@ -245,7 +241,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
         throw new GabbroError("invalid_state", `${op}: the model was compiled again meanwhile`);
       }
     };
-    return { model: this, trainer, intake: this.#intake, check };
+    return { model: this, trainer, intake: this.#intake, signal, check };
   }
 }
 

@@ -21,6 +21,7 @@ type Forward = (inputs: readonly Tensor[], dtype: FloatDtype | undefined) => Ten
 export interface Prediction {
   readonly batchSize: number;
   readonly dtype: FloatDtype | undefined;
+  readonly signal: AbortSignal | undefined;
   /** Throws if it should not go on. */
   check(): void;
 }
@@ -45,7 +46,7 @@ export class Predictor {
       const inputsOf = (batch: unknown) => (isRecord(batch) ? batch.x : batch) as Data;
       const prepare = (batch: unknown, index: number) =>
         Promise.resolve(this.#intake.inputs(`${op}: batch ${index + 1}`, inputsOf(batch)));
-      await using feed = feedBatches(op, x as Batches<unknown>, prepare);
+      await using feed = feedBatches(op, x as Batches<unknown>, prepare, prediction.signal);
       return await this.#collect((queue) => drain(feed, queue), prediction);
     }
     const examples = this.#intake.inputs(op, x as Data);
@@ -80,6 +81,7 @@ export class Predictor {
     };
     try {
       await run(queue);
+      check();
       if (parts.length === 0) throw invalidArgument(op, "the iterable gave no samples");
       const outputs = parts.length === 1 ? parts.pop() as Tensor[] : joinOutputs(parts);
       return inFormOf(this.#network.graph(op).outputs, outputs);

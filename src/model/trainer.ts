@@ -21,6 +21,7 @@ import type { FloatDtype } from "../tensor/dtype.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Intake } from "./intake.ts";
 import { LossScale } from "./loss_scale.ts";
+import type { Loss } from "./losses.ts";
 import type { Network } from "./network.ts";
 import type { Logs, Objective } from "./objective.ts";
 import { pump } from "./pump.ts";
@@ -90,6 +91,11 @@ export class Trainer {
       this.#update(withGradTape(() => this.#judge("fit", rows, tally, true, classWeights)), tally.failedAt);
     });
     this.testStep = jit<Step>((rows, tally) => void this.#judge("evaluate", rows, tally, false));
+  }
+
+  /** One for each output. */
+  get losses(): readonly Loss[] {
+    return this.settings.objective.settings.loss;
   }
 
   #judge(op: string, rows: Omit<Selection, "start">, tally: Tally, training: boolean, classWeights?: Tensor): Tensor {

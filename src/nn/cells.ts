@@ -14,7 +14,12 @@ export interface Cell {
   /** Tensors that every step needs, on the default device. */
   constants(units: number): Tensor[];
   /** From the products of the input and of the last output: the new states, and what `backward` needs. */
-  forward(projected: Tensor, recurrent: Tensor, states: readonly Tensor[], constants: readonly Tensor[]): { states: Tensor[]; saved: Tensor[] };
+  forward(
+    projected: Tensor,
+    recurrent: Tensor,
+    states: readonly Tensor[],
+    constants: readonly Tensor[],
+  ): { states: Tensor[]; saved: Tensor[] };
   /** From the gradients of the new states. Those of the old ones leave out the path through `recurrent`. */
   backward(saved: readonly Tensor[], ofStates: readonly Tensor[]): CellGradients;
 }

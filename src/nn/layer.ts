@@ -258,7 +258,11 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** The live weights and statistics by name, in layer order. It is empty until the layer has been applied. */
   weights(): Record<string, Tensor> {
     this.checkLive("weights");
-    return Object.fromEntries(Array.from(this.#namedWeights(), ([weight, name]) => [name, weight]));
+    const named = Array.from(this.#namedWeights(), ([weight, name]) => [name, weight] as const);
+    const record = Object.fromEntries(named);
+    const hidden = named.find(([name, weight]) => record[name] !== weight);
+    if (hidden) throw invalidArgument("weights", `two weights are named ${shown(hidden[0])}; rename a layer`);
+    return record;
   }
 
   /** Overwrites every weight with the tensor of its name. Nothing changes unless all of them fit. */
