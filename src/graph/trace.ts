@@ -76,6 +76,8 @@ export class Trace {
   readonly inputs: Map<Tensor, TraceInput> = new Map();
   /** The numbers to read anew for each run, in the order of their first use. */
   readonly feeds: Set<Scalar> = new Set();
+  /** Data uploaded while it was recording, which nothing but its plan can reach. */
+  readonly constants: Tensor[] = [];
 
   /** Runs `fn` with this trace recording. */
   record<Result>(fn: () => Result): Result {

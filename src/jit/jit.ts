@@ -67,7 +67,7 @@ class PlanCache {
     else this.#bySignature.delete(key);
     this.#calls.delete(call);
     if (this.#latest === call) this.#latest = undefined;
-    call.replay.dispose();
+    call.dispose();
   }
 }
 

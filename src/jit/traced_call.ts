@@ -19,6 +19,7 @@ interface Assumption {
 export class TracedCall {
   readonly replay: Replay;
   readonly #assumptions: Assumption[] = [];
+  readonly #constants: readonly Tensor[];
   readonly #captured: Tensor[] = [];
   /** The position of each captured tensor among the inputs, where the arguments come first. */
   readonly #positions = new Map<Tensor, number>();
@@ -29,6 +30,7 @@ export class TracedCall {
   /** `tensors` are the distinct tensors in `args`. */
   constructor(call: (args: unknown[]) => unknown, args: readonly unknown[], tensors: readonly Tensor[], fuse: boolean) {
     const trace = new Trace();
+    this.#constants = trace.constants;
     makeDense(tensors);
     const standIns = tensors.map((x, index) => trace.standIn(x, index));
     const result = trace.record(() =>
@@ -76,6 +78,11 @@ export class TracedCall {
   inputs(tensors: readonly Tensor[]): Tensor[] {
     makeDense(tensors);
     return tensors.concat(this.#captured);
+  }
+
+  dispose(): void {
+    this.replay.dispose();
+    for (const constant of this.#constants) constant.dispose();
   }
 
   run(tensors: readonly Tensor[]): unknown {

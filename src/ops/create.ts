@@ -49,7 +49,11 @@ export function upload(op: string, { shape, bytes, stored, dtype }: HostData, de
     return copy(op, unconverted, dtype);
   };
   // In a trace the data is a constant of the plan, and the caller gets a view that is its own to assign or dispose.
-  return activeTrace() ? view(op, persistent(send), rowMajor(shape)) : send();
+  const trace = activeTrace();
+  if (!trace) return send();
+  const constant = persistent(send);
+  trace.constants.push(constant);
+  return view(op, constant, rowMajor(shape));
 }
 
 function fromValues(op: string, values: Values | Tensor, options: TensorOptions): Tensor {
