@@ -62,6 +62,7 @@ export function probe(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]
       return layer.apply(inFormOf(inputs, standIns));
     })
   );
+  for (const constant of trace.constants) constant.dispose();
   checkOwnership(layer, [...trace.inputs.keys()]);
   const odd = listOf(outputs).find(({ shape }) => shape[0] !== probeBatch);
   if (!odd) return outputs;

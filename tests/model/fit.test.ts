@@ -155,10 +155,10 @@ test("recurrent layers and attention train in mixed precision", async () => {
       layers.multiHeadAttention({ numHeads: 2, keyDim: 2 }),
       layers.layerNorm(),
       layers.gru({ units: 2 }),
-    ]).compile({ optimizer: gb.sgd({ lr: 0.01 }), loss: sparse, dtype, device: "cpu" });
-    losses.push((await model.fit([[1, 2, 3], [4, 5, 0]], [0, 1], { epochs: 6, ...quiet })).loss);
-    assert(losses.at(-1)[5] < losses.at(-1)[0]);
-    assertClose(losses.at(-1).slice(0, 1), losses[0].slice(0, 1), 1e-2);
+    ]).compile({ optimizer: gb.sgd({ lr: 1e-4 }), loss: sparse, dtype, device: "cpu" });
+    losses.push((await model.fit([[1, 2, 3], [4, 5, 0]], [0, 1], { epochs: 16, ...quiet })).loss);
+    assert(losses.at(-1)[15] < losses.at(-1)[0] - 0.015, String(losses));
+    assertClose(losses.at(-1), losses[0], 1e-2);
   }
 });
 

@@ -1,0 +1,102 @@
+// Runs each example of the model toolkit at a small size, under the runtime that runs this test.
+
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { fileURLToPath } from "node:url";
+import { gzipSync } from "node:zlib";
+import { assert, assertEquals, assertMatch } from "@std/assert";
+import * as gb from "gabbro";
+import { readDigits } from "../examples/lib/digits.ts";
+import { spawnServer } from "../examples/lib/spawn_server.ts";
+import { runCommand, temporaryFolder } from "./support/subprocess.ts";
+
+function launch(cwd: string, name: string, ...args: string[]) {
+  const script = fileURLToPath(new URL(`../examples/${name}.ts`, import.meta.url));
+  const runtime = [process.execPath, ..."Deno" in globalThis ? ["run", "-A"] : []];
+  return runCommand([...runtime, script, "--device", "cpu", ...args], { cwd });
+}
+
+async function run(cwd: string, name: string, ...args: string[]): Promise<string> {
+  const { status, stdout, stderr } = await launch(cwd, name, ...args);
+  assertEquals(status, 0, stdout + stderr);
+  return stdout;
+}
+
+function assertAccuracy(output: string, least: number): void {
+  assert(Number(/Test accuracy: ([\d.]+)%/.exec(output)?.[1]) >= least, output);
+}
+
+function idx(x: gb.Tensor): Uint8Array {
+  const header = new DataView(new ArrayBuffer(4 + 4 * x.shape.length));
+  [0x800 + x.shape.length, ...x.shape].forEach((word, i) => header.setUint32(4 * i, word));
+  return new Uint8Array([...new Uint8Array(header.buffer), ...x.data("u8")]);
+}
+
+test("the demo learns and saves a model, which the server then serves under load", async () => {
+  using folder = temporaryFolder();
+  const output = await run(folder.path, "mnist", "--limit", "1000", "--epochs", "3");
+  assertAccuracy(output, 75);
+  assertMatch(output, /Device: cpu[^]*Speed: \d+[^]*█[^]* 7 \(\d+%\)/);
+  const report = await run(folder.path, "server_load", "--requests", "300", "--clients", "32");
+  assertMatch(report, /Answers: 300 of 300 right[^]*Latency[^]*Event-loop delay/);
+  assert(Number(/([\d.]+) to a batch/.exec(report)?.[1]) > 1, report);
+});
+
+test("the demo reads IDX files as they are downloaded, and names one that is cut short", async () => {
+  using folder = temporaryFolder();
+  const { images, labels } = readDigits("t10k", undefined, 8);
+  const write = (name, bytes) => writeFileSync(join(folder.path, name), bytes);
+  mkdirSync(join(folder.path, "t10k-images-idx3-ubyte"));
+  write("train-images-idx3-ubyte.gz", gzipSync(idx(images.squeeze(-1))));
+  write("train-labels.idx1-ubyte", idx(labels));
+  write("t10k-images-idx3-ubyte/t10k-images-idx3-ubyte", idx(images.squeeze(-1)));
+  write("t10k-labels-idx1-ubyte.gz", idx(labels));
+  assertMatch(await run(folder.path, "mnist", "--data", "."), /of 8 digits/);
+  write("train-labels.idx1-ubyte", idx(labels).subarray(0, -1));
+  const { status, stderr } = await launch(folder.path, "mnist", "--data", ".");
+  assertEquals([status, stderr], [1, "train-labels.idx1-ubyte is cut short; download it again\n"]);
+});
+
+test("the table example learns the penguins, and a table as a spreadsheet saves it", async () => {
+  using folder = temporaryFolder();
+  assertAccuracy(await run(folder.path, "table", "--epochs", "20"), 95);
+  assert(existsSync(join(folder.path, "table.svg")));
+  const rows = Array.from({ length: 100 }, (_, i) => `"Name, ${i}", ${i % 2 * 10 + i % 3},${i % 2 ? "odd" : "even"}`);
+  writeFileSync(join(folder.path, "own.csv"), `\ufeffname,size,kind\r\n${rows.join("\r\n")}\r\nx,,odd\r\n\r\n`);
+  assertAccuracy(await run(folder.path, "table", "--csv", "own.csv", "--label", "kind", "--epochs", "40"), 100);
+});
+
+test("the residual example learns digits", async () => {
+  using folder = temporaryFolder();
+  assertAccuracy(await run(folder.path, "residual", "--limit", "1000", "--epochs", "6"), 80);
+});
+
+test("the text example beats always giving the commoner answer", async () => {
+  using folder = temporaryFolder();
+  assertAccuracy(await run(folder.path, "text", "--limit", "3000"), 75);
+});
+
+test("the transformer learns a repeating text and writes its words", async () => {
+  using folder = temporaryFolder();
+  writeFileSync(join(folder.path, "text.txt"), "gabbro é 🪨\r\n".repeat(200));
+  const output = await run(folder.path, "transformer", "--text", "text.txt", "--steps", "40", "--length", "80");
+  assertMatch(output, /Test loss: 0\.[01][^]*gabbro é 🪨\n/);
+});
+
+test("the server refuses a bad request without harming those in its batch", async () => {
+  using folder = temporaryFolder();
+  const path = join(folder.path, "model.safetensors");
+  const embeddingsInitializer = () => gb.tensor([10, 20, 30]);
+  await gb.sequential([gb.layers.embedding({ inputDim: 3, outputDim: 1, embeddingsInitializer, inputShape: [1] })])
+    .save(path);
+  using server = await spawnServer(path, "cpu");
+  const bodies = ["[0]", "[3]", "[2]", "[1, 1]", "{", `["1"]`, " ".repeat(2 ** 23 + 1), "[[1]]"];
+  const answers = await Promise.all(bodies.map(async (body) => {
+    const response = await fetch(`${server.url}/predict`, { method: "POST", body });
+    const answer = await response.json();
+    return response.ok ? answer : response.status;
+  }));
+  assertEquals(answers, [[[10]], 400, [[30]], 400, 400, 400, 413, [[20]]]);
+});
