@@ -21,6 +21,10 @@ export interface Contestant extends Prepared {
 export const checkedSteps = 3;
 export const checkedElements = 4096;
 
+export function sampled(output: gb.Tensor): number[] {
+  return [...output.reshape([-1]).slice([0], [null], [Math.ceil(output.size / checkedElements) | 1]).data("f32")];
+}
+
 export function gabbro(
   workload: Workload,
   tensors: Tensors,
@@ -32,8 +36,7 @@ export function gabbro(
   const call = isTraining(workload) ? jitted : eager;
   const check = gb.scope(() => {
     if (isTraining(workload)) return Array.from({ length: checkedSteps }, () => call().item());
-    const output = call().reshape([-1]);
-    return [...output.slice([0], [null], [Math.ceil(output.size / checkedElements) | 1]).data("f32")];
+    return sampled(call());
   });
   return {
     name: "Gabbro",
@@ -72,7 +75,7 @@ export class Peer {
   }
 
   /** One contestant for each way in which it runs the workload; none if it has no such workload. */
-  async prepare({ kind, settings }: Workload, file: string): Promise<Contestant[]> {
+  async prepare({ kind, settings }: Pick<Workload, "kind" | "settings">, file: string): Promise<Contestant[]> {
     const modes = await this.#ask<Record<string, Prepared>>({ kind, settings, file, checkedSteps, checkedElements });
     return Object.entries(modes).map(([mode, prepared]) => ({
       ...prepared,

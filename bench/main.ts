@@ -1,7 +1,8 @@
 // deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--explain] [--alone] [--json FILE]
 //
 // PyTorch is found through --python, the PYTHON variable or python3; it needs the torch and safetensors packages.
-// --js-peers FOLDER adds TensorFlow.js and jax-js: see peers/javascript.ts.
+// The ONNX rows also need its onnx, torchvision and transformers.
+// --js-peers FOLDER adds TensorFlow.js, jax-js and onnxruntime-node, if npm has installed them there.
 
 import { writeFile } from "node:fs/promises";
 import process from "node:process";
@@ -10,6 +11,7 @@ import { parseArgs } from "node:util";
 import * as gb from "gabbro";
 import { Peer } from "./contestant.ts";
 import { measure, type Row } from "./measure.ts";
+import { measureOnnx, onnxModels } from "./onnx.ts";
 import { cells, table } from "./report.ts";
 import { standard, sweep } from "./workloads/mod.ts";
 
@@ -38,6 +40,9 @@ const peerFile = (name: string) => fileURLToPath(new URL(`peers/${name}`, import
 const commands: Record<string, string[]> = {
   PyTorch: [options.python, peerFile("pytorch.py"), onCpu ? "cpu" : "cuda", String(threads)],
 };
+if (onCpu && options["js-peers"]) {
+  commands["onnxruntime-node"] = ["node", peerFile("onnxruntime.cjs"), String(threads), options["js-peers"]];
+}
 for (const name of onCpu && options["js-peers"] ? ["tfjs", "jax-js"] : []) {
   const runtime = "Deno" in globalThis ? [process.execPath, "run", "-A"] : [process.execPath];
   commands[name] = [...runtime, peerFile("javascript.ts"), name, options["js-peers"] as string];
@@ -59,6 +64,17 @@ try {
     if (!new RegExp(options.filter).test(workload.name) || (workload.gpuOnly && onCpu)) continue;
     rows.push(await measure(workload, peers, Number(options.rounds), options.explain));
     console.error(Object.values(cells(rows[rows.length - 1])).join("; "));
+  }
+  for (const name of options.sweep || peers[0]?.name !== "PyTorch" ? [] : Object.keys(onnxModels)) {
+    if (!new RegExp(options.filter).test(name)) continue;
+    try {
+      rows.push(await measureOnnx(name, peers, Number(options.rounds), options.explain));
+      console.error(Object.values(cells(rows[rows.length - 1])).join("; "));
+    } catch (error) {
+      console.error(`Without the ONNX rows from ${name} on: ${(error as Error).message}`);
+      process.exitCode = 1;
+      break;
+    }
   }
 } finally {
   for (const peer of peers) peer.stop();

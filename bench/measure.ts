@@ -37,6 +37,20 @@ export async function measure(
   const tensors = gb.scope(workload.tensors);
   const rivals = await prepareRivals(workload, tensors, peers);
   using own = gabbro(workload, tensors, bytesBefore);
+  const results = await race(workload, own, rivals, rounds);
+  if (explain) console.error(`\n${workload.name}\n${own.explain()}\n`);
+  for (const tensor of Object.values(tensors)) tensor.dispose();
+  return { workload: workload.name, flops: workload.flops, bytes: workload.bytes, results };
+}
+
+type Work = Pick<Workload, "name" | "settings">;
+
+export async function race(
+  workload: Work,
+  own: Contestant,
+  rivals: readonly Contestant[],
+  rounds: number,
+): Promise<Row["results"]> {
   for (const rival of rivals) checkAgreement(workload, own, rival);
 
   const contestants = [own, ...rivals];
@@ -53,10 +67,7 @@ export async function measure(
       times[index].push(await contestant.time(calls[index]) / calls[index]);
     }
   }
-  if (explain) console.error(`\n${workload.name}\n${own.explain()}\n`);
-  for (const tensor of Object.values(tensors)) tensor.dispose();
-  const results = contestants.map(({ name, peakBytes }, index) => ({ name, peakBytes, seconds: median(times[index]) }));
-  return { workload: workload.name, flops: workload.flops, bytes: workload.bytes, results };
+  return contestants.map(({ name, peakBytes }, index) => ({ name, peakBytes, seconds: median(times[index]) }));
 }
 
 async function prepareRivals(
@@ -77,7 +88,7 @@ async function prepareRivals(
   }
 }
 
-function checkAgreement({ name, settings }: Workload, own: Contestant, rival: Contestant): void {
+function checkAgreement({ name, settings }: Work, own: Contestant, rival: Contestant): void {
   const sumOf = (term: (value: number, index: number) => number) =>
     rival.check.reduce((total, value, i) => total + term(value, i), 0);
   const error = sumOf((value, i) => (value - own.check[i]) ** 2) / sumOf((value) => value ** 2);

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from exported import exported
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -150,12 +151,43 @@ def recorded(step: Call) -> Callable[[], None]:
     return graph.replay
 
 
+def sampled(output: Tensor, request: dict) -> list[float]:
+    return output.flatten()[:: math.ceil(output.numel() / request["checkedElements"]) | 1].float().tolist()
+
+
+def prepare_inference(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
+    """Each call takes its inputs from the host, and brings its output back."""
+    with open(request["file"]) as file:
+        host = {x["name"]: torch.tensor(x["values"], dtype=getattr(torch, x["type"])).view(x["shape"]) for x in json.load(file)}
+    model = exported(request["settings"]["name"], host, request["settings"]["model"]).to(device)
+    inputs = [x.to(device, memory_format=torch.channels_last if x.dim() == 4 else torch.preserve_format) for x in host.values()]
+    output = model(*inputs)
+
+    def forward() -> Tensor:
+        return output.copy_(model(*inputs))
+
+    def round_trip(compute: Callable) -> Call:
+        def call() -> Tensor:
+            for target, source in zip(inputs, host.values()):
+                target.copy_(source)
+            compute()
+            return output.cpu()
+
+        return call
+
+    calls = {"": round_trip(forward)}
+    if device == "cuda" and request["settings"]["name"] != "bert":  # transformers reads the mask on the host.
+        calls["CUDA graph"] = round_trip(recorded(forward))
+    return calls, {mode: {"check": sampled(call(), request)} for mode, call in calls.items()}
+
+
 def prepare(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
     kind = request["kind"]
+    if kind == "onnx":
+        return prepare_inference(request)
     t = load(request["file"], kind in MODELS)
     if kind in KERNELS:
-        output = KERNELS[kind](t).flatten()
-        check = output[:: math.ceil(len(output) / request["checkedElements"]) | 1].float().tolist()
+        check = sampled(KERNELS[kind](t), request)
         return {"": lambda: KERNELS[kind](t)}, {"": {"check": check}}
     step = training_step(kind, request["settings"], t)
     check = [step().item() for _ in range(request["checkedSteps"])]
@@ -188,4 +220,5 @@ def serve() -> None:
             print(json.dumps(seconds(calls[request["mode"]], request["calls"])), flush=True)
 
 
-serve()
+if __name__ == "__main__":
+    serve()
