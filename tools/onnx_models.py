@@ -92,10 +92,7 @@ def main(folder, *names):
             name, *variants = given.split("@")
             path = pathlib.Path(folder, f"{given}.onnx")
             samples = export(name, variants, str(path))
-        options = onnxruntime.SessionOptions()
-        # Without this, products of 8-bit integers saturate on AVX2.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         recorded = {}
         for i, sample in enumerate(samples):
             unused = np.zeros_like(next(iter(sample.values())).numpy())

@@ -38,9 +38,8 @@ for (
       times.push(Math.round(performance.now() - start));
       errors.push(...net.outputs.map(({ name }) => nmse(outputs[name], tensors[`${sample}/${name}`])));
     }
-    // Rounding to 8 or 16 bits turns the least difference into a whole step.
     const worst = Math.max(...errors),
-      passes = worst <= (/quantized/.test(file) ? 1e-2 : /f16/.test(file) ? 1e-4 : 1e-7);
+      passes = worst <= (/f16/.test(file) ? 1e-5 : 1e-7);
     console.log(
       `${passes ? "ok  " : "FAIL"} ${file}: NMSE ${worst.toExponential(1)}; load ${loading.toFixed()} ms; runs ${
         times.join(", ")
