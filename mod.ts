@@ -91,7 +91,7 @@ export type { Batch, Batches } from "./src/data/feed.ts";
 export type { Callback, SchedulePosition, Training } from "./src/model/callback.ts";
 /** Early stopping, checkpoints and learning-rate schedules, for `fit`. */
 export * as callbacks from "./src/model/callbacks.ts";
-export type { EvaluateOptions, FitOptions, PredictOptions } from "./src/model/fit.ts";
+export type { EvaluateOptions, FitOptions, PredictOptions } from "./src/model/options.ts";
 export type { History, Plot } from "./src/model/history.ts";
 export { loadModel, type LoadModelOptions } from "./src/model/load.ts";
 export type { BatchFunction, Loss, LossName } from "./src/model/losses.ts";

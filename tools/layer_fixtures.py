@@ -61,7 +61,10 @@ layer_lines: list[str] = []
 
 def layer(layers: list, x: tuple[int, ...] | Tensor, shapes: dict, forward: Callable[..., Tensor]) -> None:
     """`forward(x, training, *weights)`. `x` is the shape of a sample, or the ids themselves."""
-    record: dict[str, Any] = {"layers": layers, "weights": {name: vars(spec_of(name, shape)) for name, shape in shapes.items()}}
+    record: dict[str, Any] = {
+        "layers": layers,
+        "weights": {name: vars(spec_of(name, shape)) for name, shape in shapes.items()},
+    }
     if isinstance(x, tuple):
         record["input"] = vars(Random((SAMPLES, *x)))
         x = numbers(1, Random((SAMPLES, *x))).requires_grad_()
@@ -92,31 +95,78 @@ def channels_last(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def linear_layers() -> None:
-    alone("dense", {"units": 3, "activation": "tanh"}, (4,), {"kernel": (4, 3), "bias": (3,)}, lambda x, _, k, b: (x @ k + b).tanh())
+    alone(
+        "dense",
+        {"units": 3, "activation": "tanh"},
+        (4,),
+        {"kernel": (4, 3), "bias": (3,)},
+        lambda x, _, k, b: (x @ k + b).tanh(),
+    )
     alone("dense", {"units": 2, "useBias": False}, (2, 3), {"kernel": (3, 2)}, lambda x, _, k: x @ k)
 
     def conv(kind: str, options: dict, x: tuple, kernel: tuple, filters: int, op: Callable[..., Tensor]) -> None:
         reference = channels_last(lambda x, k, b: op(x, k.permute(-1, -2, *range(k.dim() - 2)), b))
         alone(kind, options, x, {"kernel": kernel, "bias": (filters,)}, reference)
 
-    conv("conv1d", {"filters": 2, "kernelSize": 3, "stride": 2, "padding": "same"}, (6, 2), (3, 2, 2), 2,
-         lambda x, k, b: F.conv1d(F.pad(x, (0, 1)), k, b, 2))
-    conv("conv1d", {"filters": 2, "kernelSize": 2, "dilationRate": 2, "padding": "causal"}, (4, 2), (2, 2, 2), 2,
-         lambda x, k, b: F.conv1d(F.pad(x, (2, 0)), k, b, dilation=2))
-    conv("conv2d", {"filters": 2, "kernelSize": [2, 3], "activation": "relu"}, (3, 4, 2), (2, 3, 2, 2), 2,
-         lambda x, k, b: F.conv2d(x, k, b).relu())
-    conv("conv2d", {"filters": 2, "kernelSize": 3, "groups": 2, "strides": 2, "padding": 1}, (3, 2, 4), (3, 3, 2, 2), 2,
-         lambda x, k, b: F.conv2d(x, k, b, 2, 1, groups=2))
-    conv("depthwiseConv2d", {"kernelSize": 2, "depthMultiplier": 2}, (2, 3, 2), (2, 2, 1, 4), 4,
-         lambda x, k, b: F.conv2d(x, k, b, groups=2))
-    conv("convTranspose2d", {"filters": 1, "kernelSize": 4, "stride": 2, "padding": "same"}, (2, 2, 3), (4, 4, 1, 3), 1,
-         lambda x, k, b: F.conv_transpose2d(x, k, b, 2, 1))
+    conv(
+        "conv1d",
+        {"filters": 2, "kernelSize": 3, "stride": 2, "padding": "same"},
+        (6, 2),
+        (3, 2, 2),
+        2,
+        lambda x, k, b: F.conv1d(F.pad(x, (0, 1)), k, b, 2),
+    )
+    conv(
+        "conv1d",
+        {"filters": 2, "kernelSize": 2, "dilationRate": 2, "padding": "causal"},
+        (4, 2),
+        (2, 2, 2),
+        2,
+        lambda x, k, b: F.conv1d(F.pad(x, (2, 0)), k, b, dilation=2),
+    )
+    conv(
+        "conv2d",
+        {"filters": 2, "kernelSize": [2, 3], "activation": "relu"},
+        (3, 4, 2),
+        (2, 3, 2, 2),
+        2,
+        lambda x, k, b: F.conv2d(x, k, b).relu(),
+    )
+    conv(
+        "conv2d",
+        {"filters": 2, "kernelSize": 3, "groups": 2, "strides": 2, "padding": 1},
+        (3, 2, 4),
+        (3, 3, 2, 2),
+        2,
+        lambda x, k, b: F.conv2d(x, k, b, 2, 1, groups=2),
+    )
+    conv(
+        "depthwiseConv2d",
+        {"kernelSize": 2, "depthMultiplier": 2},
+        (2, 3, 2),
+        (2, 2, 1, 4),
+        4,
+        lambda x, k, b: F.conv2d(x, k, b, groups=2),
+    )
+    conv(
+        "convTranspose2d",
+        {"filters": 1, "kernelSize": 4, "stride": 2, "padding": "same"},
+        (2, 2, 3),
+        (4, 4, 1, 3),
+        1,
+        lambda x, k, b: F.conv_transpose2d(x, k, b, 2, 1),
+    )
 
 
 def plain_layers() -> None:
     for kind, options, x, op in [
         ("maxPool1d", {}, (5, 2), lambda x: F.max_pool1d(x, 2)),
-        ("avgPool1d", {"poolSize": 3, "stride": 1, "padding": "same"}, (4, 1), lambda x: F.avg_pool1d(x, 3, 1, 1, count_include_pad=False)),
+        (
+            "avgPool1d",
+            {"poolSize": 3, "stride": 1, "padding": "same"},
+            (4, 1),
+            lambda x: F.avg_pool1d(x, 3, 1, 1, count_include_pad=False),
+        ),
         ("maxPool2d", {"poolSize": 2, "stride": 1}, (3, 3, 1), lambda x: F.max_pool2d(x, 2, 1)),
         ("avgPool2d", {}, (2, 4, 2), lambda x: F.avg_pool2d(x, 2)),
         ("globalAvgPool1d", {}, (3, 2), lambda x: x.mean(2)),
@@ -125,7 +175,12 @@ def plain_layers() -> None:
         ("globalMaxPool2d", {}, (2, 3, 2), lambda x: x.amax((2, 3))),
         ("upsampling1d", {"size": 3}, (2, 2), lambda x: F.interpolate(x, scale_factor=3)),
         ("upsampling2d", {"size": [2, 3]}, (2, 1, 2), lambda x: F.interpolate(x, scale_factor=(2, 3))),
-        ("upsampling2d", {"interpolation": "bilinear"}, (2, 2, 1), lambda x: F.interpolate(x, scale_factor=2, mode="bilinear")),
+        (
+            "upsampling2d",
+            {"interpolation": "bilinear"},
+            (2, 2, 1),
+            lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+        ),
         ("activation", {"activation": "gelu"}, (3,), F.gelu),
         ("rescaling", {"scale": 0.5, "offset": -1}, (3,), lambda x: x / 2 - 1),
     ]:
@@ -137,6 +192,7 @@ def plain_layers() -> None:
 def norm_layers() -> None:
     affine = {"gamma": (3,), "beta": (3,)}
     for options, x in [({}, (3,)), ({"momentum": 0.3, "eps": 0.01}, (2, 2, 3))]:
+
         def batch_norm(x: Tensor, training: bool, gamma: Tensor, beta: Tensor, mean: Tensor, var: Tensor) -> Tensor:
             settings = (training, options.get("momentum", 0.1), options.get("eps", 1e-5))
             return F.batch_norm(x.movedim(-1, 1), mean, var, gamma, beta, *settings).movedim(1, -1)
@@ -159,7 +215,11 @@ def recurrent_shapes(kind: str, prefix: str) -> dict:
 def run_recurrent(kind: str, x: Tensor, weights: tuple, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Every step's output and the last, from PyTorch's own module. Its GRU has the first two gates the other way."""
     module = getattr(torch.nn, kind.upper())(2, UNITS, batch_first=True, bidirectional=len(weights) == 6)
-    order = [*range(4 * UNITS)] if kind == "lstm" else [*range(UNITS, 2 * UNITS), *range(UNITS), *range(2 * UNITS, 3 * UNITS)]
+    order = (
+        [*range(4 * UNITS)]
+        if kind == "lstm"
+        else [*range(UNITS, 2 * UNITS), *range(UNITS), *range(2 * UNITS, 3 * UNITS)]
+    )
     given = {}
     for suffix, start in zip(["l0", "l0_reverse"], range(0, len(weights), 3)):
         kernel, recurrent, bias = weights[start : start + 3]
@@ -181,7 +241,10 @@ def attend(x: Tensor, weights: tuple, **masks: Any) -> Tensor:
 def sequence_layers() -> None:
     ids = numbers(3, Random((SAMPLES, 4), 1, 6, "i32", whole=True)) * (torch.arange(4) < torch.tensor(LENGTHS)[:, None])
     alone("embedding", {"inputDim": 6, "outputDim": 2}, ids, {"embeddings": (6, 2)}, lambda x, _, table: table[x])
-    embedding, table = ["embedding", {"inputDim": 6, "outputDim": 2, "maskZero": True}], {"embedding.embeddings": (6, 2)}
+    embedding, table = (
+        ["embedding", {"inputDim": 6, "outputDim": 2, "maskZero": True}],
+        {"embedding.embeddings": (6, 2)},
+    )
 
     def masked_mean(values: Tensor, ids: Tensor) -> Tensor:
         return (values * (ids > 0)[..., None]).sum(1) / (ids > 0).sum(1, True)
@@ -197,18 +260,41 @@ def sequence_layers() -> None:
         layer([last], (4, 2), one_way, lambda x, _, *w: run_recurrent(kind, x, w)[1])
         layer([every], (3, 2), one_way, lambda x, _, *w: run_recurrent(kind, x, w)[0])
         layer([embedding, last], ids, table | one_way, lambda x, _, t, *w: padded(x, t, w)[1])
-        layer([embedding, ["bidirectional", {"layer": last}]], ids, table | both_ways, lambda x, _, t, *w: padded(x, t, w)[1])
-        layer([embedding, ["bidirectional", {"layer": every}], ["flatten", {}]], ids, table | both_ways,
-              lambda x, _, t, *w: padded(x, t, w)[0].flatten(1))
+        layer(
+            [embedding, ["bidirectional", {"layer": last}]],
+            ids,
+            table | both_ways,
+            lambda x, _, t, *w: padded(x, t, w)[1],
+        )
+        layer(
+            [embedding, ["bidirectional", {"layer": every}], ["flatten", {}]],
+            ids,
+            table | both_ways,
+            lambda x, _, t, *w: padded(x, t, w)[0].flatten(1),
+        )
 
     heads = {}
     for part, kernel in [("query", (2, 4)), ("key", (2, 4)), ("value", (2, 4)), ("output", (4, 2))]:
         heads |= {f"multiHeadAttention.{part}.kernel": kernel, f"multiHeadAttention.{part}.bias": kernel[1:]}
     options = {"numHeads": 2, "keyDim": 2}
-    layer([["multiHeadAttention", options | {"causal": True}]], (3, 2), heads, lambda x, _, *w: attend(x, w, is_causal=True))
-    layer([embedding, ["multiHeadAttention", options], ["globalAvgPool1d", {}]], ids, table | heads,
-          lambda x, _, t, *w: masked_mean(attend(t[x], w, attn_mask=(x > 0)[:, None, None]), x))
-    layer([embedding, ["globalMaxPool1d", {}]], ids, table, lambda x, _, t: t[x].masked_fill((x == 0)[..., None], -9).amax(1))
+    layer(
+        [["multiHeadAttention", options | {"causal": True}]],
+        (3, 2),
+        heads,
+        lambda x, _, *w: attend(x, w, is_causal=True),
+    )
+    layer(
+        [embedding, ["multiHeadAttention", options], ["globalAvgPool1d", {}]],
+        ids,
+        table | heads,
+        lambda x, _, t, *w: masked_mean(attend(t[x], w, attn_mask=(x > 0)[:, None, None]), x),
+    )
+    layer(
+        [embedding, ["globalMaxPool1d", {}]],
+        ids,
+        table,
+        lambda x, _, t: t[x].masked_fill((x == 0)[..., None], -9).amax(1),
+    )
 
 
 def loss_lines() -> list[str]:
@@ -218,10 +304,30 @@ def loss_lines() -> list[str]:
     values, each = numbers(5, Random((SAMPLES, 3), -3, 3)), {"reduction": "none"}
     records = []
     for loss, activations, y, reference in [
-        ("sparseCategoricalCrossentropy", ["softmax", "linear", "logSoftmax"], labels, lambda z, y: F.cross_entropy(z, y, **each)),
-        ("categoricalCrossentropy", ["softmax", "linear"], F.one_hot(labels).double(), lambda z, y: F.cross_entropy(z, y, **each)),
-        ("binaryCrossentropy", ["sigmoid", "linear"], answers, lambda z, y: F.binary_cross_entropy_with_logits(z[:, 0], y, **each)),
-        ("binaryCrossentropy", ["sigmoid"], (values > 0).double(), lambda z, y: F.binary_cross_entropy_with_logits(z, y, **each).mean(1)),
+        (
+            "sparseCategoricalCrossentropy",
+            ["softmax", "linear", "logSoftmax"],
+            labels,
+            lambda z, y: F.cross_entropy(z, y, **each),
+        ),
+        (
+            "categoricalCrossentropy",
+            ["softmax", "linear"],
+            F.one_hot(labels).double(),
+            lambda z, y: F.cross_entropy(z, y, **each),
+        ),
+        (
+            "binaryCrossentropy",
+            ["sigmoid", "linear"],
+            answers,
+            lambda z, y: F.binary_cross_entropy_with_logits(z[:, 0], y, **each),
+        ),
+        (
+            "binaryCrossentropy",
+            ["sigmoid"],
+            (values > 0).double(),
+            lambda z, y: F.binary_cross_entropy_with_logits(z, y, **each).mean(1),
+        ),
         ("mse", ["linear"], values[:, 0], lambda z, y: F.mse_loss(z[:, 0], y, **each)),
         ("mae", ["linear"], values, lambda z, y: F.l1_loss(z, y, **each).mean(1)),
         ("huber", ["linear"], values, lambda z, y: F.huber_loss(z, y, **each).mean(1)),
@@ -230,10 +336,14 @@ def loss_lines() -> list[str]:
         classes = labels if "ategorical" in loss else answers if y is answers else None
         weighted = {"sampleWeight": sample_weight.tolist()} | ({} if classes is None else {"classWeight": {1: 3}})
         for options, clip in [({}, None), (weighted, 0.5)]:
-            factors = sample_weight * (1 if classes is None else 1 + 2 * (classes == 1)) if options else torch.ones(SAMPLES)
+            factors = (
+                sample_weight * (1 if classes is None else 1 + 2 * (classes == 1)) if options else torch.ones(SAMPLES)
+            )
             weights = make_weights({"kernel": (4, units), "bias": (units,)})
             kernel, bias = weights.values()
-            losses = train(weights, lambda rows: (reference(x[rows] @ kernel + bias, y[rows]) * factors[rows]).mean(), clip)
+            losses = train(
+                weights, lambda rows: (reference(x[rows] @ kernel + bias, y[rows]) * factors[rows]).mean(), clip
+            )
             record = {"loss": loss, "activations": activations, "units": units, "y": y.tolist(), "options": options}
             record |= {"losses": losses, "kernel": listed(kernel)} | ({"clipNorm": clip} if clip else {})
             records.append(json.dumps(record, separators=(",", ":")))

@@ -20,8 +20,8 @@ import {
   type Samples,
 } from "./examples.ts";
 
-/** One batch from an iterable: a record, or `[x, y]`. */
-export type Batch = { x: Data; y: Data; sampleWeight?: Samples } | readonly [x: Data, y: Data, sampleWeight?: Samples];
+/** One batch from an iterable: a record, or `[x, y]`, or `[x, y, sampleWeight]`. */
+export type Batch = { x: Data; y: Data; sampleWeight?: Samples } | readonly Data[];
 
 /** Batches for data that is larger than memory. For more than one pass, give a function that starts them afresh. */
 export type Batches<Item = Batch> = Iterable<Item> | AsyncIterable<Item> | (() => Iterable<Item> | AsyncIterable<Item>);

@@ -20,20 +20,21 @@ import { type Device, resolveDevice, resolveModelDevice } from "../tensor/device
 import { type FloatDtype, floatDtypes } from "../tensor/dtype.ts";
 import { randomState } from "../tensor/random_state.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import {
-  defaultBatchSize,
-  evaluate,
-  type EvaluateOptions,
-  fit,
-  type FitOptions,
-  type PredictOptions,
-  type Session,
-  type Source,
-} from "./fit.ts";
+import { evaluate, fit } from "./fit.ts";
 import type { History } from "./history.ts";
 import { Intake } from "./intake.ts";
 import { connect, type Graph, Network } from "./network.ts";
 import { type Logs, Objective, type ObjectiveOptions } from "./objective.ts";
+import {
+  defaultBatchSize,
+  type EvaluateOptions,
+  evaluateOptions,
+  type FitOptions,
+  fitOptions,
+  type PredictOptions,
+  predictOptions,
+} from "./options.ts";
+import type { Session, Source } from "./passes.ts";
 import { Predictor } from "./predictor.ts";
 import { saveModel } from "./save.ts";
 import { summaryText } from "./summary.ts";
@@ -59,14 +60,6 @@ export interface SaveOptions {
 
 export const optimizers = { adam, adamw, sgd, rmsprop };
 
-const predictOptions = ["batchSize", "signal"] as const;
-const evaluateOptions = [...predictOptions, "sampleWeight"] as const;
-const fitOptions = [
-  ...["epochs", "initialEpoch", "shuffle", "validationSplit", "validationData", "classWeight"] as const,
-  ...["callbacks", "verbose"] as const,
-  ...evaluateOptions,
-];
-
 /**
  * A network that can be trained, run and saved. Make one with {@linkcode sequential}, {@linkcode model} or
  * {@linkcode loadModel}. It is also a layer, so it can be part of another model or serve a hand-written loop.
@@ -84,7 +77,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   computeDtype: FloatDtype | undefined = undefined;
   readonly #intake: Intake;
   readonly #predictor: Predictor;
-  /** One that `compile` made from a name, and that nobody else is likely to hold. */
+  /** One that `compile` made from a name, and that nobody has asked for, so its state can go with it. */
   #ownOptimizer: Optimizer | undefined;
   #isTraining = false;
 
@@ -124,6 +117,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
 
   /** The optimizer that it was compiled with. */
   get optimizer(): Optimizer {
+    this.#ownOptimizer = undefined;
     return this.#compiled("optimizer").settings.optimizer;
   }
 

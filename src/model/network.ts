@@ -84,7 +84,8 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
     else this.#chain = parts;
     this.#names = nameLayers(kind, this.#graph?.steps.map(({ layer }) => layer) ?? this.#chain);
     const [first] = this.#chain;
-    const shape = this.layerOptions.inputShape ?? first?.layerOptions.inputShape;
+    const shape = this.layerOptions.inputShape ?? first?.layerOptions.inputShape ??
+      (first instanceof Network && !first.#graph?.isInferred ? first.#graph?.inputs[0].shape : undefined);
     if (first && shape) this.#connectChain(shape, false);
     if (!this.trainable) this.trainable = false;
     for (const layer of this.#names.keys()) layer.containers++;

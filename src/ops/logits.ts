@@ -4,7 +4,7 @@ import type { TraceValue } from "../graph/trace.ts";
 import { isDense, type Tensor } from "../tensor/tensor.ts";
 
 export interface Squashing {
-  /** `"other"` is a softmax over an axis that is not the last. */
+  /** `"other"` is probabilities with no such logits: a softmax over another axis, or a pooling of them. */
   readonly activation: "sigmoid" | "softmax" | "other";
   readonly logits: Tensor;
   /** Whether the view has every element, in the order of the logits. */
@@ -23,4 +23,9 @@ export function noteLogits(activation: Squashing["activation"], logits: Tensor, 
 export function squashingOf(x: Tensor): Squashing | undefined {
   const found = x.traced && squashings.get(x.traced);
   return found && { ...found, isInOrder: isDense(x) };
+}
+
+/** Returns `y`, which is made only of elements or means of the sources, and so is probabilities if they all are. */
+export function noteRearranged(sources: readonly Tensor[], y: Tensor): Tensor {
+  return !squashingOf(y) && sources.every(squashingOf) ? noteLogits("other", y, y) : y;
 }

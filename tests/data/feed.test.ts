@@ -122,13 +122,13 @@ test("an iterator that would be empty the second time is refused, and a bad batc
 
 test("an abort ends a call whose iterable has stalled", async () => {
   const model = classifier(), [x, y] = classes(4);
+  async function* stalled(controller) {
+    yield { x, y };
+    await new Promise(() => setTimeout(() => controller.abort()));
+  }
   for (const method of ["fit", "evaluate", "predict"]) {
     const controller = new AbortController();
-    async function* stalled() {
-      yield { x, y };
-      await new Promise(() => setTimeout(() => controller.abort()));
-    }
-    await assertRefused(() => model[method](stalled, { signal: controller.signal }), "aborted");
+    await assertRefused(() => model[method](stalled(controller), { signal: controller.signal }), "aborted");
   }
 });
 

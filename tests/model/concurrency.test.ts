@@ -25,7 +25,7 @@ async function endlessFit(model, options = {}) {
 }
 
 for (const device of testDevices) {
-  test(`two models that train at once end as each does alone, on ${device}`, async () => {
+  test(`two models that train at once end as each does alone, beside failing predictions, on ${device}`, async () => {
     const start = (seed) => {
       gb.seed(seed);
       const model = classifier({ device });
@@ -34,7 +34,12 @@ for (const device of testDevices) {
     };
     const data = classes(64);
     const alone = [await start(1)(), await start(2)()];
-    assertEquals(await Promise.all([start(1)(), start(2)()]), alone);
+    // A bad id holds back writes on its device until it is reported, which must not cost the others a step.
+    using lookup = gb.sequential([gb.layers.embedding({ inputDim: 1, outputDim: 1 })]).to(device);
+    const disturb = async () => {
+      for (let i = 0; i < 10; i++) await assertRefused(() => lookup.predict([1]), "index_out_of_range");
+    };
+    assertEquals((await Promise.all([start(1)(), start(2)(), disturb()])).slice(0, 2), alone);
   });
 
   test(`200 overlapping predictions each get their own answer or error, on ${device}`, async () => {

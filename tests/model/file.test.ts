@@ -35,7 +35,7 @@ for (const device of testDevices) {
   });
 }
 
-test("every training setting survives: groups, a changed rate, clipping, loss scale, freezing and the split", async () => {
+test("groups, a changed rate, clipping, the loss scale, freezing and the split all survive", async () => {
   const model = classifier({}, layers.batchNorm(), layers.dense({ units: 4 })), weights = model.weights();
   const groups = [{ params: [weights["dense_2.kernel"]], lr: 0.05, weightDecay: 0.5 }];
   // A large loss makes the first steps overflow, and so moves the loss scale.

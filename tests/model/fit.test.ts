@@ -75,6 +75,16 @@ test("cross-entropies work from the logits, however the probabilities were made"
   assertAlmostEquals((await squashed.evaluate([[0, Math.log(3)]], [0])).loss, -Math.log(0.5 / 1.25), 1e-6);
 });
 
+test("probabilities that are pooled or joined after the last activation are not taken for logits", async () => {
+  const pooled = gb.sequential([layers.activation({ activation: "softmax" }), layers.globalAvgPool1d()]);
+  const { loss } = await pooled.compile({ loss: sparse }).evaluate([[[0, 0], [0, Math.log(3)]]], [1]);
+  assertAlmostEquals(loss, -Math.log(0.625), 1e-6);
+  const input = gb.input({ shape: [1] }), p = layers.activation({ activation: "sigmoid" }).apply(input);
+  const joined = gb.model({ inputs: input, outputs: layers.concatenate().apply([p, p]) });
+  const results = await joined.compile({ loss: "binaryCrossentropy" }).evaluate([[Math.log(3)]], [[1, 1]]);
+  assertAlmostEquals(results.loss, -Math.log(0.75), 1e-6);
+});
+
 test("padded steps count for neither the loss nor the metrics", async () => {
   const model = gb.sequential([layers.masking()]).compile({ loss: "mse", metrics: ["mae"] });
   const x = [[[1], [2], [0]], [[3], [0], [0]]], y = [[2, 4, 99], [6, 99, 99]];

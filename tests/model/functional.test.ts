@@ -77,6 +77,11 @@ test("a model is a layer, which stays as it is while frozen and trains once it i
   }
 });
 
+test("a model that starts with another takes its input shape", () => {
+  const base = gb.sequential([layers.dense({ units: 4, inputShape: [3] })]);
+  assertEquals(gb.sequential([base, layers.dense({ units: 1 })]).inputs[0].shape, [3]);
+});
+
 test("a model cut from another shares its layers, which live until both are disposed", async () => {
   const whole = gb.sequential([layers.dense({ units: 4, inputShape: [3] }), layers.dense({ units: 1 })]);
   const front = gb.model({ inputs: whole.inputs, outputs: whole.outputOf("dense") });

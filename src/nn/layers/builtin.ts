@@ -1,5 +1,6 @@
 // What the built-in layers share.
 
+import { noteRearranged } from "../../ops/logits.ts";
 import { checkOptions, invalidArgument, shapeMismatch, shown } from "../../tensor/arguments.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Layer, type LayerContext, type LayerOptions } from "../layer.ts";
@@ -77,4 +78,14 @@ export function stateless(
   axes?: readonly string[],
 ): Layer {
   return new Stateless(kind, options, compute, axes);
+}
+
+/** A layer with no weights that only picks, repeats or averages elements, so that probabilities stay probabilities. */
+export function rearranging(
+  kind: string,
+  options: LayerOptions,
+  compute: (x: Tensor, context: LayerContext) => Tensor,
+  axes?: readonly string[],
+): Layer {
+  return new Stateless(kind, options, (x, context) => noteRearranged([x], compute(x, context)), axes);
 }

@@ -1,5 +1,6 @@
 // Layers that make one tensor of a list.
 
+import { noteRearranged } from "../../ops/logits.ts";
 import * as ops from "../../ops/mod.ts";
 import { checkInteger, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
 import { checkAxis } from "../../tensor/layout.ts";
@@ -61,7 +62,7 @@ export function concatenate(options: ConcatenateOptions = {}): Layer<Tensor[]> {
   return new Merge(kind, options, (xs) => {
     const along = checkAxis(kind, axis, xs[0].shape);
     if (along === 0) throw invalidArgument(kind, `axis ${axis} is the batch`);
-    const joined = ops.concat(xs, along);
+    const joined = noteRearranged(xs, ops.concat(xs, along));
     if (along !== 1 || !xs.some(maskOf)) return joined;
     return withMask(joined, ops.concat(xs.map((x) => maskOf(x) ?? ops.full(x.shape.slice(0, 2), true)), 1));
   });

@@ -6,7 +6,7 @@ import { imageAxes, type PerAxis, perAxis, sequenceAxes, slides } from "../../op
 import { checkChoice } from "../../tensor/arguments.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { Layer, LayerOptions } from "../layer.ts";
-import { checkLayerOptions, stateless } from "./builtin.ts";
+import { checkLayerOptions, rearranging } from "./builtin.ts";
 import { either, type SlidingOptions } from "./linear.ts";
 
 /** Options of the pooling layers. The stride is the pool's size unless given. */
@@ -20,13 +20,13 @@ function pooling(kind: string, options: PoolingOptions, rank: 1 | 2, pool: typeo
   const size = perAxis(kind, "poolSize", poolSize, rank);
   const stride = either(kind, options, "stride", "strides") as PerAxis | undefined ?? size;
   const [along] = slides(kind, size.map(() => Infinity), size, { stride, padding });
-  if (rank === 2) return stateless(kind, options, (x) => pool(x, { poolSize: size, stride, padding }), imageAxes);
+  if (rank === 2) return rearranging(kind, options, (x) => pool(x, { poolSize: size, stride, padding }), imageAxes);
   const asImage = {
     poolSize: [1, along.kernel],
     stride: [1, along.stride],
     padding: padding === "same" ? padding : [0, [along.before, along.after]],
   };
-  return stateless(kind, options, (x) => pool(x.unsqueeze(1), asImage).squeeze(1), sequenceAxes);
+  return rearranging(kind, options, (x) => pool(x.unsqueeze(1), asImage).squeeze(1), sequenceAxes);
 }
 
 /** The largest of each window of sequences `[n, steps, channels]`. */
@@ -56,7 +56,7 @@ function globalPooling(
   pool: (x: Tensor, keep: Tensor | undefined) => Tensor,
 ): Layer {
   checkLayerOptions(kind, options, []);
-  return stateless(kind, options, (x, { mask }) => pool(asFloat(x), mask?.unsqueeze(2)), axes);
+  return rearranging(kind, options, (x, { mask }) => pool(asFloat(x), mask?.unsqueeze(2)), axes);
 }
 
 /** The mean over the steps that are not padding: `[n, steps, channels]` becomes `[n, channels]`. */
@@ -109,10 +109,10 @@ function enlarger(kind: string, options: UpsamplingOptions, rank: 1 | 2): (image
 /** Lengthens sequences `[n, steps, channels]` by a whole factor. */
 export function upsampling1d(options: UpsamplingOptions = {}): Layer {
   const enlarge = enlarger("upsampling1d", options, 1);
-  return stateless("upsampling1d", options, (x) => enlarge(x.unsqueeze(1)).squeeze(1), sequenceAxes);
+  return rearranging("upsampling1d", options, (x) => enlarge(x.unsqueeze(1)).squeeze(1), sequenceAxes);
 }
 
 /** Enlarges images `[n, height, width, channels]` by whole factors. */
 export function upsampling2d(options: UpsamplingOptions = {}): Layer {
-  return stateless("upsampling2d", options, enlarger("upsampling2d", options, 2), imageAxes);
+  return rearranging("upsampling2d", options, enlarger("upsampling2d", options, 2), imageAxes);
 }

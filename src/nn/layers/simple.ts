@@ -9,7 +9,7 @@ import { type Shape, sizeOf } from "../../tensor/layout.ts";
 import { type Activation, checkActivation } from "../activations.ts";
 import type { Layer, LayerOptions } from "../layer.ts";
 import { withMask } from "../masks.ts";
-import { checkLayerOptions, stateless } from "./builtin.ts";
+import { checkLayerOptions, rearranging, stateless } from "./builtin.ts";
 
 /** Options of {@linkcode activation}. */
 export interface ActivationOptions extends LayerOptions {
@@ -35,13 +35,13 @@ export function dropout(options: DropoutOptions): Layer {
   const kind = "dropout";
   const rate = checkNumber(kind, "rate", checkLayerOptions(kind, options, ["rate"]).rate, 0, 1);
   if (rate === 1) throw invalidArgument(kind, "rate must be below 1, or nothing would pass");
-  return stateless(kind, options, (x, { training }) => training && rate > 0 ? ops.dropout(asFloat(x), rate) : x);
+  return rearranging(kind, options, (x, { training }) => training && rate > 0 ? ops.dropout(asFloat(x), rate) : x);
 }
 
 /** Makes each sample one row. */
 export function flatten(options: LayerOptions = {}): Layer {
   checkLayerOptions("flatten", options, []);
-  return stateless("flatten", options, (x) => ops.reshape(x, [x.shape[0] ?? 1, sizeOf(x.shape, 1)]));
+  return rearranging("flatten", options, (x) => ops.reshape(x, [x.shape[0] ?? 1, sizeOf(x.shape, 1)]));
 }
 
 /** Options of {@linkcode reshape}. */
@@ -58,7 +58,7 @@ export function reshape(options: ReshapeOptions): Layer {
     checkList(kind, "targetShape", targetShape),
     (size) => size === -1 ? size : checkInteger(kind, "each size but -1", size, 1),
   );
-  return stateless(kind, options, (x) => {
+  return rearranging(kind, options, (x) => {
     const elements = sizeOf(x.shape, 1);
     const shape = sizes.map((size) => size === -1 ? elements / -sizeOf(sizes) : size);
     if (shape.every((size) => Number.isInteger(size) && size >= 0) && sizeOf(shape) === elements) {

@@ -1,0 +1,159 @@
+// From what fit and evaluate are given to passes over checked data.
+
+import { type Data, disposeExamples, type Examples, rowCount, type Samples } from "../data/examples.ts";
+import {
+  type Batch,
+  type Batches,
+  checkRepeatable,
+  type Feed,
+  feedRows,
+  isBatches,
+  placeExamples,
+} from "../data/feed.ts";
+import { rowNumbers, shuffled } from "../data/shuffle.ts";
+import type { Tensors } from "../nn/symbolic.ts";
+import { persistent } from "../ops/create.ts";
+import { tensor } from "../ops/mod.ts";
+import { checkBoolean, checkInteger, checkNumber, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { type Intake, partsOf } from "./intake.ts";
+import type { Model } from "./model.ts";
+import { defaultBatchSize, type FitOptions } from "./options.ts";
+import type { Trainer } from "./trainer.ts";
+
+export interface Session {
+  readonly model: Model<Tensors>;
+  readonly trainer: Trainer;
+  readonly intake: Intake;
+  readonly signal: AbortSignal | undefined;
+  /** Throws if the call was aborted, or the model disposed. */
+  check(): void;
+}
+
+/** The samples themselves, or batches of them. */
+export type Source = { readonly x: Data; readonly y: Data } | { readonly batches: Batches };
+
+/** Takes in data, and frees all of it at the end. */
+export class Stock {
+  readonly #held: Examples[] = [];
+
+  constructor(readonly session: Session) {}
+
+  /** Takes the data as it is at the call. It is ready for use when `ready` has been through it. */
+  take(op: string, x: Data, y: Data, sampleWeight: Samples | undefined): Examples {
+    const { intake, trainer } = this.session;
+    const examples = intake.examples(op, trainer.losses, x, y, sampleWeight);
+    this.#held.push(examples);
+    if (rowCount(examples) === 0) throw invalidArgument(op, "there are no samples");
+    return examples;
+  }
+
+  async ready(op: string, taken: Examples): Promise<Examples> {
+    const { model, intake, trainer, check } = this.session;
+    check();
+    const examples = placeExamples(taken, model.place());
+    this.#held.push(examples);
+    disposeExamples(taken);
+    await intake.checkValues(op, trainer.losses, examples);
+    check();
+    return examples;
+  }
+
+  stream(op: string, batches: Batches): Feed {
+    const { intake, trainer, signal } = this.session;
+    return intake.feed(op, trainer.losses, batches, signal);
+  }
+
+  [Symbol.dispose](): void {
+    this.#held.forEach(disposeExamples);
+  }
+}
+
+export function refuseForBatches<Options>(
+  op: string,
+  options: Options,
+  names: readonly (keyof Options & string)[],
+): void {
+  const given = names.find((name) => options[name] !== undefined && options[name] !== false);
+  if (given) throw invalidArgument(op, `${given} needs x and y; an iterable's batches are used as they come`);
+}
+
+/** Each call starts a pass. */
+interface Passes {
+  train(): Feed;
+  validate?(): Feed;
+}
+
+export const validationOp = "fit: validationData";
+
+export async function preparePasses(
+  stock: Stock,
+  source: Source,
+  options: FitOptions,
+  epochs: number,
+): Promise<Passes> {
+  const op = "fit";
+  const { validationData, validationSplit = 0, shuffle = true } = options;
+  const batchSize = checkInteger(op, "batchSize", options.batchSize ?? defaultBatchSize, 1);
+  checkBoolean(op, "shuffle", shuffle);
+  if (checkNumber(op, "validationSplit", validationSplit, 0, 1) > 0 && validationData !== undefined) {
+    throw invalidArgument(op, "give validationSplit or validationData, not both");
+  }
+  const given = "batches" in source ? undefined : stock.take(op, source.x, source.y, options.sampleWeight);
+
+  let validate: Passes["validate"];
+  if (isBatches(validationData)) {
+    if (epochs > 1) checkRepeatable(op, "validationData", validationData as Batches);
+    validate = () => stock.stream(validationOp, validationData as Batches);
+  } else if (validationData !== undefined) {
+    const taken = stock.take(validationOp, ...partsOf(validationOp, validationData as Batch));
+    const examples = await stock.ready(validationOp, taken);
+    validate = () => feedRows(examples, undefined, batchSize);
+  }
+
+  if ("batches" in source) {
+    refuseForBatches(op, options, ["sampleWeight", "validationSplit", "shuffle"]);
+    if (epochs > 1) checkRepeatable(op, "the iterator of batches", source.batches);
+    return { train: () => stock.stream(op, source.batches), validate };
+  }
+  const examples = await stock.ready(op, given as Examples);
+  let rows = rowNumbers(rowCount(examples));
+  if (validationSplit > 0) {
+    const kept = rows.length - Math.round(rows.length * validationSplit);
+    if (kept === 0 || kept === rows.length) {
+      const empty = kept === 0 ? "train on" : "validate on";
+      throw invalidArgument(
+        op,
+        `a validationSplit of ${validationSplit} leaves none of ${rows.length} rows to ${empty}`,
+      );
+    }
+    if (shuffle) rows = shuffled(rows, stock.session.model.splitSeed);
+    const heldOut = rows.slice(kept);
+    rows = rows.slice(0, kept);
+    validate = () => feedRows(examples, heldOut, batchSize);
+  }
+  return { train: () => feedRows(examples, shuffle ? shuffled(rows) : rows, batchSize), validate };
+}
+
+/** A weight for each class, on the model's device. */
+export function classWeightsOf(model: Model<Tensors>, classWeight: NonNullable<FitOptions["classWeight"]>): Tensor {
+  const op = "fit";
+  if (!isRecord(classWeight) && !Array.isArray(classWeight)) {
+    throw invalidArgument(op, `classWeight must be a record such as { 1: 10 }, not ${shown(classWeight)}`);
+  }
+  const { outputs } = model;
+  if (outputs.length > 1) throw invalidArgument(op, "classWeight is for a model with one output; use sampleWeight");
+  const classes = Math.max(2, outputs[0].shape.at(-1) ?? 1);
+  const weights = new Float32Array(classes).fill(1);
+  for (const [label, weight] of Object.entries(classWeight)) {
+    const index = checkInteger(
+      op,
+      "each class in classWeight",
+      /^\d+$/.test(label) ? Number(label) : label,
+      0,
+      classes - 1,
+    );
+    weights[index] = checkNumber(op, "each weight in classWeight", weight, 0);
+  }
+  return persistent(() => tensor(weights, { device: model.device }));
+}
