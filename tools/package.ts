@@ -82,6 +82,8 @@ async function bundle(platforms: string[]): Promise<void> {
     splitting: true,
     format: "esm",
     platform: "neutral",
+    // Node can then parse it, and gets as far as being told that it is the wrong runtime.
+    target: "es2024",
     packages: "external",
     external: ["./native/*.js"],
     // Conformance cases and stack traces go by the functions' names.

@@ -11,12 +11,18 @@ const BUILD_YOUR_OWN = 'Run "zig build" in a checkout of Gabbro and set GABBRO_L
 
 /** The file of the native library: GABBRO_LIBRARY, else the package's own, else one built from the sources. */
 export function libraryPath(): string {
+  if (!("Deno" in globalThis || "Bun" in globalThis)) {
+    throw new GabbroError(
+      "library",
+      "Gabbro needs the FFI of Deno or Bun. Run this program with one of them, not Node.",
+    );
+  }
   try {
     const chosen = process.env.GABBRO_LIBRARY;
     if (chosen) return resolve(chosen);
     if (isPackage) return unpack(embedded, `${process.platform}-${process.arch}`);
     return libraryFromSource(() =>
-      console.error("gabbro: building the native library, once; this takes a few minutes")
+      console.error("gabbro: building the native library, once; this takes a minute or two")
     );
   } catch (error) {
     throw isPermissionError(error) ? missingPermission(error) : error;

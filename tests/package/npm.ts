@@ -82,6 +82,11 @@ installed("a missing library, or one of another ABI version, is an error that sa
   }
 });
 
+installed("under Node, the error names the runtimes that work", async (project) => {
+  project.write("node.mjs", 'import * as gb from "gabbro"; gb.ones([1]);');
+  assertStringIncludes((await project.run(["node", "node.mjs"])).stderr, "Gabbro needs the FFI of Deno or Bun");
+});
+
 if (process.platform === "linux") {
   installed("importing and computing on the CPU never loads Vulkan", async (project) => {
     project.write(
