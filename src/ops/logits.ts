@@ -2,6 +2,7 @@
 
 import type { TraceValue } from "../graph/trace.ts";
 import { isDense, type Tensor } from "../tensor/tensor.ts";
+import { withShape } from "./shape.ts";
 
 export interface Squashing {
   /** `"other"` is probabilities with no such logits: a softmax over another axis, or a pooling of them. */
@@ -15,7 +16,9 @@ const squashings = new WeakMap<TraceValue, Omit<Squashing, "isInOrder">>();
 
 /** Returns the probabilities. */
 export function noteLogits(activation: Squashing["activation"], logits: Tensor, probabilities: Tensor): Tensor {
-  if (probabilities.traced) squashings.set(probabilities.traced, { activation, logits });
+  if (!probabilities.traced) return probabilities;
+  // A view of its own, since the caller may dispose the logits once it has the probabilities.
+  squashings.set(probabilities.traced, { activation, logits: withShape(activation, logits, logits.shape) });
   return probabilities;
 }
 
