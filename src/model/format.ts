@@ -55,5 +55,5 @@ export interface SavedTraining {
   readonly dtype?: FloatDtype;
   readonly epochs: number;
   readonly steps: number;
-  readonly splitSeed: number;
+  readonly splitSeed?: number;
 }

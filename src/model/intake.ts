@@ -56,6 +56,7 @@ export class Intake {
       const fits = given.length === shape.length &&
         (isInferred || shape.every((size, axis) => (size ?? given[axis]) === given[axis]));
       if (fits) return column;
+      if (given.length === 0 && shape.length === 1 && shape[0] === 1) return column.unsqueeze(1);
       const advice = column.shape.length === shape.length
         ? "; the first axis is the samples, even if there is one"
         : "";

@@ -130,7 +130,7 @@ async function rebuild(
 
 function resume(model: Model<Tensors>, decoder: Decoder, saved: SavedTraining): void {
   const { optimizer: { name, options, lr }, clipNorm, dtype } = saved;
-  model.splitSeed = checkInteger("training", "splitSeed", saved.splitSeed);
+  if (saved.splitSeed !== undefined) model.splitSeed = checkInteger("training", "splitSeed", saved.splitSeed);
   model.computeDtype = dtype && checkChoice("training", "dtype", dtype, floatDtypes);
   let objective: ObjectiveOptions;
   try {

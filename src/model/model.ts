@@ -18,7 +18,6 @@ import {
 } from "../tensor/arguments.ts";
 import { type Device, resolveDevice, resolveModelDevice } from "../tensor/device.ts";
 import { type FloatDtype, floatDtypes } from "../tensor/dtype.ts";
-import { randomState } from "../tensor/random_state.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { evaluate, fit } from "./fit.ts";
 import type { History } from "./history.ts";
@@ -68,7 +67,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   /** The strings that were saved with it. */
   metadata: Record<string, string> = {};
   /** @internal Picks the rows of `validationSplit`. It is saved, so that a resumed run holds out the same ones. */
-  splitSeed: number = randomState().seed | 0;
+  splitSeed: number | undefined = undefined;
   /** @internal */
   trainer: Trainer | undefined = undefined;
   /** @internal What to tell someone who needs it compiled. */
@@ -191,9 +190,9 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     console.log("%s", summaryText(this));
   }
 
-  /** The table that `summary` prints. */
+  /** The table that `summary` prints, or the model's name until it knows the shape of its input. */
   override toString(): string {
-    return summaryText(this);
+    return this.isConnected ? summaryText(this) : this.name;
   }
 
   /** Frees its plans, its optimizer's state and the layers that no other model contains. Calls under way reject. */

@@ -113,6 +113,11 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
     throw new GabbroError("invalid_state", `${op}: the model does not know the shape of its input yet; ${advice}`);
   }
 
+  /** @internal Whether it knows the shape of its input. */
+  get isConnected(): boolean {
+    return this.#graph !== undefined;
+  }
+
   /** @internal */
   get inputCount(): number {
     return this.#graph?.inputs.length ?? 1;

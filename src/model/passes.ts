@@ -15,6 +15,7 @@ import type { Tensors } from "../nn/symbolic.ts";
 import { persistent } from "../ops/create.ts";
 import { tensor } from "../ops/mod.ts";
 import { checkBoolean, checkInteger, checkNumber, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
+import { randomState } from "../tensor/random_state.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { type Intake, partsOf } from "./intake.ts";
 import type { Model } from "./model.ts";
@@ -127,7 +128,7 @@ export async function preparePasses(
         `a validationSplit of ${validationSplit} leaves none of ${rows.length} rows to ${empty}`,
       );
     }
-    if (shuffle) rows = shuffled(rows, stock.session.model.splitSeed);
+    if (shuffle) rows = shuffled(rows, stock.session.model.splitSeed ??= randomState().seed | 0);
     const heldOut = rows.slice(kept);
     rows = rows.slice(0, kept);
     validate = () => feedRows(examples, heldOut, batchSize);

@@ -57,9 +57,22 @@ test("a target [n] never broadcasts against an output [n, 1], nor the reverse", 
   }
 });
 
+test("a model of one feature takes a plain list of numbers", async () => {
+  const model = gb.sequential([layers.dense({ units: 1, inputShape: [1] })]);
+  await model.compile({ optimizer: gb.sgd({ lr: 0.1 }), loss: "mse" }).fit([-1, 0, 1], [-3, -1, 1], {
+    epochs: 80,
+    ...quiet,
+  });
+  assertClose(await model.predict([5]), [9], 1e-3);
+});
+
 test("cross-entropies work from the logits, however the probabilities were made", async () => {
   const logits = [[-600, 0, 900]];
-  for (const activation of ["softmax", "linear", (x) => x.softmax().reshape([-1, 3])]) {
+  const ownSoftmax = (x) => {
+    using z = x.add(1);
+    return z.softmax().reshape([-1, 3]);
+  };
+  for (const activation of ["softmax", "linear", ownSoftmax]) {
     assertEquals(await passThrough({ loss: sparse }, activation).evaluate(logits, [0]), { loss: 1500 });
     assertEquals(await passThrough({ loss: gb.crossEntropy }, activation).evaluate(logits, [[1, 0, 0]]), {
       loss: 1500,

@@ -1,7 +1,7 @@
 // What the built-in layers share.
 
 import { noteRearranged } from "../../ops/logits.ts";
-import { checkOptions, invalidArgument, shapeMismatch, shown } from "../../tensor/arguments.ts";
+import { checkOptions, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Layer, type LayerContext, type LayerOptions } from "../layer.ts";
 import { batchShapeText, type Tensors } from "../symbolic.ts";
@@ -49,7 +49,7 @@ export function checkAxisNames(op: string, { shape }: Tensor, axes: readonly str
 /** The size of the last axis, which must be `built` if there are weights already. */
 export function checkChannels(op: string, { shape }: Tensor, built: number | undefined): number {
   if (shape.length < 2) {
-    throw shapeMismatch(op, `the input must have shape [n, ..., features], not ${shown(shape)}; reshape it`);
+    throw shapeMismatch(op, "the input must have shape [n, ..., features], even if there is only one feature");
   }
   const channels = shape[shape.length - 1];
   if (built === undefined || built === channels) return channels;
