@@ -65,8 +65,8 @@ export class Replay {
     let results: Tensor[] = [];
     try {
       this.#stages.forEach((stage, index) => {
-        for (const { from, to } of stage.transfers) {
-          registers[to] = copyToDevice(this.op, registers[from], stage.device);
+        for (const { from, to, device } of stage.transfers) {
+          registers[to] = copyToDevice(this.op, registers[from], device);
         }
         this.#runStage(stage, this.#plans[index], registers, fed, timed);
       });

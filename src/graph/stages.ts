@@ -9,8 +9,8 @@ import { Words } from "./words.ts";
 
 export interface Stage {
   readonly device: string;
-  /** Copies to this device that come first. */
-  readonly transfers: { readonly from: number; readonly to: number }[];
+  /** Copies between devices that come first. */
+  readonly transfers: { readonly from: number; readonly to: number; readonly device: string }[];
   readonly inputs: number[];
   /** Positions in the trace's feeds. */
   readonly feeds: number[];
@@ -50,7 +50,7 @@ export function cutIntoStages(trace: Trace, results: readonly TraceView[], write
 
   function registerOf(value: TraceValue): number {
     if (!registers.has(value) && value.origin.kind === "transfer") {
-      stageOf(value).transfers.push({ from: registerOf(value.origin.from), to: registerCount });
+      stageOf(value).transfers.push({ from: registerOf(value.origin.from), to: registerCount, device: value.device });
       registers.set(value, registerCount++);
     } else if (!registers.has(value)) registers.set(value, output(whole(value)));
     return registers.get(value) as number;
@@ -73,7 +73,11 @@ export function cutIntoStages(trace: Trace, results: readonly TraceView[], write
   const feeds = new Map(Array.from(trace.feeds, (scalar, index) => [scalar, index]));
   const stages: Stage[] = [];
   for (let phase = lastPhase; phase >= 0; phase--) {
-    for (const draft of drafts.values()) if (draft.phase === phase) stages.unshift(encode(draft, registerOf, feeds));
+    const together: Stage[] = [];
+    for (const draft of drafts.values()) if (draft.phase === phase) together.push(encode(draft, registerOf, feeds));
+    // One stage may write what another copies from, so all of a phase's copies come before its first stage.
+    for (const { transfers } of together.slice(1)) together[0].transfers.push(...transfers.splice(0));
+    stages.unshift(...together);
   }
   return [stages, resultRegisters];
 }

@@ -149,3 +149,15 @@ test("the number of threads changes no bit", () => {
   gb.setThreads(threads);
   assertEquals(together, alone);
 });
+
+vulkanTest("a copy to another device sees a tensor as it was before a later assignment", () => {
+  const host = gb.tensor([1, 2]), remote = gb.tensor([3, 4], { device: "vulkan" });
+  const advance = gb.jit(() => [host.to("vulkan"), host.assign(host.add(10))]);
+  assertEquals(advance().map(flat), [[1, 2], [11, 12]]);
+  gb.jit(() => {
+    const old = host.detach();
+    host.assign(remote);
+    remote.assign(old);
+  })();
+  assertEquals([host, remote].map(flat), [[3, 4], [11, 12]]);
+});
