@@ -10,26 +10,29 @@ const slotMask = (1 << 23) - 1;
 /** A sweep is due when a device's bytes, or the handles, pass both their floor and twice what last survived. */
 const floorBytes = 256 * 2 ** 20;
 const floorHandles = 100_000;
-/** New bytes between two looks at the device's total. */
+/** Bytes under a device's new handles between two looks at its total. */
 const bytesBetweenChecks = 16 * 2 ** 20;
 
 const owners: (WeakRef<object> | undefined)[] = [];
 const handles: number[] = [];
 const survivingBytes: number[] = [];
+const newBytes: number[] = [];
 let liveHandles = 0;
 let survivingHandles = 0;
 let newHandles = 0;
-let newBytes = 0;
 
-/** Has the handle freed some time after `owner` is unreachable. `bytes` is what it newly holds on the device. */
+/**
+ * Has the handle freed some time after `owner` is unreachable. `bytes` is what it holds on the device, even if that is
+ * shared: a view is left holding all of it once its source is assigned.
+ */
 export function watch<Owner extends object>(
   owner: Owner,
   handle: number,
   device: number,
   bytes: number,
 ): WeakRef<Owner> {
-  newBytes += bytes;
-  if (++newHandles >= floorHandles || newBytes >= bytesBetweenChecks) sweepIfDue(device);
+  newBytes[device] = (newBytes[device] ?? 0) + bytes;
+  if (++newHandles >= floorHandles || newBytes[device] >= bytesBetweenChecks) sweepIfDue(device);
   const reference = new WeakRef(owner);
   if (!owners[handle & slotMask]) liveHandles++;
   owners[handle & slotMask] = reference;
@@ -62,7 +65,7 @@ export function deviceAccounts(device: number): Float64Array {
 }
 
 function sweepIfDue(device: number): void {
-  newBytes = 0;
+  newBytes[device] = 0;
   survivingBytes[device] = Math.min(survivingBytes[device] ?? 0, deviceAccounts(device)[1]);
   const tooManyBytes = accounts[1] > Math.max(floorBytes, 2 * survivingBytes[device]);
   if (tooManyBytes || liveHandles >= Math.max(floorHandles / 2, 2 * survivingHandles)) return sweep();

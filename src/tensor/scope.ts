@@ -12,7 +12,7 @@ const shedEvery = 1 << 17;
 /** A tensor that owns a handle, in the current scope. Without `stored`, the storage is new and all its own. */
 export function adoptHandle(handle: number, layout: Layout, dtype: Dtype, device: string, stored?: number): Tensor {
   const x = new Tensor(layout, dtype, device, stored ?? sizeOf(layout.shape));
-  const reference = attachHandle(x, handle, stored === undefined);
+  const reference = attachHandle(x, handle);
   if (made && made.push(reference) % shedEvery === 0) made = made.filter((each) => each.deref()?.isDisposed === false);
   return x;
 }
@@ -46,7 +46,7 @@ export function tidy<Result>(fn: () => Result): Result {
     for (const reference of inner) {
       const x = reference.deref();
       if (x && (x === result || kept?.has(x))) made?.push(reference);
-      else x?.dispose();
+      else if (x && !x.isParameter) x.dispose();
     }
   }
 }

@@ -118,10 +118,10 @@ export function isDense(x: Tensor): boolean {
   return x.start === 0 && x.stored === x.size && isRowMajor(x);
 }
 
-/** Gives a tensor its handle. `isNew` is false when the storage is shared with another tensor. */
-export function attachHandle(x: Tensor, handle: number, isNew: boolean): WeakRef<Tensor> {
+/** Gives a tensor its handle. */
+export function attachHandle(x: Tensor, handle: number): WeakRef<Tensor> {
   x.handle = handle;
-  return watch(x, handle, deviceNumber(x.deviceId), isNew ? x.stored * dtypeBytes[x.dtype] : 0);
+  return watch(x, handle, deviceNumber(x.deviceId), x.stored * dtypeBytes[x.dtype]);
 }
 
 /** Moves the storage of `donor`, which has the same shape and dtype and is used up, into `x`. */
@@ -131,7 +131,7 @@ export function replaceStorage(x: Tensor, donor: Tensor): void {
   x.strides = donor.strides;
   x.start = donor.start;
   x.stored = donor.stored;
-  attachHandle(x, donor.handle, false);
+  attachHandle(x, donor.handle);
   donor.handle = 0;
   donor.dispose();
   release(old);

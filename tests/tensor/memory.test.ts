@@ -3,6 +3,7 @@ import { assert, assertEquals, assertThrows } from "@std/assert";
 import * as gb from "gabbro";
 import { sweep } from "../../src/native/handles.ts";
 import { assertFails, flat } from "../support/close.ts";
+import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
 
 /** How many more tensors are alive after `fn`. */
@@ -77,4 +78,33 @@ test("so are small ones, by their number", () => {
   for (let i = 0; i < 300_000; i++) x = x.add(1);
   assert(gb.memory().tensors < 150_000, `${gb.memory().tensors} tensors are alive`);
   assertEquals(x.item(), 300_000);
+});
+
+/** Asserts that the CPU's bytes stay bounded while `fn` drops 600 MiB or more there. */
+function assertSwept(rounds, fn) {
+  sweep();
+  const before = gb.memory("cpu").bytes;
+  for (let round = 0; round < rounds; round++) {
+    fn();
+    const { bytes } = gb.memory("cpu");
+    assert(bytes < 2 * before + 300 * 2 ** 20, `${bytes} bytes are alive in round ${round}`);
+  }
+}
+
+test("so are the old contents of an assigned tensor, when only dropped views hold them", () => {
+  const w = gb.zeros([2 ** 20]);
+  const step = gb.jit(() => void w.assign(w.add(1)));
+  assertSwept(150, () => (step(), w.slice([0], [1]).item()));
+  assertEquals(w.min().item(), 150);
+});
+
+vulkanTest("and those of one device while another is used in turn", () => {
+  const values = new Float32Array(9 * 2 ** 18);
+  assertSwept(70, () => gb.tensor(values).to("vulkan").dispose());
+});
+
+test("a scope spares a tensor that was made a parameter in it", () => {
+  let w;
+  gb.scope(() => void ((w = gb.ones([2])).requiresGrad = true));
+  assertEquals(flat(w), [1, 1]);
 });
