@@ -1,5 +1,6 @@
 import { copy, filled, input, map, view } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
+import { activeTrace } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { shapeMismatch, shown } from "../tensor/arguments.ts";
 import type { Dtype } from "../tensor/dtype.ts";
@@ -57,6 +58,10 @@ export function backward(loss: Tensor): Gradients {
 function nodesBehind(last: TapeNode): TapeNode[] {
   const nodes = new Set([last]);
   for (const node of nodes) {
+    if (node.trace !== activeTrace()) {
+      const advice = "compute it inside the function, or detach() it";
+      throw new GabbroError("autograd", `backward: the loss depends on a result taped outside jit; ${advice}`);
+    }
     if (!node.rule) {
       const advice = "tape the loss again, and detach() any result carried over from an earlier step";
       throw new GabbroError("autograd", `backward: an earlier backward has used up the tape of ${node.op}; ${advice}`);

@@ -1,5 +1,6 @@
 // Records which op made which tensor, and how to send a gradient back through it.
 
+import { activeTrace, type Trace } from "../graph/trace.ts";
 import { checkSynchronous, refusePromise } from "../tensor/arguments.ts";
 import { type Dtype, isFloat } from "../tensor/dtype.ts";
 import type { Shape } from "../tensor/layout.ts";
@@ -28,6 +29,8 @@ let nodesMade = 0;
 export class TapeNode {
   /** Later nodes have larger numbers. */
   readonly order: number = nodesMade++;
+  /** The trace that was recording. A gradient cannot leave it: a replay could not repeat that. */
+  readonly trace: Trace | undefined = activeTrace();
   readonly versions: readonly number[];
   /** Live outputs and later nodes. At 0 no gradient can reach it any more. */
   holders = 0;

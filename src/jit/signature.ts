@@ -19,7 +19,7 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
       const earlier = tensors.indexOf(checkTensor("jit", item));
       if (earlier >= 0) return `=${earlier}`;
       tensors.push(item);
-      return `${item.dtype}<${item.shape}>${item.deviceId}${item.requiresGrad ? "+" : ""}`;
+      return `${item.dtype}<${item.shape}>${item.deviceId}${item.isParameter ? "+" : item.node ? "~" : ""}`;
     }
     if (Array.isArray(item)) return `[${item.map(describe)}]`;
     if (item instanceof Map) return `Map[${Array.from(item, ([key, value]) => `${opaque(key)}:${describe(value)}`)}]`;

@@ -1,5 +1,6 @@
 // One tracing of a function: its plan, what it assumed, and the form of its result.
 
+import { TapeNode } from "../autograd/tape.ts";
 import { densify } from "../graph/eager.ts";
 import { Replay } from "../graph/replay.ts";
 import { Trace } from "../graph/trace.ts";
@@ -32,7 +33,7 @@ export class TracedCall {
     const trace = new Trace();
     this.#constants = trace.constants;
     makeDense(tensors);
-    const standIns = tensors.map((x, index) => trace.standIn(x, index));
+    const standIns = standInsFor(trace, tensors);
     const result = trace.record(() =>
       refusePromise("jit", call(mapTensors(args, (x) => standIns[tensors.indexOf(x)]) as unknown[]))
     );
@@ -90,6 +91,15 @@ export class TracedCall {
     const position = (blank: Tensor) => this.#blanks.get(blank) as number;
     return mapTensors(this.#template, (blank) => results[position(blank)], (key) => tensors[position(key)] ?? key);
   }
+}
+
+function standInsFor(trace: Trace, tensors: readonly Tensor[]): Tensor[] {
+  return tensors.map((x, index) => {
+    const standIn = trace.standIn(x, index);
+    // So that `backward` refuses to go past a taped argument, rather than leave out the gradients behind it.
+    if (x.node) standIn.node = new TapeNode("jit", [], []);
+    return standIn;
+  });
 }
 
 function makeDense(tensors: readonly Tensor[]): void {

@@ -1,4 +1,4 @@
-import { untaped } from "../autograd/tape.ts";
+import { isRecording, untaped } from "../autograd/tape.ts";
 import { asOneGraph, commonDevice, input, mapTo, overwrite } from "../graph/dispatch.ts";
 import { Formula, position } from "../graph/formula.ts";
 import { operand, Scalar } from "../graph/node.ts";
@@ -24,6 +24,10 @@ export function assign(target: Tensor, values: Tensor | Values, options: AssignO
   const op = "assign";
   const { dtype, device, shape } = checkTensor(op, target);
   const { axis, start } = checkOptions(op, options, ["axis", "start"]);
+  if ((axis !== undefined || start !== undefined) && target.node && isRecording()) {
+    const problem = "it is never taped, so the rest of this taped result would lose its gradient";
+    throw new GabbroError("autograd", `${op}: ${problem}; use concat or where, or detach() it first`);
+  }
   untaped(() =>
     tidy(() => {
       const given = values instanceof Tensor

@@ -78,3 +78,9 @@ deviceTest("a custom op's gradient is used, under jit too, and is checked", () =
   const misshapen = gb.customOp({ name: "mine", forward: (x) => x, backward: (g) => [g.sum()] });
   assertFails(() => valueAndGradients(() => misshapen(w), w), "shape_mismatch", /^mine: a gradient has shape \[\]/);
 });
+
+test("overwriting part of a taped result is refused, since the rest would lose its gradient", () => {
+  const w = gb.param([1, 2, 3]);
+  assertFails(() => gb.withGradTape(() => w.mul(2).assign([0], { start: 0 })), "autograd", /lose its gradient/);
+  assertEquals(flat(gb.withGradTape(() => w.mul(2).detach().assign([0], { start: 0 }))), [0, 4, 6]);
+});

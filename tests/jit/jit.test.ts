@@ -161,3 +161,15 @@ vulkanTest("a copy to another device sees a tensor as it was before a later assi
   })();
   assertEquals([host, remote].map(flat), [[3, 4], [11, 12]]);
 });
+
+test("a result taped outside is never taken for a parameter or a constant", () => {
+  const [w, head] = [gb.param([2]), gb.param([1])];
+  const hidden = gb.withGradTape(() => w.exp());
+  const gradients = (x) => gb.backward(gb.withGradTape(() => x.mul(head).sum()));
+  assertFails(() => gb.jit(gradients)(hidden), "autograd", /taped outside jit/);
+  assertFails(gb.jit(() => gradients(hidden)), "autograd", /taped outside jit/);
+  const ofParameters = gb.jit(gradients);
+  assertEquals([ofParameters(hidden.detach()).size, ofParameters(w).size], [1, 2]);
+  assertClose(gb.jit((x) => x.log())(hidden), [2]);
+  assertClose(gradients(hidden).get(w), [Math.exp(2)]);
+});
