@@ -79,6 +79,9 @@ export class Trace {
   /** Data uploaded while it was recording, which nothing but its plan can reach. */
   readonly constants: Tensor[] = [];
 
+  /** Whether `param` has been given a tensor computed from the arguments. */
+  initializesFromArguments = false;
+
   /** Runs `fn` with this trace recording. */
   record<Result>(fn: () => Result): Result {
     try {
@@ -147,6 +150,17 @@ export class Trace {
     ));
     this.nodes.push({ primitive, operands: views, attributes: attributes.concat(program), results: values });
     return values.map((value, i) => this.tensor(value, results[i].layout));
+  }
+
+  dependsOnArguments(x: Tensor): boolean {
+    const dependent = new Set<TraceValue>();
+    for (const { argument, initial } of this.inputs.values()) if (argument !== undefined) dependent.add(initial);
+    const depends = (value: TraceValue): boolean =>
+      value.origin.kind === "transfer" ? depends(value.origin.from) : dependent.has(value);
+    for (const { operands, results } of this.nodes) {
+      if (operands.some(({ value }) => depends(value))) results.forEach((result) => dependent.add(result));
+    }
+    return depends(this.valueOf("param", x, x.device));
   }
 
   /** A copy of a dense tensor on another device. */

@@ -76,18 +76,28 @@ class PlanCache {
  *
  * The signature is each tensor argument's shape, dtype, device and `requiresGrad`, the other arguments by value, and
  * the default device and dtype. Captured tensors are read at each replay; captured JS values are fixed when tracing,
- * so pass a number that changes as a tensor. Under a tape or another `jit`, the function runs inline.
+ * so pass a number that changes as a tensor. Likewise, what it does to JS state, such as calling `seed` or setting an
+ * optimizer's `lr`, happens only when tracing. Under a tape or another `jit`, the function runs inline.
  *
  * @example
  * ```ts
  * const w = gb.param(gb.randn([4, 1]));
  * const optimizer = gb.adam({ lr: 0.01 });
- * const step = gb.jit((x: gb.Tensor, y: gb.Tensor) => optimizer.minimize(() => gb.mse(x.matmul(w), y)));
+ * const step = gb.jit((x, y) => optimizer.minimize(() => gb.mse(x.matmul(w), y)));
  * const x = gb.randn([32, 4]), y = gb.randn([32, 1]);
  * for (let i = 0; i < 100; i++) step(x, y);
  * console.log(step.explain(x, y));
  * ```
  */
+export function jit<Fn extends (...args: Tensor[]) => unknown>(
+  fn: Fn,
+  options?: JitOptions,
+): Fn & JitControls<Parameters<Fn>>;
+/** For a function whose arguments are not all tensors. */
+export function jit<Fn extends (...args: never[]) => unknown>(
+  fn: Fn,
+  options?: JitOptions,
+): Fn & JitControls<Parameters<Fn>>;
 export function jit<Fn extends (...args: never[]) => unknown>(
   fn: Fn,
   options: JitOptions = {},

@@ -14,6 +14,7 @@ function identity(item: WeakKey): string {
 
 /** Adds the distinct tensors among the arguments to `tensors`, in order. */
 export function signature(receiver: unknown, args: readonly unknown[], tensors: Tensor[]): string {
+  const keys: unknown[] = [];
   const describe = (item: unknown): string => {
     if (item instanceof Tensor) {
       const earlier = tensors.indexOf(checkTensor("jit", item));
@@ -22,16 +23,28 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
       return `${item.dtype}<${item.shape}>${item.deviceId}${item.isParameter ? "+" : item.node ? "~" : ""}`;
     }
     if (Array.isArray(item)) return `[${item.map(describe)}]`;
-    if (item instanceof Map) return `Map[${Array.from(item, ([key, value]) => `${opaque(key)}:${describe(value)}`)}]`;
+    if (item instanceof Map) return `Map[${Array.from(item, ([key, value]) => (keys.push(key), describe(value)))}]`;
     if (isRecord(item)) {
       return `{${Object.entries(item).map(([key, value]) => `${JSON.stringify(key)}:${describe(value)}`)}}`;
     }
     if (ArrayBuffer.isView(item)) {
       return `${item.constructor.name}[${new Uint8Array(item.buffer, item.byteOffset, item.byteLength)}]`;
     }
-    return opaque(item);
+    return typeof item === "object" && item !== null
+      ? `${identity(item)}(${fieldsOf(item).map(opaque)})`
+      : opaque(item);
   };
-  return `${defaultDevice()} ${defaultDtype()} ${opaque(receiver)} ${args.map(describe)}`;
+  const described = `${defaultDevice()} ${defaultDtype()} ${opaque(receiver)} ${args.map(describe)}`;
+  if (keys.length === 0) return described;
+  // Last, because a key may be a tensor that comes later among the arguments.
+  const places = new Map<unknown, string>(tensors.map((x, index) => [x, `=${index}`]));
+  return `${described} ${keys.map((key) => places.get(key) ?? opaque(key))}`;
+}
+
+/** An instance of a class is passed as it is, so a plan holds for it only while these stay the same. */
+function fieldsOf(instance: object): unknown[] {
+  if (instance instanceof Date) return [instance.getTime()];
+  return instance instanceof Set ? [...instance] : Object.values(instance);
 }
 
 /** A primitive by value, and anything else by identity. */

@@ -4,9 +4,10 @@ import { TapeNode } from "../autograd/tape.ts";
 import { densify } from "../graph/eager.ts";
 import { Replay } from "../graph/replay.ts";
 import { Trace } from "../graph/trace.ts";
+import { GabbroError } from "../native/error.ts";
 import { refusePromise } from "../tensor/arguments.ts";
 import { checkTensor, isDense, Tensor } from "../tensor/tensor.ts";
-import { mapTensors } from "../tensor/tree.ts";
+import { mapTensors, reachableTensors } from "../tensor/tree.ts";
 
 /** A tensor that the plan is tied to, as it was then. */
 interface Assumption {
@@ -16,6 +17,8 @@ interface Assumption {
   /** Its place among the arguments, unless it was captured. */
   readonly argument: number | undefined;
 }
+
+type Call = (args: unknown[]) => unknown;
 
 export class TracedCall {
   readonly replay: Replay;
@@ -29,14 +32,12 @@ export class TracedCall {
   readonly #blanks = new Map<Tensor, number>();
 
   /** `tensors` are the distinct tensors in `args`. */
-  constructor(call: (args: unknown[]) => unknown, args: readonly unknown[], tensors: readonly Tensor[], fuse: boolean) {
+  constructor(call: Call, args: readonly unknown[], tensors: readonly Tensor[], fuse: boolean) {
     const trace = new Trace();
     this.#constants = trace.constants;
     makeDense(tensors);
-    const standIns = standInsFor(trace, tensors);
-    const result = trace.record(() =>
-      refusePromise("jit", call(mapTensors(args, (x) => standIns[tensors.indexOf(x)]) as unknown[]))
-    );
+    const { standIns, result } = recordCall(trace, call, args, tensors);
+    if (trace.initializesFromArguments) checkInitializesOnce(call, args, tensors);
 
     const results: Tensor[] = [];
     const blank = (x: Tensor, position: number) => {
@@ -47,6 +48,12 @@ export class TracedCall {
     // A key that is an argument, as in a Map of gradients, stands for the argument of each later call.
     const key = (x: Tensor) => standIns.includes(x) ? blank(x, standIns.indexOf(x)) : x;
     this.#template = mapTensors(result, (x) => blank(x, results.push(checkTensor("jit", x)) - 1), key);
+    if ([...reachableTensors(this.#template)].some((x) => x.traced?.trace === trace)) {
+      throw new GabbroError(
+        "tracing",
+        "jit: tensors can be returned in arrays, plain objects and Maps, but not in a class",
+      );
+    }
     for (const x of results) trace.capture("jit", x);
     this.replay = new Replay("jit", trace, results, { plans: { fuse } });
 
@@ -93,13 +100,34 @@ export class TracedCall {
   }
 }
 
-function standInsFor(trace: Trace, tensors: readonly Tensor[]): Tensor[] {
-  return tensors.map((x, index) => {
+function recordCall(
+  trace: Trace,
+  call: Call,
+  args: readonly unknown[],
+  tensors: readonly Tensor[],
+): { standIns: Tensor[]; result: unknown } {
+  const standIns = tensors.map((x, index) => {
     const standIn = trace.standIn(x, index);
     // So that `backward` refuses to go past a taped argument, rather than leave out the gradients behind it.
     if (x.node) standIn.node = new TapeNode("jit", [], []);
     return standIn;
   });
+  const standInFor = (x: Tensor) => standIns[tensors.indexOf(x)] ?? x;
+  const passed = mapTensors(args, standInFor, standInFor) as unknown[];
+  return { standIns, result: trace.record(() => refusePromise("jit", call(passed))) };
+}
+
+/**
+ * A parameter is made once, outside the plan. One that the function makes from its arguments on every call would keep
+ * the first call's values, and only a second tracing tells it from a weight that is made at first use.
+ */
+function checkInitializesOnce(call: Call, args: readonly unknown[], tensors: readonly Tensor[]): void {
+  const again = new Trace();
+  recordCall(again, call, args, tensors);
+  for (const constant of again.constants) constant.dispose();
+  if (!again.initializesFromArguments) return;
+  const problem = "the function makes a param() from its arguments on every call, but a replay would reuse the first";
+  throw new GabbroError("tracing", `jit: ${problem}; for an argument's gradient, set requiresGrad on its detach()`);
 }
 
 function makeDense(tensors: readonly Tensor[]): void {

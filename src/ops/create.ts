@@ -113,6 +113,7 @@ function realized(x: Tensor): Tensor {
   if (!x.traced) return x;
   checkTensor("param", x);
   const { trace } = x.traced;
+  trace.initializesFromArguments ||= trace.dependsOnArguments(x);
   const replay = new Replay("param", trace, [x], { writeBack: false });
   return withoutDrawing(() => replay.run(Array.from(trace.inputs.values(), (input) => input.tensor))[0]);
 }

@@ -173,3 +173,30 @@ test("a result taped outside is never taken for a parameter or a constant", () =
   assertClose(gb.jit((x) => x.log())(hidden), [2]);
   assertClose(gradients(hidden).get(w), [Math.exp(2)]);
 });
+
+test("a Map of gradients can be looked up by a parameter that is an argument too", () => {
+  const descend = gb.jit((gradients, w) => void w.assign(w.sub(gradients.get(w))));
+  const weights = [gb.param([1]), gb.param([3])];
+  for (const w of weights) descend(gb.backward(gb.withGradTape(() => w.square().sum())), w);
+  assertEquals([weights.map(flat), descend.traces], [[[-1], [-3]], 1]);
+});
+
+test("an instance of a class is traced again when a field changes, and cannot carry results", () => {
+  class Batch {
+    constructor(x, scale) {
+      Object.assign(this, { x, scale });
+    }
+  }
+  const batch = new Batch(gb.tensor([1]), 2);
+  const f = gb.jit(({ x, scale }) => x.mul(scale));
+  const seen = [{}, {}, { x: gb.tensor([5]) }, { scale: 3 }].map((change) => f(Object.assign(batch, change)).item());
+  assertEquals([seen, f.traces], [[2, 2, 10, 15], 3]);
+  assertFails(() => gb.jit((x) => new Batch(x.neg()))(batch.x), "tracing", /not in a class/);
+});
+
+test("a parameter made from an argument on every call is refused, and the advice works", () => {
+  const slopeAt = (point) => gb.backward(gb.withGradTape(() => point.square().sum())).get(point);
+  assertFails(() => gb.jit((x) => slopeAt(gb.param(x)))(gb.tensor([1])), "tracing", /on every call/);
+  const slope = gb.jit((x) => slopeAt(Object.assign(x.detach(), { requiresGrad: true })));
+  assertEquals([1, 5].map((value) => slope(gb.tensor([value])).item()), [2, 10]);
+});
