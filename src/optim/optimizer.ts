@@ -8,7 +8,7 @@ import { Scalar } from "../graph/node.ts";
 import { identityOf, type Trace } from "../graph/trace.ts";
 import { relocate } from "../ops/convert.ts";
 import { persistent } from "../ops/create.ts";
-import { cast, detach, where, zeros } from "../ops/mod.ts";
+import { cast, detach, to, where, zeros } from "../ops/mod.ts";
 import {
   checkNumber,
   checkOptions,
@@ -45,7 +45,7 @@ export interface OptimizerOptions {
 
 /** Options of `Optimizer.step`. */
 export interface StepOptions {
-  /** A bool of one element, on the parameters' device. If it is false, nothing changes. */
+  /** A bool of one element. If it is false, nothing changes. */
   onlyIf?: Tensor;
 }
 
@@ -126,17 +126,22 @@ export class Optimizer {
         const mayOverflow = live.some(([parameter]) => parameter.dtype === "f16");
         const finite = mayOverflow ? allFinite(live.map(([, gradient]) => gradient)) : undefined;
         const asked = onlyIf?.reshape([]);
-        const condition = finite && asked ? finite.mul(asked) : finite ?? asked;
-        for (const [parameter, gradient] of live) this.#update(trace, parameter, cast(gradient, "f32"), condition);
+        const condition = finite && asked ? finite.mul(to(asked, finite.device)) : finite ?? asked;
+        for (const [parameter, gradient] of live) {
+          this.#update(trace, parameter, cast(gradient, "f32"), condition && to(condition, parameter.device));
+        }
       })
     );
   }
 
-  /** Tapes `loss`, differentiates it and takes a step. Returns the loss. */
+  /**
+   * Tapes `loss`, differentiates it and takes a step. Returns the loss. Tensors that `loss` makes stay usable; outside
+   * `jit`, a `scope` around the call frees them at once, which is quicker.
+   */
   minimize(loss: () => Tensor): Tensor {
     checkSynchronous("minimize", loss);
+    const value = checkTensor("minimize", withGradTape(loss), "the loss");
     return tidy(() => {
-      const value = checkTensor("minimize", withGradTape(loss), "the loss");
       const result = detach(value);
       this.step(untaped(() => backward(value)));
       return result;

@@ -2,6 +2,7 @@ import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
+import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { readFixtures } from "../support/fixtures.ts";
 
@@ -119,4 +120,23 @@ deviceTest("Adam lowers the loss on XOR in 30 steps, and of one ReLU layer in 10
     const losses = Array.from({ length: steps }, () => optimizer.minimize(() => gb.mse(network(), y)).item());
     assert(losses.at(-1) < 0.8 * losses[0], `${losses}`);
   }
+});
+
+test("what the loss function makes can be used after minimize, eagerly as under jit", () => {
+  for (const wrap of [(fn) => fn, gb.jit]) {
+    const w = gb.param([1, 2]), optimizer = gb.sgd({ lr: 1 });
+    const step = wrap(() => {
+      let output;
+      optimizer.minimize(() => (output = w.mul(2)).sum());
+      return output;
+    });
+    assertEquals([step(), step()].map(flat), [[2, 4], [-2, 0]]);
+  }
+});
+
+vulkanTest("an f16 step is taken, or skipped, on two devices together", () => {
+  const a = gb.param([1], { dtype: "f16" }), b = gb.param([1], { device: "vulkan" });
+  const optimizer = gb.sgd({ lr: 0.5 });
+  for (const scale of [Infinity, 1]) optimizer.minimize(() => a.mul(scale).add(b.to("cpu")).sum());
+  assertEquals([a.item(), b.item()], [0.5, 0.5]);
 });

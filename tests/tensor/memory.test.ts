@@ -38,7 +38,7 @@ deviceTest("ops and training steps leave nothing behind but their results", () =
   ];
   for (const op of composites) assertEquals(leaked(op)[0], 1, String(op));
   const optimizer = gb.adam();
-  const step = () => optimizer.minimize(() => gb.layerNorm(x.matmul(w)).gelu().mean());
+  const step = () => gb.scope(() => optimizer.minimize(() => gb.layerNorm(x.matmul(w)).gelu().mean()));
   for (const each of [step, gb.jit(step)]) {
     each();
     assertEquals(leaked(each)[0], 1);
