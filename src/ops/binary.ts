@@ -164,9 +164,13 @@ function compared(value: TensorOrNumber, dtype: Dtype): Tensor | Scalar {
   return new Scalar(value, isFloat(dtype) ? dtype : (["i32", "i64"] as const).find((wide) => fitsDtype(value, wide)));
 }
 
+const hasFloats = (value: TensorOrNumber) => typeof value !== "number" && isFloat(value.dtype);
+
 function compare(op: string, formula: Formula, a: TensorOrNumber, b: TensorOrNumber): Tensor {
   const dtype = resultDtype(op, [a, b]);
-  return map(op, formula, [compared(a, dtype), compared(b, dtype)], "bool");
+  // Integers are not rounded to a 16-bit default dtype, so neither is a fraction beside them.
+  const precision = isFloat(dtype) && !hasFloats(a) && !hasFloats(b) ? "f32" : dtype;
+  return map(op, formula, [compared(a, precision), compared(b, precision)], "bool");
 }
 
 const isEqual = new Formula((a, b) => a.eq(b));

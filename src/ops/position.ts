@@ -1,8 +1,9 @@
 // Ways to tell attention where its tokens are.
 
 import { input } from "../graph/dispatch.ts";
+import { limits } from "../native/table.generated.ts";
 import { checkBoolean, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { canBroadcast, sameShape } from "../tensor/layout.ts";
+import { canBroadcast, sameShape, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, Tensor } from "../tensor/tensor.ts";
 import { add, mul, sub } from "./binary.ts";
@@ -43,19 +44,23 @@ export function rope(x: Tensor, positions: Tensor | Values, options: RopeOptions
   }
   return tidy(() => {
     const given = cast(positions instanceof Tensor ? positions : tensor(positions, { dtype: "f32", device }), "f32");
-    const places = given.shape.length === 2 && shape.length === 4 ? unsqueeze(given, 1) : given;
+    const places = given.shape.length === 2 && shape.length > 3
+      ? withShape(op, given, given.shape.toSpliced(1, 0, ...Array(shape.length - 3).fill(1)))
+      : given;
     if (!canBroadcast(places.shape, leading) || (places.shape.at(-1) ?? 1) !== leading.at(-1)) {
       throw shapeMismatch(op, `positions ${shown(given.shape)} are not [steps] or [n, steps] for ${shown(shape)}`);
     }
     const speeds = tensor(Array.from({ length: half }, (_, i) => base ** (-i / half)), { dtype: "f32", device });
-    const turns = mul(unsqueeze(places, -1), speeds);
-    const angles = checkBoolean(op, "interleaved", interleaved) ? unsqueeze(turns, -1) : turns;
-    const [first, second] = interleaved
-      ? split(withShape(op, x, [...leading, half, 2]), [1, 1], -1)
+    const angles = mul(unsqueeze(places, -1), speeds);
+    // At the highest rank, the axis of the pairs fits only with the leading axes as one.
+    const column = [...shape.length < limits.rank ? leading : [sizeOf(leading)], half, 1];
+    const [first, second] = checkBoolean(op, "interleaved", interleaved)
+      ? split(withShape(op, x, column.with(-1, 2)), [1, 1], -1).map((part) => withShape(op, part, [...leading, half]))
       : split(x, [half, half], -1);
     const c = cos(angles), s = sin(angles);
     const turned = [sub(mul(first, c), mul(second, s)), add(mul(first, s), mul(second, c))];
-    return withShape(op, concat(turned.map((part) => cast(part, dtype)), -1), shape);
+    const parts = turned.map((part) => cast(part, dtype));
+    return withShape(op, concat(interleaved ? parts.map((part) => withShape(op, part, column)) : parts, -1), shape);
   });
 }
 

@@ -117,8 +117,9 @@ export function variance(x: Tensor, axis?: Axes, options: VarianceOptions = {}):
   const reduction = checkReduction(op, x, axis, options, ["correction"]);
   const divisor = Math.max(0, reduction.count - checkNumber(op, "correction", options.correction ?? 1, 0));
   return tidy(() => {
-    const wide = cast(x, "f32");
-    const shifted = sub(wide, pivotOf(wide, reduction));
+    // Integers are shifted before they become floats, which would round large ones.
+    const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
+    const shifted = cast(sub(wide, pivotOf(wide, reduction)), "f32");
     const deviations = sub(shifted, average(shifted, { ...reduction, shape: reduction.kept }));
     return cast(div(total(square(deviations), reduction, "f32"), divisor), floatDtype(x.dtype));
   });

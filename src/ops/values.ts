@@ -98,6 +98,9 @@ export function hostData(op: string, values: Values, wanted: Dtype | undefined, 
     if (whole && !Number.isInteger(Number(number))) {
       throw invalidArgument(op, `${where()} is ${number}, not a whole number`);
     }
+    if (!wanted && stored !== "f32" && !Number.isInteger(Number(number))) {
+      throw invalidArgument(op, `${where()} is ${number} among integers; say which dtype you want`);
+    }
     if (!fitsDtype(number, stored)) throw invalidArgument(op, `${where()} is ${number}, which ${dtype} cannot hold`);
     if (bytes instanceof BigInt64Array) {
       bytes[position++] = typeof number === "bigint" ? number : BigInt(Math.trunc(number));

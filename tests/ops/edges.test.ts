@@ -181,3 +181,23 @@ deviceTest("sums are exact where they can be, and the same every time", () => {
   const expected = Array.from({ length: 300 }, (_, row) => 1000 * row + 499_500);
   for (let run = 0; run < 200; run++) assertClose(rows.sum(1), expected, 0);
 });
+
+deviceTest("rope gives each batch entry its own positions at any rank", () => {
+  const x = gb.randn([2, 2, 3, 4]), positions = [[0, 1, 2], [5, 6, 7]];
+  for (const interleaved of [false, true]) {
+    const expected = gb.rope(x, positions, { interleaved });
+    for (const shape of [[2, 1, 2, 3, 4], [2, 1, 1, 1, 1, 2, 3, 4]]) {
+      assertClose(gb.rope(x.reshape(shape), positions, { interleaved }), expected);
+    }
+  }
+});
+
+deviceTest("integers are not rounded on their way to a variance or a comparison", () => {
+  assertClose(gb.tensor([1e8 + 1, 1e8 + 2, 1e8 + 3], { dtype: "i32" }).variance(), [1]);
+  const previous = gb.setDefaultDtype("bf16");
+  try {
+    assertEquals(flat(gb.tensor([300, 301], { dtype: "i32" }).less(300.5)), [1, 0]);
+  } finally {
+    gb.setDefaultDtype(previous);
+  }
+});

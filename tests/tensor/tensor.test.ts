@@ -155,3 +155,10 @@ deviceTest("a tensor prints its shape, dtype, device and corners", (device) => {
   gone.dispose();
   assertStringIncludes(inspect(gone), "disposed");
 });
+
+test("a fraction is not dropped because the first value was an integer", () => {
+  for (const values of [[1n, 2.5], [Uint8Array.of(1), Float32Array.of(2.5)]]) {
+    assertFails(() => gb.tensor(values), "invalid_argument", /2.5 among integers/);
+    assertEquals(flat(gb.tensor(values, { dtype: "f32" })), [1, 2.5]);
+  }
+});
