@@ -79,6 +79,8 @@ class PlanCache {
  * so pass a number that changes as a tensor. Likewise, what it does to JS state, such as calling `seed` or setting an
  * optimizer's `lr`, happens only when tracing. Under a tape or another `jit`, the function runs inline.
  *
+ * In TypeScript, a parameter of `fn` that has no type is a Tensor.
+ *
  * @example
  * ```ts
  * const w = gb.param(gb.randn([4, 1]));
@@ -89,16 +91,7 @@ class PlanCache {
  * console.log(step.explain(x, y));
  * ```
  */
-export function jit<Fn extends (...args: Tensor[]) => unknown>(
-  fn: Fn,
-  options?: JitOptions,
-): Fn & JitControls<Parameters<Fn>>;
-/** For a function whose arguments are not all tensors. */
-export function jit<Fn extends (...args: never[]) => unknown>(
-  fn: Fn,
-  options?: JitOptions,
-): Fn & JitControls<Parameters<Fn>>;
-export function jit<Fn extends (...args: never[]) => unknown>(
+export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[]) => unknown>(
   fn: Fn,
   options: JitOptions = {},
 ): Fn & JitControls<Parameters<Fn>> {
