@@ -1,4 +1,4 @@
-import { input, view } from "../graph/dispatch.ts";
+import { commonDevice, input, view } from "../graph/dispatch.ts";
 import { checkList, checkOptions, checkSynchronous, invalidArgument } from "../tensor/arguments.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -42,8 +42,11 @@ export function customOp<Inputs extends Tensor[]>(
     });
     record(name, [output], inputs, [...inputs, output], ([upstream]) => {
       const gradients = checkList(name, "what backward returns", backward(upstream as Tensor, inputs, output));
-      if (gradients.length === inputs.length) return gradients;
-      throw invalidArgument(name, `backward returned ${gradients.length} gradients for ${inputs.length} inputs`);
+      if (gradients.length !== inputs.length) {
+        throw invalidArgument(name, `backward returned ${gradients.length} gradients for ${inputs.length} inputs`);
+      }
+      gradients.forEach((gradient, i) => commonDevice(name, [inputs[i], gradient]));
+      return gradients;
     });
     return output;
   };

@@ -4,7 +4,7 @@ import { input, map } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { invalidArgument } from "../tensor/arguments.ts";
-import { type Dtype, fitsDtype, isFloat } from "../tensor/dtype.ts";
+import { type Dtype, fitsDtype, integerRange, isFloat } from "../tensor/dtype.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { asSource, Elementwise, promoted, resultDtype, type TensorOrNumber } from "./elementwise.ts";
 
@@ -81,6 +81,16 @@ export function pow(a: TensorOrNumber, b: TensorOrNumber): Tensor {
   return promoted("pow", isFloat(dtype) ? floatPower : integerPower, [a, b]);
 }
 
+/** Arithmetic on 8-bit integers wraps, but a number that an op picks must arrive as it is. */
+function checkPicked(op: string, operands: readonly TensorOrNumber[], floors: unknown[], ceilings: unknown[]): void {
+  const dtype = resultDtype(op, operands);
+  if (dtype !== "u8" && dtype !== "i8") return;
+  const [least, end] = integerRange[dtype];
+  const beyond = floors.find((each) => typeof each === "number" && each >= end) ??
+    ceilings.find((each) => typeof each === "number" && each < least);
+  if (beyond !== undefined) throw invalidArgument(op, `${dtype} cannot hold ${beyond}; cast the tensor to "i32"`);
+}
+
 /** All of the gradient goes to the winner, and half of it to each side of a tie. */
 const unlessBelow = (g: Expression, own: Expression, other: Expression) =>
   own.lt(other).select(0, own.eq(other).select(g.mul(0.5), g));
@@ -92,6 +102,7 @@ const larger = new Elementwise(
 );
 /** The larger of each pair; NaN if either is. */
 export function maximum(a: TensorOrNumber, b: TensorOrNumber): Tensor {
+  checkPicked("maximum", [a, b], [a, b], []);
   return promoted("maximum", larger, [a, b]);
 }
 
@@ -102,6 +113,7 @@ const smaller = new Elementwise(
 );
 /** The smaller of each pair; NaN if either is. */
 export function minimum(a: TensorOrNumber, b: TensorOrNumber): Tensor {
+  checkPicked("minimum", [a, b], [], [a, b]);
   return promoted("minimum", smaller, [a, b]);
 }
 
@@ -129,6 +141,7 @@ export function clamp(x: Tensor, min?: TensorOrNumber | null, max?: TensorOrNumb
   // An infinite limit is none, and must not turn an integer tensor into a float one.
   const low = min === -Infinity ? undefined : min ?? undefined;
   const high = max === Infinity ? undefined : max ?? undefined;
+  checkPicked(op, [x, low ?? x, high ?? x], [low], [high]);
   if (low === undefined) return promoted(op, atMost, [x, high ?? x]);
   return high === undefined ? promoted(op, atLeast, [x, low]) : promoted(op, between, [x, low, high]);
 }
@@ -151,6 +164,7 @@ const choice = new Elementwise(
 export function where(condition: Tensor, a: TensorOrNumber, b: TensorOrNumber): Tensor {
   const op = "where";
   const dtype = resultDtype(op, [a, b]);
+  checkPicked(op, [a, b], [a, b], [a, b]);
   return choice.apply(
     op,
     [asSource(op, a, dtype), asSource(op, b, dtype), input(op, condition, "the condition")],

@@ -66,7 +66,8 @@ function gradientOf(
 export function checkOperand(op: string, value: unknown): TensorOrNumber {
   if (value instanceof Tensor) return input(op, value);
   if (typeof value === "number") return value;
-  throw invalidArgument(op, `expected a Tensor or a number, not ${shown(value)}`);
+  const found = typeof value === "bigint" ? `the bigint ${value}` : shown(value);
+  throw invalidArgument(op, `expected a Tensor or a number, not ${found}`);
 }
 
 const category = (dtype: Dtype) => isFloat(dtype) ? 2 : dtype === "bool" ? 0 : 1;

@@ -10,7 +10,7 @@ import { ScatterModeCode } from "../native/table.generated.ts";
 import { checkInteger, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { defaultDevice } from "../tensor/device.ts";
 import { classOf, isFloat, promote } from "../tensor/dtype.ts";
-import { checkAxis, type Layout, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { checkAxis, checkLimits, type Layout, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { cast, to } from "./convert.ts";
@@ -195,6 +195,7 @@ export function oneHot(indices: Indices, depth: number, options: CreationOptions
     const given = indexTensor(op, indices, { device });
     const at = options.device === undefined ? given : to(given, device);
     const shape = [...at.shape, depth];
+    checkLimits(op, shape);
     const formula = new Formula((index, column) => index.bound(depth).eq(column));
     return mapTo(op, formula, [alongAxis(at, shape, 0), columnNumbers(shape, at.device)], shape, dtype, at.device);
   });

@@ -2,6 +2,7 @@ import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
+import { vulkanTest } from "../support/devices.ts";
 import { deviceTest, valueAndGradients } from "../support/each_device.ts";
 
 test("gradients are fresh, summed over uses, and only for parameters that are not frozen", () => {
@@ -83,4 +84,10 @@ test("overwriting part of a taped result is refused, since the rest would lose i
   const w = gb.param([1, 2, 3]);
   assertFails(() => gb.withGradTape(() => w.mul(2).assign([0], { start: 0 })), "autograd", /lose its gradient/);
   assertEquals(flat(gb.withGradTape(() => w.mul(2).detach().assign([0], { start: 0 }))), [0, 4, 6]);
+});
+
+vulkanTest("a custom op's gradient must be on its input's device", () => {
+  const w = gb.param([1]);
+  const astray = gb.customOp({ name: "mine", forward: (x) => x, backward: (g) => [g.to("vulkan")] });
+  assertFails(() => valueAndGradients(() => astray(w), w), "device_mismatch", /^mine: /);
 });

@@ -2,7 +2,7 @@
 
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
-import { assertClose, flat } from "../support/close.ts";
+import { assertClose, assertFails, flat } from "../support/close.ts";
 import { deviceTest, valueAndGradients } from "../support/each_device.ts";
 
 /** The values 37 times over, so that they fall in vector lanes and in tails. */
@@ -200,4 +200,11 @@ deviceTest("integers are not rounded on their way to a variance or a comparison"
   } finally {
     gb.setDefaultDtype(previous);
   }
+});
+
+deviceTest("a number that an op would pick is refused rather than wrapped into 8 bits", () => {
+  const x = gb.tensor([1, 200], { dtype: "u8" });
+  const picks = [() => x.clamp(300), () => x.maximum(256), () => x.minimum(-1), () => gb.where(x.greater(5), x, -1)];
+  for (const pick of picks) assertFails(pick, "invalid_argument", /u8 cannot hold/);
+  for (const y of [x.clamp(-5, 300), x.maximum(-1), x.minimum(256)]) assertEquals(flat(y), [1, 200]);
 });
