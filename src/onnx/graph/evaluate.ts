@@ -16,6 +16,9 @@ import { Known, NeedsContents, type Value } from "./value.ts";
 export type Scope = Map<string, Value>;
 type Values = readonly (Value | undefined)[];
 
+/** A larger result, such as the mask of a long sequence, is cheaper to compute on the device than to keep. */
+const mostFoldedElements = 2 ** 16;
+
 /** An error that already names its node. */
 const located = new WeakSet<object>();
 
@@ -103,12 +106,14 @@ export class Evaluator implements Evaluation {
     const earlier = this.store.constants.get(step);
     if (earlier?.sources.every((source, i) => source === values[i])) return earlier.results;
     const isConstant = !earlier && values.every((value) => !value || this.store.holds(value));
-    const results = persistent(() =>
-      invoke(step, values, new HostEvaluator(this.op, this.store, false)).map((value) => {
+    const results = persistent(() => {
+      const made = invoke(step, values, new HostEvaluator(this.op, this.store, false));
+      return made.some((value) => value && value.size > mostFoldedElements) ? undefined : made.map((value) => {
         if (value instanceof Tensor) return Known.read(value, isConstant);
         return value && new Known(value.shape, value.dtype, value.contents, isConstant);
-      })
-    );
+      });
+    });
+    if (!results) return this.runOnDevice(step, values);
     if (isConstant) this.store.constants.set(step, { sources: values, results });
     return results;
   }

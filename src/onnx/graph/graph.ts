@@ -26,9 +26,14 @@ export interface Graph {
   readonly stored: ReadonlyMap<string, Value>;
 }
 
+const knownLastUses = new WeakMap<Graph, ReadonlyMap<string, number>>();
+
 /** For each value, the position of the last step that reads it; one past the end for an output. */
-export function lastUses({ steps, outputs }: Graph): Map<string, number> {
-  const last = new Map<string, number>();
+export function lastUses(graph: Graph): ReadonlyMap<string, number> {
+  const known = knownLastUses.get(graph);
+  if (known) return known;
+  const { steps, outputs } = graph, last = new Map<string, number>();
+  knownLastUses.set(graph, last);
   steps.forEach(({ inputs }, position) => inputs.forEach((name) => last.set(name, position)));
   for (const name of outputs) last.set(name, steps.length);
   last.delete("");

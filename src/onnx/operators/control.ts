@@ -11,6 +11,8 @@ import { moveAxis } from "./layout.ts";
 
 /** A longer loop runs its body's plan once for each turn. */
 const mostUnrolled = 256;
+/** A loop holds the thread, so one that never ends must not run for ever. */
+const mostTurns = 100_000;
 
 function runSubgraph(call: Call, graph: Graph, inputs: readonly Value[]): Value[] {
   const captures = graph.captures.map((name) => call.value(call.step.inputs.lastIndexOf(name)));
@@ -37,6 +39,7 @@ function loop(call: Call, { body }: { body: Graph }): Value[] {
     if (activeTrace() && turns.length === mostUnrolled) {
       throw new NeedsContents(`jit unrolls at most ${mostUnrolled} turns`);
     }
+    if (turns.length === mostTurns) call.refuse(`a loop of more than ${mostTurns} turns`);
     // Outside a trace, a known counter would give every turn a plan of its own.
     const counter = Known.of(turns.length, "i64");
     const [next, ...results] = runSubgraph(call, body, [

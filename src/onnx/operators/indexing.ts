@@ -6,7 +6,7 @@ import { Formula } from "../../graph/formula.ts";
 import { operand } from "../../graph/node.ts";
 import { indexTensor, scatter } from "../../ops/indexing.ts";
 import * as ops from "../../ops/mod.ts";
-import { shown } from "../../tensor/arguments.ts";
+import { shapeMismatch, shown } from "../../tensor/arguments.ts";
 import { type Shape, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { int, oneOf } from "../graph/attributes.ts";
@@ -29,6 +29,7 @@ function places({ shape, device }: Tensor, axis: number): Tensor {
 
 /** The flat positions, within `sizes`, of the tuples along the last axis. */
 function flatIndex(tuples: Tensor, sizes: Shape): Tensor {
+  if (sizes.length === 0) throw shapeMismatch("run", `indices of shape ${shown(tuples.shape)} name no axis`);
   const parts = ops.split(tuples, sizes.map(() => 1), -1).map((part, axis) => checked(part, sizes[axis]));
   return ops.squeeze(parts.reduce((flat, part, axis) => flat.mul(sizes[axis]).add(part)), -1);
 }

@@ -7,7 +7,7 @@ import { broadcastShapes, checkShape, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { dtype, element, flag, float, int, ints, oneOf } from "../graph/attributes.ts";
 import { type Call, operator, type Operators } from "../graph/operator.ts";
-import { contentsOf, Known } from "../graph/value.ts";
+import { Known } from "../graph/value.ts";
 import { axesOf, channelsFirst, channelsLast, inStorageOrder } from "./layout.ts";
 
 /** Exporters write the limits of int64 for "to the end". */
@@ -61,17 +61,17 @@ export function padWith(
   });
 }
 
-function range(call: Call): Known {
+function range(call: Call): Tensor {
   const { dtype } = call.value(0), [start, limit, delta] = [0, 1, 2].map((input) => call.number(input));
-  const exact = isFloat(dtype) ? Math.fround : (value: number) => value;
-  const shape = checkShape("Range", [Math.max(0, Math.ceil(exact(exact(limit - start) / delta)))]);
-  if (dtype !== "i64") return Known.of(new Float64Array(shape[0]).map((_, i) => start + i * delta), dtype);
-  const [first, step] = [0, 2].map((input) => BigInt(contentsOf(call.value(input))[0]));
-  return new Known(shape, dtype, new BigInt64Array(shape[0]).map((_, i) => first + BigInt(i) * step));
+  const rounded = isFloat(dtype) ? Math.fround : (value: number) => value;
+  const steps = ops.arange(Math.max(0, Math.ceil(rounded(rounded(limit - start) / delta))), { device: call.device });
+  return ops.cast(steps, dtype).mul(call.input(2).reshape([])).add(call.input(0).reshape([]));
 }
 
 /** Each element's column less its row. */
-function diagonals({ shape }: { shape: readonly number[] }, device: string): Tensor {
+function diagonals(call: Call): Tensor {
+  const { shape } = call.value(0), { device } = call;
+  if (shape.length < 2) call.fail(`${shown(shape)} is no matrix`);
   const [rows, columns] = shape.slice(-2).map((size) => ops.arange(size, { device }));
   return columns.sub(ops.unsqueeze(rows, 1));
 }
@@ -174,11 +174,11 @@ export const shapes: Operators = {
   }, { settings: [0] }),
   Range: operator({}, range, { settings: [0, 1, 2] }),
   EyeLike: operator({ dtype: dtype(undefined), k: int(0) }, (call, { dtype = call.value(0).dtype, k }) => {
-    return ops.cast(ops.equal(diagonals(call.value(0), call.device), k), dtype);
+    return ops.cast(ops.equal(diagonals(call), k), dtype);
   }),
   Trilu: operator({ upper: flag(true) }, (call, { upper }) => {
     const x = call.input(0), k = call.optional(1)?.reshape([]) ?? 0;
-    const keeps = (upper ? ops.greaterEqual : ops.lessEqual)(ops.cast(diagonals(x, call.device), "i64"), k);
+    const keeps = (upper ? ops.greaterEqual : ops.lessEqual)(ops.cast(diagonals(call), "i64"), k);
     return ops.where(keeps, x, ops.zeros([], { dtype: x.dtype, device: x.device }));
   }),
 };

@@ -1,0 +1,129 @@
+import { Buffer } from "node:buffer";
+import { chmodSync, lstatSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, utimesSync } from "node:fs";
+import { test } from "node:test";
+import { assert, assertEquals } from "@std/assert";
+import * as gb from "gabbro";
+import { replaceFile } from "../../src/io/output.ts";
+import { deviceTest } from "../support/each_device.ts";
+import { assertRefuses, fixture, scratch } from "../support/files.ts";
+
+function written(header: object, data: number[]): Uint8Array {
+  const json = Buffer.from(JSON.stringify(header));
+  return Buffer.concat([new Uint8Array(BigUint64Array.of(BigInt(json.length)).buffer), json, Uint8Array.from(data)]);
+}
+
+/** The metadata, and each tensor's dtype, shape and bytes. */
+function contents(path: string | URL) {
+  const bytes = readFileSync(path), start = 8 + bytes.readUInt32LE(0);
+  const { __metadata__, ...entries } = JSON.parse(bytes.toString("utf8", 8, start));
+  const tensors = Object.keys(entries).map((name) => {
+    const { dtype, shape, data_offsets: [begin, end] } = entries[name];
+    return [name, [dtype, shape, bytes.toString("hex", start + begin, start + end)]];
+  });
+  return [__metadata__, Object.fromEntries(tensors)];
+}
+
+deviceTest("every dtype is read as Python wrote it, and written as Python does", async (device) => {
+  using folder = scratch();
+  const { tensors, metadata } = await gb.loadSafetensors(fixture("dtypes.safetensors"));
+  assertEquals([Object.keys(tensors).length, metadata], [8, { note: "grüße" }]);
+  for (const [name, x] of Object.entries(tensors)) {
+    assertEquals([x.dtype, x.device], [name, device]);
+    assertEquals(x.toArray(), name === "bool" ? [[0, 1, 1], [1, 1, 1]] : [[0, 1, 2], [3, 100, 127]]);
+  }
+  await gb.saveSafetensors(folder.file("copy"), tensors, { metadata });
+  assertEquals(contents(folder.file("copy")), contents(fixture("dtypes.safetensors")));
+});
+
+deviceTest("views, empty tensors, odd names and tensors of several chunks come back", async () => {
+  using folder = scratch();
+  const grid = gb.arange(6).reshape([2, 3]), long = gb.arange(2_500_001).slice([1]);
+  const tensors = {
+    grid: grid.transpose(),
+    ["__proto__"]: grid.slice([1]),
+    'a "b"\n': gb.zeros([0, 2]),
+    one: gb.tensor(7),
+  };
+  await gb.saveSafetensors(folder.file("a"), { ...tensors, long });
+  const { long: loaded, ...rest } = (await gb.loadSafetensors(folder.file("a"))).tensors;
+  const listed = (record) => Object.entries<gb.Tensor>(record).map(([name, x]) => [name, x.shape, x.toArray()]);
+  assertEquals(listed(rest), listed(tensors));
+  assertEquals(loaded.notEqual(long).sum().item(), 0);
+});
+
+deviceTest("a save holds the tensors as they were at the call, and the last one called stays", async (device) => {
+  using folder = scratch();
+  const w = gb.param([1, 2]), large = gb.zeros([2 ** 21]), before = gb.memory(device).tensors;
+  const saves = [gb.saveSafetensors(folder.file("a"), { w, large }), gb.saveSafetensors(folder.file("b"), { w })];
+  w.assign([3, 4]);
+  saves.push(gb.saveSafetensors(folder.file("a"), { w }));
+  w.dispose();
+  await Promise.all(saves);
+  assertEquals(gb.memory(device).tensors, before - 1);
+  assertEquals((await gb.loadSafetensors(folder.file("a"))).tensors.w.toArray(), [3, 4]);
+  assertEquals((await gb.loadSafetensors(folder.file("b"))).tensors.w.toArray(), [1, 2]);
+});
+
+test("a save that fails leaves the old file whole, and nothing else", async () => {
+  using folder = scratch();
+  const path = folder.file("a", "old");
+  const fillsTheDisk = replaceFile("save", path, async (write) => {
+    await write(new Uint8Array(100));
+    throw Object.assign(new Error("write failed"), { code: "ENOSPC" });
+  });
+  await assertRefuses(fillsTheDisk, "io", /the disk is full/);
+  await assertRefuses(
+    gb.saveSafetensors(path, { x: gb.ones([1]) }, { metadata: { step: 1 } }),
+    "invalid_argument",
+    /strings/,
+  );
+  await assertRefuses(gb.saveSafetensors(path, { x: [1] }), "invalid_argument", /"x" must be a Tensor/);
+  await assertRefuses(gb.saveSafetensors(folder.path, {}), "io", /it is a folder/);
+  await assertRefuses(gb.saveSafetensors(folder.file("none/a"), {}), "io", /no such file or folder/);
+  assertEquals([readdirSync(folder.path), readFileSync(path, "utf8")], [["a"], "old"]);
+});
+
+test("a save keeps a link and the file's permissions, and clears up after a process that died", async () => {
+  using folder = scratch();
+  const path = folder.file("a", "old");
+  chmodSync(path, 0o600);
+  symlinkSync(path, folder.file("link"));
+  utimesSync(folder.file(".a.gabbro-dead", "half"), 0, 0);
+  folder.file(".a.gabbro-busy", "half");
+  await gb.saveSafetensors(folder.file("link"), { x: gb.ones([1]) });
+  assert(lstatSync(folder.file("link")).isSymbolicLink());
+  assertEquals([statSync(path).mode & 0o777, Object.keys(contents(path)[1])], [0o600, ["x"]]);
+  assertEquals(readdirSync(folder.path).sort(), [".a.gabbro-busy", "a", "link"]);
+});
+
+test("shards are read through their index, which cannot reach outside its folder", async () => {
+  using folder = scratch();
+  mkdirSync(folder.file("model"));
+  await gb.saveSafetensors(folder.file("model/1"), { a: gb.tensor([1]) }, { metadata: { format: "pt" } });
+  for (const name of ["model/2", "outside"]) await gb.saveSafetensors(folder.file(name), { b: gb.tensor([2]) });
+  const load = (weight_map) =>
+    gb.loadSafetensors(folder.file("model/m.index.json", `\ufeff${JSON.stringify({ weight_map })}`));
+  const { tensors: { a, b }, metadata } = await load({ a: "1", b: "2" }), before = gb.memory().tensors;
+  assertEquals([a.item(), b.item(), metadata], [1, 2, { format: "pt" }]);
+  await assertRefuses(load({ a: "1", b: "../outside" }), "invalid_file", /outside its folder/);
+  await assertRefuses(load({ a: "1", c: "2" }), "invalid_file", /lacks the tensor "c"/);
+  await assertRefuses(load({ a: "1", b: "3" }), "io", /no such file/);
+  assertEquals(gb.memory().tensors, before);
+});
+
+test("a header that does not match its data is refused before anything is allocated", async () => {
+  using folder = scratch();
+  const load = (header: object, data = [0, 2]) => gb.loadSafetensors(folder.file("a", written(header, data)));
+  const bytes = (begin: number, end: number, dtype = "U8") => ({
+    dtype,
+    shape: [end - begin],
+    data_offsets: [begin, end],
+  });
+  assertEquals((await load({ x: bytes(0, 2, "BOOL") })).tensors.x.data(), Uint8Array.of(0, 1));
+  await assertRefuses(load({ x: bytes(0, 2 ** 30) }), "invalid_file", /cut short/);
+  await assertRefuses(load({ x: bytes(0, 2), y: bytes(1, 2) }), "invalid_file", /"y" overlaps/);
+  await assertRefuses(load({ x: bytes(1, 2) }), "invalid_file", /gap/);
+  await assertRefuses(load({ x: bytes(0, 1) }), "invalid_file", /1 bytes follow/);
+  await assertRefuses(load({ x: bytes(0, 2, "F32") }), "invalid_file", /needs 8 bytes/);
+  await assertRefuses(load({ x: bytes(0, 2, "F8_E4M3") }), "unsupported", /"x" as "F8_E4M3"/);
+});

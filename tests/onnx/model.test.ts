@@ -1,0 +1,263 @@
+import { test } from "node:test";
+import { assert, assertEquals } from "@std/assert";
+import * as gb from "gabbro";
+import { loadOnnx } from "gabbro/onnx";
+import { assertClose, assertFails } from "../support/close.ts";
+import { vulkanTest } from "../support/devices.ts";
+import { deviceTest } from "../support/each_device.ts";
+import { assertRefuses, scratch } from "../support/files.ts";
+import { floats, int64s, model, node, types, value } from "../support/onnx.ts";
+
+async function runOnce(bytes: Uint8Array, x: gb.Tensor | number[]): Promise<gb.Tensor> {
+  using net = await loadOnnx(bytes);
+  return (await net.run({ x })).y;
+}
+
+const waves = (name: string, dims: number[], shift = 0) =>
+  floats(
+    name,
+    dims,
+    Array.from({ length: dims.reduce((a, b) => a * b, 1) }, (_, i) => Math.sin(7 * i + name.length) / 2 + shift),
+  );
+
+/** Two convolutions with a batch norm and a shortcut, and a dense layer behind shape arithmetic. */
+function convNet(batch: number | string = "n"): Uint8Array {
+  return model([
+    node("Conv", ["x", "first"], "a", { pads: [1, 1, 1, 1] }),
+    node("BatchNormalization", ["a", "scale", "shift", "mean", "variance"], "b"),
+    node("Relu", ["b"], "c"),
+    node("Conv", ["c", "second"], "d"),
+    node("Add", ["d", "c"], "e"),
+    node("Resize", ["e", "", "scales"], "f"),
+    node("GlobalAveragePool", ["f"], "g"),
+    node("Shape", ["g"], "sizes", { end: 1 }),
+    node("Concat", ["sizes", "rest"], "shape", { axis: 0 }),
+    node("Reshape", ["g", "shape"], "h"),
+    node("Gemm", ["h", "head"], "y", { transB: 1 }),
+  ], {
+    inputs: [value("x", [batch, 2, 4, 4])],
+    outputs: [value("y", [batch, 2])],
+    initializers: [
+      waves("first", [3, 2, 3, 3]),
+      waves("scale", [3], 1),
+      waves("shift", [3]),
+      waves("mean", [3]),
+      waves("variance", [3], 1),
+      waves("second", [3, 3, 1, 1]),
+      waves("head", [2, 3]),
+      floats("scales", [4], [1, 1, 1, 1]),
+      int64s("rest", [-1]),
+    ],
+    metadata: [{ key: "classes", value: "low,high" }],
+  });
+}
+
+/** Images whose class is the sign of their mean. */
+function images(count: number) {
+  gb.seed(3);
+  const labels = Array.from({ length: count }, (_, i) => i % 2);
+  return { labels, x: gb.randn([count, 2, 4, 4]).add(gb.tensor(labels, { shape: [count, 1, 1, 1] }).mul(2).sub(1)) };
+}
+
+deviceTest("Softmax has each opset's own default axis", async () => {
+  for (const [opset, share] of [[11, 0.1], [13, 0.2]]) {
+    assertClose(
+      await runOnce(model([node("Softmax", ["x"], "y")], { opset }), gb.zeros([1, 2, 5])),
+      Array(10).fill(share),
+    );
+  }
+});
+
+deviceTest("Slice takes the limits of int64 as the ends", async () => {
+  const sliced = (start: bigint, end: bigint, step: number) => {
+    const initializers = [int64s("start", [start]), int64s("end", [end]), int64s("step", [step])];
+    return runOnce(model([node("Slice", ["x", "start", "end", "", "step"], "y")], { initializers }), [10, 20, 30, 40]);
+  };
+  assertEquals((await sliced(2n, -(2n ** 63n), -1)).toArray(), [30, 20, 10]);
+  assertEquals((await sliced(1n, 2n ** 63n - 1n, 1)).toArray(), [20, 30, 40]);
+  assertEquals((await sliced(-9n, -(2n ** 63n), -1)).toArray(), [10]);
+});
+
+deviceTest("an empty name leaves out an input", async () => {
+  const bytes = model([node("Clip", ["x", "", "max"], "y")], { initializers: [floats("max", [], [4])] });
+  assertEquals((await runOnce(bytes, [-5, 1, 9])).toArray(), [-5, 1, 4]);
+});
+
+deviceTest("f16 is read from the bits in int32_data, and stays f16", async () => {
+  const y = await runOnce(
+    model([node("Mul", ["x", "w"], "y")], {
+      inputs: [value("x", [2], types.f16)],
+      outputs: [value("y", [2], types.f16)],
+      initializers: [{ name: "w", dims: [2], type: types.f16, int32s: [16896, 47104] }],
+    }),
+    gb.ones([2]),
+  );
+  assertEquals([y.dtype, y.toArray()], ["f16", [3, -0.5]]);
+});
+
+test("it describes its inputs, outputs and weights", async () => {
+  using net = await loadOnnx(convNet());
+  assertEquals(net.inputs, [{ name: "x", dtype: "f32", shape: ["n", 2, 4, 4] }]);
+  assertEquals([net.outputs[0].shape, net.metadata], [["n", 2], { classes: "low,high" }]);
+  const weights = Object.entries(net.weights());
+  assertEquals(weights.map(([name]) => name), ["first", "scale", "shift", "mean", "variance", "second", "head"]);
+  assertEquals(weights.filter(([, w]) => !w.requiresGrad).map(([name]) => name), ["mean", "variance"]);
+  assertEquals(net.weights().first.shape, [3, 2, 3, 3]);
+});
+
+test("a float initializer that decides a shape is no weight, so the graph can be jitted", async () => {
+  using net = await loadOnnx(model([
+    node("Shape", ["x"], "a"),
+    node("Cast", ["a"], "b", { to: types.f32 }),
+    node("Mul", ["b", "factors"], "c"),
+    node("Cast", ["c"], "shape", { to: types.i64 }),
+    node("Reshape", ["x", "shape"], "y"),
+  ], { initializers: [floats("factors", [2], [0.5, 2])] }));
+  assertEquals(net.weights(), {});
+  assertEquals(gb.jit((x: gb.Tensor) => net.apply({ x }).y)(gb.ones([4, 1])).shape, [2, 2]);
+});
+
+deviceTest("batch norm, transposes and shape arithmetic cost no kernels", async () => {
+  using net = await loadOnnx(convNet());
+  // The one map puts the input's channels last.
+  assertEquals(net.explain({ x: images(2).x }).kernels.map(({ op }) => op), [
+    "map",
+    "conv",
+    "conv",
+    "reduce",
+    "matmul",
+  ]);
+});
+
+deviceTest("overlapping runs at several shapes each get their own answer", async () => {
+  using net = await loadOnnx(convNet());
+  const { x } = images(8), whole = net.apply({ x }).y;
+  const counts = [1, 8, 3, 1, 8, 3],
+    runs = counts.map((count, i) => {
+      using part = x.slice([i % 2 * (8 - count)]).slice([0], [count]);
+      return net.run({ x: part });
+    });
+  (await Promise.all(runs)).forEach(({ y }, i) => {
+    assertEquals(y.device, "cpu");
+    assertClose(y, whole.slice([i % 2 * (8 - counts[i])]).slice([0], [counts[i]]), 1e-5);
+  });
+});
+
+deviceTest("run sees what training does to the weights, and only a training step changes statistics", async () => {
+  using net = await loadOnnx(convNet());
+  const { x, labels } = images(16), optimizer = gb.adam({ lr: 0.05 });
+  const before = (await net.run({ x })).y,
+    initial = Object.fromEntries(Object.entries(net.weights()).map(([k, w]) => [k, w.detach()]));
+  const step = gb.jit((training: boolean) =>
+    optimizer.minimize(() => gb.crossEntropy(net.apply({ x }, { training }).y, labels))
+  );
+  const first = step(false).item();
+  assertClose(net.weights().mean, initial.mean, 0);
+  for (let i = 0; i < 20; i++) step(true);
+  assert(step(true).item() < 0.6 * first);
+  assert(net.weights().mean.sub(initial.mean).abs().min().item() > 0);
+  assertClose((await net.run({ x })).y, net.apply({ x }).y, 1e-5);
+  net.loadWeights(initial);
+  assertClose((await net.run({ x })).y, before, 0);
+});
+
+test("Dropout drops only in training", async () => {
+  using net = await loadOnnx(
+    model([node("Dropout", ["x", "ratio"], "y")], { initializers: [floats("ratio", [], [0.75])] }),
+  );
+  const x = gb.ones([400]);
+  assertEquals((await net.run({ x })).y.min().item(), 1);
+  assertEquals(new Set(net.apply({ x }, { training: true }).y.data("f32")), new Set([0, 4]));
+});
+
+test("loadWeights changes nothing unless all that it is given fits", async () => {
+  using net = await loadOnnx(convNet());
+  const shift = net.weights().shift.data();
+  assertFails(
+    () => net.loadWeights({ shift: gb.zeros([3]), head: gb.zeros([3, 2]) }),
+    "shape_mismatch",
+    /"head" has shape \[2, 3\]/,
+  );
+  assertFails(
+    () => net.loadWeights({ shift: gb.zeros([3]), tail: gb.zeros([3]) }),
+    "invalid_argument",
+    /no weight "tail"/,
+  );
+  assertEquals(net.weights().shift.data(), shift);
+});
+
+deviceTest("in a model it is trained, saved and loaded, even if its file fixes the batch", async () => {
+  using folder = scratch();
+  const net = await loadOnnx(convNet(1)), { x, labels } = images(16), input = gb.input({ shape: [2, 4, 4] });
+  const kernel = net.weights().first.detach();
+  using tuned = gb.model({ inputs: input, outputs: gb.layers.dense({ units: 2 }).apply(net.apply({ x: input }).y) });
+  tuned.compile({ optimizer: gb.adam({ lr: 0.05 }), loss: "sparseCategoricalCrossentropy" });
+  const { loss } = await tuned.fit(x, labels, { epochs: 8, batchSize: 8, verbose: false });
+  assert(loss[7] < loss[0] / 2 && net.weights().first.sub(kernel).abs().max().item() > 0);
+  await tuned.save(folder.file("tuned.safetensors"));
+  using again = await gb.loadModel(folder.file("tuned.safetensors"));
+  assertClose(await again.predict(x), await tuned.predict(x), 0);
+});
+
+vulkanTest("it follows a model that moves it to another device", async () => {
+  const net = await loadOnnx(convNet(), { device: "cpu" }), { x } = images(2), input = gb.input({ shape: [2, 4, 4] });
+  const before = (await net.run({ x })).y;
+  using moved = gb.model({ inputs: input, outputs: net.apply({ x: input }).y });
+  moved.compile({ optimizer: "sgd", loss: "mse", device: "vulkan" });
+  assertEquals(net.device, moved.device);
+  assertClose((await net.run({ x })).y, before, 1e-5);
+  assertClose(await moved.predict(x), before, 1e-5);
+});
+
+test("a batch size that is written into the nodes is an error, not a wrong shape", async () => {
+  using net = await loadOnnx(model([node("Reshape", ["x", "shape"], "y")], {
+    inputs: [value("x", [1, 2])],
+    outputs: [value("y", [1, 2])],
+    initializers: [int64s("shape", [1, -1])],
+  }));
+  assertFails(() => net.apply({ x: gb.ones([3, 2]) }), "shape_mismatch", /only works for a batch of 1, not 3/);
+});
+
+deviceTest("bad inputs are named, and the model works afterwards", async () => {
+  using net = await loadOnnx(model([node("Gather", ["table", "ids"], "y")], {
+    inputs: [value("ids", ["n"], types.i64)],
+    initializers: [floats("table", [3], [5, 6, 7])],
+  }));
+  await assertRefuses(net.run({}), "invalid_argument", /"ids" is missing/);
+  await assertRefuses(net.run({ id: [0] }), "invalid_argument", /no input "id"; the inputs are "ids"/);
+  await assertRefuses(net.run({ ids: [[0]] }), "shape_mismatch", /\[1, 1\], but the model takes \[n\]/);
+  await assertRefuses(net.run({ ids: gb.tensor([0.5]) }), "dtype_mismatch", /is f32, but the model takes i64/);
+  await assertRefuses(net.run({ ids: [0.5] }), "invalid_argument", /not a whole number/);
+  await assertRefuses(net.run({ ids: [3] }), "index_out_of_range", /3/);
+  assertEquals((await net.run({ ids: gb.tensor([2, 0], { dtype: "i32" }) })).y.toArray(), [7, 5]);
+});
+
+deviceTest("a node that reads contents gives each run its own answer, and says why it cannot be jitted", async () => {
+  using net = await loadOnnx(model([
+    node("Relu", ["x"], "positive"),
+    node("NonZero", ["positive"], "places"),
+    node("Gather", ["x", "places"], "y"),
+  ]));
+  const runs = await Promise.all([[1, -2, 3], [-1, 2, -3], [-1, -2, -3]].map((x) => net.run({ x })));
+  assertEquals(runs.map(({ y }) => y.toArray()), [[[1, 3]], [[2]], [[]]]);
+  assertFails(
+    () => gb.jit((x: gb.Tensor) => net.apply({ x }))(gb.ones([3])),
+    "tracing",
+    /NonZero node "places".*contents/,
+  );
+});
+
+deviceTest("runs leave nothing behind, and dispose frees the rest, even during a run", async (device) => {
+  const { x } = images(2), counts = () => ["cpu", device].map((each) => gb.memory(each).tensors), before = counts();
+  const net = await loadOnnx(convNet());
+  (await net.run({ x })).y.dispose();
+  const settled = counts();
+  (await net.run({ x })).y.dispose();
+  net.apply({ x }).y.dispose();
+  assertEquals(counts(), settled);
+  const last = net.run({ x });
+  net.dispose();
+  (await last).y.dispose();
+  assertEquals(counts(), before);
+  await assertRefuses(net.run({ x }), "disposed", /ONNX model/);
+});
