@@ -33,10 +33,12 @@ export type ErrorCode =
  * ```
  */
 export class GabbroError extends Error {
+  /** Always `"GabbroError"`. */
   override readonly name = "GabbroError";
   /** The kind of error. */
   readonly code: ErrorCode;
 
+  /** `options.cause` is the error behind it, if any. */
   constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
     super(message, options);
     this.code = code;

@@ -53,12 +53,13 @@ deviceTest("a step that meets a bad label changes no weight and no optimizer sta
 
 deviceTest("nothing computed from a bad index can be read, even after the error", async (device) => {
   if (device === "cpu") return assertFails(() => gb.ones([3]).take([3]), "index_out_of_range", /^take: index 3/);
-  const unrelated = gb.ones([2]);
+  const unrelated = gb.ones([2]).take([1, 0]);
   const derived = gb.ones([3]).take([3]).add(1);
   await assertRejects(() => derived.read(), gb.GabbroError, "out of range");
   assertFails(() => derived.data(), "index_out_of_range");
   assertFails(() => derived.mul(2).data(), "index_out_of_range");
   assertEquals(flat(unrelated), [1, 1]);
+  assertEquals(flat(derived.assign([7])), [7]);
 });
 
 deviceTest("assign overwrites a range in place, from a start that may be a tensor", () => {

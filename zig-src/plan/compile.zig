@@ -14,7 +14,7 @@ pub const Compiled = struct {
     raises_fault: bool,
     writes_state: bool,
 
-    pub const Input = struct { bytes: u64, written: bool = false };
+    pub const Input = struct { bytes: u64, read: bool = false, written: bool = false };
 };
 
 /// The result lives in `lasting`, an arena.
@@ -35,7 +35,13 @@ pub fn compile(lasting: std.mem.Allocator, backend: Backend, words: []const u32,
     const output_bytes = try lasting.alloc(u64, graph.outputs.len);
     for (output_bytes, graph.outputs) |*bytes, output| bytes.* = graph.values[output.source.value].bytes();
     var raises_fault = false;
-    for (graph.nodes) |node| raises_fault = raises_fault or node.raisesFault();
+    for (graph.nodes) |node| {
+        raises_fault = raises_fault or node.raisesFault();
+        for (node.operands) |*operand| {
+            const value = operand.value() orelse continue;
+            if (value < inputs.len) inputs[value].read = true;
+        }
+    }
     return .{ .plan = plan, .inputs = inputs, .output_bytes = output_bytes, .raises_fault = raises_fault, .writes_state = graph.writes.len > 0 };
 }
 

@@ -114,14 +114,16 @@ pub const Job = struct {
         const compiled = &run.plan.compiled;
         const outputs = job.buffers[job.first_result..];
         var suspect = compiled.raises_fault;
-        for (job.buffers[0..job.first_result]) |input| suspect = try input.isSuspect() or suspect;
+        for (job.buffers[0..job.first_result], compiled.inputs) |buffer, input| {
+            if (input.read) suspect = try buffer.isSuspect() or suspect;
+        }
         if (compiled.plan.kernels.len == 0) return;
-        if (suspect and lane.verdict == null) lane.verdict = try .create();
+        const verdict = if (suspect) try lane.faults.verdictFor(compiled.raises_fault) else null;
         if (run.plan.executable == null) run.plan.executable = try device.call("prepare", .{&compiled.plan});
 
         try device.bindings.resize(allocator, compiled.plan.slot_count);
         const bindings = device.bindings.items;
-        @memset(bindings[0..slots.first_input], .{ .memory = lane.fault.memory });
+        @memset(bindings[0..slots.first_input], .{ .memory = lane.faults.cell.memory });
         for (bindings[slots.first_input..], job.buffers, 0..) |*binding, buffer, index| {
             const is_constant = !run.plan.is_eager and !job.writes(index);
             if (is_constant and buffer.stamp == 0) {
@@ -141,7 +143,11 @@ pub const Job = struct {
         }
         const feeds: []const u32 = if (job.data.len == 0) &.{} else @ptrCast(@alignCast(job.data));
         try device.call("run", .{ run.plan.executable.?, bindings, feeds, run.nanoseconds });
-        if (suspect) for (outputs) |output| output.judge(lane.verdict);
+        for (outputs) |output| output.judge(verdict);
+        // Overwriting a spoilt tensor mends it, unless a bad index not yet reported has stopped the write.
+        for (job.buffers[0..job.first_result], compiled.inputs) |buffer, input| {
+            if (input.written and !input.read and buffer.verdict != null) buffer.judge(lane.faults.verdict);
+        }
         if (run.report) try lane.report();
     }
 };

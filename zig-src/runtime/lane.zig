@@ -1,12 +1,10 @@
-//! One context's share of one device: its place in the queue, its fault cell and its accounts.
+//! One context's share of one device: its place in the queue, its bad indices and its accounts.
 
-const std = @import("std");
-const buffers = @import("buffer.zig");
 const devices = @import("device.zig");
 const failure = @import("../system/failure.zig");
 const Cache = @import("plan.zig").Cache;
-const Fault = @import("../graph/table.zig").Fault;
-const Buffer = buffers.Buffer;
+const Faults = @import("faults.zig").Faults;
+const Buffer = @import("buffer.zig").Buffer;
 const Error = failure.Error;
 
 pub const Lane = struct {
@@ -19,28 +17,22 @@ pub const Lane = struct {
     peak_bytes: u64 = 0,
 
     // The rest is used by jobs, under the device's lock.
-    fault: *Buffer,
-    /// Open while a run that checks indices has not been looked at.
-    verdict: ?*buffers.Verdict = null,
+    faults: Faults,
     /// Of a queued job that should have changed state, until it is reported.
     lost: ?failure.Failure = null,
 
     pub fn open(number: u32) Error!Lane {
         const device = try devices.enter(number);
         errdefer devices.leave(device);
-        const fault = try Buffer.create(device, @sizeOf(Fault));
-        errdefer fault.release();
         device.mutex.lock();
         defer device.mutex.unlock();
-        try device.call("fill", .{ fault.memory, 0 });
-        return .{ .device = device, .fault = fault };
+        return .{ .device = device, .faults = try .init(device) };
     }
 
     /// Once it is drained and the context's handles on it are gone.
     pub fn close(lane: *Lane) void {
         lane.plans.clear();
-        if (lane.verdict) |verdict| verdict.close(null);
-        lane.fault.release();
+        lane.faults.deinit();
         lane.trim();
         devices.leave(lane.device);
     }
@@ -71,22 +63,9 @@ pub const Lane = struct {
 
     /// Reports, once, what has gone wrong since the last call. Under the device's lock.
     pub fn report(lane: *Lane) Error!void {
-        if (lane.verdict) |verdict| {
-            const bad_index = try lane.takeFault();
-            lane.verdict = null;
-            verdict.close(bad_index);
-            if (bad_index) |cause| return cause.raise();
-        }
+        try lane.faults.report();
         const cause = lane.lost orelse return;
         lane.lost = null;
         return cause.raise();
-    }
-
-    fn takeFault(lane: *Lane) Error!?failure.Failure {
-        var fault: Fault = .{};
-        try lane.device.call("download", .{ lane.fault.memory, 0, std.mem.asBytes(&fault) });
-        if (fault.raised == 0) return null;
-        try lane.device.call("fill", .{ lane.fault.memory, 0 });
-        return .init(error.IndexOutOfRange, "index {d} is out of range for an axis of size {d}", .{ fault.index, fault.extent });
     }
 };
