@@ -19,7 +19,27 @@ const Executable = struct {
     prepared: *const interface.Prepared,
     /// A run's feeds are copied here, where kernels may read past their end.
     feeds: []align(8) u32,
+    /// For each kernel, from `findReusedWeights`.
+    weight_versions: []const ?u32,
 };
+
+/// Weights that a plan updates have no stamp, yet a recurrent layer reads them at every step. For each
+/// product whose weights are read that often, this gives a number that changes when they are written.
+fn findReusedWeights(arena: std.mem.Allocator, plan: *const kernel.Plan) ![]const ?u32 {
+    const worthwhile_uses = 8;
+    const slots = try arena.alloc(struct { uses: u32 = 0, version: u32 = 0 }, plan.slot_count);
+    @memset(slots, .{});
+    for (plan.kernels) |*each| if (each.work == .matmul) {
+        slots[each.work.matmul.b.region.slot].uses += 1;
+    };
+    const versions = try arena.alloc(?u32, plan.kernels.len);
+    for (plan.kernels, versions, 1..) |*each, *version, number| {
+        const weights = if (each.work == .matmul) slots[each.work.matmul.b.region.slot] else null;
+        version.* = if (weights != null and weights.?.uses >= worthwhile_uses) weights.?.version else null;
+        for (each.writes) |region| slots[region.slot].version = @intCast(number);
+    }
+    return versions;
+}
 
 // Unlike `@memcpy` and `@memset`, these are the C library's tuned routines.
 extern "c" fn memcpy(to: *anyopaque, from: *const anyopaque, bytes: usize) *anyopaque;
@@ -30,6 +50,8 @@ pub const Device = struct {
     heap: Heap,
     pool: Pool,
     serial: u64 = 0,
+    /// Stands in for a missing stamp on the running kernel's weights.
+    local_stamp: u64 = 0,
 
     pub fn init(kernels: *const interface.Kernels, memory_limit: u64, threads: u32) Error!Device {
         var pool: Pool = .{ .workspace_bytes = kernels.workspace_bytes };
@@ -80,7 +102,8 @@ pub const Device = struct {
         const executable = try arena.allocator().create(Executable);
         const feeds = try arena.allocator().alignedAlloc(u32, .@"8", plan.feed_words + interface.overread_bytes / 4);
         const prepared = device.kernels.prepare(plan, &.{ .state = &arena, .allocate = allocateIn }) orelse return error.OutOfMemory;
-        executable.* = .{ .arena = arena, .plan = plan, .prepared = prepared, .feeds = feeds };
+        const weight_versions = try findReusedWeights(arena.allocator(), plan);
+        executable.* = .{ .arena = arena, .plan = plan, .prepared = prepared, .feeds = feeds, .weight_versions = weight_versions };
         return @ptrCast(executable);
     }
 
@@ -104,8 +127,11 @@ pub const Device = struct {
             .parallel = parallel,
             .packedCopy = packedCopy,
         };
-        for (0..executable.plan.kernels.len) |index| {
+        const first_serial = device.serial;
+        for (executable.weight_versions, 0..) |weight_version, index| {
             device.serial += 1;
+            // The runtime's stamps count up from 0, so these count down from the top.
+            device.local_stamp = if (weight_version) |version| ~(first_serial + version) else 0;
             host.serial = device.serial;
             const start = if (nanoseconds != null) sync.now() else 0;
             device.kernels.run(executable.prepared, index, &host);
@@ -127,6 +153,6 @@ pub const Device = struct {
 
     fn packedCopy(state: *anyopaque, of: *const backend.Binding, key: *const interface.PackedKey, bytes: usize) callconv(.c) interface.Packed {
         const device: *Device = @ptrCast(@alignCast(state));
-        return device.heap.packedCopy(of.*, key.*, bytes);
+        return device.heap.packedCopy(.{ .memory = of.memory, .stamp = if (of.stamp != 0) of.stamp else device.local_stamp }, key.*, bytes);
     }
 };

@@ -11,7 +11,7 @@ const simd = @import("simd.zig");
 const Floats = @import("storage.zig").Floats;
 
 /// Elementwise work of about this many simple operations is worth handing to another thread.
-const task_operations = 48 << 10;
+const task_operations = 16 << 10;
 /// Several tasks to a thread even out cores that run at different speeds.
 const tasks_per_thread = 8;
 

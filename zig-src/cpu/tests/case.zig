@@ -159,7 +159,7 @@ fn guarded(binding: Binding) ![]const u8 {
 }
 
 /// Kept for the whole run, so that each kernel meets a workspace that others have used.
-fn deviceFor(isa: Isa, threads: u32) !?*Device {
+pub fn deviceFor(isa: Isa, threads: u32) !?*Device {
     const kept = struct {
         var devices: [std.enums.values(Isa).len][2]?Device = @splat(@splat(null));
     };

@@ -43,6 +43,53 @@ test "matmul of awkward sizes, transposed and in 16 bits" {
     };
 }
 
+test "weights that a plan reads often are packed again after it writes them" {
+    const m, const side, const products = .{ 8, 96, 12 };
+    const first = kernel.slots.first_input;
+    const x: kernel.Region = .{ .slot = first, .offset = 0, .bytes = m * side * 4 };
+    const weights: kernel.Region = .{ .slot = first + 1, .offset = 0, .bytes = side * side * 4 };
+    const all_weights: kernel.Access = .{ .region = weights, .dtype = .f32, .layout = cases.layoutOf(0, &.{side * side}, &.{1}) };
+    const a: kernel.Matrices = .{ .region = x, .dtype = .f32, .batches = cases.layoutOf(0, &.{1}, &.{0}), .row_stride = side, .column_stride = 1 };
+    var b = a;
+    b.region = weights;
+
+    var kernels: [products + 1]kernel.Kernel = undefined;
+    var stores: [products + 1]kernel.Store = undefined;
+    for (&kernels, &stores, 0..) |*each, *store, index| {
+        const out: kernel.Region = .{ .slot = first + 2, .offset = index * x.bytes, .bytes = x.bytes };
+        store.* = .{ .register = 0, .to = .{ .region = out, .dtype = .f32, .layout = cases.layoutOf(0, &.{m * side}, &.{1}) } };
+        each.* = .{
+            .work = .{ .matmul = .{ .batch = 1, .m = m, .n = side, .k = side, .a = a, .b = b } },
+            .epilogue = .{ .count = m * side, .instructions = &.{.{ .opcode = .result, .class = .f32 }}, .stores = store[0..1] },
+        };
+    }
+    kernels[products / 2] = .{ .work = .map, .writes = &.{weights}, .epilogue = .{
+        .count = side * side,
+        .instructions = &.{ .{ .opcode = .load, .class = .f32 }, .{ .opcode = .add, .class = .f32 } },
+        .loads = &.{all_weights},
+        .stores = &.{.{ .register = 1, .to = all_weights }},
+    } };
+
+    for (std.enums.values(@import("../isa.zig").Isa)) |isa| {
+        const device = try cases.deviceFor(isa, 3) orelse continue;
+        var bindings: [first + 3]@import("../../backend.zig").Binding = undefined;
+        for (&bindings) |*binding| binding.* = .{ .memory = try device.allocate(kernels.len * x.bytes) };
+        defer for (bindings) |binding| device.release(binding.memory);
+        const values: [*]f32 = @ptrFromInt(bindings[first + 2].memory.address);
+        @memset(@as([*]f32, @ptrFromInt(bindings[x.slot].memory.address))[0 .. m * side], 1);
+        const plan: kernel.Plan = .{ .kernels = &kernels, .slot_count = bindings.len, .feed_words = 0, .arena_bytes = 0 };
+        const executable = try device.prepare(&plan);
+        defer device.discard(executable);
+        for ([_]f32{ 1, 5 }) |weight| {
+            @memset(@as([*]f32, @ptrFromInt(bindings[weights.slot].memory.address))[0 .. side * side], weight);
+            try device.run(executable, &bindings, &.{}, null);
+            const half = products / 2 * m * side;
+            try std.testing.expect(std.mem.allEqual(f32, values[0..half], side * weight));
+            try std.testing.expect(std.mem.allEqual(f32, values[half + m * side ..][0..half], 2 * side * weight));
+        }
+    }
+}
+
 const Shape = struct {
     image: [4]u32,
     filters: u32 = 0,

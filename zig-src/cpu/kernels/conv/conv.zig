@@ -84,17 +84,17 @@ pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
             }, window.groups, .{ .pitch = window.out_channels, .entry_step = sizes.filters });
         },
         .input_grad => {
-            const product: Product = .{
+            var product: Product = .{
                 .job = job,
                 .m = sizes.pixels,
                 .n = sizes.patch,
                 .k = sizes.filters,
-                .block = products.depthBlock(sizes.filters, 1, true),
                 .left = .{ .matrices = &columnGroups(work.a, window.out_channels, window.groups) },
                 .right = &transposed(filters),
                 .revisits_columns = true,
             };
             if (pointwise) return matmul.runStack(product, window.groups, .{ .pitch = window.in_channels, .entry_step = sizes.patch });
+            product.block = product.depthBlock(1);
             const bands: Bands = .of(window.*, band_pixels);
             const operations = sizes.patch * window.groups * (sizes.filters / 2 + 2);
             bands.run(job, operations, &InputGrad{ .product = &product, .window = &bands.window }, InputGrad.accumulate);

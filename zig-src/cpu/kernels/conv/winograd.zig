@@ -28,6 +28,8 @@ const block_filters = 64;
 const min_block_tiles = 12;
 /// What a block's transformed tiles and products may take of the L2 cache.
 const cached_floats = if (simd.isa == .avx512) 128 << 10 else 64 << 10;
+/// Channels of one panel of the kernel that are transformed together.
+const piece_channels = @max(lanes, 256 / micro.panel_columns);
 
 pub const Side = enum(u8) { two = 2, four = 4 };
 
@@ -125,8 +127,8 @@ fn Convolution(comptime side: usize) type {
                 .tiling = .of(window, side),
                 .weights = copy.data orelse job.scratch(f32),
             };
-            const panels = divCeil(window.out_channels, micro.panel_columns);
-            if (!copy.filled) job.parallelRanges(panels, weightFloats(T.cells, window) / panels * 4, &self, transformKernel);
+            const pieces = divCeil(window.out_channels, micro.panel_columns) * divCeil(window.in_channels, piece_channels);
+            if (!copy.filled) job.parallelRanges(pieces, weightFloats(T.cells, window) / pieces * 4, &self, transformKernel);
             self.shareOut();
             const operations = self.tiling.count * weightFloats(T.cells, window);
             job.parallelRanges(self.blocks * self.shares, operations / (self.blocks * self.shares), &self, runTasks);
@@ -165,25 +167,23 @@ fn Convolution(comptime side: usize) type {
         }
 
         fn transformKernel(self: *const Self, first: usize, end: usize, worker: *Worker) void {
-            const depth = 32;
             const width = micro.panelWidth(self.window.out_channels);
+            const down = divCeil(self.window.in_channels, piece_channels);
+            const step = piece_channels * width + 16;
             const taps: [*]f32 = &worker.tile;
-            const tap_step = depth * width + 16;
-            for (first..end) |panel| {
-                const columns: Range = .piece(panel, micro.panel_columns, self.window.out_channels);
+            // In the result, cells are far apart and often by a power of two, so they are gathered here first.
+            const cells = taps + 9 * step;
+            for (first..end) |piece| {
+                const columns: Range = .piece(piece / down, micro.panel_columns, self.window.out_channels);
+                const channels: Range = .piece(piece % down, piece_channels, self.window.in_channels);
                 const filters: Range = .piece(columns.first / block_filters, block_filters, self.window.out_channels);
-                for (0..divCeil(self.window.in_channels, depth)) |piece| {
-                    const channels: Range = .piece(piece, depth, self.window.in_channels);
-                    for (0..9) |index| self.tap(index).from(channels.first, columns.first).copyInto(taps + index * tap_step, width, channels.count, columns.count);
-                    // The cells are far apart, often by a power of two, so they are gathered before they are written.
-                    const cells = taps + 9 * tap_step;
-                    var i: usize = 0;
-                    while (i < channels.count * width) : (i += lanes) {
-                        transforms.sandwich(T.filter, transforms.Strided{ .from = taps + i, .from_step = tap_step, .to = cells + i, .to_step = tap_step });
-                    }
-                    const to = self.weightsOf(filters) + (columns.first - filters.first) * self.window.in_channels + channels.first * width;
-                    for (0..T.cells) |cell| Floats.of(cells + cell * tap_step).widenInto(to + cell * self.cellFloats(filters), channels.count * width);
+                for (0..9) |index| self.tap(index).from(channels.first, columns.first).copyInto(taps + index * step, width, channels.count, columns.count);
+                var i: usize = 0;
+                while (i < channels.count * width) : (i += lanes) {
+                    transforms.sandwich(T.filter, transforms.Strided{ .from = taps + i, .from_step = step, .to = cells + i, .to_step = step });
                 }
+                const to = self.weightsOf(filters) + (columns.first - filters.first) * self.window.in_channels + channels.first * width;
+                for (0..T.cells) |cell| Floats.of(cells + cell * step).widenInto(to + cell * self.cellFloats(filters), channels.count * width);
             }
         }
 

@@ -52,14 +52,14 @@ pub fn scratchBytesFor(entries: usize, m: usize, n: usize, k: usize) u64 {
 
 pub fn runStack(product: Product, entries: usize, placement: partials.Placement) void {
     const parts = partsFor(entries, product.m, product.n, product.k);
-    const block = products.depthBlock(product.k, parts, product.copiesLeft());
+    const block = product.depthBlock(parts);
     const part_depth = simd.roundUp(divCeil(product.k, parts), block);
     var stack: Stack = .{ .product = product, .entries = entries, .placement = placement, .part_depth = part_depth, .parts = divCeil(product.k, part_depth) };
     stack.product.block = block;
     var streams: [Job.max_streams]micro.Stream = undefined;
     stack.streams = product.job.streams(&streams);
-    stack.chooseTiles();
     stack.findPackedRight();
+    stack.chooseTiles();
     const job = product.job;
     const tasks = entries * stack.parts * stack.down * stack.across;
     job.parallelRanges(tasks, stack.operations() / tasks + 1, &stack, Stack.computeTiles);
@@ -93,19 +93,23 @@ const Stack = struct {
         var down: usize = 1;
         // Another cut across reads the left operand again; another cut down packs the right one again.
         const left_cost: usize = if (product.copiesLeft()) 3 else 1;
+        // When that costs nothing, a thread does best with the rows that it has in other kernels.
+        const prefers_down = product.packed_right != null and product.k * product.n <= products.block_floats;
         while (true) {
             stack.tile_columns = simd.roundUp(divCeil(product.n, across), micro.panel_columns);
             const most_rows = product.maxRows(stack.tile_columns);
-            stack.tile_rows = simd.roundUp(divCeil(product.m, down), micro.panel_rows);
+            const rows = divCeil(product.m, down);
+            stack.tile_rows = simd.roundUp(rows, if (rows < 8 * micro.panel_rows) 2 else micro.panel_rows);
             if (@min(stack.tile_rows, product.m) > most_rows) stack.tile_rows = simd.evenPiece(product.m, most_rows, micro.panel_rows);
             stack.down = divCeil(product.m, stack.tile_rows);
             stack.across = divCeil(product.n, stack.tile_columns);
             const tasks = stack.entries * stack.parts * stack.down * stack.across;
-            const can_cut_down = stack.tile_rows > 2 * micro.panel_rows;
+            const can_cut_down = stack.tile_rows > 3 * micro.panel_rows;
             const can_cut_across = stack.tile_columns > micro.panel_columns;
             const even = tasks % threads == 0 or tasks >= 4 * threads or wanted < threads;
+            if (prefers_down and !can_cut_down and tasks >= threads) break;
             if ((tasks >= wanted and even) or !(can_cut_down or can_cut_across)) break;
-            if (!can_cut_across or (can_cut_down and stack.tile_rows * left_cost > stack.tile_columns * 2)) {
+            if (!can_cut_across or (can_cut_down and (prefers_down or stack.tile_rows * left_cost > stack.tile_columns * 2))) {
                 down = @max(down, stack.down) + 1;
             } else across += 1;
         }

@@ -46,6 +46,8 @@ pub const Ahead = struct {
     address: usize = 0,
     /// Bytes to advance for each `prefetch_depth` steps of a kernel.
     step: usize = 0,
+    /// If set, it is instead the left operand's next rows, one to a panel.
+    follows_left: bool = false,
     /// Tensors of 4-byte elements that the epilogue will read or write in step with the results.
     streams: []const Stream = &.{},
     /// Bytes from their start to the results' corner, and from one row to the next.
@@ -93,6 +95,10 @@ noinline fn sweep(comptime rows: usize, vectors: usize, depth: usize, left: *con
     var b = right.data;
     var c = out.data;
     for (0..vectors / panel_vectors) |panel| {
+        if (ahead.follows_left) {
+            ahead.address = @intFromPtr(simd.offset(left.data, signed(rows + @min(panel, panel_rows - 1)) * left.row_stride));
+            ahead.step = prefetch_depth * @sizeOf(f32);
+        }
         for (ahead.streams) |stream| {
             const first = stream.address + ahead.corner + panel * panel_columns * @sizeOf(f32);
             switch (stream.written) {

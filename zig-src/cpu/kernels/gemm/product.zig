@@ -17,8 +17,10 @@ const signed = simd.signed;
 const max_depth = 512;
 /// A left operand that must be copied calls for wide blocks instead, which use each copy more often.
 const max_copied_depth = 256;
+/// With few rows, the time goes in reading the right operand, which is quickest in long runs.
+const max_streamed_depth = 64;
 /// A packed block takes about half of the L2 cache: 512 KiB or more, and 1 MiB or more with AVX-512.
-const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
+pub const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
 /// Rows of a transposed left operand that are copied together: three cache lines.
 const transposed_strip_rows = 48;
 const thin_depth = 1024;
@@ -71,11 +73,6 @@ pub const Sink = union(enum) {
     },
 };
 
-/// The depth of a block, such that each of `parts` has the same number of them.
-pub fn depthBlock(k: usize, parts: usize, copies_left: bool) usize {
-    return simd.divCeil(k, simd.roundUp(simd.divCeil(k, if (copies_left) max_copied_depth else max_depth), parts));
-}
-
 pub const Product = struct {
     job: *const Job,
     m: usize,
@@ -89,6 +86,13 @@ pub const Product = struct {
     packed_right: ?[*]f32 = null,
     /// Whether a thread is likely to need the same columns again for its next part.
     revisits_columns: bool = false,
+
+    /// The depth of a block, such that each of `parts` has the same number of them.
+    pub fn depthBlock(product: *const Product, parts: usize) usize {
+        const streams_right = product.m <= 4 * micro.panel_rows and product.n > 256 and product.right.column_stride == 1;
+        const limit: usize = if (streams_right) max_streamed_depth else if (product.copiesLeft()) max_copied_depth else max_depth;
+        return simd.divCeil(product.k, simd.roundUp(simd.divCeil(product.k, limit), parts));
+    }
 
     pub fn copiesLeft(product: *const Product) bool {
         return product.left != .matrices or product.left.matrices.column_stride != 1 or product.left.matrices.dtype != .f32;
@@ -178,7 +182,7 @@ pub const Product = struct {
                 panels.data = room;
             }
 
-            var ahead = product.nextPackedBlock(part, depth) orelse micro.Ahead{ .address = @intFromPtr(panels.data) };
+            var ahead = product.nextPackedBlock(part, depth) orelse micro.Ahead{ .address = @intFromPtr(panels.data), .follows_left = !product.copiesLeft() };
             if (sink == .callback and depth.end() == part.depth.end()) {
                 ahead.streams = sink.callback.streams;
                 ahead.corner = sink.callback.corner * @sizeOf(f32);
