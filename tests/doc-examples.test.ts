@@ -30,13 +30,14 @@ async function runExample(code) {
   using folder = temporaryFolder();
   const file = join(folder.path, "example.mts");
   writeFileSync(file, asModule(code));
-  const before = { cwd: process.cwd(), log: console.log, device: gb.defaultDevice(), dtype: gb.defaultDtype() };
+  const before = { cwd: process.cwd(), device: gb.defaultDevice(), dtype: gb.defaultDtype() };
   process.chdir(folder.path);
-  console.log = () => {};
+  const { log, table } = console;
+  console.log = console.table = () => {};
   try {
     await import(pathToFileURL(file).href);
   } finally {
-    console.log = before.log;
+    Object.assign(console, { log, table });
     process.chdir(before.cwd);
     if (gb.defaultDevice() !== before.device) gb.setDefaultDevice(before.device);
     gb.setDefaultDtype(before.dtype);

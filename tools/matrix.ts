@@ -36,9 +36,9 @@ function safeBuild(): Stage[] {
 }
 
 function arm64UnderQemu(): Stage[] {
-  // Debian's libc6-arm64-cross puts the arm64 C library here.
-  const env = { QEMU_LD_PREFIX: process.env.QEMU_LD_PREFIX || "/usr/aarch64-linux-gnu" };
-  return [zigTests("arm64 under qemu: Zig", [`-Dtarget=${PLATFORMS["linux-arm64"].target}`, "-fqemu"], env)];
+  // Debian's libc6-arm64-cross puts the arm64 C library in /usr/aarch64-linux-gnu.
+  const options = [`-Dtarget=${PLATFORMS["linux-arm64"].target}`, "-fqemu", "--libc-runtimes", "/usr"];
+  return [zigTests("arm64 under qemu: Zig", options)];
 }
 
 process.env.GABBRO_LIBRARY = libraryPath();

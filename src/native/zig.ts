@@ -8,11 +8,18 @@ import { GabbroError } from "./error.ts";
 /** The one Zig release that the sources are written for. */
 export const ZIG_VERSION = "0.17.1";
 
+/**
+ * The environment for `zig build`. Zig first compiles its own build runner, which takes about 100 s optimised and 15 s
+ * this way. The library comes out the same.
+ */
+export const ZIG_ENV = { ZIG_DEBUG_CMD: "1" };
+
 /** Runs a program to its end, and gives what it printed or why it could not start. */
 export function execute(command: string, args: string[], cwd?: string): { ok: boolean; output: string } {
   // Loaded here so that an install with a ready library does not pay for it at import.
   const { spawnSync } = process.getBuiltinModule("node:child_process");
-  const { status, stdout, stderr, error } = spawnSync(command, args, { cwd, encoding: "utf8" });
+  const env = { ...process.env, ...ZIG_ENV };
+  const { status, stdout, stderr, error } = spawnSync(command, args, { cwd, env, encoding: "utf8" });
   if (error?.name === "NotCapable") throw error;
   return { ok: status === 0, output: error?.message ?? (stdout + stderr).trim() };
 }

@@ -1,6 +1,10 @@
 import { spawnSync, type SpawnSyncOptions } from "node:child_process";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
+import { ZIG_ENV } from "../../src/native/zig.ts";
+
+// Every command that a task starts inherits it.
+Object.assign(process.env, ZIG_ENV);
 
 /** The root of the checkout. */
 export const root: string = fileURLToPath(new URL("../..", import.meta.url));

@@ -34,11 +34,10 @@ function lastNumber(output: string, pattern: RegExp): number {
   return Number([...output.matchAll(pattern)].at(-1)?.[1] ?? 0);
 }
 
-export function zigTests(name: string, options: string[] = [], env?: Record<string, string>): Stage {
+export function zigTests(name: string, options: string[] = []): Stage {
   return {
     name,
     command: [findZig(), "build", "test", "--summary", "all", ...options],
-    env,
     count(output) {
       const passed = lastNumber(output, /^Build Summary: .* (\d+)\/\d+ tests passed/gm);
       const total = lastNumber(output, /^Build Summary: .*\/(\d+) tests passed/gm);
@@ -109,7 +108,7 @@ export async function runStage(stage: Stage, { quiet = false } = {}): Promise<Ou
     status !== 0 && counts.failed === 0 && `it ended with ${child.signalCode ?? `exit code ${status}`}`,
     output.includes("Vulkan validation:") && "the Vulkan validation layer reported a fault",
     strict && counts.skipped > 0 && `${counts.skipped} skipped, which a strict run does not allow`,
-    strict && counts.passed + counts.failed === 0 && "it ran no test",
+    strict && status === 0 && counts.passed === 0 && "it ran no test",
   ].filter(Boolean);
   const outcome = {
     ...counts,
