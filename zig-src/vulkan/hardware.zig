@@ -118,7 +118,8 @@ pub const Hardware = struct {
 
         const limits = &hardware.properties.limits;
         const traits = &hardware.traits;
-        hardware.largest_allocation = @min(v11.maxMemoryAllocationSize, buffers.maxBufferSize);
+        // A GPU's driver may grant more than it promises (NVIDIA's promises 4 GiB), and otherwise refuses cleanly.
+        hardware.largest_allocation = if (traits.software) @min(v11.maxMemoryAllocationSize, buffers.maxBufferSize) else buffers.maxBufferSize;
         hardware.parameter_alignment = @intCast(@max(64, limits.minUniformBufferOffsetAlignment));
         traits.threads = std.math.floorPowerOfTwo(u32, @min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024));
         traits.shared_bytes = limits.maxComputeSharedMemorySize;

@@ -22,7 +22,7 @@ pub const Tile = struct {
 };
 
 const plain_tiles = [_]Tile{
-    .{ .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8 },
+    .{ .m = 128, .n = 128, .k = 16, .part_m = 8, .part_n = 8 },
     .{ .m = 128, .n = 64, .k = 8, .part_m = 8, .part_n = 8 },
     .{ .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4 },
     .{ .m = 128, .n = 32, .k = 16, .part_m = 8, .part_n = 4 },
@@ -30,11 +30,12 @@ const plain_tiles = [_]Tile{
     .{ .m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .slices = 4 },
     .{ .m = 16, .n = 32, .k = 64, .part_m = 4, .part_n = 4, .slices = 8 },
     .{ .m = 16, .n = 16, .k = 64, .part_m = 4, .part_n = 4, .slices = 16 },
+    .{ .m = 16, .n = 16, .k = 128, .part_m = 4, .part_n = 4, .slices = 16 },
     .{ .m = 128, .n = 4, .k = 16, .part_m = 4, .part_n = 4, .slices = 4 },
 };
 
 const cooperative_tiles = [_]Tile{
-    .{ .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
+    .{ .m = 128, .n = 128, .k = 32, .part_m = 32, .part_n = 64 },
     .{ .m = 128, .n = 64, .k = 32, .part_m = 64, .part_n = 32 },
     .{ .m = 64, .n = 64, .k = 32, .part_m = 32, .part_n = 32 },
     .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16 },
