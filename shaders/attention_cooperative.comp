@@ -40,9 +40,22 @@ void put_float(const uint base, const uint index, const float value) {
 // SIDE floats as a matrix: BY_ROWS gives one to each column, BY_COLUMNS one to each row.
 #define SPREAD(matrix, at, order) coopMatLoad(matrix, tile, at, 0u, order)
 
-uvec4 fetch(const Heads from, const uint first, const uint steps, const uint chunk) {
-  const uint step = first + chunk / CHUNKS, along = chunk % CHUNKS * 8u;
-  return step < steps && along < width ? read_quad(from.address, (step_element(from, step) + along) >> 3) : uvec4(0u);
+// The threads take the chunks of eight elements in rounds.
+uvec4 fetch(const Heads from, const uint first, const uint steps, const uint round) {
+  const uint thread = gl_LocalInvocationID.x, chunk = thread + round * THREADS;
+  const bool whole_lines = THREADS % CHUNKS == 0u;
+  const uint line = whole_lines ? thread / CHUNKS + round * (THREADS / CHUNKS) : chunk / CHUNKS;
+  const uint along = (whole_lines ? thread : chunk) % CHUNKS * 8u;
+  uvec4 bits = uvec4(0u);
+  if (first + line < steps && along < width) bits = read_fixed_quad(from.address, (step_element(from, first + line) + along) / 8u);
+  return bits;
+}
+
+void stash(const uint base, const uint lines, const uint round, const uvec4 bits) {
+  const uint thread = gl_LocalInvocationID.x, chunk = thread + round * THREADS;
+  if (lines * CHUNKS % THREADS != 0u && chunk >= lines * CHUNKS) return;
+  if (THREADS % CHUNKS == 0u) tile[(thread + thread / CHUNKS) + (base + round * (THREADS / CHUNKS) * PITCH)] = bits;
+  else tile[base + chunk + chunk / CHUNKS] = bits;
 }
 
 void stash_statistics(const uint index, const vec2 statistics) {
@@ -52,9 +65,7 @@ void stash_statistics(const uint index, const vec2 statistics) {
 
 void load_own(const Heads from, const bool pair) {
   barrier();
-  for (uint chunk = gl_LocalInvocationID.x; chunk < ROWS * CHUNKS; chunk += THREADS) {
-    tile[chunk + chunk / CHUNKS] = fetch(from, first_row, OWN_STEPS, chunk);
-  }
+  UNROLLED_ON_GPU(i, (ROWS * CHUNKS + THREADS - 1u) / THREADS) stash(0u, ROWS, i, fetch(from, first_row, OWN_STEPS, i));
   barrier();
   EACH(block, WIDTH_BLOCKS) {
     const uint at = gl_SubgroupID * SIDE * PITCH + block * SIDE / 8u;
@@ -207,6 +218,17 @@ void write_results() {
   }
 }
 
+uvec4 chunks[LOADS], pair_chunks[LOADS];
+vec2 column_statistics;
+
+void prefetch(const uint column) {
+  EACH(i, LOADS) {
+    chunks[i] = fetch(other, column, end_column, i);
+    pair_chunks[i] = fetch(other_pair, column, end_column, i);
+  }
+  if (OWNS_KEYS) column_statistics = query_statistics(column + gl_LocalInvocationID.x % COLUMNS);
+}
+
 void main() {
   find_share();
   const uint thread = gl_LocalInvocationID.x;
@@ -228,29 +250,20 @@ void main() {
     SPREAD(totals, DELTAS + gl_SubgroupID * SIDE / 4u, BY_COLUMNS);
   }
 
-  [[dont_unroll]] for (uint next = first_column; next < end_column + COLUMNS; next += COLUMNS) {
-    uvec4 chunks[LOADS], pair_chunks[LOADS];
-    EACH(i, LOADS) {
-      chunks[i] = fetch(other, next, end_column, thread + i * THREADS);
-      pair_chunks[i] = fetch(other_pair, next, end_column, thread + i * THREADS);
-    }
-    const vec2 statistics = OWNS_KEYS ? query_statistics(next + thread % COLUMNS) : vec2(0.0);
-    if (next > first_column) {
-      const uint column = next - COLUMNS;
-      const uint first_query = OWNS_KEYS ? column : own_first, end_key = OWNS_KEYS ? own_first + SIDE : next;
-      const bool all_seen = MASK == NO_MASK && next <= OTHER_STEPS && int(end_key) - 1 <= int(first_query) + lead;
-      if (PASS == FORWARD) step_forward(column, all_seen);
-      else step_backward(column, all_seen);
-    }
+  prefetch(first_column);
+  [[dont_unroll]] for (uint column = first_column; column < end_column; column += COLUMNS) {
     barrier();
     EACH(i, LOADS) {
-      const uint chunk = thread + i * THREADS;
-      if (COLUMNS * CHUNKS % THREADS != 0u && chunk >= COLUMNS * CHUNKS) continue;
-      tile[OTHER + chunk + chunk / CHUNKS] = chunks[i];
-      tile[OTHER_PAIR + chunk + chunk / CHUNKS] = pair_chunks[i];
+      stash(OTHER, COLUMNS, i, chunks[i]);
+      stash(OTHER_PAIR, COLUMNS, i, pair_chunks[i]);
     }
-    if (OWNS_KEYS && thread < COLUMNS) stash_statistics(thread, statistics);
+    if (OWNS_KEYS && thread < COLUMNS) stash_statistics(thread, column_statistics);
     barrier();
+    prefetch(column + COLUMNS);
+    const uint first_query = OWNS_KEYS ? column : own_first, last_key = (OWNS_KEYS ? own_first + SIDE : column + COLUMNS) - 1u;
+    const bool all_seen = MASK == NO_MASK && column + COLUMNS <= OTHER_STEPS && int(last_key) <= int(first_query) + lead;
+    if (PASS == FORWARD) step_forward(column, all_seen);
+    else step_backward(column, all_seen);
   }
   write_results();
 }

@@ -65,6 +65,10 @@ layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint at[]; }
 layout(buffer_reference, buffer_reference_align = 8) buffer Pairs { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) buffer Quads { uvec4 at[]; };
 
+// For what nothing writes while the kernel runs, which a GPU can cache harder and load earlier.
+layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer FixedPairs { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer FixedQuads { uvec4 at[]; };
+
 Address advance(const Address base, const uint index, const uint bytes) {
   uint high, low, carry;
   umulExtended(index, bytes, high, low);
@@ -78,6 +82,8 @@ Address advance(const Address base, const uint index, const uint bytes) {
 uint read_word(const Address base, const uint index) { return AT(Words, 4u, base, index); }
 uvec2 read_pair(const Address base, const uint index) { return AT(Pairs, 8u, base, index); }
 uvec4 read_quad(const Address base, const uint index) { return AT(Quads, 16u, base, index); }
+uvec2 read_fixed_pair(const Address base, const uint index) { return AT(FixedPairs, 8u, base, index); }
+uvec4 read_fixed_quad(const Address base, const uint index) { return AT(FixedQuads, 16u, base, index); }
 void write_word(const Address base, const uint index, const uint bits) { AT(Words, 4u, base, index) = bits; }
 void write_pair(const Address base, const uint index, const uvec2 bits) { AT(Pairs, 8u, base, index) = bits; }
 void write_quad(const Address base, const uint index, const uvec4 bits) { AT(Quads, 16u, base, index) = bits; }
@@ -129,17 +135,13 @@ float read_float(const uint dtype, const Address base, const uint element) {
   return unpack_halves(dtype, read_half(base, element)).x;
 }
 
-// Four floats from an element that is a multiple of 4, still as they are stored.
-uvec4 read_stored4(const uint dtype, const Address base, const uint element) {
-  return dtype == DTYPE_F32 ? read_quad(base, element >> 2) : uvec4(read_pair(base, element >> 2), 0u, 0u);
-}
-
 vec4 widen4(const uint dtype, const uvec4 bits) {
   return dtype == DTYPE_F32 ? uintBitsToFloat(bits) : vec4(unpack_halves(dtype, bits.x), unpack_halves(dtype, bits.y));
 }
 
+// The element is a multiple of 4.
 vec4 read_float4(const uint dtype, const Address base, const uint element) {
-  return widen4(dtype, read_stored4(dtype, base, element));
+  return widen4(dtype, dtype == DTYPE_F32 ? read_quad(base, element >> 2) : read_pair(base, element >> 2).xyxy);
 }
 
 // LANES floats. A single one fills all four lanes.

@@ -26,6 +26,8 @@ layout(constant_id = 19) const uint PART_M = 4;
 layout(constant_id = 20) const uint PART_N = 4;
 // Rows of each part that pass through shared memory together on their way to the epilogue.
 layout(constant_id = 21) const uint DRAIN_ROWS = 4;
+// Pairs of tiles in shared memory. With two, a step needs one barrier and not two.
+layout(constant_id = 22) const uint STAGES = 1;
 
 layout(binding = 0) uniform Parameters {
   Divisor near_tiles, far_tiles, splits;
@@ -61,31 +63,34 @@ void find_share() {
 
 Address operand_address(const uint operand) { return address_of(operand == A ? 0u : A_BATCH_RANK); }
 
-// Finds the element at (line, along) of the tile that starts at `tile_k`. False where it counts as 0.
-bool locate(const uint operand, const uint tile_k, const uvec2 in_tile, out uint element) {
-  const uvec2 first = uvec2(operand == A ? first_row : first_column, tile_k), end = uvec2(operand == A ? m : n, end_k);
+// Finds (line, along) of the tile that starts at `tile_k`, counted in units of `chunk` elements, and
+// returns false where it counts as 0. Past the last row or column it repeats that one, whose results
+// are dropped. What does not depend on `tile_k` is kept apart, for the compiler to lift out of the loop.
+bool locate(const uint operand, const uint tile_k, const uvec2 in_tile, const uint chunk, out uint found) {
   const bool along_k = OF(operand, ALONG_K);
-  const uvec2 place = in_tile + (along_k ? first : first.yx);
-  const uint pitch = operand == A ? a_pitch : b_pitch;
-  const bool inside = all(lessThan(place, along_k ? end : end.yx));
-  element = operand_start[operand];
+  const uint pitch = operand == A ? a_pitch : b_pitch, start = operand_start[operand];
+  const uint last_side = (operand == A ? m : n) - (along_k ? 1u : chunk), own_k = along_k ? in_tile.y : in_tile.x;
+  const uint side = min((operand == A ? first_row : first_column) + (along_k ? in_tile.x : in_tile.y), last_side);
+  const bool inside = int(own_k) < int(end_k - tile_k);
   if (OF(operand, FORM) == MATRIX) {
-    element += place.x * pitch + place.y;
+    const uint chunk_pitch = uint(int(pitch) >> findLSB(chunk));
+    found = along_k ? (start / chunk + side * chunk_pitch + own_k / chunk) + tile_k / chunk
+                    : (start / chunk + own_k * chunk_pitch + side / chunk) + tile_k * chunk_pitch;
     return inside;
   }
-  uvec2 tap = place.yy;
+  uint line = along_k ? side : tile_k + own_k;
+  uvec2 tap = uvec2(along_k ? tile_k + own_k : side);
   const uint channel = peel(tap.x, channels);
   tap.y = peel(tap.x, taps_w);
   if (OF(operand, FORM) == TAPS) {
-    element += place.x * pitch + (tap.x * tap_pitch.x + tap.y * tap_pitch.y + channel);
+    found = ((start + line * pitch) + (tap.x * tap_pitch.x + tap.y * tap_pitch.y + channel)) / chunk;
     return inside;
   }
-  uint entry = place.x;
-  const uint x = peel(entry, grid_w), y = peel(entry, grid_h);
+  const uint x = peel(line, grid_w), y = peel(line, grid_h);
   const uvec2 corner = uvec2(y, x) * stride + origin, reach = tap * dilation;
-  element += ((entry * image.x + corner.x) * image.y + corner.y) * pitch;
-  element += (reach.x * image.y + reach.y) * pitch + channel;
-  return all(bvec3(inside, lessThan(corner + reach, image)));
+  const uint to_corner = start + ((line * image.x + corner.x) * image.y + corner.y) * pitch;
+  found = (to_corner + ((reach.x * image.y + reach.y) * pitch + channel)) / chunk;
+  return inside && corner.x + reach.x < image.x && corner.y + reach.y < image.y;
 }
 
 void emit(const uint tile_row, const uint tile_column, const vec4 result) {

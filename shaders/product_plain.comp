@@ -1,8 +1,7 @@
 // The matrix product in f32 arithmetic, for every device.
 //
 // A workgroup holds a TILE_M by TILE_N tile of sums, PART_M by PART_N in each thread's registers.
-// While it multiplies one TILE_K-deep pair of tiles from shared memory, the next pair is on its way
-// from device memory. A small tile has more threads than parts: they form SLICES that share out k.
+// A small tile has more threads than parts: they form SLICES that share out k.
 #version 460
 #include "common.glsl"
 #include "team.glsl"
@@ -18,13 +17,15 @@ const uint A_ROW = TILE_M / 4 + 1, B_ROW = TILE_N / 4 + 1, STAGE = TILE_K * (A_R
 const uint A_CHUNKS = TILE_M * TILE_K / 4, B_CHUNKS = TILE_N * TILE_K / 4;
 const uint A_LOADS = (A_CHUNKS + THREADS - 1) / THREADS, B_LOADS = (B_CHUNKS + THREADS - 1) / THREADS;
 
+uint slice, down, across;
 vec4 sums[PART_M * QUADS_N];
 
-bool has_chunk(const uint operand, const uint chunk) {
-  return OF(operand, CHUNKS) % THREADS == 0u || chunk < OF(operand, CHUNKS);
+// The threads take a tile's chunks of four elements in rounds.
+bool has_chunk(const uint operand, const uint round) {
+  return OF(operand, CHUNKS) % THREADS == 0u || round * THREADS + gl_LocalInvocationID.x < OF(operand, CHUNKS);
 }
 
-// The (line, along) at which a chunk of four elements starts.
+// The (line, along) at which a chunk starts. Along k, runs of 64 bytes suit both kinds of memory.
 uvec2 chunk_place(const uint operand, const uint chunk) {
   const uint side = operand == A ? TILE_M : TILE_N;
   if (!OF(operand, ALONG_K)) return uvec2(chunk / (side / 4u), chunk % (side / 4u) * 4u);
@@ -33,39 +34,42 @@ uvec2 chunk_place(const uint operand, const uint chunk) {
 }
 
 // Aligned chunks stay as they are stored, so that nothing waits for them before `stash`.
-uvec4 fetch(const uint operand, const uint tile_k, const uint chunk) {
+uvec4 fetch(const uint operand, const uint tile_k, const uint round) {
+  // All sizes are powers of two, so a round adds a constant to the thread's own place.
+  const uvec2 place = chunk_place(operand, gl_LocalInvocationID.x) + chunk_place(operand, round * THREADS);
+  const Address address = operand_address(operand);
   uvec4 bits = uvec4(0u);
-  if (!has_chunk(operand, chunk)) return bits;
-  const uvec2 place = chunk_place(operand, chunk);
-  uint element;
+  uint found;
+  if (!has_chunk(operand, round)) return bits;
   if (OF(operand, ALIGNED)) {
-    if (locate(operand, tile_k, place, element)) {
-      bits = read_stored4(OF(operand, DTYPE), operand_address(operand), element);
+    if (locate(operand, tile_k, place, 4u, found)) {
+      bits = OF(operand, DTYPE) == DTYPE_F32 ? read_fixed_quad(address, found) : read_fixed_pair(address, found).xyxy;
     }
   } else {
     UNROLLED_ON_GPU(lane, 4u) {
-      if (locate(operand, tile_k, place + uvec2(0u, lane), element)) {
-        bits[lane] = floatBitsToUint(read_float(OF(operand, DTYPE), operand_address(operand), element));
+      if (locate(operand, tile_k, place + uvec2(0u, lane), 1u, found)) {
+        bits[lane] = floatBitsToUint(read_float(OF(operand, DTYPE), address, found));
       }
     }
   }
   return bits;
 }
 
-void stash(const uint operand, const uint stage, const uint chunk, const uvec4 fetched) {
-  if (!has_chunk(operand, chunk)) return;
+void stash(const uint operand, const uint stage, const uint round, const uvec4 fetched) {
+  if (!has_chunk(operand, round)) return;
   const uvec4 bits = OF(operand, ALIGNED) ? floatBitsToUint(widen4(OF(operand, DTYPE), fetched)) : fetched;
-  const uvec2 place = chunk_place(operand, chunk);
+  const uvec2 own = chunk_place(operand, gl_LocalInvocationID.x), more = chunk_place(operand, round * THREADS);
   const uint base = stage + (operand == A ? 0u : TILE_K * A_ROW), row = OF(operand, ROW);
   if (OF(operand, ALONG_K)) {
-    UNROLLED_ON_GPU(lane, 4u) tile[base + (place.y + lane) * row + place.x / 4u][place.x % 4u] = bits[lane];
+    const uint at = base + (own.y * row + own.x / 4u);
+    UNROLLED_ON_GPU(lane, 4u) tile[at + ((more.y + lane) * row + more.x / 4u)][own.x % 4u] = bits[lane];
   } else {
-    tile[base + place.x * row + place.y / 4u] = bits;
+    tile[base + (own.x * row + own.y / 4u) + more.x * row] = bits;
   }
 }
 
 // A thread's quads are spread over the tile, so that neighbouring threads read neighbouring quads.
-void multiply(const uint stage, const uint slice, const uint down, const uint across) {
+void multiply(const uint stage) {
   const uint a_base = stage + slice * SLICE_K * A_ROW + down;
   const uint b_base = stage + TILE_K * A_ROW + slice * SLICE_K * B_ROW + across;
   UNROLLED_ON_GPU(step, SLICE_K) {
@@ -84,7 +88,7 @@ void multiply(const uint stage, const uint slice, const uint down, const uint ac
 }
 
 // Going through shared memory adds up the slices, and leaves one copy of the epilogue to compile.
-void drain(const uint slice, const uint down, const uint across) {
+void drain() {
   const uint row_quads = TILE_N / 4u, slice_quads = DOWN * DRAIN_ROWS * row_quads;
   [[dont_unroll]] for (uint first = 0u; first < PART_M; first += DRAIN_ROWS) {
     if (first > 0u) barrier();
@@ -103,23 +107,16 @@ void drain(const uint slice, const uint down, const uint across) {
   }
 }
 
+#include "product_loop.glsl"
+
 void main() {
   find_share();
   // Runs of 32 threads form blocks 8 wide, which read the fewest distinct quads.
-  const uint thread = gl_LocalInvocationID.x, part = thread % (ACROSS * DOWN), slice = thread / (ACROSS * DOWN);
-  const uint wide = min(ACROSS, 8u), down = part / wide % DOWN, across = part / (wide * DOWN) * wide + part % wide;
+  const uint part = gl_LocalInvocationID.x % (ACROSS * DOWN), wide = min(ACROSS, 8u);
+  slice = SLICES == 1u ? 0u : gl_LocalInvocationID.x / (ACROSS * DOWN);
+  down = part / wide % DOWN;
+  across = part / (wide * DOWN) * wide + part % wide;
   [[unroll]] for (uint i = 0u; i < PART_M * QUADS_N; i++) sums[i] = vec4(0.0);
-
-  uint stage = 0u;
-  [[dont_unroll]] for (uint tile_k = first_k; tile_k < end_k + TILE_K; tile_k += TILE_K) {
-    uvec4 a[A_LOADS], b[B_LOADS];
-    UNROLLED_ON_GPU(i, A_LOADS) a[i] = fetch(A, tile_k, thread + i * THREADS);
-    UNROLLED_ON_GPU(i, B_LOADS) b[i] = fetch(B, tile_k, thread + i * THREADS);
-    if (tile_k > first_k) multiply(STAGE - stage, slice, down, across);
-    UNROLLED_ON_GPU(i, A_LOADS) stash(A, stage, thread + i * THREADS, a[i]);
-    UNROLLED_ON_GPU(i, B_LOADS) stash(B, stage, thread + i * THREADS, b[i]);
-    barrier();
-    stage = STAGE - stage;
-  }
-  drain(slice, down, across);
+  multiply_all();
+  drain();
 }

@@ -74,10 +74,15 @@ uint window_over(const uint cell, const uint tap, const uint axis, const Divisor
 
 vec4 input_grad(const uint entry, const uvec2 cell, const uint channel) {
   vec4 sum = vec4(0.0);
-  [[dont_unroll]] for (uint i = 0u; i < kernel.x; i++) {
+  // Undilated, only every stride-th tap can reach the cell. Skipping the rest keeps neighbours in step.
+  uvec2 padded = cell + padding;
+  const bvec2 dense = equal(dilation, uvec2(1u));
+  const uvec2 first = mix(uvec2(0u), uvec2(peel(padded.x, stride_h), peel(padded.y, stride_w)), dense);
+  const uvec2 step = mix(uvec2(1u), uvec2(stride_h.x, stride_w.x), dense);
+  [[dont_unroll]] for (uint i = first.x; i < kernel.x; i += step.x) {
     const uint y = window_over(cell.x, i, 0u, stride_h);
     if (y >= out_h.x) continue;
-    [[dont_unroll]] for (uint j = 0u; j < kernel.y; j++) {
+    [[dont_unroll]] for (uint j = first.y; j < kernel.y; j += step.y) {
       const uint x = window_over(cell.y, j, 1u, stride_w), tap = i * kernel.y + j;
       if (x >= out_w.x) continue;
       const uint element = ((entry * out_h.x + y) * out_w.x + x) * channels + channel;

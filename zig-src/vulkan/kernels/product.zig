@@ -117,7 +117,7 @@ fn launch(lowering: *Lowering, product: *const Product, tiling: tilings.Tiling, 
         .epilogue = epilogue,
         .lanes = if (shape.n % 4 == 0) 4 else 1,
     }, .{
-        optionsOf(&product.a, chunk), optionsOf(&product.b, chunk), tile.m, tile.n, tile.k, tile.part_m, tile.part_n, tiling.drain_rows, side,
+        optionsOf(&product.a, chunk), optionsOf(&product.b, chunk), tile.m, tile.n, tile.k, tile.part_m, tile.part_n, tiling.drain_rows, tile.stages, side,
     }, Fields{
         .near_tiles = .of(if (rows_are_near) row_tiles else column_tiles),
         .far_tiles = .of(if (rows_are_near) column_tiles else row_tiles),

@@ -15,6 +15,8 @@ pub const Tile = struct {
     part_n: u32,
     /// Threads that share out k for each part.
     slices: u32 = 1,
+    /// Pairs of tiles in shared memory.
+    stages: u32 = 1,
 
     fn parts(tile: Tile) u32 {
         return tile.m / tile.part_m * (tile.n / tile.part_n);
@@ -22,20 +24,20 @@ pub const Tile = struct {
 };
 
 const plain_tiles = [_]Tile{
-    .{ .m = 128, .n = 128, .k = 16, .part_m = 8, .part_n = 8 },
-    .{ .m = 128, .n = 64, .k = 8, .part_m = 8, .part_n = 8 },
-    .{ .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4 },
-    .{ .m = 128, .n = 32, .k = 16, .part_m = 8, .part_n = 4 },
-    .{ .m = 32, .n = 64, .k = 32, .part_m = 4, .part_n = 4, .slices = 2 },
-    .{ .m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .slices = 4 },
-    .{ .m = 16, .n = 32, .k = 64, .part_m = 4, .part_n = 4, .slices = 8 },
-    .{ .m = 16, .n = 16, .k = 64, .part_m = 4, .part_n = 4, .slices = 16 },
-    .{ .m = 16, .n = 16, .k = 128, .part_m = 4, .part_n = 4, .slices = 16 },
-    .{ .m = 128, .n = 4, .k = 16, .part_m = 4, .part_n = 4, .slices = 4 },
+    .{ .m = 128, .n = 128, .k = 16, .part_m = 8, .part_n = 8, .stages = 2 },
+    .{ .m = 128, .n = 64, .k = 8, .part_m = 8, .part_n = 8, .stages = 2 },
+    .{ .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 2 },
+    .{ .m = 128, .n = 32, .k = 16, .part_m = 8, .part_n = 4, .stages = 2 },
+    .{ .m = 32, .n = 64, .k = 32, .part_m = 4, .part_n = 4, .slices = 2, .stages = 2 },
+    .{ .m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .slices = 4, .stages = 2 },
+    .{ .m = 16, .n = 32, .k = 64, .part_m = 4, .part_n = 4, .slices = 8, .stages = 2 },
+    .{ .m = 16, .n = 16, .k = 64, .part_m = 4, .part_n = 4, .slices = 16, .stages = 2 },
+    .{ .m = 16, .n = 16, .k = 128, .part_m = 4, .part_n = 4, .slices = 16, .stages = 2 },
+    .{ .m = 128, .n = 4, .k = 16, .part_m = 4, .part_n = 4, .slices = 4, .stages = 2 },
 };
 
 const cooperative_tiles = [_]Tile{
-    .{ .m = 128, .n = 128, .k = 32, .part_m = 32, .part_n = 64 },
+    .{ .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
     .{ .m = 128, .n = 64, .k = 32, .part_m = 64, .part_n = 32 },
     .{ .m = 64, .n = 64, .k = 32, .part_m = 32, .part_n = 32 },
     .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16 },
@@ -100,7 +102,7 @@ pub fn groupCount(shape: Shape, tiling: Tiling) u32 {
 fn fitPlain(traits: *const Traits, wanted: Tile) ?Tiling {
     var tile = wanted;
     while (tile.slices > 1 and tile.parts() * tile.slices > traits.threads) tile.slices /= 2;
-    const line_quads = 2 * (tile.m / 4 + tile.n / 4 + 2);
+    const line_quads = tile.stages * (tile.m / 4 + tile.n / 4 + 2);
     while (tile.k > @max(8, tile.slices) and tile.k * line_quads * 16 > traits.shared_bytes) tile.k /= 2;
     const threads = tile.parts() * tile.slices;
     const row_quads = threads * tile.part_n / 4;
@@ -114,10 +116,10 @@ fn fitPlain(traits: *const Traits, wanted: Tile) ?Tiling {
 fn fitCooperative(traits: *const Traits, tile: Tile, request: Request) ?Tiling {
     const threads = tile.parts() * traits.subgroup;
     const lines = (if (request.a_along_k) tile.m else tile.k) + (if (request.b_along_k) tile.n else tile.k);
-    const stages = 2 * ((tile.m + tile.n) * tile.k / 8 + lines);
+    const stages = tile.stages * ((tile.m + tile.n) * tile.k / 8 + lines);
     const row_quads = tile.m / tile.part_m * (tile.n / 4 + 2);
     var drain_rows = tile.part_m;
-    while (drain_rows > request.side and drain_rows * row_quads > stages) drain_rows /= 2;
+    while (drain_rows > request.side and drain_rows * row_quads > @max(stages, 1100)) drain_rows /= 2;
     const quads = @max(stages, drain_rows * row_quads);
     const sums_each = tile.m * tile.n / threads;
     if (threads > traits.threads or quads * 16 > traits.shared_bytes or @min(tile.m, tile.n) * tile.k / 8 < threads or sums_each > 128) return null;
