@@ -32,6 +32,12 @@ bool places_agree;
 #define EACH(i, count) [[unroll]] for (uint i = 0u; i < count; i++)
 #define EACH_HELD(i) [[unroll]] for (int i = 0; i < places.length(); i++)
 #define EACH_IN_TURN(i, count) for (uint i = gl_SubgroupInvocationID; i < count; i += SUBGROUP)
+// There are 2 or 4 blocks. Drivers may leave a long loop rolled, and then keep the matrices it indexes in memory.
+#define EACH_BLOCK(statement) \
+  { uint block = 0u; statement; } { uint block = 1u; statement; } \
+  if (COLUMN_BLOCKS == 4u) { \
+    { uint block = COLUMN_BLOCKS - 2u; statement; } { uint block = COLUMN_BLOCKS - 1u; statement; } \
+  }
 
 void put_float(const uint base, const uint index, const float value) {
   tile[base + index / 4u][index % 4u] = floatBitsToUint(value);
@@ -108,12 +114,10 @@ Sums products(const bool pair, const uint block) {
   return sum;
 }
 
-Sums scores(const uint column, const uint block, const bool all_seen) {
-  Sums result = products(false, block);
-  if (all_seen) return result * scale;
+Sums masked_scores(Sums result, const uint first) {
   EACH_HELD(i) {
     const uint place = uint(places[i]);
-    result[i] = score(result[i], own_first + place / SIDE, column + block * SIDE + place % SIDE);
+    result[i] = score(result[i], own_first + place / SIDE, first + place % SIDE);
   }
   return result;
 }
@@ -160,10 +164,13 @@ Sums pivots, totals;
 
 void step_forward(const uint column, const bool all_seen) {
   Sums weights[COLUMN_BLOCKS], top = pivots;
-  EACH(block, COLUMN_BLOCKS) {
-    weights[block] = scores(column, block, all_seen);
-    EACH_HELD(i) top[i] = max(top[i], weights[block][i]);
+  EACH(block, COLUMN_BLOCKS) weights[block] = products(false, block);
+  if (all_seen) {
+    EACH(block, COLUMN_BLOCKS) weights[block] = weights[block] * scale;
+  } else {
+    EACH_BLOCK(weights[block] = masked_scores(weights[block], column + block * SIDE))
   }
+  EACH(block, COLUMN_BLOCKS) EACH_HELD(i) top[i] = max(top[i], weights[block][i]);
   top = across_rows(top, true);
   EACH_HELD(i) {
     const float pivot = finite_pivot(top[i]), decay = exp(pivots[i] - pivot);
@@ -175,23 +182,23 @@ void step_forward(const uint column, const bool all_seen) {
     }
   }
   pivots = top;
-  EACH(block, COLUMN_BLOCKS) accumulate(false, OTHER_PAIR, block, weights[block]);
+  EACH_BLOCK(accumulate(false, OTHER_PAIR, block, weights[block]))
 }
 
-void step_backward(const uint column, const bool all_seen) {
-  EACH(block, COLUMN_BLOCKS) {
-    Sums weights = scores(column, block, all_seen), grads = products(true, block);
-    if (OWNS_KEYS) {
-      SPREAD(pivots, PIVOTS + block * SIDE / 4u, BY_ROWS);
-      SPREAD(totals, DELTAS + block * SIDE / 4u, BY_ROWS);
-    }
-    EACH_HELD(i) {
-      weights[i] = exp(weights[i] - pivots[i]);
-      grads[i] = weights[i] * (grads[i] - totals[i]);
-    }
-    accumulate(false, OTHER, block, grads);
-    if (OWNS_KEYS) accumulate(true, OTHER_PAIR, block, weights);
+void step_backward(const uint column, const uint block, const bool all_seen) {
+  Sums weights = products(false, block), grads = products(true, block);
+  if (OWNS_KEYS) {
+    SPREAD(pivots, PIVOTS + block * SIDE / 4u, BY_ROWS);
+    SPREAD(totals, DELTAS + block * SIDE / 4u, BY_ROWS);
   }
+  if (all_seen) weights = weights * scale;
+  else weights = masked_scores(weights, column + block * SIDE);
+  EACH_HELD(i) {
+    weights[i] = exp(weights[i] - pivots[i]);
+    grads[i] = weights[i] * (grads[i] - totals[i]);
+  }
+  accumulate(false, OTHER, block, grads);
+  if (OWNS_KEYS) accumulate(true, OTHER_PAIR, block, weights);
 }
 
 void write_block(const Heads to, const uint block, const Sums matrix) {
@@ -212,9 +219,14 @@ void write_results() {
       if (place % SIDE == 0u && row < queries) write_log_sum(row, pivots[i], totals[i]);
     }
   }
-  EACH(block, WIDTH_BLOCKS) {
-    write_block(result, block, sums[block] * factors);
-    if (OWNS_KEYS) write_block(pair_result, block, pair_sums[block]);
+  // The matrices shift down, so that none is indexed by the loop's counter.
+  [[dont_unroll]] for (uint block = 0u; block < WIDTH_BLOCKS; block++) {
+    write_block(result, block, sums[0] * factors);
+    if (OWNS_KEYS) write_block(pair_result, block, pair_sums[0]);
+    EACH(j, WIDTH_BLOCKS - 1u) {
+      sums[j] = sums[j + 1u];
+      pair_sums[j] = pair_sums[j + 1u];
+    }
   }
 }
 
@@ -263,7 +275,7 @@ void main() {
     const uint first_query = OWNS_KEYS ? column : own_first, last_key = (OWNS_KEYS ? own_first + SIDE : column + COLUMNS) - 1u;
     const bool all_seen = MASK == NO_MASK && column + COLUMNS <= OTHER_STEPS && int(last_key) <= int(first_query) + lead;
     if (PASS == FORWARD) step_forward(column, all_seen);
-    else step_backward(column, all_seen);
+    else for (uint block = 0u; block < COLUMN_BLOCKS; block++) step_backward(column, block, all_seen);
   }
   write_results();
 }

@@ -27,6 +27,8 @@ pub const Traits = struct {
     keeps_subnormals: bool = false,
     /// Multiprocessors: about how many workgroups advance at once.
     units: u32 = 4,
+    /// A thread can have 255 registers, as on every device that counts its multiprocessors NVIDIA's way.
+    many_registers: bool = false,
     software: bool = false,
     /// Older lavapipe ends a thread's loops, without a word, once they have taken 65,535 turns in all.
     limits_loops: bool = false,
@@ -127,6 +129,7 @@ pub const Hardware = struct {
         traits.keeps_nan = v12.shaderSignedZeroInfNanPreserveFloat32 != 0;
         traits.keeps_subnormals = v12.shaderDenormPreserveFloat32 != 0 and
             v12.denormBehaviorIndependence != vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+        traits.many_registers = nvidia.shaderSMCount > 0;
         const reported = @max(nvidia.shaderSMCount, amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray);
         traits.units = if (reported > 0) reported else switch (hardware.kind()) {
             .discrete => 32,

@@ -84,6 +84,7 @@ pub fn lower(lowering: *Lowering, product: Product, epilogue: kernel.Program) Er
         .a_along_k = product.a.along_k,
         .b_along_k = product.b.along_k,
         .may_split = product.whole,
+        .lean = product.a.form == .matrix and product.b.form == .matrix and product.a.isAligned(4) and product.b.isAligned(4),
     };
     const tiling = tilings.choose(lowering.traits, request) orelse plain: {
         request.side = 0;

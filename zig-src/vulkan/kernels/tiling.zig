@@ -24,23 +24,24 @@ pub const Tile = struct {
 };
 
 const plain_tiles = [_]Tile{
+    .{ .m = 128, .n = 128, .k = 8, .part_m = 16, .part_n = 8, .stages = 2 },
     .{ .m = 128, .n = 128, .k = 16, .part_m = 8, .part_n = 8, .stages = 2 },
     .{ .m = 128, .n = 64, .k = 8, .part_m = 8, .part_n = 8, .stages = 2 },
-    .{ .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 2 },
+    .{ .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 8, .slices = 2, .stages = 2 },
     .{ .m = 128, .n = 32, .k = 16, .part_m = 8, .part_n = 4, .stages = 2 },
-    .{ .m = 32, .n = 64, .k = 32, .part_m = 4, .part_n = 4, .slices = 2, .stages = 2 },
     .{ .m = 32, .n = 32, .k = 32, .part_m = 4, .part_n = 4, .slices = 4, .stages = 2 },
     .{ .m = 16, .n = 32, .k = 64, .part_m = 4, .part_n = 4, .slices = 8, .stages = 2 },
     .{ .m = 16, .n = 16, .k = 64, .part_m = 4, .part_n = 4, .slices = 16, .stages = 2 },
-    .{ .m = 16, .n = 16, .k = 128, .part_m = 4, .part_n = 4, .slices = 16, .stages = 2 },
+    .{ .m = 16, .n = 16, .k = 128, .part_m = 4, .part_n = 4, .slices = 16 },
+    .{ .m = 16, .n = 16, .k = 256, .part_m = 4, .part_n = 4, .slices = 16 },
     .{ .m = 128, .n = 4, .k = 16, .part_m = 4, .part_n = 4, .slices = 4, .stages = 2 },
 };
 
 const cooperative_tiles = [_]Tile{
     .{ .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
-    .{ .m = 128, .n = 64, .k = 32, .part_m = 64, .part_n = 32 },
-    .{ .m = 64, .n = 64, .k = 32, .part_m = 32, .part_n = 32 },
-    .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16 },
+    .{ .m = 128, .n = 128, .k = 64, .part_m = 32, .part_n = 64 },
+    .{ .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32 },
+    .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16, .stages = 2 },
 };
 
 /// A software device takes most of a second to compile each multiply of two matrices.
@@ -63,6 +64,8 @@ pub const Request = struct {
     a_along_k: bool,
     b_along_k: bool,
     may_split: bool,
+    /// Both operands are aligned matrices, which take the fewest registers to address.
+    lean: bool,
 };
 
 /// Null only if no cooperative tile fits the device.
@@ -74,10 +77,11 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const least_splits: u32 = if (request.may_split) @intCast(std.math.clamp(divCeil(shape.k, longest_split), 1, std.math.maxInt(i32) / results)) else 1;
     const most_splits = if (request.may_split) @max(least_splits, (1 << 26) / results) else 1;
     var best: ?Tiling = null;
-    var best_time = std.math.inf(f32);
+    var best_time = std.math.inf(f64);
     const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (traits.software and request.side == 8) &emulated_tiles else &cooperative_tiles;
     for (tiles) |tile| {
         var tiling = (if (request.side == 0) fitPlain(traits, tile) else fitCooperative(traits, tile, request)) orelse continue;
+        if (sumsEach(tiling) > @as(u32, if (request.side > 0 or (request.lean and traits.many_registers)) 128 else 64)) continue;
         const steps = @max(1, divCeil(shape.k, tiling.tile.k));
         var splits: u32 = least_splits;
         while (splits <= @min(steps, most_splits)) : (splits += 1 + splits / 8) {
@@ -96,6 +100,10 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
 
 pub fn groupCount(shape: Shape, tiling: Tiling) u32 {
     return divCeil(shape.m, tiling.tile.m) * divCeil(shape.n, tiling.tile.n) * shape.batch * tiling.splits;
+}
+
+fn sumsEach(tiling: Tiling) u32 {
+    return tiling.tile.m * tiling.tile.n * tiling.tile.slices / tiling.threads;
 }
 
 /// Makes the tile shallower until the device can hold it. The sizes mirror shaders/product_plain.comp.
@@ -121,8 +129,7 @@ fn fitCooperative(traits: *const Traits, tile: Tile, request: Request) ?Tiling {
     var drain_rows = tile.part_m;
     while (drain_rows > request.side and drain_rows * row_quads > @max(stages, 1100)) drain_rows /= 2;
     const quads = @max(stages, drain_rows * row_quads);
-    const sums_each = tile.m * tile.n / threads;
-    if (threads > traits.threads or quads * 16 > traits.shared_bytes or @min(tile.m, tile.n) * tile.k / 8 < threads or sums_each > 128) return null;
+    if (threads > traits.threads or quads * 16 > traits.shared_bytes or @min(tile.m, tile.n) * tile.k / 8 < threads) return null;
     return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
 }
 
@@ -130,25 +137,72 @@ fn float(count: anytype) f32 {
     return @floatFromInt(count);
 }
 
-/// In cycles of a multiprocessor with 128 lanes.
-fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f32 {
+/// Cycles of one multiprocessor, fitted to timings of every tile over a few dozen shapes on an H200.
+const Costs = struct {
+    product: f32,
+    /// For an operand's trip from shared memory to a part, and from device memory to shared memory.
+    shared_read: f32,
+    fetch: f32,
+    /// For each of a tile's results and partial sums.
+    result: f32,
+    sum: f32,
+    /// What a workgroup with the multiprocessor to itself waits: at each step, and in all.
+    step_latency: f32,
+    group_latency: f32,
+    /// How much longer a workgroup of 128 threads takes when it has no neighbours to overlap with.
+    lone_step: f32,
+    lone_result: f32,
+    /// Elements of the operands in flight for each register that they take.
+    fetched_per_register: f32,
+
+    const plain: Costs = .{
+        .product = 0.0044,
+        .shared_read = 0.011,
+        .fetch = 0.15,
+        .result = 0.026,
+        .sum = 0.23,
+        .step_latency = 210,
+        .group_latency = 2400,
+        .lone_step = 1.1,
+        .lone_result = 0.52,
+        .fetched_per_register = 0.75,
+    };
+    const cooperative: Costs = .{
+        .product = 0,
+        .shared_read = 0.016,
+        .fetch = 0.05,
+        .result = 0.17,
+        .sum = 0.094,
+        .step_latency = 840,
+        .group_latency = 2800,
+        .lone_step = 0.67,
+        .lone_result = 0.055,
+        .fetched_per_register = 1,
+    };
+    /// Of the launch that adds up a split product.
+    const finish_latency = 5800;
+    const finish_sum = 0.25;
+};
+
+/// Workgroups either keep a multiprocessor busy or wait on their own latency; the longer of the two rules.
+fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
+    const costs: Costs = if (request.side == 0) .plain else .cooperative;
     const tile = tiling.tile;
     const shape = request.shape;
-    const products = float(tile.m * tile.n * tile.k);
-    const reads_per_product = 1 / float(tile.part_m) + 1 / float(tile.part_n);
-    const arithmetic = if (request.side == 0) products / 128 * (1 + reads_per_product) else products / 1024 * (0.5 + 12 * reads_per_product);
-    const traffic = float((tile.m + tile.n) * tile.k) / @as(f32, if (request.side == 0) 8 else 16);
-    const step = @max(arithmetic, traffic) + 0.25 * @min(arithmetic, traffic);
-    const latency = 600;
-
-    const per_unit = divCeil(groupCount(shape, tiling), traits.units);
-    const resident = @max(1, 65536 / (tiling.threads * (48 + 5 * tile.m * tile.n * tile.slices / tiling.threads / 4)));
-    const rounds = float(divCeil(per_unit, resident));
+    const area = float(tile.m * tile.n);
+    const fetched = float((tile.m + tile.n) * tile.k);
+    const threads = float(tiling.threads);
     const steps = float(tiling.split_size / tile.k);
-    const drain = float(tile.m * tile.n) / 8;
-    const busy = float(per_unit) * (steps * step + drain);
-    const waiting = rounds * ((steps + 1) * latency + drain * 4);
+    const reads_per_product = 1 / float(tile.part_m) + 1 / float(tile.part_n);
+    const step = area * float(tile.k) * (costs.product + costs.shared_read * reads_per_product) + fetched * costs.fetch;
+
+    const per_unit = float(divCeil(groupCount(shape, tiling), traits.units));
+    const registers = @min(255, 48 + 1.5 * float(sumsEach(tiling)) + fetched / threads / costs.fetched_per_register);
+    const rounds = @ceil(per_unit / @max(1, @floor(65536 / threads / registers)));
+    const busy = per_unit * (steps * step + area * (costs.result + costs.sum * float(tile.slices)));
+    const lone = (steps * step * costs.lone_step + area * costs.lone_result) * 128 / threads;
+    const waiting = rounds * (lone + steps * costs.step_latency + costs.group_latency);
     const partials = float(shape.batch) * float(shape.m) * float(shape.n) * float(tiling.splits);
-    const finish = if (tiling.splits > 1) 4500 + partials / float(traits.units) / 4 else 0;
-    return @max(busy, waiting) + 0.4 * @min(busy, waiting) + finish;
+    const finish = if (tiling.splits > 1) Costs.finish_latency + Costs.finish_sum * partials / float(traits.units) else 0;
+    return std.math.cbrt(@as(f64, busy) * busy * busy + @as(f64, waiting) * waiting * waiting) + finish;
 }
