@@ -12,7 +12,7 @@
 
 layout(constant_id = 13) const uint SIDE = 16;
 
-const uint WIDTH_BLOCKS = WIDTH / SIDE, COLUMN_BLOCKS = COLUMNS / SIDE;
+const uint WIDTH_BLOCKS = WIDTH / SIDE, COLUMN_BLOCKS = 2;
 const uint CHUNKS = WIDTH / 8, LOADS = (COLUMNS * CHUNKS + THREADS - 1) / THREADS;
 
 // Shared memory, in quads. Lines have a spare quad, to spread them over the banks.
@@ -32,12 +32,8 @@ bool places_agree;
 #define EACH(i, count) [[unroll]] for (uint i = 0u; i < count; i++)
 #define EACH_HELD(i) [[unroll]] for (int i = 0; i < places.length(); i++)
 #define EACH_IN_TURN(i, count) for (uint i = gl_SubgroupInvocationID; i < count; i += SUBGROUP)
-// There are 2 or 4 blocks. Drivers may leave a long loop rolled, and then keep the matrices it indexes in memory.
-#define EACH_BLOCK(statement) \
-  { uint block = 0u; statement; } { uint block = 1u; statement; } \
-  if (COLUMN_BLOCKS == 4u) { \
-    { uint block = COLUMN_BLOCKS - 2u; statement; } { uint block = COLUMN_BLOCKS - 1u; statement; } \
-  }
+// A tile has two blocks. Drivers may leave a long loop rolled, and then keep the matrices it indexes in memory.
+#define EACH_BLOCK(statement) { uint block = 0u; statement; } { uint block = 1u; statement; }
 
 void put_float(const uint base, const uint index, const float value) {
   tile[base + index / 4u][index % 4u] = floatBitsToUint(value);

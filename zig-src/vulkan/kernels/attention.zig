@@ -98,8 +98,8 @@ fn cooperativeTile(traits: *const Traits, work: kernel.Attention) ?Tile {
     if (side == 0) return null;
     const width = std.mem.alignForward(u32, work.width, side);
     const threads = 4 * traits.subgroup;
-    // A wide head leaves fewer registers for the tile in flight.
-    const columns = if (width > 64 or traits.software) 2 * side else 4 * side;
+    // Longer tiles take registers that are better spent on more workgroups.
+    const columns = 2 * side;
     const desk = side * (side / 4 + 1) + side * side / 8;
     const quads = 2 * columns * (width / 8 + 1) + 32 + 4 * desk;
     if (threads > traits.threads or threads < columns or quads * 16 > traits.shared_bytes) return null;
