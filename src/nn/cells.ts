@@ -40,11 +40,11 @@ function gatesOf(x: Tensor, count: number): Tensor[] {
   return split(x, Array(count).fill(x.shape[1] / count), 1);
 }
 
-const complement = (x: Expression) => constant(1).sub(x);
+const complement = (x: Expression) => constant(1, "f32").sub(x);
 const sum = fused((a, b) => a.add(b));
 const product = fused((a, b) => a.mul(b));
 /** A sigmoid is `(tanh(x / 2) + 1) / 2`, so one formula serves all four gates and can be the product's epilogue. */
-const lstmGates = fused((a, b, scale) => a.add(b).mul(scale).tanh().mul(scale).add(complement(scale)));
+const lstmGates = fused((a, b, scale, shift) => a.add(b).mul(scale).tanh().mul(scale).add(shift));
 const tanh = fused((x) => x.tanh());
 /** The gradient before a sigmoid or a tanh, whose result `y` was multiplied by `factor`. */
 const throughSigmoid = fused((g, factor, y) => g.mul(factor).mul(y).mul(complement(y)));
@@ -56,9 +56,10 @@ export const lstmCell: Cell = {
   kind: "lstm",
   gates: 4,
   states: 2,
-  constants: (units) => [tensor(new Float32Array(4 * units).fill(0.5).fill(1, 2 * units, 3 * units))],
-  forward(projected, recurrent, [, memory], [scales]) {
-    const [input, forget, candidate, output] = gatesOf(lstmGates(recurrent, projected, scales), 4);
+  constants: (units) =>
+    [1, 0].map((ofCandidate) => tensor(new Float32Array(4 * units).fill(0.5).fill(ofCandidate, 2 * units, 3 * units))),
+  forward(projected, recurrent, [, memory], [scales, shifts]) {
+    const [input, forget, candidate, output] = gatesOf(lstmGates(recurrent, projected, scales, shifts), 4);
     const next = nextMemory(forget, memory, input, candidate);
     const squashed = tanh(next);
     return { states: [product(output, squashed), next], saved: [input, forget, candidate, output, memory, squashed] };

@@ -13,7 +13,7 @@ export interface Recurrence {
   /** `[units, gates * units]`, in the dtype of `projected`. */
   readonly kernel: Tensor;
   /** Added to each product with the kernel. */
-  readonly bias: Tensor | undefined;
+  readonly bias: Tensor;
   /** f32. */
   readonly initial: readonly Tensor[];
   /** Bools `[steps, n, 1]`. Where one is false, the states pass on unchanged. */
@@ -31,7 +31,7 @@ export function recur(recurrence: Recurrence): Tensor[] {
   const outputs = untaped(() => [run.outputs.slice([1]), ...run.last.map((state) => state.detach())]);
   const kept = [kernel, run.outputs, ...run.saved.flat(), ...run.keeps];
   record(cell.kind, outputs, [projected, kernel, bias, ...initial], kept, (gradients) => {
-    return runBackward(cell, kernel, bias !== undefined, run, gradients);
+    return runBackward(cell, kernel, run, gradients);
   });
   return outputs;
 }
@@ -51,8 +51,7 @@ function runForward({ cell, projected, kernel, bias, initial, keep }: Recurrence
   const constants = cell.constants(kernel.shape[0]);
   let states = initial;
   const saved = eachStep(projected).map((input, t) => {
-    const recurrent = outputs[t].matmul(kernel);
-    const step = cell.forward(input, bias ? recurrent.add(bias) : recurrent, states, constants);
+    const step = cell.forward(input, outputs[t].matmul(kernel).add(bias), states, constants);
     states = keep ? step.states.map((state, i) => where(keeps[t], state, states[i])) : step.states;
     outputs.push(states[0].cast(kernel.dtype));
     return step.saved;
@@ -63,7 +62,6 @@ function runForward({ cell, projected, kernel, bias, initial, keep }: Recurrence
 function runBackward(
   cell: Cell,
   kernel: Tensor,
-  hasBias: boolean,
   { outputs, last, saved, keeps }: Run,
   [ofSequence, ...ofLast]: readonly (Tensor | undefined)[],
 ): (Tensor | undefined)[] {
@@ -90,7 +88,7 @@ function runBackward(
   return [
     ofProjected[0] === ofRecurrent[0] ? ofProducts : stack(ofProjected.map((g) => g.cast(dtype))),
     rows(outputs.slice([0], [-1])).transpose().matmul(rows(ofProducts)),
-    hasBias ? rows(ofProducts).cast("f32").sum(0) : undefined,
+    rows(ofProducts).cast("f32").sum(0),
     ...ofStates,
   ];
 }

@@ -103,12 +103,15 @@ class Recurrent extends Layer<Tensors, Tensors> {
     const [x, ...given] = listOf(inputs);
     const { units, returnSequences, returnState } = this.#settings;
     const cell = this.#cell;
-    const [inputBias, bias] = cell === gruCell ? ops.split(this.#bias.cast(dtype), [1, 1]) : [this.#bias.cast(dtype)];
+    const projected = x.cast(dtype).transpose([1, 0, 2]).matmul((this.#kernel as Tensor).cast(dtype));
+    // An LSTM's bias joins each step's epilogue, which spares the large product one of its own.
+    const biases = this.#bias.cast(dtype);
+    const [inputBias, bias] = cell === gruCell ? ops.split(biases, [1, 1]) : [undefined, biases];
     const [sequence, ...states] = recur({
       cell,
-      projected: x.cast(dtype).transpose([1, 0, 2]).matmul((this.#kernel as Tensor).cast(dtype)).add(inputBias),
+      projected: inputBias ? projected.add(inputBias) : projected,
       kernel: this.#recurrentKernel.cast(dtype),
-      bias: bias?.squeeze(0),
+      bias: bias.reshape([-1]),
       initial: Array.from(
         { length: cell.states },
         (_, i) => given[i]?.cast("f32") ?? ops.zeros([x.shape[0], units], { dtype: "f32" }),
