@@ -4,7 +4,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import type { OnnxModel } from "./model.ts";
 import type { Network } from "./network.ts";
 
-/** An imported graph within a Gabbro model, which lists, moves and saves every tensor of the file that is on the device. */
+/** An imported graph within a Gabbro model, which lists, moves and saves the file's tensors that are on the device. */
 export class OnnxLayer extends Layer<Tensor[], Tensor[]> {
   readonly #model: OnnxModel;
 

@@ -62,7 +62,7 @@ export class OnnxModel {
 
   /**
    * Runs the graph without blocking the event loop, and gives its outputs on the CPU. It plans once for each set of
-   * input shapes, and sees the weights as they are at the call.
+   * input shapes, and sees every change to the weights.
    */
   async run(inputs: OnnxInputs): Promise<Record<string, Tensor>> {
     if (activeTrace() || isRecording()) throw invalidArgument("run", "inside jit or a tape, use apply");

@@ -47,7 +47,7 @@ class Blocks {
     return map("tensor", masked, [take(this.bytes, table("i32", (byte) => byte), 1), masks, factors], "f32");
   }
 
-  /** Numbers packed from byte `at` on: a run of `run` bytes holds `run` numbers in its lowest bits, and so on upwards. */
+  /** Numbers packed from byte `at` on: each `run` bytes hold `run` numbers in their lowest bits, and so on upwards. */
   packed(at: number, count: number, width: number, run: number): Tensor {
     const layers = 8 / width;
     return this.field(count, width, (i) => [

@@ -63,7 +63,7 @@ export class Store {
     return folded.sources.every((source, i) => source === sources[i]) ? [...folded.results] : undefined;
   }
 
-  /** Computes again whatever rests on a weight that has changed. The plans keep working, as they read the same tensors. */
+  /** Computes again whatever rests on a weight that has changed, into the tensors that the plans already read. */
   refresh(): void {
     for (const folded of this.#folded) {
       const version = versionOf(folded.sources);

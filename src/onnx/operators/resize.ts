@@ -136,7 +136,9 @@ function resize(call: Call, settings: Settings): Tensor {
       return interpolate(call, y, axis, places, stretch, settings);
     }, stored);
     const y = masks.reduce((kept, mask) => ops.where(mask, kept, settings.extrapolation_value), resized);
-    return ops.cast(isFloat(x.dtype) ? y : ops.round(y), x.dtype);
+    // A cubic overshoots.
+    const [least, most] = x.dtype === "u8" ? [0, 255] : x.dtype === "i8" ? [-128, 127] : [];
+    return ops.cast(isFloat(x.dtype) || y.dtype === x.dtype ? y : ops.clamp(ops.round(y), least, most), x.dtype);
   });
 }
 
