@@ -69,14 +69,24 @@ def export(name, variants, path):
     model, samples = transformer(name) if name in ("bert", "gpt2", "whisper", "t5") else image_model(name)
     names, dynamo = list(samples[0]), "dynamo" in variants
     if "f16" in variants:
-        model, samples = model.half(), [{k: x.half() if x.is_floating_point() else x for k, x in s.items()} for s in samples]
+        model, samples = (
+            model.half(),
+            [{k: x.half() if x.is_floating_point() else x for k, x in s.items()} for s in samples],
+        )
     axes = {k: {0: "batch", 1: "steps"} if x.dim() == 2 else {0: "batch"} for k, x in samples[0].items()}
     if "static" in variants:
         samples, axes = [samples[1], {k: x.roll(1, -1) for k, x in samples[1].items()}], None
     torch.onnx.export(
-        model.eval(), tuple(samples[0].values()), path, input_names=names, output_names=["output"],
-        dynamic_axes=axes, dynamo=dynamo, opset_version=21 if dynamo else 17, verbose=False,
-    )  # fmt: skip
+        model.eval(),
+        tuple(samples[0].values()),
+        path,
+        input_names=names,
+        output_names=["output"],
+        dynamic_axes=axes,
+        dynamo=dynamo,
+        opset_version=21 if dynamo else 17,
+        verbose=False,
+    )
     return samples
 
 

@@ -28,9 +28,11 @@ for (
 ) {
   try {
     const { tensors } = await gb.loadSafetensors(join(folder, file.replace(/onnx$/, "safetensors")));
-    const started = performance.now();
+    const started = performance.now(), resident = process.memoryUsage().rss;
     using net = await loadOnnx(join(folder, file), { device });
-    const loading = performance.now() - started, errors: number[] = [], times: number[] = [];
+    const grown = (process.memoryUsage().rss - resident) / 2 ** 20;
+    const loading = `${(performance.now() - started).toFixed()} ms, ${grown.toFixed()} MiB`;
+    const errors: number[] = [], times: number[] = [];
     const inputsOf = (sample: number) =>
       Object.fromEntries(net.inputs.map(({ name }) => [name, tensors[`${sample}/${name}`]]));
     for (const sample of [0, 1, 0, 1]) {
@@ -40,11 +42,8 @@ for (
     }
     const worst = Math.max(...errors),
       passes = worst <= (/f16/.test(file) ? 1e-5 : 1e-7);
-    console.log(
-      `${passes ? "ok  " : "FAIL"} ${file}: NMSE ${worst.toExponential(1)}; load ${loading.toFixed()} ms; runs ${
-        times.join(", ")
-      } ms`,
-    );
+    const verdict = `${passes ? "ok  " : "FAIL"} ${file}: NMSE ${worst.toExponential(1)}`;
+    console.log(`${verdict}; loaded in ${loading}; runs of ${times.join(", ")} ms`);
     if (explain) console.log(String(net.explain(inputsOf(1))));
     if (!passes) process.exitCode = 1;
   } catch (error) {

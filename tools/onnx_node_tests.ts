@@ -105,7 +105,7 @@ for (const device of options.device) {
     }
   }
   console.log(
-    `${device}: ${counts.passed} passed, ${counts.refused} refused, ${counts.faulty} faulty as shipped, ${counts.wrong} wrong`,
+    `${device}: ${Object.entries(counts).map(([status, count]) => `${count} ${status}`).join(", ")}`,
   );
   passed += counts.passed;
   wrong += counts.wrong;

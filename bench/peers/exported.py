@@ -31,6 +31,8 @@ def exported(name: str, inputs: dict[str, Tensor], path: str) -> nn.Module:
 
     model = (Bert() if name == "bert" else torchvision.models.get_model(name)).eval()
     arguments = tuple(inputs.values())
-    torch.onnx.export(model, arguments, path, input_names=list(inputs), output_names=["output"], opset_version=17, dynamo=False)
+    torch.onnx.export(
+        model, arguments, path, input_names=list(inputs), output_names=["output"], opset_version=17, dynamo=False
+    )
     fold_batch_norms(model.eval())
     return model.requires_grad_(False).to(memory_format=torch.channels_last)

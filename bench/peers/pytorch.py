@@ -81,7 +81,11 @@ def adopt_recurrent_weights(t: Tensors) -> torch.nn.LSTM:
     features, units = t["input.kernel"].shape[1], t["recurrent.kernel"].shape[1]
     layer = torch.nn.LSTM(features, units, batch_first=True, device=device)
     layer.bias_hh_l0.requires_grad_(False).zero_()
-    for name, weight in {"input.kernel": layer.weight_ih_l0, "recurrent.kernel": layer.weight_hh_l0, "input.bias": layer.bias_ih_l0}.items():
+    for name, weight in {
+        "input.kernel": layer.weight_ih_l0,
+        "recurrent.kernel": layer.weight_hh_l0,
+        "input.bias": layer.bias_ih_l0,
+    }.items():
         weight.data.copy_(t[name])
         t[name] = weight
     return layer
@@ -158,9 +162,15 @@ def sampled(output: Tensor, request: dict) -> list[float]:
 def prepare_inference(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
     """Each call takes its inputs from the host, and brings its output back."""
     with open(request["file"]) as file:
-        host = {x["name"]: torch.tensor(x["values"], dtype=getattr(torch, x["type"])).view(x["shape"]) for x in json.load(file)}
+        host = {
+            x["name"]: torch.tensor(x["values"], dtype=getattr(torch, x["type"])).view(x["shape"])
+            for x in json.load(file)
+        }
     model = exported(request["settings"]["name"], host, request["settings"]["model"]).to(device)
-    inputs = [x.to(device, memory_format=torch.channels_last if x.dim() == 4 else torch.preserve_format) for x in host.values()]
+    inputs = [
+        x.to(device, memory_format=torch.channels_last if x.dim() == 4 else torch.preserve_format)
+        for x in host.values()
+    ]
     output = model(*inputs)
 
     def forward() -> Tensor:
