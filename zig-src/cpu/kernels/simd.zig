@@ -91,11 +91,20 @@ pub inline fn smaller(a: anytype, b: @TypeOf(a)) @TypeOf(a) {
 
 /// NaN if either is.
 pub inline fn max(a: anytype, b: @TypeOf(a)) @TypeOf(a) {
-    return select(a != a, a, larger(a, b));
+    return nanWhere(a != a, larger(a, b));
 }
 
 pub inline fn min(a: anytype, b: @TypeOf(a)) @TypeOf(a) {
-    return select(a != a, a, smaller(a, b));
+    return nanWhere(a != a, smaller(a, b));
+}
+
+/// Sets the exponent and quiet bits, which is cheaper than a blend.
+inline fn nanWhere(mask: anytype, value: anytype) @TypeOf(value) {
+    const info = @typeInfo(@TypeOf(value)).vector;
+    if (@typeInfo(info.child) != .float) return value;
+    const Bits = @Vector(info.len, @Int(.unsigned, @bitSizeOf(info.child)));
+    const nan: Bits = @bitCast(@as(@TypeOf(value), @splat(std.math.nan(info.child))));
+    return @bitCast(@as(Bits, @bitCast(value)) | select(mask, nan, @as(Bits, @splat(0))));
 }
 
 /// Combines the lanes pairwise.

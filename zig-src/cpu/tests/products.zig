@@ -177,6 +177,7 @@ test "convolution and its gradients" {
         .{ .image = .{ 1, 3, 3, 2 }, .filters = 3 },
         .{ .image = .{ 2, 17, 14, 83 }, .groups = 83, .pad = 1 },
         .{ .image = .{ 1, 40, 9, 5 }, .groups = 5, .kernel = .{ 5, 2 }, .stride = 2, .dilation = 2, .pad = 3, .dtype = .f16 },
+        .{ .image = .{ 1, 7, 6, 76 }, .groups = 19, .pad = 1 },
         .{ .image = .{ 1, 6, 6, 4 }, .filters = 8, .groups = 4, .pad = 1 },
     }) |shape| try checkConv(shape, null);
 }

@@ -1,5 +1,5 @@
-//! Pooling and depthwise convolution: windows that keep channels apart. Lanes run along the channels,
-//! up to four vectors at a time, and a window is clipped to the image once for all of them.
+//! Pooling, depthwise convolution and narrow groups: windows that keep channels apart. Lanes run along
+//! the channels, up to four vectors at a time, and a window is clipped to the image once for all of them.
 
 const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
@@ -24,7 +24,7 @@ const group_floats = 4 << 10;
 
 pub fn pool(job: *const Job, kind: table.Pooling, window: Window, x: kernel.Dense) void {
     const work: Work = .{ .job = job, .window = &window, .x = job.floats(x) };
-    if (kind == .max) work.forward(.max) else work.forward(.sum);
+    if (kind == .max) work.forward(.max, 1) else work.forward(.sum, 1);
 }
 
 pub fn poolGradScratchBytes(window: Window) u64 {
@@ -49,7 +49,7 @@ pub fn depthwiseScratchBytes(pass: Pass, window: Window) u64 {
 pub fn depthwise(job: *const Job, pass: Pass, conv: kernel.Conv) void {
     const window = &conv.window;
     switch (pass) {
-        .forward => Work.forward(&.{ .job = job, .window = window, .x = job.floats(conv.a), .weights = job.floats(conv.b) }, .weighted),
+        .forward => Work.forward(&.{ .job = job, .window = window, .x = job.floats(conv.a), .weights = job.floats(conv.b) }, .weighted, 1),
         .input_grad => {
             const bands = bandsOf(conv.window);
             Work.inputGrad(&.{ .job = job, .window = &bands.window, .grad = job.floats(conv.a), .weights = job.floats(conv.b) }, .weighted, &bands);
@@ -61,6 +61,18 @@ pub fn depthwise(job: *const Job, pass: Pass, conv: kernel.Conv) void {
             partials.merge(job, parts, 1, tapsOf(window), window.in_channels, .{ .pitch = window.in_channels, .entry_step = 0 });
         },
     }
+}
+
+/// Groups of this many channels and filters would leave most lanes of a product empty.
+const narrow_width = 4;
+
+pub fn hasNarrowGroups(window: Window) bool {
+    return window.groups > 1 and window.in_channels == window.out_channels and window.in_channels / window.groups == narrow_width;
+}
+
+pub fn narrowGroups(job: *const Job, conv: kernel.Conv) void {
+    const work: Work = .{ .job = job, .window = &conv.window, .x = job.floats(conv.a), .weights = job.floats(conv.b) };
+    work.forward(.weighted, narrow_width);
 }
 
 fn bandsOf(window: Window) Bands {
@@ -176,6 +188,7 @@ const Work = struct {
 
     /// Calls `step(work, vectors, fast, channel, count, arguments...)` on pieces of the channels.
     inline fn overChannels(work: *const Work, channels: Range, comptime step: anytype, arguments: anytype) void {
+        @setEvalBranchQuota(50_000);
         var channel = channels.first;
         if (work.x.dtype == .f32 and work.weights.dtype == .f32 and work.grad.dtype == .f32) {
             inline for (.{ 4, 2 }) |vectors| {
@@ -189,8 +202,8 @@ const Work = struct {
         }
     }
 
-    fn forward(work: *const Work, comptime kind: Kind) void {
-        work.job.parallelRanges(pixelsOf(work.window), work.operations(), work, Forward(kind).run);
+    fn forward(work: *const Work, comptime kind: Kind, comptime group_width: usize) void {
+        work.job.parallelRanges(pixelsOf(work.window), work.operations() * group_width, work, Forward(kind, group_width).run);
     }
 
     fn inputGrad(work: *const Work, comptime kind: Kind, bands: *const Bands) void {
@@ -226,7 +239,7 @@ const Work = struct {
     }
 };
 
-fn Forward(comptime kind: Kind) type {
+fn Forward(comptime kind: Kind, comptime group_width: usize) type {
     return struct {
         fn run(shared: *const Work, first: usize, end: usize, worker: *Worker) void {
             const work = shared.*;
@@ -260,7 +273,7 @@ fn Forward(comptime kind: Kind) type {
                         result.* = switch (kind) {
                             .max => simd.max(result.*, x),
                             .sum => result.* + x,
-                            .weighted => simd.mulAdd(x, load(fast, work.weights, cells.tapAt(row, column) * work.window.in_channels + channel + j * lanes), result.*),
+                            .weighted => addWeighted(work, fast, result.*, x, cells.tapAt(row, column), channel + j * lanes),
                         };
                     }
                     simd.keepLoop();
@@ -268,6 +281,16 @@ fn Forward(comptime kind: Kind) type {
                 inline for (&results, line) |*result, part| result.* = if (kind == .sum) result.* + part else part;
             }
             inline for (results, 0..) |result, j| simd.storeUpTo(out + channel + j * lanes, result, count);
+        }
+
+        /// Each channel of a group is spread over that group's lanes in turn.
+        inline fn addWeighted(work: *const Work, comptime fast: bool, sum: F, x: F, tap: usize, channel: usize) F {
+            var total = sum;
+            inline for (0..group_width) |member| {
+                const spread = @shuffle(f32, x, undefined, (simd.iota & simd.ints(-@as(i32, group_width))) + simd.ints(member));
+                total = simd.mulAdd(spread, load(fast, work.weights, (tap * group_width + member) * work.window.in_channels + channel), total);
+            }
+            return total;
         }
     };
 }

@@ -64,6 +64,7 @@ pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
 pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
     const window = &work.window;
     if (isDepthwise(window.*)) return channelwise.depthwise(job, pass, work);
+    if (pass == .forward and channelwise.hasNarrowGroups(window.*)) return channelwise.narrowGroups(job, work);
     if (winograd.choose(pass, window.*)) |side| return winograd.run(job, side, pass, work);
     const sizes: Sizes = .of(window.*);
     const pointwise = isPointwise(window.*);

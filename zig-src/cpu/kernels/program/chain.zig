@@ -41,8 +41,7 @@ pub const Link = struct {
     takes: ?u8 = null,
     /// Where to leave the result, if anything but the next link needs it.
     keeps: ?u8 = null,
-
-    pub const end: Link = .{ .handler = finish };
+    is_last: bool = false,
 
     /// The chunk in hand is operand `a`, or if `reversed`, operand `b`. `uniform` is by register.
     pub fn of(instruction: table.Instruction, reversed: bool, uniform: []const bool) Link {
@@ -91,13 +90,12 @@ fn handlerOf(comptime Action: type) Handler {
             Action.apply(&v, place);
             if (links[0].keeps) |register| {
                 inline for (v, place.of(register, false)) |value, pointer| pointer.* = value;
+                if (links[0].is_last) return;
             }
             return @call(.always_tail, links[1].handler, .{ links + 1, views, row, column, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7] });
         }
     }.run;
 }
-
-fn finish(_: [*]const Link, _: [*]const View, _: usize, _: usize, _: F, _: F, _: F, _: F, _: F, _: F, _: F, _: F) callconv(convention) void {}
 
 fn Unary(comptime opcode: table.Opcode) type {
     return struct {

@@ -183,9 +183,8 @@ const Compiler = struct {
     fn makeChain(compiler: *const Compiler, start: usize, end: usize, locals: *std.ArrayList(u8)) !*const chains.Chain {
         const registers = compiler.order[start..end];
         var in_memory: [max_registers]bool = @splat(false);
-        const links = try compiler.allocator.alloc(chains.Link, registers.len + 1);
-        links[registers.len] = .end;
-        for (registers, links[0..registers.len], 0..) |register, *link, index| {
+        const links = try compiler.allocator.alloc(chains.Link, registers.len);
+        for (registers, links, 0..) |register, *link, index| {
             const instruction = &compiler.source.instructions[register];
             const in_hand: ?u8 = if (index > 0) registers[index - 1] else null;
             const reversed = instruction.opcode.arity() == 2 and instruction.a != in_hand and (instruction.b == in_hand or compiler.uniform[instruction.a]);
@@ -198,8 +197,9 @@ const Compiler = struct {
                 in_memory[operand] = true;
             }
         }
-        for (registers, links[0..registers.len], 0..) |register, *link, index| {
-            const spans = compiler.last_use[register] >= end or index == registers.len - 1;
+        for (registers, links, 0..) |register, *link, index| {
+            link.is_last = index == registers.len - 1;
+            const spans = compiler.last_use[register] >= end or link.is_last;
             if (in_memory[register] or spans) link.keeps = register;
             if (in_memory[register] and !spans) locals.appendAssumeCapacity(register);
             in_memory[register] = spans;
