@@ -1,4 +1,4 @@
-// The shaders' own transcendentals, against JS's doubles, over the whole range of f32.
+// The shaders' own arithmetic, against JS's doubles, over the whole range of f32.
 
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
@@ -66,4 +66,34 @@ vulkanTest("f16 rounds to nearest even on Vulkan, through its subnormals and pas
   const xs = Float32Array.from([...sweep(), 65519.99, 65520, 2049, 2051, 2 ** -25, 3 * 2 ** -25]);
   const actual = gb.tensor(xs, { device: "vulkan" }).cast("f16").data();
   xs.forEach((x, i) => assert(Object.is(actual[i], Math.f16round(x)), `${x} became ${actual[i]}`));
+});
+
+// On most devices a convolution of this size takes Winograd's method.
+const wide = { images: [8, 24, 24, 192], kernel: [3, 3, 192, 192] };
+
+vulkanTest("a large 3x3 convolution on Vulkan keeps f32's accuracy over a wide range of inputs", () => {
+  gb.seed(1);
+  const x = gb.randn(wide.images).mul(gb.randn(wide.images).mul(3).exp()), kernel = gb.randn(wide.kernel);
+  const actual = gb.conv2d(x.to("vulkan"), kernel.to("vulkan")).data(), [xs, ws] = [x.data(), kernel.data()];
+  let [error, size] = [0, 0];
+  for (let at = 0; at < 22 * 22 * 192; at += 37) {
+    const pixel = Math.floor(at / 192), corner = Math.floor(pixel / 22) * 24 + pixel % 22;
+    let exact = 0;
+    for (let k = 0; k < 9 * 192; k++) {
+      exact += xs[(corner + Math.floor(k / 576) * 24) * 192 + k % 576] * ws[k * 192 + at % 192];
+    }
+    error += (actual[at] - exact) ** 2;
+    size += exact ** 2;
+  }
+  assert(error / size < 1e-10, `NMSE ${error / size}`);
+});
+
+vulkanTest("an infinity in a large 3x3 convolution on Vulkan reaches only the results that depend on it", () => {
+  const values = new Float32Array(8 * 24 * 24 * 192).fill(1);
+  values[(5 * 24 + 6) * 192] = Infinity;
+  const x = gb.tensor(values, { shape: wide.images, device: "vulkan" }),
+    kernel = gb.ones(wide.kernel, { device: "vulkan" });
+  for (const y of [gb.conv2d(x, kernel), gb.convTranspose2d(x, kernel)]) {
+    assertEquals([gb.equal(y, Infinity).sum().item(), gb.isNaN(y).sum().item()], [9 * 192, 0]);
+  }
 });

@@ -164,7 +164,7 @@ pub const Gpu = struct {
             executable.cost <= gpu.device.hardware.traits.submitCost();
         if (short and nanoseconds == null) {
             const parameters = try queue.reserveParameters(executable.bytes());
-            const buffer = try queue.next();
+            const buffer = try queue.next(.kernel);
             executable.writeTemplate(parameters);
             executable.writeRun(parameters, bindings, feeds, null);
             try parameters.flush(&gpu.device);

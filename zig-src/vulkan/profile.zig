@@ -29,11 +29,11 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
     errdefer queue.finish() catch {
         _ = commands.DeviceWaitIdle(device.handle);
     };
-    if (bits > 0) commands.CmdResetQueryPool(try queue.next(), pool, 0, query_count) else try queue.finish();
+    if (bits > 0) commands.CmdResetQueryPool(try queue.next(.kernel), pool, 0, query_count) else try queue.finish();
 
     var rest = dispatches;
     for (stamps, 0..) |*stamp, index| {
-        var buffer = try queue.next();
+        var buffer = try queue.next(.kernel);
         if (bits > 0) commands.CmdWriteTimestamp(buffer, vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, @intCast(index * 2));
         stamp[0] = sync.now();
         var count: usize = 0;
@@ -43,7 +43,7 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
             if (count == 0 or cost <= device.hardware.traits.submitCost()) continue;
             executables.record(device, buffer, rest[0..count], replay.parameters.range);
             try queue.submit(.null);
-            buffer = try queue.next();
+            buffer = try queue.next(.kernel);
             rest = rest[count..];
             count = 0;
             cost = rest[0].cost;

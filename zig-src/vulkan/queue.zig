@@ -34,6 +34,10 @@ pub const Queue = struct {
     completed: u64 = 0,
     lose_after: ?u64,
     batch: Batch = .{},
+    /// What the last command was. Between two kernels a lighter barrier will do.
+    last: Command = .transfer,
+
+    pub const Command = enum { kernel, transfer };
 
     const Batch = struct { commands: u32 = 0, cost: u64 = 0, staged: u64 = 0, parameters: u64 = 0 };
 
@@ -81,7 +85,7 @@ pub const Queue = struct {
     }
 
     /// The open batch's command buffer, ready for a command that follows all earlier ones.
-    pub fn next(queue: *Queue) Error!vk.CommandBuffer {
+    pub fn next(queue: *Queue, command: Command) Error!vk.CommandBuffer {
         const device = queue.device;
         try device.checkAlive();
         const buffer = queue.buffers[queue.serial() % batch_count];
@@ -90,7 +94,8 @@ pub const Queue = struct {
             try device.check(device.commands.BeginCommandBuffer(buffer, &.{ .flags = vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT }));
         }
         queue.batch.commands += 1;
-        barrier(device, buffer, .everything);
+        barrier(device, buffer, if (queue.last == .kernel and command == .kernel) .kernels else .everything);
+        queue.last = command;
         return buffer;
     }
 
@@ -116,10 +121,11 @@ pub const Queue = struct {
         return .{ .block = block, .offset = queue.serial() % batch_count * share + used.*, .bytes = bytes };
     }
 
-    /// Submits the open batch, followed by `recorded` if there is one.
+    /// Submits the open batch, followed by `recorded` if there is one: kernels that start with their own barrier.
     pub fn submit(queue: *Queue, recorded: vk.CommandBuffer) Error!void {
         const device = queue.device;
         try device.checkAlive();
+        if (recorded != .null and queue.last == .transfer) _ = try queue.next(.kernel);
         var storage: [2]vk.CommandBuffer = undefined;
         var buffers: std.ArrayList(vk.CommandBuffer) = .initBuffer(&storage);
         if (queue.batch.commands > 0) buffers.appendAssumeCapacity(queue.buffers[queue.serial() % batch_count]);
@@ -173,12 +179,12 @@ pub const Queue = struct {
     }
 
     pub fn copy(queue: *Queue, to: Range, from: Range) Error!void {
-        queue.recordCopy(try queue.next(), to, from);
+        queue.recordCopy(try queue.next(.transfer), to, from);
         try queue.charge(byte_cost * 2 * from.bytes);
     }
 
     pub fn fill(queue: *Queue, range: Range, byte: u8) Error!void {
-        queue.device.commands.CmdFillBuffer(try queue.next(), range.block.buffer, range.offset, range.bytes, @as(u32, byte) * 0x01010101);
+        queue.device.commands.CmdFillBuffer(try queue.next(.transfer), range.block.buffer, range.offset, range.bytes, @as(u32, byte) * 0x01010101);
         try queue.charge(byte_cost * range.bytes);
     }
 
@@ -186,7 +192,7 @@ pub const Queue = struct {
         var done: usize = 0;
         while (done < bytes.len) : (done += staging_bytes) {
             const staged = try queue.reserve(&queue.staging, &queue.batch.staged, @min(staging_bytes, bytes.len - done));
-            const buffer = try queue.next();
+            const buffer = try queue.next(.transfer);
             @memcpy(staged.host(), bytes[done..][0..staged.bytes]);
             try staged.flush(queue.device);
             queue.recordCopy(buffer, to.part(done, staged.bytes), staged);
@@ -213,7 +219,7 @@ pub const Queue = struct {
 
     fn request(queue: *Queue, from: Range) Error!Range {
         const staged = try queue.reserve(&queue.staging, &queue.batch.staged, from.bytes);
-        const buffer = try queue.next();
+        const buffer = try queue.next(.transfer);
         queue.recordCopy(buffer, staged, from);
         barrier(queue.device, buffer, .host);
         try queue.submit(.null);

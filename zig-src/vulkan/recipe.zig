@@ -9,6 +9,7 @@ pub const Module = enum(u32) {
     reduce,
     rows,
     window,
+    winograd,
     scan,
     top_k,
     scatter,

@@ -46,7 +46,7 @@ pub const Replay = struct {
             const buffer = try queue.createBuffer();
             replay.buffers.appendAssumeCapacity(buffer);
             try device.check(device.commands.BeginCommandBuffer(buffer, &.{}));
-            queues.barrier(device, buffer, .everything);
+            queues.barrier(device, buffer, .kernels);
             executables.record(device, buffer, rest[0..count], span.range);
             try device.check(device.commands.EndCommandBuffer(buffer));
             rest = rest[count..];

@@ -25,6 +25,14 @@ const windows: Case[] = [
   withBackward("conv_2d_phases", [normal([2, 17, 19, 4]), normal([3, 2, 4, 8])], (x, kernel) => {
     return gb.conv2d(x, kernel, { stride: [2, 3], dilation: 2, padding: [[1, 2], [3, 0]] });
   }),
+  // Large enough for Winograd's method on a small device, and on a large one.
+  ...[[3, 15, 18, 64, 68], [10, 27, 30, 128, 132]].map(([batch, height, width, inputs, outputs]) =>
+    withBackward(
+      `conv_2d_transformed_${inputs}`,
+      [normal([batch, height, width, inputs]), normal([3, 3, inputs, outputs]), normal([outputs])],
+      (x, kernel, bias) => gb.add(gb.conv2d(x, kernel, { padding: [[3, 0], [1, 1]] }), bias),
+    )
+  ),
   withBackward("conv_2d_depthwise_odd", [normal([3, 21, 17, 5]), normal([5, 4, 1, 5])], (x, kernel) => {
     return gb.conv2d(x, kernel, { stride: 2, groups: 5, padding: "same" });
   }),

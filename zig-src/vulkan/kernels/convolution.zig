@@ -8,6 +8,7 @@ const lowerings = @import("../lowering.zig");
 const pair = @import("../parameters.zig").pair;
 const product = @import("product.zig");
 const windows = @import("window.zig");
+const winograd = @import("winograd.zig");
 const Lowering = lowerings.Lowering;
 const Window = table.Window;
 
@@ -16,7 +17,7 @@ pub fn forward(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program)
     const window = work.window;
     if (isDepthwise(window)) return windows.launch(lowering, .{ .kind = .depthwise, .pass = .forward, .window = window, .a = work.a, .b = work.b }, epilogue);
     const outputs = window.out_channels / window.groups;
-    try product.lower(lowering, .{
+    try lowerProduct(lowering, .forward, work, .{
         .shape = .{ .batch = window.groups, .m = outputPixels(window), .n = outputs, .k = patchSize(window) },
         .a = patches(work.a, window, window.in_channels, true),
         .b = grouped(work.b, window, window.out_channels, false),
@@ -30,7 +31,7 @@ pub fn kernelGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progr
     const window = work.window;
     if (isDepthwise(window)) return windows.depthwiseKernelGrad(lowering, work, epilogue);
     const outputs = window.out_channels / window.groups;
-    try product.lower(lowering, .{
+    try lowerProduct(lowering, .kernel_grad, work, .{
         .shape = .{ .batch = window.groups, .m = patchSize(window), .n = outputs, .k = outputPixels(window) },
         .a = patches(work.a, window, window.in_channels, false),
         .b = grouped(work.b, window, window.out_channels, false),
@@ -54,7 +55,7 @@ pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progra
         var taps = grouped(work.b, window, window.out_channels, true);
         taps.form = .taps;
         taps.access.layout.start = (down.first_tap * window.kernel_w + across.first_tap) * tap_pitch;
-        try product.lower(lowering, .{
+        try lowerProduct(lowering, .input_grad, work, .{
             .shape = .{ .batch = window.groups, .m = window.batch * down.cells * across.cells, .n = inputs, .k = down.taps * across.taps * outputs },
             .a = patches(work.a, window, window.out_channels, true),
             .b = taps,
@@ -79,6 +80,10 @@ pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progra
             },
         }, epilogue);
     };
+}
+
+fn lowerProduct(lowering: *Lowering, pass: winograd.Pass, work: kernel.Conv, direct: product.Product, epilogue: kernel.Program) Error!void {
+    try if (winograd.pays(lowering, pass, work, direct)) winograd.lower(lowering, pass, work, epilogue) else product.lower(lowering, direct, epilogue);
 }
 
 /// Along one axis, the input cells `first + i * stride`. Tap `first_tap + t * tap_step` joins cell i

@@ -75,25 +75,34 @@ const Fields = extern struct {
     geometry: Geometry,
 };
 
-pub fn lower(lowering: *Lowering, product: Product, epilogue: kernel.Program) Error!void {
-    const shape = product.shape;
+/// The tiling, and the side of the cooperative matrices that it is for, or 0.
+fn choose(lowering: *const Lowering, product: Product) struct { tilings.Tiling, u32 } {
     const dtype = product.a.access.dtype;
     var request: tilings.Request = .{
-        .shape = shape,
+        .shape = product.shape,
         .side = if (dtype == product.b.access.dtype) lowering.traits.matrixSide(dtype) else 0,
         .a_along_k = product.a.along_k,
         .b_along_k = product.b.along_k,
         .may_split = product.whole,
         .lean = product.a.form == .matrix and product.b.form == .matrix and product.a.isAligned(4) and product.b.isAligned(4),
     };
-    const tiling = tilings.choose(lowering.traits, request) orelse plain: {
-        request.side = 0;
-        break :plain tilings.choose(lowering.traits, request).?;
-    };
-    if (tiling.splits == 1) return launch(lowering, &product, tiling, request.side, epilogue);
+    if (tilings.choose(lowering.traits, request)) |tiling| return .{ tiling, request.side };
+    request.side = 0;
+    return .{ tilings.choose(lowering.traits, request).?, 0 };
+}
+
+/// An estimate of its time.
+pub fn cycles(lowering: *const Lowering, product: Product) f64 {
+    return choose(lowering, product)[0].cycles;
+}
+
+pub fn lower(lowering: *Lowering, product: Product, epilogue: kernel.Program) Error!void {
+    const shape = product.shape;
+    const tiling, const side = choose(lowering, product);
+    if (tiling.splits == 1) return launch(lowering, &product, tiling, side, epilogue);
     const results = shape.batch * shape.m * shape.n;
     const partials = lowering.scratch(.f32, tiling.splits * results);
-    try launch(lowering, &product, tiling, request.side, partials.writer());
+    try launch(lowering, &product, tiling, side, partials.writer());
     lowering.barrier();
     try reduce.lower(lowering, .sum, .{ .outer = 1, .size = tiling.splits, .inner = results }, partials.reader(), epilogue);
 }

@@ -55,6 +55,7 @@ pub const Tiling = struct {
     splits: u32 = 1,
     /// A multiple of the tile's k.
     split_size: u32 = 0,
+    cycles: f64 = 0,
 };
 
 pub const Request = struct {
@@ -77,7 +78,6 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const least_splits: u32 = if (request.may_split) @intCast(std.math.clamp(divCeil(shape.k, longest_split), 1, std.math.maxInt(i32) / results)) else 1;
     const most_splits = if (request.may_split) @max(least_splits, (1 << 26) / results) else 1;
     var best: ?Tiling = null;
-    var best_time = std.math.inf(f64);
     const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (traits.software and request.side == 8) &emulated_tiles else &cooperative_tiles;
     for (tiles) |tile| {
         var tiling = (if (request.side == 0) fitPlain(traits, tile) else fitCooperative(traits, tile, request)) orelse continue;
@@ -87,11 +87,8 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
         while (splits <= @min(steps, most_splits)) : (splits += 1 + splits / 8) {
             tiling.split_size = divCeil(steps, splits) * tiling.tile.k;
             tiling.splits = divCeil(steps, divCeil(steps, splits));
-            const time = estimate(traits, request, tiling);
-            if (time < best_time) {
-                best = tiling;
-                best_time = time;
-            }
+            tiling.cycles = estimate(traits, request, tiling);
+            if (best == null or tiling.cycles < best.?.cycles) best = tiling;
             if (groupCount(shape, tiling) > traits.units * 16) break;
         }
     }

@@ -1,0 +1,224 @@
+//! 3x3 convolution of stride 1 by Winograd's F(4x4, 3x3), with a quarter of the multiplications.
+//!
+//! With d a tile of the images and g the kernel, a tile of the output is A^T ((G g G^T) * (B^T d B)) A.
+//! shaders/winograd.comp does the transforms, and the sums over channels are 36 matrix products. The
+//! images' gradient is the same with the kernel flipped; the kernel's swaps the roles of G and A.
+
+const std = @import("std");
+const kernel = @import("../../plan/kernel.zig");
+const Window = @import("../../graph/table.zig").Window;
+const Error = @import("../../system/failure.zig").Error;
+const lowerings = @import("../lowering.zig");
+const parameters = @import("../parameters.zig");
+const product = @import("product.zig");
+const Address = parameters.Address;
+const Buffer = lowerings.Buffer;
+const Divisor = parameters.Divisor;
+const Lowering = lowerings.Lowering;
+const Pair = parameters.Pair;
+const divCeil = lowerings.divCeil;
+const pair = parameters.pair;
+
+pub const Pass = enum { forward, input_grad, kernel_grad };
+
+const cells = 36;
+/// Floats of scratch that the speed is worth.
+const most_scratch = 1 << 28;
+/// In cycles of a multiprocessor, as tiling.zig counts: to read or write a float, and to start a launch.
+const float_cycles = 0.35;
+const launch_cycles = 5000;
+
+/// Rows padded to two quads.
+const Matrix = [6][8]f32;
+
+/// Where the polynomials are evaluated, besides infinity. These round less than the usual 1 and 2.
+const points = [5]f64{ 0, 0.625, -0.625, 1.5, -1.5 };
+
+/// B^T: each row is the polynomial that vanishes at the other points.
+const image_matrix: Matrix = rows: {
+    var matrix: Matrix = @splat(@splat(0));
+    for (&matrix, 0..) |*row, own| {
+        row[0] = 1;
+        for (points, 0..) |point, other| if (other != own) {
+            const old = row.*;
+            for (row, 0..) |*entry, power| entry.* = (if (power > 0) old[power - 1] else 0) - point * old[power];
+        };
+    }
+    break :rows matrix;
+};
+const kernel_matrix = powers(3, true);
+const output_matrix = powers(4, false);
+
+/// The first powers of each point. G also takes the denominators of Lagrange's interpolation.
+fn powers(comptime count: usize, comptime divided: bool) Matrix {
+    var matrix: Matrix = @splat(@splat(0));
+    for (points, 0..) |point, row| {
+        var entry: f64 = 1;
+        for (points) |other| entry /= if (divided and other != point) point - other else 1;
+        for (matrix[row][0..count]) |*stored| {
+            stored.* = @floatCast(entry);
+            entry *= point;
+        }
+    }
+    matrix[5][count - 1] = 1;
+    return matrix;
+}
+
+fn transposed(matrix: Matrix) Matrix {
+    var result: Matrix = @splat(@splat(0));
+    for (0..6) |i| for (0..6) |j| {
+        result[j][i] = matrix[i][j];
+    };
+    return result;
+}
+
+/// `[batch, height, width, channels]`, cut into `tiles_h` by `tiles_w` tiles.
+const Images = struct {
+    batch: u32,
+    size: Pair,
+    channels: u32,
+    tiles_h: u32 = 1,
+    tiles_w: u32 = 1,
+    padding: Pair = .{},
+
+    fn tiles(images: Images) u32 {
+        return images.batch * images.tiles_h * images.tiles_w;
+    }
+};
+
+/// The convolution that a pass amounts to.
+const Problem = struct {
+    pass: Pass,
+    input: Images,
+    output: Images,
+    weights: Images,
+
+    fn of(pass: Pass, window: Window) Problem {
+        var input: Images = .{ .batch = window.batch, .size = pair(window.in_h, window.in_w), .channels = window.in_channels };
+        var output: Images = .{ .batch = window.batch, .size = pair(window.out_h, window.out_w), .channels = window.out_channels };
+        var padding = pair(window.pad_top, window.pad_left);
+        if (pass == .input_grad) {
+            std.mem.swap(Images, &input, &output);
+            padding = pair(2 -% window.pad_top, 2 -% window.pad_left);
+        }
+        input.padding = padding;
+        for ([_]*Images{ &input, &output }) |images| {
+            images.tiles_h = divCeil(output.size.vertical, 4);
+            images.tiles_w = divCeil(output.size.horizontal, 4);
+        }
+        return .{ .pass = pass, .input = input, .output = output, .weights = .{ .batch = 1, .size = pair(3, 3), .channels = input.channels * output.channels } };
+    }
+
+    /// Of the two operands' cells, in the order of `kernel.Conv`.
+    fn cellProduct(problem: Problem, a: kernel.Region, b: kernel.Region) product.Product {
+        const tiles = problem.input.tiles();
+        const inputs = problem.input.channels;
+        const outputs = problem.output.channels;
+        const m, const k = if (problem.pass == .kernel_grad) .{ inputs, tiles } else .{ tiles, inputs };
+        return .{
+            .shape = .{ .batch = cells, .m = m, .n = outputs, .k = k },
+            .a = matrices(a, tiles, inputs, problem.pass != .kernel_grad),
+            .b = if (problem.pass == .input_grad) matrices(b, outputs, k, true) else matrices(b, k, outputs, false),
+            .out = .{ .pitch = outputs, .batch_pitch = m * outputs },
+        };
+    }
+};
+
+fn matrices(region: kernel.Region, rows: u32, columns: u32, along_k: bool) product.Operand {
+    const layout = lowerings.linear(0, cells, @intCast(rows * columns));
+    return .{ .access = .{ .region = region, .dtype = .f32, .layout = layout }, .along_k = along_k, .pitch = columns, .run = columns };
+}
+
+/// Whether it applies, and should beat the `direct` product.
+pub fn pays(lowering: *const Lowering, pass: Pass, work: kernel.Conv, direct: product.Product) bool {
+    const window = work.window;
+    const plain = window.kernel_h == 3 and window.kernel_w == 3 and window.groups == 1 and
+        window.stride_h | window.stride_w | window.dilation_h | window.dilation_w == 1;
+    if (!plain or work.a.dtype != .f32 or work.b.dtype != .f32 or (window.in_channels | window.out_channels) % 4 != 0) return false;
+    const problem: Problem = .of(pass, window);
+    const floats = cells * (@as(u64, problem.input.tiles()) * (window.in_channels + window.out_channels) + problem.weights.channels);
+    // Redoing a result directly is a loop over the inputs.
+    if (floats > most_scratch or (lowering.traits.limits_loops and problem.input.channels > 1024)) return false;
+    // A transform reads or writes its cells, and about half as many floats on its other side.
+    const transforms = 1.5 * float_cycles * @as(f64, @floatFromInt(floats / lowering.traits.units)) + 2 * launch_cycles;
+    const products = product.cycles(lowering, problem.cellProduct(work.a.region, work.b.region));
+    return 1.1 * (transforms + products) < product.cycles(lowering, direct);
+}
+
+pub fn lower(lowering: *Lowering, pass: Pass, work: kernel.Conv, epilogue: kernel.Program) Error!void {
+    const problem: Problem = .of(pass, work.window);
+    const a = try toCells(lowering, image_matrix, 6, problem.input, work.a.region);
+    var flipped = kernel_matrix;
+    for (&flipped) |*row| std.mem.reverse(f32, row[0..3]);
+    const b = try switch (pass) {
+        .forward => toCells(lowering, kernel_matrix, 3, problem.weights, work.b.region),
+        .input_grad => toCells(lowering, flipped, 3, problem.weights, work.b.region),
+        .kernel_grad => toCells(lowering, output_matrix, 4, problem.output, work.b.region),
+    };
+    lowering.barrier();
+    const result = if (pass == .kernel_grad) problem.weights else problem.output;
+    const sums = lowering.scratch(.f32, cells * result.tiles() * result.channels);
+    try product.lower(lowering, problem.cellProduct(a.region(), b.region()), sums.writer());
+    lowering.barrier();
+
+    if (pass == .kernel_grad) return launch(lowering, 6, 3, .of(transposed(kernel_matrix), result, sums.region()), epilogue);
+    var fields: Fields = .of(transposed(output_matrix), result, sums.region());
+    const tap = problem.weights.channels;
+    fields.images = .of(work.a.region);
+    fields.weights = .of(work.b.region);
+    fields.padding = problem.input.padding;
+    fields.input_size = problem.input.size;
+    fields.inputs = problem.input.channels;
+    fields.weight_pitches = if (pass == .forward) .{ 0, tap, result.channels, 1 } else .{ 8 * tap, 0 -% tap, 1, problem.input.channels };
+    try launch(lowering, 6, 4, fields, epilogue);
+}
+
+fn toCells(lowering: *Lowering, matrix: Matrix, side: u32, images: Images, source: kernel.Region) Error!Buffer {
+    const buffer = lowering.scratch(.f32, cells * images.tiles() * images.channels);
+    try launch(lowering, side, 6, .of(matrix, images, source), buffer.writer());
+    return buffer;
+}
+
+const Fields = extern struct {
+    channel_quads: Divisor,
+    tiles_w: Divisor,
+    tiles_h: Divisor,
+    source: Address,
+    images: Address = .none,
+    weights: Address = .none,
+    size: Pair,
+    padding: Pair,
+    input_size: Pair = .{},
+    inputs: u32 = 0,
+    /// Where the first tap is, then the pitches of taps, inputs and outputs.
+    weight_pitches: [4]u32 = @splat(0),
+    items: u32 = 0,
+    tiles: u32,
+    matrix: Matrix align(16),
+
+    fn of(matrix: Matrix, images: Images, source: kernel.Region) Fields {
+        return .{
+            .channel_quads = .of(images.channels / 4),
+            .tiles_w = .of(images.tiles_w),
+            .tiles_h = .of(images.tiles_h),
+            .source = .of(source),
+            .size = images.size,
+            .padding = images.padding,
+            .tiles = images.tiles(),
+            .matrix = matrix,
+        };
+    }
+};
+
+fn launch(lowering: *Lowering, from: u32, to: u32, given: Fields, epilogue: kernel.Program) Error!void {
+    var fields = given;
+    fields.items = fields.tiles * to * fields.channel_quads.value;
+    try lowering.launch(.{
+        .module = .winograd,
+        .threads = lowering.threads(),
+        .groups = divCeil(fields.items, lowering.threads()),
+        .cost = lowerings.elementCost(@as(u64, fields.items) * 4 * 6),
+        .epilogue = epilogue,
+        .lanes = 4,
+    }, .{ from, to, fields.inputs > 0 }, fields);
+}
