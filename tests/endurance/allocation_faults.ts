@@ -63,17 +63,25 @@ export function failTrainingStep(device: string, stride: number): Promise<number
       optimizer.minimize(() => gb.crossEntropy(gb.tensor(rows, { device }).matmul(w).tanh(), labels))
     );
     // The view makes the update copy on write.
-    return { step, view: w.detach(), state: () => [w, ...Object.values(optimizer.state({ w }))].map(flat) };
+    const view = w.detach();
+    const dispose = () => [optimizer.forget([w]), ...[step, w, view].map((each) => each.dispose())];
+    return {
+      step,
+      view,
+      dispose,
+      state: () => gb.scope(() => [w, ...Object.values(optimizer.state({ w }))].map(flat)),
+    };
   };
   const untroubled = start();
   untroubled.step();
   return failInTurn(device, stride, () => {
-    const { step, view, state } = start();
+    const { step, view, state, dispose } = start();
     return {
-      attempt: step,
+      attempt: () => step().dispose(),
       check(failed) {
-        if (failed) step();
+        if (failed) step().dispose();
         assertEquals([state(), flat(view)], [untroubled.state(), [1, 2, 3, 4, 5, 6]]);
+        dispose();
       },
     };
   });
@@ -102,8 +110,10 @@ export async function failSaveAndLoad(device: string, stride: number): Promise<n
   const path = join(folder.path, "model.safetensors");
   const older = smallModel(device), newer = smallModel(device);
   await newer.fit(rows, labels, { verbose: false });
-  const assertHolds = async (model: gb.Model) =>
-    assertEquals(weightsOf(await gb.loadModel(path, { device })), weightsOf(model));
+  async function assertHolds(model: gb.Model): Promise<void> {
+    using loaded = await gb.loadModel(path, { device });
+    assertEquals(weightsOf(loaded), weightsOf(model));
+  }
   const saves = await failInTurn(device, stride, async () => {
     await older.save(path);
     return { attempt: () => newer.save(path), check: (failed) => assertHolds(failed ? older : newer) };
@@ -113,6 +123,9 @@ export async function failSaveAndLoad(device: string, stride: number): Promise<n
     await failInTurn(
       device,
       stride,
-      () => ({ attempt: () => gb.loadModel(path, { device }), check: () => assertHolds(newer) }),
+      () => ({
+        attempt: async () => (await gb.loadModel(path, { device })).dispose(),
+        check: () => assertHolds(newer),
+      }),
     );
 }

@@ -31,6 +31,16 @@ test("views, constants and unused work cost no kernel", () => {
   ]);
 });
 
+test("parts that are whole ranges of a concatenation are computed in place", () => {
+  const joined = () => {
+    const [first, second] = [x.softmax(), x.matmul(w)];
+    const inner = gb.concat([first, second, first]);
+    return [gb.concat([second.matmul(w), inner]).sum(1), first.transpose().exp()];
+  };
+  assertEquals(kernels(joined).sort(), ["map", "map", "matmul", "matmul", "reduce", "softmax"]);
+  gb.jit(joined)().forEach((result, i) => assertClose(result, joined()[i], 0));
+});
+
 test("an optimizer's update is the epilogue of its gradient, in place", () => {
   const optimizer = gb.adam();
   const report = gb.jit(() => optimizer.minimize(() => x.matmul(w).add(bias).relu().square().mean())).explain();

@@ -15,6 +15,9 @@ const Error = std.mem.Allocator.Error;
 
 const unplaced: kernel.Region = .{ .slot = slots.arena, .offset = 0, .bytes = 0 };
 
+/// A range of an assembled value, in which one of its parts is computed and so need not be copied.
+const Home = struct { whole: ValueId, offset: u64 };
+
 /// `temporary` may be freed on return; the plan lives in `lasting`.
 pub fn lower(
     temporary: std.mem.Allocator,
@@ -32,6 +35,7 @@ pub fn lower(
         .uses = uses,
         .regions = try fusion.filled(kernel.Region, temporary, graph.values.len, unplaced),
         .readers_left = try fusion.filled(u32, temporary, graph.values.len, 0),
+        .homes = try fusion.filled(?Home, temporary, graph.values.len, null),
         .arena = .{ .allocator = temporary },
     };
     for (0..graph.input_count) |input| pass.pin(@intCast(input), input);
@@ -42,6 +46,8 @@ pub fn lower(
     for (schedule.steps) |step| for (step.reads) |value| {
         pass.readers_left[value] += 1;
     };
+
+    for (schedule.steps) |step| pass.findHomes(step.group);
 
     for (schedule.steps) |step| try pass.lowerStep(step);
     for (graph.writes, schedule.in_place) |*write, in_place| {
@@ -63,6 +69,7 @@ const Pass = struct {
     uses: []const u32,
     regions: []kernel.Region,
     readers_left: []u32,
+    homes: []?Home,
     arena: Arena,
     kernels: std.ArrayList(kernel.Kernel) = .empty,
     /// The arena values that the current step makes.
@@ -74,8 +81,33 @@ const Pass = struct {
         pass.regions[value] = .{ .slot = @intCast(slots.first_input + nth_slot), .offset = 0, .bytes = pass.graph.values[value].bytes() };
     }
 
+    fn findHomes(pass: *Pass, group: *const fusion.Group) void {
+        const node = &pass.graph.nodes[group.anchor orelse return];
+        if (node.op != .assemble or pass.newBuilder().isState(pass.regions[node.result])) return;
+        var end: u64 = 0;
+        for (node.op.assemble.places) |*where| {
+            if (where.start != end or !where.merged().isContiguous()) return;
+            end += where.count();
+        }
+        for (node.operands, node.op.assemble.places, group.prologues) |*part, where, prologue| {
+            const id = pass.graph.identity(part) orelse continue;
+            const offset = @as(u64, where.start) * part.dtype.size();
+            // A kernel may treat the rest of its last 64 bytes as padding.
+            if ((offset | pass.graph.values[id].bytes()) % 64 != 0 or prologue.nodes.items.len > 0) continue;
+            if (pass.regions[id].slot != slots.arena or pass.homes[id] != null) continue;
+            pass.homes[id] = .{ .whole = node.result, .offset = offset };
+            pass.readers_left[node.result] += 1;
+        }
+    }
+
     fn place(pass: *Pass, value: ValueId, heir_of: ?ValueId) Error!void {
-        if (pass.regions[value].slot != slots.arena) return;
+        if (pass.regions[value].bytes > 0) return;
+        if (pass.homes[value]) |home| {
+            try pass.place(home.whole, null);
+            const whole = pass.regions[home.whole];
+            pass.regions[value] = .{ .slot = whole.slot, .offset = whole.offset + home.offset, .bytes = pass.graph.values[value].bytes() };
+            return;
+        }
         pass.regions[value] = if (heir_of) |dying| pass.regions[dying] else pass.arena.take(pass.graph.values[value].bytes());
         try pass.made.append(pass.temporary, value);
         if (heir_of) |dying| try pass.inherited.append(pass.temporary, dying);
@@ -90,6 +122,7 @@ const Pass = struct {
         for (step.reads) |id| {
             const dying = pass.graph.values[id];
             if (pass.regions[id].slot != slots.arena or pass.readers_left[id] != 1 or pass.isInherited(id)) continue;
+            if (pass.homes[id] != null) continue;
             const same_size = dying.count == pass.graph.values[value].count and dying.bytes() == pass.graph.values[value].bytes();
             if (same_size and step.group.canOverwrite(pass.graph, id)) return id;
         }
@@ -110,7 +143,12 @@ const Pass = struct {
     }
 
     fn freeIfDead(pass: *Pass, value: ValueId) Error!void {
-        if (pass.readers_left[value] == 0 and pass.regions[value].slot == slots.arena) try pass.arena.give(pass.regions[value]);
+        if (pass.readers_left[value] > 0) return;
+        if (pass.homes[value]) |home| {
+            pass.readers_left[home.whole] -= 1;
+            return pass.freeIfDead(home.whole);
+        }
+        if (pass.regions[value].slot == slots.arena) try pass.arena.give(pass.regions[value]);
     }
 
     fn newBuilder(pass: *const Pass) Builder {
@@ -143,7 +181,9 @@ const Pass = struct {
         for (0..node.op.resultCount()) |nth| try pass.place(@intCast(node.result + nth), null);
         if (node.op == .assemble) {
             for (group.prologues, node.operands, node.op.assemble.places) |prologue, *part, where| {
-                try pass.copy(prologue.nodes.items, part, node.result, where);
+                const home = pass.homes[part.value() orelse node.result];
+                const is_there = home != null and home.?.whole == node.result and home.?.offset == @as(u64, where.start) * part.dtype.size();
+                if (!is_there) try pass.copy(prologue.nodes.items, part, node.result, where);
             }
             return;
         }

@@ -30,7 +30,7 @@ pub const Builder = struct {
         return region;
     }
 
-    fn isState(builder: *const Builder, region: Region) bool {
+    pub fn isState(builder: *const Builder, region: Region) bool {
         return region.slot >= kernel.slots.first_input and region.slot - kernel.slots.first_input < builder.graph.input_count;
     }
 
