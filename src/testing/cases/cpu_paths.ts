@@ -14,7 +14,7 @@ export const cpuPathCases: readonly Case[] = [
     [normal([24, 2, 2, 48]), normal([3, 3, 48, 48])],
     (x, kernel) => gb.conv2d(x, kernel, { padding: 1 }),
   ),
-  withBackward("mul_mat_few_columns", [normal([700, 90]), normal([90, 2])], (a, b) => gb.matmul(a, b).sigmoid()),
+  withBackward("mul_mat_two_columns", [normal([700, 90]), normal([90, 2])], (a, b) => gb.matmul(a, b).sigmoid()),
   withBackward(
     "attention_few_heads_many_keys",
     [normal([1, 1, 40, 24]), normal([1, 1, 420, 24]), normal([1, 1, 420, 24])],
