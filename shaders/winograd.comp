@@ -19,7 +19,7 @@ layout(binding = 0) uniform Parameters {
   // Of the convolution's input.
   uvec2 input_size;
   uint inputs, first_tap, tap_pitch, input_pitch, output_pitch;
-  uint items, tiles;
+  uint items, tiles, first_position;
   // Two quads for each row of M.
   vec4 matrix[12];
   uvec4 table[TABLE_ROWS];
@@ -77,6 +77,6 @@ void main() {
     const uvec2 pixel = corner + uvec2(row, column);
     if (MENDS && !is_finite(dot(abs(result), vec4(1.0)))) result = direct(image, pixel, quad * 4u);
     const uint line = TO_CELLS ? (row * 6u + column) * tiles + tile : (image * size.x + pixel.x) * size.y + pixel.y;
-    epilogue((line * quads + quad) * 4u, floatBitsToUint(result));
+    epilogue(first_position + (line * quads + quad) * 4u, floatBitsToUint(result));
   }
 }

@@ -65,6 +65,8 @@ pub const Lowering = struct {
     index: u32 = 0,
     /// Null when only the scratch is being measured.
     output: ?*Output = null,
+    /// The end of the scratch in use, which a kernel may set back to reuse it, and the most that it has been.
+    scratch_end: u64 = 0,
     scratch_bytes: u64 = 0,
     level: u32 = 0,
 
@@ -99,8 +101,10 @@ pub const Lowering = struct {
     pub fn scratch(lowering: *Lowering, dtype: table.Dtype, count: u32) Buffer {
         const whole = lowering.kernel.scratch;
         const bytes = std.mem.alignForward(u64, @as(u64, count) * dtype.size(), 64);
-        defer lowering.scratch_bytes += bytes;
-        return .of(.{ .dtype = dtype, .region = .{ .slot = whole.slot, .offset = whole.offset + lowering.scratch_bytes, .bytes = bytes } }, count);
+        const region: kernel.Region = .{ .slot = whole.slot, .offset = whole.offset + lowering.scratch_end, .bytes = bytes };
+        lowering.scratch_end += bytes;
+        lowering.scratch_bytes = @max(lowering.scratch_bytes, lowering.scratch_end);
+        return .of(.{ .dtype = dtype, .region = region }, count);
     }
 
     /// The workgroup size for kernels that have no tile.

@@ -25,7 +25,7 @@ const windows: Case[] = [
   withBackward("conv_2d_phases", [normal([2, 17, 19, 4]), normal([3, 2, 4, 8])], (x, kernel) => {
     return gb.conv2d(x, kernel, { stride: [2, 3], dilation: 2, padding: [[1, 2], [3, 0]] });
   }),
-  // Large enough for Winograd's method on a small device, and on a large one.
+  // Large enough for Winograd's method on a small device, and on a large one. A small device splits the second's batch.
   ...[[3, 15, 18, 64, 68], [10, 27, 30, 128, 132]].map(([batch, height, width, inputs, outputs]) =>
     withBackward(
       `conv_2d_transformed_${inputs}`,
