@@ -100,10 +100,12 @@ pub const Queue = struct {
     }
 
     /// Counts the command just recorded, and submits the batch if it would keep the device busy for a while.
+    /// The device pauses between submits, so batches grow longer when it already has two to work on.
     pub fn charge(queue: *Queue, cost: u64) Error!void {
-        queue.batch.cost += cost;
+        queue.batch.cost +|= cost;
         const worthwhile = queue.device.hardware.traits.submitCost() / 256;
-        if (queue.batch.commands >= commands_per_batch or queue.batch.cost >= worthwhile) try queue.submit(.null);
+        const full = queue.batch.commands >= commands_per_batch or queue.batch.cost >= 32 * worthwhile;
+        if (full or (queue.batch.cost >= worthwhile and try queue.isDone(queue.submitted -| 1))) try queue.submit(.null);
     }
 
     /// Parameter memory for the command that follows, to be written after `next`. At most `parameter_bytes`.

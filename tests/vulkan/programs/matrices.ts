@@ -1,4 +1,4 @@
-// Small f16 work with its gradients, on the CPU and on Vulkan. Prints the features and each error as JSON.
+// Small f16 work with its gradients, on the CPU and on Vulkan. Prints each error as JSON.
 
 import * as gb from "gabbro";
 
@@ -14,7 +14,6 @@ function worstError(run: (...xs: gb.Tensor[]) => gb.Tensor, ...shapes: number[][
 
 gb.seed(1);
 console.log(JSON.stringify({
-  features: gb.devices().find(({ id }) => id === gb.ones([1], { device: "vulkan" }).device)?.features,
   matmul: worstError(gb.matmul, [40, 72], [72, 21]),
   attention: worstError((q, k, v) => gb.attention(q, k, v, { causal: true }), [1, 2, 37, 8], [1, 2, 45, 8], [
     1,
