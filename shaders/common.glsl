@@ -110,11 +110,14 @@ void write_byte(const Address base, const uint index, const uint bits) {
   write_bits(base, index >> 2, (index & 3u) * 8u, 0xffu, bits);
 }
 
+// For 0 up to 2^23, where the sum has no bits left for a fraction.
+precise float nearest_even(const float x) { return (x + 8388608.0) - 8388608.0; }
+
 // Rounds to nearest even, which packHalf2x16 does not promise.
 uint f16_bits(const float x) {
   const uint bits = floatBitsToUint(x), size = bits & 0x7fffffffu;
   const uint normal = min((size - 0x38000000u + 0xfffu + ((size >> 13) & 1u)) >> 13, 0x7c00u);
-  const uint subnormal = uint(roundEven(min(uintBitsToFloat(size), 1.0) * 16777216.0));
+  const uint subnormal = uint(nearest_even(min(uintBitsToFloat(size), 1.0) * 16777216.0));
   return ((bits >> 16) & 0x8000u) | mix(mix(normal, subnormal, size < 0x38800000u), 0x7e00u, size > 0x7f800000u);
 }
 

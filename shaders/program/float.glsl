@@ -16,9 +16,15 @@ int ne_f32(const float a, const float b) { return int(a != b); }
 int lt_f32(const float a, const float b) { return int(a < b); }
 int le_f32(const float a, const float b) { return int(a <= b); }
 float select_f32(const int a, const float b, const float c) { return mix(c, b, a != 0); }
-float floor_f32(const float a) { return floor(a); }
-float ceil_f32(const float a) { return ceil(a); }
-float round_f32(const float a) { return roundEven(a); }
+
+// Some drivers lose the sign of a zero here, and send halves away from zero.
+float with_sign_of(const float a, const float whole) {
+  return uintBitsToFloat(floatBitsToUint(whole) | (floatBitsToUint(a) & 0x80000000u));
+}
+
+float floor_f32(const float a) { return with_sign_of(a, floor(a)); }
+float ceil_f32(const float a) { return with_sign_of(a, ceil(a)); }
+float round_f32(const float a) { return mix(a, with_sign_of(a, nearest_even(abs(a))), abs(a) < 8388608.0); }
 
 float narrow_f32(const float a, const uint dtype) {
   return dtype == DTYPE_F32 ? a : unpack_halves(dtype, half_bits(dtype, a)).x;

@@ -97,3 +97,10 @@ vulkanTest("an infinity in a large 3x3 convolution on Vulkan reaches only the re
     assertEquals([gb.equal(y, Infinity).sum().item(), gb.isNaN(y).sum().item()], [9 * 192, 0]);
   }
 });
+
+vulkanTest("rounding on Vulkan sends halves to even and keeps the sign of zero", () => {
+  const x = gb.tensor([0.5, 1.5, -2.5, -0.3, 0.49999997, 8388609, -Infinity], { device: "vulkan" });
+  const expected = [0, 2, -2, -0, 0, 8388609, -Infinity];
+  gb.round(x).data().forEach((value, i) => assert(Object.is(value, expected[i]), `${value}, not ${expected[i]}`));
+  assert(Object.is(gb.ceil(x).data()[3], -0));
+});

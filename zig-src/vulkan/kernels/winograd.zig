@@ -1,11 +1,11 @@
 //! 3x3 convolution of stride 1 by Winograd's F(4x4, 3x3), with a quarter of the multiplications.
 //!
-//! With d a tile of the images and g the kernel, a tile of the output is A^T ((G g G^T) * (B^T d B)) A.
 //! shaders/winograd.comp does the transforms, and the sums over channels are 36 matrix products. The
 //! images' gradient is the same with the kernel flipped; the kernel's swaps the roles of G and A.
 
 const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
+const winograd = @import("../../plan/winograd.zig");
 const Window = @import("../../graph/table.zig").Window;
 const Error = @import("../../system/failure.zig").Error;
 const lowerings = @import("../lowering.zig");
@@ -32,45 +32,19 @@ const launch_cycles = 5000;
 /// Rows padded to two quads.
 const Matrix = [6][8]f32;
 
-/// Where the polynomials are evaluated, besides infinity. These round less than the usual 1 and 2.
-const points = [5]f64{ 0, 0.625, -0.625, 1.5, -1.5 };
+const Transforms = winograd.Transforms(4);
+const image_matrix = padded(Transforms.input);
+const kernel_matrix = padded(Transforms.filter);
+const output_matrix = padded(Transforms.output);
+const back_to_kernel = padded(winograd.transposed(Transforms.filter));
+const back_to_output = padded(winograd.transposed(Transforms.output));
 
-/// B^T: each row is the polynomial that vanishes at the other points.
-const image_matrix: Matrix = rows: {
+fn padded(comptime exact: anytype) Matrix {
     var matrix: Matrix = @splat(@splat(0));
-    for (&matrix, 0..) |*row, own| {
-        row[0] = 1;
-        for (points, 0..) |point, other| if (other != own) {
-            const old = row.*;
-            for (row, 0..) |*entry, power| entry.* = (if (power > 0) old[power - 1] else 0) - point * old[power];
-        };
-    }
-    break :rows matrix;
-};
-const kernel_matrix = powers(3, true);
-const output_matrix = powers(4, false);
-
-/// The first powers of each point. G also takes the denominators of Lagrange's interpolation.
-fn powers(comptime count: usize, comptime divided: bool) Matrix {
-    var matrix: Matrix = @splat(@splat(0));
-    for (points, 0..) |point, row| {
-        var entry: f64 = 1;
-        for (points) |other| entry /= if (divided and other != point) point - other else 1;
-        for (matrix[row][0..count]) |*stored| {
-            stored.* = @floatCast(entry);
-            entry *= point;
-        }
-    }
-    matrix[5][count - 1] = 1;
-    return matrix;
-}
-
-fn transposed(matrix: Matrix) Matrix {
-    var result: Matrix = @splat(@splat(0));
-    for (0..6) |i| for (0..6) |j| {
-        result[j][i] = matrix[i][j];
+    for (exact, 0..) |row, i| for (row, 0..) |entry, j| {
+        matrix[i][j] = @floatCast(entry);
     };
-    return result;
+    return matrix;
 }
 
 /// `[batch, height, width, channels]`, cut into `tiles_h` by `tiles_w` tiles.
@@ -204,7 +178,7 @@ pub fn lower(lowering: *Lowering, pass: Pass, work: kernel.Conv, epilogue: kerne
         try product.lower(lowering, part.cellProduct(a.region(), b.region()), sums.writer());
         lowering.barrier();
 
-        var fields: Fields = .of(transposed(output_matrix), part.output, sums.region());
+        var fields: Fields = .of(back_to_output, part.output, sums.region());
         fields.first_position = part.output.position(problem.start(index));
         fields.images = .of(images);
         fields.weights = .of(work.b.region);
@@ -237,7 +211,7 @@ fn kernelGrad(lowering: *Lowering, problem: Problem, work: kernel.Conv, epilogue
         lowering.barrier();
         sums = total;
     }
-    try launch(lowering, 6, 3, .of(transposed(kernel_matrix), problem.weights, sums.region()), epilogue);
+    try launch(lowering, 6, 3, .of(back_to_kernel, problem.weights, sums.region()), epilogue);
 }
 
 fn toCells(lowering: *Lowering, matrix: Matrix, side: u32, images: Images, source: kernel.Region) Error!Buffer {
