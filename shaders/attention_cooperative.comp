@@ -49,7 +49,9 @@ uvec4 fetch(const Heads from, const uint first, const uint steps, const uint rou
   const uint line = whole_lines ? thread / CHUNKS + round * (THREADS / CHUNKS) : chunk / CHUNKS;
   const uint along = (whole_lines ? thread : chunk) % CHUNKS * 8u;
   uvec4 bits = uvec4(0u);
-  if (first + line < steps && along < width) bits = read_fixed_quad(from.address, (step_element(from, first + line) + along) / 8u);
+  if (first + line < steps && along < width) {
+    bits = read_fixed_quad(from.address, (step_element(from, first + line) + along) / 8u);
+  }
   return bits;
 }
 
@@ -268,7 +270,8 @@ void main() {
     if (OWNS_KEYS && thread < COLUMNS) stash_statistics(thread, column_statistics);
     barrier();
     prefetch(column + COLUMNS);
-    const uint first_query = OWNS_KEYS ? column : own_first, last_key = (OWNS_KEYS ? own_first + SIDE : column + COLUMNS) - 1u;
+    const uint first_query = OWNS_KEYS ? column : own_first;
+    const uint last_key = (OWNS_KEYS ? own_first + SIDE : column + COLUMNS) - 1u;
     const bool all_seen = MASK == NO_MASK && column + COLUMNS <= OTHER_STEPS && int(last_key) <= int(first_query) + lead;
     if (PASS == FORWARD) step_forward(column, all_seen);
     else for (uint block = 0u; block < COLUMN_BLOCKS; block++) step_backward(column, block, all_seen);

@@ -100,7 +100,9 @@ void drain() {
     barrier();
     [[dont_unroll]] for (uint at = gl_LocalInvocationID.x * LANES; at < slice_quads * 4u; at += THREADS * LANES) {
       precise vec4 sum = uintBitsToFloat(tile[at / 4u]);
-      if (SLICES > 1u) UNROLLED_ON_GPU(other, SLICES - 1u) sum += uintBitsToFloat(tile[(other + 1u) * slice_quads + at / 4u]);
+      if (SLICES > 1u) UNROLLED_ON_GPU(other, SLICES - 1u) {
+        sum += uintBitsToFloat(tile[(other + 1u) * slice_quads + at / 4u]);
+      }
       const uint line = at / TILE_N, i = first + line % DRAIN_ROWS;
       emit((i / 4u * DOWN + line / DRAIN_ROWS) * 4u + i % 4u, at % TILE_N, LANES == 4u ? sum : vec4(sum[at % 4u]));
     }

@@ -23,7 +23,12 @@ const Found = struct {
 
     fn listDevices(all: *Found) Error!void {
         const instance = &all.instance;
-        const handles = try loader.enumerate(vk.PhysicalDevice, .null, instance.commands.EnumeratePhysicalDevices, .{instance.handle});
+        const handles = try loader.enumerate(
+            vk.PhysicalDevice,
+            .null,
+            instance.commands.EnumeratePhysicalDevices,
+            .{instance.handle},
+        );
         defer allocator.free(handles);
         var unusable: ?Hardware = null;
         for (handles[0..@min(handles.len, max_devices)]) |handle| {
@@ -38,8 +43,16 @@ const Found = struct {
             all.count += 1;
         }
         if (all.count > 0) return;
-        const hardware = unusable orelse return failure.fail(error.NoDevice, "no Vulkan driver found a device. {s}", .{loader.install_advice});
-        return failure.fail(error.NoDevice, "the Vulkan driver of {s} lacks {s}. A newer driver may have it", .{ hardware.name(), hardware.lacks.? });
+        const hardware = unusable orelse return failure.fail(
+            error.NoDevice,
+            "no Vulkan driver found a device. {s}",
+            .{loader.install_advice},
+        );
+        return failure.fail(
+            error.NoDevice,
+            "the Vulkan driver of {s} lacks {s}. A newer driver may have it",
+            .{ hardware.name(), hardware.lacks.? },
+        );
     }
 };
 

@@ -55,11 +55,18 @@ pub const Block = struct {
         var block: Block = .{ .bytes = bytes };
         errdefer block.deinit(device);
         const size = bytes + @as(u64, if (use == .parameters) parameter_range else 0);
-        try device.check(commands.CreateBuffer(device.handle, &.{ .size = size, .usage = use.bufferUsage() }, null, &block.buffer));
+        try device.check(commands.CreateBuffer(
+            device.handle,
+            &.{ .size = size, .usage = use.bufferUsage() },
+            null,
+            &block.buffer,
+        ));
         try block.allocate(device, use);
         try device.check(commands.BindBufferMemory(device.handle, block.buffer, block.memory, 0));
         if (use != .staging) block.address = commands.GetBufferDeviceAddress(device.handle, &.{ .buffer = block.buffer });
-        if (use != .tensors) try device.check(commands.MapMemory(device.handle, block.memory, 0, vk.WHOLE_SIZE, 0, &block.mapped));
+        if (use != .tensors) {
+            try device.check(commands.MapMemory(device.handle, block.memory, 0, vk.WHOLE_SIZE, 0, &block.mapped));
+        }
         if (use == .parameters) try block.describe(device);
         return block;
     }
@@ -79,7 +86,8 @@ pub const Block = struct {
         for (use.wishes()) |wish| {
             const index = for (memory.memoryTypes[0..memory.memoryTypeCount], 0..) |kind, index| {
                 const allowed = needs.memoryTypeBits >> @intCast(index) & 1 != 0;
-                if (allowed and kind.propertyFlags & wish == wish and needs.size <= memory.memoryHeaps[kind.heapIndex].size) break index;
+                const fits = needs.size <= memory.memoryHeaps[kind.heapIndex].size;
+                if (allowed and fits and kind.propertyFlags & wish == wish) break index;
             } else continue;
             var handle: vk.DeviceMemory = .null;
             result = device.commands.AllocateMemory(device.handle, &.{
@@ -89,7 +97,8 @@ pub const Block = struct {
             }, null, &handle);
             if (result != vk.SUCCESS) continue;
             block.memory = handle;
-            block.coherent = device.hardware.trusts_coherence and memory.memoryTypes[index].propertyFlags & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT != 0;
+            block.coherent = device.hardware.trusts_coherence and
+                memory.memoryTypes[index].propertyFlags & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT != 0;
             return;
         }
         return device.check(result);
@@ -141,7 +150,9 @@ pub const Range = struct {
 
     /// Hands the device's writes to the host.
     pub fn invalidate(range: Range, device: *Device) Error!void {
-        if (!range.block.coherent) try device.check(device.commands.InvalidateMappedMemoryRanges(device.handle, 1, &range.atoms()));
+        if (!range.block.coherent) {
+            try device.check(device.commands.InvalidateMappedMemoryRanges(device.handle, 1, &range.atoms()));
+        }
     }
 
     fn atoms(range: Range) vk.MappedMemoryRange {

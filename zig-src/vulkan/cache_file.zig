@@ -24,9 +24,16 @@ pub fn pathFor(properties: *const vk.PhysicalDeviceProperties) ?[]u8 {
     const base, const below = if (variable("GABBRO_CACHE")) |folder| .{ folder, "" } else switch (builtin.os.tag) {
         .windows => .{ variable("LOCALAPPDATA") orelse return null, "/gabbro" },
         .macos => .{ variable("HOME") orelse return null, "/Library/Caches/gabbro" },
-        else => if (variable("XDG_CACHE_HOME")) |folder| .{ folder, "/gabbro" } else .{ variable("HOME") orelse return null, "/.cache/gabbro" },
+        else => if (variable("XDG_CACHE_HOME")) |folder|
+            .{ folder, "/gabbro" }
+        else
+            .{ variable("HOME") orelse return null, "/.cache/gabbro" },
     };
-    return std.fmt.allocPrint(allocator, "{s}{s}/pipelines-{x}-{x}.bin", .{ base, below, properties.vendorID, properties.deviceID }) catch null;
+    return std.fmt.allocPrint(
+        allocator,
+        "{s}{s}/pipelines-{x}-{x}.bin",
+        .{ base, below, properties.vendorID, properties.deviceID },
+    ) catch null;
 }
 
 /// Null if the file is missing or damaged. The caller frees it. A driver ignores the bytes of another version.

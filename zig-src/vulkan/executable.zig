@@ -27,7 +27,11 @@ pub const Executable = struct {
 
     pub fn create(plan: *const kernel.Plan, pipelines: *Pipelines) Error!*Executable {
         const hardware = pipelines.device.hardware;
-        var output: lowering.Output = .{ .pipelines = pipelines, .alignment = hardware.parameter_alignment, .parameters = .{ .allocator = allocator } };
+        var output: lowering.Output = .{
+            .pipelines = pipelines,
+            .alignment = hardware.parameter_alignment,
+            .parameters = .{ .allocator = allocator },
+        };
         defer output.recipe.deinit(allocator);
         defer output.dispatches.deinit(allocator);
         errdefer output.parameters.deinit();
@@ -36,7 +40,12 @@ pub const Executable = struct {
         const levels = try allocator.alloc(u32, plan.kernels.len);
         defer allocator.free(levels);
         for (plan.kernels, levels, 0..) |*one, *count, index| {
-            var lowered: lowering.Lowering = .{ .traits = &hardware.traits, .kernel = one, .index = @intCast(index), .output = &output };
+            var lowered: lowering.Lowering = .{
+                .traits = &hardware.traits,
+                .kernel = one,
+                .index = @intCast(index),
+                .output = &output,
+            };
             try lowered.lower();
             count.* = lowered.level + 1;
         }
@@ -80,13 +89,20 @@ pub const Executable = struct {
 
     /// Writes one run's feeds and addresses over the template. `written` remembers each patch from the run
     /// before: the memory may be across a bus, and most addresses stay.
-    pub fn writeRun(executable: *const Executable, to: Range, bindings: []const Binding, feeds: []const u32, written: ?[]u64) void {
+    pub fn writeRun(
+        executable: *const Executable,
+        to: Range,
+        bindings: []const Binding,
+        feeds: []const u32,
+        written: ?[]u64,
+    ) void {
         const host = to.host();
         const feeds_at = executable.parameters.bytes.items.len;
         @memcpy(host[feeds_at..][0..executable.feed_bytes], std.mem.sliceAsBytes(feeds)[0..executable.feed_bytes]);
         for (executable.parameters.patches.items, 0..) |patch, index| {
             const target = patch.target.bits;
-            const address = target.offset + if (target.slot == kernel.slots.feeds) to.address() + feeds_at else bindings[target.slot].memory.address;
+            const base = if (target.slot == kernel.slots.feeds) to.address() + feeds_at else bindings[target.slot].memory.address;
+            const address = base + target.offset;
             if (written) |known| {
                 if (known[index] == address) continue;
                 known[index] = address;
@@ -108,12 +124,23 @@ pub fn record(device: *const Device, buffer: vk.CommandBuffer, dispatches: []con
     var previous: ?*const Dispatch = null;
     for (dispatches) |*dispatch| {
         if (previous != null and previous.?.level != dispatch.level) barrier(device, buffer, .kernels);
-        if (previous == null or previous.?.pipeline != dispatch.pipeline) commands.CmdBindPipeline(buffer, compute, dispatch.pipeline.handle);
+        if (previous == null or previous.?.pipeline != dispatch.pipeline) {
+            commands.CmdBindPipeline(buffer, compute, dispatch.pipeline.handle);
+        }
         if (previous == null or previous.?.first_group != dispatch.first_group) {
             commands.CmdPushConstants(buffer, device.pipeline_layout, vk.SHADER_STAGE_COMPUTE_BIT, 0, 4, &dispatch.first_group);
         }
         const offset: u32 = @intCast(parameters.offset + dispatch.parameters);
-        commands.CmdBindDescriptorSets(buffer, compute, device.pipeline_layout, 0, 1, &parameters.block.descriptor_set, 1, &offset);
+        commands.CmdBindDescriptorSets(
+            buffer,
+            compute,
+            device.pipeline_layout,
+            0,
+            1,
+            &parameters.block.descriptor_set,
+            1,
+            &offset,
+        );
         commands.CmdDispatch(buffer, dispatch.groups, 1, 1);
         previous = dispatch;
     }

@@ -67,7 +67,11 @@ pub const Gpu = struct {
         const hardware = gpu.device.hardware;
         const largest = std.mem.alignBackward(u64, @min(hardware.largest_allocation, gpu.capacity), 64);
         if (wanted > largest) {
-            return failure.fail(error.OutOfMemory, "cannot allocate {d} bytes on {s}: it allows at most {d} at once", .{ wanted, hardware.name(), largest });
+            return failure.fail(
+                error.OutOfMemory,
+                "cannot allocate {d} bytes on {s}: it allows at most {d} at once",
+                .{ wanted, hardware.name(), largest },
+            );
         }
         const bytes = std.mem.alignForward(u64, wanted, 64);
         const pool = gpu.poolFor(bytes);
@@ -154,7 +158,13 @@ pub const Gpu = struct {
         gpu.destroyRetired(gpu.queue.completed);
     }
 
-    pub fn run(gpu: *Gpu, prepared: *backend.Executable, bindings: []const backend.Binding, feeds: []const u32, nanoseconds: ?[]u64) Error!void {
+    pub fn run(
+        gpu: *Gpu,
+        prepared: *backend.Executable,
+        bindings: []const backend.Binding,
+        feeds: []const u32,
+        nanoseconds: ?[]u64,
+    ) Error!void {
         const executable: *Executable = @ptrCast(@alignCast(prepared));
         gpu.mutex.lock();
         defer gpu.mutex.unlock();

@@ -72,7 +72,12 @@ pub const Hardware = struct {
         if (core.bufferDeviceAddress == 0) return hardware.lacking("buffer device addresses");
         if (core.timelineSemaphore == 0) return hardware.lacking("timeline semaphores");
 
-        const families = try loader.enumerate(vk.QueueFamilyProperties, .{}, commands.GetPhysicalDeviceQueueFamilyProperties, .{handle});
+        const families = try loader.enumerate(
+            vk.QueueFamilyProperties,
+            .{},
+            commands.GetPhysicalDeviceQueueFamilyProperties,
+            .{handle},
+        );
         defer allocator.free(families);
         hardware.queue_family = for (families, 0..) |family, index| {
             if (family.queueFlags & vk.QUEUE_COMPUTE_BIT != 0) break @intCast(index);
@@ -89,7 +94,9 @@ pub const Hardware = struct {
         hardware.trusts_coherence = true;
         hardware.queryLimits(commands, extensions);
         const wants_matrices = hardware.traits.subgroup > 1 and (!hardware.traits.software or limits == .maximum);
-        if (wants_matrices and extensions.has("VK_KHR_cooperative_matrix")) try hardware.queryMatrices(commands, extensions, core);
+        if (wants_matrices and extensions.has("VK_KHR_cooperative_matrix")) {
+            try hardware.queryMatrices(commands, extensions, core);
+        }
         return hardware;
     }
 
@@ -121,16 +128,25 @@ pub const Hardware = struct {
         const limits = &hardware.properties.limits;
         const traits = &hardware.traits;
         // A GPU's driver may grant more than it promises (NVIDIA's promises 4 GiB), and otherwise refuses cleanly.
-        hardware.largest_allocation = if (traits.software) @min(v11.maxMemoryAllocationSize, buffers.maxBufferSize) else buffers.maxBufferSize;
+        hardware.largest_allocation = if (traits.software)
+            @min(v11.maxMemoryAllocationSize, buffers.maxBufferSize)
+        else
+            buffers.maxBufferSize;
         hardware.parameter_alignment = @intCast(@max(64, limits.minUniformBufferOffsetAlignment));
-        traits.threads = std.math.floorPowerOfTwo(u32, @min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024));
+        traits.threads = std.math.floorPowerOfTwo(
+            u32,
+            @min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024),
+        );
         traits.shared_bytes = limits.maxComputeSharedMemorySize;
         traits.groups = limits.maxComputeWorkGroupCount[0];
         traits.keeps_nan = v12.shaderSignedZeroInfNanPreserveFloat32 != 0;
         traits.keeps_subnormals = v12.shaderDenormPreserveFloat32 != 0 and
             v12.denormBehaviorIndependence != vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
         traits.many_registers = nvidia.shaderSMCount > 0;
-        const reported = @max(nvidia.shaderSMCount, amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray);
+        const reported = @max(
+            nvidia.shaderSMCount,
+            amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray,
+        );
         traits.units = if (reported > 0) reported else switch (hardware.kind()) {
             .discrete => 32,
             .integrated => 8,
@@ -138,17 +154,26 @@ pub const Hardware = struct {
         };
 
         const operations = vk.SUBGROUP_FEATURE_SHUFFLE_BIT | vk.SUBGROUP_FEATURE_VOTE_BIT;
-        const capable = v11.subgroupSupportedStages & vk.SHADER_STAGE_COMPUTE_BIT != 0 and v11.subgroupSupportedOperations & operations == operations;
+        const capable = v11.subgroupSupportedStages & vk.SHADER_STAGE_COMPUTE_BIT != 0 and
+            v11.subgroupSupportedOperations & operations == operations;
         if (!capable or control.computeFullSubgroups == 0 or control.subgroupSizeControl == 0) return;
         traits.subgroup = v11.subgroupSize;
         if (sizes.minSubgroupSize < sizes.maxSubgroupSize and sizes.requiredSubgroupSizeStages & vk.SHADER_STAGE_COMPUTE_BIT != 0) {
             traits.subgroup = std.math.clamp(32, sizes.minSubgroupSize, sizes.maxSubgroupSize);
             traits.subgroup_varies = true;
-            traits.threads = @min(traits.threads, std.math.floorPowerOfTwo(u64, @as(u64, sizes.maxComputeWorkgroupSubgroups) * traits.subgroup));
+            traits.threads = @min(
+                traits.threads,
+                std.math.floorPowerOfTwo(u64, @as(u64, sizes.maxComputeWorkgroupSubgroups) * traits.subgroup),
+            );
         }
     }
 
-    fn queryMatrices(hardware: *Hardware, commands: *const vk.InstanceCommands, extensions: loader.Extensions, core: vk.PhysicalDeviceVulkan12Features) Error!void {
+    fn queryMatrices(
+        hardware: *Hardware,
+        commands: *const vk.InstanceCommands,
+        extensions: loader.Extensions,
+        core: vk.PhysicalDeviceVulkan12Features,
+    ) Error!void {
         var matrices: vk.PhysicalDeviceCooperativeMatrixFeaturesKHR = .{};
         var bf16: vk.PhysicalDeviceShaderBfloat16FeaturesKHR = .{};
         var features: vk.PhysicalDeviceFeatures2 = .{ .pNext = &matrices };
@@ -165,8 +190,12 @@ pub const Hardware = struct {
             const square = (side == 8 or side == 16) and shape.NSize == side and shape.KSize == side;
             const sums_in_f32 = shape.CType == vk.COMPONENT_TYPE_FLOAT32_KHR and shape.ResultType == shape.CType;
             if (!square or !sums_in_f32 or shape.AType != shape.BType or shape.scope != vk.SCOPE_SUBGROUP_KHR) continue;
-            if (shape.AType == vk.COMPONENT_TYPE_FLOAT16_KHR and core.shaderFloat16 != 0) traits.f16_matrix = @max(traits.f16_matrix, side);
-            if (shape.AType == vk.COMPONENT_TYPE_BFLOAT16_KHR and bf16.shaderBFloat16CooperativeMatrix != 0) traits.bf16_matrix = @max(traits.bf16_matrix, side);
+            if (shape.AType == vk.COMPONENT_TYPE_FLOAT16_KHR and core.shaderFloat16 != 0) {
+                traits.f16_matrix = @max(traits.f16_matrix, side);
+            }
+            if (shape.AType == vk.COMPONENT_TYPE_BFLOAT16_KHR and bf16.shaderBFloat16CooperativeMatrix != 0) {
+                traits.bf16_matrix = @max(traits.bf16_matrix, side);
+            }
         }
     }
 

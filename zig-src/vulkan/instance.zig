@@ -36,7 +36,10 @@ pub const Instance = struct {
             return fail(error.NoDevice, "the Vulkan loader ({s}) was not found. {s}", .{ loader_names[0], install_advice });
         const loader = try load(vk.LoaderCommands, get, vk.Instance.null);
 
-        var info: vk.InstanceCreateInfo = .{ .pApplicationInfo = &.{ .pEngineName = "Gabbro", .apiVersion = vk.API_VERSION_1_3 } };
+        var info: vk.InstanceCreateInfo = .{ .pApplicationInfo = &.{
+            .pEngineName = "Gabbro",
+            .apiVersion = vk.API_VERSION_1_3,
+        } };
         var names: [3][*:0]const u8 = undefined;
         var extensions: std.ArrayList([*:0]const u8) = .initBuffer(&names);
         const offered = try Extensions.list(loader.EnumerateInstanceExtensionProperties, .{null});
@@ -68,7 +71,9 @@ pub const Instance = struct {
     }
 
     pub fn deinit(instance: *const Instance) void {
-        if (instance.messenger != .null) instance.commands.DestroyDebugUtilsMessengerEXT.?(instance.handle, instance.messenger, null);
+        if (instance.messenger != .null) {
+            instance.commands.DestroyDebugUtilsMessengerEXT.?(instance.handle, instance.messenger, null);
+        }
         instance.commands.DestroyInstance(instance.handle, null);
     }
 };

@@ -85,9 +85,25 @@ pub const Lowering = struct {
             .pool => |work| window.pool(lowering, work, epilogue),
             .pool_grad => |work| window.poolGrad(lowering, work, epilogue),
             .softmax => |work| rows.lower(lowering, .{ .kind = .softmax, .variant = work.log, .of = work.of }, epilogue),
-            .softmax_grad => |work| rows.lower(lowering, .{ .kind = .softmax_grad, .variant = work.log, .of = work.of, .grad = work.grad }, epilogue),
-            .norm => |work| rows.lower(lowering, .{ .kind = .norm, .variant = work.center, .eps = work.eps, .of = work.of }, epilogue),
-            .norm_grad => |work| rows.lower(lowering, .{ .kind = .norm_grad, .variant = work.center, .eps = work.eps, .of = work.of, .grad = work.grad }, epilogue),
+            .softmax_grad => |work| rows.lower(lowering, .{
+                .kind = .softmax_grad,
+                .variant = work.log,
+                .of = work.of,
+                .grad = work.grad,
+            }, epilogue),
+            .norm => |work| rows.lower(lowering, .{
+                .kind = .norm,
+                .variant = work.center,
+                .eps = work.eps,
+                .of = work.of,
+            }, epilogue),
+            .norm_grad => |work| rows.lower(lowering, .{
+                .kind = .norm_grad,
+                .variant = work.center,
+                .eps = work.eps,
+                .of = work.of,
+                .grad = work.grad,
+            }, epilogue),
             .attention => |work| attention.forward(lowering, work),
             .attention_grad => |work| attention.backward(lowering, work),
         };
@@ -138,11 +154,21 @@ pub const Lowering = struct {
         for (spec.accesses) |*access| _ = try output.parameters.addAccess(.of(access.region), &access.layout);
         try output.recipe.resize(allocator, @sizeOf(recipes.Header));
         if (spec.prologue) |program| {
-            var translator: Translator = .{ .program = program, .lanes = spec.prologue_lanes, .parameters = &output.parameters, .recipe = &output.recipe };
+            var translator: Translator = .{
+                .program = program,
+                .lanes = spec.prologue_lanes,
+                .parameters = &output.parameters,
+                .recipe = &output.recipe,
+            };
             try translator.prologue();
             header.prologue_calls = translator.calls;
         }
-        var translator: Translator = .{ .program = spec.epilogue, .lanes = spec.lanes, .parameters = &output.parameters, .recipe = &output.recipe };
+        var translator: Translator = .{
+            .program = spec.epilogue,
+            .lanes = spec.lanes,
+            .parameters = &output.parameters,
+            .recipe = &output.recipe,
+        };
         try translator.epilogue();
         @memcpy(output.recipe.items[0..@sizeOf(recipes.Header)], std.mem.asBytes(header));
         const pipeline = try output.pipelines.find(.{ .bytes = output.recipe.items });
@@ -179,7 +205,11 @@ fn addConstants(header: *recipes.Header, values: anytype) void {
         switch (@typeInfo(@TypeOf(value))) {
             .@"struct" => addConstants(header, value),
             else => |kind| {
-                header.constants[header.constant_count] = if (kind == .bool) @intFromBool(value) else if (kind == .@"enum") @backingInt(value) else value;
+                header.constants[header.constant_count] = switch (kind) {
+                    .bool => @intFromBool(value),
+                    .@"enum" => @backingInt(value),
+                    else => value,
+                };
                 header.constant_count += 1;
             },
         }
@@ -192,7 +222,10 @@ pub const Buffer = struct {
     store: kernel.Store,
 
     pub fn of(dense: kernel.Dense, count: u32) Buffer {
-        return .{ .store = .{ .register = 0, .to = .{ .region = dense.region, .dtype = dense.dtype, .layout = linear(0, count, 1) } } };
+        return .{ .store = .{
+            .register = 0,
+            .to = .{ .region = dense.region, .dtype = dense.dtype, .layout = linear(0, count, 1) },
+        } };
     }
 
     pub fn region(buffer: *const Buffer) kernel.Region {

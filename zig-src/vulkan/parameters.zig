@@ -29,7 +29,11 @@ pub const Divisor = extern struct {
 
     pub fn of(value: u32) Divisor {
         const shift = std.math.log2_int_ceil(u64, value);
-        return .{ .value = value, .multiplier = @intCast((((@as(u64, 1) << @intCast(shift)) - value) << 32) / value + 1), .shift = shift };
+        return .{
+            .value = value,
+            .multiplier = @intCast((((@as(u64, 1) << @intCast(shift)) - value) << 32) / value + 1),
+            .shift = shift,
+        };
     }
 };
 
@@ -108,7 +112,10 @@ pub const Parameters = struct {
         if (Type == Address) {
             try parameters.patches.append(parameters.allocator, .{ .at = @intCast(at), .target = value });
         } else if (@typeInfo(Type) == .@"struct") {
-            inline for (@typeInfo(Type).@"struct".field_names) |name| try parameters.findAddresses(@field(value, name), at + @offsetOf(Type, name));
+            inline for (@typeInfo(Type).@"struct".field_names) |name| try parameters.findAddresses(
+                @field(value, name),
+                at + @offsetOf(Type, name),
+            );
         }
     }
 };

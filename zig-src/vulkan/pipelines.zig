@@ -40,7 +40,10 @@ pub const Pipelines = struct {
         errdefer if (pipelines.cache_path) |path| allocator.free(path);
         const saved = if (pipelines.cache_path) |path| cache_file.read(path) else null;
         defer if (saved) |data| allocator.free(data);
-        const info: vk.PipelineCacheCreateInfo = if (saved) |data| .{ .initialDataSize = data.len, .pInitialData = data.ptr } else .{};
+        const info: vk.PipelineCacheCreateInfo = if (saved) |data| .{
+            .initialDataSize = data.len,
+            .pInitialData = data.ptr,
+        } else .{};
         try device.check(device.commands.CreatePipelineCache(device.handle, &info, null, &pipelines.cache));
         pipelines.saved_bytes = info.initialDataSize;
         return pipelines;
@@ -122,7 +125,10 @@ pub const Pipelines = struct {
         defer arena.deinit();
         const code = spirv.link(arena.allocator(), pipeline.recipe, traits) catch return vk.ERROR_OUT_OF_HOST_MEMORY;
         var module: vk.ShaderModule = .null;
-        const result = device.commands.CreateShaderModule(device.handle, &.{ .codeSize = code.len * 4, .pCode = code.ptr }, null, &module);
+        const result = device.commands.CreateShaderModule(device.handle, &.{
+            .codeSize = code.len * 4,
+            .pCode = code.ptr,
+        }, null, &module);
         if (result != vk.SUCCESS) return result;
         defer device.commands.DestroyShaderModule(device.handle, module, null);
 
@@ -160,7 +166,8 @@ pub const Pipelines = struct {
         pipelines.unsaved_nanoseconds = 0;
         const path = pipelines.cache_path orelse return;
         var size: usize = 0;
-        if (device.commands.GetPipelineCacheData(device.handle, pipelines.cache, &size, null) != vk.SUCCESS or size == pipelines.saved_bytes) return;
+        if (device.commands.GetPipelineCacheData(device.handle, pipelines.cache, &size, null) != vk.SUCCESS) return;
+        if (size == pipelines.saved_bytes) return;
         const data = allocator.alloc(u8, size) catch return;
         defer allocator.free(data);
         if (device.commands.GetPipelineCacheData(device.handle, pipelines.cache, &size, data.ptr) != vk.SUCCESS) return;

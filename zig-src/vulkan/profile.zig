@@ -24,7 +24,12 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
     const query_count: u32 = @intCast(stamps.len * 2);
     var pool: vk.QueryPool = .null;
     if (query_count == 0) return queue.finish();
-    if (bits > 0) try device.check(commands.CreateQueryPool(device.handle, &.{ .queryType = vk.QUERY_TYPE_TIMESTAMP, .queryCount = query_count }, null, &pool));
+    if (bits > 0) {
+        try device.check(commands.CreateQueryPool(device.handle, &.{
+            .queryType = vk.QUERY_TYPE_TIMESTAMP,
+            .queryCount = query_count,
+        }, null, &pool));
+    }
     defer commands.DestroyQueryPool(device.handle, pool, null);
     errdefer queue.finish() catch {
         _ = commands.DeviceWaitIdle(device.handle);
@@ -50,7 +55,12 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
         }
         executables.record(device, buffer, rest[0..count], replay.parameters.range);
         rest = rest[count..];
-        if (bits > 0) commands.CmdWriteTimestamp(buffer, vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, @intCast(index * 2 + 1)) else try queue.finish();
+        if (bits > 0) commands.CmdWriteTimestamp(
+            buffer,
+            vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
+            pool,
+            @intCast(index * 2 + 1),
+        ) else try queue.finish();
         stamp[1] = sync.now();
         try queue.charge(cost);
     }
@@ -60,11 +70,23 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
     var mask: u64 = std.math.maxInt(u64);
     if (bits > 0) {
         const flags = vk.QUERY_RESULT_64_BIT | vk.QUERY_RESULT_WAIT_BIT;
-        try device.check(commands.GetQueryPoolResults(device.handle, pool, 0, query_count, stamps.len * 16, stamps.ptr, 8, flags));
+        try device.check(commands.GetQueryPoolResults(
+            device.handle,
+            pool,
+            0,
+            query_count,
+            stamps.len * 16,
+            stamps.ptr,
+            8,
+            flags,
+        ));
         period = device.hardware.properties.limits.timestampPeriod;
         mask >>= @intCast(64 - bits);
     }
-    for (nanoseconds, stamps) |*time, stamp| time.* = std.math.lossyCast(u64, @as(f64, @floatFromInt((stamp[1] -% stamp[0]) & mask)) * period);
+    for (nanoseconds, stamps) |*time, stamp| time.* = std.math.lossyCast(
+        u64,
+        @as(f64, @floatFromInt((stamp[1] -% stamp[0]) & mask)) * period,
+    );
 }
 
 fn inPlanOrder(_: void, a: Dispatch, b: Dispatch) bool {

@@ -54,12 +54,18 @@ pub const Translator = struct {
             var lanes: Lanes = undefined;
             switch (instruction.opcode) {
                 .load => lanes = try translator.load(&translator.program.loads[instruction.imm], null),
-                .gather => lanes = try translator.load(&translator.program.loads[instruction.imm], translator.registers[instruction.a]),
+                .gather => lanes = try translator.load(
+                    &translator.program.loads[instruction.imm],
+                    translator.registers[instruction.a],
+                ),
                 .constant => lanes = @splat(try translator.constant(class, instruction.imm)),
                 .position => for (0..translator.lanes) |lane| {
                     lanes[lane] = try translator.call("from_bits", .i32, &.{try translator.positionOf(lane)});
                 },
-                .result => lanes = if (class == .i64) @splat(try translator.call("wide_bits", null, &.{result})) else try translator.split(class, result),
+                .result => lanes = if (class == .i64)
+                    @splat(try translator.call("wide_bits", null, &.{result}))
+                else
+                    try translator.split(class, result),
                 else => lanes = try translator.operate(instruction),
             }
             translator.registers[index] = if (translator.lanes == 1) @splat(lanes[0]) else lanes;
@@ -87,7 +93,11 @@ pub const Translator = struct {
                 .convert => switch (from) {
                     inline else => |known| translator.call("convert_" ++ @tagName(known), instruction.class, arguments.items),
                 },
-                .bitcast => translator.call("from_bits", instruction.class, &.{try translator.call("to_bits", from, arguments.items)}),
+                .bitcast => translator.call(
+                    "from_bits",
+                    instruction.class,
+                    &.{try translator.call("to_bits", from, arguments.items)},
+                ),
                 .select => translator.call("select", instruction.class, arguments.items),
                 else => translator.call(@tagName(instruction.opcode), from, arguments.items),
             };
@@ -151,7 +161,11 @@ pub const Translator = struct {
     fn split(translator: *Translator, class: table.Class, bits: Value) Error!Lanes {
         var lanes: Lanes = undefined;
         for (0..translator.lanes) |lane| {
-            lanes[lane] = try translator.call("from_bits", class, &.{try translator.call("lane_bits", null, &.{ bits, .literal(lane) })});
+            lanes[lane] = try translator.call(
+                "from_bits",
+                class,
+                &.{try translator.call("lane_bits", null, &.{ bits, .literal(lane) })},
+            );
         }
         return lanes;
     }
@@ -164,7 +178,11 @@ pub const Translator = struct {
 
     fn constant(translator: *Translator, class: table.Class, bits: u64) Error!Value {
         const low = try translator.word(@truncate(bits));
-        return translator.call("from_bits", class, if (class == .i64) &.{ low, try translator.word(@intCast(bits >> 32)) } else &.{low});
+        return translator.call(
+            "from_bits",
+            class,
+            if (class == .i64) &.{ low, try translator.word(@intCast(bits >> 32)) } else &.{low},
+        );
     }
 
     fn word(translator: *Translator, value: u32) Error!Value {

@@ -91,7 +91,10 @@ pub const Queue = struct {
         const buffer = queue.buffers[queue.serial() % batch_count];
         if (queue.batch.commands == 0) {
             try queue.wait(queue.serial() -| batch_count);
-            try device.check(device.commands.BeginCommandBuffer(buffer, &.{ .flags = vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT }));
+            try device.check(device.commands.BeginCommandBuffer(
+                buffer,
+                &.{ .flags = vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT },
+            ));
         }
         queue.batch.commands += 1;
         barrier(device, buffer, if (queue.last == .kernel and command == .kernel) .kernels else .everything);
@@ -186,7 +189,13 @@ pub const Queue = struct {
     }
 
     pub fn fill(queue: *Queue, range: Range, byte: u8) Error!void {
-        queue.device.commands.CmdFillBuffer(try queue.next(.transfer), range.block.buffer, range.offset, range.bytes, @as(u32, byte) * 0x01010101);
+        queue.device.commands.CmdFillBuffer(
+            try queue.next(.transfer),
+            range.block.buffer,
+            range.offset,
+            range.bytes,
+            @as(u32, byte) * 0x01010101,
+        );
         try queue.charge(byte_cost * range.bytes);
     }
 
@@ -208,7 +217,10 @@ pub const Queue = struct {
         var previous: ?Range = null;
         while (requested < bytes.len or previous != null) {
             const arriving = queue.submitted;
-            const current = if (requested < bytes.len) try queue.request(from.part(requested, @min(staging_bytes, bytes.len - requested))) else null;
+            const current = if (requested < bytes.len)
+                try queue.request(from.part(requested, @min(staging_bytes, bytes.len - requested)))
+            else
+                null;
             if (previous) |staged| {
                 try queue.wait(arriving);
                 try staged.invalidate(queue.device);
@@ -239,14 +251,22 @@ pub const byte_cost = 16;
 
 pub fn barrier(device: *const Device, buffer: vk.CommandBuffer, between: enum { kernels, everything, host }) void {
     const Side = struct { stages: u32, reads: u32, writes: u32 };
-    const kernels: Side = .{ .stages = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT, .reads = vk.ACCESS_SHADER_READ_BIT, .writes = vk.ACCESS_SHADER_WRITE_BIT };
+    const kernels: Side = .{
+        .stages = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+        .reads = vk.ACCESS_SHADER_READ_BIT,
+        .writes = vk.ACCESS_SHADER_WRITE_BIT,
+    };
     const everything: Side = .{
         .stages = kernels.stages | vk.PIPELINE_STAGE_TRANSFER_BIT,
         .reads = kernels.reads | vk.ACCESS_TRANSFER_READ_BIT,
         .writes = kernels.writes | vk.ACCESS_TRANSFER_WRITE_BIT,
     };
     const before = if (between == .kernels) kernels else everything;
-    const after: Side = if (between == .host) .{ .stages = vk.PIPELINE_STAGE_HOST_BIT, .reads = vk.ACCESS_HOST_READ_BIT, .writes = 0 } else before;
+    const after: Side = if (between == .host) .{
+        .stages = vk.PIPELINE_STAGE_HOST_BIT,
+        .reads = vk.ACCESS_HOST_READ_BIT,
+        .writes = 0,
+    } else before;
     const memory: vk.MemoryBarrier = .{ .srcAccessMask = before.writes, .dstAccessMask = after.reads | after.writes };
     device.commands.CmdPipelineBarrier(buffer, before.stages, after.stages, 0, 1, &memory, 0, null, 0, null);
 }

@@ -41,7 +41,8 @@ pub const Replay = struct {
         while (rest.len > 0) {
             var count: usize = 1;
             var cost = rest[0].cost;
-            while (count < rest.len and cost + rest[count].cost <= device.hardware.traits.submitCost()) : (count += 1) cost += rest[count].cost;
+            const most = device.hardware.traits.submitCost();
+            while (count < rest.len and cost + rest[count].cost <= most) : (count += 1) cost += rest[count].cost;
             try replay.buffers.ensureUnusedCapacity(allocator, 1);
             const buffer = try queue.createBuffer();
             replay.buffers.appendAssumeCapacity(buffer);
@@ -64,7 +65,13 @@ pub const Replay = struct {
     }
 
     /// One that the device is done with, holding this run's parameters.
-    pub fn ready(executable: *Executable, queue: *Queue, pool: *Pool, bindings: []const Binding, feeds: []const u32) Error!*Replay {
+    pub fn ready(
+        executable: *Executable,
+        queue: *Queue,
+        pool: *Pool,
+        bindings: []const Binding,
+        feeds: []const u32,
+    ) Error!*Replay {
         var oldest = executable.replays[0];
         const replay = for (&executable.replays) |*entry| {
             if (entry.* == null) entry.* = try create(executable, queue, pool);

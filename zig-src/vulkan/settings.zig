@@ -20,13 +20,21 @@ pub const Settings = struct {
     pub fn read() failure.Error!Settings {
         var settings: Settings = .{};
         if (variable("GABBRO_VULKAN_LIMITS")) |text| {
-            settings.limits = std.meta.stringToEnum(Limits, text) orelse return refuse("GABBRO_VULKAN_LIMITS", text, "\"minimum\" or \"maximum\"");
+            settings.limits = std.meta.stringToEnum(Limits, text) orelse return refuse(
+                "GABBRO_VULKAN_LIMITS",
+                text,
+                "\"minimum\" or \"maximum\"",
+            );
         }
         if (variable("GABBRO_VULKAN_VALIDATE")) |text| {
             settings.validate = 1 == (std.fmt.parseInt(u1, text, 10) catch return refuse("GABBRO_VULKAN_VALIDATE", text, "0 or 1"));
         }
         if (variable("GABBRO_VULKAN_LOSE_AFTER")) |text| {
-            settings.lose_after = std.fmt.parseInt(u64, text, 10) catch return refuse("GABBRO_VULKAN_LOSE_AFTER", text, "a count of submits");
+            settings.lose_after = std.fmt.parseInt(u64, text, 10) catch return refuse(
+                "GABBRO_VULKAN_LOSE_AFTER",
+                text,
+                "a count of submits",
+            );
         }
         return settings;
     }

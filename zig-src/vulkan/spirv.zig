@@ -38,7 +38,8 @@ const Op = enum(u16) {
 
     /// Whether its result can carry a decoration inside a function.
     fn isDecorable(op: Op) bool {
-        const arithmetic = @backingInt(op) >= @backingInt(Op.first_arithmetic) and @backingInt(op) <= @backingInt(Op.last_arithmetic);
+        const arithmetic = @backingInt(op) >= @backingInt(Op.first_arithmetic) and
+            @backingInt(op) <= @backingInt(Op.last_arithmetic);
         return arithmetic or op == .function or op == .function_parameter or op == .variable or op == .extended_instruction;
     }
 };
@@ -152,7 +153,11 @@ const Linker = struct {
             });
             try linker.write(&body, .function_call, operands.items);
         }
-        if (returns_last) try linker.write(&body, .return_value, &.{@intCast(first_result + calls.len - 1)}) else try linker.write(&body, .@"return", &.{});
+        if (returns_last) try linker.write(
+            &body,
+            .return_value,
+            &.{@intCast(first_result + calls.len - 1)},
+        ) else try linker.write(&body, .@"return", &.{});
         try linker.write(&body, .function_end, &.{});
         hook.words = body.items;
     }
@@ -185,7 +190,11 @@ const Linker = struct {
             if (opOf(words) != .entry_point) continue;
             for (controls) |control| try linker.write(out, .execution_mode, &.{ linker.entry_point, control.mode, 32 });
         }
-        for (linker.literals.keys(), linker.literals.values()) |number, id| try linker.write(out, .constant, &.{ linker.uint_type, id, number });
+        for (linker.literals.keys(), linker.literals.values()) |number, id| try linker.write(
+            out,
+            .constant,
+            &.{ linker.uint_type, id, number },
+        );
     }
 
     fn writeFunctions(linker: *Linker, out: *Words) Allocator.Error!void {

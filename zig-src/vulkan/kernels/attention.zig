@@ -34,10 +34,22 @@ const Heads = extern struct {
     }
 };
 
-const Operands = extern struct { own: Heads, own_pair: Heads = .{}, other: Heads, other_pair: Heads, result: Heads, pair_result: Heads = .{} };
+const Operands = extern struct {
+    own: Heads,
+    own_pair: Heads = .{},
+    other: Heads,
+    other_pair: Heads,
+    result: Heads,
+    pair_result: Heads = .{},
+};
 
 pub fn forward(lowering: *Lowering, work: kernel.Attention) Error!void {
-    const operands: Operands = .{ .own = .of(work.q), .other = .of(work.k), .other_pair = .of(work.v), .result = .merged(work.out, work, work.queries) };
+    const operands: Operands = .{
+        .own = .of(work.q),
+        .other = .of(work.k),
+        .other_pair = .of(work.v),
+        .result = .merged(work.out, work, work.queries),
+    };
     try launch(lowering, .forward, work, operands, .none);
 }
 
@@ -45,8 +57,15 @@ pub fn backward(lowering: *Lowering, grads: @FieldType(kernel.Work, "attention_g
     const work = grads.forward;
     const rows = work.batch * work.queries * work.heads;
     const deltas = lowering.scratch(.f32, rows);
-    const factors = [2]kernel.Access{ lowerings.Buffer.of(work.out, rows * work.width).store.to, lowerings.Buffer.of(grads.grad, rows * work.width).store.to };
-    try reduce.lower(lowering, .sum, .{ .outer = rows, .size = work.width, .inner = 1 }, lowerings.productOf(&factors), deltas.writer());
+    const factors = [2]kernel.Access{
+        lowerings.Buffer.of(work.out, rows * work.width).store.to,
+        lowerings.Buffer.of(grads.grad, rows * work.width).store.to,
+    };
+    try reduce.lower(lowering, .sum, .{
+        .outer = rows,
+        .size = work.width,
+        .inner = 1,
+    }, lowerings.productOf(&factors), deltas.writer());
     lowering.barrier();
     const grad: Heads = .merged(grads.grad, work, work.queries);
     try launch(lowering, .query_grad, work, .{
@@ -85,7 +104,14 @@ fn plainTile(traits: *const Traits, pass: Pass, work: kernel.Attention, steps: u
         const quads = exchange + (own_lines + 2 * columns) * pitch + weight_lines * (team + 1);
         const fills = rows <= 16 or (rows < 2 * steps and divCeil(steps, rows) * work.batch * work.heads >= traits.units);
         if (!fills or quads * 16 > traits.shared_bytes) continue;
-        return .{ .module = .attention_plain, .rows = rows, .columns = columns, .width = width, .threads = threads, .shared_quads = quads };
+        return .{
+            .module = .attention_plain,
+            .rows = rows,
+            .columns = columns,
+            .width = width,
+            .threads = threads,
+            .shared_quads = quads,
+        };
     }
     // The last shape fits Vulkan's least shared memory at the widest head.
     unreachable;
@@ -104,7 +130,15 @@ fn cooperativeTile(traits: *const Traits, work: kernel.Attention) ?Tile {
     const quads = 2 * columns * (width / 8 + 1) + 32 + 4 * desk;
     if (threads > traits.threads or threads < columns or quads * 16 > traits.shared_bytes) return null;
     const module: Module = if (work.q.dtype == .f16) .attention_cooperative_f16 else .attention_cooperative_bf16;
-    return .{ .module = module, .rows = 4 * side, .columns = columns, .width = width, .threads = threads, .shared_quads = quads, .side = side };
+    return .{
+        .module = module,
+        .rows = 4 * side,
+        .columns = columns,
+        .width = width,
+        .threads = threads,
+        .shared_quads = quads,
+        .side = side,
+    };
 }
 
 fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Operands, deltas: Address) Error!void {
@@ -123,7 +157,8 @@ fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Ope
         scale: f32,
     };
     const steps, const other_steps = if (pass == .key_grad) .{ work.keys, work.queries } else .{ work.queries, work.keys };
-    const offsets = work.width | operands.own.offsets() | operands.own_pair.offsets() | operands.other.offsets() | operands.other_pair.offsets();
+    const offsets = work.width | operands.own.offsets() | operands.own_pair.offsets() |
+        operands.other.offsets() | operands.other_pair.offsets();
     const cooperative = if (offsets % 8 == 0) cooperativeTile(lowering.traits, work) else null;
     const tile = cooperative orelse plainTile(lowering.traits, pass, work, steps);
     const row_tiles = divCeil(steps, tile.rows);
@@ -134,7 +169,8 @@ fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Ope
         .threads = tile.threads,
         .groups = row_tiles * work.batch * work.heads,
         .cost = @as(u64, work.batch * work.heads * work.queries) * work.keys *| tile.width *| 8,
-        .turns = @as(u64, divCeil(other_steps, tile.columns)) * (3 * tile.columns * tile.width / tile.threads + tile.width + 4 * tile.columns),
+        .turns = @as(u64, divCeil(other_steps, tile.columns)) *
+            (3 * tile.columns * tile.width / tile.threads + tile.width + 4 * tile.columns),
         .uses_subgroups = true,
         .shared_quads = tile.shared_quads,
     }, .{ pass, work.q.dtype, mask, offsets % 4 == 0, tile.rows, tile.columns, tile.width, tile.side }, Fields{

@@ -15,7 +15,15 @@ const Window = table.Window;
 /// Patches by the kernel.
 pub fn forward(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program) Error!void {
     const window = work.window;
-    if (isDepthwise(window)) return windows.launch(lowering, .{ .kind = .depthwise, .pass = .forward, .window = window, .a = work.a, .b = work.b }, epilogue);
+    if (isDepthwise(window)) {
+        return windows.launch(lowering, .{
+            .kind = .depthwise,
+            .pass = .forward,
+            .window = window,
+            .a = work.a,
+            .b = work.b,
+        }, epilogue);
+    }
     const outputs = window.out_channels / window.groups;
     try lowerProduct(lowering, .forward, work, .{
         .shape = .{ .batch = window.groups, .m = outputPixels(window), .n = outputs, .k = patchSize(window) },
@@ -44,7 +52,15 @@ pub fn kernelGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progr
 /// Pixels that share their taps form a phase, and each phase is a product with no zeros in it.
 pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program) Error!void {
     const window = work.window;
-    if (isDepthwise(window)) return windows.launch(lowering, .{ .kind = .depthwise, .pass = .input_grad, .window = window, .a = work.a, .b = work.b }, epilogue);
+    if (isDepthwise(window)) {
+        return windows.launch(lowering, .{
+            .kind = .depthwise,
+            .pass = .input_grad,
+            .window = window,
+            .a = work.a,
+            .b = work.b,
+        }, epilogue);
+    }
     const inputs = window.in_channels / window.groups;
     const outputs = window.out_channels / window.groups;
     const tap_pitch = inputs * window.out_channels;
@@ -56,7 +72,12 @@ pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progra
         taps.form = .taps;
         taps.access.layout.start = (down.first_tap * window.kernel_w + across.first_tap) * tap_pitch;
         try lowerProduct(lowering, .input_grad, work, .{
-            .shape = .{ .batch = window.groups, .m = window.batch * down.cells * across.cells, .n = inputs, .k = down.taps * across.taps * outputs },
+            .shape = .{
+                .batch = window.groups,
+                .m = window.batch * down.cells * across.cells,
+                .n = inputs,
+                .k = down.taps * across.taps * outputs,
+            },
             .a = patches(work.a, window, window.out_channels, true),
             .b = taps,
             .out = .{
@@ -82,8 +103,17 @@ pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progra
     };
 }
 
-fn lowerProduct(lowering: *Lowering, pass: winograd.Pass, work: kernel.Conv, direct: product.Product, epilogue: kernel.Program) Error!void {
-    try if (winograd.pays(lowering, pass, work, direct)) winograd.lower(lowering, pass, work, epilogue) else product.lower(lowering, direct, epilogue);
+fn lowerProduct(
+    lowering: *Lowering,
+    pass: winograd.Pass,
+    work: kernel.Conv,
+    direct: product.Product,
+    epilogue: kernel.Program,
+) Error!void {
+    try if (winograd.pays(lowering, pass, work, direct))
+        winograd.lower(lowering, pass, work, epilogue)
+    else
+        product.lower(lowering, direct, epilogue);
 }
 
 /// Along one axis, the input cells `first + i * stride`. Tap `first_tap + t * tap_step` joins cell i
@@ -98,7 +128,11 @@ const Phase = struct {
 
     fn of(first: u32, size: u32, taps: u32, stride: u32, dilation: u32, padding: u32) Phase {
         const common = std.math.gcd(stride, dilation);
-        var phase: Phase = .{ .cells = lowerings.divCeil(size - first, stride), .tap_step = stride / common, .retreat = dilation / common };
+        var phase: Phase = .{
+            .cells = lowerings.divCeil(size - first, stride),
+            .tap_step = stride / common,
+            .retreat = dilation / common,
+        };
         for (0..@min(taps, phase.tap_step)) |tap| {
             const reach = @as(i64, first) + padding - @as(i64, @intCast(tap)) * dilation;
             if (@mod(reach, stride) != 0) continue;
@@ -126,7 +160,11 @@ fn patchSize(window: Window) u32 {
 fn grouped(dense: kernel.Dense, window: Window, channels: u32, along_k: bool) product.Operand {
     const share = channels / window.groups;
     return .{
-        .access = .{ .region = dense.region, .dtype = dense.dtype, .layout = lowerings.linear(0, window.groups, @intCast(share)) },
+        .access = .{
+            .region = dense.region,
+            .dtype = dense.dtype,
+            .layout = lowerings.linear(0, window.groups, @intCast(share)),
+        },
         .along_k = along_k,
         .pitch = channels,
         .run = share,

@@ -117,7 +117,8 @@ pub fn scatter(lowering: *Lowering, work: @FieldType(kernel.Work, "scatter")) Er
     const lines = axis.outer * axis.inner;
     const layout = &work.indices.layout;
     const rows_share_index = layout.strides[layout.rank - 1] == 0 and layout.sizes[layout.rank - 1] % axis.inner == 0;
-    const search = axis.size > 8 and lines < (if (rows_share_index and axis.inner >= 16) lowering.capacity() else lowering.traits.units * 8);
+    const enough_lines = if (rows_share_index and axis.inner >= 16) lowering.capacity() else lowering.traits.units * 8;
+    const search = axis.size > 8 and lines < enough_lines;
     const block_size = if (search and rows_share_index) @min(axis.inner, lowering.threads()) else 1;
     const blocks = divCeil(axis.inner, block_size);
     // Every class searches all the indices, so there are only as many as keep the device full.

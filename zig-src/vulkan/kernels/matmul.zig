@@ -13,8 +13,14 @@ pub fn lower(lowering: *lowerings.Lowering, work: Work, epilogue: kernel.Program
     const a = operand(work.a, work.m, work.a.row_stride, work.k, work.a.column_stride);
     const b = operand(work.b, work.n, work.b.column_stride, work.k, work.b.row_stride);
     const products = @as(u64, work.batch) * work.m * work.n * work.k;
-    const has_room = @max(work.a.batches.rank, work.b.batches.rank) + 2 <= table.limits.rank and products <= table.limits.elements;
-    if (has_room and (work.m == 1 or work.n == 1)) return vector(lowering, work, if (work.m == 1) b.along_k else a.along_k, epilogue);
+    const has_room = @max(work.a.batches.rank, work.b.batches.rank) + 2 <= table.limits.rank and
+        products <= table.limits.elements;
+    if (has_room and (work.m == 1 or work.n == 1)) return vector(
+        lowering,
+        work,
+        if (work.m == 1) b.along_k else a.along_k,
+        epilogue,
+    );
     try product.lower(lowering, .{
         .shape = .{ .batch = work.batch, .m = work.m, .n = work.n, .k = work.k },
         .a = a,
@@ -37,10 +43,24 @@ fn operand(matrices: kernel.Matrices, size: u32, stride: i32, k: u32, k_stride: 
 /// it in the order it is stored.
 fn vector(lowering: *lowerings.Lowering, work: Work, along_k: bool, epilogue: kernel.Program) Error!void {
     const size = work.m * work.n;
-    const a: Axes = .{ .size = size, .stride = if (work.m == 1) 0 else work.a.row_stride, .k = work.k, .k_stride = work.a.column_stride };
-    const b: Axes = .{ .size = size, .stride = if (work.n == 1) 0 else work.b.column_stride, .k = work.k, .k_stride = work.b.row_stride };
+    const a: Axes = .{
+        .size = size,
+        .stride = if (work.m == 1) 0 else work.a.row_stride,
+        .k = work.k,
+        .k_stride = work.a.column_stride,
+    };
+    const b: Axes = .{
+        .size = size,
+        .stride = if (work.n == 1) 0 else work.b.column_stride,
+        .k = work.k,
+        .k_stride = work.b.row_stride,
+    };
     const factors = [2]kernel.Access{ a.access(work.a, along_k), b.access(work.b, along_k) };
-    const axis: table.Axis = if (along_k) .{ .outer = work.batch * size, .size = work.k, .inner = 1 } else .{ .outer = work.batch, .size = work.k, .inner = size };
+    const axis: table.Axis = if (along_k) .{
+        .outer = work.batch * size,
+        .size = work.k,
+        .inner = 1,
+    } else .{ .outer = work.batch, .size = work.k, .inner = size };
     try reduce.lower(lowering, .sum, axis, lowerings.productOf(&factors), epilogue);
 }
 

@@ -24,7 +24,10 @@ pub const Operand = struct {
     fn isAligned(operand: *const Operand, chunk: u32) bool {
         const layout = &operand.access.layout;
         var offsets = layout.start | operand.pitch | operand.run;
-        for (layout.sizes[0..layout.rank], layout.strides[0..layout.rank]) |size, stride| offsets |= if (size > 1) @bitCast(stride) else 0;
+        for (layout.sizes[0..layout.rank], layout.strides[0..layout.rank]) |size, stride| offsets |= if (size > 1)
+            @bitCast(stride)
+        else
+            0;
         return offsets % chunk == 0 and operand.access.region.slot != kernel.slots.feeds;
     }
 };
@@ -114,9 +117,10 @@ fn launch(lowering: *Lowering, product: *const Product, tiling: tilings.Tiling, 
     const row_tiles = lowerings.divCeil(shape.m, tile.m);
     const column_tiles = lowerings.divCeil(shape.n, tile.n);
     const rows_are_near = shape.m < shape.n;
+    const is_f16 = product.a.access.dtype == .f16;
     const groups = tilings.groupCount(shape, tiling);
     try lowering.launch(.{
-        .module = if (side == 0) .product_plain else if (product.a.access.dtype == .f16) .product_cooperative_f16 else .product_cooperative_bf16,
+        .module = if (side == 0) .product_plain else if (is_f16) .product_cooperative_f16 else .product_cooperative_bf16,
         .threads = tiling.threads,
         .groups = groups,
         .cost = @as(u64, groups) * tile.m * tile.n * (tiling.split_size + 64) / @as(u64, if (side == 0) 1 else 4) * 2,
@@ -127,7 +131,10 @@ fn launch(lowering: *Lowering, product: *const Product, tiling: tilings.Tiling, 
         .epilogue = epilogue,
         .lanes = if (shape.n % 4 == 0) 4 else 1,
     }, .{
-        optionsOf(&product.a, chunk), optionsOf(&product.b, chunk), tile.m, tile.n, tile.k, tile.part_m, tile.part_n, tiling.drain_rows, tile.stages, side,
+        optionsOf(&product.a, chunk),
+        optionsOf(&product.b, chunk),
+        .{ tile.m, tile.n, tile.k, tile.part_m, tile.part_n },
+        .{ tiling.drain_rows, tile.stages, side },
     }, Fields{
         .near_tiles = .of(if (rows_are_near) row_tiles else column_tiles),
         .far_tiles = .of(if (rows_are_near) column_tiles else row_tiles),
@@ -149,5 +156,11 @@ fn launch(lowering: *Lowering, product: *const Product, tiling: tilings.Tiling, 
 }
 
 fn optionsOf(operand: *const Operand, chunk: u32) struct { u32, table.Dtype, bool, bool, u32 } {
-    return .{ @backingInt(operand.form), operand.access.dtype, operand.along_k, operand.isAligned(chunk), operand.access.layout.rank };
+    return .{
+        @backingInt(operand.form),
+        operand.access.dtype,
+        operand.along_k,
+        operand.isAligned(chunk),
+        operand.access.layout.rank,
+    };
 }

@@ -65,7 +65,13 @@ const Split = struct {
     }
 };
 
-pub fn lower(lowering: *Lowering, kind: table.Reduction, axis: table.Axis, prologue: kernel.Program, epilogue: kernel.Program) Error!void {
+pub fn lower(
+    lowering: *Lowering,
+    kind: table.Reduction,
+    axis: table.Axis,
+    prologue: kernel.Program,
+    epilogue: kernel.Program,
+) Error!void {
     var pass: Pass = .{ .kind = kind, .axis = axis, .prologue = prologue, .epilogue = epilogue };
     const split: Split = .of(lowering, pass);
     const part_reads = divCeil(split.reads, split.parts(lowering));
@@ -78,7 +84,9 @@ pub fn lower(lowering: *Lowering, kind: table.Reduction, axis: table.Axis, prolo
     pass.epilogue = partials.writer();
     try launch(lowering, pass, split, parts);
     lowering.barrier();
-    if (!pass.isArg()) return lower(lowering, kind, .{ .outer = axis.outer, .size = parts, .inner = axis.inner }, partials.reader(), epilogue);
+    if (!pass.isArg()) {
+        return lower(lowering, kind, .{ .outer = axis.outer, .size = parts, .inner = axis.inner }, partials.reader(), epilogue);
+    }
     pass.epilogue = epilogue;
     pass.finalists = .{ .region = partials.region(), .count = parts };
     try launch(lowering, pass, .of(lowering, pass), 1);

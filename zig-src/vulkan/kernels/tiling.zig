@@ -75,10 +75,14 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const results = @as(u64, shape.batch) * shape.m * shape.n;
     // Splitting bounds a workgroup's time and rounding error, but partial sums take memory and must be countable.
     const longest_split: u32 = if (traits.software) 8192 else 65536;
-    const least_splits: u32 = if (request.may_split) @intCast(std.math.clamp(divCeil(shape.k, longest_split), 1, std.math.maxInt(i32) / results)) else 1;
+    const least_splits: u32 = if (request.may_split)
+        @intCast(std.math.clamp(divCeil(shape.k, longest_split), 1, std.math.maxInt(i32) / results))
+    else
+        1;
     const most_splits = if (request.may_split) @max(least_splits, (1 << 26) / results) else 1;
     var best: ?Tiling = null;
-    const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (traits.software and request.side == 8) &emulated_tiles else &cooperative_tiles;
+    const emulated = traits.software and request.side == 8;
+    const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (emulated) &emulated_tiles else &cooperative_tiles;
     for (tiles) |tile| {
         var tiling = (if (request.side == 0) fitPlain(traits, tile) else fitCooperative(traits, tile, request)) orelse continue;
         if (sumsEach(tiling) > @as(u32, if (request.side > 0 or (request.lean and traits.many_registers)) 128 else 64)) continue;

@@ -23,12 +23,23 @@ pub const Pass = struct {
 };
 
 pub fn pool(lowering: *Lowering, work: @FieldType(kernel.Work, "pool"), epilogue: kernel.Program) Error!void {
-    try launch(lowering, .{ .kind = if (work.kind == .max) .max else .sum, .pass = .forward, .window = work.window, .a = work.x }, epilogue);
+    try launch(lowering, .{
+        .kind = if (work.kind == .max) .max else .sum,
+        .pass = .forward,
+        .window = work.window,
+        .a = work.x,
+    }, epilogue);
 }
 
 pub fn poolGrad(lowering: *Lowering, work: @FieldType(kernel.Work, "pool_grad"), epilogue: kernel.Program) Error!void {
     const window = work.window;
-    var pass: Pass = .{ .kind = if (work.kind == .max) .max else .sum, .pass = .input_grad, .window = window, .a = work.grad, .b = work.x };
+    var pass: Pass = .{
+        .kind = if (work.kind == .max) .max else .sum,
+        .pass = .input_grad,
+        .window = window,
+        .a = work.grad,
+        .b = work.x,
+    };
     // Every cell of a window needs its winner. Only in the smallest is it cheaper for each to search again.
     if (work.kind == .max and @as(u64, window.kernel_h) * window.kernel_w > 4) {
         const winners = lowering.scratch(.i32, window.batch * window.out_h * window.out_w * window.in_channels);

@@ -81,7 +81,11 @@ const Problem = struct {
 
     fn of(lowering: *const Lowering, pass: Pass, window: Window) Problem {
         var input: Images = .{ .batch = window.batch, .size = pair(window.in_h, window.in_w), .channels = window.in_channels };
-        var output: Images = .{ .batch = window.batch, .size = pair(window.out_h, window.out_w), .channels = window.out_channels };
+        var output: Images = .{
+            .batch = window.batch,
+            .size = pair(window.out_h, window.out_w),
+            .channels = window.out_channels,
+        };
         var padding = pair(window.pad_top, window.pad_left);
         if (pass == .input_grad) {
             std.mem.swap(Images, &input, &output);
@@ -102,7 +106,10 @@ const Problem = struct {
     }
 
     fn cellsOfEntry(problem: Problem) u64 {
-        return @as(u64, problem.input.tiles_h * problem.input.tiles_w) * (problem.input.channels + problem.output.channels) * cells;
+        return @as(
+            u64,
+            problem.input.tiles_h * problem.input.tiles_w,
+        ) * (problem.input.channels + problem.output.channels) * cells;
     }
 
     fn shares(problem: Problem) u32 {
@@ -138,7 +145,12 @@ const Problem = struct {
 
 fn matrices(region: kernel.Region, rows: u32, columns: u32, along_k: bool) product.Operand {
     const layout = lowerings.linear(0, cells, @intCast(rows * columns));
-    return .{ .access = .{ .region = region, .dtype = .f32, .layout = layout }, .along_k = along_k, .pitch = columns, .run = columns };
+    return .{
+        .access = .{ .region = region, .dtype = .f32, .layout = layout },
+        .along_k = along_k,
+        .pitch = columns,
+        .run = columns,
+    };
 }
 
 /// Whether it applies, and should beat the `direct` product.
@@ -146,10 +158,13 @@ pub fn pays(lowering: *const Lowering, pass: Pass, work: kernel.Conv, direct: pr
     const window = work.window;
     const plain = window.kernel_h == 3 and window.kernel_w == 3 and window.groups == 1 and
         window.stride_h | window.stride_w | window.dilation_h | window.dilation_w == 1;
-    if (!plain or work.a.dtype != .f32 or work.b.dtype != .f32 or (window.in_channels | window.out_channels) % 4 != 0) return false;
+    if (!plain or work.a.dtype != .f32 or work.b.dtype != .f32 or (window.in_channels | window.out_channels) % 4 != 0) {
+        return false;
+    }
     const problem: Problem = .of(lowering, pass, window);
     const kernel_cells = @as(u64, problem.weights.channels) * cells;
-    if (problem.cellsOfEntry() > most_cells or kernel_cells * (if (pass == .kernel_grad) problem.shares() else 1) > most_cells) return false;
+    if (problem.cellsOfEntry() > most_cells) return false;
+    if (kernel_cells * (if (pass == .kernel_grad) problem.shares() else 1) > most_cells) return false;
     // Redoing a result directly is a loop over the inputs.
     if (lowering.traits.limits_loops and problem.input.channels > 1024) return false;
     // A transform reads or writes its cells, and about half as many floats on its other side.
@@ -185,7 +200,10 @@ pub fn lower(lowering: *Lowering, pass: Pass, work: kernel.Conv, epilogue: kerne
         fields.padding = part.input.padding;
         fields.input_size = part.input.size;
         fields.inputs = part.input.channels;
-        fields.weight_pitches = if (pass == .forward) .{ 0, tap, part.output.channels, 1 } else .{ 8 * tap, 0 -% tap, 1, part.input.channels };
+        fields.weight_pitches = if (pass == .forward)
+            .{ 0, tap, part.output.channels, 1 }
+        else
+            .{ 8 * tap, 0 -% tap, 1, part.input.channels };
         try launch(lowering, 6, 4, fields, epilogue);
     }
 }
@@ -207,7 +225,11 @@ fn kernelGrad(lowering: *Lowering, problem: Problem, work: kernel.Conv, epilogue
     }
     if (problem.shares() > 1) {
         const total = lowering.scratch(.f32, count);
-        try reduce.lower(lowering, .sum, .{ .outer = 1, .size = problem.shares(), .inner = count }, sums.reader(), total.writer());
+        try reduce.lower(lowering, .sum, .{
+            .outer = 1,
+            .size = problem.shares(),
+            .inner = count,
+        }, sums.reader(), total.writer());
         lowering.barrier();
         sums = total;
     }
