@@ -142,7 +142,7 @@ pub const Product = struct {
         var first = depth.end();
         if (first == part.depth.end()) {
             if (columns.end() == product.n or part.rows.end() < product.m) return null;
-            columns = .{ .first = columns.end(), .count = @min(columns.count, product.n - columns.end()) };
+            columns = .{ .first = part.columns.end(), .count = @min(part.columns.count, product.n - part.columns.end()) };
             first = part.depth.first;
         }
         const next: Range = .{ .first = first, .count = @min(product.block, product.k - first) };
