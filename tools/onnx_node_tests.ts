@@ -34,6 +34,8 @@ const data = options.data ??
     "backend/test/data/node",
   );
 
+if (!existsSync(data)) throw new Error(`There are no node tests in ${data}; they come with onnx==1.21.0`);
+
 function readTensor(path: string): gb.Tensor {
   return inlineTensor("test", decode<TensorProto>(messages.tensor, readFileSync(path)), "cpu") as gb.Tensor;
 }
