@@ -3,6 +3,7 @@
 import { persistent, upload } from "../ops/create.ts";
 import { hostData, type Values } from "../ops/values.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { isFloat } from "../tensor/dtype.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 
 /** A tensor on any device, or nested arrays, with the samples along the first axis. */
@@ -57,7 +58,7 @@ export function splitData(op: string, name: string, data: Data, count: number, w
 
 /**
  * Plain numbers become f32 on the CPU, whatever the default dtype. With `"whole"` they must be integers, and with
- * `"natural"` they become i32 if they all are.
+ * `"natural"` they become i32 if they all are, and a typed array of integers keeps its dtype.
  */
 export function toColumn(op: string, name: string, samples: Samples, kind: "float" | "whole" | "natural"): Tensor {
   const isTensor = samples instanceof Tensor;
@@ -70,7 +71,8 @@ export function toColumn(op: string, name: string, samples: Samples, kind: "floa
   if (isTensor) return persistent(() => samples.detach());
   let data = hostData(`${op}: ${name}`, samples, kind === "whole" ? "i32" : "f32", kind === "whole");
   const values = data.bytes as Float32Array;
-  if (kind === "natural" && values.every((value) => (value | 0) === value)) {
+  if (kind === "natural" && !isFloat(data.stored)) data = { ...data, dtype: data.stored };
+  else if (kind === "natural" && values.every((value) => (value | 0) === value)) {
     data = { shape: data.shape, bytes: new Int32Array(values), stored: "i32", dtype: "i32" };
   }
   return persistent(() => upload(op, data, "cpu"));

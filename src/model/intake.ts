@@ -19,7 +19,7 @@ import { batchShapeText, listOf, SymbolicTensor, type Tensors } from "../nn/symb
 import { persistent } from "../ops/create.ts";
 import { checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { isFloat } from "../tensor/dtype.ts";
-import type { Shape } from "../tensor/layout.ts";
+import { sameShape, type Shape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { checkTarget, type Loss } from "./losses.ts";
 import type { Network } from "./network.ts";
@@ -56,7 +56,7 @@ export class Intake {
       const fits = given.length === shape.length &&
         (isInferred || shape.every((size, axis) => (size ?? given[axis]) === given[axis]));
       if (fits) return column;
-      if (given.length === 0 && shape.length === 1 && shape[0] === 1) return column.unsqueeze(1);
+      if (sameShape([...given, 1], shape as Shape)) return column.unsqueeze(-1);
       const advice = column.shape.length === shape.length
         ? "; the first axis is the samples, even if there is one"
         : "";

@@ -101,8 +101,9 @@ function weighted(losses: Tensor, weights: Tensor): Tensor {
     const advice = `it must give a value for each sample, as the loss ops do with { reduction: "none" }`;
     throw invalidArgument("fit", `a loss function that returns one number cannot be weighted: ${advice}`);
   }
-  if (sameShape(weights.shape, losses.shape.slice(0, weights.shape.length))) {
-    return losses.mul(alongLeadingAxes(weights.cast("f32"), losses.shape));
+  const factors = weights.shape.length > 1 && weights.shape.at(-1) === 1 ? weights.squeeze(-1) : weights;
+  if (sameShape(factors.shape, losses.shape.slice(0, factors.shape.length))) {
+    return losses.mul(alongLeadingAxes(factors.cast("f32"), losses.shape));
   }
   throw shapeMismatch(
     "fit",

@@ -189,3 +189,17 @@ test("outside a terminal, fit prints one line for each epoch", async () => {
   const text = await printed(() => classifier({ metrics: ["accuracy"] }).fit(...classes(8), { epochs: 2 }));
   assertMatch(text, /^(Epoch [12]\/2 {2}[\d.]+s {2}[\d.]+ samples\/s {2}loss \d\.\d{4} {2}accuracy \d\.\d{4}\n?){2}$/);
 });
+
+test("labels may be any typed array", async () => {
+  const model = classifier(), x = gb.randn([3, 4]), labels = [2, 0, 1];
+  const expected = await model.evaluate(x, labels);
+  const typed = [Uint8Array, Int32Array, Uint32Array, Float64Array].map((type) => type.from(labels));
+  for (const y of [...typed, BigInt64Array.from(labels, BigInt)]) assertEquals(await model.evaluate(x, y), expected);
+});
+
+test("one channel may be left out of an input, and sample weights may be a column", async () => {
+  const model = gb.sequential([gb.layers.globalMaxPool1d({ inputShape: [2, 1] })]).compile({ loss: "mse" });
+  const x = [[1, 2], [4, 3]];
+  assertEquals((await model.predict(x)).toArray(), [[2], [4]]);
+  assertEquals((await model.evaluate(x, [0, 0], { sampleWeight: [[1], [3]] })).loss, (4 + 3 * 16) / 2);
+});
