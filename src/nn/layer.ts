@@ -108,6 +108,8 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** The weights that are parameters unless it is frozen. */
   readonly #learned = new Set<Tensor>();
   #trainable: boolean;
+  /** The layers inside it that setting `trainable` has reached. */
+  readonly #frozenWith = new Set<AnyLayer>();
   #isBuilt = false;
   #isDisposed = false;
 
@@ -184,7 +186,10 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
       }
       return this.allWeights();
     });
-    if (!this.#trainable) this.trainable = false;
+    // Only those that it did not have when it was frozen: the others may have been thawed since.
+    for (const layer of this.allLayers().keys()) {
+      if (!this.#trainable && layer !== this && !this.#frozenWith.has(layer)) layer.trainable = false;
+    }
     this.weightDtype = defaultDtype();
     this.#isBuilt = true;
   }
@@ -291,6 +296,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     checkBoolean(this.name, "trainable", wanted);
     for (const layer of this.allLayers().keys()) {
       layer.#trainable = wanted;
+      for (const inner of layer.allLayers().keys()) layer.#frozenWith.add(inner);
       for (const weight of layer.#learned) weight.requiresGrad = wanted;
     }
   }

@@ -205,3 +205,16 @@ test("wrong options and inputs get errors that name the cause", () => {
     for (const options of [null, 3, { colour: "red" }]) assertFails(() => make(options), "invalid_argument");
   }
 });
+
+test("a layer thawed inside a frozen model stays so when the model is first applied", () => {
+  const head = layers.dense({ units: 1, useBias: false }), attention = { numHeads: 1, keyDim: 2, useBias: false };
+  const inner = gb.sequential([layers.multiHeadAttention(attention), head]), model = gb.sequential([inner]);
+  model.trainable = false;
+  head.trainable = true;
+  const frozen = layers.multiHeadAttention({ ...attention, trainable: false });
+  const trained = (layer) => {
+    layer.apply(gb.ones([1, 2, 2]));
+    return Object.entries(layer.weights()).filter(([, weight]) => weight.requiresGrad).map(([name]) => name);
+  };
+  assertEquals([trained(model), trained(frozen)], [["sequential.dense.kernel"], []]);
+});
