@@ -113,7 +113,7 @@ export async function fit(session: Session, source: Source, options: FitOptions)
 async function checkHealth(trainer: Trainer, epoch: number, { samples, batches, failedAt }: Standing): Promise<void> {
   if (samples === 0) throw invalidArgument("fit", `the iterable gave no samples in epoch ${epoch + 1}`);
   if (!failedAt && await trainer.hasFiniteWeights()) return;
-  const what = failedAt ? "the loss" : "a weight";
+  const what = failedAt ? "the loss" : "a weight or a running statistic";
   const advice = "lower the learning rate, scale the inputs and targets, or compile with clipNorm";
   const problem = `${what} became NaN or infinite in epoch ${epoch + 1}, batch ${failedAt ?? batches}`;
   throw new GabbroError("not_finite", `fit: ${problem}; ${advice}`);

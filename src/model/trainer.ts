@@ -177,10 +177,14 @@ export class Trainer {
     if (factor !== undefined) this.steps++;
   }
 
-  /** A finite loss can still have a gradient that is not, which no later loss of that epoch may show. */
+  /** A finite loss can still have a gradient or a batch variance that is not, which no later loss may show. */
   async hasFiniteWeights(): Promise<boolean> {
-    const trained = this.#network.allWeights().filter((weight) => weight.requiresGrad);
-    using verdict = persistent(() => inBackground(() => this.#finite(...trained)));
+    const norms = [...this.#network.allLayers().keys()].filter(({ kind }) => kind === "batchNorm");
+    const changing = new Set([
+      ...this.#network.allWeights().filter((weight) => weight.requiresGrad),
+      ...norms.flatMap((norm) => norm.allWeights()),
+    ]);
+    using verdict = persistent(() => inBackground(() => this.#finite(...changing)));
     return (await verdict.read())[0] === 1;
   }
 

@@ -148,3 +148,11 @@ test("any wrong argument to a model gives a GabbroError, and the model works aft
   assertEquals(untyped, []);
   assertEquals((await model.fit(x, y, quiet)).loss.length, 1);
 });
+
+test("a running variance that overflows stops fit before any callback, though the loss is finite", async () => {
+  const model = gb.sequential([gb.layers.batchNorm(), gb.layers.dense({ units: 1 })]).compile({ loss: "mse" });
+  const ended = [], callbacks = [{ onEpochEnd: (epoch) => void ended.push(epoch) }];
+  const fitting = () => model.fit([[1e20], [-1e20]], [0, 1], { callbacks, ...quiet });
+  await assertRefused(fitting, "not_finite", /running statistic became NaN or infinite in epoch 1/);
+  assertEquals(ended, []);
+});
