@@ -17,7 +17,7 @@ export const keys = {
 export const folders = { optimizer: "optimizer/", lossScale: "lossScale/", bytes: "bytes/" } as const;
 
 /** JSON, in which an object with one of these as its only key stands for something else. */
-export type Encoded = unknown | { $layer: number } | { $function: string } | { $bytes: string };
+export type Encoded = unknown | { $layer: number } | { $op: string } | { $function: string } | { $bytes: string };
 
 /** Values are numbered: the inputs first, then the outputs of each step. */
 export interface SavedGraph {

@@ -6,7 +6,7 @@ import { GabbroError } from "../native/error.ts";
 import { type AnyLayer, checkLayer, Layer, type LayerOptions, registeredLayers } from "../nn/layer.ts";
 import * as builtIn from "../nn/layers/mod.ts";
 import { inFormOf, input, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
-import { crossEntropy } from "../ops/mod.ts";
+import * as ops from "../ops/mod.ts";
 import { checkChoice, checkInteger, checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { type Device, resolveModelDevice, withDefaults } from "../tensor/device.ts";
 import { floatDtypes } from "../tensor/dtype.ts";
@@ -54,7 +54,7 @@ class Decoder {
   readonly #custom: Map<string, unknown>;
 
   constructor(readonly tensors: Map<string, Tensor>, custom: LoadModelOptions["custom"], readonly device: string) {
-    this.#custom = new Map(Object.entries({ crossEntropy, ...custom }));
+    this.#custom = new Map(Object.entries(custom ?? {}));
   }
 
   value(saved: Encoded): unknown {
@@ -62,6 +62,9 @@ class Decoder {
     if (!isRecord(saved)) return saved;
     if ("$layer" in saved) return this.#earlierLayer(saved.$layer);
     if ("$bytes" in saved) return this.tensors.get(saved.$bytes as string)?.data("u8");
+    if ("$op" in saved) {
+      return ops[checkChoice("the options", "an op", saved.$op as "relu", Object.keys(ops) as "relu"[])];
+    }
     if (!("$function" in saved)) {
       return Object.fromEntries(Object.entries(saved).map(([key, item]) => [key, this.value(item)]));
     }

@@ -2,7 +2,7 @@ import type { FilePath } from "../io/errors.ts";
 import { writeSafetensors } from "../io/safetensors.ts";
 import { type AnyLayer, Layer } from "../nn/layer.ts";
 import { inFormOf, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
-import { tensor } from "../ops/mod.ts";
+import * as ops from "../ops/mod.ts";
 import { invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -58,6 +58,8 @@ class Encoder {
   value(value: unknown, where: string): Encoded {
     if (value instanceof Layer) return { $layer: this.layer(value) };
     if (typeof value === "function") {
+      const own = Object.entries(ops).find(([, each]) => each === value);
+      if (own) return { $op: own[0] };
       // Two functions with one name, as anonymous ones have, must not be loaded as one.
       let name = value.name;
       for (let number = 1; (this.#functions.get(name) ?? value) !== value; number++) name = `${value.name}_${number}`;
@@ -66,7 +68,7 @@ class Encoder {
     }
     if (value instanceof Uint8Array) {
       const name = `${folders.bytes}${this.tensors.length}`;
-      this.tensors.push([name, tensor(value, { device: "cpu" })]);
+      this.tensors.push([name, ops.tensor(value, { device: "cpu" })]);
       return { $bytes: name };
     }
     if (Array.isArray(value)) return value.map((item) => this.value(item, where));

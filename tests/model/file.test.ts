@@ -176,3 +176,13 @@ test("a file in format 1 still opens, predicts what it did, and goes on training
   assertClose(await model.predict(x), prediction, 1e-5);
   assertClose((await model.fit(x, y, { epochs: 3, shuffle: false, ...quiet })).loss, nextLosses, 1e-4);
 });
+
+test("Gabbro's own ops need no custom, and a user's function of the same name is never taken for one", async () => {
+  const x = gb.randn([4, 2]), y = [0, 1, 1, 0];
+  const model = gb.sequential([layers.dense({ units: 2, activation: gb.sin, inputShape: [2] })]);
+  model.compile({ loss: gb.crossEntropy, device: "cpu" });
+  assertEquals(await (await reloaded(model)).evaluate(x, y), await model.evaluate(x, y));
+  const crossEntropy = (output, target) => gb.crossEntropy(output, target).mul(2);
+  const again = await reloaded(model.compile({ loss: crossEntropy, device: "cpu" }));
+  await assertRefused(() => again.evaluate(x, y), "invalid_state", /function "crossEntropy"/);
+});
