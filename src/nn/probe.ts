@@ -12,8 +12,11 @@ import type { AnyLayer } from "./layer.ts";
 import { type Application, batchShapeText, inFormOf, listOf, SymbolicTensor, type Tensors } from "./symbolic.ts";
 
 const probeBatch = 3;
-/** Two sizes for an open axis. Each survives five halvings, and an output axis that follows them is open too. */
-const probeSizes = [64, 96];
+/**
+ * Pairs of sizes for an open axis; an output axis that follows them is open too. The first pair survives five halvings.
+ * The others are for a layer that refuses it, such as a short table of positions or a long window.
+ */
+const probeSizes = [[64, 96], [8, 16], [2048, 3072]];
 
 let applications = 0;
 
@@ -22,9 +25,9 @@ export function applySymbolically(
   inputs: SymbolicTensor | SymbolicTensor[],
   training: boolean | undefined,
 ): SymbolicTensor | SymbolicTensor[] {
-  const first = probe(layer, inputs, probeSizes[0]);
   const isOpen = listOf(inputs).some(({ shape }) => shape.includes(null));
-  const second = listOf(isOpen ? probeAgain(layer, inputs) : first);
+  const [first, again = first] = isOpen ? probeTwice(layer, inputs) : [probe(layer, inputs)];
+  const second = listOf(again);
   const source: Application = {
     layer,
     inputs: inFormOf(inputs, listOf(inputs)),
@@ -39,15 +42,24 @@ export function applySymbolically(
   return inFormOf(first, [...source.outputs]);
 }
 
-function probeAgain(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]): Tensors {
-  try {
-    return probe(layer, inputs, probeSizes[1]);
-  } catch (cause) {
-    if (!(cause instanceof GabbroError && cause.code === "shape_mismatch")) throw cause;
-    const shapes = listOf(inputs).map(({ shape }) => batchShapeText(shape)).join(" and ");
-    const problem = `it needs a fixed size where ${shapes} has an open one; give the input's shape in full`;
-    throw new GabbroError("shape_mismatch", `${layer.name}: ${problem}`, { cause });
+function probeTwice(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]): Tensors[] {
+  let cause: GabbroError | undefined, hasRun = false;
+  for (const sizes of probeSizes) {
+    try {
+      return sizes.map((size) => {
+        const outputs = probe(layer, inputs, size);
+        hasRun = true;
+        return outputs;
+      });
+    } catch (error) {
+      if (!(error instanceof GabbroError && error.code === "shape_mismatch")) throw cause ?? error;
+      cause ??= error;
+    }
   }
+  if (!hasRun) throw cause;
+  const shapes = listOf(inputs).map(({ shape }) => batchShapeText(shape)).join(" and ");
+  const problem = `it needs a fixed size where ${shapes} has an open one; give the input's shape in full`;
+  throw new GabbroError("shape_mismatch", `${layer.name}: ${problem}`, { cause });
 }
 
 /** The layer's outputs, good only for their shapes and dtypes. It makes its weights if it has none yet. */

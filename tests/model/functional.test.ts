@@ -117,3 +117,18 @@ test("graphs that cannot run are refused", () => {
   assertFails(() => gb.sequential([layers.flatten]), "invalid_argument", /entry 0 must be a layer/);
   assert(twins.every((layer) => layer.apply(gb.ones([1, 2])).size === 1));
 });
+
+test("an open axis suits a long window and a short table of positions", async () => {
+  class Positions extends gb.Layer {
+    build() {
+      this.table = this.addWeight("table", [20, 1], { initializer: "ones" });
+    }
+    forward(x) {
+      return x.add(this.table.slice([0], [x.shape[1]]));
+    }
+  }
+  const frames = layers.avgPool1d({ poolSize: 400, stride: 160, inputShape: [null, 1] });
+  const model = gb.sequential([frames, new Positions("Positions")]);
+  assertEquals(model.outputs[0].shape, [null, 1]);
+  assertEquals(flat(await model.predict(gb.zeros([1, 720, 1]))), [1, 1, 1]);
+});
