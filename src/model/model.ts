@@ -22,7 +22,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import { evaluate, fit } from "./fit.ts";
 import type { History } from "./history.ts";
 import { Intake } from "./intake.ts";
-import { connect, type Graph, Network } from "./network.ts";
+import { connect, connectChain, type Graph, Network } from "./network.ts";
 import { type Logs, Objective, type ObjectiveOptions } from "./objective.ts";
 import {
   defaultBatchSize,
@@ -253,8 +253,8 @@ function sourceOf<Options extends object>(
 }
 
 /**
- * A model whose layers follow one another. Without an `inputShape` on the first, the weights are made when it first
- * meets data.
+ * A model whose layers follow one another. Without an {@linkcode input} before them or an `inputShape` on the first,
+ * the weights are made when it first meets data.
  *
  * @example
  * ```ts
@@ -265,11 +265,17 @@ function sourceOf<Options extends object>(
  * console.log(await model.predict(gb.randn([2, 8])));
  * ```
  */
-export function sequential(layers: readonly AnyLayer[], options: LayerOptions = {}): Model {
+export function sequential(
+  layers: readonly AnyLayer[] | readonly [SymbolicTensor, ...AnyLayer[]],
+  options: LayerOptions = {},
+): Model {
   const op = "sequential";
-  const chain = Array.from(checkList(op, "the layers", layers), (layer, i) => checkLayer(op, layer, `entry ${i}`));
+  const entries = Array.from(checkList<unknown>(op, "the layers", layers));
+  const start = entries[0] instanceof SymbolicTensor ? entries[0] : undefined;
+  const chain = entries.flatMap((layer, i) => start && i === 0 ? [] : [checkLayer(op, layer, `entry ${i}`)]);
   if (chain.length === 0) throw invalidArgument(op, "it needs at least one layer");
-  return new Model(op, checkOptions(op, options, ["name", "inputShape", "trainable"]), chain);
+  checkOptions(op, options, ["name", "trainable", ...start ? [] : ["inputShape" as const]]);
+  return new Model(op, options, start ? connectChain(op, start, chain) : chain);
 }
 
 /** Options of {@linkcode model}. */

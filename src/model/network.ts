@@ -48,6 +48,12 @@ export function connect(
   return { inputs, outputs, steps: [...steps].sort((a, b) => a.order - b.order), isInferred };
 }
 
+export function connectChain(op: string, start: SymbolicTensor, chain: readonly AnyLayer[], isInferred = false): Graph {
+  const end = chain.reduce<Graph["outputs"]>((value, layer) => layer.apply(value), start);
+  if (!Array.isArray(end)) return connect(op, [start], end, isInferred);
+  throw invalidArgument(op, "the last layer gives a list of outputs; use the functional form, gb.model()");
+}
+
 /** A name for each layer. Those that have none get their kind, numbered from the second on. */
 function nameLayers(op: string, layers: readonly AnyLayer[]): Map<AnyLayer, string> {
   const distinct = [...new Set(layers)];
@@ -93,15 +99,11 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
 
   #connectChain(shape: SampleShape, isInferred: boolean): void {
     const start = new SymbolicTensor(shape, this.#chain[0] instanceof Embedding ? "i32" : "f32");
-    const end = withDefaults(
+    this.#graph = withDefaults(
       this.device,
       defaultDtype(),
-      () => this.#chain.reduce<Graph["outputs"]>((value, layer) => layer.apply(value), start),
+      () => connectChain(this.kind, start, this.#chain, isInferred),
     );
-    if (Array.isArray(end)) {
-      throw invalidArgument(this.kind, "the last layer gives a list of outputs; use the functional form, gb.model()");
-    }
-    this.#graph = connect(this.kind, [start], end, isInferred);
   }
 
   /** @internal The graph. A sequential model that has none yet makes it for data of this shape. */

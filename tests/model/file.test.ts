@@ -186,3 +186,15 @@ test("Gabbro's own ops need no custom, and a user's function of the same name is
   const again = await reloaded(model.compile({ loss: crossEntropy, device: "cpu" }));
   await assertRefused(() => again.evaluate(x, y), "invalid_state", /function "crossEntropy"/);
 });
+
+test("a model in Keras's spelling, with an input first, is saved whole", async () => {
+  const model = await reloaded(gb.sequential([
+    gb.input({ shape: [2, 2, 1], name: "pixels" }),
+    layers.upSampling2d(),
+    layers.maxPooling2d({ strides: 2 }),
+    layers.globalAveragePooling2d(),
+    layers.rmsNorm({ epsilon: 16 }),
+  ]));
+  assertEquals(model.inputs.map(({ name, shape }) => [name, shape]), [["pixels", [2, 2, 1]]]);
+  assertClose(flat(await model.predict([[[1, 2], [3, 6]]])), [3 / 5]);
+});

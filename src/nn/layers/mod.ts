@@ -22,3 +22,18 @@ export * from "./norms.ts";
 export * from "./pooling.ts";
 export * from "./recurrent.ts";
 export * from "./simple.ts";
+
+// Keras's longer names.
+export { convTranspose2d as conv2dTranspose } from "./linear.ts";
+export {
+  avgPool1d as averagePooling1d,
+  avgPool2d as averagePooling2d,
+  globalAvgPool1d as globalAveragePooling1d,
+  globalAvgPool2d as globalAveragePooling2d,
+  globalMaxPool1d as globalMaxPooling1d,
+  globalMaxPool2d as globalMaxPooling2d,
+  maxPool1d as maxPooling1d,
+  maxPool2d as maxPooling2d,
+  upsampling1d as upSampling1d,
+  upsampling2d as upSampling2d,
+} from "./pooling.ts";

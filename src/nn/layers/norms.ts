@@ -7,11 +7,14 @@ import { tidy } from "../../tensor/scope.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
 import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
+import { either } from "./linear.ts";
 
 /** Options of {@linkcode layerNorm} and {@linkcode rmsNorm}. */
 export interface NormLayerOptions extends LayerOptions {
   /** Added to the variance; 1e-5 unless given. */
   eps?: number;
+  /** Keras's name for `eps`. */
+  epsilon?: number;
 }
 
 /** Options of {@linkcode batchNorm}. */
@@ -26,7 +29,7 @@ class Norm extends UnaryLayer {
 
   constructor(kind: string, options: NormLayerOptions) {
     super(kind, options, { fixesChannels: true });
-    this.settings = { eps: checkNumber(kind, "eps", options.eps ?? 1e-5, 0) };
+    this.settings = { eps: checkNumber(kind, "eps", either(kind, options, "eps", "epsilon") as number ?? 1e-5, 0) };
   }
 
   protected override build(shape: Shape): void {
@@ -61,17 +64,17 @@ class BatchNorm extends Norm {
 
 /** Normalises each channel, the last axis: by the batch's statistics in training, and otherwise by running ones. */
 export function batchNorm(options: BatchNormLayerOptions = {}): Layer {
-  return new BatchNorm(checkLayerOptions("batchNorm", options, ["momentum", "eps"]));
+  return new BatchNorm(checkLayerOptions("batchNorm", options, ["momentum", "eps", "epsilon"]));
 }
 
 /** Gives the last axis mean 0 and variance 1, then scales and shifts it. */
 export function layerNorm(options: NormLayerOptions = {}): Layer {
-  return new Norm("layerNorm", checkLayerOptions("layerNorm", options, ["eps"]));
+  return new Norm("layerNorm", checkLayerOptions("layerNorm", options, ["eps", "epsilon"]));
 }
 
 /** Divides the last axis by its root mean square, then scales it. */
 export function rmsNorm(options: NormLayerOptions = {}): Layer {
-  return new Norm("rmsNorm", checkLayerOptions("rmsNorm", options, ["eps"]));
+  return new Norm("rmsNorm", checkLayerOptions("rmsNorm", options, ["eps", "epsilon"]));
 }
 
 /** Options of {@linkcode normalization}. Give both statistics, or neither and call `adapt`. */
