@@ -218,3 +218,10 @@ test("a layer thawed inside a frozen model stays so when the model is first appl
   };
   assertEquals([trained(model), trained(frozen)], [["sequential.dense.kernel"], []]);
 });
+
+test("a transposed kernel that is smaller than its stride enlarges by the stride, as in Keras", () => {
+  const options = { filters: 1, kernelSize: [1, 3], strides: 2, kernelInitializer: "ones" };
+  const enlarged = (more) => layers.convTranspose2d({ ...options, ...more }).apply(gb.ones([1, 1, 2, 1]));
+  assertEquals(enlarged().squeeze(3).toArray(), [[[1, 1, 2, 1, 1], [0, 0, 0, 0, 0]]]);
+  assertEquals(enlarged({ outputPadding: 0 }).shape, [1, 1, 5, 1]);
+});

@@ -210,12 +210,13 @@ export interface ConvTranspose2dOptions extends Conv2dOptions {
 /** Enlarges images with a kernel `[kh, kw, filters / groups, channels]`: by the stride, if padding is `"same"`. */
 export function convTranspose2d(options: ConvTranspose2dOptions): Layer {
   const kind = "convTranspose2d";
-  const { filters, groups = 1, outputPadding = 0 } = checkLayerOptions(kind, options, [
-    ...convOptions,
-    "outputPadding",
-  ]);
+  const { filters, groups = 1 } = checkLayerOptions(kind, options, [...convOptions, "outputPadding"]);
   const filtersPerGroup = perGroup(kind, checkInteger(kind, "filters", filters, 1), "filters", groups);
   const { size, window } = geometry(kind, options, 2);
+  // As in Keras, a kernel that is smaller than its stride still gives a whole stride for the last cell.
+  const gaps = slides(kind, size.map(() => Infinity), size, window)
+    .map(({ kernel, stride, dilation }) => Math.max(0, stride - (kernel - 1) * dilation - 1));
+  const { padding = "valid", outputPadding = padding === "valid" ? gaps : 0 } = options;
   perAxis(kind, "outputPadding", outputPadding, 2, 0);
   return new Linear(kind, options, {
     axes: imageAxes,
