@@ -1,7 +1,8 @@
 // Predicts one column of a CSV table from the others. Its own table is the Palmer penguins, measured by Kristen Gorman
 // and the Palmer Station LTER.
 //
-//   deno run -A examples/table.ts [--device D] [--epochs N] [--csv FILE --label COLUMN] [--plot FILE]
+//   deno run -A examples/table.ts [--device D] [--epochs N] [--csv FILE --label COLUMN] [--ignore COLUMN]...
+//                                 [--plot FILE]
 
 import { parseArgs } from "node:util";
 import { parse } from "csv-parse/sync";
@@ -17,14 +18,21 @@ await main(async () => {
       epochs: { type: "string", default: "200" },
       csv: { type: "string" },
       label: { type: "string", default: "species" },
+      ignore: { type: "string", multiple: true, default: [] },
       plot: { type: "string", default: "table.svg" },
     },
   });
-  const rows = completeRows(flags.csv ?? packageFile("@observablehq/sample-datasets/penguins.csv"), flags.label);
+  const path = flags.csv ?? packageFile("@observablehq/sample-datasets/penguins.csv");
+  const { rows, columns } = readTable(path, flags.label, flags.ignore);
   const classes = [...new Set(rows.map((row) => row[flags.label]))];
-  const encoders = Object.keys(rows[0]).filter((column) => column !== flags.label).map((column) =>
-    encoder(rows, column)
-  );
+  const counted = (name: string) => `${JSON.stringify(name)} ${rows.filter((row) => row[flags.label] === name).length}`;
+  if (classes.length < 2 || classes.length > rows.length / 2) {
+    throw inputError(
+      `"${flags.label}" has ${classes.length} values in ${rows.length} rows, so it is no class to predict`,
+    );
+  }
+  console.log("Classes: %s", classes.map(counted).join(", "));
+  const encoders = columns.map((column) => encoder(rows, column));
   const features = (some: Row[]) => some.map((row) => encoders.flatMap((encode) => encode(row)));
   const labels = (some: Row[]) => some.map((row) => classes.indexOf(row[flags.label]));
   const test = rows.filter((_, i) => i % 5 === 0), train = rows.filter((_, i) => i % 5 !== 0);
@@ -58,21 +66,46 @@ await main(async () => {
   console.log(`Test accuracy: ${percent(accuracy)} of ${test.length} rows`);
 });
 
-function completeRows(path: string, label: string): Row[] {
-  const all: Row[] = parse(readText(path), { columns: true, trim: true, skip_empty_lines: true });
-  if (all.length > 0 && !Object.hasOwn(all[0], label)) {
-    throw inputError(`${path} has no column "${label}"; give --label one of: ${Object.keys(all[0]).join(", ")}`);
+/** The complete rows, and the columns to predict from. */
+function readTable(path: string, label: string, ignored: string[]): { rows: Row[]; columns: string[] } {
+  const text = readText(path).normalize("NFKC");
+  const all: Row[] = parse(text, {
+    columns: true,
+    delimiter: text.match(/[,;\t]/)?.[0],
+    record_delimiter: ["\r\n", "\n", "\r"],
+    trim: true,
+    skip_empty_lines: true,
+    skip_records_with_empty_values: true,
+  });
+  const names = Object.keys(all[0] ?? {}), unknown = [label, ...ignored].find((name) => !names.includes(name));
+  if (all.length > 0 && unknown !== undefined) {
+    throw inputError(`${path} has no column "${unknown}"; its first line must name them, and has: ${names.join(", ")}`);
   }
-  const rows = all.filter((row) => !Object.values(row).some((cell) => /^(|NA|N\/A|NaN|null|\?)$/i.test(cell)));
-  if (rows.length < 10) throw inputError(`${path} has ${rows.length} complete rows, and at least 10 are needed`);
+  const has = (row: Row, column: string) => !/^(|NA|#?N\/A|NaN|null|\?)$/i.test(row[column]);
+  const columns = names.filter((name) =>
+    name !== label && !ignored.includes(name) && all.some((row) => has(row, name))
+  );
+  const rows = all.filter((row) => [label, ...columns].every((column) => has(row, column)));
+  if (rows.length < 10) {
+    const gappy = columns.find((column) => all.filter((row) => has(row, column)).length < all.length / 2);
+    const fix = gappy === undefined ? "" : `; "${gappy}" is mostly empty, so leave it out with --ignore`;
+    throw inputError(`${path} has ${rows.length} complete rows, and at least 10 are needed${fix}`);
+  }
   console.log(`Rows: ${rows.length}, after leaving out ${all.length - rows.length} with missing values`);
-  return rows;
+  return { rows, columns };
 }
 
 /** A column of numbers is one feature, and any other has one for each of its values. */
 function encoder(rows: Row[], column: string): (row: Row) => number[] {
-  if (rows.every((row) => Number.isFinite(Number(row[column])))) return (row) => [Number(row[column])];
-  const values = [...new Set(rows.map((row) => row[column]))];
-  // Names and ids say nothing about other rows.
-  return values.length > rows.length / 2 ? () => [] : (row) => values.map((value) => Number(value === row[column]));
+  const cells = rows.map((row) => row[column]), odd = cells.find((cell) => !Number.isFinite(Number(cell)));
+  if (odd === undefined) return (row) => [Number(row[column])];
+  // As categories, "3,750" or a column with one "#DIV/0!" would lose its meaning unnoticed.
+  if (cells.filter((cell) => /^[-+\p{Sc}]?\d[\d., ]*( ?[%\p{Sc}]| \p{L}+)?$/u.test(cell)).length > cells.length / 2) {
+    const fix = "write plain numbers such as 1234.5 there, or leave the column out with --ignore";
+    throw inputError(`the column "${column}" seems to be numbers, but holds ${JSON.stringify(odd)}; ${fix}`);
+  }
+  const values = [...new Set(cells)];
+  if (values.length <= rows.length / 2) return (row) => values.map((value) => Number(value === row[column]));
+  console.log('Leaving out "%s", whose values seldom repeat, like names or ids', column);
+  return () => [];
 }

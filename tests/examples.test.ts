@@ -68,6 +68,17 @@ test("the table example learns the penguins, and a table as a spreadsheet saves 
   assertAccuracy(await run(folder.path, "table", "--csv", "own.csv", "--label", "kind", "--epochs", "40"), 100);
 });
 
+test("the table example reads semicolons and an empty column, and refuses a number that it would misread", async () => {
+  using folder = temporaryFolder();
+  const rows = Array.from({ length: 100 }, (_, i) => `${i % 2 * 10 + i % 3};${i},5;${i % 2 ? "odd" : "even"};`);
+  writeFileSync(join(folder.path, "own.csv"), `size;price;kind;\r\n${rows.join("\n")}`);
+  const flags = ["--csv", "own.csv", "--label", "kind", "--epochs", "40"];
+  assertAccuracy(await run(folder.path, "table", ...flags, "--ignore", "price"), 100);
+  const { status, stderr } = await launch(folder.path, "table", ...flags);
+  assertEquals(status, 1);
+  assertMatch(stderr, /"price" seems to be numbers, but holds "0,5"/);
+});
+
 test("the residual example learns digits", async () => {
   using folder = temporaryFolder();
   assertAccuracy(await run(folder.path, "residual", "--limit", "1000", "--epochs", "6"), 80);
