@@ -8,7 +8,14 @@ import { invalidArgument, shown } from "../tensor/arguments.ts";
 export type FilePath = string | URL;
 
 export function checkPath(op: string, path: FilePath): string {
-  if (path instanceof URL && path.protocol === "file:") return fileURLToPath(path);
+  // `import.meta.resolve` gives its URL as a string.
+  if ((path instanceof URL || typeof path === "string") && String(path).startsWith("file://")) {
+    try {
+      return fileURLToPath(path);
+    } catch {
+      throw invalidArgument(op, `${path} is not the URL of a local file`);
+    }
+  }
   if (path instanceof URL || /^https?:\/\//.test(typeof path === "string" ? path : "")) {
     throw invalidArgument(op, `${path} is not a local file; download it first`);
   }

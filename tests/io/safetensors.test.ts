@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
 import { chmodSync, lstatSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, utimesSync } from "node:fs";
 import { test } from "node:test";
+import { pathToFileURL } from "node:url";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { replaceFile } from "../../src/io/output.ts";
@@ -126,4 +127,11 @@ test("a header that does not match its data is refused before anything is alloca
   await assertRefuses(load({ x: bytes(0, 1) }), "invalid_file", /1 bytes follow/);
   await assertRefuses(load({ x: bytes(0, 2, "F32") }), "invalid_file", /needs 8 bytes/);
   await assertRefuses(load({ x: bytes(0, 2, "F8_E4M3") }), "unsupported", /"x" as "F8_E4M3"/);
+});
+
+test("a file URL may be a string, as import.meta.resolve gives it", async () => {
+  using folder = scratch();
+  const path = folder.file("my weights.safetensors");
+  await gb.saveSafetensors(pathToFileURL(path).href, { w: gb.tensor([7]) });
+  assertEquals((await gb.loadSafetensors(path)).tensors.w.toArray(), [7]);
 });
