@@ -190,7 +190,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     console.log("%s", summaryText(this));
   }
 
-  /** The table that `summary` prints, or the model's name until it knows the shape of its input. */
+  /** The table that `summary` and `console.log` print, or the model's name until it knows the shape of its input. */
   override toString(): string {
     return this.isConnected ? summaryText(this) : this.name;
   }
@@ -237,6 +237,12 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     return { model: this, trainer, intake: this.#intake, signal, check };
   }
 }
+
+Object.defineProperty(Model.prototype, Symbol.for("nodejs.util.inspect.custom"), {
+  value(this: Model): string {
+    return this.isLive ? this.toString() : `${this.name} (disposed)`;
+  },
+});
 
 function sourceOf<Options extends object>(
   op: string,

@@ -315,6 +315,11 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   }
 
   /** @internal */
+  get isLive(): boolean {
+    return !this.#isDisposed;
+  }
+
+  /** @internal */
   checkLive(op: string): void {
     if (this.#isDisposed) throw new GabbroError("disposed", `${op}: ${shown(this.name)} has been disposed`);
   }

@@ -1,4 +1,5 @@
 import { test } from "node:test";
+import { inspect } from "node:util";
 import { assert, assertEquals, assertNotEquals, assertStrictEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
@@ -131,4 +132,11 @@ test("an open axis suits a long window and a short table of positions", async ()
   const model = gb.sequential([frames, new Positions("Positions")]);
   assertEquals(model.outputs[0].shape, [null, 1]);
   assertEquals(flat(await model.predict(gb.zeros([1, 720, 1]))), [1, 1, 1]);
+});
+
+test("a console or a notebook shows a model as its summary", async () => {
+  const model = gb.sequential([layers.dense({ units: 2, inputShape: [3] })]).compile({ loss: "mse" });
+  assertEquals(inspect(model), await printed(() => model.summary()));
+  model.dispose();
+  assertEquals(inspect(model), "sequential (disposed)");
 });
