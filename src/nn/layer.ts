@@ -226,13 +226,17 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     return weight;
   }
 
-  /** Its fields, and the entries of those that are lists or records. */
+  /** The layers and tensors in its fields, also those in lists, records and Maps at any depth. */
   #fields(): [string, unknown][] {
-    const expand = ([name, value]: [string, unknown]): [string, unknown][] =>
-      Array.isArray(value) || isRecord(value)
-        ? Object.entries(value).map(([key, item]) => [`${name}.${key}`, item])
-        : [[name, value]];
-    return Object.entries(this).filter(([name]) => name !== "layerOptions").flatMap(expand);
+    const seen = new Set<unknown>([this.layerOptions]);
+    const expand = (name: string, value: unknown): [string, unknown][] => {
+      if (value instanceof Layer || value instanceof Tensor) return [[name, value]];
+      if (!(Array.isArray(value) || isRecord(value) || value instanceof Map) || seen.has(value)) return [];
+      seen.add(value);
+      const entries = value instanceof Map ? [...value] : Object.entries(value);
+      return entries.flatMap(([key, item]) => typeof item === "object" ? expand(`${name}.${String(key)}`, item) : []);
+    };
+    return Object.entries(this).flatMap(([name, value]) => expand(name, value));
   }
 
   /** @internal The layers directly inside it, by name. */

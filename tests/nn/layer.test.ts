@@ -225,3 +225,18 @@ test("a transposed kernel that is smaller than its stride enlarges by the stride
   assertEquals(enlarged().squeeze(3).toArray(), [[[1, 1, 2, 1, 1], [0, 0, 0, 0, 0]]]);
   assertEquals(enlarged({ outputPadding: 0 }).shape, [1, 1, 5, 1]);
 });
+
+test("layers are found in a list of records and in a Map", () => {
+  const dense = () => layers.dense({ units: 2, useBias: false });
+  class Stack extends gb.Layer {
+    blocks = [{ up: dense() }, { up: dense() }];
+    heads = new Map([["main", dense()]]);
+    forward(x) {
+      return this.heads.get("main").apply(this.blocks.reduce((y, { up }) => up.apply(y), x));
+    }
+  }
+  const stack = new Stack("Stack");
+  stack.blocks[0].all = stack.blocks;
+  stack.apply(gb.ones([1, 2]));
+  assertEquals(Object.keys(stack.weights()), ["blocks.0.up.kernel", "blocks.1.up.kernel", "heads.main.kernel"]);
+});
