@@ -65,7 +65,7 @@ export function checkInput(
   if (isFloat(dtype) ? !isFloat(x.dtype) : promote(x.dtype, dtype) !== dtype) {
     throw new GabbroError(
       "dtype_mismatch",
-      `${op}: ${label} is ${x.dtype}, but the model takes ${dtype}; use cast("${dtype}")`,
+      `${op}: ${label} is ${x.dtype}, but the model takes ${dtype}; use cast("${dtype}"), or make it with that dtype`,
     );
   }
   return cast(to(x, device), dtype);

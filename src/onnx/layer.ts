@@ -8,10 +8,16 @@ import type { Network } from "./network.ts";
 export class OnnxLayer extends Layer<Tensor[], Tensor[]> {
   readonly #model: OnnxModel;
 
-  constructor(model: OnnxModel, { skeleton, weights, constants }: Network, options: object) {
+  constructor(model: OnnxModel, { skeleton, weights, parameters, constants }: Network, options: object) {
     super("onnx", { ...options, skeleton });
     this.#model = model;
-    for (const [name, weight] of weights) this.adoptWeight(name, weight);
+    for (const [name, weight] of weights) {
+      // One that is frozen now is still a parameter, which `trainable = true` must reach.
+      const isFrozen = parameters.has(weight) && !weight.requiresGrad;
+      if (isFrozen) weight.requiresGrad = true;
+      this.adoptWeight(name, weight);
+      if (isFrozen) weight.requiresGrad = false;
+    }
     constants.forEach((constant, i) => this.adoptWeight(`constant#${i}`, constant));
   }
 

@@ -30,6 +30,8 @@ export interface Network {
   readonly metadata: Readonly<Record<string, string>>;
   readonly store: Store;
   readonly weights: ReadonlyMap<string, Tensor>;
+  /** The weights that are trained unless they are frozen. */
+  readonly parameters: ReadonlySet<Tensor>;
   /** The other tensors of the file that are on the device, such as quantised weights. */
   readonly constants: readonly Tensor[];
   /** The model with no data for the weights and those constants. A Gabbro model's file holds it beside them. */
@@ -84,6 +86,7 @@ export async function readNetwork(file: Input, origin: Origin, device: string): 
       metadata: Object.fromEntries(model.metadata.map(({ key, value }) => [key, value])),
       store,
       weights,
+      parameters: new Set([...weights.values()].filter((x) => x.requiresGrad)),
       constants,
       skeleton: encode(messages.model, { ...model, graph: main, functions: [] }),
     };

@@ -199,6 +199,16 @@ deviceTest("in a model it is trained, saved and loaded, even if its file fixes t
   assertClose(await again.predict(x), await tuned.predict(x), 0);
 });
 
+test("weights that were frozen before they joined a model thaw with it, and statistics do not", async () => {
+  const net = await loadOnnx(convNet()), input = gb.input({ shape: [2, 4, 4] });
+  const trained = () => Object.values(net.weights()).map((weight) => weight.requiresGrad), atFirst = trained();
+  for (const weight of Object.values(net.weights())) weight.requiresGrad = false;
+  using tuned = gb.model({ inputs: input, outputs: net.apply({ x: input }).y });
+  assert(!trained().includes(true));
+  tuned.trainable = true;
+  assertEquals(trained(), atFirst);
+});
+
 vulkanTest("it follows a model that moves it to another device", async () => {
   const net = await loadOnnx(convNet(), { device: "cpu" }), { x } = images(2), input = gb.input({ shape: [2, 4, 4] });
   const before = (await net.run({ x })).y;
