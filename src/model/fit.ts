@@ -111,7 +111,10 @@ export async function fit(session: Session, source: Source, options: FitOptions)
 
 /** It comes before the callbacks, so that a checkpoint is never written from a broken model. */
 async function checkHealth(trainer: Trainer, epoch: number, { samples, batches, failedAt }: Standing): Promise<void> {
-  if (samples === 0) throw invalidArgument("fit", `the iterable gave no samples in epoch ${epoch + 1}`);
+  if (samples === 0) {
+    const advice = "if it can be read only once, pass a function that makes it anew";
+    throw invalidArgument("fit", `the iterable gave no samples in epoch ${epoch + 1}; ${advice}`);
+  }
   if (!failedAt && await trainer.hasFiniteWeights()) return;
   const what = failedAt ? "the loss" : "a weight or a running statistic";
   const advice = "lower the learning rate, scale the inputs and targets, or compile with clipNorm";

@@ -16,7 +16,7 @@ import { persistent } from "../ops/create.ts";
 import { tensor } from "../ops/mod.ts";
 import { checkBoolean, checkInteger, checkNumber, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { randomState } from "../tensor/random_state.ts";
-import type { Tensor } from "../tensor/tensor.ts";
+import { Tensor } from "../tensor/tensor.ts";
 import { type Intake, partsOf } from "./intake.ts";
 import type { Model } from "./model.ts";
 import { defaultBatchSize, type FitOptions } from "./options.ts";
@@ -103,7 +103,9 @@ export async function preparePasses(
   const given = "batches" in source ? undefined : stock.take(op, source.x, source.y, options.sampleWeight);
 
   let validate: Passes["validate"];
-  if (isBatches(validationData)) {
+  // For a model of one input, a list that begins with a list of tensors cannot be `[x, y]`.
+  const [first] = Array.isArray(validationData) && stock.session.model.inputCount === 1 ? validationData : [];
+  if (isBatches(validationData) || (Array.isArray(first) && first.length > 1 && first[0] instanceof Tensor)) {
     if (epochs > 1) checkRepeatable(op, "validationData", validationData as Batches);
     validate = () => stock.stream(validationOp, validationData as Batches);
   } else if (validationData !== undefined) {

@@ -153,3 +153,14 @@ vulkanTest("data that does not fit on the GPU stays on the host and gives the sa
   assertEquals(results.map(({ isResident }) => isResident), [true, false]);
   assertClose(results[1].loss, results[0].loss);
 });
+
+test("validationData may be a list of pairs, like the training data", async () => {
+  const model = classifier(), pairs = [classes(4), classes(3)];
+  const { valLoss } = await model.fit(pairs, { validationData: pairs, ...quiet });
+  assertEquals(valLoss, [(await model.evaluate(pairs)).loss]);
+});
+
+test("a stream that is used up after one epoch says what to pass", async () => {
+  const stream = new ReadableStream({ start: (source) => (source.enqueue(classes(4)), source.close()) });
+  await assertRefused(() => classifier().fit(stream, { epochs: 2, ...quiet }), "invalid_argument", /pass a function/);
+});
