@@ -50,6 +50,7 @@ for (const [format, { samples, read }] of Object.entries(formats)) {
     // GGUF pads its last tensor, here by 24 bytes.
     const whole = format === "GGUF" ? samples[0].subarray(0, -24) : samples[0];
     await read(folder.file("a", whole));
+    await assertRefuses(read(folder.file("a", samples[0].subarray(0, -1))), "invalid_file", /cut short/);
     for (let length = whole.length - 1; length > 0; length = Math.floor(length * 0.9)) {
       await assertRefuses(read(folder.file("a", whole.subarray(0, length))), "invalid_file", /cut short/);
     }

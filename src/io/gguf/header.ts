@@ -150,5 +150,8 @@ function parse(file: Input, cursor: Cursor): Header {
     file.need(dataStart + offset + bytes, what);
     entries.set(name, { name, shape, type, position: dataStart + offset, bytes });
   }
+  // A writer pads the end in full or not at all.
+  const end = entries.values().reduce((last, { position, bytes }) => Math.max(last, position + bytes), cursor.position);
+  if (file.size > end) file.need(Math.ceil(end / alignment) * alignment, "its last padding");
   return { metadata, entries };
 }
