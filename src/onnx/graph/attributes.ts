@@ -67,6 +67,9 @@ export const dtypeIfAny: Attribute<Dtype | undefined> = (given, ...rest) =>
 /** A tensor of one element. */
 export const element: Declare<Known> = kind("tensor", ({ tensor }, name) => {
   checkType(name, tensor?.type ?? 0);
+  if (tensor?.external.length) {
+    throw new Refusal(`whose ${name} is in an external file (save without convert_attribute)`);
+  }
   using x = tensor && inlineTensor("loadOnnx", { ...tensor, dims: [] }, "cpu");
   if (!x) throw new Refusal(`whose ${name} is not one element`);
   return Known.read(x, true);
