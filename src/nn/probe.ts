@@ -7,6 +7,7 @@ import { Trace } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { defaultDevice } from "../tensor/device.ts";
+import { sameShape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { AnyLayer } from "./layer.ts";
 import { type Application, batchShapeText, inFormOf, listOf, SymbolicTensor, type Tensors } from "./symbolic.ts";
@@ -43,23 +44,33 @@ export function applySymbolically(
 }
 
 function probeTwice(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]): Tensors[] {
-  let cause: GabbroError | undefined, hasRun = false;
+  let cause: GabbroError | undefined, hasRun = false, doubtful: Tensors[] | undefined;
   for (const sizes of probeSizes) {
     try {
-      return sizes.map((size) => {
+      const pair = sizes.map((size) => {
         const outputs = probe(layer, inputs, size);
         hasRun = true;
         return outputs;
       });
+      if (!mayHideStride(pair)) return pair;
+      doubtful ??= pair;
     } catch (error) {
       if (!(error instanceof GabbroError && error.code === "shape_mismatch")) throw cause ?? error;
       cause ??= error;
     }
   }
+  if (doubtful) return doubtful;
   if (!hasRun) throw cause;
   const shapes = listOf(inputs).map(({ shape }) => batchShapeText(shape)).join(" and ");
   const problem = `it needs a fixed size where ${shapes} has an open one; give the input's shape in full`;
   throw new GabbroError("shape_mismatch", `${layer.name}: ${problem}`, { cause });
+}
+
+/** A long stride leaves the same one or two steps of both sizes, which then look fixed. */
+function mayHideStride([first, second]: Tensors[]): boolean {
+  return listOf(first).some(({ shape }, i) =>
+    shape.length > 2 && shape[1] <= 2 && sameShape(shape, listOf(second)[i].shape)
+  );
 }
 
 /** The layer's outputs, good only for their shapes and dtypes. It makes its weights if it has none yet. */

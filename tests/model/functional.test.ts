@@ -140,3 +140,9 @@ test("a console or a notebook shows a model as its summary", async () => {
   model.dispose();
   assertEquals(inspect(model), "sequential (disposed)");
 });
+
+test("an open axis stays open behind a long stride", async () => {
+  const frames = layers.conv1d({ filters: 1, kernelSize: 400, strides: 160, padding: "same", inputShape: [null, 1] });
+  const model = gb.sequential([frames, layers.maxPool1d({ poolSize: 3 })]);
+  assertEquals([model.outputs[0].shape, (await model.predict(gb.zeros([1, 960, 1]))).shape], [[null, 1], [1, 2, 1]]);
+});
