@@ -13,13 +13,28 @@ pub const Arena = struct {
     allocator: std.mem.Allocator,
     gaps: std.ArrayList(Gap) = .empty,
     bytes: u64 = 0,
+    /// Room at the start for small regions. Among the others they would keep gaps from joining.
+    small: Gap = .{ .start = 0, .end = 0 },
 
     const Gap = struct { start: u64, end: u64 };
 
+    /// Announces a region, before any is taken.
+    pub fn expect(arena: *Arena, bytes: u64) void {
+        if (bytes > never_reused_bytes) return;
+        arena.bytes += std.mem.alignForward(u64, bytes, alignment);
+        arena.small.end = arena.bytes;
+    }
+
     pub fn take(arena: *Arena, bytes: u64) kernel.Region {
         const padded = std.mem.alignForward(u64, bytes, alignment);
-        const start = if (padded <= never_reused_bytes) arena.grow(arena.bytes, padded) else arena.reuse(padded);
+        const start = if (padded <= never_reused_bytes) arena.takeSmall(padded) else arena.reuse(padded);
         return .{ .slot = kernel.slots.arena, .offset = start, .bytes = bytes };
+    }
+
+    fn takeSmall(arena: *Arena, bytes: u64) u64 {
+        if (arena.small.start + bytes > arena.small.end) return arena.grow(arena.bytes, bytes);
+        arena.small.start += bytes;
+        return arena.small.start - bytes;
     }
 
     fn grow(arena: *Arena, start: u64, bytes: u64) u64 {
@@ -60,12 +75,14 @@ pub const Arena = struct {
 test "neighbouring gaps join and are reused" {
     var arena: Arena = .{ .allocator = std.testing.allocator };
     defer arena.gaps.deinit(std.testing.allocator);
+    arena.expect(100);
     const first = arena.take(4096);
+    _ = arena.take(100);
     const second = arena.take(4096);
     const third = arena.take(4096);
     try arena.give(second);
     try arena.give(first);
     const joined = arena.take(8192);
     try std.testing.expect(!joined.overlaps(third));
-    try std.testing.expectEqual(3 * 4096, arena.bytes);
+    try std.testing.expectEqual(128 + 3 * 4096, arena.bytes);
 }

@@ -48,6 +48,9 @@ pub fn lower(
     };
 
     for (schedule.steps) |step| pass.findHomes(step.group);
+    for (graph.values, pass.regions, pass.readers_left) |value, region, readers| {
+        if (region.slot == slots.arena and readers > 0) pass.arena.expect(value.bytes());
+    }
 
     for (schedule.steps) |step| try pass.lowerStep(step);
     for (graph.writes, schedule.in_place) |*write, in_place| {
