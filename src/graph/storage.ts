@@ -88,3 +88,9 @@ export async function copyToHost(op: string, x: Tensor): Promise<Tensor> {
     throw error;
   }
 }
+
+/** For a caller that is already failing: waits for what it queued, whose own failure must not meet the next reader. */
+export async function abandonQueuedWork(device: string): Promise<void> {
+  await queuedWork(deviceNumber(device));
+  library().synchronize(library().context, deviceNumber(device));
+}

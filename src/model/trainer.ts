@@ -8,6 +8,7 @@ import { type Feed, select, type Selection } from "../data/feed.ts";
 import { map } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
+import { abandonQueuedWork } from "../graph/storage.ts";
 import { jit, type JitControls } from "../jit/jit.ts";
 import { GabbroError } from "../native/error.ts";
 import { listOf, type Tensors } from "../nn/symbolic.ts";
@@ -155,6 +156,9 @@ export class Trainer {
     try {
       await pump(feed, { queue, room, isStepwise: options.isStepwise });
       return standing;
+    } catch (error) {
+      await abandonQueuedWork(device);
+      throw error;
     } finally {
       tally.sums.dispose();
       tally.failedAt.dispose();
