@@ -6,7 +6,7 @@ import type { Row } from "./measure.ts";
 
 const width = 760, left = 230, rowHeight = 20;
 /** The axis is logarithmic, so that twice as fast and half as fast are equally far from a tie. */
-const ticks = [0.25, 0.5, 1, 2, 4, 8, 16];
+const ticks = [0.25, 0.5, 1, 2, 4, 8, 16, 32];
 const place = (speed: number) =>
   left + (width - left - 50) * Math.log2(Math.max(speed, ticks[0]) / ticks[0]) / (ticks.length - 1);
 const text = (x: number, y: number, content: string, attributes = "") => {

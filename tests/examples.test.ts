@@ -10,6 +10,7 @@ import { assert, assertEquals, assertMatch } from "@std/assert";
 import * as gb from "gabbro";
 import { readDigits } from "../examples/lib/digits.ts";
 import { spawnServer } from "../examples/lib/spawn_server.ts";
+import { testDevices } from "./support/devices.ts";
 import { runCommand, temporaryFolder } from "./support/subprocess.ts";
 
 function launch(cwd: string, name: string, ...args: string[]) {
@@ -111,3 +112,11 @@ test("the server refuses a bad request without harming those in its batch", asyn
   }));
   assertEquals(answers, [[[10]], 400, [[30]], 400, 400, 400, 413, [[20]]]);
 });
+
+for (const device of testDevices) {
+  test(`ops on five axes agree with the CPU, on ${device}`, async () => {
+    using folder = temporaryFolder();
+    const output = await run(folder.path, "five_dimensions", "--device", device);
+    assertEquals(output.match(/true/g)?.length, 10, output);
+  });
+}

@@ -92,3 +92,8 @@ vulkanTest("very long axes are summed to their ends, or refused", () => {
     }
   }
 });
+
+// Some drivers reset the device when one submit takes 2 s. Losing it after a few submits is a way to count them.
+vulkanTest("submits are bounded by their work", async () => {
+  assertEquals((await output("long_chain", { GABBRO_VULKAN_LOSE_AFTER: "4" })).split("\n"), ["1", "device_lost"]);
+});
