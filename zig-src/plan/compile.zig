@@ -1,7 +1,6 @@
 //! From words to a plan: decode and validate, legalize, fuse, schedule, lower.
 
 const std = @import("std");
-const graphs = @import("../graph/graph.zig");
 const kernel = @import("kernel.zig");
 const Backend = @import("../backend.zig").Backend;
 const Error = @import("../system/failure.zig").Error;
