@@ -2,21 +2,18 @@
 
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import process from "node:process";
 import { test } from "node:test";
-import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import * as gb from "gabbro";
 import { readDigits } from "../examples/lib/digits.ts";
 import { spawnServer } from "../examples/lib/spawn_server.ts";
 import { testDevices } from "./support/devices.ts";
-import { runCommand, temporaryFolder } from "./support/subprocess.ts";
+import { runCommand, scriptCommand, temporaryFolder } from "./support/subprocess.ts";
 
 function launch(cwd: string, name: string, ...args: string[]) {
-  const script = fileURLToPath(new URL(`../examples/${name}.ts`, import.meta.url));
-  const runtime = [process.execPath, ..."Deno" in globalThis ? ["run", "-A"] : []];
-  return runCommand([...runtime, script, "--device", "cpu", ...args], { cwd });
+  const script = new URL(`../examples/${name}.ts`, import.meta.url);
+  return runCommand(scriptCommand(script, "--device", "cpu", ...args), { cwd });
 }
 
 async function run(cwd: string, name: string, ...args: string[]): Promise<string> {

@@ -1,14 +1,11 @@
 // Runs the op tests and the conformance table on every path that the plain suite leaves out: other subgroup sizes,
 // the lowest device limits, each instruction set, Zig's safety checks, and NEON under qemu. It needs lavapipe.
 // An argument keeps the stages whose name contains it.
-import { join } from "node:path";
 import process from "node:process";
 import { devices } from "../mod.ts";
 import { libraryPath } from "../src/native/locate.ts";
-import { builtLibrary } from "../src/native/source.ts";
-import { findZig } from "../src/native/zig.ts";
-import { root } from "./lib/command.ts";
 import { PLATFORMS } from "./lib/platforms.ts";
+import { safeBuild } from "./lib/safe_build.ts";
 import { bunTests, denoTests, finish, type Outcome, runStage, type Stage, zigTests } from "./lib/stages.ts";
 
 const OPS = ["./tests/ops"];
@@ -26,12 +23,11 @@ function variant(name: string, device: string, env: Record<string, string>, test
   return [conformance(name, device, env), tests(`${name}: ops`, OPS, { ...env, GABBRO_TEST_DEVICES: device })];
 }
 
-function safeBuild(): Stage[] {
-  const prefix = join(root, ".cache", "safe");
-  const command = [findZig(), "build", "-Doptimize=safe", "--prefix", prefix];
+function withSafetyChecks(): Stage[] {
+  const { command, library } = safeBuild();
   return [
     { name: "safety checks: build", command },
-    bunTests("safety checks: suite", ["./tests"], { GABBRO_LIBRARY: builtLibrary(prefix) }),
+    bunTests("safety checks: suite", ["./tests"], { GABBRO_LIBRARY: library }),
   ];
 }
 
@@ -46,7 +42,7 @@ const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()
 
 // The stages of a job run in order. The longest jobs come first, so that both lanes end together.
 const jobs = [
-  safeBuild(),
+  withSafetyChecks(),
   ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
   ...[4, 8, 16].map((size) => variant(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })),
   variant("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" }, denoTests),

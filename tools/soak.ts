@@ -1,15 +1,13 @@
 // The long runs: deno task soak [--device D]... [--runtime deno|bun]... [--filter REGEX]
 // Each scenario has a process of its own. The fuzzer runs against a build with Zig's safety checks.
 import { spawnSync } from "node:child_process";
-import { join } from "node:path";
 import process from "node:process";
 import { parseArgs } from "node:util";
 import { devices } from "../mod.ts";
 import { libraryPath } from "../src/native/locate.ts";
-import { builtLibrary } from "../src/native/source.ts";
-import { findZig } from "../src/native/zig.ts";
 import { findBun } from "./lib/bun.ts";
 import { root, run } from "./lib/command.ts";
+import { safeBuild } from "./lib/safe_build.ts";
 
 const { values: options } = parseArgs({
   options: {
@@ -20,9 +18,9 @@ const { values: options } = parseArgs({
 });
 
 function safeLibrary(): string {
-  const prefix = join(root, ".cache", "safe");
-  run(findZig(), ["build", "-Doptimize=safe", "--prefix", prefix]);
-  return builtLibrary(prefix);
+  const { command: [zig, ...args], library } = safeBuild();
+  run(zig, args);
+  return library;
 }
 
 function scenario(runtime: string, args: string[]): { ok: boolean; output: string } {

@@ -4,19 +4,13 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import process from "node:process";
 import { setTimeout } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import * as gb from "gabbro";
-import { isBun } from "../../src/native/library.ts";
-import { mustRun, runCommand, temporaryFolder } from "../support/subprocess.ts";
+import { mustRun, runCommand, scriptCommand, temporaryFolder } from "../support/subprocess.ts";
 
-const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
-
-export function programCommand(name: string, ...args: (string | number)[]): string[] {
-  const options = isBun ? [] : ["run", "-A", `--import-map=${here("../support/import-map.json")}`];
-  return [process.execPath, ...options, here(`programs/${name}.ts`), ...args.map(String)];
+function programCommand(name: string, ...args: (string | number)[]): string[] {
+  return scriptCommand(new URL(`programs/${name}.ts`, import.meta.url), ...args);
 }
 
 /** Eight at a time. Every exit code must be 0. */

@@ -3,6 +3,7 @@ import { mkdtempSync, realpathSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import process from "node:process";
+import { fileURLToPath } from "node:url";
 import { assertEquals } from "@std/assert";
 
 export interface Finished {
@@ -15,6 +16,13 @@ export interface RunOptions {
   cwd?: string;
   /** Laid over this process's environment. `undefined` removes a variable. */
   env?: Record<string, string | undefined>;
+}
+
+/** The command that runs a script in the runtime that is running this. */
+export function scriptCommand(script: URL, ...args: (string | number)[]): string[] {
+  const importMap = fileURLToPath(new URL("import-map.json", import.meta.url));
+  const options = "Deno" in globalThis ? ["run", "-A", `--import-map=${importMap}`] : [];
+  return [process.execPath, ...options, fileURLToPath(script), ...args.map(String)];
 }
 
 /** Runs a command to its end without blocking, so that a server in this process can answer it. */

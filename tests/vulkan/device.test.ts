@@ -1,22 +1,17 @@
 import { Buffer } from "node:buffer";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import process from "node:process";
-import { fileURLToPath } from "node:url";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import * as gb from "gabbro";
-import { isBun } from "../../src/native/library.ts";
 import { libraryPath } from "../../src/native/locate.ts";
 import { vulkanTest } from "../support/devices.ts";
-import { mustRun, temporaryFolder } from "../support/subprocess.ts";
+import { mustRun, scriptCommand, temporaryFolder } from "../support/subprocess.ts";
 
 const device = "vulkan";
-const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 
 /** Settings are read once, so each needs a process of its own. */
 async function output(program, env) {
-  const options = isBun ? [] : ["run", "-A", `--import-map=${here("../support/import-map.json")}`];
-  const { stdout, stderr } = await mustRun([process.execPath, ...options, here(`programs/${program}.ts`)], {
+  const { stdout, stderr } = await mustRun(scriptCommand(new URL(`programs/${program}.ts`, import.meta.url)), {
     env: { GABBRO_LIBRARY: libraryPath(), ...env },
   });
   assert(!stderr.includes("Vulkan validation:"), stderr);
