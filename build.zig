@@ -18,7 +18,10 @@ pub fn build(b: *std.Build) void {
     addCpuKernels(b, root, only_isa);
     b.installArtifact(b.addLibrary(.{ .name = "gabbro", .linkage = .dynamic, .root_module = root }));
     const tests = b.addTest(.{ .root_module = root, .filters = filters });
-    b.step("test", "Run the Zig tests").dependOn(&b.addRunArtifact(tests).step);
+    const run_tests = b.addRunArtifact(tests);
+    // A cached run reports no tests, and would not notice a change of machine or of GABBRO_CPU.
+    run_tests.has_side_effects = true;
+    b.step("test", "Run the Zig tests").dependOn(&run_tests.step);
     addGenerateStep(b);
 }
 
