@@ -1,10 +1,9 @@
 import { isRecording } from "../autograd/tape.ts";
 import { rowMajorCopy } from "../graph/dispatch.ts";
-import { copyToHost } from "../graph/storage.ts";
+import { allocateTensor, copyToHost } from "../graph/storage.ts";
 import { activeTrace } from "../graph/trace.ts";
 import { Explanation } from "../jit/explain.ts";
 import { GabbroError } from "../native/error.ts";
-import { queuedWork } from "../native/wait.ts";
 import { SymbolicTensor } from "../nn/symbolic.ts";
 import { detach } from "../ops/convert.ts";
 import { persistent } from "../ops/create.ts";
@@ -12,7 +11,6 @@ import { inBackground } from "../ops/read.ts";
 import { withShape } from "../ops/shape.ts";
 import type { Values } from "../ops/values.ts";
 import { checkBoolean, checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { deviceNumber } from "../tensor/device.ts";
 import { sameShape } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
@@ -30,6 +28,15 @@ export type OnnxInputs = Record<string, Tensor | Values>;
 export interface OnnxApplyOptions {
   /** Turns on the graph's Dropout nodes and batch statistics. False unless given; in a model, `fit` decides. */
   training?: boolean;
+}
+
+/**
+ * Waits for the work queued so far, and rejects if that failed. A device reports a bad index to whoever reads next, and
+ * skips stores until then, so a run must queue a read of its own before it lets another task go on.
+ */
+async function settle(device: string): Promise<void> {
+  using nothing = persistent(() => allocateTensor("run", [0], "u8", device));
+  (await copyToHost("run", nothing)).dispose();
 }
 
 /** An imported ONNX graph with its weights. {@linkcode loadOnnx} makes one. */
@@ -73,9 +80,8 @@ export class OnnxModel {
         const from = position;
         position = inBackground(() => this.#advance("run", scope, from));
         // The next node may read a tensor, and would block until that is made.
-        if (position > from && position < graph.steps.length) await queuedWork(deviceNumber(this.device));
+        if (position > from && position < graph.steps.length) await settle(this.device);
       }
-      this.#checkLive("run");
       persistent(() =>
         inBackground(() => {
           for (const name of graph.outputs) {
@@ -89,7 +95,8 @@ export class OnnxModel {
       return this.#named(await Promise.all(outputs));
     } catch (error) {
       this.#release(scope);
-      for (const output of await Promise.allSettled(outputs)) if (output.status === "fulfilled") output.value.dispose();
+      const [, ...copies] = await Promise.allSettled([settle(this.device), ...outputs]);
+      for (const copy of copies) if (copy.status === "fulfilled") copy.value.dispose();
       throw error;
     }
   }
@@ -204,7 +211,7 @@ export class OnnxModel {
     this.#checkLive(op);
     let next = position;
     persistent(() => {
-      this.#network.store.refresh();
+      if (!this.#network.store.refresh()) this.#planner.dispose();
       next = this.#planner.advance(this.#network.graph, scope, position);
       return [...scope.values()];
     });

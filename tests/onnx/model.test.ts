@@ -271,3 +271,54 @@ deviceTest("runs leave nothing behind, and dispose frees the rest, even during a
   assertEquals(counts(), before);
   await assertRefuses(net.run({ x }), "disposed", /ONNX model/);
 });
+
+/** It looks up `ids` in a table, and then needs the contents of `shape`, so that a run takes several plans. */
+const lookUpInStages = model([
+  node("Gather", ["table", "ids"], "found"),
+  node("NonZero", ["ids"], "places"),
+  node("Gather", ["found", "places"], "kept"),
+  node("Reshape", ["kept", "shape"], "y"),
+], {
+  inputs: [value("ids", ["n"], types.i64), value("shape", [1], types.i64)],
+  initializers: [floats("table", [3], [5, 6, 7])],
+});
+
+deviceTest("a bad index fails its own run alone, however many plans a run takes", async () => {
+  using net = await loadOnnx(lookUpInStages);
+  const answer = (id: number) => net.run({ ids: [id], shape: [1] }).then(({ y }) => y.item(), ({ code }) => code);
+  assertEquals(await Promise.all([1, 9, 2, 1].map(answer)), [6, "index_out_of_range", 7, 6]);
+  const bad = answer(9);
+  net.loadWeights({ table: gb.tensor([10, 20, 30]) });
+  assertEquals([await bad, await answer(1)], ["index_out_of_range", 20]);
+});
+
+deviceTest("a run that fails for another reason leaves no bad index for the next to meet", async () => {
+  const inputs = [value("x"), value("ids", ["n"], types.i64), value("shape", [1], types.i64)];
+  using net = await loadOnnx(
+    model([node("Gather", ["x", "ids"], "found"), node("Reshape", ["found", "shape"], "y")], { inputs }),
+  );
+  const good = { x: [4, 5], ids: [1], shape: [1] }, other = await loadOnnx(lookUpInStages);
+  const runs = [net.run({ ...good, ids: [9], shape: [7] }), other.run({ ids: [9], shape: [1] }), net.run(good)];
+  other.dispose();
+  assertEquals((await Promise.allSettled(runs)).map(({ status }) => status), ["rejected", "rejected", "fulfilled"]);
+  assertEquals((await net.run(good)).y.toArray(), [5]);
+});
+
+vulkanTest("what is worked out from a weight follows it, even past another task's bad index", async () => {
+  const nodes = [node("Neg", ["w"], "a"), node("Mul", ["x", "a"], "y")], initializers = [floats("w", [1], [2])];
+  using net = await loadOnnx(model(nodes, { initializers }), { device: "vulkan" });
+  await net.run({ x: [1] });
+  net.loadWeights({ w: gb.tensor([3]) });
+  gb.zeros([2], { device: "vulkan" }).take([9]).dispose();
+  await assertRefuses(net.run({ x: [1] }), "index_out_of_range", /9/);
+  assertEquals((await net.run({ x: [1] })).y.toArray(), [-3]);
+});
+
+deviceTest("a shape that depends on a weight's contents follows them", async () => {
+  using net = await loadOnnx(model([node("NonZero", ["w"], "places"), node("Gather", ["x", "places"], "y")], {
+    initializers: [floats("w", [3], [1, 0, 1])],
+  }));
+  assertEquals((await net.run({ x: [4, 5, 6] })).y.toArray(), [[4, 6]]);
+  net.loadWeights({ w: gb.tensor([0, 1, 0]) });
+  assertEquals((await net.run({ x: [4, 5, 6] })).y.toArray(), [[5]]);
+});

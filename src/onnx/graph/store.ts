@@ -1,9 +1,10 @@
 // The tensors that a model holds: those of its file, and those worked out from them once rather than on each run.
 
-import { assign } from "../../ops/assign.ts";
+import { copy } from "../../graph/dispatch.ts";
 import { detach, relocate } from "../../ops/convert.ts";
 import { persistent } from "../../ops/create.ts";
-import type { Tensor } from "../../tensor/tensor.ts";
+import { sameShape } from "../../tensor/layout.ts";
+import { replaceStorage, type Tensor } from "../../tensor/tensor.ts";
 import type { Step } from "./graph.ts";
 import { Known, type Value } from "./value.ts";
 
@@ -55,7 +56,7 @@ export class Store {
     const slots = this.#slots.get(step) ?? new Map<string, Folded>();
     let folded = slots.get(slot);
     if (!folded) {
-      // Each result is a tensor of its own, even where an op returns its input, so that refreshing can assign it.
+      // Each result is a tensor of its own, even where an op returns its input, so that refreshing can fill it.
       const results = persistent(() => compute().map(detach)).map((x) => this.add(x));
       this.#folded.push(folded = { sources, compute, results, version: versionOf(sources) });
       this.#slots.set(step, slots.set(slot, folded));
@@ -63,14 +64,36 @@ export class Store {
     return folded.sources.every((source, i) => source === sources[i]) ? [...folded.results] : undefined;
   }
 
-  /** Computes again whatever rests on a weight that has changed, into the tensors that the plans already read. */
-  refresh(): void {
+  /**
+   * Computes again whatever rests on a weight that has changed, into the tensors that the plans already read.
+   * False if a result has changed its shape, as that of NonZero can: all are then forgotten, and no plan holds.
+   */
+  refresh(): boolean {
     for (const folded of this.#folded) {
       const version = versionOf(folded.sources);
       if (version === folded.version) continue;
-      persistent(() => folded.compute().forEach((x, i) => assign(folded.results[i], x)));
+      const fresh = persistent(() => folded.compute().map((x) => copy("run", x)));
+      if (!fresh.every((x, i) => sameShape(x.shape, folded.results[i].shape))) {
+        for (const x of fresh) x.dispose();
+        this.#forgetFolded();
+        return false;
+      }
+      // Not `assign`: a device skips those while anybody's bad index is yet to be reported.
+      folded.results.forEach((result, i) => {
+        replaceStorage(result, fresh[i]);
+        result.version++;
+      });
       folded.version = version;
     }
+    return true;
+  }
+
+  #forgetFolded(): void {
+    for (const x of this.#folded.splice(0).flatMap(({ results }) => results)) {
+      this.#tensors.delete(x);
+      x.dispose();
+    }
+    this.#slots.clear();
   }
 
   moveTo(device: string): void {
