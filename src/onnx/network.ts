@@ -18,8 +18,8 @@ import { Store } from "./graph/store.ts";
 import { Known } from "./graph/value.ts";
 import { describe, type OnnxValueInfo } from "./interface.ts";
 
-export const oldestOpset = 7;
-export const newestOpset = 26;
+const oldestOpset = 7;
+const newestOpset = 26;
 /** A constant of more elements stays on the device, and takes no part in shape arithmetic. */
 const mostKnownElements = 4096;
 
@@ -41,8 +41,10 @@ export interface Network {
 /** What the bytes are: a file, whose folder may hold external data; a whole model in memory; or a skeleton. */
 export type Origin = "file" | "memory" | "skeleton";
 
-function checkOpset(file: Input, { opsets }: ModelProto): number {
-  const opset = opsets.find(({ domain }) => isStandard(domain))?.version ?? newestOpset;
+function checkOpset(file: Input, { opsets, functions }: ModelProto): number {
+  // A graph of nothing but calls need not import the standard operators itself.
+  const imports = [...opsets, ...functions.flatMap((each) => each.opsets)];
+  const opset = imports.find(({ domain }) => isStandard(domain))?.version ?? newestOpset;
   if (opset >= oldestOpset && opset <= newestOpset) return opset;
   throw file.unsupported(`has opset ${opset}; Gabbro supports ${oldestOpset} to ${newestOpset}`);
 }
@@ -50,7 +52,7 @@ function checkOpset(file: Input, { opsets }: ModelProto): number {
 export async function readNetwork(file: Input, origin: Origin, device: string): Promise<Network> {
   const model = await readModel(file);
   const main = inlineFunctions(file, model.graph, model.functions);
-  const binder = new Binder(file, checkOpset(file, model));
+  const opset = checkOpset(file, model), binder = new Binder(file, opset);
   const graph = binder.main(main), roleOf = rolesIn(graph);
   const store = new Store(device), weights = new Map<string, Tensor>(), constants: Tensor[] = [];
   await using reader = new TensorReader(file, origin === "file");
@@ -88,7 +90,7 @@ export async function readNetwork(file: Input, origin: Origin, device: string): 
       weights,
       parameters: new Set([...weights.values()].filter((x) => x.requiresGrad)),
       constants,
-      skeleton: encode(messages.model, { ...model, graph: main, functions: [] }),
+      skeleton: encode(messages.model, { ...model, graph: main, opsets: [{ version: opset }], functions: [] }),
     };
   } catch (error) {
     store.dispose();

@@ -2,9 +2,10 @@ import { mkdirSync, symlinkSync } from "node:fs";
 import { test } from "node:test";
 import { assertEquals } from "@std/assert";
 import { loadOnnx } from "gabbro/onnx";
+import { encode } from "../../src/onnx/file/encode.ts";
 import { assertClose } from "../support/close.ts";
 import { assertRefuses, scratch } from "../support/files.ts";
-import { floats, model, node, types, value } from "../support/onnx.ts";
+import { floats, model, node, types, value, varints } from "../support/onnx.ts";
 
 const timesWeights = (weights) => model([node("Mul", ["x", "w"], "y")], { initializers: [weights] });
 
@@ -61,6 +62,41 @@ test("a shape is checked against its data before anything is allocated", async (
   await assertRefuses(loadOnnx(timesWeights(floats("w", [2 ** 30], [1]))), "invalid_file", /"w" do not fill its shape/);
   await assertRefuses(loadOnnx(timesWeights(floats("w", [-1], [1]))), "invalid_file", /has the shape \[-1\]/);
   await assertRefuses(loadOnnx(timesWeights(floats("w", [2 ** 40], [1]))), "unsupported", /the limit is/);
+});
+
+test("a graph of more items than a heap should hold is refused, but not a tensor of as many numbers", async () => {
+  const count = 2 ** 22 + 1;
+  const sizes = encode({ 1: ["dims", "bytes"] }, { dims: new Uint8Array(count) });
+  const crowded = encode({ 1: ["irVersion", "number"], 7: ["graph", { 5: ["initializer", "bytes"] }] }, {
+    irVersion: 8,
+    graph: { initializer: sizes },
+  });
+  await assertRefuses(loadOnnx(crowded), "unsupported", /more than 4194304 items/);
+  using net = await loadOnnx(
+    timesWeights({
+      name: "w",
+      dims: [count],
+      type: types.f16,
+      int32s: [new Uint8Array(count - 1), ...varints([16896])],
+    }),
+  );
+  assertEquals(net.weights().w.slice([-2]).toArray(), [0, 3]);
+});
+
+test("integers that are packed wrongly are refused", async () => {
+  for (const bytes of [[1, 0x80], [...Array(11).fill(0x80), 1]]) {
+    const weights = { name: "w", dims: [1], type: types.i64, int64s: [Uint8Array.from(bytes)] };
+    await assertRefuses(loadOnnx(timesWeights(weights)), "invalid_file", /do not fill its shape/);
+  }
+});
+
+test("a function's opset counts where the model imports no standard operators", async () => {
+  const nodes = [node("Softmax", ["x"], "y")], opsets = [{ version: 11 }];
+  using net = await loadOnnx(model([{ ...node("Old", ["x"], "y"), domain: "local" }], {
+    opsets: [{ domain: "local", version: 1 }],
+    functions: [{ name: "Old", domain: "local", inputs: ["x"], outputs: ["y"], nodes, opsets }],
+  }));
+  assertClose((await net.run({ x: [[[0, 0], [0, 0]]] })).y, Array(4).fill(0.25));
 });
 
 test("large weights are read from their place in a file, or in a part of a buffer", async () => {

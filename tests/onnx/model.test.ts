@@ -6,7 +6,7 @@ import { assertClose, assertFails } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses, scratch } from "../support/files.ts";
-import { floats, int64s, model, node, types, value } from "../support/onnx.ts";
+import { floats, int64s, model, node, types, value, varints } from "../support/onnx.ts";
 
 async function runOnce(bytes: Uint8Array, x: gb.Tensor | number[]): Promise<gb.Tensor> {
   using net = await loadOnnx(bytes);
@@ -78,6 +78,36 @@ deviceTest("Slice takes the limits of int64 as the ends", async () => {
   assertEquals((await sliced(-9n, -(2n ** 63n), -1)).toArray(), [10]);
 });
 
+deviceTest("Range counts exactly where an int64 is more than a number holds", async () => {
+  const far = 2n ** 60n, scalars = ["start", "limit", "step"];
+  using net = await loadOnnx(model([node("Range", scalars, "y")], {
+    inputs: scalars.map((name) => value(name, [], types.i64)),
+    outputs: [value("y", ["n"], types.i64)],
+  }));
+  const range = async (
+    start: bigint,
+    limit: bigint,
+    step: bigint,
+  ) => [...(await net.run({ start, limit, step })).y.data()];
+  assertEquals(await range(far, far + 3n, 2n), [far, far + 2n]);
+  assertEquals(await range(far + 4n, far, -2n), [far + 4n, far + 2n]);
+  assertEquals(await range(far + 1n, far, 2n), []);
+  await assertRefuses(range(1n, 0n, 0n), "invalid_graph", /its step is 0/);
+});
+
+deviceTest("a remainder that cannot be exact is NaN", async () => {
+  const bytes = model([node("Mod", ["x", "by"], "y", { fmod: 1 })], { initializers: [floats("by", [], [3])] });
+  assertEquals((await runOnce(bytes, [2 ** 43, 2 ** 80])).toArray(), [2, NaN]);
+});
+
+deviceTest("before opset 24, a mask of one column is for every key", async () => {
+  using net = await loadOnnx(model([node("Attention", ["zeros", "zeros", "x", "mask"], "y")], {
+    opset: 23,
+    initializers: [floats("zeros", [1, 1, 2, 1], [0, 0]), floats("mask", [2, 1], [0, 0])],
+  }));
+  assertClose((await net.run({ x: [[[[1], [3]]]] })).y, [2, 2]);
+});
+
 deviceTest("an empty name leaves out an input", async () => {
   const bytes = model([node("Clip", ["x", "", "max"], "y")], { initializers: [floats("max", [], [4])] });
   assertEquals((await runOnce(bytes, [-5, 1, 9])).toArray(), [-5, 1, 4]);
@@ -88,7 +118,7 @@ deviceTest("f16 is read from the bits in int32_data, and stays f16", async () =>
     model([node("Mul", ["x", "w"], "y")], {
       inputs: [value("x", [2], types.f16)],
       outputs: [value("y", [2], types.f16)],
-      initializers: [{ name: "w", dims: [2], type: types.f16, int32s: [16896, 47104] }],
+      initializers: [{ name: "w", dims: [2], type: types.f16, int32s: varints([16896, 47104]) }],
     }),
     gb.ones([2]),
   );

@@ -1,4 +1,4 @@
-// Small graphs against what onnxruntime gave for them, as tools/file_fixtures.py records it.
+// Small graphs against what onnxruntime gave for them, as tools/onnx_fixtures.py records it.
 
 import { Buffer } from "node:buffer";
 import { test } from "node:test";
@@ -32,8 +32,9 @@ for (const each of cases) {
   });
 }
 
-/** Their results jump, so differences say nothing of their gradients. */
-const withSteps = /remainders|integer|QLinear|nothing but padding|contents|round up|became inputs|GridSample/;
+/** Their results jump or are empty, or a weight is not trained, so differences say nothing of their gradients. */
+const withSteps =
+  /remainders|integer|QLinear|nothing but padding|contents|round up|became inputs|GridSample|no samples|training mode/;
 
 for (const each of cases.filter(({ name }) => !withSteps.test(name))) {
   test(`${each.name} has the gradients that differences give`, async () => {

@@ -1,5 +1,6 @@
 // Writes small ONNX models.
 
+import { BinaryWriter } from "@bufbuild/protobuf/wire";
 import { encode } from "../../src/onnx/file/encode.ts";
 import { messages } from "../../src/onnx/file/schema.ts";
 
@@ -9,8 +10,13 @@ export function floats(name: string, dims: number[], values: ArrayLike<number>) 
   return { name, dims, type: types.f32, raw: new Uint8Array(Float32Array.from(values).buffer) };
 }
 
+/** The contents of a tensor's `int32s` or `int64s`. */
+export function varints(values: (number | bigint)[]): Uint8Array[] {
+  return [values.reduce((writer, value) => writer.int64(value), new BinaryWriter()).finish()];
+}
+
 export function int64s(name: string, values: (number | bigint)[], dims = [values.length]) {
-  return { name, dims, type: types.i64, int64s: values.map(BigInt) };
+  return { name, dims, type: types.i64, int64s: varints(values) };
 }
 
 export function value(name: string, shape?: (number | string)[], type = types.f32) {

@@ -7,6 +7,8 @@ import { type GraphProto, type Message, messages, type ModelProto, pathToWeights
 
 /** Each subgraph takes three levels. */
 const deepestNesting = 100;
+/** Enough for a graph of some 400,000 nodes. Two bytes of a file can make an object, and a full heap is fatal. */
+const mostItems = 2 ** 22;
 /** Raw data of more bytes than this is not read along with the graph. */
 export const mostInlineBytes = 16 * 1024;
 /** A field's tag and its length or number. */
@@ -16,13 +18,15 @@ const scalars: Record<Scalar, readonly [WireType, (reader: BinaryReader) => unkn
   string: [WireType.LengthDelimited, (reader) => reader.string(), ""],
   bytes: [WireType.LengthDelimited, (reader) => reader.bytes()],
   number: [WireType.Varint, (reader) => Number(reader.int64()), 0],
-  int32: [WireType.Varint, (reader) => reader.int32(), 0],
   int64: [WireType.Varint, (reader) => BigInt(reader.int64()), 0n],
   float: [WireType.Bit32, (reader) => reader.float(), 0],
   floatBytes: [WireType.Bit32, (reader) => reader.skip(WireType.Bit32)],
+  varintBytes: [WireType.Varint, (reader) => reader.skip(WireType.Varint)],
 };
 
-export function decode<Proto>(message: Message, bytes: Uint8Array, depth = 0): Proto {
+class TooManyItems extends Error {}
+
+export function decode<Proto>(message: Message, bytes: Uint8Array, depth = 0, tally = { items: 0 }): Proto {
   if (depth > deepestNesting) throw new Error("its graphs are nested too deeply");
   const result: Record<string, unknown> = {};
   for (const number in message) {
@@ -30,6 +34,10 @@ export function decode<Proto>(message: Message, bytes: Uint8Array, depth = 0): P
     result[name] = presence === "repeated" ? [] : typeof kind === "string" && !presence ? scalars[kind][2] : undefined;
   }
   const reader = new BinaryReader(bytes);
+  const append = (list: unknown[], value: unknown) => {
+    if (++tally.items > mostItems) throw new TooManyItems();
+    list.push(value);
+  };
   while (reader.pos < reader.len) {
     const [number, wireType] = reader.tag();
     if (!message[number]) {
@@ -39,15 +47,18 @@ export function decode<Proto>(message: Message, bytes: Uint8Array, depth = 0): P
     const [name, kind, presence] = message[number];
     const list = presence === "repeated" ? result[name] as unknown[] : undefined;
     if (wireType === (typeof kind === "string" ? scalars[kind][0] : WireType.LengthDelimited)) {
-      const value = typeof kind === "string" ? scalars[kind][1](reader) : decode(kind, reader.bytes(), depth + 1);
-      if (list) list.push(value);
+      const value = typeof kind === "string"
+        ? scalars[kind][1](reader)
+        : decode(kind, reader.bytes(), depth + 1, tally);
+      if (list) append(list, value);
       else result[name] = value;
     } else if (!list || typeof kind !== "string" || wireType !== WireType.LengthDelimited) {
       throw new Error(`the field "${name}" has the wrong type`);
-    } else if (kind === "floatBytes") list.push(reader.bytes());
-    else {for (const packed = new BinaryReader(reader.bytes()); packed.pos < packed.len;) {
-        list.push(scalars[kind][1](packed));
-      }}
+    } else if (kind === "floatBytes" || kind === "varintBytes") append(list, reader.bytes());
+    else {
+      const packed = new BinaryReader(reader.bytes());
+      while (packed.pos < packed.len) append(list, scalars[kind][1](packed));
+    }
   }
   return result as Proto;
 }
@@ -103,6 +114,7 @@ export async function readModel(file: Input): Promise<ModelProto & { graph: Grap
     );
   } catch (error) {
     if (error instanceof GabbroError) throw error;
+    if (error instanceof TooManyItems) throw file.unsupported(`has more than ${mostItems} items in its graph`);
     if (await file.otherFormat("ONNX")) throw await file.notOfFormat("ONNX");
     if (error instanceof RangeError) throw file.invalid(`is cut short: its ${file.size} bytes end within a field`);
     throw file.damaged((error as Error).message);

@@ -34,6 +34,7 @@ export interface FunctionProto {
   outputs: string[];
   nodes: NodeProto[];
   defaults: AttributeProto[];
+  opsets: OpsetProto[];
 }
 
 export interface NodeProto {
@@ -69,9 +70,10 @@ export interface TensorProto {
   raw?: Uint8Array;
   /** Pieces of little-endian f32. */
   floats: Uint8Array[];
-  /** Also holds the narrower integers, and the bits of 16-bit floats. */
-  int32s: number[];
-  int64s: bigint[];
+  /** Pieces of varints. It also holds the narrower integers, and the bits of 16-bit floats. */
+  int32s: Uint8Array[];
+  /** Pieces of varints. */
+  int64s: Uint8Array[];
   external: EntryProto[];
   location: number;
 }
@@ -81,7 +83,8 @@ export interface ValueInfoProto {
   type?: { tensor?: { type: number; shape?: { dims: { value?: bigint; name: string }[] } } };
 }
 
-export type Scalar = "string" | "bytes" | "number" | "int32" | "int64" | "float" | "floatBytes";
+/** The last two stay as they are packed, because a tensor may have more numbers than an array can hold. */
+export type Scalar = "string" | "bytes" | "number" | "int64" | "float" | "floatBytes" | "varintBytes";
 export type Field = readonly [name: string, kind: Scalar | Message, presence?: "repeated" | "optional"];
 /** Fields by number. */
 export type Message = Record<number, Field>;
@@ -92,8 +95,8 @@ const tensor: Message = {
   1: ["dims", "number", "repeated"],
   2: ["type", "number"],
   4: ["floats", "floatBytes", "repeated"],
-  5: ["int32s", "int32", "repeated"],
-  7: ["int64s", "int64", "repeated"],
+  5: ["int32s", "varintBytes", "repeated"],
+  7: ["int64s", "varintBytes", "repeated"],
   8: ["name", "string"],
   9: ["raw", "bytes"],
   13: ["external", entry, "repeated"],
@@ -138,16 +141,19 @@ const node: Message = {
 };
 graph[1] = ["nodes", node, "repeated"];
 
+const opset: Message = { 1: ["domain", "string"], 2: ["version", "number"] };
+
 const model: Message = {
   1: ["irVersion", "number"],
   7: ["graph", graph],
-  8: ["opsets", { 1: ["domain", "string"], 2: ["version", "number"] }, "repeated"],
+  8: ["opsets", opset, "repeated"],
   14: ["metadata", entry, "repeated"],
   25: ["functions", {
     1: ["name", "string"],
     4: ["inputs", "string", "repeated"],
     5: ["outputs", "string", "repeated"],
     7: ["nodes", node, "repeated"],
+    9: ["opsets", opset, "repeated"],
     10: ["domain", "string"],
     11: ["defaults", attribute, "repeated"],
     13: ["overload", "string"],

@@ -1,6 +1,7 @@
 // The contents of a TensorProto, which lie in the message, further on in the file, or in a file beside it.
 
 import { Buffer } from "node:buffer";
+import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { allocateTensor, writeBytes } from "../../graph/storage.ts";
 import type { Input } from "../../io/input.ts";
 import { persistent } from "../../ops/create.ts";
@@ -34,23 +35,36 @@ export function typeName(type: number): string {
 
 const externalLocation = 1;
 
+const joined = (pieces: Uint8Array[]) => pieces.length === 1 ? pieces[0] : Buffer.concat(pieces);
+
+/** Each number in `width` little-endian bytes. Undefined if one is malformed. */
+function unpacked(varints: Uint8Array, width: number): Uint8Array | undefined {
+  const reader = new BinaryReader(varints), count = varints.reduce((ends, byte) => ends + Number(byte < 0x80), 0);
+  const values = new (width === 8 ? BigInt64Array : width === 4 ? Int32Array : width === 2 ? Uint16Array : Uint8Array)(
+    count,
+  );
+  try {
+    for (let i = 0; i < count; i++) values[i] = width === 8 ? BigInt(reader.int64()) : reader.int32();
+  } catch {
+    return undefined;
+  }
+  return reader.pos === reader.len ? new Uint8Array(values.buffer) : undefined;
+}
+
 /** The little-endian bytes of a tensor that is held in its message. */
-function inlineBytes({ raw, floats, int32s, int64s }: TensorProto, dtype: Dtype): Uint8Array {
+function inlineBytes({ raw, floats, int32s, int64s }: TensorProto, dtype: Dtype): Uint8Array | undefined {
   if (raw?.length) return raw;
-  if (dtype === "f32") return floats.length === 1 ? floats[0] : Buffer.concat(floats);
-  if (dtype === "i64") return new Uint8Array(new BigInt64Array(int64s).buffer);
-  const width = dtypeBytes[dtype];
-  return new Uint8Array(new (width === 4 ? Int32Array : width === 2 ? Uint16Array : Uint8Array)(int32s).buffer);
+  return dtype === "f32" ? joined(floats) : unpacked(joined(dtype === "i64" ? int64s : int32s), dtypeBytes[dtype]);
 }
 
 /** A tensor of one of our dtypes that is held in its message; undefined if its data do not fit its shape. */
 export function inlineTensor(op: string, proto: TensorProto, device: string): Tensor | undefined {
   const dtype = dtypeOfType[proto.type] as Dtype;
   const bytes = inlineBytes(proto, dtype);
-  if (bytes.length !== sizeOf(proto.dims) * dtypeBytes[dtype]) return undefined;
+  if (bytes?.length !== sizeOf(proto.dims) * dtypeBytes[dtype]) return undefined;
   return persistent(() => {
     const x = allocateTensor(op, proto.dims, dtype, device);
-    writeBytes(op, x, 0, dtype === "bool" ? Uint8Array.from(bytes, Math.sign) : bytes);
+    writeBytes(op, x, 0, dtype === "bool" ? bytes.map(Math.sign) : bytes);
     return x;
   });
 }

@@ -35,6 +35,7 @@ function overAxis(fn: (x: Tensor, axis: number) => Tensor): Operator {
 }
 
 function hardmax(x: Tensor, axis: number): Tensor {
+  if (x.size === 0) return x;
   const places = along(ops.arange(x.shape[axis], { device: x.device }), axis, x.shape.length);
   return ops.cast(ops.equal(places, ops.argMax(x, axis, { keepDims: true })), x.dtype);
 }

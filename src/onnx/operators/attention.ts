@@ -28,21 +28,33 @@ const attentionAttributes = {
   softmax_precision: ignored,
 };
 
-/** What to add to the scores. With `past`, query i sees the keys up to `past + i`. */
-function biasOf(call: Call, queries: number, keys: number, past: number | undefined): Tensor | undefined {
+const pastSteps = (call: Call) => call.has(4) ? call.value(4).shape[2] : 0;
+
+/** A row whose keys are all hidden gets zeros, as it does from the kernel. */
+function sharesOf(scores: Tensor): Tensor {
+  const seesNothing = ops.equal(ops.max(scores, -1, { keepDims: true }), -Infinity);
+  return ops.where(seesNothing, 0, ops.softmax(ops.where(seesNothing, 0, scores)));
+}
+
+/** What to add to the scores. If `isCausal`, a query sees the keys that were cached before it, and its own. */
+function biasOf(call: Call, queries: number, keys: number, isCausal: boolean): Tensor | undefined {
   const { device } = call, mask = call.optional(3), places = ops.arange(keys, { device });
+  const lengths = call.has(6) ? along(call.input(6), 0, 4) : undefined;
   const hiding = (keeps: Tensor) => ops.where(keeps, ops.zeros([], { dtype: "f32", device }), -Infinity);
   const biases: Tensor[] = [];
   if (mask) {
-    const shortfall = mask.shape.map((size, axis) => [0, axis === mask.shape.length - 1 ? keys - size : 0]);
+    // From opset 24 a short mask hides the keys past its end. Before that it can only broadcast.
+    const isPadded = (axis: number) => axis === mask.shape.length - 1 && call.opset >= 24;
+    const shortfall = mask.shape.map((size, axis) => [0, isPadded(axis) ? keys - size : 0]);
     biases.push(
       padWith(mask.dtype === "bool" ? hiding(mask) : ops.cast(mask, "f32"), shortfall, "constant", -Infinity),
     );
   }
-  if (past !== undefined) {
-    biases.push(hiding(ops.lessEqual(places, along(ops.arange(past, past + queries, { device }), 0, 2))));
+  if (isCausal) {
+    const cached = lengths?.sub(queries) ?? pastSteps(call);
+    biases.push(hiding(ops.lessEqual(places, along(ops.arange(queries, { device }), 0, 2).add(cached))));
   }
-  if (call.has(6)) biases.push(hiding(ops.less(places, along(call.input(6), 0, 4))));
+  if (lengths) biases.push(hiding(ops.less(places, lengths)));
   return biases.length > 0 ? biases.reduce((sum, bias) => sum.add(bias)) : undefined;
 }
 
@@ -52,27 +64,22 @@ function attention(call: Call, given: AttributesOf<typeof attentionAttributes>):
     const own = withHeads(call, call.input(input), given.kv_num_heads);
     return call.has(input + 3) ? ops.concat([call.input(input + 3), own], 2) : own;
   });
-  const { softcap, scale = 1 / Math.sqrt(width) } = given,
-    keys = k.shape[2],
-    past = call.has(4) ? call.value(4).shape[2] : 0;
+  const { softcap, scale = 1 / Math.sqrt(width) } = given, keys = k.shape[2];
   const needsScores = softcap > 0 || call.wants(3);
   // The kernel lines up the last query with the last key, and ONNX the first query with the first new key.
-  const causal = given.is_causal && !needsScores && past + queries === keys;
-  const mask = biasOf(call, queries, keys, given.is_causal && !causal ? past : undefined);
+  const causal = given.is_causal && !needsScores && !call.has(6) && pastSteps(call) + queries === keys;
+  const mask = biasOf(call, queries, keys, given.is_causal && !causal);
   if (!needsScores) {
     return [shapedLike(ops.cast(ops.attention(q, k, v, { causal, mask, scale }), q.dtype), call.value(0)), k, v];
   }
 
   const inGroups = (x: Tensor) => x.reshape([batch, k.shape[1], heads / k.shape[1] * queries, x.shape[3]]);
-  const scores = ops.matmul(inGroups(ops.cast(q, "f32")), swapAxes(k, 2, 3)).mul(scale).reshape([
-    batch,
-    heads,
-    queries,
-    keys,
-  ]);
-  const masked = mask ? scores.add(mask) : scores;
-  const capped = softcap > 0 ? ops.tanh(masked.div(softcap)).mul(softcap) : masked;
-  const stages = [scores, masked, capped, ops.softmax(capped)];
+  const products = ops.matmul(inGroups(ops.cast(q, "f32")), swapAxes(k, 2, 3));
+  const scores = products.mul(scale).reshape([batch, heads, queries, keys]);
+  // The cap comes first: after the mask, it would bring hidden keys back into view.
+  const capped = softcap > 0 ? ops.tanh(scores.div(softcap)).mul(softcap) : scores;
+  const masked = mask ? capped.add(mask) : capped;
+  const stages = [scores, capped, masked, sharesOf(masked)];
   const y = ops.cast(ops.matmul(inGroups(stages[3]), v), q.dtype).reshape([batch, heads, queries, v.shape[3]]);
   return [shapedLike(y, call.value(0)), k, v, ops.cast(stages[given.qk_matmul_output_mode], q.dtype)];
 }

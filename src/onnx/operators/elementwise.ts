@@ -47,8 +47,14 @@ function arctangent(x: Expression): Expression {
 }
 
 const cosineFromSine = (x: Expression) => one.sub(x).mul(one.add(x)).sqrt();
-const sinh = (x: Expression) => x.expm1().sub(x.neg().expm1()).mul(0.5);
-const cosh = (x: Expression) => x.exp().add(x.neg().exp()).mul(0.5);
+/** Half the exponential, which overflows later than the exponential does. */
+function halfExp(x: Expression): Expression {
+  const root = x.mul(0.5).exp();
+  return root.mul(0.5).mul(root);
+}
+const sinh = (x: Expression) =>
+  x.abs().gt(20).select(withSignOf(x, halfExp(x.abs())), x.expm1().sub(x.neg().expm1()).mul(0.5));
+const cosh = (x: Expression) => halfExp(x).add(halfExp(x.neg()));
 /** `log(2x)`, where the square of `x` could overflow. */
 const unlessHuge = (x: Expression, usual: Expression) => x.gt(1e9).select(x.log().add(Math.LN2), usual);
 
@@ -63,11 +69,12 @@ function reduceBy(a: Expression, b: Expression): Expression {
   return a.sub(product).sub(lost);
 }
 
-/** With the sign of `a`, as C's `fmod`. */
+/** With the sign of `a`, as C's `fmod`. NaN for a quotient that two rounds of `reduceBy` cannot bring down. */
 function remainder(a: Expression, b: Expression): Expression {
   if (a.type !== "f32") return a.sub(a.div(b).mul(b));
   const size = b.abs(), rest = reduceBy(reduceBy(a.abs(), size), size);
-  return a.abs().lt(size).select(a, withSignOf(a, rest.lt(0).select(rest.add(size), rest)));
+  const magnitude = a.abs().div(size).gt(2 ** 44).select(NaN, rest.lt(0).select(rest.add(size), rest));
+  return a.abs().lt(size).select(a, withSignOf(a, magnitude));
 }
 
 const truncatedModulo = formula(
@@ -96,6 +103,13 @@ function shift(move: (x: Expression, factor: Expression) => Expression): (...inp
   return formula(new Elementwise((x, by) => move(x, by.min(8).add(127).mul(2 ** 23).bits().to("i32"))));
 }
 const shifts = { LEFT: shift((x, factor) => x.mul(factor)), RIGHT: shift((x, factor) => x.div(factor)) };
+
+/** In the base's dtype. An f32 has too few digits for the whole powers of an integer. */
+function power(base: Tensor, exponent: Tensor): Tensor {
+  if (isFloat(base.dtype) || !isFloat(exponent.dtype)) return ops.cast(ops.pow(base, exponent), base.dtype);
+  const rough = ops.cast(ops.pow(ops.cast(base, "f32"), exponent), base.dtype);
+  return ops.where(ops.equal(ops.floor(exponent), exponent), power(base, ops.cast(exponent, "i64")), rough);
+}
 
 /** Only 8-bit floats are affected by these. */
 const castAttributes = { saturate: ignored, round_mode: ignored };
@@ -140,8 +154,7 @@ export const elementwise: Operators = {
     // A plain number lets `pow` square and take roots exactly.
     const isPlain = exponent !== undefined && isFloat(dtype) &&
       call.value(1).shape.length <= call.value(0).shape.length;
-    const power = (a: Tensor, b: Tensor) => ops.pow(isFloat(b.dtype) && !isFloat(dtype) ? ops.cast(a, "f32") : a, b);
-    return pointwise(call, (a, b) => ops.cast(isPlain ? ops.pow(a, exponent) : power(a, b), dtype), isPlain ? 1 : 2);
+    return isPlain ? pointwise(call, (base) => ops.pow(base, exponent), 1) : pointwise(call, power, 2);
   }, { settings: [1] }),
   Max: variadic(ops.maximum),
   Min: variadic(ops.minimum),

@@ -37,7 +37,8 @@ function batchNormalization(
     const options = { weight: call.input(1), bias: call.input(2), runningMean, runningVar, eps };
     return [channelsFirst(ops.batchNorm(channelsLast(x), { ...options, training: true, momentum: 1 - momentum }))];
   }
-  if (given.training_mode) {
+  // Before opset 14, asking for the statistics is what says so.
+  if (given.training_mode || (call.opset < 14 && call.step.outputs.length > 1)) {
     const last = channelsLast(x), others = axesOf(x).slice(0, -1);
     const y = channelsFirst(ops.batchNorm(last, { weight: call.input(1), bias: call.input(2), eps }));
     const batch = [ops.mean(last, others), ops.variance(last, others, { correction: 0 })];

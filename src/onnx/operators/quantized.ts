@@ -109,7 +109,8 @@ export const quantized: Operators = {
     );
   }, scales),
   DynamicQuantizeLinear: operator({}, (call) => {
-    const x = call.input(0), least = ops.minimum(ops.min(x), 0), range = ops.maximum(ops.max(x), 0).sub(least);
+    const x = call.input(0), seen = x.size > 0 ? x : ops.zeros([], { dtype: x.dtype, device: x.device });
+    const least = ops.minimum(ops.min(seen), 0), range = ops.maximum(ops.max(seen), 0).sub(least);
     const scale = ops.where(ops.equal(range, 0), 1, range.div(255));
     const zero = toInteger(call, ops.neg(least).div(scale), 0, "u8");
     return [inStorageOrder([x], ([stored]) => toInteger(call, stored.div(scale), zero, "u8")), scale, zero];

@@ -106,7 +106,9 @@ function recur(
       outputs[step] = isLive ? ops.where(isLive, next[0], 0) : next[0];
       states = isLive ? next.map((state, i) => ops.where(isLive, state, states[i])) : next;
     }
-    return [steps > 0 ? ops.stack(outputs) : ops.zeros([0, batch, hidden], like), ...states];
+    // As in onnxruntime, a sequence of no steps ends in zeros, not in its initial state.
+    const last = lengths ? states.map((state) => ops.where(lengths.greater(0), state, 0)) : states;
+    return [steps > 0 ? ops.stack(outputs) : ops.zeros([0, batch, hidden], like), ...last];
   });
   const [y, ...states] = results[0].map((_, i) => ops.stack(results.map((each) => each[i]), i === 0 ? 1 : 0));
   return [given.layout ? y.transpose([2, 0, 1, 3]) : y, ...states.map(timeFirst)];

@@ -27,10 +27,10 @@ const placings = {
   half_pixel_symmetric: (i: number, s: Stretch) => s.input / 2 * (1 - s.output / s.exact) + halfPixel(i, s),
   pytorch_half_pixel: (i: number, s: Stretch) => s.output > 1 ? halfPixel(i, s) : 0,
   tf_half_pixel_for_nn: (i: number, s: Stretch) => (i + 0.5) * s.input / s.exact,
-  align_corners: (i: number, { input, exact }: Stretch) => exact === 1 ? 0 : i * (input - 1) / (exact - 1),
+  align_corners: (i: number, { input, output }: Stretch) => output === 1 ? 0 : i * (input - 1) / (output - 1),
   asymmetric: (i: number, { input, exact }: Stretch) => i * input / exact,
-  tf_crop_and_resize: (i: number, { input, exact, from, to }: Stretch) =>
-    (from + (to - from) * (exact === 1 ? 0.5 : i / (exact - 1))) * (input - 1),
+  tf_crop_and_resize: (i: number, { input, output, from, to }: Stretch) =>
+    (from + (to - from) * (output === 1 ? 0.5 : i / (output - 1))) * (input - 1),
 };
 
 const roundings = {
@@ -78,7 +78,8 @@ function interpolate(
   if (settings.mode === "nearest") {
     // The oldest form rounds down when it enlarges, and up when it shrinks.
     const rounding = call.opset >= 11 ? settings.nearest_mode : exact < input ? "ceil" : "floor";
-    return ops.take(x, Int32Array.from(places, (place) => inside(roundings[rounding](place))), axis);
+    // In f32, as the scale is: 3 over 0.6 must come to 5.
+    return ops.take(x, Int32Array.from(places, (place) => inside(roundings[rounding](Math.fround(place)))), axis);
   }
   const widening = settings.antialias ? Math.max(1, input / exact) : 1;
   const reach = Math.ceil((settings.mode === "cubic" ? 2 : 1) * widening);
@@ -104,7 +105,7 @@ function stretchesOf(call: Call, settings: Settings): Stretch[] {
   const sizes = listed(3), scales = settings.scales ?? listed(call.opset < 11 || call.step.type === "Upsample" ? 1 : 2);
   const roi = settings.coordinate_transformation_mode === "tf_crop_and_resize" ? listed(1) : undefined;
   const given = sizes ?? scales ?? [];
-  if (given.length !== axes.length || !given.every((each) => each > 0)) {
+  if (given.length !== axes.length || !given.every((each, i) => each > 0 || each === x.shape[axes[i]])) {
     call.fail("it needs a size or a scale above 0 for each axis");
   }
   const policy = sizes ? settings.keep_aspect_ratio_policy : "stretch";

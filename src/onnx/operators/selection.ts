@@ -7,14 +7,19 @@ import { type Call, operator, type Operators } from "../graph/operator.ts";
 import { contentsOf, Known, type Value } from "../graph/value.ts";
 import { moveAxis } from "./layout.ts";
 
-function nonZero(value: Value): number[] {
-  const contents = contentsOf(value);
-  return contents.keys().filter((position) => Number(contents[position]) !== 0).toArray();
+/** In a typed array, since a plain one of a hundred million would end the process. */
+function nonZero(value: Value): Int32Array {
+  const contents = contentsOf(value), positions = new Int32Array(contents.length);
+  let count = 0;
+  for (let position = 0; position < contents.length; position++) {
+    if (Number(contents[position]) !== 0) positions[count++] = position;
+  }
+  return positions.subarray(0, count);
 }
 
 /** As a tensor, since a known value would tie a plan to its contents. */
-function int64s(call: Call, values: readonly number[], shape: readonly number[] = [values.length]): Value {
-  return new Known(shape, "i64", BigInt64Array.from(values, BigInt)).upload(call.device);
+function int64s(call: Call, values: ArrayLike<number>, shape: readonly number[] = [values.length]): Value {
+  return new Known(shape, "i64", new BigInt64Array(values.length).map((_, i) => BigInt(values[i]))).upload(call.device);
 }
 
 function unique(call: Call, { axis: given, sorted }: { axis?: number; sorted: boolean }): Value[] {
@@ -70,9 +75,11 @@ function suppress(call: Call, { center_point_box }: { center_point_box: boolean 
 export const selection: Operators = {
   NonZero: operator({}, (call) => {
     const { shape } = call.value(0), found = nonZero(call.value(0));
-    const coordinates = shape.flatMap((size, axis) =>
-      found.map((at) => Math.floor(at / sizeOf(shape, axis + 1)) % size)
-    );
+    const coordinates = new Int32Array(shape.length * found.length);
+    shape.forEach((size, axis) => {
+      const stride = sizeOf(shape, axis + 1);
+      coordinates.set(found.map((at) => Math.floor(at / stride) % size), axis * found.length);
+    });
     return int64s(call, coordinates, [shape.length, found.length]);
   }),
   Compress: operator({ axis: int(undefined) }, (call, { axis }) => {

@@ -7,7 +7,7 @@ import { broadcastShapes, checkShape, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { dtype, element, flag, float, int, ints, oneOf } from "../graph/attributes.ts";
 import { type Call, operator, type Operators } from "../graph/operator.ts";
-import { Known } from "../graph/value.ts";
+import { contentsOf, Known } from "../graph/value.ts";
 import { axesOf, channelsFirst, channelsLast, inStorageOrder } from "./layout.ts";
 
 /** Exporters write the limits of int64 for "to the end". */
@@ -44,9 +44,14 @@ export function padWith(
 ): Tensor {
   const ends = pairs.map(([, after], axis) => Math.max(0, x.shape[axis] + Math.min(0, after)));
   const cropped = ops.slice(x, pairs.map(([before]) => Math.max(0, -before)), ends);
-  const grown = pairs.map((pair) => pair.map((amount) => Math.max(0, amount)));
+  // A crop that passes the far end goes on into the padding there.
+  const grown = checkShape("Pad", pairs.map(([before, after], axis) => before + x.shape[axis] + after)).map(
+    (size, axis) => {
+      const before = Math.min(size, Math.max(0, pairs[axis][0]));
+      return [before, size - before - cropped.shape[axis]];
+    },
+  );
   if (grown.every(([before, after]) => before + after === 0)) return cropped;
-  checkShape("Pad", cropped.shape.map((size, axis) => size + grown[axis][0] + grown[axis][1]));
   return inStorageOrder([cropped], ([stored], place) => {
     const amounts = grown.map((_, axis) => grown[axesOf(x).findIndex((each) => place(each) === axis)]);
     if (mode !== "constant") {
@@ -61,11 +66,18 @@ export function padWith(
   });
 }
 
+function rangeLength(call: Call): number {
+  const [start, limit, delta] = [0, 1, 2].map((input) => call.number(input));
+  if (delta === 0) call.fail("its step is 0");
+  if (isFloat(call.value(0).dtype)) return Math.ceil(Math.fround(Math.fround(limit - start) / delta));
+  // An int64 may be more than a number holds.
+  const [from, to, step] = [0, 1, 2].map((input) => BigInt(contentsOf(call.value(input))[0]));
+  return Number((to - from + step - BigInt(Math.sign(delta))) / step);
+}
+
 function range(call: Call): Tensor {
-  const { dtype } = call.value(0), [start, limit, delta] = [0, 1, 2].map((input) => call.number(input));
-  const rounded = isFloat(dtype) ? Math.fround : (value: number) => value;
-  const steps = ops.arange(Math.max(0, Math.ceil(rounded(rounded(limit - start) / delta))), { device: call.device });
-  return ops.cast(steps, dtype).mul(call.input(2).reshape([])).add(call.input(0).reshape([]));
+  const steps = ops.arange(Math.max(0, rangeLength(call)), { device: call.device });
+  return ops.cast(steps, call.value(0).dtype).mul(call.input(2).reshape([])).add(call.input(0).reshape([]));
 }
 
 /** Each element's column less its row. */
@@ -125,7 +137,8 @@ export const shapes: Operators = {
     const x = call.input(0), axis = call.axis(given.axis), { outputs } = call.step;
     const size = x.shape[axis], each = Math.ceil(size / (given.num_outputs ?? outputs.length));
     const equal = outputs.map((_, part) => Math.max(0, Math.min(each, size - part * each)));
-    return ops.split(x, given.split ?? call.optionalNumbers(1) ?? equal, axis);
+    const sizes = given.split ?? call.optionalNumbers(1);
+    return ops.split(x, sizes?.length ? sizes : equal, axis);
   }),
   Slice: operator({ starts: ints(undefined), ends: ints(undefined), axes: ints(undefined) }, slice, {
     settings: [1, 2, 3, 4],
@@ -159,15 +172,9 @@ export const shapes: Operators = {
   }),
   SpaceToDepth: operator({ blocksize: int() }, (call, { blocksize: block }) => {
     const x = channelsLast(call.input(0)), [batch, height, width, channels] = x.shape;
-    const blocks = x.reshape([batch, height / block, block, width / block, block, channels]).transpose([
-      0,
-      1,
-      3,
-      2,
-      4,
-      5,
-    ]);
-    return channelsFirst(blocks.reshape([batch, height / block, width / block, channels * block ** 2]));
+    const rows = height / block, columns = width / block;
+    const blocks = x.reshape([batch, rows, block, columns, block, channels]).transpose([0, 1, 3, 2, 4, 5]);
+    return channelsFirst(blocks.reshape([batch, rows, columns, channels * block ** 2]));
   }),
   ConstantOfShape: operator({ value: element(new Known([], "f32", new Float32Array(1))) }, (call, { value }) => {
     return ops.broadcastTo(call.constant([], value.dtype, value.contents), call.numbers(0));
