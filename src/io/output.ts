@@ -34,6 +34,8 @@ async function writeAndRename(path: string, fill: (write: Write) => Promise<void
   const handle = await open(temporary, "wx", old ? old.mode & 0o777 : undefined);
   try {
     try {
+      // The umask has had its say in `open`. Some file systems have no modes to set.
+      if (old) await handle.chmod(old.mode & 0o777).catch(() => {});
       await fill((bytes) => writeAll(handle, bytes));
       await handle.sync();
     } finally {

@@ -103,6 +103,14 @@ test("other versions, and sizes that the file cannot hold, are refused", async (
   await assertRefuses(onlyTensor(Buffer.concat(nested)), "invalid_file", /nested too deeply/);
 });
 
+test("tensors that overlap are refused, since one of them would get the other's bytes", async () => {
+  const entry = (name: string, size: number, offset: number) => [text(name), u32(1), u64(size), u32(0), u64(offset)];
+  const twoTensors = (size: number) =>
+    Buffer.concat([Buffer.from("GGUF"), u32(3), u64(2), u64(0), ...entry("a", size, 0), ...entry("b", 8, 32)], 160);
+  assertEquals(await onlyTensor(twoTensors(8)), Array(8).fill(0));
+  await assertRefuses(onlyTensor(twoTensors(9)), "invalid_file", /"b" overlaps/);
+});
+
 test("a tensor is refused if it is unknown, or its file was replaced or disposed", async () => {
   using folder = scratch();
   const gguf = await gb.openGguf(folder.file("a.gguf", written({}))), { name } = gguf.tensors[0];

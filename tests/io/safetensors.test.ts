@@ -87,13 +87,13 @@ test("a save that fails leaves the old file whole, and nothing else", async () =
 test("a save keeps a link and the file's permissions, and clears up after a process that died", async () => {
   using folder = scratch();
   const path = folder.file("a", "old");
-  chmodSync(path, 0o600);
+  chmodSync(path, 0o660);
   symlinkSync(path, folder.file("link"));
   utimesSync(folder.file(".a.gabbro-dead", "half"), 0, 0);
   folder.file(".a.gabbro-busy", "half");
   await gb.saveSafetensors(folder.file("link"), { x: gb.ones([1]) });
   assert(lstatSync(folder.file("link")).isSymbolicLink());
-  assertEquals([statSync(path).mode & 0o777, Object.keys(contents(path)[1])], [0o600, ["x"]]);
+  assertEquals([statSync(path).mode & 0o777, Object.keys(contents(path)[1])], [0o660, ["x"]]);
   assertEquals(readdirSync(folder.path).sort(), [".a.gabbro-busy", "a", "link"]);
 });
 

@@ -150,8 +150,13 @@ function parse(file: Input, cursor: Cursor): Header {
     file.need(dataStart + offset + bytes, what);
     entries.set(name, { name, shape, type, position: dataStart + offset, bytes });
   }
+  let end = cursor.position;
+  const stored = [...entries.values()].filter(({ bytes }) => bytes > 0).sort((a, b) => a.position - b.position);
+  for (const { name, position, bytes } of stored) {
+    if (position < end) throw file.damaged(`the tensor ${shown(name)} overlaps another`);
+    end = position + bytes;
+  }
   // A writer pads the end in full or not at all.
-  const end = entries.values().reduce((last, { position, bytes }) => Math.max(last, position + bytes), cursor.position);
   if (file.size > end) file.need(Math.ceil(end / alignment) * alignment, "its last padding");
   return { metadata, entries };
 }
