@@ -70,7 +70,11 @@ await main(async () => {
 function readTable(path: string, label: string, ignored: string[]): { rows: Row[]; columns: string[] } {
   const text = readText(path).normalize("NFKC");
   const all: Row[] = parse(text, {
-    columns: true,
+    columns(names: string[]) {
+      const repeated = names.find((name, i) => name && names.indexOf(name) < i && !ignored.includes(name));
+      if (repeated) throw inputError(`${path} has two columns named "${repeated}"; rename one, or use --ignore`);
+      return names;
+    },
     delimiter: text.match(/[,;\t]/)?.[0],
     record_delimiter: ["\r\n", "\n", "\r"],
     trim: true,

@@ -1,7 +1,11 @@
 // Runs each example of the model toolkit at a small size, under the runtime that runs this test.
 
+import { Buffer } from "node:buffer";
+import { once } from "node:events";
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { connect } from "node:net";
 import { join } from "node:path";
+import process from "node:process";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { assert, assertEquals, assertMatch } from "@std/assert";
@@ -77,6 +81,21 @@ test("the table example reads semicolons and an empty column, and refuses a numb
   assertMatch(stderr, /"price" seems to be numbers, but holds "0,5"/);
 });
 
+test("the table example refuses a file in which it would lose a column or a letter", async () => {
+  using folder = temporaryFolder();
+  for (
+    const [contents, message] of [
+      [Buffer.from("size,size,species\n1,2,a"), /two columns named "size"/],
+      [Buffer.from("size,species\n1,Adélie", "latin1"), /own.csv is not UTF-8/],
+    ]
+  ) {
+    writeFileSync(join(folder.path, "own.csv"), contents);
+    const { status, stderr } = await launch(folder.path, "table", "--csv", "own.csv");
+    assertEquals(status, 1);
+    assertMatch(stderr, message);
+  }
+});
+
 test("the residual example learns digits", async () => {
   using folder = temporaryFolder();
   assertAccuracy(await run(folder.path, "residual", "--limit", "1000", "--epochs", "6"), 80);
@@ -94,6 +113,15 @@ test("the transformer learns a repeating text and writes its words", async () =>
   assertMatch(output, /Test loss: 0\.[01][^]*gabbro é 🪨\n/);
 });
 
+/** The answer to each, or the status of its refusal. */
+function answersTo(url: string, bodies: string[]): Promise<unknown[]> {
+  return Promise.all(bodies.map(async (body) => {
+    const response = await fetch(`${url}/predict`, { method: "POST", body });
+    const answer = await response.json();
+    return response.ok ? answer : response.status;
+  }));
+}
+
 test("the server refuses a bad request without harming those in its batch", async () => {
   using folder = temporaryFolder();
   const path = join(folder.path, "model.safetensors");
@@ -102,13 +130,49 @@ test("the server refuses a bad request without harming those in its batch", asyn
     .save(path);
   using server = await spawnServer(path, "cpu");
   const bodies = ["[0]", "[3]", "[2]", "[1, 1]", "{", `["1"]`, " ".repeat(2 ** 23 + 1), "[[1]]"];
-  const answers = await Promise.all(bodies.map(async (body) => {
-    const response = await fetch(`${server.url}/predict`, { method: "POST", body });
-    const answer = await response.json();
-    return response.ok ? answer : response.status;
-  }));
-  assertEquals(answers, [[[10]], 400, [[30]], 400, 400, 400, 413, [[20]]]);
+  assertEquals(await answersTo(server.url, bodies), [[[10]], 400, [[30]], 400, 400, 400, 413, [[20]]]);
 });
+
+/** Its model adds up a sample of shape [2, 3, 1]. */
+async function summingServer(folder: string) {
+  const path = join(folder, "model.safetensors"), kernelInitializer = () => gb.ones([6]);
+  await gb.sequential([gb.layers.flatten({ inputShape: [2, 3, 1] }), gb.layers.dense({ units: 1, kernelInitializer })])
+    .save(path);
+  return await spawnServer(path, "cpu");
+}
+
+test("the server refuses a sample of another shape, and numbers that are not finite", async () => {
+  using folder = temporaryFolder();
+  using server = await summingServer(folder.path);
+  const good = ["[1,2,3,4,5,6]", "[[1,2,3],[4,5,6]]", "[[[[1],[2],[3]],[[4],[5],[6]]]]"];
+  const bad = ["[[1,2],[3,4],[5,6]]", "[[1],[2,3,4,5,6]]", "[1e39,2,3,4,5,6]", "[3e38,3e38,3,4,5,6]"];
+  assertEquals(await answersTo(server.url, [...good, ...bad]), [[21], [21], [21], 400, 400, 400, 422]);
+});
+
+// Windows ends a process without a signal that it could catch.
+if (process.platform !== "win32") {
+  test("the server outlives a client that leaves, and answers a request that has begun before it stops", async () => {
+    using folder = temporaryFolder();
+    using server = await summingServer(folder.path);
+    const body = "[1,2,3,4,5,6]", port = Number(new URL(server.url).port);
+    const [leaving, staying] = [0, 1].map(() => connect(port, "127.0.0.1").setEncoding("utf8"));
+    const head = `POST /predict HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: ${body.length}\r\n\r\n`;
+    for (const socket of [leaving, staying]) {
+      socket.write(head);
+      await once(socket, "data");
+    }
+    leaving.destroy();
+    assertEquals(await answersTo(server.url, [body]), [[21]]);
+
+    const exit = once(server.child, "exit");
+    // After `child.kill`, Deno reports the signal however the child then exits.
+    process.kill(server.child.pid, "SIGTERM");
+    while (await answersTo(server.url, [body]).catch(() => false));
+    staying.write(body);
+    assertMatch((await Array.fromAsync(staying)).join(""), /200 OK[^]*\[21\]/);
+    assertEquals(await exit, [0, null]);
+  });
+}
 
 for (const device of testDevices) {
   test(`ops on five axes agree with the CPU, on ${device}`, async () => {

@@ -1,5 +1,6 @@
 // What the examples' command lines share.
 
+import { isUtf8 } from "node:buffer";
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import process from "node:process";
@@ -40,5 +41,7 @@ export function percent(share: number): string {
 
 /** The text of a file, without the byte order mark that some editors add. */
 export function readText(path: string): string {
-  return new TextDecoder().decode(readFileSync(path));
+  const bytes = readFileSync(path);
+  if (!isUtf8(bytes)) throw inputError(`${path} is not UTF-8 text; save it with that encoding`);
+  return new TextDecoder().decode(bytes);
 }
