@@ -7,8 +7,10 @@ import type { Row } from "./measure.ts";
 const width = 760, left = 230, rowHeight = 20;
 /** The axis is logarithmic, so that twice as fast and half as fast are equally far from a tie. */
 const ticks = [0.25, 0.5, 1, 2, 4, 8, 16, 32];
-const place = (speed: number) =>
-  left + (width - left - 50) * Math.log2(Math.max(speed, ticks[0]) / ticks[0]) / (ticks.length - 1);
+function place(speed: number): number {
+  const share = Math.log2(speed / ticks[0]) / (ticks.length - 1);
+  return left + (width - left - 50) * Math.max(0, Math.min(1, share));
+}
 const text = (x: number, y: number, content: string, attributes = "") => {
   return `<text x="${x.toFixed(0)}" y="${y}" ${attributes}>${
     content.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`)

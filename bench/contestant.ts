@@ -64,6 +64,8 @@ export class Peer {
     this.#child = spawn(command, args);
     this.#child.stderr.on("data", (text) => this.#errors += text);
     this.#child.on("error", (error) => this.#errors += error.message);
+    // A peer that has died is reported by the answer that never comes, with what it printed.
+    this.#child.stdin.on("error", () => {});
     this.#lines = createInterface({ input: this.#child.stdout })[Symbol.asyncIterator]();
   }
 

@@ -9,6 +9,7 @@ import process from "node:process";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import * as gb from "gabbro";
+import { wholeNumber } from "../examples/lib/cli.ts";
 import { Peer } from "./contestant.ts";
 import { measure, type Row } from "./measure.ts";
 import { measureOnnx, onnxModels } from "./onnx.ts";
@@ -33,19 +34,19 @@ const { values: options } = parseArgs({
 gb.setDefaultDevice(options.device);
 const onCpu = gb.defaultDevice() === "cpu";
 const allThreads = gb.setThreads(1);
-const threads = Number(options.threads ?? allThreads);
+const threads = options.threads === undefined ? allThreads : wholeNumber("threads", options.threads);
+const rounds = wholeNumber("rounds", options.rounds), filter = new RegExp(options.filter);
 gb.setThreads(threads);
 
 const peerFile = (name: string) => fileURLToPath(new URL(`peers/${name}`, import.meta.url));
 const commands: Record<string, string[]> = {
   PyTorch: [options.python, peerFile("pytorch.py"), onCpu ? "cpu" : "cuda", String(threads)],
 };
-if (onCpu && options["js-peers"]) {
-  commands["onnxruntime-node"] = ["node", peerFile("onnxruntime.cjs"), String(threads), options["js-peers"]];
-}
-for (const name of onCpu && options["js-peers"] ? ["tfjs", "jax-js"] : []) {
+const jsPeers = options["js-peers"];
+if (onCpu && jsPeers) {
+  commands["onnxruntime-node"] = ["node", peerFile("onnxruntime.cjs"), String(threads), jsPeers];
   const runtime = "Deno" in globalThis ? [process.execPath, "run", "-A"] : [process.execPath];
-  commands[name] = [...runtime, peerFile("javascript.ts"), name, options["js-peers"] as string];
+  for (const name of ["tfjs", "jax-js"]) commands[name] = [...runtime, peerFile("javascript.ts"), name, jsPeers];
 }
 const peers: Peer[] = [];
 for (const [name, command] of options.alone ? [] : Object.entries(commands)) {
@@ -59,17 +60,20 @@ const device = gb.devices().find(({ id }) => id === gb.defaultDevice());
 const machine = `${device?.name}${onCpu ? `, ${threads} threads, ${device?.features[0]}` : ""}`;
 const versions = [navigator.userAgent, ...peers.map(({ name, version }) => `${name} ${version}`)].join(", ");
 const rows: Row[] = [];
+function record(row: Row): void {
+  rows.push(row);
+  console.error(Object.values(cells(row)).join("; "));
+}
+
 try {
   for (const workload of options.sweep ? sweep : standard) {
-    if (!new RegExp(options.filter).test(workload.name) || (workload.gpuOnly && onCpu)) continue;
-    rows.push(await measure(workload, peers, Number(options.rounds), options.explain));
-    console.error(Object.values(cells(rows[rows.length - 1])).join("; "));
+    if (!filter.test(workload.name) || (workload.gpuOnly && onCpu)) continue;
+    record(await measure(workload, peers, rounds, options.explain));
   }
   for (const name of options.sweep || peers[0]?.name !== "PyTorch" ? [] : Object.keys(onnxModels)) {
-    if (!new RegExp(options.filter).test(name)) continue;
+    if (!filter.test(name)) continue;
     try {
-      rows.push(await measureOnnx(name, peers, Number(options.rounds), options.explain));
-      console.error(Object.values(cells(rows[rows.length - 1])).join("; "));
+      record(await measureOnnx(name, peers, rounds, options.explain));
     } catch (error) {
       console.error(`Without the ONNX rows from ${name} on: ${(error as Error).message}`);
       process.exitCode = 1;
@@ -79,5 +83,6 @@ try {
 } finally {
   for (const peer of peers) peer.stop();
 }
+if (rows.length === 0) throw new Error(`Nothing that can run here matches "${options.filter}"; ONNX rows need PyTorch`);
 console.log(`\n${machine}; ${versions}. In brackets, the peer's time over Gabbro's.\n\n${table(rows)}`);
 if (options.json) await writeFile(options.json, `${JSON.stringify({ machine, versions, rows })}\n`);

@@ -41,13 +41,19 @@ process.env.GABBRO_LIBRARY = libraryPath();
 const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()[0].features.includes(set));
 
 // The stages of a job run in order. The longest jobs come first, so that both lanes end together.
-const jobs = [
+const allJobs = [
   withSafetyChecks(),
   ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
   ...[4, 8, 16].map((size) => variant(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })),
   variant("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" }, denoTests),
   ...cpuSets.map((set) => variant(`CPU ${set}`, "cpu", { GABBRO_CPU: set }, denoTests)),
-].filter((job) => job.some((stage) => stage.name.includes(Deno.args[0] ?? "")));
+];
+const jobs = allJobs.filter((job) => job.some((stage) => stage.name.includes(Deno.args[0] ?? "")));
+if (jobs.length === 0) {
+  const names = allJobs.flat().map(({ name }) => name);
+  console.error(`No stage has "${Deno.args[0]}" in its name. This machine's are:\n${names.join("\n")}`);
+  Deno.exit(1);
+}
 
 const outcomes: Outcome[] = [];
 async function lane(): Promise<void> {

@@ -1,6 +1,7 @@
 // The side of TensorFlow.js or jax-js, on WebAssembly: javascript.ts tfjs|jax-js FOLDER
 // FOLDER is where `npm install @tensorflow/tfjs @tensorflow/tfjs-backend-wasm @jax-js/jax` was run.
 // They run the matmuls up to 1024 and the mlp. The other workloads take them seconds a step, or are beyond them.
+// Neither is told how many threads to use, and outside a browser TensorFlow.js has only one.
 
 import { createRequire } from "node:module";
 import { resolve } from "node:path";

@@ -108,7 +108,7 @@ export async function runStage(stage: Stage, { quiet = false } = {}): Promise<Ou
     status !== 0 && counts.failed === 0 && `it ended with ${child.signalCode ?? `exit code ${status}`}`,
     output.includes("Vulkan validation:") && "the Vulkan validation layer reported a fault",
     strict && counts.skipped > 0 && `${counts.skipped} skipped, which a strict run does not allow`,
-    strict && status === 0 && counts.passed === 0 && "it ran no test",
+    status === 0 && counts.passed + counts.skipped === 0 && "it ran no test",
   ].filter(Boolean);
   const outcome = {
     ...counts,
