@@ -61,13 +61,15 @@ pub export fn gabbro_open() i32 {
     return answer(if (callers.current()) |caller| caller.openContext() else |code| code);
 }
 
-/// Before exit: finishes the context's work and frees all that it has on Vulkan.
-pub export fn gabbro_leave(context: u32) i32 {
-    return within(context, leave, .{});
+/// Before exit: finishes the context's work and, unless its tensors may yet be used, frees all that it has on Vulkan.
+pub export fn gabbro_leave(context: u32, keep_tensors: u32) i32 {
+    return within(context, leave, .{keep_tensors != 0});
 }
 
-fn leave(context: *Context) Error!void {
-    context.closeLanes(1);
+fn leave(context: *Context, keep_tensors: bool) Error!void {
+    if (!keep_tensors) return context.closeLanes(1);
+    for (context.lanes[1..]) |each| if (each) |lane| lane.trim();
+    devices.renewFence();
 }
 
 /// Answers with the CPU, or with the Vulkan devices.

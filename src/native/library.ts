@@ -8,7 +8,7 @@ const signatures = {
   abi_version: [[], "u32"],
   text: [["buffer", "u32"], "u32"],
   open: [[], "i32"],
-  leave: [["u32"], "i32"],
+  leave: [["u32", "u32"], "i32"],
   describe: [["u32"], "i32"],
   threads: [["u32"], "i32"],
   memory: [["u32", "u32", "buffer"], "i32"],
@@ -63,7 +63,9 @@ function load(): Library {
     if (found !== abiVersion) throw new Error(`it has ABI version ${found}, and this Gabbro needs ${abiVersion}`);
     const opened = open(path, Object.keys(signatures) as (keyof Signatures)[]);
     opened.context = opened.open();
-    process.on("exit", () => opened.leave(opened.context));
+    process.on("exit", () => opened.leave(opened.context, 0));
+    // All that a file under `deno test` or `deno bench` gets, and other listeners may follow.
+    if (!isBun) addEventListener("unload", () => opened.leave(opened.context, 1));
     return opened;
   } catch (cause) {
     throw loadFailure(path, cause);

@@ -13,15 +13,19 @@ function programCommand(name: string, ...args: (string | number)[]): string[] {
   return scriptCommand(new URL(`programs/${name}.ts`, import.meta.url), ...args);
 }
 
-/** Eight at a time. Every exit code must be 0. */
+const endings = [
+  ...["return", "exit", "exit while reading", "the runtime's exit", "throw"],
+  ...["beside a Worker", "with only a Worker using it", "as that Worker ends"],
+];
+
+/** Eight at a time, one for each way to end. */
 export async function exitWithWorkInFlight(device: string, times: number): Promise<void> {
-  const endings = ["return", "exit", "reading", "worker"];
-  for (let done = 0; done < times; done += 8) {
-    const batch = Array.from(
-      { length: Math.min(8, times - done) },
-      (_, i) => programCommand("exit", device, endings[i % 4]),
-    );
-    await Promise.all(batch.map((command) => mustRun(command)));
+  for (let done = 0; done < times; done += endings.length) {
+    await Promise.all(endings.map(async (ending) => {
+      const { status, stderr } = await runCommand(programCommand("exit", device, ending));
+      const outcome = [status, stderr.includes("on purpose")];
+      assertEquals(outcome, ending === "throw" ? [1, true] : [0, false], `${ending}\n${stderr}`);
+    }));
   }
 }
 

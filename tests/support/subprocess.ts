@@ -35,7 +35,10 @@ export function runCommand([command, ...args]: string[], { cwd, env }: RunOption
   child.stdout.setEncoding("utf8").on("data", (text: string) => stdout += text);
   child.stderr.setEncoding("utf8").on("data", (text: string) => stderr += text);
   return new Promise((resolve, reject) => {
-    child.on("error", reject).on("close", (status) => resolve({ status, stdout, stderr }));
+    child.on("error", reject).on("close", (status) => {
+      if (stderr.includes("Vulkan validation:")) reject(new Error(stderr));
+      else resolve({ status, stdout, stderr });
+    });
   });
 }
 

@@ -2,6 +2,7 @@
 //! All of it is freed when the thread ends, however its JavaScript did.
 
 const std = @import("std");
+const devices = @import("device.zig");
 const failure = @import("../system/failure.zig");
 const process = @import("../system/process.zig");
 const sync = @import("../system/sync.zig");
@@ -49,8 +50,16 @@ pub fn current() Error!*Caller {
     // Room for any message, so that running out of memory can be reported.
     caller.* = .{ .text = try .initCapacity(allocator, @sizeOf(failure.Failure)) };
     thread_exit.?.arm(caller);
+    process.firstAtExit(exit, caller);
     this_thread = caller;
     return caller;
+}
+
+/// Deno calls no JavaScript hook after an uncaught error, and Workers go on until the process is gone.
+fn exit(argument: *anyopaque) callconv(.c) void {
+    const caller: *Caller = @ptrCast(@alignCast(argument));
+    for (caller.contexts.items) |context| context.closeLanes(1);
+    devices.fence();
 }
 
 fn destroy(argument: *anyopaque) callconv(.c) void {

@@ -18,8 +18,11 @@ pub const Device = struct {
     is_open: bool = false,
     /// Held for every backend call but `allocate`, `release` and `scratchBytes`.
     mutex: sync.Mutex = .{},
+    /// Held for a GPU's `allocate`, so that `fence` can stop that too.
+    allocating: sync.Mutex = .{},
     queue: Queue = .{},
     /// Under `mutex`.
+    jobs: u64 = 0,
     last_stamp: u64 = 0,
     bindings: std.ArrayList(backends.Binding) = .empty,
 
@@ -30,7 +33,16 @@ pub const Device = struct {
     pub fn allocate(device: *Device, bytes: u64) Error!backends.Memory {
         try heap.admit(bytes);
         errdefer heap.dismiss();
+        if (device.isCpu()) return device.call("allocate", .{bytes});
+        device.allocating.lock();
+        defer device.allocating.unlock();
         return device.call("allocate", .{bytes});
+    }
+
+    /// After each job. A driver meets most of its code early on, and a renewal cannot be taken back.
+    pub fn countJob(device: *Device) void {
+        device.jobs += 1;
+        if (!device.isCpu() and std.math.isPowerOfTwo(device.jobs)) renewFence();
     }
 
     pub fn release(device: *Device, memory: backends.Memory) void {
@@ -52,7 +64,7 @@ var all: [max_devices]Device = @splat(.{});
 /// Guards opening and closing, and Vulkan's discovery.
 var registry: sync.Mutex = .{};
 var vulkan_users: u32 = 0;
-var quiesces_at_exit = false;
+var is_fenced = false;
 
 pub fn at(number: u32) Error!*Device {
     if (number >= max_devices) return failure.fail(error.NoDevice, "there is no device number {d}", .{number});
@@ -71,9 +83,7 @@ pub fn enter(number: u32) Error!*Device {
     }
     if (number > 0) {
         vulkan_users += 1;
-        // Registered after the driver has loaded, so that it runs before the driver's own handlers.
-        if (!quiesces_at_exit) process.beforeExit(quiesce);
-        quiesces_at_exit = true;
+        renewFence();
     }
     return device;
 }
@@ -82,18 +92,28 @@ pub fn leave(device: *Device) void {
     if (device.isCpu()) return;
     registry.lock();
     defer registry.unlock();
+    defer renewFence();
     vulkan_users -= 1;
     if (vulkan_users > 0) return;
     vulkan.shutdown();
     for (all[1..]) |*each| each.is_open = false;
 }
 
-/// A Worker may still be at work when the process exits: keep it out of the driver from here on.
-fn quiesce() callconv(.c) void {
+/// Puts `fence` ahead of the driver's exit handlers, to which it adds whenever it first reaches a C++ static.
+/// This is for a process whose main thread has never called the library.
+pub fn renewFence() void {
+    process.beforeExit(fence);
+}
+
+/// Keeps every thread out of the drivers for good, since exit destroys their statics while Workers still run.
+pub fn fence() callconv(.c) void {
+    if (is_fenced) return;
+    is_fenced = true;
     registry.lock();
     for (all[1..]) |*device| {
         if (!device.is_open) continue;
         device.mutex.lock();
+        device.allocating.lock();
         device.call("finish", .{}) catch {};
     }
 }
@@ -102,6 +122,7 @@ fn quiesce() callconv(.c) void {
 pub fn describe(out: *std.Io.Writer, of_vulkan: bool) Error!void {
     registry.lock();
     defer registry.unlock();
+    defer if (of_vulkan) renewFence();
     const found = if (of_vulkan) try vulkan.discover() else &.{cpu.describe()};
     std.json.Stringify.value(found[0..@min(found.len, max_devices - 1)], .{}, out) catch return error.OutOfMemory;
 }

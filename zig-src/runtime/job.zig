@@ -86,6 +86,7 @@ pub const Job = struct {
     fn perform(job: *const Job) Error!void {
         const lane = job.lane;
         const device = lane.device;
+        defer device.countJob();
         for (job.buffers, 0..) |buffer, index| if (job.writes(index)) {
             buffer.stamp = 0;
         };

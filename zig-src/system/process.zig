@@ -1,7 +1,8 @@
 //! What it takes for a library with threads to live inside someone else's process.
 
 const std = @import("std");
-const is_windows = @import("builtin").os.tag == .windows;
+const os = @import("builtin").os.tag;
+const is_windows = os == .windows;
 
 /// Keeps this library loaded for good. Deno unloads it at exit, under the feet of its threads.
 pub fn pinLibrary() void {
@@ -34,11 +35,26 @@ pub const ThreadExit = struct {
     }
 };
 
-/// Windows ends the other threads before it calls such handlers, so there is nothing to do there.
+/// Runs at exit, before the handlers and C++ destructors registered so far, but after later ones.
+/// Windows ends the other threads before it calls any, so there is nothing to do there.
 pub fn beforeExit(callback: *const fn () callconv(.c) void) void {
     if (!is_windows) _ = atexit(callback);
 }
 
+/// Runs at exit before all such handlers, as a thread-local's destructor does. Only the main thread can ask for it.
+pub fn firstAtExit(callback: *const fn (*anyopaque) callconv(.c) void, argument: *anyopaque) void {
+    switch (os) {
+        .linux => if (std.os.linux.gettid() == std.os.linux.getpid()) {
+            _ = __cxa_thread_atexit_impl(callback, argument, &firstAtExit);
+        },
+        .macos => if (pthread_main_np() != 0) _tlv_atexit(callback, argument),
+        else => {},
+    }
+}
+
+extern "c" fn __cxa_thread_atexit_impl(callback: *const fn (*anyopaque) callconv(.c) void, argument: *anyopaque, in_library: *const anyopaque) c_int;
+extern "c" fn _tlv_atexit(callback: *const fn (*anyopaque) callconv(.c) void, argument: *anyopaque) void;
+extern "c" fn pthread_main_np() c_int;
 extern "c" fn atexit(callback: *const fn () callconv(.c) void) c_int;
 extern "c" fn dladdr(address: *const anyopaque, info: *anyopaque) c_int;
 extern "kernel32" fn GetModuleHandleExW(flags: u32, address: *const anyopaque, module: *?*anyopaque) callconv(.winapi) c_int;

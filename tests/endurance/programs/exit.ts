@@ -6,16 +6,41 @@ import * as gb from "gabbro";
 import { inBackground } from "../../../src/ops/read.ts";
 
 const [device, ending] = isMainThread ? process.argv.slice(2) : workerData;
-const a = gb.randn([128, 128], { device });
-const queueWork = () => inBackground(() => Array.from({ length: 10 }, () => a.matmul(a).add(1)));
 
-if (!isMainThread) {
-  parentPort?.postMessage(a.add(a).sum().item());
-  while (true) await queueWork()[9].read();
-} else if (ending === "worker") {
-  new Worker(new URL(import.meta.url), { workerData: [device] }).on("message", () => process.exit(0));
-} else {
-  const last = queueWork()[9];
-  if (ending === "reading") last.read();
-  if (ending !== "return") process.exit(0);
+function queueWork(size = 128): gb.Tensor {
+  return inBackground(() => {
+    const a = gb.randn([size, size], { device });
+    return Array.from({ length: 10 }, () => a.matmul(a).add(1))[9];
+  });
+}
+
+/** Calls back once a Worker, which never stops, has done that many rounds. */
+function withWorker(rounds: number, then: (worker: Worker) => void): void {
+  const worker = new Worker(new URL(import.meta.url), { workerData: [device] });
+  worker.on("message", (done) => done === rounds && then(worker));
+}
+
+const endings: Record<string, () => unknown> = {
+  "return": queueWork,
+  "exit": () => (queueWork(), process.exit(0)),
+  "exit while reading": () => (queueWork().read(), process.exit(0)),
+  // Neither of these two fires the process's exit event in Deno.
+  "the runtime's exit": () => (queueWork(), (Reflect.get(globalThis, "Deno") ?? process).exit(0)),
+  "throw": () => {
+    queueWork().read().then(() => {
+      queueWork();
+      throw new Error("on purpose");
+    });
+  },
+  "beside a Worker": () => (gb.zeros([]), withWorker(1, () => process.exit(0))),
+  "with only a Worker using it": () => withWorker(8, () => process.exit(0)),
+  "as that Worker ends": () => withWorker(8, (worker) => worker.terminate().then(() => process.exit(0))),
+};
+
+if (isMainThread) endings[ending]();
+else {
+  for (let done = 0;; done++) {
+    parentPort?.postMessage(done);
+    await gb.scope(() => queueWork(16 + done)).read();
+  }
 }
