@@ -11,8 +11,19 @@ import { moveAxis } from "./layout.ts";
 
 /** A longer loop runs its body's plan once for each turn. */
 const mostUnrolled = 256;
+/** So does one that has made more ops than this, as loops within loops soon do. */
+const mostUnrolledOps = 2 ** 17;
 /** A loop holds the thread, so one that never ends must not run for ever. */
 const mostTurns = 100_000;
+
+/** Tracing a step of an LSTM takes some 14 KB of the heap, and a full heap ends the process. */
+const mostSteps = 2 ** 15;
+
+/** The entries along the first axis, for an operator that is unrolled over them. */
+export function unstack(call: Call, x: Tensor): Tensor[] {
+  if (x.shape[0] > mostSteps) call.refuse(`a sequence of more than ${mostSteps} steps`);
+  return ops.split(x, Array(x.shape[0]).fill(1)).map((entry) => ops.squeeze(entry, 0));
+}
 
 function runSubgraph(call: Call, graph: Graph, inputs: readonly Value[]): Value[] {
   const captures = graph.captures.map((name) => call.value(call.step.inputs.lastIndexOf(name)));
@@ -33,17 +44,18 @@ function stacked(call: Call, turns: readonly Tensor[][], output: number): Tensor
 }
 
 function loop(call: Call, { body }: { body: Graph }): Value[] {
-  const most = call.number(0, Infinity), turns: Tensor[][] = [];
+  const most = call.number(0, Infinity), turns: Tensor[][] = [], nodesBefore = activeTrace()?.nodes.length ?? 0;
   let carried = ownInputs(call, body, 2), condition = call.values[1] ?? Known.of(true, "bool");
   while (turns.length < most && (!call.has(1) || contentsOf(condition)[0])) {
-    if (activeTrace() && turns.length === mostUnrolled) {
-      throw new NeedsContents(`jit unrolls at most ${mostUnrolled} turns`);
+    const trace = activeTrace();
+    if (trace && (turns.length === mostUnrolled || trace.nodes.length - nodesBefore > mostUnrolledOps)) {
+      throw new NeedsContents(`jit unrolls at most ${mostUnrolled} turns, and ${mostUnrolledOps} ops`);
     }
     if (turns.length === mostTurns) call.refuse(`a loop of more than ${mostTurns} turns`);
     // Outside a trace, a known counter would give every turn a plan of its own.
     const counter = Known.of(turns.length, "i64");
     const [next, ...results] = runSubgraph(call, body, [
-      activeTrace() ? counter : counter.upload(call.device),
+      trace ? counter : counter.upload(call.device),
       condition,
       ...carried,
     ]);
@@ -73,8 +85,7 @@ export const control: Operators = {
     const turned = (x: Tensor, isReversed: number) => isReversed ? ops.flip(x, 0) : x;
     let carried = ownInputs(call, given.body, 0);
     const sequences = carried.splice(-given.num_scan_inputs).map((whole, i) => {
-      const x = turned(moveAxis(whole, given.scan_input_axes[i] ?? 0, 0), given.scan_input_directions[i]);
-      return ops.split(x, Array(x.shape[0]).fill(1)).map((entry) => ops.squeeze(entry, 0));
+      return unstack(call, turned(moveAxis(whole, given.scan_input_axes[i] ?? 0, 0), given.scan_input_directions[i]));
     });
     const turns = sequences[0].map((_, turn) => {
       const inputs = [...carried, ...sequences.map((entries) => entries[turn])];

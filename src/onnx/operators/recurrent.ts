@@ -6,6 +6,7 @@ import type { Tensor } from "../../tensor/tensor.ts";
 import { type Attribute, flag, float, floats, ignored, oneOf, Refusal, texts } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
 import { elu, hardSigmoid, softsign } from "./activations.ts";
+import { unstack } from "./control.ts";
 
 type Activation = (x: Tensor) => Tensor;
 
@@ -62,10 +63,6 @@ function gates(x: Tensor, count: number): Tensor[] {
   return ops.split(x, Array(count).fill(x.shape[x.shape.length - 1] / count), -1);
 }
 
-function unstack(x: Tensor): Tensor[] {
-  return ops.split(x, Array(x.shape[0]).fill(1)).map((part) => ops.squeeze(part, 0));
-}
-
 function recur(
   call: Call,
   given: AttributesOf<typeof shared>,
@@ -86,7 +83,7 @@ function recur(
   });
 
   const results = backwards.map((isBackward, direction) => {
-    const own = (all: Tensor) => unstack(all)[direction];
+    const own = (all: Tensor) => unstack(call, all)[direction];
     const [inputBias, recurrentBias] = gates(own(biases), 2);
     const cell = cellFor({
       recurrent: call.prepare(`recurrent ${direction}`, [2], (all) => [own(all).transpose()])[0],
@@ -95,7 +92,7 @@ function recur(
       activations: functions.slice(direction * defaults.length),
       clip: (input) => given.clip === Infinity ? input : ops.clamp(input, -given.clip, given.clip),
     });
-    const inputs = unstack(ops.matmul(x, own(call.input(1)).transpose()).add(inputBias)), outputs: Tensor[] = [];
+    const inputs = unstack(call, ops.matmul(x, own(call.input(1)).transpose()).add(inputBias)), outputs: Tensor[] = [];
     let states = Array.from({ length: stateCount }, (_, i) => {
       return call.has(5 + i) ? own(timeFirst(call.input(5 + i))) : ops.zeros([batch, hidden], like);
     });

@@ -2,7 +2,7 @@
 
 import * as ops from "../../ops/mod.ts";
 import { isFloat } from "../../tensor/dtype.ts";
-import { checkShape, sizeOf } from "../../tensor/layout.ts";
+import { checkShape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { flag, float, floats, ints, oneOf } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
@@ -18,6 +18,9 @@ interface Stretch {
   readonly from: number;
   readonly to: number;
 }
+
+/** The tables take up to 100 bytes for each place on an axis, which no device's limit on memory counts. */
+const longestAxis = 2 ** 22;
 
 const halfPixel = (i: number, { input, exact }: Stretch) => (i + 0.5) * input / exact - 0.5;
 
@@ -116,8 +119,10 @@ function stretchesOf(call: Call, settings: Settings): Stretch[] {
     const output = sizes ? Math.round(exact) : Math.floor(Math.fround(exact));
     return { axis, input, exact, output, from: roi?.[i] ?? 0, to: roi?.[i + axes.length] ?? 1 };
   });
-  checkShape("Resize", [sizeOf(stretches.map(({ output }) => output))]);
-  return stretches.filter(({ input, exact, from, to }) => exact !== input || from !== 0 || to !== 1);
+  checkShape("Resize", stretches.reduce((shape, { axis, output }) => shape.with(axis, output), x.shape));
+  const changed = stretches.filter(({ input, exact, from, to }) => exact !== input || from !== 0 || to !== 1);
+  if (changed.some(({ output }) => output > longestAxis)) call.refuse(`resizing an axis to more than ${longestAxis}`);
+  return changed;
 }
 
 function resize(call: Call, settings: Settings): Tensor {
