@@ -63,10 +63,15 @@ export class Peer {
   private constructor(readonly name: string, [command, ...args]: string[]) {
     this.#child = spawn(command, args);
     this.#child.stderr.on("data", (text) => this.#errors += text);
-    this.#child.on("error", (error) => this.#errors += error.message);
     // A peer that has died is reported by the answer that never comes, with what it printed.
     this.#child.stdin.on("error", () => {});
-    this.#lines = createInterface({ input: this.#child.stdout })[Symbol.asyncIterator]();
+    const lines = createInterface({ input: this.#child.stdout });
+    this.#lines = lines[Symbol.asyncIterator]();
+    this.#child.on("error", (error) => {
+      this.#errors += error.message;
+      // Under Deno, the output of a program that never started does not end.
+      lines.close();
+    });
   }
 
   /** Rejects if the peer is not installed. */

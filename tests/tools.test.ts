@@ -19,3 +19,13 @@ test("a tool that is left with nothing to do fails, and says so", async () => {
     assertMatch(stderr, message);
   }
 });
+
+test("the benchmark goes on without a peer that is not installed", async () => {
+  const flags = ["--python", "no-such-python", "--filter", "^matmul 64$", "--sweep", "--rounds", "1"];
+  const { status, stdout, stderr } = await runCommand(
+    scriptCommand(new URL("../bench/main.ts", import.meta.url), ...flags),
+  );
+  assertEquals(status, 0, stderr);
+  assertMatch(stderr, /Without PyTorch/);
+  assertMatch(stdout, /matmul 64 .* ms/);
+});
