@@ -73,7 +73,8 @@ pub const Op = union(table.Primitive) {
     norm: Norm,
     /// Operands: x, grad.
     norm_grad: Norm,
-    /// Operands: q, k, v, perhaps a mask. Results: out, log sums.
+    /// Operands: q, k, v, perhaps a mask. Results: out, log sums. A mask's axes of size 1 broadcast,
+    /// since the scores may be more than a view can count.
     attention: Attention,
     /// Operands: q, k, v, out, log sums, grad, perhaps a mask. Results: dq, dk, dv.
     attention_grad: Attention,

@@ -159,11 +159,14 @@ fn attention(backward: bool, dtype: Dtype, operands: []const Operand) Error![3]V
     try ensure(dtype.class() == .f32 and width <= limits.attention_width, "attention needs floats and narrow heads");
     for (operands[0..3], [_]u32{ queries, keys, keys }) |*operand, steps| {
         try ensure(operand.dtype == dtype and operand.count() > 0, "attention's operands are empty or mix dtypes");
-        try shaped(operand, .{ batch, heads, steps, width });
+        try ensure(operand.view.rank == 4 and std.mem.eql(u32, operand.view.sizes[0..4], &.{ batch, heads, steps, width }), "attention's shapes differ");
     }
     if (operands.len > required) {
-        try ensure(operands[required].dtype == .f32 or operands[required].dtype == .bool, "a mask must be f32 or bool");
-        try shaped(&operands[required], .{ batch, heads, queries, keys });
+        const mask = &operands[required];
+        try ensure((mask.dtype == .f32 or mask.dtype == .bool) and mask.view.rank == 4, "a mask must be f32 or bool, of rank 4");
+        for (mask.view.sizes[0..4], [_]u32{ batch, heads, queries, keys }) |size, full| {
+            try ensure(size == full or size == 1, "a mask does not broadcast to the scores");
+        }
     }
     const out: Value = .{ .dtype = dtype, .count = operands[0].count() };
     const log_sums: Value = .{ .dtype = .f32, .count = out.count / width };
@@ -172,10 +175,6 @@ fn attention(backward: bool, dtype: Dtype, operands: []const Operand) Error![3]V
     try ensure(operands[3].dtype == dtype and operands[4].dtype == .f32 and operands[5].dtype == dtype, "attention's gradient mixes dtypes");
     const like_keys: Value = .{ .dtype = dtype, .count = operands[1].count() };
     return .{ out, like_keys, like_keys };
-}
-
-fn shaped(operand: *const Operand, shape: [4]u32) Error!void {
-    try ensure(operand.view.rank == 4 and std.mem.eql(u32, operand.view.sizes[0..4], &shape), "attention's shapes differ");
 }
 
 fn program(instructions: []const table.Instruction, dtype: Dtype, operands: []Operand, values: []const Value) Error!void {

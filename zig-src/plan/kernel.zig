@@ -36,8 +36,7 @@ pub const Region = struct {
 pub const Dense = struct { region: Region, dtype: Dtype };
 
 /// Strided elements of a region, counted from the region's start, in a merged layout.
-/// The region starts on a 16-byte
-/// boundary, except in the feeds slot, where it starts on an 8-byte one.
+/// The region starts on a 16-byte boundary, except in the feeds slot, where it starts on an 8-byte one.
 pub const Access = struct {
     region: Region,
     dtype: Dtype,

@@ -104,13 +104,23 @@ const Pass = struct {
     }
 
     fn place(pass: *Pass, value: ValueId, heir_of: ?ValueId) Error!void {
-        if (pass.regions[value].bytes > 0) return;
-        if (pass.homes[value]) |home| {
-            try pass.place(home.whole, null);
-            const whole = pass.regions[home.whole];
-            pass.regions[value] = .{ .slot = whole.slot, .offset = whole.offset + home.offset, .bytes = pass.graph.values[value].bytes() };
-            return;
+        // Homes nest as deeply as a loop of concatenations is long, so nothing recurses over them.
+        var outermost = value;
+        var offset: u64 = 0;
+        while (pass.regions[outermost].bytes == 0) {
+            const home = pass.homes[outermost] orelse break try pass.giveMemory(outermost, if (outermost == value) heir_of else null);
+            offset += home.offset;
+            outermost = home.whole;
         }
+        const whole = pass.regions[outermost];
+        var part = value;
+        while (part != outermost) : (part = pass.homes[part].?.whole) {
+            pass.regions[part] = .{ .slot = whole.slot, .offset = whole.offset + offset, .bytes = pass.graph.values[part].bytes() };
+            offset -= pass.homes[part].?.offset;
+        }
+    }
+
+    fn giveMemory(pass: *Pass, value: ValueId, heir_of: ?ValueId) Error!void {
         pass.regions[value] = if (heir_of) |dying| pass.regions[dying] else pass.arena.take(pass.graph.values[value].bytes());
         try pass.made.append(pass.temporary, value);
         if (heir_of) |dying| try pass.inherited.append(pass.temporary, dying);
@@ -145,13 +155,14 @@ const Pass = struct {
         for (pass.made.items) |value| try pass.freeIfDead(value);
     }
 
-    fn freeIfDead(pass: *Pass, value: ValueId) Error!void {
-        if (pass.readers_left[value] > 0) return;
-        if (pass.homes[value]) |home| {
-            pass.readers_left[home.whole] -= 1;
-            return pass.freeIfDead(home.whole);
+    fn freeIfDead(pass: *Pass, first: ValueId) Error!void {
+        var value = first;
+        while (pass.readers_left[value] == 0) {
+            const region = pass.regions[value];
+            const home = pass.homes[value] orelse return if (region.slot == slots.arena) pass.arena.give(region);
+            value = home.whole;
+            pass.readers_left[value] -= 1;
         }
-        if (pass.regions[value].slot == slots.arena) try pass.arena.give(pass.regions[value]);
     }
 
     fn newBuilder(pass: *const Pass) Builder {

@@ -103,6 +103,14 @@ pub const Builder = struct {
         return .{ .region = region, .dtype = operand.dtype, .start = operand.view.start, .strides = operand.view.strides[0..4].* };
     }
 
+    fn mask(builder: *Builder, operand: *const Operand) Error!kernel.Heads {
+        var broadcast = try builder.heads(operand);
+        for (&broadcast.strides, operand.view.sizes[0..4]) |*stride, size| {
+            if (size == 1) stride.* = 0;
+        }
+        return broadcast;
+    }
+
     fn rows(builder: *Builder, shape: graphs.Rows, operand: *const Operand) Error!kernel.Rows {
         return .{ .rows = shape.rows, .columns = shape.columns, .x = try builder.dense(operand) };
     }
@@ -122,7 +130,7 @@ pub const Builder = struct {
             .q = try builder.heads(&x[0]),
             .k = try builder.heads(&x[1]),
             .v = try builder.heads(&x[2]),
-            .mask = if (x.len > required) try builder.heads(&x[required]) else null,
+            .mask = if (x.len > required) try builder.mask(&x[required]) else null,
             .out = if (forward) try builder.result(node.result) else try builder.dense(&x[3]),
             .log_sums = if (forward) try builder.result(node.result + 1) else try builder.dense(&x[4]),
         };
