@@ -18,7 +18,7 @@ pub const Isa = enum {
         if (isa.architecture() != builtin.cpu.arch) return false;
         if (builtin.cpu.arch != .x86_64 or isa == .baseline) return true;
 
-        // Kernels are compiled for the levels x86-64-v3 and v4, so all that those imply is checked.
+        // Kernels are compiled for the levels x86-64-v3 and v4, which no processor with these features falls short of.
         const fma_movbe_osxsave_avx_f16c = bits(&.{ 12, 22, 27, 28, 29 });
         const bmi1_avx2_bmi2 = bits(&.{ 3, 5, 8 });
         const avx512_f_dq_cd_bw_vl = bits(&.{ 16, 17, 28, 30, 31 });

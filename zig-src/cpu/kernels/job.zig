@@ -1,5 +1,6 @@
 //! One run of one kernel: its memory, its threads and its epilogue.
 
+const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const Fault = @import("../../graph/table.zig").Fault;
 const interface = @import("../interface.zig");
@@ -36,6 +37,14 @@ pub const Worker = extern struct {
     pub const band_floats = 256 << 10;
     /// Room to overrun by a vector. It also staggers the buffers across cache sets.
     const slack = 272;
+
+    /// What lies past that vector is still zero, unless one buffer has run into the next.
+    fn checkSlack(worker: *const Worker) void {
+        inline for (.{ &worker.panels, &worker.tile, &worker.strip, &worker.band }) |buffer| {
+            const untouched: []const u32 = @ptrCast(buffer[buffer.len - slack + simd.lanes ..]);
+            if (!std.mem.allEqual(u32, untouched, 0)) @panic("a kernel overran a buffer of its workspace");
+        }
+    }
 };
 
 pub const Job = struct {
@@ -112,6 +121,7 @@ pub const Job = struct {
             fn call(opaque_context: *const anyopaque, index: usize, workspace: *anyopaque) callconv(.c) void {
                 const worker: *Worker = @ptrCast(@alignCast(workspace));
                 @call(.never_inline, task, .{ @as(@TypeOf(context), @ptrCast(@alignCast(@constCast(opaque_context)))), index, worker });
+                if (std.debug.runtime_safety) worker.checkSlack();
             }
         };
         if (count > 1 and job.host.threads > 1) return job.host.parallel(job.host.state, count, erased.call, context);

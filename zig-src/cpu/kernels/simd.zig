@@ -71,6 +71,11 @@ pub inline fn keepFirst(value: anytype, count: usize, rest: @TypeOf(value)) @Typ
     return @select(@typeInfo(@TypeOf(value)).vector.child, iota < ints(@intCast(count)), value, rest);
 }
 
+/// Of the first `count` lanes.
+pub inline fn allFinite(value: F, count: usize) bool {
+    return @reduce(.And, keepFirst(value - value, count, zero) == zero);
+}
+
 /// a * b + c, in one rounding where the processor can.
 pub inline fn mulAdd(a: anytype, b: @TypeOf(a), c: @TypeOf(a)) @TypeOf(a) {
     return if (isa == .baseline) a * b + c else @mulAdd(@TypeOf(a), a, b, c);

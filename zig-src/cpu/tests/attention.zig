@@ -1,4 +1,3 @@
-const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const table = @import("../../graph/table.zig");
 const cases = @import("case.zig");

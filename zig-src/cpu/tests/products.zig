@@ -43,6 +43,21 @@ test "matmul of awkward sizes, transposed and in 16 bits" {
     };
 }
 
+test "a thin product of overlapping windows has the same bits when a tile is one column wide" {
+    var case: Case = .{};
+    defer case.deinit();
+    const m, const n, const k = .{ 4, 65, 400 };
+    const x = case.input(.f32, m * k);
+    const signal = case.input(.f32, k + n - 1);
+    var windows = stack(signal, 1, k, n, false);
+    windows.row_stride = 1;
+    const expected = case.zeros(m * n);
+    for (0..m) |i| for (0..k) |step| for (0..n) |j| {
+        expected[i * n + j] += x.values[i * k + step] * signal.values[step + j];
+    };
+    try case.checkResults(.{ .matmul = .{ .batch = 1, .m = m, .n = n, .k = k, .a = stack(x, 1, m, k, false), .b = windows } }, expected);
+}
+
 test "weights that a plan reads often are packed again after it writes them" {
     const m, const side, const products = .{ 8, 96, 12 };
     const first = kernel.slots.first_input;
@@ -182,6 +197,15 @@ test "convolution and its gradients" {
     }) |shape| try checkConv(shape, null);
 }
 
+test "the gradient of a kernel with thousands of filters and few pixels" {
+    try checkConv(.{ .image = .{ 1, 3, 3, 98 }, .filters = 2040, .kernel = .{ 1, 1 }, .stride = 2 }, null);
+}
+
+test "a stride far beyond the image" {
+    try checkConv(.{ .image = .{ 2, 3, 3, 16 }, .groups = 16, .stride = 1 << 30 }, null);
+    try checkConv(.{ .image = .{ 2, 3, 3, 16 }, .filters = 5, .stride = 1 << 30 }, null);
+}
+
 const winograd_shapes = [_]Shape{
     .{ .image = .{ 9, 13, 13, 32 }, .filters = 64, .nmse = 1e-11 },
     .{ .image = .{ 1, 30, 23, 70 }, .filters = 83, .pad = 1, .nmse = 1e-11 },
@@ -208,6 +232,15 @@ test "Winograd convolution keeps a NaN to the results that depend on it" {
         fn plant(operands: [3][]f64) void {
             operands[0][(5 * 13 + 6) * 32 + 3] = std.math.nan(f64);
             operands[2][(11 * 11 + 7 * 11 + 2) * 64 + 40] = std.math.nan(f64);
+        }
+    }.plant);
+}
+
+test "a NaN or an infinity in a corner reaches one tap of a Winograd kernel's gradient" {
+    try checkConv(winograd_shapes[0], struct {
+        fn plant(operands: [3][]f64) void {
+            operands[0][3] = std.math.nan(f64);
+            operands[0][operands[0].len - 1] = std.math.inf(f64);
         }
     }.plant);
 }

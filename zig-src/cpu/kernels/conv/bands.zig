@@ -77,7 +77,7 @@ pub const Bands = struct {
         };
         const window = &bands.window;
         const count = simd.divCeil(window.batch, bands.images) * simd.divCeil(window.in_h, bands.rows);
-        const total = operations * window.batch * window.out_h * window.out_w + bands.lineFloats() * window.in_h * window.batch * (1 + job.epilogue.cost);
+        const total = operations *| window.batch *| window.out_h *| window.out_w +| bands.lineFloats() * window.in_h * window.batch * (1 + job.epilogue.cost);
         job.parallelRanges(count, total / count, &Tasks{ .bands = bands, .job = job, .context = context }, Tasks.runRange);
     }
 

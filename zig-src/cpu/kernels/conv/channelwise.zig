@@ -57,7 +57,7 @@ pub fn depthwise(job: *const Job, pass: Pass, conv: kernel.Conv) void {
         .kernel_grad => {
             const work: Work = .{ .job = job, .window = window, .x = job.floats(conv.a), .grad = job.floats(conv.b) };
             const parts = kernelGradParts(window);
-            job.parallelRanges(parts, pixelsOf(window) / parts * work.operations(), &work, Work.kernelGrad);
+            job.parallelRanges(parts, pixelsOf(window) / parts *| work.operations(), &work, Work.kernelGrad);
             partials.merge(job, parts, 1, tapsOf(window), window.in_channels, .{ .pitch = window.in_channels, .entry_step = 0 });
         },
     }
@@ -76,7 +76,7 @@ pub fn narrowGroups(job: *const Job, conv: kernel.Conv) void {
 }
 
 fn bandsOf(window: Window) Bands {
-    return .of(window, @max(1, group_floats / (@as(usize, window.in_channels) * window.stride_h * window.stride_w)));
+    return .of(window, @max(1, group_floats / window.in_channels / window.stride_h / window.stride_w));
 }
 
 fn tapsOf(window: *const Window) usize {

@@ -14,6 +14,7 @@ const Bands = @import("bands.zig").Bands;
 const channelwise = @import("channelwise.zig");
 const patches = @import("patches.zig");
 const winograd = @import("winograd.zig");
+const winograd_kernel_grad = @import("winograd_kernel_grad.zig");
 const Product = products.Product;
 
 pub const Pass = enum { forward, input_grad, kernel_grad };
@@ -36,9 +37,18 @@ const Sizes = struct {
     }
 };
 
-fn isDepthwise(window: Window) bool {
-    return window.groups > 1 and window.groups == window.in_channels and window.groups == window.out_channels;
-}
+const Method = union(enum) {
+    depthwise,
+    narrow_groups,
+    winograd: winograd.Side,
+    direct,
+
+    fn of(pass: Pass, window: Window) Method {
+        if (window.groups > 1 and window.groups == window.in_channels and window.groups == window.out_channels) return .depthwise;
+        if (pass == .forward and channelwise.hasNarrowGroups(window)) return .narrow_groups;
+        return .{ .winograd = winograd.choose(pass, window) orelse return .direct };
+    }
+};
 
 /// Whether the images are their own matrix of patches.
 fn isPointwise(window: Window) bool {
@@ -48,8 +58,31 @@ fn isPointwise(window: Window) bool {
 
 pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
     const window = work.window;
-    if (isDepthwise(window)) return channelwise.depthwiseScratchBytes(pass, window);
-    if (winograd.choose(pass, window)) |side| return winograd.scratchBytes(side, pass, window);
+    return switch (Method.of(pass, window)) {
+        .depthwise => channelwise.depthwiseScratchBytes(pass, window),
+        .narrow_groups => 0,
+        .winograd => |side| if (pass == .kernel_grad)
+            @max(winograd_kernel_grad.scratchBytes(@backingInt(side), window), directScratchBytes(pass, window))
+        else
+            winograd.scratchBytes(side, pass == .input_grad, window),
+        .direct => directScratchBytes(pass, window),
+    };
+}
+
+pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
+    switch (Method.of(pass, work.window)) {
+        .depthwise => channelwise.depthwise(job, pass, work),
+        .narrow_groups => channelwise.narrowGroups(job, work),
+        .winograd => |side| switch (side) {
+            inline else => |known| if (pass != .kernel_grad) {
+                winograd.Convolution(@backingInt(known)).run(job, pass == .input_grad, work);
+            } else if (!winograd_kernel_grad.run(job, @backingInt(known), work)) direct(job, pass, work),
+        },
+        .direct => direct(job, pass, work),
+    }
+}
+
+fn directScratchBytes(pass: Pass, window: Window) u64 {
     const sizes: Sizes = .of(window);
     return switch (pass) {
         .forward => matmul.scratchBytesFor(window.groups, sizes.pixels, sizes.filters, sizes.patch),
@@ -61,11 +94,8 @@ pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
     };
 }
 
-pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
+fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
     const window = &work.window;
-    if (isDepthwise(window.*)) return channelwise.depthwise(job, pass, work);
-    if (pass == .forward and channelwise.hasNarrowGroups(window.*)) return channelwise.narrowGroups(job, work);
-    if (winograd.choose(pass, window.*)) |side| return winograd.run(job, side, pass, work);
     const sizes: Sizes = .of(window.*);
     const pointwise = isPointwise(window.*);
     const images = columnGroups(work.a, window.in_channels, window.groups);

@@ -14,7 +14,6 @@ const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
 const Floats = @import("../storage.zig").Floats;
 const Pass = @import("conv.zig").Pass;
-const kernel_grad = @import("winograd_kernel_grad.zig");
 const transforms = @import("transforms.zig");
 const Corner = transforms.Corner;
 const Tiling = transforms.Tiling;
@@ -83,22 +82,13 @@ fn weightFloats(cells: usize, window: Window) usize {
     return cells * window.in_channels * simd.roundUp(window.out_channels, micro.panelWidth(window.out_channels));
 }
 
-pub fn scratchBytes(side: Side, pass: Pass, window: Window) u64 {
-    if (pass == .kernel_grad) return kernel_grad.scratchBytes(@backingInt(side), window);
+/// `flipped` asks for the gradient of the images.
+pub fn scratchBytes(side: Side, flipped: bool, window: Window) u64 {
     const span = @backingInt(side) + 2;
-    return weightFloats(span * span, if (pass == .input_grad) reversed(window) else window) * @sizeOf(f32);
+    return weightFloats(span * span, if (flipped) reversed(window) else window) * @sizeOf(f32);
 }
 
-pub fn run(job: *const Job, side: Side, pass: Pass, work: kernel.Conv) void {
-    switch (side) {
-        inline else => |known| {
-            if (pass == .kernel_grad) return kernel_grad.run(job, @backingInt(known), work);
-            Convolution(@backingInt(known)).run(job, pass == .input_grad, work);
-        },
-    }
-}
-
-fn Convolution(comptime side: usize) type {
+pub fn Convolution(comptime side: usize) type {
     return struct {
         const Self = @This();
         const T = transforms.Transforms(side);
@@ -114,7 +104,7 @@ fn Convolution(comptime side: usize) type {
         blocks: usize = undefined,
         shares: usize = undefined,
 
-        fn run(job: *const Job, flipped: bool, work: kernel.Conv) void {
+        pub fn run(job: *const Job, flipped: bool, work: kernel.Conv) void {
             const window = if (flipped) reversed(work.window) else work.window;
             const key = [8]u64{ work.b.region.offset, @backingInt(work.b.dtype), window.in_channels, window.out_channels, side, @intFromBool(flipped), 0, std.math.maxInt(u64) };
             const copy = job.packedCopy(work.b.region, key, weightFloats(T.cells, window));
@@ -241,8 +231,7 @@ fn Convolution(comptime side: usize) type {
                         out.columns = columns - i * side;
                         out.check = simd.zero;
                         transforms.sandwich(comptime transforms.transposed(T.output), &out);
-                        const finite = simd.keepFirst(out.check - out.check, filters.count - filter, simd.zero) == simd.zero;
-                        if (@reduce(.And, finite)) continue;
+                        if (simd.allFinite(out.check, filters.count - filter)) continue;
                         const place: Corner = .{ .image = corner.image, .y = corner.y, .x = corner.x + i * side };
                         self.redo(worker, place, .{ .first = filters.first + filter, .count = @min(lanes, filters.count - filter) }, out);
                     }

@@ -33,18 +33,23 @@ pub fn scratchBytes(side: usize, window: Window) u64 {
     return partials.bytes(partsFor(side, window), 1, 9 * @as(usize, window.in_channels), window.out_channels);
 }
 
-pub fn run(job: *const Job, comptime side: usize, work: kernel.Conv) void {
+/// Stores nothing and returns false if a sum is not finite: the transforms will have spread it over all nine taps.
+pub fn run(job: *const Job, comptime side: usize, work: kernel.Conv) bool {
     const window = work.window;
+    var finite: std.atomic.Value(bool) = .init(true);
     const tasks: Tasks(side) = .{
         .job = job,
         .x = .{ .elements = job.floats(work.a), .height = window.in_h, .width = window.in_w, .channels = window.in_channels, .pad_top = window.pad_top, .pad_left = window.pad_left },
         .grad = .{ .elements = job.floats(work.b), .height = window.out_h, .width = window.out_w, .channels = window.out_channels },
         .tiling = .of(window, side),
         .parts = partsFor(side, window),
+        .finite = &finite,
     };
     const count = tasks.parts * divCeil(window.in_channels, block_side) * divCeil(window.out_channels, block_side);
     job.parallelRanges(count, tasks.tiling.count * 16 * window.in_channels * window.out_channels / count, &tasks, Tasks(side).run);
+    if (!finite.load(.monotonic)) return false;
     partials.merge(job, tasks.parts, 1, 9 * @as(usize, window.in_channels), window.out_channels, .{ .pitch = window.out_channels, .entry_step = 0 });
+    return true;
 }
 
 fn Tasks(comptime side: usize) type {
@@ -56,11 +61,13 @@ fn Tasks(comptime side: usize) type {
         grad: transforms.Images,
         tiling: transforms.Tiling,
         parts: usize,
+        finite: *std.atomic.Value(bool),
 
         fn run(tasks: *const @This(), first: usize, end: usize, worker: *Worker) void {
             const down = divCeil(tasks.x.channels, block_side);
             const across = divCeil(tasks.grad.channels, block_side);
             for (first..end) |task| {
+                if (!tasks.finite.load(.monotonic)) return;
                 const part = task / across / down;
                 const channels: Range = .piece(task / across % down, block_side, tasks.x.channels);
                 const filters: Range = .piece(task % across, block_side, tasks.grad.channels);
@@ -79,12 +86,16 @@ fn Tasks(comptime side: usize) type {
                 for (0..channels.count) |channel| {
                     var filter: usize = 0;
                     while (filter < filters.count) : (filter += simd.lanes) {
-                        transforms.sandwich(comptime transforms.transposed(T.filter), transforms.Strided{
+                        const taps: transforms.Strided = .{
                             .from = worker.tile[channel * pitch + filter ..].ptr,
                             .from_step = cell_floats,
                             .to = results + channel * result_pitch + filter,
                             .to_step = tasks.x.channels * result_pitch,
-                        });
+                        };
+                        transforms.sandwich(comptime transforms.transposed(T.filter), taps);
+                        var total = simd.zero;
+                        inline for (0..9) |tap| total += simd.load(taps.to + tap * taps.to_step);
+                        if (!simd.allFinite(total, filters.count - filter)) return tasks.finite.store(false, .monotonic);
                     }
                 }
             }

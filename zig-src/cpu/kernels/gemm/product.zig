@@ -167,7 +167,9 @@ pub const Product = struct {
         worker.held = if (holds) identity else @splat(0);
 
         const pitch = simd.padded(part.columns.count) + (if (part.columns.count % 256 == 0) @as(usize, lanes) else 0);
-        const strip_rows = product.stripRows(part.columns.count, block);
+        // A strip's results must fit the worker's tile, with the two rows that may join the last one.
+        const fitting_rows = (Worker.tile_floats / pitch - 2) / micro.panel_rows * micro.panel_rows;
+        const strip_rows = @min(product.stripRows(part.columns.count, block), fitting_rows);
         var done: usize = 0;
         while (done < part.depth.count) : (done += block) {
             const depth: Range = .{ .first = part.depth.first + done, .count = @min(block, part.depth.count - done) };

@@ -6,7 +6,6 @@ const storage = @import("../storage.zig");
 const micro = @import("micro.zig");
 const F = simd.F;
 const lanes = simd.lanes;
-const signed = simd.signed;
 
 pub const max_rows = 4;
 /// Rows of the matrix that are read side by side.
@@ -23,7 +22,8 @@ pub fn multiply(size: micro.Size, left: [*]const f32, pitch: usize, matrix: micr
             inline 1, 2 => |rows| switch (matrix.elements.dtype) {
                 inline else => |dtype| {
                     if (!out.accumulate) for (0..rows) |i| simd.fill(c + i * out.pitch, simd.padded(size.columns), 0);
-                    if (matrix.row_stride == 1 and (matrix.column_stride != 1 or size.columns == 1)) {
+                    // The two round differently, so the choice must not rest on the columns, which threads share out.
+                    if (matrix.row_stride == 1 and (matrix.column_stride != 1 or size.depth > 1)) {
                         addDots(rows, dtype, size, a, pitch, matrix, c, out.pitch);
                     } else addScaledRows(rows, dtype, size, a, pitch, matrix, c, out.pitch);
                 },

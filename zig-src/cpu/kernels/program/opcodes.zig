@@ -35,11 +35,6 @@ pub fn loopFor(instruction: table.Instruction, from: Class) Loop {
         .load, .constant, .position, .result, .bound, .gather => unreachable,
         .narrow => switch (@as(table.Dtype, @fromBackingInt(@intCast(instruction.imm)))) {
             .f32, .i32, .i64 => return conversion(from, from),
-            .bool => switch (from) {
-                inline else => |source| switch (instruction.class) {
-                    inline else => |class| return loop(Truth(storage.Scalar(source), storage.Scalar(class))),
-                },
-            },
             inline else => |dtype| return loop(Narrow(dtype)),
         },
         .convert => return conversion(from, instruction.class),
@@ -187,17 +182,6 @@ fn Narrow(comptime dtype: table.Dtype) type {
 
         pub inline fn apply(values: Values(inputs)) Vector(Output) {
             return storage.widen(dtype, storage.narrow(dtype, values[0]));
-        }
-    };
-}
-
-fn Truth(comptime From: type, comptime To: type) type {
-    return struct {
-        const inputs: []const type = &.{From};
-        const Output = To;
-
-        pub inline fn apply(values: Values(inputs)) Vector(To) {
-            return @select(To, values[0] != @as(Vector(From), @splat(0)), @as(Vector(To), @splat(1)), @as(Vector(To), @splat(0)));
         }
     };
 }
