@@ -48,8 +48,8 @@ pub fn lower(
     };
 
     for (schedule.steps) |step| pass.findHomes(step.group);
-    for (graph.values, pass.regions, pass.readers_left) |value, region, readers| {
-        if (region.slot == slots.arena and readers > 0) pass.arena.expect(value.bytes());
+    for (graph.values, pass.regions, pass.readers_left, pass.homes) |value, region, readers, home| {
+        if (region.slot == slots.arena and readers > 0 and home == null) pass.arena.expect(value.bytes());
     }
 
     for (schedule.steps) |step| try pass.lowerStep(step);
