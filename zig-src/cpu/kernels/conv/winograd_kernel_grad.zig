@@ -52,6 +52,22 @@ pub fn run(job: *const Job, comptime side: usize, work: kernel.Conv) bool {
     return true;
 }
 
+/// One vector of filters of one channel.
+const Taps = struct {
+    cells: transforms.Strided,
+    /// Not finite if any tap is not.
+    check: simd.F = simd.zero,
+
+    pub inline fn get(taps: *const Taps, index: usize) simd.F {
+        return taps.cells.get(index);
+    }
+
+    pub inline fn put(taps: *Taps, index: usize, value: simd.F) void {
+        taps.cells.put(index, value);
+        taps.check += value;
+    }
+};
+
 fn Tasks(comptime side: usize) type {
     return struct {
         const T = transforms.Transforms(side);
@@ -86,16 +102,14 @@ fn Tasks(comptime side: usize) type {
                 for (0..channels.count) |channel| {
                     var filter: usize = 0;
                     while (filter < filters.count) : (filter += simd.lanes) {
-                        const taps: transforms.Strided = .{
+                        var taps: Taps = .{ .cells = .{
                             .from = worker.tile[channel * pitch + filter ..].ptr,
                             .from_step = cell_floats,
                             .to = results + channel * result_pitch + filter,
                             .to_step = tasks.x.channels * result_pitch,
-                        };
-                        transforms.sandwich(comptime transforms.transposed(T.filter), taps);
-                        var total = simd.zero;
-                        inline for (0..9) |tap| total += simd.load(taps.to + tap * taps.to_step);
-                        if (!simd.allFinite(total, filters.count - filter)) return tasks.finite.store(false, .monotonic);
+                        } };
+                        transforms.sandwich(comptime transforms.transposed(T.filter), &taps);
+                        if (!simd.allFinite(taps.check, filters.count - filter)) return tasks.finite.store(false, .monotonic);
                     }
                 }
             }
