@@ -8,15 +8,15 @@ const uint FORWARD = 0, QUERY_GRAD = 1, KEY_GRAD = 2;
 const uint NO_MASK = 0, BOOL_MASK = 1, ADDED_MASK = 2;
 
 // These mirror the launch in kernels/attention.zig.
-layout(constant_id = 6) const uint PASS = FORWARD;
-layout(constant_id = 7) const uint DTYPE = DTYPE_F32;
-layout(constant_id = 8) const uint MASK = NO_MASK;
+layout(constant_id = 8) const uint PASS = FORWARD;
+layout(constant_id = 9) const uint DTYPE = DTYPE_F32;
+layout(constant_id = 10) const uint MASK = NO_MASK;
 // Chunks of a step can be read and written whole.
-layout(constant_id = 9) const bool ALIGNED = false;
-layout(constant_id = 10) const uint ROWS = 16;
-layout(constant_id = 11) const uint COLUMNS = 16;
+layout(constant_id = 11) const bool ALIGNED = false;
+layout(constant_id = 12) const uint ROWS = 16;
+layout(constant_id = 13) const uint COLUMNS = 16;
 // The head width, rounded up.
-layout(constant_id = 12) const uint WIDTH = 16;
+layout(constant_id = 14) const uint WIDTH = 16;
 
 struct Heads {
   Address address;
@@ -34,7 +34,6 @@ layout(binding = 0) uniform Parameters {
   int lead;
   uint queries, keys, width, row_tiles;
   float scale;
-  uvec4 table[TABLE_ROWS];
 };
 
 const bool OWNS_KEYS = PASS == KEY_GRAD;
@@ -51,7 +50,8 @@ void find_share() {
   // Under a causal mask the longest streams start first.
   first_row = (OWNS_KEYS ? row_tile : row_tiles - 1u - row_tile) * ROWS;
   first_column = OWNS_KEYS ? uint(max(int(first_row) - lead, 0)) / COLUMNS * COLUMNS : 0u;
-  end_column = OWNS_KEYS ? queries : uint(clamp(int(first_row + ROWS) + lead, 0, int(keys)));
+  // Clamped before `lead` is added, since the sum could pass 2^31.
+  end_column = OWNS_KEYS ? queries : uint(max(int(min(first_row + ROWS, keys - uint(lead))) + lead, 0));
 }
 
 uint step_element(const Heads of, const uint step) {
@@ -61,7 +61,7 @@ uint step_element(const Heads of, const uint step) {
 // The score of a row and a column from their product: -inf where the key is hidden or either is past the end.
 float score(const float product, const uint row, const uint column) {
   const uint query = OWNS_KEYS ? column : row, key = OWNS_KEYS ? row : column;
-  const bool seen = all(bvec3(query < queries, key < keys, int(key) <= int(query) + lead));
+  const bool seen = all(bvec3(query < queries, key < keys, int(key - uint(lead)) <= int(query)));
   if (MASK == NO_MASK) return mix(-INFINITY, product * scale, seen);
   if (!seen) return -INFINITY;
   const uint element = step_element(mask, query) + key * mask.last_stride;

@@ -10,7 +10,7 @@
 #include "team.glsl"
 #include "attention.glsl"
 
-layout(constant_id = 13) const uint SIDE = 16;
+layout(constant_id = 15) const uint SIDE = 16;
 
 const uint WIDTH_BLOCKS = WIDTH / SIDE, COLUMN_BLOCKS = 2;
 const uint CHUNKS = WIDTH / 8, LOADS = (COLUMNS * CHUNKS + THREADS - 1) / THREADS;

@@ -10,20 +10,24 @@
 
 #include "table.generated.glsl"
 
-// These mirror `launch` in lowering.zig. A kernel's own constants follow from 6.
+// These mirror `launch` in lowering.zig. A kernel's own constants follow from 8.
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS = 1;
 // The size of the subgroups if all are known to be full, else 1.
 layout(constant_id = 1) const uint SUBGROUP = 1;
 // Some region is so large that a byte offset into it may not fit 32 bits.
 layout(constant_id = 2) const bool HUGE = false;
-// The device is a CPU. It compiles slowly and gains nothing from unrolling; it divides exactly, and may not fuse `fma`.
+// The device is a CPU. It compiles slowly and gains nothing from unrolling.
 layout(constant_id = 3) const bool SOFTWARE = false;
 layout(constant_id = 4) const uint SHARED_QUADS = 1;
 // Neighbouring positions that one call of the epilogue covers: 1 or 4.
 layout(constant_id = 5) const uint LANES = 1;
+// See `Division` in traits.zig.
+const uint UNFUSED = 0, FUSED = 1, EXACT = 2;
+layout(constant_id = 6) const uint DIVISION = UNFUSED;
+layout(constant_id = 7) const bool KEEPS_F16_SUBNORMALS = false;
 
-// Rows of the table that ends every parameter block: enough for two programs of the largest size.
+// Rows of the table that ends a parameter block: enough for two programs of the largest size.
 #define TABLE_ROWS 480
 
 // A long launch is cut into several dispatches.
@@ -129,8 +133,17 @@ uint bf16_bits(const float x) {
 uint half_bits(const uint dtype, const float x) { return dtype == DTYPE_F16 ? f16_bits(x) : bf16_bits(x); }
 uint pack_halves(const uint dtype, const vec2 x) { return half_bits(dtype, x.x) | half_bits(dtype, x.y) << 16; }
 
+// unpackHalf2x16 may give 0 for a subnormal, which in f16 is anything below 6e-5.
+vec2 unpack_f16(const uint bits) {
+  const vec2 unpacked = unpackHalf2x16(bits);
+  if (KEEPS_F16_SUBNORMALS) return unpacked;
+  const uvec2 halves = uvec2(bits, bits >> 16);
+  const uvec2 small = floatBitsToUint(vec2(halves & 0x3ffu) * (1.0 / 16777216.0)) | (halves & 0x8000u) << 16;
+  return mix(unpacked, uintBitsToFloat(small), equal(halves & 0x7c00u, uvec2(0u)));
+}
+
 vec2 unpack_halves(const uint dtype, const uint bits) {
-  return dtype == DTYPE_F16 ? unpackHalf2x16(bits) : uintBitsToFloat(uvec2(bits << 16, bits & 0xffff0000u));
+  return dtype == DTYPE_F16 ? unpack_f16(bits) : uintBitsToFloat(uvec2(bits << 16, bits & 0xffff0000u));
 }
 
 float read_float(const uint dtype, const Address base, const uint element) {

@@ -7,27 +7,27 @@
 const uint MATRIX = 0, PATCHES = 1, TAPS = 2;
 
 // These mirror the launch in kernels/product.zig.
-layout(constant_id = 6) const uint A_FORM = MATRIX;
-layout(constant_id = 7) const uint A_DTYPE = DTYPE_F32;
-layout(constant_id = 8) const bool A_ALONG_K = true;
+layout(constant_id = 8) const uint A_FORM = MATRIX;
+layout(constant_id = 9) const uint A_DTYPE = DTYPE_F32;
+layout(constant_id = 10) const bool A_ALONG_K = true;
 // Chunks of a line can be read with one load.
-layout(constant_id = 9) const bool A_ALIGNED = false;
-layout(constant_id = 10) const uint A_BATCH_RANK = 1;
-layout(constant_id = 11) const uint B_FORM = MATRIX;
-layout(constant_id = 12) const uint B_DTYPE = DTYPE_F32;
-layout(constant_id = 13) const bool B_ALONG_K = false;
-layout(constant_id = 14) const bool B_ALIGNED = false;
-layout(constant_id = 15) const uint B_BATCH_RANK = 1;
-layout(constant_id = 16) const uint TILE_M = 16;
-layout(constant_id = 17) const uint TILE_N = 16;
-layout(constant_id = 18) const uint TILE_K = 16;
+layout(constant_id = 11) const bool A_ALIGNED = false;
+layout(constant_id = 12) const uint A_BATCH_RANK = 1;
+layout(constant_id = 13) const uint B_FORM = MATRIX;
+layout(constant_id = 14) const uint B_DTYPE = DTYPE_F32;
+layout(constant_id = 15) const bool B_ALONG_K = false;
+layout(constant_id = 16) const bool B_ALIGNED = false;
+layout(constant_id = 17) const uint B_BATCH_RANK = 1;
+layout(constant_id = 18) const uint TILE_M = 16;
+layout(constant_id = 19) const uint TILE_N = 16;
+layout(constant_id = 20) const uint TILE_K = 16;
 // The part of the tile that one thread, or one subgroup, holds.
-layout(constant_id = 19) const uint PART_M = 4;
-layout(constant_id = 20) const uint PART_N = 4;
+layout(constant_id = 21) const uint PART_M = 4;
+layout(constant_id = 22) const uint PART_N = 4;
 // Rows of each part that pass through shared memory together on their way to the epilogue.
-layout(constant_id = 21) const uint DRAIN_ROWS = 4;
+layout(constant_id = 23) const uint DRAIN_ROWS = 4;
 // Pairs of tiles in shared memory. With two, a step needs one barrier and not two.
-layout(constant_id = 22) const uint STAGES = 1;
+layout(constant_id = 24) const uint STAGES = 1;
 
 layout(binding = 0) uniform Parameters {
   Divisor near_tiles, far_tiles, splits;

@@ -8,7 +8,7 @@
 #include "team.glsl"
 #include "product.glsl"
 
-layout(constant_id = 23) const uint SIDE = 16;
+layout(constant_id = 25) const uint SIDE = 16;
 
 const uint ACROSS = TILE_N / PART_N, BLOCKS_M = PART_M / SIDE, BLOCKS_N = PART_N / SIDE;
 

@@ -1,7 +1,7 @@
 // Fused programs. program.zig turns each into a straight line of calls to the routines in program/,
 // and spirv.zig puts those calls in place of the bodies below and drops every function not reached.
 
-#include "access.glsl"
+#include "program/access.glsl"
 #include "program/float.glsl"
 #include "program/integer.glsl"
 #include "program/memory.glsl"

@@ -6,12 +6,12 @@
 #include "common.glsl"
 #include "team.glsl"
 
-layout(constant_id = 6) const uint KIND = REDUCTION_SUM;
-layout(constant_id = 7) const uint CLASS = CLASS_F32;
+layout(constant_id = 8) const uint KIND = REDUCTION_SUM;
+layout(constant_id = 9) const uint CLASS = CLASS_F32;
 // Neighbours along the axis that one call of the prologue covers. If 4, then LANES is 1.
-layout(constant_id = 8) const uint AXIS_LANES = 1;
+layout(constant_id = 10) const uint AXIS_LANES = 1;
 // The second launch of an arg kind, which compares only the positions that won their parts.
-layout(constant_id = 9) const bool FINALISTS = false;
+layout(constant_id = 11) const bool FINALISTS = false;
 
 layout(binding = 0) uniform Parameters {
   Divisor inner_items, parts;

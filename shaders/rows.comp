@@ -5,11 +5,11 @@
 #include "team.glsl"
 
 const uint SOFTMAX = 0, SOFTMAX_GRAD = 1, NORM = 2, NORM_GRAD = 3;
-layout(constant_id = 6) const uint KIND = SOFTMAX;
+layout(constant_id = 8) const uint KIND = SOFTMAX;
 // `log` for softmax, `center` for norm.
-layout(constant_id = 7) const bool VARIANT = false;
-layout(constant_id = 8) const uint X_DTYPE = DTYPE_F32;
-layout(constant_id = 9) const uint GRAD_DTYPE = DTYPE_F32;
+layout(constant_id = 9) const bool VARIANT = false;
+layout(constant_id = 10) const uint X_DTYPE = DTYPE_F32;
+layout(constant_id = 11) const uint GRAD_DTYPE = DTYPE_F32;
 
 layout(binding = 0) uniform Parameters {
   Address xs, grads;

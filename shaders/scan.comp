@@ -3,13 +3,12 @@
 #version 460
 #include "common.glsl"
 
-layout(constant_id = 6) const uint DTYPE = DTYPE_F32;
+layout(constant_id = 8) const uint DTYPE = DTYPE_F32;
 
 layout(binding = 0) uniform Parameters {
   Divisor inner, runs;
   Address source, target, scanned_totals;
   uint items, size, run_size, totals_only;
-  uvec4 table[TABLE_ROWS];
 };
 
 #include "element.glsl"

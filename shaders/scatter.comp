@@ -6,11 +6,11 @@
 #version 460
 #include "common.glsl"
 
-layout(constant_id = 6) const uint DTYPE = DTYPE_F32;
-layout(constant_id = 7) const uint MODE = SCATTERMODE_ADD;
-layout(constant_id = 8) const bool SEARCH = false;
-layout(constant_id = 9) const uint INDEX_RANK = 1;
-layout(constant_id = 10) const uint SOURCE_RANK = 1;
+layout(constant_id = 8) const uint DTYPE = DTYPE_F32;
+layout(constant_id = 9) const uint MODE = SCATTERMODE_ADD;
+layout(constant_id = 10) const bool SEARCH = false;
+layout(constant_id = 11) const uint INDEX_RANK = 1;
+layout(constant_id = 12) const uint SOURCE_RANK = 1;
 
 layout(binding = 0) uniform Parameters {
   // A block is `block_size` columns that share their indices.
@@ -20,7 +20,7 @@ layout(binding = 0) uniform Parameters {
   uvec4 table[TABLE_ROWS];
 };
 
-#include "access.glsl"
+#include "program/access.glsl"
 #include "element.glsl"
 
 const uint INDICES = 0, SOURCE = INDEX_RANK;

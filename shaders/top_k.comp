@@ -3,14 +3,13 @@
 #version 460
 #include "common.glsl"
 
-layout(constant_id = 6) const uint DTYPE = DTYPE_F32;
+layout(constant_id = 8) const uint DTYPE = DTYPE_F32;
 
 layout(binding = 0) uniform Parameters {
   Divisor columns;
   // `sorted` holds runs of half the size, unless this is the first pass.
   Address xs, sorted, target;
   uint items, k, run_shift, first_pass, target_pitch;
-  uvec4 table[TABLE_ROWS];
 };
 
 #include "element.glsl"

@@ -6,14 +6,14 @@
 const uint MAX = 0, SUM = 1, DEPTHWISE = 2;
 // WINNERS gives the tap of each window's first largest cell. KERNEL_GRAD gives partial sums over runs of pixels.
 const uint FORWARD = 0, WINNERS = 1, INPUT_GRAD = 2, KERNEL_GRAD = 3;
-layout(constant_id = 6) const uint KIND = MAX;
-layout(constant_id = 7) const uint PASS = FORWARD;
-layout(constant_id = 8) const uint A_DTYPE = DTYPE_F32;
-layout(constant_id = 9) const uint B_DTYPE = DTYPE_F32;
+layout(constant_id = 8) const uint KIND = MAX;
+layout(constant_id = 9) const uint PASS = FORWARD;
+layout(constant_id = 10) const uint A_DTYPE = DTYPE_F32;
+layout(constant_id = 11) const uint B_DTYPE = DTYPE_F32;
 // The side of a small square window, so that its loads are all in flight at once. Else 0.
-layout(constant_id = 10) const uint SIDE = 0;
+layout(constant_id = 12) const uint SIDE = 0;
 // For the gradient of MAX: `b` holds what WINNERS gave, rather than the images.
-layout(constant_id = 11) const bool KNOWN_WINNERS = false;
+layout(constant_id = 13) const bool KNOWN_WINNERS = false;
 
 layout(binding = 0) uniform Parameters {
   // Results are [any, grid_h, grid_w, channel_items].

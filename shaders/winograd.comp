@@ -6,10 +6,10 @@
 #version 460
 #include "common.glsl"
 
-layout(constant_id = 6) const uint FROM = 6;
-layout(constant_id = 7) const uint TO = 6;
+layout(constant_id = 8) const uint FROM = 6;
+layout(constant_id = 9) const uint TO = 6;
 // The results are a convolution's, and can be worked out directly.
-layout(constant_id = 8) const bool MENDS = false;
+layout(constant_id = 10) const bool MENDS = false;
 
 layout(binding = 0) uniform Parameters {
   Divisor channel_quads, tiles_w, tiles_h;

@@ -38,20 +38,38 @@ float signed_like(const float size, const float of) {
 // For n from -126 to 127.
 float power_of_two(const int n) { return intBitsToFloat((n + 127) << 23); }
 
+// a * b as a rounded product and what the rounding lost. Halves of 12 bits multiply exactly.
+vec2 exact_product(const float a, const float b) {
+  precise const vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xfffff000u), low = vec2(a, b) - high;
+  precise const float product = a * b;
+  precise const float lost = high.x * high.y - product + high.x * low.y + low.x * high.y + low.x * low.y;
+  return vec2(product, lost);
+}
+
+// c - a * b, for a product close to c. Vulkan lets `fma` round the product, which would lose the whole answer.
+float shortfall(const float a, const float b, const float c) {
+  precise const float fused = fma(-a, b, c);
+  if (DIVISION == FUSED) return fused;
+  const vec2 product = exact_product(a, b);
+  precise const float difference = c - product.x - product.y;
+  // The low halves of tiny numbers may have been flushed to 0.
+  return mix(0.0, difference, min(min(abs(a), abs(b)), abs(c)) > 1e-30);
+}
+
 // GPUs approximate these two. One Newton step makes exact quotients and roots come out exact.
 float div_f32(const float a, const float b) {
   precise const float rough = a / b;
-  if (SOFTWARE) return rough;
+  if (DIVISION == EXACT) return rough;
   // A reciprocal above 2^126 would be subnormal.
   const float scale = mix(1.0, 0.25, abs(b) > 8.0e37);
   precise const float top = a * scale, bottom = b * scale, inverse = 1.0 / bottom, first = top * inverse;
-  precise const float refined = fma(fma(-first, bottom, top), inverse, first);
+  precise const float refined = fma(shortfall(first, bottom, top), inverse, first);
   return mix(rough, refined, abs(refined) > 0.0 && is_finite(refined));
 }
 
 float sqrt_f32(const float a) {
   precise float root = sqrt(a);
-  if (!SOFTWARE) root = mix(root, fma(fma(-root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
+  if (DIVISION != EXACT) root = mix(root, fma(shortfall(root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
   return mix(root, NAN, a < 0.0);
 }
 
@@ -131,15 +149,7 @@ float erf_f32(const float a) {
   return mix(signed_like(mix(far, near, size < 1.0), a), a, is_nan(a));
 }
 
-// a * b as a rounded product and what the rounding lost. Halves of 12 bits multiply exactly.
-vec2 exact_product(const float a, const float b) {
-  precise const vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xfffff000u), low = vec2(a, b) - high;
-  precise const float product = a * b;
-  precise const float lost = high.x * high.y - product + high.x * low.y + low.x * high.y + low.x * low.y;
-  return vec2(product, lost);
-}
-
-// The same for a sum in which a is 0 or the larger.
+// a + b as a rounded sum and what the rounding lost, where a is 0 or the larger.
 precise vec2 exact_sum(const float a, const float b) { return vec2(a + b, b - ((a + b) - a)); }
 
 // a^b for positive finite a. The exponent magnifies the logarithm's error, so that is kept in two floats.

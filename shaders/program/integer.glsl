@@ -1,12 +1,14 @@
 // The opcodes on integers, and conversions. An i64 is a uvec2 of its low and high words.
 
-int add_i32(const int a, const int b) { return a + b; }
-int sub_i32(const int a, const int b) { return a - b; }
-int mul_i32(const int a, const int b) { return a * b; }
+// Unsigned, because MoltenVK compiles to C++, where a signed overflow need not wrap.
+int add_i32(const int a, const int b) { return int(uint(a) + uint(b)); }
+int sub_i32(const int a, const int b) { return int(uint(a) - uint(b)); }
+int mul_i32(const int a, const int b) { return int(uint(a) * uint(b)); }
+int neg_i32(const int a) { return sub_i32(0, a); }
+
 int max_i32(const int a, const int b) { return max(a, b); }
 int min_i32(const int a, const int b) { return min(a, b); }
-int neg_i32(const int a) { return -a; }
-int abs_i32(const int a) { return mix(a, -a, a < 0); }
+int abs_i32(const int a) { return mix(a, neg_i32(a), a < 0); }
 int eq_i32(const int a, const int b) { return int(a == b); }
 int ne_i32(const int a, const int b) { return int(a != b); }
 int lt_i32(const int a, const int b) { return int(a < b); }
@@ -18,7 +20,7 @@ int select_i32(const int a, const int b, const int c) { return mix(c, b, a != 0)
 
 int div_i32(const int a, const int b) {
   const int size = int(uint(abs_i32(a)) / max(uint(abs_i32(b)), 1u));
-  return mix(mix(size, -size, (a ^ b) < 0), 0, b == 0);
+  return mix(mix(size, neg_i32(size), (a ^ b) < 0), 0, b == 0);
 }
 
 int narrow_i32(const int a, const uint dtype) {

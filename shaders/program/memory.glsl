@@ -13,9 +13,6 @@ uvec2 from_bits_i64(const uint low, const uint high) { return uvec2(low, high); 
 uint to_bits_f32(const float a) { return floatBitsToUint(a); }
 uint to_bits_i32(const int a) { return uint(a); }
 
-uvec2 start_element(const uint access, const uint position) { return open_cursor(access, position); }
-uvec2 next_axis(const uint axis, const uvec2 cursor) { return cross_axis(axis, cursor); }
-uint end_element(const uint access, const uvec2 cursor) { return close_cursor(access, cursor); }
 uint gather_element(const uint element, const int index, const uint step) { return element + uint(index) * step; }
 
 float load_f32(const uint dtype, const uint access, const uint element) {

@@ -23,6 +23,11 @@ vulkanTest("a tensor past the limits on workgroups and buffer ranges is written 
   assertEquals(found, { ends: [0, 35_651_586], unitSteps: 35_651_586, neighbours: [0, 0, 0, 0] });
 });
 
+vulkanTest("exact arithmetic stays exact without a fused fma or the driver's f16 subnormals", async () => {
+  const wrong = JSON.parse(await output("arithmetic", { GABBRO_VULKAN_LIMITS: "minimum" }));
+  assertEquals(wrong, { quotients: [0, 0, 0], roots: 0, halves: 0 });
+});
+
 vulkanTest("f16 products and attention agree with the CPU on cooperative matrices, where there are any", async () => {
   const { matmul, attention } = JSON.parse(await output("matrices", { GABBRO_VULKAN_LIMITS: "maximum" }));
   assert(matmul !== null && matmul < 1e-5, `matmul: ${matmul}`);

@@ -32,7 +32,6 @@ const Found = struct {
         defer allocator.free(handles);
         var unusable: ?Hardware = null;
         for (handles[0..@min(handles.len, max_devices)]) |handle| {
-            if (handle == .null) break;
             const hardware = &all.hardware[all.count];
             hardware.* = try .query(instance, handle, all.settings.limits);
             if (hardware.lacks != null) {
@@ -90,8 +89,13 @@ pub fn shutdown() void {
 }
 
 test {
+    _ = @import("block_test.zig");
     _ = @import("cache_file.zig");
+    _ = @import("hardware.zig");
+    _ = @import("instance.zig");
+    _ = @import("program.zig");
     _ = @import("spans.zig");
+    _ = @import("spirv.zig");
     _ = @import("parameters.zig");
     _ = @import("schedule.zig");
 }

@@ -29,11 +29,11 @@ pub const Use = enum {
     }
 
     /// Memory properties, best first. Of the types that have them, Vulkan lists the plainest first.
-    fn wishes(use: Use) []const u32 {
+    fn wishes(use: Use, shares_memory: bool) []const u32 {
         const local = vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
         const visible = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT;
         return switch (use) {
-            .tensors => &.{local},
+            .tensors => if (shares_memory) &.{ local, 0 } else &.{local},
             .parameters => &.{ local | visible, visible },
             .staging => &.{ visible | vk.MEMORY_PROPERTY_HOST_CACHED_BIT, visible },
         };
@@ -55,12 +55,7 @@ pub const Block = struct {
         var block: Block = .{ .bytes = bytes };
         errdefer block.deinit(device);
         const size = bytes + @as(u64, if (use == .parameters) parameter_range else 0);
-        try device.check(commands.CreateBuffer(
-            device.handle,
-            &.{ .size = size, .usage = use.bufferUsage() },
-            null,
-            &block.buffer,
-        ));
+        block.buffer = try device.create("Buffer", .{ .size = size, .usage = use.bufferUsage() });
         try block.allocate(device, use);
         try device.check(commands.BindBufferMemory(device.handle, block.buffer, block.memory, 0));
         if (use != .staging) block.address = commands.GetBufferDeviceAddress(device.handle, &.{ .buffer = block.buffer });
@@ -75,42 +70,47 @@ pub const Block = struct {
         device.commands.DestroyDescriptorPool(device.handle, block.descriptor_pool, null);
         device.commands.DestroyBuffer(device.handle, block.buffer, null);
         device.commands.FreeMemory(device.handle, block.memory, null);
+        if (block.memory != .null) _ = device.allocations.fetchSub(1, .monotonic);
     }
 
     fn allocate(block: *Block, device: *Device, use: Use) Error!void {
         var needs: vk.MemoryRequirements = .{};
         device.commands.GetBufferMemoryRequirements(device.handle, block.buffer, &needs);
-        const memory = &device.hardware.memory;
+        const hardware = device.hardware;
+        const memory = &hardware.memory;
         const addressed: vk.MemoryAllocateFlagsInfo = .{ .flags = vk.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT };
+        const held = device.allocations.fetchAdd(1, .monotonic);
+        errdefer _ = device.allocations.fetchSub(1, .monotonic);
+        if (held >= hardware.properties.limits.maxMemoryAllocationCount) try device.check(vk.ERROR_TOO_MANY_OBJECTS);
+
         var result: vk.Result = vk.ERROR_OUT_OF_DEVICE_MEMORY;
-        for (use.wishes()) |wish| {
-            const index = for (memory.memoryTypes[0..memory.memoryTypeCount], 0..) |kind, index| {
-                const allowed = needs.memoryTypeBits >> @intCast(index) & 1 != 0;
-                const fits = needs.size <= memory.memoryHeaps[kind.heapIndex].size;
-                if (allowed and fits and kind.propertyFlags & wish == wish) break index;
-            } else continue;
+        var full_heaps: [memory.memoryHeaps.len]bool = @splat(false);
+        for (use.wishes(hardware.sharesMemory())) |wish| for (memory.memoryTypes[0..memory.memoryTypeCount], 0..) |kind, index| {
+            const allowed = needs.memoryTypeBits >> @intCast(index) & 1 != 0;
+            const fits = !full_heaps[kind.heapIndex] and needs.size <= memory.memoryHeaps[kind.heapIndex].size;
+            if (!allowed or !fits or kind.propertyFlags & wish != wish) continue;
             var handle: vk.DeviceMemory = .null;
             result = device.commands.AllocateMemory(device.handle, &.{
                 .pNext = if (use == .staging) null else &addressed,
                 .allocationSize = needs.size,
                 .memoryTypeIndex = @intCast(index),
             }, null, &handle);
+            full_heaps[kind.heapIndex] = true;
             if (result != vk.SUCCESS) continue;
             block.memory = handle;
-            block.coherent = device.hardware.trusts_coherence and
-                memory.memoryTypes[index].propertyFlags & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT != 0;
+            block.coherent = hardware.trusts_coherence and kind.propertyFlags & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT != 0;
             return;
-        }
-        return device.check(result);
+        };
+        try device.check(result);
     }
 
     fn describe(block: *Block, device: *Device) Error!void {
         const kind = vk.DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC;
-        try device.check(device.commands.CreateDescriptorPool(device.handle, &.{
+        block.descriptor_pool = try device.create("DescriptorPool", .{
             .maxSets = 1,
             .poolSizeCount = 1,
             .pPoolSizes = &.{ .type = kind, .descriptorCount = 1 },
-        }, null, &block.descriptor_pool));
+        });
         try device.check(device.commands.AllocateDescriptorSets(device.handle, &.{
             .descriptorPool = block.descriptor_pool,
             .descriptorSetCount = 1,

@@ -14,27 +14,29 @@ pub const Device = struct {
     /// One dynamic uniform buffer: the parameters of a dispatch.
     set_layout: vk.DescriptorSetLayout = .null,
     pipeline_layout: vk.PipelineLayout = .null,
+    /// Pieces of memory from the driver, of which it may allow as few as 4,096.
+    allocations: std.atomic.Value(u32) = .init(0),
     lost: std.atomic.Value(bool) = .init(false),
 
     pub fn init(instance: *const loader.Instance, hardware: *const Hardware) Error!Device {
-        const handle = try create(instance, hardware);
+        const handle = try open(instance, hardware);
         var device: Device = .{
             .hardware = hardware,
             .handle = handle,
             .commands = try loader.load(vk.DeviceCommands, instance.commands.GetDeviceProcAddr, handle),
         };
         errdefer device.deinit();
-        try device.check(device.commands.CreateDescriptorSetLayout(handle, &.{ .bindingCount = 1, .pBindings = &.{
+        device.set_layout = try device.create("DescriptorSetLayout", .{ .bindingCount = 1, .pBindings = &.{
             .descriptorType = vk.DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC,
             .descriptorCount = 1,
             .stageFlags = vk.SHADER_STAGE_COMPUTE_BIT,
-        } }, null, &device.set_layout));
-        try device.check(device.commands.CreatePipelineLayout(handle, &.{
+        } });
+        device.pipeline_layout = try device.create("PipelineLayout", .{
             .setLayoutCount = 1,
             .pSetLayouts = &device.set_layout,
             .pushConstantRangeCount = 1,
             .pPushConstantRanges = &.{ .stageFlags = vk.SHADER_STAGE_COMPUTE_BIT, .size = 4 },
-        }, null, &device.pipeline_layout));
+        });
         return device;
     }
 
@@ -42,6 +44,13 @@ pub const Device = struct {
         device.commands.DestroyPipelineLayout(device.handle, device.pipeline_layout, null);
         device.commands.DestroyDescriptorSetLayout(device.handle, device.set_layout, null);
         device.commands.DestroyDevice(device.handle, null);
+    }
+
+    /// Creates an object of the type `name`. A driver that fails may write anything for the handle, so that stays here.
+    pub fn create(device: *Device, comptime name: []const u8, info: @field(vk, name ++ "CreateInfo")) Error!@field(vk, name) {
+        var handle: @field(vk, name) = .null;
+        try device.check(@field(device.commands, "Create" ++ name)(device.handle, &info, null, &handle));
+        return handle;
     }
 
     pub fn check(device: *Device, result: vk.Result) Error!void {
@@ -69,7 +78,7 @@ pub const Device = struct {
     }
 };
 
-fn create(instance: *const loader.Instance, hardware: *const Hardware) Error!vk.Device {
+fn open(instance: *const loader.Instance, hardware: *const Hardware) Error!vk.Device {
     const traits = &hardware.traits;
     var core: vk.PhysicalDeviceVulkan12Features = .{ .bufferDeviceAddress = 1, .timelineSemaphore = 1 };
     var subgroups: vk.PhysicalDeviceSubgroupSizeControlFeatures = .{ .subgroupSizeControl = 1, .computeFullSubgroups = 1 };
@@ -87,7 +96,7 @@ fn create(instance: *const loader.Instance, hardware: *const Hardware) Error!vk.
         loader.chain(&core, &matrices);
         core.vulkanMemoryModel = 1;
         core.vulkanMemoryModelDeviceScope = 1;
-        core.shaderFloat16 = @intFromBool(traits.f16_matrix > 0);
+        core.shaderFloat16 = 1;
     }
     if (traits.bf16_matrix > 0) {
         extensions.appendAssumeCapacity("VK_KHR_shader_bfloat16");

@@ -11,7 +11,7 @@ const lowering = @import("lowering.zig");
 const Parameters = @import("parameters.zig").Parameters;
 const Pipelines = @import("pipelines.zig").Pipelines;
 const Replay = @import("replay.zig").Replay;
-const barrier = @import("queue.zig").barrier;
+const barrier = @import("barrier.zig").barrier;
 const schedule = @import("schedule.zig");
 const Dispatch = lowering.Dispatch;
 const allocator = @import("../system/heap.zig").allocator;
@@ -115,6 +115,16 @@ pub const Executable = struct {
 /// Within a level the longest go first, so that the short ones fill the gaps they leave.
 fn startsEarlier(_: void, a: Dispatch, b: Dispatch) bool {
     return if (a.level != b.level) a.level < b.level else a.cost > b.cost;
+}
+
+/// As many from the start as one submit may hold, and at least one. Returns them and their cost.
+pub fn firstSubmit(device: *const Device, dispatches: []const Dispatch) struct { []const Dispatch, u64 } {
+    var cost = dispatches[0].cost;
+    for (dispatches[1..], 1..) |dispatch, count| {
+        if (cost +| dispatch.cost > device.hardware.traits.submitCost()) return .{ dispatches[0..count], cost };
+        cost += dispatch.cost;
+    }
+    return .{ dispatches, cost };
 }
 
 /// Records dispatches that read their parameters from `parameters`, with a barrier between levels.

@@ -17,6 +17,7 @@ const queues = @import("queue.zig");
 const Range = @import("block.zig").Range;
 const Replay = @import("replay.zig").Replay;
 const Span = @import("spans.zig").Span;
+const transfer = @import("transfer.zig");
 const Error = failure.Error;
 const Executable = executables.Executable;
 const Memory = backend.Memory;
@@ -100,25 +101,25 @@ pub const Gpu = struct {
     pub fn upload(gpu: *Gpu, to: Memory, offset: u64, bytes: []const u8) Error!void {
         gpu.mutex.lock();
         defer gpu.mutex.unlock();
-        try gpu.queue.upload(rangeOf(to).part(offset, bytes.len), bytes);
+        try transfer.upload(&gpu.queue, rangeOf(to).part(offset, bytes.len), bytes);
     }
 
     pub fn download(gpu: *Gpu, from: Memory, offset: u64, bytes: []u8) Error!void {
         gpu.mutex.lock();
         defer gpu.mutex.unlock();
-        try gpu.queue.download(rangeOf(from).part(offset, bytes.len), bytes);
+        try transfer.download(&gpu.queue, rangeOf(from).part(offset, bytes.len), bytes);
     }
 
     pub fn copy(gpu: *Gpu, to: Memory, from: Memory) Error!void {
         gpu.mutex.lock();
         defer gpu.mutex.unlock();
-        try gpu.queue.copy(rangeOf(to), rangeOf(from));
+        try transfer.copy(&gpu.queue, rangeOf(to), rangeOf(from));
     }
 
     pub fn fill(gpu: *Gpu, memory: Memory, byte: u8) Error!void {
         gpu.mutex.lock();
         defer gpu.mutex.unlock();
-        try gpu.queue.fill(rangeOf(memory), byte);
+        try transfer.fill(&gpu.queue, rangeOf(memory), byte);
     }
 
     pub fn finish(gpu: *Gpu) Error!void {
@@ -196,11 +197,8 @@ pub const Gpu = struct {
             "this process holds {d} of its {d}", .{ bytes, gpu.device.hardware.name(), held, gpu.capacity });
     }
 
-    /// Leaves the device idle, even a lost one.
     fn drain(gpu: *Gpu) void {
-        gpu.queue.finish() catch {
-            _ = gpu.device.commands.DeviceWaitIdle(gpu.device.handle);
-        };
+        gpu.queue.drain();
         gpu.destroyRetired(gpu.queue.submitted);
     }
 

@@ -3,45 +3,14 @@
 const std = @import("std");
 const Error = @import("../system/failure.zig").Error;
 const Description = @import("../backend.zig").Description;
-const Dtype = @import("../graph/table.zig").Dtype;
 const Limits = @import("settings.zig").Limits;
+const Traits = @import("traits.zig").Traits;
 const vk = @import("vk.zig");
 const loader = @import("instance.zig");
 const allocator = @import("../system/heap.zig").allocator;
 
-/// What kernels are chosen by. The defaults are the least that Vulkan 1.2 promises.
-pub const Traits = struct {
-    /// Threads of a workgroup: a power of two.
-    threads: u32 = 128,
-    shared_bytes: u32 = 16384,
-    /// Workgroups of one dispatch.
-    groups: u32 = 65535,
-    /// The size of subgroups that can be required to be full and can shuffle and vote; otherwise 1.
-    subgroup: u32 = 1,
-    /// The driver must be told that size, since it has others.
-    subgroup_varies: bool = false,
-    /// The side of the cooperative matrices of each 16-bit float, or 0.
-    f16_matrix: u32 = 0,
-    bf16_matrix: u32 = 0,
-    keeps_nan: bool = false,
-    keeps_subnormals: bool = false,
-    /// Multiprocessors: about how many workgroups advance at once.
-    units: u32 = 4,
-    /// A thread can have 255 registers, as on every device that counts its multiprocessors NVIDIA's way.
-    many_registers: bool = false,
-    software: bool = false,
-    /// Older lavapipe ends a thread's loops, without a word, once they have taken 65,535 turns in all.
-    limits_loops: bool = false,
-
-    pub fn matrixSide(traits: *const Traits, dtype: Dtype) u32 {
-        return if (dtype == .f16) traits.f16_matrix else if (dtype == .bf16) traits.bf16_matrix else 0;
-    }
-
-    /// Operations in one submit: a small fraction of a second, as some drivers reset the device after two.
-    pub fn submitCost(traits: *const Traits) u64 {
-        return @as(u64, traits.units) * 4_000_000_000;
-    }
-};
+const apple_vendor = 0x106b;
+const nvidia_vendor = 0x10de;
 
 pub const Hardware = struct {
     handle: vk.PhysicalDevice,
@@ -87,7 +56,8 @@ pub const Hardware = struct {
         defer extensions.deinit();
         hardware.is_portability_subset = extensions.has("VK_KHR_portability_subset");
         hardware.traits.software = hardware.kind() == .software;
-        hardware.traits.limits_loops = hardware.traits.software and hardware.properties.driverVersion >> 22 < 26;
+        hardware.traits.limits_loops = hardware.properties.vendorID == vk.VENDOR_ID_MESA and
+            hardware.properties.driverVersion >> 22 < 26;
         if (limits == .minimum) return hardware;
 
         hardware.timestamp_bits = families[hardware.queue_family].timestampValidBits;
@@ -110,12 +80,14 @@ pub const Hardware = struct {
         var v11: vk.PhysicalDeviceVulkan11Properties = .{};
         var v12: vk.PhysicalDeviceVulkan12Properties = .{ .pNext = &v11 };
         var properties: vk.PhysicalDeviceProperties2 = .{ .pNext = &v12 };
-        var buffers: vk.PhysicalDeviceMaintenance4Properties = .{ .maxBufferSize = std.math.maxInt(u64) };
+        var buffers: vk.PhysicalDeviceMaintenance4Properties = .{};
         var sizes: vk.PhysicalDeviceSubgroupSizeControlProperties = .{};
         var control: vk.PhysicalDeviceSubgroupSizeControlFeatures = .{};
         var nvidia: vk.PhysicalDeviceShaderSMBuiltinsPropertiesNV = .{};
         var amd: vk.PhysicalDeviceShaderCorePropertiesAMD = .{};
-        if (hardware.properties.apiVersion >= vk.API_VERSION_1_3) loader.chain(&properties, &buffers);
+        if (hardware.properties.apiVersion >= vk.API_VERSION_1_3 or extensions.has("VK_KHR_maintenance4")) {
+            loader.chain(&properties, &buffers);
+        }
         if (extensions.has("VK_NV_shader_sm_builtins")) loader.chain(&properties, &nvidia);
         if (extensions.has("VK_AMD_shader_core_properties")) loader.chain(&properties, &amd);
         if (extensions.has("VK_EXT_subgroup_size_control")) {
@@ -127,11 +99,10 @@ pub const Hardware = struct {
 
         const limits = &hardware.properties.limits;
         const traits = &hardware.traits;
-        // A GPU's driver may grant more than it promises (NVIDIA's promises 4 GiB), and otherwise refuses cleanly.
-        hardware.largest_allocation = if (traits.software)
-            @min(v11.maxMemoryAllocationSize, buffers.maxBufferSize)
-        else
-            buffers.maxBufferSize;
+        const is_nvidia = hardware.properties.vendorID == nvidia_vendor;
+        const largest_buffer = if (buffers.maxBufferSize > 0) buffers.maxBufferSize else v11.maxMemoryAllocationSize;
+        // NVIDIA's driver promises 4 GiB, but grants more or refuses cleanly.
+        hardware.largest_allocation = if (is_nvidia) largest_buffer else @min(largest_buffer, v11.maxMemoryAllocationSize);
         hardware.parameter_alignment = @intCast(@max(64, limits.minUniformBufferOffsetAlignment));
         traits.threads = std.math.floorPowerOfTwo(
             u32,
@@ -142,6 +113,9 @@ pub const Hardware = struct {
         traits.keeps_nan = v12.shaderSignedZeroInfNanPreserveFloat32 != 0;
         traits.keeps_subnormals = v12.shaderDenormPreserveFloat32 != 0 and
             v12.denormBehaviorIndependence != vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+        // NVIDIA's GPUs keep them, though not every driver says so.
+        traits.keeps_f16_subnormals = is_nvidia or v12.shaderDenormPreserveFloat16 != 0;
+        traits.division = if (traits.software) .exact else if (is_nvidia) .fused else .unfused;
         traits.many_registers = nvidia.shaderSMCount > 0;
         const reported = @max(
             nvidia.shaderSMCount,
@@ -156,16 +130,26 @@ pub const Hardware = struct {
         const operations = vk.SUBGROUP_FEATURE_SHUFFLE_BIT | vk.SUBGROUP_FEATURE_VOTE_BIT;
         const capable = v11.subgroupSupportedStages & vk.SHADER_STAGE_COMPUTE_BIT != 0 and
             v11.subgroupSupportedOperations & operations == operations;
-        if (!capable or control.computeFullSubgroups == 0 or control.subgroupSizeControl == 0) return;
-        traits.subgroup = v11.subgroupSize;
-        if (sizes.minSubgroupSize < sizes.maxSubgroupSize and sizes.requiredSubgroupSizeStages & vk.SHADER_STAGE_COMPUTE_BIT != 0) {
-            traits.subgroup = std.math.clamp(32, sizes.minSubgroupSize, sizes.maxSubgroupSize);
-            traits.subgroup_varies = true;
-            traits.threads = @min(
-                traits.threads,
-                std.math.floorPowerOfTwo(u64, @as(u64, sizes.maxComputeWorkgroupSubgroups) * traits.subgroup),
-            );
+        if (capable and control.computeFullSubgroups != 0 and control.subgroupSizeControl != 0) {
+            hardware.chooseSubgroup(v11.subgroupSize, sizes);
         }
+    }
+
+    fn chooseSubgroup(hardware: *Hardware, usual: u32, sizes: vk.PhysicalDeviceSubgroupSizeControlProperties) void {
+        const traits = &hardware.traits;
+        // Apple's subgroups are always of the usual size, whatever range MoltenVK reports.
+        if (sizes.minSubgroupSize >= sizes.maxSubgroupSize or hardware.properties.vendorID == apple_vendor) {
+            traits.subgroup = usual;
+            return;
+        }
+        // Left to choose, as on Intel's and AMD's GPUs in a Mac, the compiler does not keep to the usual size.
+        if (sizes.requiredSubgroupSizeStages & vk.SHADER_STAGE_COMPUTE_BIT == 0) return;
+        const size = std.math.clamp(32, sizes.minSubgroupSize, sizes.maxSubgroupSize);
+        const threads = sizes.maxComputeWorkgroupSubgroups *| size;
+        if (threads < (Traits{}).threads) return;
+        traits.subgroup = size;
+        traits.subgroup_varies = true;
+        traits.threads = @min(traits.threads, std.math.floorPowerOfTwo(u32, threads));
     }
 
     fn queryMatrices(
@@ -179,7 +163,10 @@ pub const Hardware = struct {
         var features: vk.PhysicalDeviceFeatures2 = .{ .pNext = &matrices };
         if (extensions.has("VK_KHR_shader_bfloat16")) loader.chain(&features, &bf16);
         commands.GetPhysicalDeviceFeatures2(hardware.handle, &features);
-        if (matrices.cooperativeMatrix == 0 or core.vulkanMemoryModel == 0 or core.vulkanMemoryModelDeviceScope == 0) return;
+        const has_model = core.vulkanMemoryModel != 0 and core.vulkanMemoryModelDeviceScope != 0;
+        // glslang declares the Float16 capability for bf16 arithmetic too.
+        if (matrices.cooperativeMatrix == 0 or !has_model or core.shaderFloat16 == 0) return;
+        const has_bf16 = bf16.shaderBFloat16Type != 0 and bf16.shaderBFloat16CooperativeMatrix != 0;
 
         const list = commands.GetPhysicalDeviceCooperativeMatrixPropertiesKHR orelse return;
         const shapes = try loader.enumerate(vk.CooperativeMatrixPropertiesKHR, .{}, list, .{hardware.handle});
@@ -190,12 +177,8 @@ pub const Hardware = struct {
             const square = (side == 8 or side == 16) and shape.NSize == side and shape.KSize == side;
             const sums_in_f32 = shape.CType == vk.COMPONENT_TYPE_FLOAT32_KHR and shape.ResultType == shape.CType;
             if (!square or !sums_in_f32 or shape.AType != shape.BType or shape.scope != vk.SCOPE_SUBGROUP_KHR) continue;
-            if (shape.AType == vk.COMPONENT_TYPE_FLOAT16_KHR and core.shaderFloat16 != 0) {
-                traits.f16_matrix = @max(traits.f16_matrix, side);
-            }
-            if (shape.AType == vk.COMPONENT_TYPE_BFLOAT16_KHR and bf16.shaderBFloat16CooperativeMatrix != 0) {
-                traits.bf16_matrix = @max(traits.bf16_matrix, side);
-            }
+            if (shape.AType == vk.COMPONENT_TYPE_FLOAT16_KHR) traits.f16_matrix = @max(traits.f16_matrix, side);
+            if (shape.AType == vk.COMPONENT_TYPE_BFLOAT16_KHR and has_bf16) traits.bf16_matrix = @max(traits.bf16_matrix, side);
         }
     }
 
@@ -211,11 +194,16 @@ pub const Hardware = struct {
         };
     }
 
+    /// Its own heap may be a small part of the host's memory, and the rest serves it as well.
+    pub fn sharesMemory(hardware: *const Hardware) bool {
+        return hardware.properties.deviceType == vk.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+    }
+
     /// The result points into `hardware`.
     pub fn describe(hardware: *Hardware) Description {
         var memory: u64 = 0;
         for (hardware.memory.memoryHeaps[0..hardware.memory.memoryHeapCount]) |heap| {
-            if (heap.flags & vk.MEMORY_HEAP_DEVICE_LOCAL_BIT != 0) memory = @max(memory, heap.size);
+            if (heap.flags & vk.MEMORY_HEAP_DEVICE_LOCAL_BIT != 0 or hardware.sharesMemory()) memory = @max(memory, heap.size);
         }
         var features: std.ArrayList([]const u8) = .initBuffer(&hardware.feature_names);
         if (hardware.traits.subgroup > 1) features.appendAssumeCapacity("subgroups");
@@ -224,3 +212,30 @@ pub const Hardware = struct {
         return .{ .name = hardware.name(), .kind = hardware.kind(), .memory = memory, .features = features.items };
     }
 };
+
+test "subgroups are used only when their size is certain" {
+    const compute = vk.SHADER_STAGE_COMPUTE_BIT;
+    // The vendor, the usual, least and largest sizes, the stages that can be held to one, subgroups in a workgroup,
+    // and then the size and threads to expect.
+    const devices = [_][8]u32{
+        .{ nvidia_vendor, 32, 32, 32, compute, 32, 32, 1024 },
+        .{ 0x1002, 64, 32, 64, compute, std.math.maxInt(u32), 32, 1024 },
+        .{ 0x1002, 64, 32, 64, 0, 32, 1, 1024 },
+        .{ 0x8086, 32, 8, 32, compute, 28, 32, 512 },
+        .{ 0x8086, 32, 8, 32, compute, 2, 1, 1024 },
+        .{ 0x8086, 32, 8, 32, 0, 128, 1, 1024 },
+        .{ apple_vendor, 32, 4, 32, 0, 256, 32, 1024 },
+        .{ 0x5143, 128, 64, 128, compute, 16, 64, 1024 },
+    };
+    for (devices) |device| {
+        const vendor, const usual, const least, const largest, const stages, const count, const size, const threads = device;
+        var hardware: Hardware = .{ .handle = .null, .properties = .{ .vendorID = vendor }, .traits = .{ .threads = 1024 } };
+        hardware.chooseSubgroup(usual, .{
+            .minSubgroupSize = least,
+            .maxSubgroupSize = largest,
+            .maxComputeWorkgroupSubgroups = count,
+            .requiredSubgroupSizeStages = stages,
+        });
+        try std.testing.expectEqual([2]u32{ size, threads }, [2]u32{ hardware.traits.subgroup, hardware.traits.threads });
+    }
+}

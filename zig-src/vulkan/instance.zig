@@ -40,7 +40,7 @@ pub const Instance = struct {
             .pEngineName = "Gabbro",
             .apiVersion = vk.API_VERSION_1_3,
         } };
-        var names: [3][*:0]const u8 = undefined;
+        var names: [4][*:0]const u8 = undefined;
         var extensions: std.ArrayList([*:0]const u8) = .initBuffer(&names);
         const offered = try Extensions.list(loader.EnumerateInstanceExtensionProperties, .{null});
         defer offered.deinit();
@@ -54,6 +54,18 @@ pub const Instance = struct {
             info.ppEnabledLayerNames = &.{"VK_LAYER_KHRONOS_validation"};
             info.pNext = &validation_features;
         }
+        // Before 1.4 MoltenVK compiles with fast math unless told, which reorders `precise` sums and ignores NaN.
+        var exact_math: vk.LayerSettingsCreateInfoEXT = .{ .settingCount = 1, .pSettings = &.{
+            .pLayerName = "MoltenVK",
+            .pSettingName = "MVK_CONFIG_FAST_MATH_ENABLED",
+            .type = vk.LAYER_SETTING_TYPE_INT32_EXT,
+            .valueCount = 1,
+            .pValues = &@as(i32, 0),
+        } };
+        if (offered.has("VK_EXT_layer_settings")) {
+            extensions.appendAssumeCapacity("VK_EXT_layer_settings");
+            chain(&info, &exact_math);
+        }
         info.enabledExtensionCount = @intCast(extensions.items.len);
         info.ppEnabledExtensionNames = &names;
 
@@ -66,7 +78,10 @@ pub const Instance = struct {
             else => |result| return fail(error.NoDevice, "Vulkan did not start (VkResult {d}). {s}", .{ result, install_advice }),
         }
         var instance: Instance = .{ .handle = handle, .commands = try load(vk.InstanceCommands, get, handle) };
-        if (validate) _ = instance.commands.CreateDebugUtilsMessengerEXT.?(handle, &messenger_info, null, &instance.messenger);
+        if (validate) {
+            const result = instance.commands.CreateDebugUtilsMessengerEXT.?(handle, &messenger_info, null, &instance.messenger);
+            if (result != vk.SUCCESS) instance.messenger = .null;
+        }
         return instance;
     }
 
@@ -109,13 +124,20 @@ pub fn load(comptime Commands: type, get: anytype, owner: anytype) Error!Command
 }
 
 /// Calls a command that takes `arguments`, a count and an array, in Vulkan's two steps. The caller frees the result.
+/// A broken driver lists nothing.
 pub fn enumerate(comptime Item: type, blank: Item, command: anytype, arguments: anytype) Error![]Item {
     var count: u32 = 0;
-    _ = @call(.auto, command, arguments ++ .{ &count, null });
+    if (!try hasListed(@call(.auto, command, arguments ++ .{ &count, null }))) return &.{};
     const items = try allocator.alloc(Item, count);
+    errdefer allocator.free(items);
     @memset(items, blank);
-    _ = @call(.auto, command, arguments ++ .{ &count, items.ptr });
-    return items;
+    const listed = try hasListed(@call(.auto, command, arguments ++ .{ &count, items.ptr }));
+    return allocator.realloc(items, if (listed) count else 0);
+}
+
+fn hasListed(result: anytype) Error!bool {
+    if (@TypeOf(result) == void) return true;
+    return if (result == vk.ERROR_OUT_OF_HOST_MEMORY) error.OutOfMemory else result == vk.SUCCESS or result == vk.INCOMPLETE;
 }
 
 pub const Extensions = struct {
@@ -159,4 +181,23 @@ fn report(_: u32, _: u32, data: *const vk.DebugUtilsMessengerCallbackDataEXT, _:
     stderr.interface.print("Vulkan validation: {s}: {s}\n", .{ data.pMessageIdName orelse "", data.pMessage orelse "" }) catch {};
     stderr.interface.flush() catch {};
     return 0;
+}
+
+test "a list holds only what the driver wrote" {
+    const Driver = struct {
+        fn list(written: u32, result: vk.Result, count: *u32, items: ?[*]u32) vk.Result {
+            count.* = if (items == null) 3 else written;
+            @memset((items orelse return vk.SUCCESS)[0..written], 7);
+            return result;
+        }
+    };
+    for ([_]struct { u32, vk.Result, []const u32 }{
+        .{ 2, vk.SUCCESS, &.{ 7, 7 } },
+        .{ 3, vk.INCOMPLETE, &.{ 7, 7, 7 } },
+        .{ 3, vk.ERROR_INCOMPATIBLE_DRIVER, &.{} },
+    }) |case| {
+        const items = try enumerate(u32, 0, Driver.list, .{ case[0], case[1] });
+        defer allocator.free(items);
+        try std.testing.expectEqualSlices(u32, case[2], items);
+    }
 }

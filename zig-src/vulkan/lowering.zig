@@ -5,7 +5,7 @@ const table = @import("../graph/table.zig");
 const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
 const fail = @import("../system/failure.zig").fail;
-const Traits = @import("hardware.zig").Traits;
+const Traits = @import("traits.zig").Traits;
 const Parameters = @import("parameters.zig").Parameters;
 const Pipeline = @import("pipelines.zig").Pipeline;
 const Pipelines = @import("pipelines.zig").Pipelines;
@@ -144,6 +144,7 @@ pub const Lowering = struct {
         var header: recipes.Header = .{ .module = spec.module };
         const subgroup = if (spec.uses_subgroups and spec.threads % traits.subgroup == 0) traits.subgroup else 1;
         addConstants(&header, .{ spec.threads, subgroup, lowering.isHuge(), traits.software, spec.shared_quads, spec.lanes });
+        addConstants(&header, .{ traits.division, traits.keeps_f16_subnormals });
         addConstants(&header, options);
         try lowering.dispatch(spec, &header, try output.parameters.begin(fields, output.alignment));
     }

@@ -82,7 +82,7 @@ pub const Parameters = struct {
         parameters.bytes.items[parameters.table + row * row_bytes + word * 4 ..][0..4].* = std.mem.toBytes(value);
     }
 
-    /// Adds the rows that shaders/access.glsl reads, and returns the first.
+    /// Adds the rows that shaders/program/access.glsl reads, and returns the first.
     pub fn addAccess(parameters: *Parameters, address: Address, layout: *const kernel.Layout) Allocator.Error!u32 {
         const Head = extern struct { address: Address, start: u32, stride: i32 };
         const first = try parameters.addRow(Head{ .address = address, .start = layout.start, .stride = layout.strides[0] });

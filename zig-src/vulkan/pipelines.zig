@@ -36,15 +36,16 @@ pub const Pipelines = struct {
     compiled: usize = 0,
 
     pub fn init(device: *Device) Error!Pipelines {
-        var pipelines: Pipelines = .{ .device = device, .cache_path = cache_file.pathFor(&device.hardware.properties) };
+        const properties = &device.hardware.properties;
+        var pipelines: Pipelines = .{ .device = device, .cache_path = cache_file.pathFor(properties) };
         errdefer if (pipelines.cache_path) |path| allocator.free(path);
-        const saved = if (pipelines.cache_path) |path| cache_file.read(path) else null;
+        const saved = if (pipelines.cache_path) |path| cache_file.read(path, cache_file.driverOf(properties)) else null;
         defer if (saved) |data| allocator.free(data);
         const info: vk.PipelineCacheCreateInfo = if (saved) |data| .{
             .initialDataSize = data.len,
             .pInitialData = data.ptr,
         } else .{};
-        try device.check(device.commands.CreatePipelineCache(device.handle, &info, null, &pipelines.cache));
+        pipelines.cache = try device.create("PipelineCache", info);
         pipelines.saved_bytes = info.initialDataSize;
         return pipelines;
     }
@@ -132,10 +133,7 @@ pub const Pipelines = struct {
         if (result != vk.SUCCESS) return result;
         defer device.commands.DestroyShaderModule(device.handle, module, null);
 
-        const header = pipeline.recipe.header();
-        var entries: [header.constants.len]vk.SpecializationMapEntry = undefined;
-        for (&entries, 0..) |*entry, id| entry.* = .{ .constantID = @intCast(id), .offset = @intCast(id * 4), .size = 4 };
-        const uses_subgroups = header.constants[1] > 1;
+        const uses_subgroups = pipeline.recipe.header().usesSubgroups();
         const subgroup: vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo = .{ .requiredSubgroupSize = traits.subgroup };
         return device.commands.CreateComputePipelines(device.handle, pipelines.cache, 1, &.{
             .layout = device.pipeline_layout,
@@ -145,12 +143,6 @@ pub const Pipelines = struct {
                 .stage = vk.SHADER_STAGE_COMPUTE_BIT,
                 .module = module,
                 .pName = "main",
-                .pSpecializationInfo = &.{
-                    .mapEntryCount = header.constant_count,
-                    .pMapEntries = &entries,
-                    .dataSize = header.constant_count * 4,
-                    .pData = &header.constants,
-                },
             },
         }, null, &pipeline.handle);
     }
@@ -171,7 +163,7 @@ pub const Pipelines = struct {
         const data = allocator.alloc(u8, size) catch return;
         defer allocator.free(data);
         if (device.commands.GetPipelineCacheData(device.handle, pipelines.cache, &size, data.ptr) != vk.SUCCESS) return;
-        cache_file.write(path, data[0..size]);
+        cache_file.write(path, cache_file.driverOf(&device.hardware.properties), data[0..size]);
         pipelines.saved_bytes = size;
     }
 };

@@ -22,18 +22,13 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
     // A queue without timestamps is timed by the host's clock, with a wait for each kernel.
     const bits = device.hardware.timestamp_bits;
     const query_count: u32 = @intCast(stamps.len * 2);
-    var pool: vk.QueryPool = .null;
     if (query_count == 0) return queue.finish();
-    if (bits > 0) {
-        try device.check(commands.CreateQueryPool(device.handle, &.{
-            .queryType = vk.QUERY_TYPE_TIMESTAMP,
-            .queryCount = query_count,
-        }, null, &pool));
-    }
+    const pool: vk.QueryPool = if (bits > 0)
+        try device.create("QueryPool", .{ .queryType = vk.QUERY_TYPE_TIMESTAMP, .queryCount = query_count })
+    else
+        .null;
     defer commands.DestroyQueryPool(device.handle, pool, null);
-    errdefer queue.finish() catch {
-        _ = commands.DeviceWaitIdle(device.handle);
-    };
+    errdefer queue.drain();
     if (bits > 0) commands.CmdResetQueryPool(try queue.next(.kernel), pool, 0, query_count) else try queue.finish();
 
     var rest = dispatches;
@@ -41,20 +36,18 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
         var buffer = try queue.next(.kernel);
         if (bits > 0) commands.CmdWriteTimestamp(buffer, vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, @intCast(index * 2));
         stamp[0] = sync.now();
-        var count: usize = 0;
         var cost: u64 = 0;
-        while (count < rest.len and rest[count].kernel == index) : (count += 1) {
-            cost += rest[count].cost;
-            if (count == 0 or cost <= device.hardware.traits.submitCost()) continue;
-            executables.record(device, buffer, rest[0..count], replay.parameters.range);
+        var count: usize = 0;
+        while (count < rest.len and rest[count].kernel == index) count += 1;
+        while (count > 0) {
+            const submitted, cost = executables.firstSubmit(device, rest[0..count]);
+            executables.record(device, buffer, submitted, replay.parameters.range);
+            rest = rest[submitted.len..];
+            count -= submitted.len;
+            if (count == 0) break;
             try queue.submit(.null);
             buffer = try queue.next(.kernel);
-            rest = rest[count..];
-            count = 0;
-            cost = rest[0].cost;
         }
-        executables.record(device, buffer, rest[0..count], replay.parameters.range);
-        rest = rest[count..];
         if (bits > 0) commands.CmdWriteTimestamp(
             buffer,
             vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,

@@ -25,6 +25,8 @@ pub const Translator = struct {
     recipe: *std.ArrayList(u8),
     calls: u32 = 0,
     registers: [table.limits.instructions]Lanes = undefined,
+    /// Many gathers may share one load, and the table has no room for a copy each.
+    load_rows: [table.limits.loads]?u32 = @splat(null),
     fault_row: ?Value = null,
     /// Constants are packed four to a row.
     constant_row: u32 = 0,
@@ -53,11 +55,8 @@ pub const Translator = struct {
             const class = instruction.class;
             var lanes: Lanes = undefined;
             switch (instruction.opcode) {
-                .load => lanes = try translator.load(&translator.program.loads[instruction.imm], null),
-                .gather => lanes = try translator.load(
-                    &translator.program.loads[instruction.imm],
-                    translator.registers[instruction.a],
-                ),
+                .load => lanes = try translator.load(instruction.imm, null),
+                .gather => lanes = try translator.load(instruction.imm, translator.registers[instruction.a]),
                 .constant => lanes = @splat(try translator.constant(class, instruction.imm)),
                 .position => for (0..translator.lanes) |lane| {
                     lanes[lane] = try translator.call("from_bits", .i32, &.{try translator.positionOf(lane)});
@@ -105,10 +104,12 @@ pub const Translator = struct {
         return if (shared) @splat(lanes[0]) else lanes;
     }
 
-    fn load(translator: *Translator, access: *const kernel.Access, indices: ?Lanes) Error!Lanes {
+    fn load(translator: *Translator, nth: usize, indices: ?Lanes) Error!Lanes {
+        const access = &translator.program.loads[nth];
         const class = access.dtype.class();
         const dtype: Value = .literal(@backingInt(access.dtype));
-        const row = try translator.parameters.addAccess(.of(access.region), &access.layout);
+        const row = translator.load_rows[nth] orelse try translator.parameters.addAccess(.of(access.region), &access.layout);
+        translator.load_rows[nth] = row;
         const step = if (indices == null) undefined else try translator.word(@bitCast(access.gather_step));
         const pattern = if (indices == null or isShared(indices.?)) translator.patternOf(access) else .scattered;
         var lanes: Lanes = undefined;
@@ -149,9 +150,9 @@ pub const Translator = struct {
     }
 
     fn elementOf(translator: *Translator, row: u32, rank: u32, lane: usize) Error!Value {
-        var cursor = try translator.call("start_element", null, &.{ .literal(row), try translator.positionOf(lane) });
-        for (1..rank) |axis| cursor = try translator.call("next_axis", null, &.{ .literal(row + axis), cursor });
-        return translator.call("end_element", null, &.{ .literal(row), cursor });
+        var cursor = try translator.call("open_cursor", null, &.{ .literal(row), try translator.positionOf(lane) });
+        for (1..rank) |axis| cursor = try translator.call("cross_axis", null, &.{ .literal(row + axis), cursor });
+        return translator.call("close_cursor", null, &.{ .literal(row), cursor });
     }
 
     fn positionOf(translator: *Translator, lane: usize) Error!Value {
@@ -216,4 +217,29 @@ pub const Translator = struct {
 
 fn isShared(lanes: Lanes) bool {
     return lanes[0] == lanes[1];
+}
+
+test "the gathers of two long programs fit the range that a dispatch sees" {
+    const allocator = std.testing.allocator;
+    var instructions: [table.limits.instructions]table.Instruction = undefined;
+    instructions[0] = .{ .opcode = .position, .class = .i32 };
+    for (instructions[1..], 1..) |*instruction, index| instruction.* = if (index % 2 == 1)
+        .{ .opcode = .bound, .class = .i32, .imm = index }
+    else
+        .{ .opcode = .gather, .class = .f32, .a = @intCast(index - 1) };
+    const access: kernel.Access = .{
+        .region = .{ .slot = kernel.slots.first_input, .offset = 0, .bytes = 4096 },
+        .dtype = .f32,
+        .layout = .{ .start = 0, .rank = table.limits.rank, .sizes = @splat(2), .strides = @splat(3) },
+    };
+    var parameters: Parameters = .{ .allocator = allocator };
+    defer parameters.deinit();
+    var recipe: std.ArrayList(u8) = .empty;
+    defer recipe.deinit(allocator);
+    for (0..2) |_| {
+        const program: kernel.Program = .{ .instructions = &instructions, .loads = &.{access} };
+        var translator: Translator = .{ .program = program, .lanes = 1, .parameters = &parameters, .recipe = &recipe };
+        try translator.epilogue();
+    }
+    try std.testing.expect(parameters.bytes.items.len < @import("block.zig").parameter_range);
 }

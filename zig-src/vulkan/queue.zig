@@ -9,12 +9,13 @@ const Error = @import("../system/failure.zig").Error;
 const sync = @import("../system/sync.zig");
 const vk = @import("vk.zig");
 const Device = @import("device.zig").Device;
+const barrier = @import("barrier.zig").barrier;
 const blocks = @import("block.zig");
 const Block = blocks.Block;
 const Range = blocks.Range;
 
 const batch_count = 8;
-const staging_bytes = 4 << 20;
+pub const staging_bytes = 4 << 20;
 pub const parameter_bytes = 64 << 10;
 /// A submit costs about as much as recording this many commands.
 const commands_per_batch = 32;
@@ -42,17 +43,16 @@ pub const Queue = struct {
     const Batch = struct { commands: u32 = 0, cost: u64 = 0, staged: u64 = 0, parameters: u64 = 0 };
 
     pub fn init(device: *Device, lose_after: ?u64) Error!Queue {
-        const commands = &device.commands;
         const family = device.hardware.queue_family;
         var queue: Queue = .{ .device = device, .lose_after = lose_after };
         errdefer queue.deinit();
-        commands.GetDeviceQueue(device.handle, family, 0, &queue.handle);
-        try device.check(commands.CreateCommandPool(device.handle, &.{
+        device.commands.GetDeviceQueue(device.handle, family, 0, &queue.handle);
+        queue.command_pool = try device.create("CommandPool", .{
             .flags = vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
             .queueFamilyIndex = family,
-        }, null, &queue.command_pool));
+        });
         const timeline: vk.SemaphoreTypeCreateInfo = .{ .semaphoreType = vk.SEMAPHORE_TYPE_TIMELINE };
-        try device.check(commands.CreateSemaphore(device.handle, &.{ .pNext = &timeline }, null, &queue.timeline));
+        queue.timeline = try device.create("Semaphore", .{ .pNext = &timeline });
         for (&queue.buffers) |*buffer| buffer.* = try queue.createBuffer();
         queue.staging = try .init(device, .staging, batch_count * staging_bytes);
         queue.parameters = try .init(device, .parameters, batch_count * parameter_bytes);
@@ -116,6 +116,11 @@ pub const Queue = struct {
         return queue.reserve(&queue.parameters, &queue.batch.parameters, bytes);
     }
 
+    /// Staging memory in the same way. At most `staging_bytes`.
+    pub fn reserveStaging(queue: *Queue, bytes: u64) Error!Range {
+        return queue.reserve(&queue.staging, &queue.batch.staged, bytes);
+    }
+
     fn reserve(queue: *Queue, block: *const Block, used: *u64, bytes: u64) Error!Range {
         const share = block.bytes / batch_count;
         if (used.* + bytes > share) {
@@ -154,12 +159,13 @@ pub const Queue = struct {
         queue.batch = .{};
     }
 
+    /// If this or `wait` fails, part of a plan may have run, so the device counts as lost.
     pub fn isDone(queue: *Queue, number: u64) Error!bool {
         if (number <= queue.completed) return true;
         var value: u64 = 0;
-        try queue.device.check(queue.device.commands.GetSemaphoreCounterValue(queue.device.handle, queue.timeline, &value));
+        const result = queue.device.commands.GetSemaphoreCounterValue(queue.device.handle, queue.timeline, &value);
         // Some drivers signal the largest value when they lose the device.
-        if (value > queue.submitted) return queue.device.lose();
+        if (result != vk.SUCCESS or value > queue.submitted) return queue.device.lose();
         queue.completed = value;
         return number <= value;
     }
@@ -174,7 +180,7 @@ pub const Queue = struct {
         const info: vk.SemaphoreWaitInfo = .{ .semaphoreCount = 1, .pSemaphores = &queue.timeline, .pValues = &number };
         while (!try queue.isDone(number)) {
             const result = device.commands.WaitSemaphores(device.handle, &info, std.time.ns_per_s);
-            if (result != vk.TIMEOUT) try device.check(result);
+            if (result != vk.SUCCESS and result != vk.TIMEOUT) return device.lose();
         }
     }
 
@@ -183,90 +189,9 @@ pub const Queue = struct {
         try queue.wait(queue.submitted);
     }
 
-    pub fn copy(queue: *Queue, to: Range, from: Range) Error!void {
-        queue.recordCopy(try queue.next(.transfer), to, from);
-        try queue.charge(byte_cost * 2 * from.bytes);
-    }
-
-    pub fn fill(queue: *Queue, range: Range, byte: u8) Error!void {
-        queue.device.commands.CmdFillBuffer(
-            try queue.next(.transfer),
-            range.block.buffer,
-            range.offset,
-            range.bytes,
-            @as(u32, byte) * 0x01010101,
-        );
-        try queue.charge(byte_cost * range.bytes);
-    }
-
-    pub fn upload(queue: *Queue, to: Range, bytes: []const u8) Error!void {
-        var done: usize = 0;
-        while (done < bytes.len) : (done += staging_bytes) {
-            const staged = try queue.reserve(&queue.staging, &queue.batch.staged, @min(staging_bytes, bytes.len - done));
-            const buffer = try queue.next(.transfer);
-            @memcpy(staged.host(), bytes[done..][0..staged.bytes]);
-            try staged.flush(queue.device);
-            queue.recordCopy(buffer, to.part(done, staged.bytes), staged);
-            try queue.charge(byte_cost * staged.bytes);
-        }
-    }
-
-    /// The device copies each piece while the host takes the one before.
-    pub fn download(queue: *Queue, from: Range, bytes: []u8) Error!void {
-        var requested: usize = 0;
-        var previous: ?Range = null;
-        while (requested < bytes.len or previous != null) {
-            const arriving = queue.submitted;
-            const current = if (requested < bytes.len)
-                try queue.request(from.part(requested, @min(staging_bytes, bytes.len - requested)))
-            else
-                null;
-            if (previous) |staged| {
-                try queue.wait(arriving);
-                try staged.invalidate(queue.device);
-                @memcpy(bytes[requested - staged.bytes .. requested], staged.host());
-            }
-            if (current) |staged| requested += staged.bytes;
-            previous = current;
-        }
-    }
-
-    fn request(queue: *Queue, from: Range) Error!Range {
-        const staged = try queue.reserve(&queue.staging, &queue.batch.staged, from.bytes);
-        const buffer = try queue.next(.transfer);
-        queue.recordCopy(buffer, staged, from);
-        barrier(queue.device, buffer, .host);
-        try queue.submit(.null);
-        return staged;
-    }
-
-    fn recordCopy(queue: *Queue, buffer: vk.CommandBuffer, to: Range, from: Range) void {
-        const region: vk.BufferCopy = .{ .srcOffset = from.offset, .dstOffset = to.offset, .size = from.bytes };
-        queue.device.commands.CmdCopyBuffer(buffer, from.block.buffer, to.block.buffer, 1, &region);
+    /// Leaves the device idle, even a lost one, and the driver's own threads done with what was submitted.
+    pub fn drain(queue: *Queue) void {
+        queue.finish() catch {};
+        _ = queue.device.commands.DeviceWaitIdle(queue.device.handle);
     }
 };
-
-/// Moving a byte takes about as long as this many operations.
-pub const byte_cost = 16;
-
-pub fn barrier(device: *const Device, buffer: vk.CommandBuffer, between: enum { kernels, everything, host }) void {
-    const Side = struct { stages: u32, reads: u32, writes: u32 };
-    const kernels: Side = .{
-        .stages = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT,
-        .reads = vk.ACCESS_SHADER_READ_BIT,
-        .writes = vk.ACCESS_SHADER_WRITE_BIT,
-    };
-    const everything: Side = .{
-        .stages = kernels.stages | vk.PIPELINE_STAGE_TRANSFER_BIT,
-        .reads = kernels.reads | vk.ACCESS_TRANSFER_READ_BIT,
-        .writes = kernels.writes | vk.ACCESS_TRANSFER_WRITE_BIT,
-    };
-    const before = if (between == .kernels) kernels else everything;
-    const after: Side = if (between == .host) .{
-        .stages = vk.PIPELINE_STAGE_HOST_BIT,
-        .reads = vk.ACCESS_HOST_READ_BIT,
-        .writes = 0,
-    } else before;
-    const memory: vk.MemoryBarrier = .{ .srcAccessMask = before.writes, .dstAccessMask = after.reads | after.writes };
-    device.commands.CmdPipelineBarrier(buffer, before.stages, after.stages, 0, 1, &memory, 0, null, 0, null);
-}

@@ -54,9 +54,13 @@ pub const Call = extern struct {
 pub const Header = extern struct {
     module: Module,
     /// Specialization constants from 0 on. The first two are the workgroup and subgroup sizes.
-    constants: [24]u32 = @splat(0),
+    constants: [26]u32 = @splat(0),
     constant_count: u32 = 0,
     prologue_calls: u32 = 0,
+
+    pub fn usesSubgroups(header: Header) bool {
+        return header.constants[1] > 1;
+    }
 };
 
 /// A `Header`, the calls of the prologue, then those of the epilogue.

@@ -4,13 +4,14 @@ const std = @import("std");
 const Binding = @import("../backend.zig").Binding;
 const Error = @import("../system/failure.zig").Error;
 const vk = @import("vk.zig");
+const barrier = @import("barrier.zig").barrier;
+const Dispatch = @import("lowering.zig").Dispatch;
 const executables = @import("executable.zig");
 const host_alignment = @import("block.zig").host_alignment;
 const Pool = @import("pool.zig").Pool;
-const queues = @import("queue.zig");
+const Queue = @import("queue.zig").Queue;
 const Span = @import("spans.zig").Span;
 const Executable = executables.Executable;
-const Queue = queues.Queue;
 const allocator = @import("../system/heap.zig").allocator;
 
 pub const Replay = struct {
@@ -37,20 +38,17 @@ pub const Replay = struct {
         executable.writeTemplate(span.range);
 
         const device = queue.device;
-        var rest = executable.dispatches;
+        var rest: []const Dispatch = executable.dispatches;
         while (rest.len > 0) {
-            var count: usize = 1;
-            var cost = rest[0].cost;
-            const most = device.hardware.traits.submitCost();
-            while (count < rest.len and cost + rest[count].cost <= most) : (count += 1) cost += rest[count].cost;
+            const submitted, _ = executables.firstSubmit(device, rest);
             try replay.buffers.ensureUnusedCapacity(allocator, 1);
             const buffer = try queue.createBuffer();
             replay.buffers.appendAssumeCapacity(buffer);
             try device.check(device.commands.BeginCommandBuffer(buffer, &.{}));
-            queues.barrier(device, buffer, .kernels);
-            executables.record(device, buffer, rest[0..count], span.range);
+            barrier(device, buffer, .kernels);
+            executables.record(device, buffer, submitted, span.range);
             try device.check(device.commands.EndCommandBuffer(buffer));
-            rest = rest[count..];
+            rest = rest[submitted.len..];
         }
         return replay;
     }

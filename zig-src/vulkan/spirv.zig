@@ -3,9 +3,12 @@
 //! The calls become the bodies of the shader's `prologue` and `epilogue`, and functions that are then
 //! out of reach are dropped. The driver sees a short straight line, where a program passed as
 //! specialization constants would have it fold a switch over every opcode for each instruction.
+//!
+//! The specialization constants become plain ones here too, because they size arrays, and older
+//! versions of MoltenVK give such an array its default size.
 
 const std = @import("std");
-const Traits = @import("hardware.zig").Traits;
+const Traits = @import("traits.zig").Traits;
 const recipes = @import("recipe.zig");
 const Allocator = std.mem.Allocator;
 const Words = std.ArrayList(u32);
@@ -20,7 +23,12 @@ const Op = enum(u16) {
     execution_mode = 16,
     capability = 17,
     type_int = 21,
+    constant_true = 41,
+    constant_false = 42,
     constant = 43,
+    spec_constant_true = 48,
+    spec_constant_false = 49,
+    spec_constant = 50,
     function = 54,
     function_parameter = 55,
     function_end = 56,
@@ -45,6 +53,7 @@ const Op = enum(u16) {
 };
 
 const shuffle_capability = 65;
+const spec_id_decoration = 1;
 const FloatControl = struct { capability: u32, mode: u32 };
 const keep_subnormals: FloatControl = .{ .capability = 4464, .mode = 4459 };
 const keep_nan: FloatControl = .{ .capability = 4466, .mode = 4461 };
@@ -70,7 +79,7 @@ pub fn link(arena: Allocator, recipe: recipes.Recipe, traits: *const Traits) All
     const header = recipe.header();
     const code = try arena.alloc(u32, header.module.code().len);
     @memcpy(code, header.module.code());
-    var linker: Linker = .{ .arena = arena, .bound = code[bound_word], .shuffles = header.constants[1] > 1 };
+    var linker: Linker = .{ .arena = arena, .bound = code[bound_word], .shuffles = header.usesSubgroups() };
     try linker.index(code[header_words..]);
     if (header.prologue_calls > 0) try linker.splice("prologue", recipe.calls()[0..header.prologue_calls], true);
     if (linker.names.contains("epilogue")) try linker.splice("epilogue", recipe.calls()[header.prologue_calls..], false);
@@ -82,7 +91,7 @@ pub fn link(arena: Allocator, recipe: recipes.Recipe, traits: *const Traits) All
     var controls: std.ArrayList(FloatControl) = .empty;
     if (traits.keeps_nan) try controls.append(arena, keep_nan);
     if (traits.keeps_subnormals) try controls.append(arena, keep_subnormals);
-    try linker.writeDeclarations(&out, controls.items);
+    try linker.writeDeclarations(&out, controls.items, &header.constants);
     try linker.writeFunctions(&out);
     return out.items;
 }
@@ -176,14 +185,26 @@ const Linker = struct {
         while (instructions.next()) |words| if (opOf(words) == .function_call) linker.reach(words[3]);
     }
 
-    fn writeDeclarations(linker: *Linker, out: *Words, controls: []const FloatControl) Allocator.Error!void {
+    fn writeDeclarations(linker: *Linker, out: *Words, controls: []const FloatControl, constants: []const u32) Allocator.Error!void {
+        var values: std.AutoHashMapUnmanaged(u32, u32) = .empty;
         for (controls) |control| try linker.write(out, .capability, &.{control.capability});
         var instructions: Instructions = .{ .rest = linker.declarations };
         while (instructions.next()) |words| {
             switch (opOf(words)) {
                 .name => continue,
                 .capability => if (words[1] == shuffle_capability and !linker.shuffles) continue,
-                .decorate => if (linker.owners.get(words[1])) |owner| if (!linker.functions.get(owner).?.reached) continue,
+                .decorate => if (words[2] == spec_id_decoration) {
+                    try values.put(linker.arena, words[1], constants[words[3]]);
+                    continue;
+                } else if (linker.owners.get(words[1])) |owner| if (!linker.functions.get(owner).?.reached) continue,
+                .spec_constant => {
+                    try linker.write(out, .constant, &.{ words[1], words[2], values.get(words[2]).? });
+                    continue;
+                },
+                .spec_constant_true, .spec_constant_false => {
+                    try linker.write(out, if (values.get(words[2]).? != 0) .constant_true else .constant_false, words[1..3]);
+                    continue;
+                },
                 else => {},
             }
             try out.appendSlice(linker.arena, words);
@@ -215,3 +236,22 @@ const Linker = struct {
         try out.appendSlice(linker.arena, operands);
     }
 };
+
+test "no shader is left with a constant for the driver to specialize" {
+    var arena: std.heap.ArenaAllocator = .init(std.testing.allocator);
+    defer arena.deinit();
+    const threads = 12345;
+    for (std.enums.values(recipes.Module)) |module| {
+        const header: recipes.Header = .{ .module = module, .constants = @splat(threads) };
+        const code = try link(arena.allocator(), .{ .bytes = std.mem.asBytes(&header) }, &.{});
+        var instructions: Instructions = .{ .rest = code[header_words..] };
+        var has_threads = false;
+        while (instructions.next()) |words| switch (opOf(words)) {
+            .spec_constant, .spec_constant_true, .spec_constant_false => return error.TestUnexpectedResult,
+            .decorate => try std.testing.expect(words[2] != spec_id_decoration),
+            .constant => has_threads = has_threads or words[3] == threads,
+            else => {},
+        };
+        try std.testing.expect(has_threads);
+    }
+}

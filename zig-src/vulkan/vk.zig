@@ -38,11 +38,14 @@ pub const API_VERSION_1_3 = 0x403000;
 pub const WHOLE_SIZE = 0xffffffffffffffff;
 
 pub const INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR = 0x1;
+pub const LAYER_SETTING_TYPE_INT32_EXT = 1;
 pub const VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT = 4;
 pub const DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT = 0x100;
 pub const DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT = 0x1000;
 pub const DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT = 0x2;
 
+pub const VENDOR_ID_MESA = 0x10005;
+pub const PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU = 1;
 pub const PHYSICAL_DEVICE_TYPE_DISCRETE_GPU = 2;
 pub const PHYSICAL_DEVICE_TYPE_CPU = 4;
 pub const QUEUE_COMPUTE_BIT = 0x2;
@@ -112,6 +115,21 @@ pub const InstanceCreateInfo = extern struct {
 pub const ExtensionProperties = extern struct {
     extensionName: [256]u8 = @splat(0),
     specVersion: u32 = 0,
+};
+
+pub const LayerSettingEXT = extern struct {
+    pLayerName: ?[*:0]const u8 = null,
+    pSettingName: ?[*:0]const u8 = null,
+    type: u32 = 0,
+    valueCount: u32 = 0,
+    pValues: ?*const anyopaque = null,
+};
+
+pub const LayerSettingsCreateInfoEXT = extern struct {
+    sType: u32 = 1000496000,
+    pNext: ?*const anyopaque = null,
+    settingCount: u32 = 0,
+    pSettings: ?*const LayerSettingEXT = null,
 };
 
 pub const ValidationFeaturesEXT = extern struct {
@@ -194,7 +212,8 @@ pub const PhysicalDeviceVulkan12Properties = extern struct {
     denormBehaviorIndependence: u32 = 0,
     unused1: [2]u32 = @splat(0),
     shaderSignedZeroInfNanPreserveFloat32: u32 = 0,
-    unused2: [2]u32 = @splat(0),
+    unused2: [1]u32 = @splat(0),
+    shaderDenormPreserveFloat16: u32 = 0,
     shaderDenormPreserveFloat32: u32 = 0,
     unused3: [39]u32 = @splat(0),
     maxTimelineSemaphoreValueDifference: u64 = 0,
@@ -474,19 +493,6 @@ pub const ShaderModuleCreateInfo = extern struct {
     pCode: ?[*]const u32 = null,
 };
 
-pub const SpecializationMapEntry = extern struct {
-    constantID: u32 = 0,
-    offset: u32 = 0,
-    size: usize = 0,
-};
-
-pub const SpecializationInfo = extern struct {
-    mapEntryCount: u32 = 0,
-    pMapEntries: ?[*]const SpecializationMapEntry = null,
-    dataSize: usize = 0,
-    pData: ?*const anyopaque = null,
-};
-
 pub const PipelineShaderStageRequiredSubgroupSizeCreateInfo = extern struct {
     sType: u32 = 1000225001,
     pNext: ?*const anyopaque = null,
@@ -500,7 +506,7 @@ pub const PipelineShaderStageCreateInfo = extern struct {
     stage: u32 = 0,
     module: ShaderModule = .null,
     pName: ?[*:0]const u8 = null,
-    pSpecializationInfo: ?*const SpecializationInfo = null,
+    pSpecializationInfo: ?*const anyopaque = null,
 };
 
 pub const ComputePipelineCreateInfo = extern struct {

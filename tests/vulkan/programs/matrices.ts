@@ -13,12 +13,8 @@ function worstError(run: (...xs: gb.Tensor[]) => gb.Tensor, ...shapes: number[][
 }
 
 gb.seed(1);
+const [queries, keys] = [[1, 2, 37, 8], [1, 2, 45, 8]];
 console.log(JSON.stringify({
   matmul: worstError(gb.matmul, [40, 72], [72, 21]),
-  attention: worstError((q, k, v) => gb.attention(q, k, v, { causal: true }), [1, 2, 37, 8], [1, 2, 45, 8], [
-    1,
-    2,
-    45,
-    8,
-  ]),
+  attention: worstError((q, k, v) => gb.attention(q, k, v, { causal: true }), queries, keys, keys),
 }));

@@ -1,7 +1,7 @@
 //! Chooses a product's tile and how often to split k, by estimating the time of each that the device can hold.
 
 const std = @import("std");
-const Traits = @import("../hardware.zig").Traits;
+const Traits = @import("../traits.zig").Traits;
 const divCeil = @import("../lowering.zig").divCeil;
 
 pub const Shape = struct { batch: u32, m: u32, n: u32, k: u32 };

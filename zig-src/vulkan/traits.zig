@@ -1,0 +1,48 @@
+//! What kernels are chosen by. The defaults are the least that Vulkan 1.2 promises.
+
+const Dtype = @import("../graph/table.zig").Dtype;
+
+/// What a correct quotient or root takes.
+pub const Division = enum(u32) {
+    /// A Newton step that cannot rely on `fma`, which may round twice, as on AMD's GPUs before RDNA 2 under Mesa.
+    unfused,
+    /// A Newton step with `fma`.
+    fused,
+    /// Nothing more than the instruction.
+    exact,
+};
+
+pub const Traits = struct {
+    /// Threads of a workgroup: a power of two.
+    threads: u32 = 128,
+    shared_bytes: u32 = 16384,
+    /// Workgroups of one dispatch.
+    groups: u32 = 65535,
+    /// The size of subgroups that can be required to be full and can shuffle and vote; otherwise 1.
+    subgroup: u32 = 1,
+    /// The driver must be told that size, since it has others.
+    subgroup_varies: bool = false,
+    /// The side of the cooperative matrices of each 16-bit float, or 0.
+    f16_matrix: u32 = 0,
+    bf16_matrix: u32 = 0,
+    keeps_nan: bool = false,
+    keeps_subnormals: bool = false,
+    keeps_f16_subnormals: bool = false,
+    division: Division = .unfused,
+    /// Multiprocessors: about how many workgroups advance at once.
+    units: u32 = 4,
+    /// A thread can have 255 registers, as on every device that counts its multiprocessors NVIDIA's way.
+    many_registers: bool = false,
+    software: bool = false,
+    /// Older lavapipe ends a thread's loops, without a word, once they have taken 65,535 turns in all.
+    limits_loops: bool = false,
+
+    pub fn matrixSide(traits: *const Traits, dtype: Dtype) u32 {
+        return if (dtype == .f16) traits.f16_matrix else if (dtype == .bf16) traits.bf16_matrix else 0;
+    }
+
+    /// Operations in one submit: a small fraction of a second, as some drivers reset the device after two.
+    pub fn submitCost(traits: *const Traits) u64 {
+        return @as(u64, traits.units) * 4_000_000_000;
+    }
+};
