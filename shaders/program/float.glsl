@@ -144,6 +144,8 @@ float erf_f32(const float a) {
   precise const float size = min(abs(a), 4.0), z = size * size, t = size - 1.0;
   precise float near = fma(fma(fma(7.88249711e-5, z, -8.01885499e-4), z, 5.18931194e-3), z, -2.68543288e-2);
   near = fma(fma(fma(fma(near, z, 0.112835975), z, -0.376126269), z, 0.128379166), size, size);
+  // Unfused, that last product may be flushed to 0.
+  if (DIVISION != FUSED) near = mix(near, size * 1.12837917, size < 1e-30);
   precise float far = fma(fma(fma(1.47872583e-4, t, -1.68084647e-3), t, 9.69686491e-3), t, -4.13908257e-2);
   far = 1.0 - exp2(fma(fma(fma(far, t, -0.843144031), t, -2.63896483), t, -1.84960554) * LOG2_E);
   return mix(signed_like(mix(far, near, size < 1.0), a), a, is_nan(a));

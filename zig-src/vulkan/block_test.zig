@@ -41,7 +41,12 @@ const FullGpu = struct {
         pub fn GetBufferMemoryRequirements(_: vk.Device, _: vk.Buffer, needs: ?*vk.MemoryRequirements) callconv(.c) void {
             needs.?.* = .{ .size = 1 << 20, .memoryTypeBits = 7 };
         }
-        pub fn AllocateMemory(_: vk.Device, info: ?*const vk.MemoryAllocateInfo, _: Opaque, memory: ?*vk.DeviceMemory) callconv(.c) vk.Result {
+        pub fn AllocateMemory(
+            _: vk.Device,
+            info: ?*const vk.MemoryAllocateInfo,
+            _: Opaque,
+            memory: ?*vk.DeviceMemory,
+        ) callconv(.c) vk.Result {
             const has_room = info.?.memoryTypeIndex == 2;
             memory.?.* = @fromBackingInt(if (has_room) 1 else nonsense);
             return if (has_room) vk.SUCCESS else vk.ERROR_OUT_OF_DEVICE_MEMORY;
