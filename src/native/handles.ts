@@ -2,14 +2,14 @@
 
 import { collector } from "./collector.ts";
 import { library } from "./library.ts";
-import { checked } from "./status.ts";
+import { checked, nativeText } from "./status.ts";
 import { StatusCode } from "./table.generated.ts";
 
 /** A handle's low bits are a small dense number. */
 const slotMask = (1 << 23) - 1;
 /** A sweep is due when a device's bytes, or the handles, pass both their floor and twice what last survived. */
-const floorBytes = 256 * 2 ** 20;
 const floorHandles = 100_000;
+let floorBytes: number | undefined;
 /** Bytes under a device's new handles between two looks at its total. */
 const bytesBetweenChecks = 16 * 2 ** 20;
 
@@ -64,10 +64,16 @@ export function deviceAccounts(device: number): Float64Array {
   return accounts;
 }
 
+/** Dead tensors must leave a small container room for JavaScript, whose allocations start no sweep. */
+function findFloorBytes(): number {
+  checked("memory", library().describe(0));
+  return Math.min(256 * 2 ** 20, JSON.parse(nativeText())[0].memory / 8);
+}
+
 function sweepIfDue(device: number): void {
   newBytes[device] = 0;
   survivingBytes[device] = Math.min(survivingBytes[device] ?? 0, deviceAccounts(device)[1]);
-  const tooManyBytes = accounts[1] > Math.max(floorBytes, 2 * survivingBytes[device]);
+  const tooManyBytes = accounts[1] > Math.max(floorBytes ??= findFloorBytes(), 2 * survivingBytes[device]);
   if (tooManyBytes || liveHandles >= Math.max(floorHandles / 2, 2 * survivingHandles)) return sweep();
   if (newHandles < floorHandles) return;
   newHandles = 0;

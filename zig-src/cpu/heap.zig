@@ -8,6 +8,7 @@ const failure = @import("../system/failure.zig");
 const host = @import("../system/heap.zig");
 const sync = @import("../system/sync.zig");
 const interface = @import("interface.zig");
+const machine = @import("machine.zig");
 const pages = @import("pages.zig");
 
 const header_bytes = 64;
@@ -26,6 +27,8 @@ const Block = struct {
     base: [*]u8,
     class: u8,
     copies: ?*Copy = null,
+    /// In `Heap.copied`, while it has any.
+    link: std.DoublyLinkedList.Node = .{},
     /// That of the contents which `copies` were made from.
     stamp: u64 = 0,
 };
@@ -45,9 +48,14 @@ fn classBytes(class: u8) u64 {
 pub const Heap = struct {
     /// What the machine or container can hold.
     limit: u64,
+    /// What the rest of the process, and other processes, leave of that now.
+    room: *const fn () u64 = machine.room,
+    /// What may be taken from the system before `room`, which reads several files, is asked again.
+    credit: u64 = 0,
     mutex: sync.Mutex = .{},
     free: [224]?*Block = @splat(null),
     free_bytes: u64 = 0,
+    copied: std.DoublyLinkedList = .{},
     /// As requested: the rest of a block's class is never touched.
     used_bytes: u64 = 0,
 
@@ -56,8 +64,8 @@ pub const Heap = struct {
         defer heap.mutex.unlock();
         return heap.take(bytes) orelse failure.fail(
             error.OutOfMemory,
-            "cannot allocate {Bi:.1} on the CPU: {Bi:.1} of its {Bi:.1} are in use",
-            .{ bytes, heap.used_bytes, heap.limit },
+            "cannot allocate {Bi:.1} on the CPU: tensors hold {Bi:.1} of its {Bi:.1}, and {Bi:.1} is free",
+            .{ bytes, heap.used_bytes, heap.limit, @min(heap.room(), heap.limit -| heap.used_bytes) },
         );
     }
 
@@ -68,9 +76,11 @@ pub const Heap = struct {
         heap.shrinkTo(@max(heap.used_bytes, @min(retained_floor, heap.limit / 8)));
     }
 
+    /// Drops the packed copies too, so no kernel may be running.
     pub fn trim(heap: *Heap) void {
         heap.mutex.lock();
         defer heap.mutex.unlock();
+        while (heap.copied.first) |link| heap.dropCopies(@fieldParentPtr("link", link));
         heap.shrinkTo(0);
     }
 
@@ -97,6 +107,7 @@ pub const Heap = struct {
         }
         if (count == copies_per_block) return .{};
         const copy = host.allocator.create(Copy) catch return .{};
+        if (count == 0) heap.copied.append(&block.link);
         copy.* = .{ .next = block.copies, .key = key };
         block.copies = copy;
         return .{};
@@ -108,15 +119,27 @@ pub const Heap = struct {
         const class = classOf(header_bytes + padded + interface.overread_bytes);
         const block = heap.pop(class) orelse fresh: {
             heap.shrinkTo((heap.limit - heap.used_bytes - bytes) / 2);
-            break :fresh create(class) orelse retry: {
+            break :fresh heap.grow(class, padded) orelse retry: {
                 heap.shrinkTo(0);
-                break :retry create(class) orelse return null;
+                pages.trimMalloc();
+                break :retry heap.grow(class, padded) orelse return null;
             };
         };
         heap.used_bytes += padded;
         const memory: Memory = .{ .address = @intFromPtr(block) + header_bytes, .bytes = bytes, .owner = @intFromPtr(block) };
         if (std.debug.runtime_safety) for (marginsOf(memory)) |margin| @memset(margin, canary);
         return memory;
+    }
+
+    fn grow(heap: *Heap, class: u8, bytes: u64) ?*Block {
+        if (bytes <= heap.credit) {
+            heap.credit -= bytes;
+        } else {
+            const room = heap.room();
+            heap.credit = (room -| bytes) / 8;
+            if (bytes > room) return null;
+        }
+        return create(class);
     }
 
     fn give(heap: *Heap, memory: Memory) void {
@@ -132,6 +155,7 @@ pub const Heap = struct {
     }
 
     fn dropCopies(heap: *Heap, block: *Block) void {
+        if (block.copies != null) heap.copied.remove(&block.link);
         while (block.copies) |copy| {
             block.copies = copy.next;
             if (copy.memory) |memory| heap.give(memory);
@@ -197,7 +221,31 @@ test "the heap reuses blocks, bounds what it keeps and refuses more than its lim
     try std.testing.expect(heap.used_bytes == 0 and heap.free_bytes <= 1 << 20);
 }
 
-test "a packed copy is made on second use and goes with its source's contents" {
+test "the heap takes no more than others leave, once it has given back its free blocks" {
+    const system = struct {
+        var heap: Heap = .{ .limit = 64 << 20, .room = room };
+        var others: u64 = 40 << 20;
+        fn room() u64 {
+            return heap.limit -| others -| heap.used_bytes -| heap.free_bytes;
+        }
+    };
+    const heap = &system.heap;
+    defer heap.trim();
+    try std.testing.expectError(error.OutOfMemory, heap.allocate(25 << 20));
+    heap.release(try heap.allocate(6 << 20));
+    heap.release(try heap.allocate(23 << 20));
+
+    var hoard: [400]Memory = undefined;
+    var count: usize = 0;
+    while (count < hoard.len) : (count += 1) hoard[count] = heap.allocate(64 << 10) catch break;
+    try std.testing.expectEqual((24 << 20) / (64 << 10), count);
+    for (hoard[0..count]) |memory| heap.release(memory);
+
+    system.others = 0;
+    heap.release(try heap.allocate(60 << 20));
+}
+
+test "a packed copy is made on second use, and goes with its source's contents or a trim" {
     var heap: Heap = .{ .limit = 8 << 20 };
     defer heap.trim();
     const memory = try heap.allocate(64);
@@ -209,6 +257,10 @@ test "a packed copy is made on second use and goes with its source's contents" {
         try std.testing.expect(made.data != null and !made.filled);
         try std.testing.expectEqual(interface.Packed{ .data = made.data, .filled = true }, heap.packedCopy(binding, key, 256));
     }
+    heap.trim();
+    try std.testing.expectEqual(64, heap.used_bytes);
+    for (0..2) |_| _ = heap.packedCopy(.{ .memory = memory, .stamp = 2 }, key, 256);
+    try std.testing.expectEqual(64 + 256, heap.used_bytes);
     heap.release(memory);
-    try std.testing.expectEqual(0, heap.used_bytes);
+    try std.testing.expect(heap.used_bytes == 0 and heap.copied.first == null);
 }

@@ -21,6 +21,27 @@ pub fn memory() u64 {
     return if (builtin.os.tag == .linux) @min(total, cgroupLimit("memory", memoryLimit)) else total;
 }
 
+/// Bytes that can still be touched before Linux, which grants more than it has, kills a process.
+/// Only memory that it cannot drop or swap out counts as taken.
+pub fn room() u64 {
+    const unbounded = std.math.maxInt(u64);
+    if (builtin.os.tag != .linux) return unbounded;
+    var buffer: [4096]u8 = undefined;
+    const info = readFile(&buffer, "/proc/meminfo", .{}) orelse "";
+    // Not MemAvailable, which takes the cache of ZFS for used.
+    var taken: u64 = 0;
+    for ([_][]const u8{ "AnonPages:", "Shmem:", "SUnreclaim:", "PageTables:", "Hugetlb:" }) |key| taken += valueOf(info, key) orelse 0;
+    const total = (valueOf(info, "MemTotal:") orelse return unbounded) << 10;
+    const kernel_watermarks = @min(total / 16, 256 << 20);
+    const on_host = spare(total - kernel_watermarks, taken << 10);
+    return @min(on_host, cgroupLimit("memory", memoryRoom)) +| ((valueOf(info, "SwapFree:") orelse 0) << 10);
+}
+
+/// Some is kept for the runtime to go on after a refusal.
+fn spare(limit: u64, taken: u64) u64 {
+    return limit -| taken -| std.math.clamp(limit / 32, 16 << 20, 256 << 20);
+}
+
 pub fn name(buffer: *[64]u8) []const u8 {
     buffer.* = @splat(0);
     if (builtin.cpu.arch == .x86_64) {
@@ -79,6 +100,24 @@ fn memoryLimit(group: []const u8) ?u64 {
         readNumber("/sys/fs/cgroup/memory{s}/memory.limit_in_bytes", .{group}, 0);
 }
 
+fn memoryRoom(group: []const u8) ?u64 {
+    const limit = memoryLimit(group) orelse return null;
+    var buffer: [4096]u8 = undefined;
+    const stat = readFile(&buffer, "/sys/fs/cgroup{s}/memory.stat", .{group}) orelse
+        readFile(&buffer, "/sys/fs/cgroup/memory{s}/memory.stat", .{group}) orelse return null;
+    const private = valueOf(stat, "total_rss") orelse valueOf(stat, "anon") orelse 0;
+    return spare(limit, private + (valueOf(stat, "total_shmem") orelse valueOf(stat, "shmem") orelse 0));
+}
+
+/// The number after a key, in a text of keys and numbers.
+fn valueOf(text: []const u8, key: []const u8) ?u64 {
+    var words = std.mem.tokenizeAny(u8, text, " \n");
+    while (words.next()) |word| {
+        if (std.mem.eql(u8, word, key)) return std.fmt.parseInt(u64, words.next() orelse return null, 10) catch null;
+    }
+    return null;
+}
+
 /// One field of a short file. Null also for "max" and "-1", which both mean no limit.
 fn readNumber(comptime path_format: []const u8, arguments: anytype, field: usize) ?u64 {
     var buffer: [128]u8 = undefined;
@@ -118,4 +157,12 @@ fn windowsCores() ?u32 {
         count += @intFromBool(entry.relationship == relation_core and entry.mask & allowed != 0);
     }
     return count;
+}
+
+test "a value is found by its whole key" {
+    const text = "anon_thp 1\nanon 2\nShmemHugePages:   3 kB\nShmem:   4 kB\ncut";
+    try std.testing.expectEqual(2, valueOf(text, "anon"));
+    try std.testing.expectEqual(4, valueOf(text, "Shmem:"));
+    try std.testing.expectEqual(null, valueOf(text, "shmem"));
+    try std.testing.expectEqual(null, valueOf(text, "cut"));
 }

@@ -14,6 +14,13 @@ pub fn map(bytes: usize, huge_bytes: usize) ?[*]u8 {
     return start;
 }
 
+/// The GNU C library keeps what is freed, where it would count as taken.
+pub fn trimMalloc() void {
+    if (comptime builtin.target.isGnuLibC()) _ = malloc_trim(0);
+}
+
+extern "c" fn malloc_trim(keep: usize) c_int;
+
 pub fn unmap(start: [*]u8, bytes: usize) void {
     std.heap.PageAllocator.unmap(@alignCast(start[0..bytes]));
 }

@@ -135,7 +135,10 @@ pub const Job = struct {
         }
         // Runs on a device take turns, so the pool hands the same arena from one to the next.
         const has_arena = compiled.plan.arena_bytes > 0;
-        if (has_arena) bindings[slots.arena].memory = try device.allocate(compiled.plan.arena_bytes);
+        if (has_arena) bindings[slots.arena].memory = device.allocate(compiled.plan.arena_bytes) catch retry: {
+            device.call("trim", .{});
+            break :retry try device.allocate(compiled.plan.arena_bytes);
+        };
         defer if (has_arena) device.release(bindings[slots.arena].memory);
 
         if (run.poison) {
