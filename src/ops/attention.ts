@@ -41,7 +41,8 @@ function resultLike({ shape, dtype }: Tensor): Result {
 function fusedAttention(q: Tensor, k: Tensor, v: Tensor, { causal, mask, scale }: Settings): Tensor {
   const rows = q.shape.slice(0, 3);
   const masks = mask ? [input(op, mask.dtype === "bool" ? mask : cast(mask, "f32"))] : [];
-  const maskOperands = () => masks.map((each) => operand(each, broadcast(each, [...rows, k.shape[2]])));
+  // The primitive broadcasts it, because the scores may be more than a view can count.
+  const maskOperands = () => masks.map((each) => operand(each, broadcast(each, [1, 1, 1, 1, ...each.shape].slice(-4))));
   const node = { op, attributes: [floatWord(scale), Number(causal)], device: q.device };
   const [out, logSums] = dispatch({
     ...node,
