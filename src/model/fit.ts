@@ -22,7 +22,7 @@ import type { Standing, Trainer } from "./trainer.ts";
 export async function evaluate(session: Session, source: Source, options: EvaluateOptions): Promise<Logs> {
   const op = "evaluate";
   const batchSize = checkInteger(op, "batchSize", options.batchSize ?? defaultBatchSize, 1);
-  using stock = new Stock(session);
+  using stock = new Stock(session, false);
   if ("batches" in source) {
     refuseForBatches(op, options, ["batchSize", "sampleWeight"]);
     return await judge(op, session, stock.stream(op, source.batches));
@@ -47,7 +47,7 @@ export async function fit(session: Session, source: Source, options: FitOptions)
   const initialEpoch = checkInteger(op, "initialEpoch", options.initialEpoch ?? 0, 0, epochs);
   const verbose = checkBoolean(op, "verbose", options.verbose ?? true);
   const callbacks = Array.from(checkList(op, "callbacks", options.callbacks ?? []), checkCallback);
-  using stock = new Stock(session);
+  using stock = new Stock(session, options.classWeight !== undefined);
   const passes = await preparePasses(stock, source, options, epochs - initialEpoch);
   using classWeights = options.classWeight === undefined ? undefined : classWeightsOf(model, options.classWeight);
 

@@ -21,11 +21,18 @@ import { checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from ".
 import { isFloat } from "../tensor/dtype.ts";
 import { sameShape, type Shape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { checkTarget, type Loss } from "./losses.ts";
+import { checkTarget, classRange, type Loss } from "./losses.ts";
 import type { Network } from "./network.ts";
 
 /** The shapes of outputs are remembered for this many shapes of inputs. */
 const mostShapes = 256;
+
+/** What the targets must suit. */
+export interface Judging {
+  /** One for each output. */
+  readonly losses: readonly Loss[];
+  readonly weighsClasses: boolean;
+}
 
 export class Intake {
   readonly #network: Network<Tensors>;
@@ -86,14 +93,14 @@ export class Intake {
     });
   }
 
-  async checkValues(op: string, losses: readonly Loss[], examples: Examples): Promise<void> {
+  async checkValues(op: string, { losses, weighsClasses }: Judging, examples: Examples): Promise<void> {
     const outputs = this.outputShapes(examples);
     const ranges = [
       ...examples.inputs.map((_, i) => this.#inputRange(i)),
       ...labelled("y", examples.targets).map(([name, { shape, dtype }], i) => {
         const range = checkTarget(op, name, losses[i], outputs[i], shape);
         if (range?.isWhole) checkHoldsIds(op, name, dtype, range.most + 1);
-        return range;
+        return range ?? (weighsClasses ? classRange(losses[i], outputs[i], shape) : undefined);
       }),
       weightRange,
     ];
@@ -130,12 +137,12 @@ export class Intake {
   }
 
   /** Checks each batch as it comes. */
-  feed(op: string, losses: readonly Loss[], batches: Batches, signal: AbortSignal | undefined): Feed {
+  feed(op: string, judging: Judging, batches: Batches, signal: AbortSignal | undefined): Feed {
     return feedBatches(op, batches, async (batch, index) => {
       const where = `${op}: batch ${index + 1}`;
-      const examples = this.examples(where, losses, ...partsOf(where, batch));
+      const examples = this.examples(where, judging.losses, ...partsOf(where, batch));
       try {
-        await this.checkValues(where, losses, examples);
+        await this.checkValues(where, judging, examples);
         return examples;
       } catch (error) {
         disposeExamples(examples);

@@ -107,3 +107,10 @@ export function checkTarget(op: string, name: string, loss: Loss, output: Shape,
   const rule = `${loss} needs targets from 0 to 1`;
   return takesLogits(loss) ? { least: 0, most: 1, isWhole: false, code: "invalid_argument", rule } : undefined;
 }
+
+/** What `classWeight` asks of a target that its loss leaves free. Only a loss function may mean soft labels. */
+export function classRange(loss: Loss, output: Shape, target: Shape): Range | undefined {
+  if (targetForm(output, target) !== "values") return undefined;
+  const rule = "classWeight needs targets of 0 or 1; for a regression use sampleWeight";
+  return { least: 0, most: 1, isWhole: typeof loss === "string", code: "invalid_argument", rule };
+}

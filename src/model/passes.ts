@@ -17,7 +17,7 @@ import { tensor } from "../ops/mod.ts";
 import { checkBoolean, checkInteger, checkNumber, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { randomState } from "../tensor/random_state.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { type Intake, partsOf } from "./intake.ts";
+import { type Intake, type Judging, partsOf } from "./intake.ts";
 import type { Model } from "./model.ts";
 import { defaultBatchSize, type FitOptions } from "./options.ts";
 import type { Trainer } from "./trainer.ts";
@@ -37,32 +37,34 @@ export type Source = { readonly x: Data; readonly y: Data } | { readonly batches
 /** Takes in data, and frees all of it at the end. */
 export class Stock {
   readonly #held: Examples[] = [];
+  readonly #judging: Judging;
 
-  constructor(readonly session: Session) {}
+  constructor(readonly session: Session, weighsClasses: boolean) {
+    this.#judging = { losses: session.trainer.losses, weighsClasses };
+  }
 
   /** Takes the data as it is at the call. It is ready for use when `ready` has been through it. */
   take(op: string, x: Data, y: Data, sampleWeight: Samples | undefined): Examples {
-    const { intake, trainer } = this.session;
-    const examples = intake.examples(op, trainer.losses, x, y, sampleWeight);
+    const examples = this.session.intake.examples(op, this.#judging.losses, x, y, sampleWeight);
     this.#held.push(examples);
     if (rowCount(examples) === 0) throw invalidArgument(op, "there are no samples");
     return examples;
   }
 
   async ready(op: string, taken: Examples): Promise<Examples> {
-    const { model, intake, trainer, check } = this.session;
+    const { model, intake, check } = this.session;
     check();
     const examples = placeExamples(taken, model.place());
     this.#held.push(examples);
     disposeExamples(taken);
-    await intake.checkValues(op, trainer.losses, examples);
+    await intake.checkValues(op, this.#judging, examples);
     check();
     return examples;
   }
 
   stream(op: string, batches: Batches): Feed {
-    const { intake, trainer, signal } = this.session;
-    return intake.feed(op, trainer.losses, batches, signal);
+    const { intake, signal } = this.session;
+    return intake.feed(op, this.#judging, batches, signal);
   }
 
   [Symbol.dispose](): void {

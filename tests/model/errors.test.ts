@@ -43,6 +43,19 @@ test("bad data is refused, with its cause and place, before any weight changes",
   await model.fit(x, y.unsqueeze(1), quiet);
 });
 
+test("classWeight refuses targets that are not classes", async () => {
+  const x = [[1], [2]], options = { ...quiet, classWeight: { 1: 3 } };
+  const layer = () => gb.layers.dense({ units: 1, kernelInitializer: "zeros" });
+  const model = (loss) => gb.sequential([gb.input({ shape: [1] }), layer()]).compile({ loss });
+  const own = (output, target) => output.sub(target).square();
+  const message = /y holds .* at \[1\], but classWeight needs targets of 0 or 1/;
+  await assertRefused(() => model("mse").fit(x, [0, 0.7], options), "invalid_argument", message);
+  await assertRefused(() => model("mae").fit(() => [[x, [0, 0.7]]], options), "invalid_argument", message);
+  await assertRefused(() => model(own).fit(x, [0, 40], options), "invalid_argument", message);
+  assertEquals((await model("mse").fit(x, [0, 1], options)).loss, [1.5]);
+  assertEquals((await model(own).fit(x, [0, 0.75], options)).loss, [3 * 0.75 ** 2 / 2]);
+});
+
 test("targets that suit another loss say which", async () => {
   const x = [[1, 2, 3], [4, 5, 6]];
   for (
