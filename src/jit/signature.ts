@@ -1,6 +1,6 @@
 // What makes two calls of a jitted function the same plan.
 
-import { isRecord } from "../tensor/arguments.ts";
+import { checkDepth, isRecord } from "../tensor/arguments.ts";
 import { defaultDevice, defaultDtype } from "../tensor/device.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 
@@ -15,17 +15,19 @@ function identity(item: WeakKey): string {
 /** Adds the distinct tensors among the arguments to `tensors`, in order. */
 export function signature(receiver: unknown, args: readonly unknown[], tensors: Tensor[]): string {
   const keys: unknown[] = [];
-  const describe = (item: unknown): string => {
+  const describe = (item: unknown, depth: number): string => {
     if (item instanceof Tensor) {
       const earlier = tensors.indexOf(checkTensor("jit", item));
       if (earlier >= 0) return `=${earlier}`;
       tensors.push(item);
       return `${item.dtype}<${item.shape}>${item.deviceId}${item.isParameter ? "+" : item.node ? "~" : ""}`;
     }
-    if (Array.isArray(item)) return `[${item.map(describe)}]`;
-    if (item instanceof Map) return `Map[${Array.from(item, ([key, value]) => (keys.push(key), describe(value)))}]`;
+    checkDepth("jit", "an argument", depth);
+    const inner = (value: unknown) => describe(value, depth + 1);
+    if (Array.isArray(item)) return `[${item.map(inner)}]`;
+    if (item instanceof Map) return `Map[${Array.from(item, ([key, value]) => (keys.push(key), inner(value)))}]`;
     if (isRecord(item)) {
-      return `{${Object.entries(item).map(([key, value]) => `${JSON.stringify(key)}:${describe(value)}`)}}`;
+      return `{${Object.entries(item).map(([key, value]) => `${JSON.stringify(key)}:${inner(value)}`)}}`;
     }
     if (ArrayBuffer.isView(item)) {
       return `${item.constructor.name}[${new Uint8Array(item.buffer, item.byteOffset, item.byteLength)}]`;
@@ -34,7 +36,7 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
       ? `${identity(item)}(${fieldsOf(item).map(opaque)})`
       : opaque(item);
   };
-  const described = `${defaultDevice()} ${defaultDtype()} ${opaque(receiver)} ${args.map(describe)}`;
+  const described = `${defaultDevice()} ${defaultDtype()} ${opaque(receiver)} ${args.map((each) => describe(each, 0))}`;
   if (keys.length === 0) return described;
   // Last, because a key may be a tensor that comes later among the arguments.
   const places = new Map<unknown, string>(tensors.map((x, index) => [x, `=${index}`]));

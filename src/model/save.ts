@@ -3,7 +3,7 @@ import { writeSafetensors } from "../io/safetensors.ts";
 import { type AnyLayer, Layer } from "../nn/layer.ts";
 import { inFormOf, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import * as ops from "../ops/mod.ts";
-import { invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
+import { checkDepth, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import {
@@ -55,7 +55,8 @@ class Encoder {
     };
   }
 
-  value(value: unknown, where: string): Encoded {
+  value(value: unknown, where: string, depth = 0): Encoded {
+    checkDepth(op, `a value in ${where}`, depth);
     if (value instanceof Layer) return { $layer: this.layer(value) };
     if (typeof value === "function") {
       const own = Object.entries(ops).find(([, each]) => each === value);
@@ -71,13 +72,13 @@ class Encoder {
       this.tensors.push([name, ops.tensor(value, { device: "cpu" })]);
       return { $bytes: name };
     }
-    if (Array.isArray(value)) return value.map((item) => this.value(item, where));
+    if (Array.isArray(value)) return value.map((item) => this.value(item, where, depth + 1));
     if (isRecord(value)) {
       // An initializer has done its work, and need not be at hand for loading.
       const kept = Object.entries(value).filter(([key, item]) =>
         !(key.endsWith("Initializer") && typeof item === "function")
       );
-      return Object.fromEntries(kept.map(([key, item]) => [key, this.value(item, where)]));
+      return Object.fromEntries(kept.map(([key, item]) => [key, this.value(item, where, depth + 1)]));
     }
     if (value === undefined || value === null || Number.isFinite(value) || /string|boolean/.test(typeof value)) {
       return value;

@@ -1,5 +1,6 @@
 // From tensors to JS values.
 
+import process from "node:process";
 import { rowMajorCopy } from "../graph/dispatch.ts";
 import { withRunMode } from "../graph/eager.ts";
 import { copyToHost, readBytes } from "../graph/storage.ts";
@@ -87,7 +88,21 @@ export function nest<Item>(flat: ArrayLike<Item>, shape: Shape, axis = 0, start 
 }
 
 export function toArray(x: Tensor): NestedNumbers {
+  checkFitsHeap(checkTensor("toArray", x).shape);
   return nest(numbers("toArray", x), x.shape) as NestedNumbers;
+}
+
+const longestArray = 2 ** 27;
+
+/** V8 ends the process when its heap is full. */
+function checkFitsHeap(shape: Shape): void {
+  // Each array has a header, and spare room for half its entries and 16 more.
+  const bytes = shape.reduce((total, size, axis) => total + sizeOf(shape, 0, axis) * (200 + 12 * size), 0);
+  if (bytes < 2 ** 24) return;
+  const { total_available_size } = process.getBuiltinModule("node:v8").getHeapStatistics();
+  if (bytes <= total_available_size && shape.every((size) => size <= longestArray)) return;
+  const problem = `nested arrays of shape ${shown(shape)} do not fit JavaScript's heap`;
+  throw new GabbroError("out_of_memory", `toArray: ${problem}; use data(), which gives one typed array`);
 }
 
 export function item(x: Tensor): number {

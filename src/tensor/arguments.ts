@@ -77,6 +77,14 @@ export function checkList<Item>(op: string, name: string, value: readonly Item[]
   throw invalidArgument(op, `${name} must be an array, not ${shown(value)}`);
 }
 
+/** Far less than the stack allows. */
+const deepest = 500;
+
+/** For a walk through containers, which must end even if one holds itself. */
+export function checkDepth(op: string, name: string, depth: number): void {
+  if (depth > deepest) throw invalidArgument(op, `${name} contains itself, or nests more than ${deepest} deep`);
+}
+
 /** A function whose work is all done when it returns. `refusePromise` checks what it gives back. */
 export function checkSynchronous(op: string, fn: unknown): void {
   if (typeof fn !== "function") throw invalidArgument(op, `expected a function, not ${shown(fn)}`);

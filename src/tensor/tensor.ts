@@ -21,7 +21,7 @@ export interface Tensor extends TensorMethods {}
  * ```
  */
 export class Tensor {
-  /** The size of each axis. */
+  /** The size of each axis. The array is frozen. */
   readonly shape: Shape;
   /** How the elements are stored. */
   readonly dtype: Dtype;
@@ -55,7 +55,8 @@ export class Tensor {
     if (!Array.isArray(layout?.strides)) {
       throw invalidArgument("Tensor", "make tensors with tensor(), zeros() and the like");
     }
-    this.shape = layout.shape;
+    // Tensors share their shapes, so one `x.shape.reverse()` would spoil them all.
+    this.shape = Object.freeze(layout.shape);
     this.dtype = dtype;
     this.deviceId = device;
     this.strides = layout.strides;

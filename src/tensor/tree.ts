@@ -1,6 +1,6 @@
 // Tensors nested in arrays, records and Maps.
 
-import { isRecord } from "./arguments.ts";
+import { checkDepth, isRecord } from "./arguments.ts";
 import { Tensor } from "./tensor.ts";
 
 /** A copy of the containers with each tensor replaced. A Map's keys go through `replaceKey`. */
@@ -9,15 +9,17 @@ export function mapTensors(
   replace: (x: Tensor) => unknown,
   replaceKey: (x: Tensor) => unknown = (key) => key,
 ): unknown {
-  const visit = (item: unknown): unknown => {
+  const visit = (item: unknown, depth: number): unknown => {
     if (item instanceof Tensor) return replace(item);
-    if (Array.isArray(item)) return item.map(visit);
+    checkDepth("jit", "the result", depth);
+    const inner = (value: unknown) => visit(value, depth + 1);
+    if (Array.isArray(item)) return item.map(inner);
     if (item instanceof Map) {
-      return new Map(Array.from(item, ([key, value]) => [key instanceof Tensor ? replaceKey(key) : key, visit(value)]));
+      return new Map(Array.from(item, ([key, value]) => [key instanceof Tensor ? replaceKey(key) : key, inner(value)]));
     }
-    return isRecord(item) ? Object.fromEntries(Object.entries(item).map(([key, value]) => [key, visit(value)])) : item;
+    return isRecord(item) ? Object.fromEntries(Object.entries(item).map(([key, value]) => [key, inner(value)])) : item;
   };
-  return visit(tree);
+  return visit(tree, 0);
 }
 
 /** Every tensor that can be reached through containers and the fields of objects. */

@@ -200,3 +200,14 @@ test("a parameter made from an argument on every call is refused, and the advice
   const slope = gb.jit((x) => slopeAt(Object.assign(x.detach(), { requiresGrad: true })));
   assertEquals([1, 5].map((value) => slope(gb.tensor([value])).item()), [2, 10]);
 });
+
+test("an argument or a result that contains itself is refused", () => {
+  const x = gb.ones([2]), list = [x], record = { x }, map = new Map();
+  list.push(list), record.self = [record], map.set("self", map);
+  for (const loop of [list, record, map]) {
+    assertFails(() => gb.jit((_) => x)(loop), "invalid_argument", /an argument contains itself/);
+    assertFails(() => gb.jit(() => loop)(), "invalid_argument", /the result contains itself/);
+  }
+  const shared = [x];
+  assertEquals(gb.jit((pair) => pair[0][0].add(pair[1][0]))([shared, shared]).toArray(), [2, 2]);
+});

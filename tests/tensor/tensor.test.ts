@@ -1,6 +1,6 @@
 import { test } from "node:test";
 import { inspect } from "node:util";
-import { assert, assertEquals, assertMatch, assertStrictEquals, assertStringIncludes } from "@std/assert";
+import { assert, assertEquals, assertMatch, assertStrictEquals, assertStringIncludes, assertThrows } from "@std/assert";
 import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
@@ -160,5 +160,21 @@ test("a fraction is not dropped because the first value was an integer", () => {
   for (const values of [[1n, 2.5], [Uint8Array.of(1), Float32Array.of(2.5)]]) {
     assertFails(() => gb.tensor(values), "invalid_argument", /2.5 among integers/);
     assertEquals(flat(gb.tensor(values, { dtype: "f32" })), [1, 2.5]);
+  }
+});
+
+test("toArray refuses what would overflow JavaScript's heap", () => {
+  assertFails(() => gb.zeros([2 ** 31 - 1, 0]).toArray(), "out_of_memory", /use data\(\)/);
+  assertFails(() => gb.ones([1]).broadcastTo([2 ** 30]).toArray(), "out_of_memory", /use data\(\)/);
+  assertEquals(gb.ones([2000, 1000]).toArray()[1999][999], 1);
+});
+
+test("a tensor's shape cannot be changed, and is never the caller's array", () => {
+  const shape = [2, 3], x = gb.ones([6]);
+  const made = [gb.zeros(shape), gb.rand(shape), gb.tensor(x, { shape }), x.reshape(shape), x.sum().broadcastTo(shape)];
+  shape.reverse();
+  for (const each of made) {
+    assertThrows(() => each.shape.reverse(), TypeError);
+    assertEquals(each.add(1).shape, [2, 3]);
   }
 });
