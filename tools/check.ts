@@ -33,7 +33,7 @@ function generatedFilesAreCurrent(): boolean {
 
 const checks: Record<string, () => boolean> = {
   "deno fmt": () => succeeds(deno, "fmt", "--check"),
-  "zig fmt": () => succeeds(zig, "fmt", "--check", "build.zig", "zig-src"),
+  "zig fmt": () => succeeds(zig, "fmt", "--check", "build.zig", "zig-src", "tests"),
   "deno lint": () => succeeds(deno, "lint"),
   "types": () => succeeds(deno, "check", "--quiet", "mod.ts", "src", "tools", "examples", "bench"),
   "doc comments": () => succeeds(deno, "doc", "--lint", ...entryPoints),

@@ -1,12 +1,13 @@
 import process from "node:process";
 import { test } from "node:test";
+import { assert } from "@std/assert";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { failDriverCalls } from "./driver_faults.ts";
 import {
   exitWithWorkInFlight,
   fillDiskDuringCheckpoint,
   killDuringCheckpoints,
-  loseDevice,
   terminateWorkers,
 } from "./processes.ts";
 
@@ -17,7 +18,12 @@ deviceTest(
   (device) => terminateWorkers(device, 1),
 );
 
-vulkanTest("a lost device is an error, after which disposing and the CPU still work", () => loseDevice(4));
+if (process.platform === "linux") {
+  vulkanTest("a driver that fails gives an error, after which disposing and the CPU still work", async () => {
+    const seen = await failDriverCalls(13);
+    assert(seen["lost: device_lost"] > 0 && seen["short of memory once: finished"] > 0, JSON.stringify(seen));
+  });
+}
 
 test("kill -9 during a checkpoint leaves the last one whole", () => killDuringCheckpoints(3));
 

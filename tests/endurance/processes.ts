@@ -33,15 +33,6 @@ export async function terminateWorkers(device: string, rounds: number): Promise<
   await mustRun(programCommand("workers", device, rounds));
 }
 
-/** At each of the first submits in turn. */
-export async function loseDevice(submits: number): Promise<void> {
-  for (let after = 1; after <= submits; after++) {
-    await mustRun(programCommand("lose_device", after % 2 ? "sync" : "queued"), {
-      env: { GABBRO_VULKAN_LOSE_AFTER: String(after) },
-    });
-  }
-}
-
 /** The number of the save that the file holds, all of it. */
 async function savedNumber(path: string): Promise<number> {
   const model = await gb.loadModel(path, { device: "cpu" });

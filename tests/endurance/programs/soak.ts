@@ -5,12 +5,12 @@ import { assert } from "@std/assert";
 import * as gb from "gabbro";
 import { fuzzAbi } from "../abi_fuzz.ts";
 import { failFit, failSaveAndLoad, failTrainingStep } from "../allocation_faults.ts";
+import { failDriverCalls } from "../driver_faults.ts";
 import { longRun, longRuns } from "../long_runs.ts";
 import {
   exitWithWorkInFlight,
   fillDiskDuringCheckpoint,
   killDuringCheckpoints,
-  loseDevice,
   terminateWorkers,
 } from "../processes.ts";
 
@@ -36,7 +36,9 @@ const scenarios: Record<string, (device: string) => unknown> = {
   "exits": (device) => exitWithWorkInFlight(device, 200),
   "Workers": (device) => terminateWorkers(device, 10),
   "interruptions": (device) =>
-    device === "cpu" ? killDuringCheckpoints(50).then(fillDiskDuringCheckpoint) : loseDevice(24),
+    device === "cpu"
+      ? killDuringCheckpoints(50).then(fillDiskDuringCheckpoint)
+      : failDriverCalls(1).then(JSON.stringify),
 };
 
 const [name, device] = process.argv.slice(2);
