@@ -63,6 +63,7 @@ function load(): Library {
     if (found !== abiVersion) throw new Error(`it has ABI version ${found}, and this Gabbro needs ${abiVersion}`);
     const opened = open(path, Object.keys(signatures) as (keyof Signatures)[]);
     opened.context = opened.open();
+    if (opened.context < 0) throw new Error("the host is out of memory");
     process.on("exit", () => opened.leave(opened.context, 0));
     // All that a file under `deno test` or `deno bench` gets, and other listeners may follow.
     if (!isBun) addEventListener("unload", () => opened.leave(opened.context, 1));

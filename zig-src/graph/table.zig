@@ -4,7 +4,7 @@
 const std = @import("std");
 
 /// Raised whenever the C ABI or the graph encoding changes.
-pub const abi_version = 1;
+pub const abi_version = 2;
 
 pub const limits = struct {
     /// Axes of a tensor.
