@@ -13,6 +13,7 @@ import {
   killDuringCheckpoints,
   terminateWorkers,
 } from "../processes.ts";
+import { compareRandomShapes } from "../random_shapes.ts";
 
 async function flatMemory(name: string, device: string): Promise<string> {
   const samples = await longRun(name, device, longRuns[name].rounds);
@@ -26,6 +27,7 @@ async function flatMemory(name: string, device: string): Promise<string> {
 const scenarios: Record<string, (device: string) => unknown> = {
   // On Vulkan most corrupted graphs that run compile a shader.
   "fuzz": (device) => JSON.stringify(fuzzAbi(device, device === "cpu" ? 1_000_000 : 5_000, 2)),
+  "random shapes": (device) => `worst NMSE in f32 ${compareRandomShapes(device, 1000, 500, 2 ** 21)}`,
   "failed allocations": async (device) => {
     return `${await failTrainingStep(device, 1)} in a step, ${await failFit(device, 1)} in fit, ${await failSaveAndLoad(
       device,

@@ -1,0 +1,102 @@
+// The tuned kernels at random sizes, views and dtypes, forward and backward, on Vulkan against the CPU. The two share
+// no kernel, so a difference is a fault in one. The ABI fuzzer seldom makes a valid graph of an unusual shape.
+
+import { assertEquals } from "@std/assert";
+import * as gb from "gabbro";
+import { type Case, forward, integers, normal, seededUniform, withBackward } from "../../src/testing/case.ts";
+import { compare, isFailure } from "../../src/testing/compare.ts";
+
+const product = (sizes: number[]) => sizes.reduce((a, b) => a * b, 1);
+
+function randomCase(seed: number, mostElements: number): Case {
+  const next = seededUniform(`shapes ${seed}`);
+  const pick = <Item>(items: readonly Item[]) => items[Math.floor(next() * items.length)];
+  /** Even in its logarithm, and often at the edge of a tile. */
+  function size(most: number, least = 1): number {
+    const free = Math.floor(least * ((most + 1) / least) ** next()), tile = pick([1, 1, 4, 16, 64]);
+    return free < tile ? free : Math.max(least, Math.min(most, free - free % tile + pick([0, 0, 0, 1, -1])));
+  }
+  const dtype = pick(["f32", "f32", "f16", "bf16"] as const);
+  // Sums of these are exact in any order, so that cancellation cannot excuse a difference.
+  const whole = (shape: number[]) => integers(shape, -2, 3, dtype);
+  const views = {
+    dense: (x) => x,
+    transposed: (x) => x.transpose().add(0).transpose(),
+    flipped: (x) => x.flip(-1),
+    offset: (x) => gb.pad(x, x.shape.map(() => [1, 0])).slice(x.shape.map(() => 1)),
+  };
+  const viewNames = [0, 1, 2].map(() => pick(["dense", "dense", ...Object.keys(views)]));
+  const viewed = (run) => (...inputs) => run(...inputs.map((x, i) => views[viewNames[i] ?? "dense"](x)));
+  const window = (taps: number[]) => ({
+    stride: taps.map(() => pick([1, 1, 1, 2, 3])),
+    padding: pick(["same", taps.map((each) => [size(each) - 1, size(each) - 1])]),
+  });
+
+  /** Each gives its inputs, its settings, the op, and the elements of its largest result or intermediate. */
+  const families = {
+    matmul() {
+      const [batch, m, k, n] = [size(40), size(5000), size(20000), size(5000)];
+      const inputs = [whole([batch, m, k]), whole([pick([1, batch]), k, n])];
+      return [inputs, {}, gb.matmul, batch * m * n * Math.max(1, k / 200)];
+    },
+    conv2d() {
+      const taps = pick([[3, 3], [3, 3], [1, 1], [size(7), size(7)]]), groups = pick([1, 1, 1, size(100)]);
+      const [channels, filters] = [0, 1].map(() => size(groups > 1 ? pick([1, 20]) : 2500));
+      const images = [size(64), taps[0] * 2 + size(60), taps[1] * 2 + size(60)];
+      const options = pick([{ padding: 1 }, window(taps), { ...window(taps), dilation: [2, 1] }]);
+      const inputs = [whole([...images, channels * groups]), whole([...taps, channels, filters * groups])];
+      const work = product(images) * filters * groups * Math.max(1, product(taps) * channels / 200);
+      return [inputs, { ...options, groups }, gb.conv2d, work];
+    },
+    pool() {
+      const poolSize = [size(9), size(9)], kind = pick(["maxPool2d", "avgPool2d"]);
+      const inputs = [whole([size(30), poolSize[0] + size(80), poolSize[1] + size(80), size(600)])];
+      return [inputs, { kind, poolSize, ...window(poolSize) }, (x, { kind, ...rest }) => gb[kind](x, rest)];
+    },
+    attention() {
+      const [heads, queries, keys, width] = [size(12), size(1500, 4), size(1500, 8), size(160, 4)];
+      const mask = pick([[], [], [integers([pick([1, heads]), pick([1, queries]), keys], 0, 8, "bool")]]);
+      const inputs = [...[queries, keys, keys].map((steps) => normal([2, heads, steps, width], dtype)), ...mask];
+      const run = (q, k, v, ...rest) => gb.attention(q, k, v, { ...rest.pop(), mask: rest[0] });
+      return [inputs, { causal: pick([true, false]) }, run, heads * queries * keys / 4];
+    },
+    rows() {
+      const run = (x, { kind }) => gb[kind](x);
+      const kind = pick(["softmax", "logSoftmax", "layerNorm", "rmsNorm"]);
+      return [[normal([size(5000, 4), size(200000, 8)], dtype)], { kind }, run];
+    },
+    reduce() {
+      const shape = [0, 1, 2].map(() => size(pick([4, 300, 300000]))), axis = pick([0, 1, 2]);
+      const kind = pick(["sum", "max", "argMin", "cumsum"]);
+      // A float cumsum's gradient grows along the axis, past what f16 holds or f32 sums exactly.
+      return [[kind === "cumsum" ? integers(shape, -2, 3) : whole(shape)], { kind, axis }, (x) => gb[kind](x, axis)];
+    },
+    topK() {
+      const shape = [size(2000), size(100000)], k = size(shape[1]);
+      return [[integers(shape, -100, 100, dtype)], { k }, (x) => Object.values(gb.topK(x, k))];
+    },
+    take() {
+      const shape = [size(5000), size(1000)], axis = pick([0, 1]), count = size(30000);
+      const run = (x, indices) => gb.take(x, indices, axis);
+      return [[whole(shape), integers([count], 0, shape[axis])], { axis }, run, count * shape[1 - axis]];
+    },
+  };
+
+  const family = pick(["matmul", "conv2d", "conv2d", ...Object.keys(families)]);
+  while (true) {
+    const [inputs, settings, op, work = 0] = families[family]();
+    if (Math.max(work, ...inputs.map(({ shape }) => product(shape))) > mostElements) continue;
+    const details = JSON.stringify([inputs.map(({ shape }) => shape), viewNames, settings]);
+    const name = `seed ${seed}: ${family} ${details}${dtype === "f32" ? "" : `_as_${dtype}`}`;
+    const hasGradient = inputs[0].dtype === dtype && settings.kind !== "argMin";
+    return (hasGradient ? withBackward : forward)(name, inputs, viewed((...tensors) => op(...tensors, settings)));
+  }
+}
+
+/** Returns the worst NMSE of a case in f32. */
+export function compareRandomShapes(device: string, firstSeed: number, count: number, mostElements: number): number {
+  const rows = Array.from({ length: count }, (_, i) => compare(randomCase(firstSeed + i, mostElements), device));
+  const faults = rows.filter((row) => isFailure(row) || row.note);
+  assertEquals(faults.map(({ op, nmse, note }) => `${op}: ${note ?? nmse}`).join("\n"), "");
+  return Math.max(...rows.map(({ op, nmse }) => op.includes("_as_") ? 0 : nmse));
+}
