@@ -27,11 +27,13 @@ async function buildFaultyLoader(folder: string): Promise<Record<string, string>
   return { FAULTY_LOADER: real, LD_LIBRARY_PATH: [folder, process.env.LD_LIBRARY_PATH].filter(Boolean).join(":") };
 }
 
-/** Fails every `stride`th call, each in a process of its own. Returns how often each fault led to each ending. */
-export async function failDriverCalls(stride: number): Promise<Record<string, number>> {
+/** Fails about one call in `spacing`, each in a process of its own. Returns how often each fault led to each ending. */
+export async function failDriverCalls(spacing: number): Promise<Record<string, number>> {
   using folder = temporaryFolder();
   const loader = await buildFaultyLoader(folder.path), seen: Record<string, number> = {};
   await Promise.all(faults.map(async ({ name, result, count, endings = anyEnding }, first) => {
+    // Few calls can lose the device.
+    const stride = name === "lost" ? Math.ceil(spacing / 4) : spacing;
     for (let skip = first % stride;; skip += stride) {
       const env = { ...loader, FAULTY_RESULT: `${result}`, FAULTY_SKIP: `${skip}`, FAULTY_COUNT: `${count}` };
       const runs = await Promise.all(["sync", "queued"].map((mode) => {
