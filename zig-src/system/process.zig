@@ -1,7 +1,8 @@
 //! What it takes for a library with threads to live inside someone else's process.
 
 const std = @import("std");
-const os = @import("builtin").os.tag;
+const builtin = @import("builtin");
+const os = builtin.os.tag;
 const is_windows = os == .windows;
 
 /// Keeps this library loaded for good. Deno unloads it at exit, under the feet of its threads.
@@ -44,7 +45,7 @@ pub fn beforeExit(callback: *const fn () callconv(.c) void) void {
 /// Runs at exit before all such handlers, as a thread-local's destructor does. Only the main thread can ask for it.
 pub fn firstAtExit(callback: *const fn (*anyopaque) callconv(.c) void, argument: *anyopaque) void {
     switch (os) {
-        .linux => if (std.os.linux.gettid() == std.os.linux.getpid()) {
+        .linux => if ((comptime builtin.target.isGnuLibC()) and std.os.linux.gettid() == std.os.linux.getpid()) {
             _ = __cxa_thread_atexit_impl(callback, argument, &firstAtExit);
         },
         .macos => if (pthread_main_np() != 0) _tlv_atexit(callback, argument),
