@@ -58,6 +58,10 @@ uint step_element(const Heads of, const uint step) {
   return of.start + entry * of.batch_stride + head * of.head_stride + step * of.step_stride;
 }
 
+uint log_sum_element(const uint query) { return (entry * heads.x + head) * queries + query; }
+// Under an added mask the pivots are saved apart: see `log_sums` in plan/kernel.zig.
+uint pivot_element(const uint query) { return all_heads.x * queries + log_sum_element(query); }
+
 // The score of a row and a column from their product: -inf where the key is hidden or either is past the end.
 float score(const float product, const uint row, const uint column) {
   const uint query = OWNS_KEYS ? column : row, key = OWNS_KEYS ? row : column;
@@ -66,16 +70,19 @@ float score(const float product, const uint row, const uint column) {
   if (!seen) return -INFINITY;
   const uint element = step_element(mask, query) + key * mask.last_stride;
   if (MASK == BOOL_MASK) return read_byte(mask.address, element) != 0u ? product * scale : -INFINITY;
-  return product * scale + read_float(DTYPE_F32, mask.address, element);
+  precise const float masked = product * scale + read_float(DTYPE_F32, mask.address, element);
+  if (PASS == FORWARD) return masked;
+  precise const float from_pivot = masked - read_float(DTYPE_F32, log_sums, pivot_element(query));
+  return from_pivot;
 }
 
 // What to subtract from a row's scores. Any finite number serves when all of them are -inf.
 float finite_pivot(const float pivot) { return mix(pivot, 0.0, pivot == -INFINITY); }
 
-uint log_sum_element(const uint query) { return (entry * heads.x + head) * queries + query; }
-
 void write_log_sum(const uint query, const float pivot, const float total) {
-  write_float(DTYPE_F32, log_sums, log_sum_element(query), total == 0.0 ? -INFINITY : pivot + log(total));
+  if (MASK == ADDED_MASK) write_float(DTYPE_F32, log_sums, pivot_element(query), finite_pivot(pivot));
+  const float log_sum = (MASK == ADDED_MASK ? 0.0 : pivot) + log(total);
+  write_float(DTYPE_F32, log_sums, log_sum_element(query), total == 0.0 ? -INFINITY : log_sum);
 }
 
 // A query's (pivot, delta).

@@ -39,7 +39,8 @@ function resultLike({ shape, dtype }: Tensor): Result {
 }
 
 function fusedAttention(q: Tensor, k: Tensor, v: Tensor, { causal, mask, scale }: Settings): Tensor {
-  const rows = q.shape.slice(0, 3);
+  // A float mask makes it save each row's largest score too.
+  const rows = [mask && mask.dtype !== "bool" ? 2 : 1, ...q.shape.slice(0, 3)];
   const masks = mask ? [input(op, mask.dtype === "bool" ? mask : cast(mask, "f32"))] : [];
   // The primitive broadcasts it, because the scores may be more than a view can count.
   const maskOperands = () => masks.map((each) => operand(each, broadcast(each, [1, 1, 1, 1, ...each.shape].slice(-4))));

@@ -55,9 +55,11 @@ function randomCase(seed: number, mostElements: number): Case {
     },
     attention() {
       const [heads, queries, keys, width] = [size(12), size(1500, 4), size(1500, 8), size(160, 4)];
-      const mask = pick([[], [], [integers([pick([1, heads]), pick([1, queries]), keys], 0, 8, "bool")]]);
+      const scores = [pick([1, heads]), pick([1, queries]), keys];
+      const mask = pick([[], [integers(scores, 0, 8, "bool")], [integers(scores, -3, 3)]]);
       const inputs = [...[queries, keys, keys].map((steps) => normal([2, heads, steps, width], dtype)), ...mask];
-      const run = (q, k, v, ...rest) => gb.attention(q, k, v, { ...rest.pop(), mask: rest[0] });
+      const usable = (mask) => mask?.dtype === "i32" ? mask.cast("f32") : mask;
+      const run = (q, k, v, ...rest) => gb.attention(q, k, v, { ...rest.pop(), mask: usable(rest[0]) });
       return [inputs, { causal: pick([true, false]) }, run, heads * queries * keys / 4];
     },
     rows() {

@@ -40,6 +40,17 @@ deviceTest("attention gives zeros and finite gradients for a row that is masked 
   }
 });
 
+deviceTest("a finite mask that swamps a whole row shares its weight evenly, in the gradient too", () => {
+  for (const [dtype, queries] of [["f32", 1], ["f32", 20], ["bf16", 20]]) {
+    for (const fill of [-1e9, -3.4028234663852886e38]) {
+      const [q, k, v] = [queries, 32, 32].map((steps) => gb.param(gb.rand([2, 1, steps, 16]), { dtype }));
+      const mask = gb.full([32], fill);
+      const [, , , ofV] = valueAndGradients(() => gb.attention(q, k, v, { mask }), q, k, v);
+      assertClose(ofV, Array(v.size).fill(queries / 32));
+    }
+  }
+});
+
 deviceTest("batch norm keeps the unbiased variance, and a batch of one leaves it finite", () => {
   const statistics = { runningMean: gb.zeros([1]), runningVar: gb.ones([1]), training: true };
   assertClose(gb.batchNorm(gb.tensor([[1], [2], [6]]), statistics), [-0.92582, -0.46291, 1.38873], 1e-5);

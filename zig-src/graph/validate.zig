@@ -169,7 +169,9 @@ fn attention(backward: bool, dtype: Dtype, operands: []const Operand) Error![3]V
         }
     }
     const out: Value = .{ .dtype = dtype, .count = operands[0].count() };
-    const log_sums: Value = .{ .dtype = .f32, .count = out.count / width };
+    const planes: u32 = if (operands.len > required and operands[required].dtype == .f32) 2 else 1;
+    try ensure(out.count / width <= limits.elements / planes, "attention has too many rows");
+    const log_sums: Value = .{ .dtype = .f32, .count = out.count / width * planes };
     if (!backward) return .{ out, log_sums, out };
     try sizes(operands[3..6], &.{ out.count, log_sums.count, out.count });
     try ensure(operands[3].dtype == dtype and operands[4].dtype == .f32 and operands[5].dtype == dtype, "attention's gradient mixes dtypes");

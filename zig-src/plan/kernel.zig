@@ -95,7 +95,13 @@ pub const Attention = struct {
     /// `[batch, queries, heads, width]`, in q's dtype: heads come out already merged.
     out: Dense,
     /// f32 `[batch, heads, queries]`: the log of each row's sum of exponentials; -inf if all masked.
+    /// A float mask may be so large that a sum with it would round the logarithm away. Under one, the exponentials
+    /// are of the scores less a pivot, and a second such plane holds those: each row's largest score, or 0 for -inf.
     log_sums: Dense,
+
+    pub fn hasPivots(attention: *const Attention) bool {
+        return if (attention.mask) |mask| mask.dtype == .f32 else false;
+    }
 };
 
 /// Convolution's kernel is `[kernel_h, kernel_w, in_channels / groups, out_channels]`.

@@ -1,3 +1,4 @@
+const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const table = @import("../../graph/table.zig");
 const cases = @import("case.zig");
@@ -29,7 +30,8 @@ fn check(shape: Shape) !void {
     if (shape.mask == .bool and shape.mask_rows) @memset(mask.values[0..shape.keys], 0);
     const inputs = case.slots.items.len;
     const out = case.output(.f32, q.values.len);
-    const log_sums = case.output(.f32, shape.heads * shape.queries);
+    const rows = shape.heads * shape.queries;
+    const log_sums = case.output(.f32, if (shape.mask == .f32) 2 * rows else rows);
     const dq, const dk, const dv = .{ case.zeros(q.values.len), case.zeros(k.values.len), case.zeros(k.values.len) };
 
     const weights = case.zeros(shape.keys);
@@ -43,7 +45,9 @@ fn check(shape: Shape) !void {
             weight.* = if (hidden) 0 else @exp(score + if (shape.mask == .f32) cell else 0);
             total += weight.*;
         }
-        log_sums.values[head * shape.queries + query] = @log(total);
+        const pivot = if (shape.mask == .f32) @log(std.mem.max(f64, weights)) else 0;
+        log_sums.values[head * shape.queries + query] = @log(total) - pivot;
+        if (shape.mask == .f32) log_sums.values[rows + head * shape.queries + query] = pivot;
         if (total == 0) continue;
         for (weights, 0..) |weight, key| for (0..width) |i| {
             out.values[row + i] += weight / total * v.values[(key * shape.heads + head) * width + i];

@@ -123,9 +123,16 @@ fn attendBlock(head: Head, queries: Range, buffers: *Buffers) void {
     const sums: [block_queries]f32 = running.sum;
     var query: usize = 0;
     while (query < queries.count) : (query += lanes) {
-        const log_sum = simd.load(largest[query..].ptr) + math.log(simd.load(sums[query..].ptr));
-        simd.storeUpTo(head.logSums() + queries.first + query, log_sum, queries.count - query);
+        const part: Running(simd.F) = .{ .largest = simd.load(largest[query..].ptr), .sum = simd.load(sums[query..].ptr) };
+        saveLogSums(head, part, queries.first + query, queries.count - query);
     }
+}
+
+fn saveLogSums(head: Head, running: Running(simd.F), query: usize, count: usize) void {
+    const log_sum = math.log(running.sum);
+    if (!head.work.hasPivots()) return simd.storeUpTo(head.logSums() + query, running.largest + log_sum, count);
+    simd.storeUpTo(head.logSums() + query, log_sum, count);
+    simd.storeUpTo(head.pivots() + query, simd.select(running.largest == minus_infinity, simd.zero, running.largest), count);
 }
 
 /// Here the lanes run along the keys, and all lanes of the running state are alike.
@@ -165,5 +172,5 @@ fn attendSingle(head: Head, query: usize, buffers: *Buffers) void {
     }
     heads.scale(out, work.width, running.normaliser()[0]);
     head.merged(work.out, work.queries, query).elements.write(out, work.width);
-    head.logSums()[query] = running.largest[0] + math.log(running.sum)[0];
+    saveLogSums(head, running, query, 1);
 }

@@ -113,6 +113,8 @@ const Tasks = struct {
         var shifts: [block_queries]f32 = @splat(simd.infinity);
         for (shifts[0..queries.count], head.logSums() + queries.first) |*shift, log_sum| shift.* = if (log_sum == -simd.infinity) 0 else log_sum;
         const shift: Row = shifts;
+        var pivots: [block_queries]f32 = @splat(0);
+        if (forward.hasPivots()) @memcpy(pivots[0..queries.count], head.pivots() + queries.first);
         for ([_]micro.Matrix{ q, grad, out }) |rows| rows.from(queries.count, 0).prefetchRows(@min(block_queries, forward.queries - queries.end()), width, false);
 
         const visible = @min(head.visibleKeys(queries.end()), all_keys.end()) -| all_keys.first;
@@ -122,6 +124,9 @@ const Tasks = struct {
             keys.first += all_keys.first;
             const key_rows = head.keyRows(forward.k, keys, &buffers.keys);
             head.score(&buffers.weights, key_rows, &buffers.queries, keys, queries, &buffers.spare);
+            if (forward.hasPivots()) for (heads.rowsOf(&buffers.weights, keys.count)) |*score| {
+                score.* -= @as(Row, pivots);
+            };
             micro.multiply(
                 .{ .rows = keys.count, .columns = queries.count, .depth = width },
                 head.keyRows(forward.v, keys, &buffers.values),

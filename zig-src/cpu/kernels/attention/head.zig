@@ -64,6 +64,11 @@ pub const Head = struct {
         return head.job.pointer(f32, head.work.log_sums.region) + (head.batch * head.work.heads + head.index) * head.work.queries;
     }
 
+    /// If the work `hasPivots`.
+    pub fn pivots(head: Head) [*]f32 {
+        return head.logSums() + @as(usize, head.work.batch) * head.work.heads * head.work.queries;
+    }
+
     /// How many keys the queries before `end` can see.
     pub fn visibleKeys(head: Head, end: usize) usize {
         return if (head.work.causal) (end + head.work.keys) -| head.work.queries else head.work.keys;
