@@ -3,6 +3,7 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import * as gb from "gabbro";
+import { sweep } from "../src/native/handles.ts";
 import { isTraining, type Tensors, type Workload } from "./workloads/workload.ts";
 
 export interface Prepared {
@@ -25,6 +26,12 @@ export function sampled(output: gb.Tensor): number[] {
   return [...output.reshape([-1]).slice([0], [null], [Math.ceil(output.size / checkedElements) | 1]).data("f32")];
 }
 
+/** Without dead tensors, which an earlier workload may have left and a later sweep would take off this one's count. */
+export function liveBytes(): number {
+  sweep();
+  return gb.memory().bytes;
+}
+
 export function gabbro(
   workload: Workload,
   tensors: Tensors,
@@ -41,7 +48,7 @@ export function gabbro(
   return {
     name: "Gabbro",
     check,
-    peakBytes: isTraining(workload) ? gb.memory().bytes - bytesBefore + jitted.explain().arenaBytes : undefined,
+    peakBytes: isTraining(workload) ? liveBytes() - bytesBefore + jitted.explain().arenaBytes : undefined,
     time(calls) {
       const start = performance.now();
       for (let i = 0; i < calls; i++) call().dispose();

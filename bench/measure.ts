@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import * as gb from "gabbro";
-import { type Contestant, gabbro, type Peer } from "./contestant.ts";
+import { type Contestant, gabbro, liveBytes, type Peer } from "./contestant.ts";
 import type { Workload } from "./workloads/workload.ts";
 
 export interface Row {
@@ -33,7 +33,7 @@ export async function measure(
   explain: boolean,
 ): Promise<Row> {
   gb.seed(1);
-  const bytesBefore = gb.memory().bytes;
+  const bytesBefore = liveBytes();
   const tensors = gb.scope(workload.tensors);
   const rivals = await prepareRivals(workload, tensors, peers);
   using own = gabbro(workload, tensors, bytesBefore);
