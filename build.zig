@@ -69,12 +69,14 @@ fn addGenerateStep(b: *std.Build) void {
     const update = b.addUpdateSourceFiles();
     const outputs = [_][2][]const u8{
         .{ "typescript", "src/native/table.generated.ts" },
+        .{ "attributes", "src/graph/attributes.generated.ts" },
         .{ "glsl", "shaders/table.generated.glsl" },
+        .{ "interface", "shaders/interface.generated.glsl" },
     };
     for (outputs) |output| {
         const run = b.addRunArtifact(generator);
         run.addArg(output[0]);
         update.addCopyFileToSource(run.captureStdOut(.{}), output[1]);
     }
-    b.step("generate", "Rewrite the constants that come from the op table").dependOn(&update.step);
+    b.step("generate", "Rewrite the files that come from the op table and the shader table").dependOn(&update.step);
 }

@@ -14,6 +14,7 @@
  */
 
 export * from "./src/ops/mod.ts";
+export { maskOf } from "./src/ops/mask.ts";
 
 export { type ErrorCode, GabbroError } from "./src/native/error.ts";
 export {
@@ -38,7 +39,9 @@ export { Tensor } from "./src/tensor/tensor.ts";
 export { backward, type Gradients } from "./src/autograd/backward.ts";
 export { customOp, type CustomOpDefinition } from "./src/autograd/custom_op.ts";
 export { gradcheck, type GradcheckOptions, type GradcheckResult } from "./src/autograd/gradcheck.ts";
-export { withGradTape } from "./src/autograd/tape.ts";
+export { grad, type ValueAndGrad, valueAndGrad, type Vjp, vjp } from "./src/autograd/grad.ts";
+export { recompute } from "./src/autograd/recompute.ts";
+export { noGrad, withGradTape } from "./src/autograd/tape.ts";
 export type { Explanation, KernelReport } from "./src/jit/explain.ts";
 export { jit, type JitControls, type JitOptions } from "./src/jit/jit.ts";
 export { clipGradNorm, type ClippedGradients } from "./src/optim/gradients.ts";

@@ -4,39 +4,7 @@
 // It owns queries, except in the pass for the gradients of keys and values. The two gradient passes
 // each work the scores out again, so that every result has one owner and no sum needs an atomic.
 
-const uint FORWARD = 0, QUERY_GRAD = 1, KEY_GRAD = 2;
-const uint NO_MASK = 0, BOOL_MASK = 1, ADDED_MASK = 2;
-
-// These mirror the launch in kernels/attention.zig.
-layout(constant_id = 8) const uint PASS = FORWARD;
-layout(constant_id = 9) const uint DTYPE = DTYPE_F32;
-layout(constant_id = 10) const uint MASK = NO_MASK;
-// Chunks of a step can be read and written whole.
-layout(constant_id = 11) const bool ALIGNED = false;
-layout(constant_id = 12) const uint ROWS = 16;
-layout(constant_id = 13) const uint COLUMNS = 16;
-// The head width, rounded up.
-layout(constant_id = 14) const uint WIDTH = 16;
-
-struct Heads {
-  Address address;
-  uint start, batch_stride, head_stride, step_stride, last_stride;
-};
-
-layout(binding = 0) uniform Parameters {
-  // The head's scores are own * other^T, and their gradients come from own_pair * other_pair^T:
-  // q goes with the output's gradient, and k with v.
-  Heads own, own_pair, other, other_pair, result, pair_result, mask;
-  Divisor all_heads, heads;
-  // `deltas` is [batch, queries, heads]: each output row's product with its gradient.
-  Address log_sums, deltas;
-  // Query i sees key j only if j <= i + lead.
-  int lead;
-  uint queries, keys, width, row_tiles;
-  float scale;
-};
-
-const bool OWNS_KEYS = PASS == KEY_GRAD;
+const bool OWNS_KEYS = PASS == PASS_KEY_GRAD;
 #define OWN_STEPS (OWNS_KEYS ? keys : queries)
 #define OTHER_STEPS (OWNS_KEYS ? queries : keys)
 
@@ -66,12 +34,12 @@ uint pivot_element(const uint query) { return all_heads.x * queries + log_sum_el
 float score(const float product, const uint row, const uint column) {
   const uint query = OWNS_KEYS ? column : row, key = OWNS_KEYS ? row : column;
   const bool seen = all(bvec3(query < queries, key < keys, int(key - uint(lead)) <= int(query)));
-  if (MASK == NO_MASK) return mix(-INFINITY, product * scale, seen);
+  if (MASK == MASK_NONE) return mix(-INFINITY, product * scale, seen);
   if (!seen) return -INFINITY;
   const uint element = step_element(mask, query) + key * mask.last_stride;
-  if (MASK == BOOL_MASK) return read_byte(mask.address, element) != 0u ? product * scale : -INFINITY;
+  if (MASK == MASK_KEEP) return read_byte(mask.address, element) != 0u ? product * scale : -INFINITY;
   precise const float masked = product * scale + read_float(DTYPE_F32, mask.address, element);
-  if (PASS == FORWARD) return masked;
+  if (PASS == PASS_FORWARD) return masked;
   precise const float from_pivot = masked - read_float(DTYPE_F32, log_sums, pivot_element(query));
   return from_pivot;
 }
@@ -80,8 +48,8 @@ float score(const float product, const uint row, const uint column) {
 float finite_pivot(const float pivot) { return mix(pivot, 0.0, pivot == -INFINITY); }
 
 void write_log_sum(const uint query, const float pivot, const float total) {
-  if (MASK == ADDED_MASK) write_float(DTYPE_F32, log_sums, pivot_element(query), finite_pivot(pivot));
-  const float log_sum = (MASK == ADDED_MASK ? 0.0 : pivot) + log(total);
+  if (MASK == MASK_ADD) write_float(DTYPE_F32, log_sums, pivot_element(query), finite_pivot(pivot));
+  const float log_sum = (MASK == MASK_ADD ? 0.0 : pivot) + log(total);
   write_float(DTYPE_F32, log_sums, log_sum_element(query), total == 0.0 ? -INFINITY : log_sum);
 }
 
@@ -98,6 +66,8 @@ void write_result(const Heads to, const uint step, const uint along, const vec4 
   if (ALIGNED) {
     write_float4(DTYPE, to.address, element, value);
   } else {
-    for (uint lane = 0u; lane < min(4u, width - along); lane++) write_float(DTYPE, to.address, element + lane, value[lane]);
+    for (uint lane = 0u; lane < min(4u, width - along); lane++) {
+      write_float(DTYPE, to.address, element + lane, value[lane]);
+    }
   }
 }

@@ -10,18 +10,16 @@
 #include "team.glsl"
 #include "attention.glsl"
 
-layout(constant_id = 15) const uint SIDE = 16;
-
 const uint WIDTH_BLOCKS = WIDTH / SIDE, COLUMN_BLOCKS = 2;
 const uint CHUNKS = WIDTH / 8, LOADS = (COLUMNS * CHUNKS + THREADS - 1) / THREADS;
 
 // Shared memory, in quads. Lines have a spare quad, to spread them over the banks.
 const uint PITCH = CHUNKS + 1, SUM_PITCH = SIDE / 4 + 1;
-const uint OTHER = 0, OTHER_PAIR = COLUMNS * PITCH, PIVOTS = 2 * OTHER_PAIR, DELTAS = PIVOTS + 16, DESKS = DELTAS + 16;
-// Each subgroup has a desk: room for one matrix of sums, and for what is made from it.
-const uint MADE = SIDE * SUM_PITCH, DESK = MADE + SIDE * SIDE / 8;
+const uint OTHER = 0, OTHER_PAIR = COLUMNS * PITCH, PIVOTS = 2 * OTHER_PAIR, DELTAS = PIVOTS + 16;
+// Each subgroup has its scratch: room for one matrix of sums, and for what is made from it.
+const uint SCRATCH = DELTAS + 16, MADE = SIDE * SUM_PITCH, SCRATCH_QUADS = MADE + SIDE * SIDE / 8;
 
-uint desk, own_first;
+uint scratch, own_first;
 Left own_rows[WIDTH_BLOCKS], pair_rows[WIDTH_BLOCKS];
 Sums sums[WIDTH_BLOCKS], pair_sums[WIDTH_BLOCKS];
 // Each element's row * SIDE + column.
@@ -78,20 +76,20 @@ void load_own(const Heads from, const bool pair) {
   }
 }
 
-void lay_on_desk(const Sums matrix) {
+void store_scratch(const Sums matrix) {
   subgroupBarrier();
-  coopMatStore(matrix, tile, desk, SUM_PITCH, BY_ROWS);
+  coopMatStore(matrix, tile, scratch, SUM_PITCH, BY_ROWS);
   subgroupBarrier();
 }
 
 // Each row's largest element or its sum, spread over the row.
 Sums across_rows(const Sums matrix, const bool largest) {
-  const uint results = desk + MADE;
-  lay_on_desk(matrix);
+  const uint results = scratch + MADE;
+  store_scratch(matrix);
   EACH_IN_TURN(row, SIDE) {
     vec4 all = vec4(largest ? -INFINITY : 0.0);
     EACH(quad, SIDE / 4u) {
-      const vec4 more = uintBitsToFloat(tile[desk + row * SUM_PITCH + quad]);
+      const vec4 more = uintBitsToFloat(tile[scratch + row * SUM_PITCH + quad]);
       all = largest ? max(all, more) : all + more;
     }
     put_float(results, row, largest ? max(max(all.x, all.y), max(all.z, all.w)) : (all.x + all.y) + (all.z + all.w));
@@ -120,22 +118,22 @@ Sums masked_scores(Sums result, const uint first) {
   return result;
 }
 
-Left narrow_on_desk(const Sums matrix) {
-  lay_on_desk(matrix);
+Left narrow_in_scratch(const Sums matrix) {
+  store_scratch(matrix);
   EACH_IN_TURN(chunk, SIDE * SIDE / 8u) {
-    const uint at = desk + chunk * 2u + chunk / (SIDE / 8u);
+    const uint at = scratch + chunk * 2u + chunk / (SIDE / 8u);
     const vec4 low = uintBitsToFloat(tile[at]), high = uintBitsToFloat(tile[at + 1u]);
-    tile[desk + MADE + chunk] = uvec4(pack_halves(DTYPE, low.xy), pack_halves(DTYPE, low.zw),
+    tile[scratch + MADE + chunk] = uvec4(pack_halves(DTYPE, low.xy), pack_halves(DTYPE, low.zw),
                                       pack_halves(DTYPE, high.xy), pack_halves(DTYPE, high.zw));
   }
   subgroupBarrier();
   Left narrowed;
-  coopMatLoad(narrowed, tile, desk + MADE, SIDE / 8u, BY_ROWS);
+  coopMatLoad(narrowed, tile, scratch + MADE, SIDE / 8u, BY_ROWS);
   return narrowed;
 }
 
 void compare_places() {
-  const Left narrowed = narrow_on_desk(places);
+  const Left narrowed = narrow_in_scratch(places);
   bool same = narrowed.length() == places.length();
   EACH_HELD(i) if (i < narrowed.length()) same = same && float(narrowed[i]) == places[i];
   places_agree = subgroupAll(same);
@@ -146,7 +144,7 @@ void accumulate(const bool pair, const uint columns, const uint block, const Sum
   if (places_agree) {
     EACH_HELD(i) if (i < narrowed.length()) narrowed[i] = HALF(weights[i]);
   } else {
-    narrowed = narrow_on_desk(weights);
+    narrowed = narrow_in_scratch(weights);
   }
   EACH(j, WIDTH_BLOCKS) {
     Right values;
@@ -200,16 +198,17 @@ void step_backward(const uint column, const uint block, const bool all_seen) {
 }
 
 void write_block(const Heads to, const uint block, const Sums matrix) {
-  lay_on_desk(matrix);
+  store_scratch(matrix);
   EACH_IN_TURN(at, SIDE * SIDE / 4u) {
     const uint row = at / (SIDE / 4u), quad = at % (SIDE / 4u);
-    write_result(to, own_first + row, block * SIDE + quad * 4u, uintBitsToFloat(tile[desk + row * SUM_PITCH + quad]));
+    const vec4 value = uintBitsToFloat(tile[scratch + row * SUM_PITCH + quad]);
+    write_result(to, own_first + row, block * SIDE + quad * 4u, value);
   }
 }
 
 void write_results() {
   Sums factors = Sums(scale);
-  if (PASS == FORWARD) {
+  if (PASS == PASS_FORWARD) {
     totals = across_rows(totals, false);
     EACH_HELD(i) {
       const uint place = uint(places[i]), row = own_first + place / SIDE;
@@ -242,20 +241,20 @@ void prefetch(const uint column) {
 void main() {
   find_share();
   const uint thread = gl_LocalInvocationID.x;
-  desk = DESKS + gl_SubgroupID * DESK;
+  scratch = SCRATCH + gl_SubgroupID * SCRATCH_QUADS;
   own_first = first_row + gl_SubgroupID * SIDE;
-  EACH_IN_TURN(place, SIDE * SIDE) put_float(desk, place, float(place));
-  for (uint row = thread; PASS == QUERY_GRAD && row < ROWS; row += THREADS) {
+  EACH_IN_TURN(place, SIDE * SIDE) put_float(scratch, place, float(place));
+  for (uint row = thread; PASS == PASS_QUERY_GRAD && row < ROWS; row += THREADS) {
     stash_statistics(row, query_statistics(first_row + row));
   }
   load_own(own, false);
-  if (PASS != FORWARD) load_own(own_pair, true);
-  coopMatLoad(places, tile, desk, SIDE / 4u, BY_ROWS);
+  if (PASS != PASS_FORWARD) load_own(own_pair, true);
+  coopMatLoad(places, tile, scratch, SIDE / 4u, BY_ROWS);
   compare_places();
   EACH(block, WIDTH_BLOCKS) sums[block] = pair_sums[block] = Sums(0.0);
   pivots = Sums(-INFINITY);
   totals = Sums(0.0);
-  if (PASS == QUERY_GRAD) {
+  if (PASS == PASS_QUERY_GRAD) {
     SPREAD(pivots, PIVOTS + gl_SubgroupID * SIDE / 4u, BY_COLUMNS);
     SPREAD(totals, DELTAS + gl_SubgroupID * SIDE / 4u, BY_COLUMNS);
   }
@@ -272,8 +271,9 @@ void main() {
     prefetch(column + COLUMNS);
     const uint first_query = OWNS_KEYS ? column : own_first;
     const uint last_key = (OWNS_KEYS ? own_first + SIDE : column + COLUMNS) - 1u;
-    const bool all_seen = MASK == NO_MASK && column + COLUMNS <= OTHER_STEPS && int(last_key) <= int(first_query) + lead;
-    if (PASS == FORWARD) step_forward(column, all_seen);
+    const bool all_seen = MASK == MASK_NONE && column + COLUMNS <= OTHER_STEPS &&
+                          int(last_key) <= int(first_query) + lead;
+    if (PASS == PASS_FORWARD) step_forward(column, all_seen);
     else for (uint block = 0u; block < COLUMN_BLOCKS; block++) step_backward(column, block, all_seen);
   }
   write_results();

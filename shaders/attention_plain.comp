@@ -87,26 +87,26 @@ void main() {
   team = thread_index() / TEAM;
   member = thread_index() % TEAM;
   stage(own, first_row, OWN_STEPS, ROWS, OWN);
-  if (PASS != FORWARD) stage(own_pair, first_row, OWN_STEPS, ROWS, OWN_PAIR);
+  if (PASS != PASS_FORWARD) stage(own_pair, first_row, OWN_STEPS, ROWS, OWN_PAIR);
   EACH_ROW(i) EACH_QUAD(j) sums[i * OWN_QUADS + j] = pair_sums[i * OWN_QUADS + j] = vec4(0.0);
 
   // A lane for each row: its largest score so far, and this thread's part of its sum of weights.
   vec4 top = vec4(-INFINITY), total = vec4(0.0);
   // For each of this thread's queries, be they rows or columns.
   mat4x2 statistics;
-  if (PASS == QUERY_GRAD) EACH_ROW(i) statistics[i] = query_statistics(first_row + team + i * TEAMS);
+  if (PASS == PASS_QUERY_GRAD) EACH_ROW(i) statistics[i] = query_statistics(first_row + team + i * TEAMS);
 
   for (uint column = first_column; column < end_column; column += COLUMNS) {
     barrier();
     stage(other, column, OTHER_STEPS, COLUMNS, OTHER);
     stage(other_pair, column, OTHER_STEPS, COLUMNS, OTHER_PAIR);
-    if (PASS == KEY_GRAD) EACH_COLUMN(j) statistics[j] = query_statistics(column + member + j * TEAM);
+    if (PASS == PASS_KEY_GRAD) EACH_COLUMN(j) statistics[j] = query_statistics(column + member + j * TEAM);
     barrier();
     mat4 scores = products(OWN, OTHER);
     EACH_ROW(i) EACH_COLUMN(j) {
       scores[i][j] = score(scores[i][j], first_row + team + i * TEAMS, column + member + j * TEAM);
     }
-    if (PASS == FORWARD) {
+    if (PASS == PASS_FORWARD) {
       vec4 new_top = top;
       EACH_ROW(i) EACH_COLUMN(j) new_top[i] = max(new_top[i], scores[i][j]);
       new_top = team_max(new_top, TEAM);
@@ -132,15 +132,15 @@ void main() {
       }
     }
     barrier();
-    accumulate(false, WEIGHTS, PASS == FORWARD ? OTHER_PAIR : OTHER);
+    accumulate(false, WEIGHTS, PASS == PASS_FORWARD ? OTHER_PAIR : OTHER);
     if (OWNS_KEYS) accumulate(true, PAIR_WEIGHTS, OTHER_PAIR);
   }
 
-  if (PASS == FORWARD) total = team_sum(total, TEAM);
+  if (PASS == PASS_FORWARD) total = team_sum(total, TEAM);
   EACH_ROW(i) {
     const uint row = first_row + team + i * TEAMS;
-    const float factor = PASS != FORWARD ? scale : total[i] == 0.0 ? 0.0 : 1.0 / total[i];
-    if (PASS == FORWARD && member == 0u && row < queries) write_log_sum(row, top[i], total[i]);
+    const float factor = PASS != PASS_FORWARD ? scale : total[i] == 0.0 ? 0.0 : 1.0 / total[i];
+    if (PASS == PASS_FORWARD && member == 0u && row < queries) write_log_sum(row, top[i], total[i]);
     EACH_QUAD(j) {
       write_result(result, row, (member + j * TEAM) * 4u, sums[i * OWN_QUADS + j] * factor);
       if (OWNS_KEYS) write_result(pair_result, row, (member + j * TEAM) * 4u, pair_sums[i * OWN_QUADS + j]);

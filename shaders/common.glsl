@@ -1,4 +1,4 @@
-// What every kernel starts with: its launch constants, and memory access by device address.
+// What every kernel starts with: its constants and parameters, and memory access by device address.
 //
 // Memory is only ever touched as 32-bit words, so no kernel needs 8-, 16- or 64-bit types.
 // Parameters are `const` because glslang then passes them by value, which spliced calls rely on.
@@ -10,25 +10,12 @@
 
 #include "table.generated.glsl"
 
-// These mirror `launch` in lowering.zig. A kernel's own constants follow from 8.
-layout(local_size_x_id = 0) in;
-layout(constant_id = 0) const uint THREADS = 1;
-// The size of the subgroups if all are known to be full, else 1.
-layout(constant_id = 1) const uint SUBGROUP = 1;
-// Some region is so large that a byte offset into it may not fit 32 bits.
-layout(constant_id = 2) const bool HUGE = false;
-// The device is a CPU. It compiles slowly and gains nothing from unrolling.
-layout(constant_id = 3) const bool SOFTWARE = false;
-layout(constant_id = 4) const uint SHARED_QUADS = 1;
-// Neighbouring positions that one call of the epilogue covers: 1 or 4.
-layout(constant_id = 5) const uint LANES = 1;
-// See `Division` in traits.zig.
-const uint UNFUSED = 0, FUSED = 1, EXACT = 2;
-layout(constant_id = 6) const uint DIVISION = UNFUSED;
-layout(constant_id = 7) const bool KEEPS_F16_SUBNORMALS = false;
+// A divisor is (value, multiplier, shift, spare), and divides any number below 2^31.
+#define Divisor uvec4
+#define Address uvec2
 
-// Rows of the table that ends a parameter block: enough for two programs of the largest size.
-#define TABLE_ROWS 480
+// This shader's constants and parameters, which zig-src/vulkan/shaders.zig declares and explains.
+#include "interface.generated.glsl"
 
 // A long launch is cut into several dispatches.
 layout(push_constant) uniform Slice { uint first_group; };
@@ -47,9 +34,6 @@ uint global_index() { return group_index() * THREADS + gl_LocalInvocationID.x; }
 bool is_nan(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
 bool is_finite(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
 
-// A divisor is (value, multiplier, shift, spare), and divides any number below 2^31.
-#define Divisor uvec4
-
 uint quotient(const uint n, const Divisor by) {
   uint high, low;
   umulExtended(n, by.y, high, low);
@@ -62,8 +46,6 @@ uint peel(inout uint n, const Divisor by) {
   n = rest;
   return remainder;
 }
-
-#define Address uvec2
 
 layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint at[]; };
 layout(buffer_reference, buffer_reference_align = 8) buffer Pairs { uvec2 at[]; };

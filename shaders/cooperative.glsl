@@ -10,7 +10,7 @@
 #define HALF float16_t
 #endif
 
-// Matrices are SIDE by SIDE, a constant that the kernel declares.
+// Matrices are SIDE by SIDE, which is among the shader's constants.
 #define Left coopmat<HALF, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA>
 #define Right coopmat<HALF, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseAccumulator>

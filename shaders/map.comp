@@ -1,12 +1,6 @@
 // The epilogue alone: a thread takes LANES neighbouring positions.
 #version 460
 #include "common.glsl"
-
-layout(binding = 0) uniform Parameters {
-  uint first_position, items;
-  uvec4 table[TABLE_ROWS];
-};
-
 #include "program.glsl"
 
 void main() {

@@ -8,8 +8,6 @@
 #include "team.glsl"
 #include "product.glsl"
 
-layout(constant_id = 25) const uint SIDE = 16;
-
 const uint ACROSS = TILE_N / PART_N, BLOCKS_M = PART_M / SIDE, BLOCKS_N = PART_N / SIDE;
 
 // A chunk is the eight elements of one quad. A spare one ends each line, to spread lines over the banks.
@@ -96,6 +94,7 @@ void drain() {
 #include "product_loop.glsl"
 
 void main() {
+  if (!is_needed()) return;
   find_share();
   down = gl_SubgroupID / ACROSS;
   across = gl_SubgroupID % ACROSS;

@@ -112,6 +112,7 @@ void drain() {
 #include "product_loop.glsl"
 
 void main() {
+  if (!is_needed()) return;
   find_share();
   // Runs of 32 threads form blocks 8 wide, which read the fewest distinct quads.
   const uint part = gl_LocalInvocationID.x % (ACROSS * DOWN), wide = min(ACROSS, 8u);

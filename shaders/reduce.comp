@@ -5,21 +5,6 @@
 #version 460
 #include "common.glsl"
 #include "team.glsl"
-
-layout(constant_id = 8) const uint KIND = REDUCTION_SUM;
-layout(constant_id = 9) const uint CLASS = CLASS_F32;
-// Neighbours along the axis that one call of the prologue covers. If 4, then LANES is 1.
-layout(constant_id = 10) const uint AXIS_LANES = 1;
-// The second launch of an arg kind, which compares only the positions that won their parts.
-layout(constant_id = 11) const bool FINALISTS = false;
-
-layout(binding = 0) uniform Parameters {
-  Divisor inner_items, parts;
-  Address finalists;
-  uint items, size, inner, candidates, part_size, team_shift, spacing_shift;
-  uvec4 table[TABLE_ROWS];
-};
-
 #include "program.glsl"
 
 // A state holds four 32-bit lanes, or one value in x and y with its position in z.
@@ -71,7 +56,7 @@ void main() {
 
   uvec4 state = identity();
   for (uint step = part * part_size + member * AXIS_LANES; step < end; step += team * AXIS_LANES) {
-    const uint along = FINALISTS ? read_word(finalists, (outer * candidates + step) * inner + column) : step;
+    const uint along = HAS_FINALISTS ? read_word(finalists, (outer * candidates + step) * inner + column) : step;
     uvec4 value = prologue((outer * size + along) * inner + column);
     if (ARG) value.z = along;
     state = combine(state, value);

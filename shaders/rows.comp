@@ -3,21 +3,6 @@
 #version 460
 #include "common.glsl"
 #include "team.glsl"
-
-const uint SOFTMAX = 0, SOFTMAX_GRAD = 1, NORM = 2, NORM_GRAD = 3;
-layout(constant_id = 8) const uint KIND = SOFTMAX;
-// `log` for softmax, `center` for norm.
-layout(constant_id = 9) const bool VARIANT = false;
-layout(constant_id = 10) const uint X_DTYPE = DTYPE_F32;
-layout(constant_id = 11) const uint GRAD_DTYPE = DTYPE_F32;
-
-layout(binding = 0) uniform Parameters {
-  Address xs, grads;
-  uint rows, columns, team_shift;
-  float eps;
-  uvec4 table[TABLE_ROWS];
-};
-
 #include "program.glsl"
 
 #define EACH(at) for (uint at = first; at < end; at += team * LANES)
@@ -36,25 +21,25 @@ void main() {
   // What the last pass needs to know of the row.
   float pivot = 0.0, mean = 0.0, factor = 0.0, grad_mean = 0.0, slope = 0.0;
   vec4 sum = vec4(0.0), grad_sum = vec4(0.0);
-  if (KIND == SOFTMAX) {
+  if (PRIMITIVE == PRIMITIVE_SOFTMAX) {
     vec4 top = vec4(-INFINITY);
     EACH(at) top = max(top, x(at));
     pivot = team_max(vec4(max(max(top.x, top.y), max(top.z, top.w))), team).x;
     EACH(at) sum += exp_lanes(x(at) - pivot);
     const float denominator = team_sum(vec4(total(sum)), team).x;
-    factor = VARIANT ? log_f32(denominator) : div_f32(1.0, denominator);
-  } else if (KIND == SOFTMAX_GRAD) {
-    EACH(at) sum += VARIANT ? grad(at) : grad(at) * x(at);
+    factor = LOG ? log_f32(denominator) : div_f32(1.0, denominator);
+  } else if (PRIMITIVE == PRIMITIVE_SOFTMAX_GRAD) {
+    EACH(at) sum += LOG ? grad(at) : grad(at) * x(at);
     factor = team_sum(vec4(total(sum)), team).x;
   } else {
     const float share = div_f32(1.0, float(columns));
-    if (VARIANT) {
+    if (CENTER) {
       // Differences from one of the row's own elements are exact when the mean is large.
       pivot = read_float(X_DTYPE, xs, start);
       EACH(at) {
         precise const vec4 shifted = x(at) - pivot;
         sum += shifted;
-        if (KIND == NORM_GRAD) grad_sum += grad(at);
+        if (PRIMITIVE == PRIMITIVE_NORM_GRAD) grad_sum += grad(at);
       }
       const vec2 means = team_sum(vec4(total(sum), total(grad_sum), 0.0, 0.0), team).xy * share;
       mean = means.x;
@@ -64,7 +49,7 @@ void main() {
     EACH(at) {
       precise const vec4 deviation = (x(at) - pivot) - mean;
       sum += deviation * deviation;
-      if (KIND == NORM_GRAD) grad_sum += grad(at) * deviation;
+      if (PRIMITIVE == PRIMITIVE_NORM_GRAD) grad_sum += grad(at) * deviation;
     }
     const vec2 means = team_sum(vec4(total(sum), total(grad_sum), 0.0, 0.0), team).xy * share;
     factor = div_f32(1.0, sqrt_f32(means.x + eps));
@@ -73,10 +58,15 @@ void main() {
 
   EACH(at) {
     precise vec4 result;
-    if (KIND == SOFTMAX) result = VARIANT ? (x(at) - pivot) - factor : exp_lanes(x(at) - pivot) * factor;
-    else if (KIND == SOFTMAX_GRAD) result = VARIANT ? grad(at) - exp_lanes(x(at)) * factor : x(at) * (grad(at) - factor);
-    else if (KIND == NORM) result = ((x(at) - pivot) - mean) * factor;
-    else result = ((grad(at) - grad_mean) - ((x(at) - pivot) - mean) * slope) * factor;
+    if (PRIMITIVE == PRIMITIVE_SOFTMAX) {
+      result = LOG ? (x(at) - pivot) - factor : exp_lanes(x(at) - pivot) * factor;
+    } else if (PRIMITIVE == PRIMITIVE_SOFTMAX_GRAD) {
+      result = LOG ? grad(at) - exp_lanes(x(at)) * factor : x(at) * (grad(at) - factor);
+    } else if (PRIMITIVE == PRIMITIVE_NORM) {
+      result = ((x(at) - pivot) - mean) * factor;
+    } else {
+      result = ((grad(at) - grad_mean) - ((x(at) - pivot) - mean) * slope) * factor;
+    }
     epilogue(at, floatBitsToUint(result));
   }
 }

@@ -2,15 +2,6 @@
 // three steps: the total of each run, a scan of the totals, and the runs again from those.
 #version 460
 #include "common.glsl"
-
-layout(constant_id = 8) const uint DTYPE = DTYPE_F32;
-
-layout(binding = 0) uniform Parameters {
-  Divisor inner, runs;
-  Address source, target, scanned_totals;
-  uint items, size, run_size, totals_only;
-};
-
 #include "element.glsl"
 
 void main() {
@@ -18,11 +9,11 @@ void main() {
   if (item >= items) return;
   uint outer = item;
   const uint column = peel(outer, inner), run = peel(outer, runs);
-  uvec2 sum = totals_only == 0u && run > 0u ? read_element(scanned_totals, item - inner.x) : uvec2(0u);
+  uvec2 sum = !totals_only && run > 0u ? read_element(scanned_totals, item - inner.x) : uvec2(0u);
   for (uint step = run * run_size; step < min(size, (run + 1u) * run_size); step++) {
     const uint element = (outer * size + step) * inner.x + column;
     sum = add_elements(sum, read_element(source, element));
-    if (totals_only == 0u) write_element(target, element, sum);
+    if (!totals_only) write_element(target, element, sum);
   }
-  if (totals_only != 0u) write_element(target, item, sum);
+  if (totals_only) write_element(target, item, sum);
 }

@@ -5,21 +5,6 @@
 // mark the matches in a bit set, and each applies them to its own column.
 #version 460
 #include "common.glsl"
-
-layout(constant_id = 8) const uint DTYPE = DTYPE_F32;
-layout(constant_id = 9) const uint MODE = SCATTERMODE_ADD;
-layout(constant_id = 10) const bool SEARCH = false;
-layout(constant_id = 11) const uint INDEX_RANK = 1;
-layout(constant_id = 12) const uint SOURCE_RANK = 1;
-
-layout(binding = 0) uniform Parameters {
-  // A block is `block_size` columns that share their indices.
-  Divisor blocks, classes;
-  Address target, fault;
-  uint items, size, inner, extent, block_size, first_step, end_step, guarded;
-  uvec4 table[TABLE_ROWS];
-};
-
 #include "program/access.glsl"
 #include "element.glsl"
 
@@ -85,7 +70,7 @@ void search() {
 }
 
 void main() {
-  if (guarded != 0u && Words(fault).at[0] != 0u) return;
+  if (guarded && Words(fault).at[0] != 0u) return;
   if (SEARCH) {
     search();
   } else if (global_index() < items) {

@@ -2,16 +2,6 @@
 // one column belongs: by counting within a short run at first, then by a search of the sibling run.
 #version 460
 #include "common.glsl"
-
-layout(constant_id = 8) const uint DTYPE = DTYPE_F32;
-
-layout(binding = 0) uniform Parameters {
-  Divisor columns;
-  // `sorted` holds runs of half the size, unless this is the first pass.
-  Address xs, sorted, target;
-  uint items, k, run_shift, first_pass, target_pitch;
-};
-
 #include "element.glsl"
 
 // (low, high) words that order as unsigned numbers the way the elements do.
@@ -32,7 +22,7 @@ void main() {
   uint row = global_index();
   const uint place = peel(row, columns), start = row * columns.x, run = place >> run_shift << run_shift;
   uint column = place, rank = 0u;
-  if (first_pass != 0u) {
+  if (first_pass) {
     const uvec2 own = key(start + column);
     for (uint other = run; other < min(columns.x, run + (1u << run_shift)); other++) {
       rank += uint(precedes(key(start + other), other, own, column));

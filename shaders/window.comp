@@ -2,28 +2,6 @@
 // to tile: a thread takes LANES channels of one result and walks the window.
 #version 460
 #include "common.glsl"
-
-const uint MAX = 0, SUM = 1, DEPTHWISE = 2;
-// WINNERS gives the tap of each window's first largest cell. KERNEL_GRAD gives partial sums over runs of pixels.
-const uint FORWARD = 0, WINNERS = 1, INPUT_GRAD = 2, KERNEL_GRAD = 3;
-layout(constant_id = 8) const uint KIND = MAX;
-layout(constant_id = 9) const uint PASS = FORWARD;
-layout(constant_id = 10) const uint A_DTYPE = DTYPE_F32;
-layout(constant_id = 11) const uint B_DTYPE = DTYPE_F32;
-// The side of a small square window, so that its loads are all in flight at once. Else 0.
-layout(constant_id = 12) const uint SIDE = 0;
-// For the gradient of MAX: `b` holds what WINNERS gave, rather than the images.
-layout(constant_id = 13) const bool KNOWN_WINNERS = false;
-
-layout(binding = 0) uniform Parameters {
-  // Results are [any, grid_h, grid_w, channel_items].
-  Divisor channel_items, grid_w, grid_h, stride_h, stride_w, out_h, out_w;
-  Address a, b;
-  uvec2 image, kernel, dilation, padding;
-  uint items, channels, pixels, run;
-  uvec4 table[TABLE_ROWS];
-};
-
 #include "program.glsl"
 
 #define KERNEL (SIDE == 0u ? kernel : uvec2(SIDE))
@@ -60,7 +38,8 @@ vec4 window_sum(const uint entry, const uvec2 place, const uint channel) {
   EACH_TAP(i, x) EACH_TAP(j, y) {
     bool inside;
     const vec4 value = under(A_DTYPE, a, entry, place, uvec2(i, j), channel, 0.0, inside);
-    sum = KIND == SUM ? sum + value : fma(value, read_lanes(B_DTYPE, b, (i * KERNEL.y + j) * channels + channel), sum);
+    if (KIND == KIND_SUM) sum += value;
+    else sum = fma(value, read_lanes(B_DTYPE, b, (i * KERNEL.y + j) * channels + channel), sum);
   }
   return sum;
 }
@@ -87,9 +66,9 @@ vec4 input_grad(const uint entry, const uvec2 cell, const uint channel) {
       if (x >= out_w.x) continue;
       const uint element = ((entry * out_h.x + y) * out_w.x + x) * channels + channel;
       const vec4 grad = read_lanes(A_DTYPE, a, element);
-      if (KIND == DEPTHWISE) {
+      if (KIND == KIND_DEPTHWISE) {
         sum = fma(grad, read_lanes(B_DTYPE, b, tap * channels + channel), sum);
-      } else if (KIND == SUM) {
+      } else if (KIND == KIND_SUM) {
         sum += grad;
       } else {
         uvec4 winner;
@@ -120,9 +99,9 @@ void main() {
   const uint channel = peel(entry, channel_items) * LANES, x = peel(entry, grid_w), y = peel(entry, grid_h);
   vec4 result;
   uvec4 winner;
-  if (PASS == INPUT_GRAD) result = input_grad(entry, uvec2(y, x), channel);
-  else if (PASS == KERNEL_GRAD) result = kernel_grad(entry, uvec2(y, x), channel);
-  else if (KIND == MAX) result = largest(A_DTYPE, a, entry, uvec2(y, x), channel, winner);
+  if (PASS == PASS_INPUT_GRAD) result = input_grad(entry, uvec2(y, x), channel);
+  else if (PASS == PASS_KERNEL_GRAD) result = kernel_grad(entry, uvec2(y, x), channel);
+  else if (KIND == KIND_MAX) result = largest(A_DTYPE, a, entry, uvec2(y, x), channel, winner);
   else result = window_sum(entry, uvec2(y, x), channel);
-  epilogue(global_index() * LANES, PASS == WINNERS ? winner : floatBitsToUint(result));
+  epilogue(global_index() * LANES, PASS == PASS_WINNERS ? winner : floatBitsToUint(result));
 }

@@ -5,15 +5,15 @@ import { once } from "node:events";
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
-import process from "node:process";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import * as gb from "gabbro";
 import { readDigits } from "../examples/lib/digits.ts";
 import { spawnServer } from "../examples/lib/spawn_server.ts";
 import { testDevices } from "./support/devices.ts";
 import { runCommand, scriptCommand, temporaryFolder } from "./support/subprocess.ts";
+import process from "node:process";
+import * as gb from "gabbro";
 
 function launch(cwd: string, name: string, ...args: string[]) {
   const script = new URL(`../examples/${name}.ts`, import.meta.url);
@@ -181,3 +181,9 @@ for (const device of testDevices) {
     assertEquals(output.match(/true/g)?.length, 10, output);
   });
 }
+
+test("the physics-informed network solves the heat equation", async () => {
+  using folder = temporaryFolder();
+  const output = await run(folder.path, "heat", "--steps", "1000");
+  assert(Number(/exact solution: ([\d.]+)%/.exec(output)?.[1]) < 3, output);
+});

@@ -2,12 +2,14 @@ import { assertEquals } from "@std/assert";
 import { readFileSync } from "node:fs";
 import { posix } from "node:path";
 import { test } from "node:test";
+import { version } from "../src/version.ts";
 
 const read = (path) => JSON.parse(readFileSync(new URL(`../${path}`, import.meta.url), "utf8"));
 const [deno, npm] = [read("deno.json"), read("package.json")];
 
 test("deno.json and package.json describe one package", () => {
   for (const key of ["version", "license", "exports"]) assertEquals(npm[key], deno[key]);
+  assertEquals(version, deno.version);
 });
 
 test("every entry point has the same name under Deno, the tests' import map and Bun", () => {

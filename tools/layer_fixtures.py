@@ -37,8 +37,13 @@ def make_weights(shapes: dict[str, tuple[int, ...]]) -> Weights:
     }
 
 
-def train(weights: Weights, batch_loss: Callable[[slice], Tensor], clip: float | None = None) -> list[float]:
-    """Each epoch's mean loss. Adam would blow up the rounding in gradients that are exactly 0."""
+def train(
+    weights: Weights,
+    batch_loss: Callable[[slice], Tensor],
+    clip: float | None = None,
+    counts: list[int] = [1] * SAMPLES,
+) -> list[float]:
+    """Each epoch's mean loss, in which each sample has its count. Adam would blow up the rounding in gradients that are exactly 0."""
     trained = [weight for weight in weights.values() if weight.requires_grad]
     optimizer = torch.optim.SGD(trained, lr=0.1, momentum=0.5) if trained else None
     means = []
@@ -46,13 +51,13 @@ def train(weights: Weights, batch_loss: Callable[[slice], Tensor], clip: float |
         total = 0.0
         for start in range(0, SAMPLES, BATCH):
             loss = batch_loss(slice(start, start + BATCH))
-            total += loss.item() * min(BATCH, SAMPLES - start)
+            total += loss.item() * sum(counts[start : start + BATCH])
             optimizer.zero_grad()
             loss.backward()
             if clip:
                 torch.nn.utils.clip_grad_norm_(trained, clip)
             optimizer.step()
-        means.append(total / SAMPLES)
+        means.append(total / sum(counts))
     return means
 
 
@@ -77,10 +82,14 @@ def layer(layers: list, x: tuple[int, ...] | Tensor, shapes: dict, forward: Call
     gradients = torch.autograd.grad((y * upstream).sum(), list(sources.values()))
     record |= {"output": listed(y), "gradients": dict(zip(sources, map(listed, gradients)))}
 
-    def batch_loss(rows: slice) -> Tensor:
-        return F.mse_loss(forward(x[rows].detach(), True, *weights.values()), upstream[rows])
+    # Flattened steps of padding are no part of the loss.
+    is_padded = layers[-1][0] == "flatten" and layers[0][1].get("maskZero")
 
-    record["losses"] = train(weights, batch_loss)
+    def batch_loss(rows: slice) -> Tensor:
+        errors = F.mse_loss(forward(x[rows].detach(), True, *weights.values()), upstream[rows], reduction="none")
+        return (errors.unflatten(1, (x.shape[1], -1))[x[rows] != 0] if is_padded else errors).mean()
+
+    record["losses"] = train(weights, batch_loss, counts=LENGTHS if is_padded else [1] * SAMPLES)
     if record["losses"]:
         record["prediction"] = listed(forward(x[:2], False, *weights.values()))
     layer_lines.append(json.dumps(record, separators=(",", ":")))

@@ -44,7 +44,9 @@ const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()
 const allJobs = [
   withSafetyChecks(),
   ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
-  ...[4, 8, 16].map((size) => variant(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })),
+  variant("subgroups of 4", "vulkan", { LP_NATIVE_VECTOR_WIDTH: "128" }),
+  // Each size compiles every shader anew, and the suite has already run the op tests at lavapipe's own.
+  ...[8, 16].map((size) => [conformance(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })]),
   variant("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" }, denoTests),
   ...cpuSets.map((set) => variant(`CPU ${set}`, "cpu", { GABBRO_CPU: set }, denoTests)),
 ];

@@ -1,4 +1,4 @@
-"""Records PyTorch's float64 values and gradients of every op in tests/fixtures/ops.jsonl.
+"""Records PyTorch's float64 values and first three derivatives of every op in tests/fixtures/ops.jsonl.
 
     python tools/op_fixtures.py
 
@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 # Every input is a multiple of this, and below 8, so that f32 and f16 hold it exactly.
 GRAIN = 256
@@ -70,6 +71,19 @@ def listed(x: Tensor) -> dict[str, Any]:
 lines: list[str] = []
 
 
+def higher_derivatives(outputs: list[Tensor], leaves: list[Tensor]) -> list[list[dict[str, Any]]]:
+    """The second and third derivatives of a curved function of the outputs, each along seeded directions."""
+    tensors, found = [torch.sin(y / 4) for y in outputs if y.requires_grad], []
+    for order in (1, 2, 3):
+        total = sum((x * numbers(100 * order + i, R(*x.shape))).sum() for i, x in enumerate(tensors))
+        if total.requires_grad:
+            tensors = torch.autograd.grad(total, leaves, create_graph=True, materialize_grads=True)
+        else:
+            tensors = [torch.zeros_like(x) for x in leaves]
+        found.append([listed(x) for x in tensors])
+    return found[1:]
+
+
 def case(op: str, args: list[Any], reference: Callable[..., Any]) -> None:
     """`reference` takes the tensors among `args`, in order."""
     inputs: list[Tensor] = []
@@ -87,8 +101,10 @@ def case(op: str, args: list[Any], reference: Callable[..., Any]) -> None:
     outputs = list(result) if isinstance(result, tuple | list) else [result]
     terms = [(y * numbers(100 + i, R(*y.shape))).sum() for i, y in enumerate(outputs) if y.requires_grad]
     leaves = [x for x in inputs if x.requires_grad]
-    gradients = torch.autograd.grad(sum(terms), leaves) if terms else []
+    gradients = torch.autograd.grad(sum(terms), leaves, retain_graph=True) if terms else []
     record = {"op": op, "args": described, "outputs": [listed(y) for y in outputs], "gradients": [listed(g) for g in gradients]}
+    if terms:
+        record["second"], record["third"] = higher_derivatives(outputs, leaves)
     lines.append(json.dumps(record, separators=(",", ":")))
 
 
@@ -104,7 +120,8 @@ def elementwise() -> None:
     case("add", [R(), R(0, 3)], torch.add)
     case("div", [ints(-9, 9, 11), ints(1, 5, 11)], lambda a, b: a.double() / b)
     case("pow", [ints(-4, 5, 19), ints(0, 9, 19)], torch.pow)
-    case("pow", [tied(19), Random((19,), 0, 4, whole=True, grad=False)], torch.pow)
+    # As monomials, because torch.pow's third derivative at 0 is NaN.
+    case("pow", [tied(19), Random((19,), 0, 4, whole=True, grad=False)], lambda x, n: sum((n == k) * x**k for k in range(4)))
     for power in (2, 3, 0.5, -1, 0):
         case("pow", [positive(7), power], lambda x: x**power)
     comparisons = {"equal": "eq", "notEqual": "ne", "less": "lt", "lessEqual": "le", "greater": "gt", "greaterEqual": "ge"}
@@ -131,6 +148,28 @@ def elementwise() -> None:
     case("leakyRelu", [R(11), 0.3], lambda x: F.leaky_relu(x, 0.3))
 
 
+def functions() -> None:
+    for op in ("atan", "sinh", "cosh", "asinh"):
+        case(op, [R(19, low=-3, high=3)], getattr(torch, op))
+    for op in ("tan", "asin", "acos", "atanh"):
+        case(op, [R(19, low=-0.75, high=0.75)], getattr(torch, op))
+    case("acosh", [R(19, low=1.25, high=7)], torch.acosh)
+    case("reciprocal", [positive(19)], torch.reciprocal)
+    case("atan2", [R(5, 1), R(7)], torch.atan2)
+    case("atan2", [0, R(7)], lambda x: torch.atan2(0 * x.detach().abs(), x))
+    # PyTorch's own have no third derivative.
+    case("hardSigmoid", [R(19, low=-6, high=6)], lambda x: (x / 6 + 0.5).clamp(0, 1))
+    case("hardSwish", [R(19, low=-6, high=6)], lambda x: x * (x / 6 + 0.5).clamp(0, 1))
+    case("mish", [R(19, low=-6, high=6)], lambda x: x * F.softplus(x).tanh())
+    case("mod", [R(3, 7, low=-7, high=7), R(7, low=0.5)], torch.remainder)
+    case("mod", [R(19, low=-7, high=7), -1.25], lambda x: x % -1.25)
+    case("mod", [ints(-99, 99, 19), ints(-9, -1, 19)], torch.remainder)
+    case("isInf", [R(3)], torch.isinf)
+    case("logicalNot", [tied(11)], torch.logical_not)
+    for op in ("and", "or", "xor"):
+        case(f"logical{op.title()}", [ints(0, 2, 3, 7, dtype="bool"), ints(-1, 3, 7)], getattr(torch, f"logical_{op}"))
+
+
 def reductions() -> None:
     named = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin, "variance": torch.var, "logSumExp": torch.logsumexp}
     for op, function in named.items():
@@ -148,6 +187,16 @@ def reductions() -> None:
     case("cumsum", [R(2, 7, 3), 1], lambda x: x.cumsum(1))
     case("cumsum", [ints(0, 2, 3, 9, dtype="bool"), -1], lambda x: x.cumsum(-1))
     case("topK", [tied(3, 11), 4], lambda x: [part[:, :4] for part in x.sort(descending=True, stable=True)])
+    case("topK", [tied(9, 2, 3), 4, {"axis": 0, "largest": False}], lambda x: [part[:4] for part in x.sort(dim=0, stable=True)])
+    case("topK", [ints(-5, 5, 11), 3, {"largest": False}], lambda x: [part[:3] for part in x.sort(stable=True)])
+    # As monomials, because PyTorch's higher derivatives divide by the factors.
+    case("prod", [tied(3, 5), 1], lambda x: math.prod(x.unbind(1)))
+    case("prod", [R(3, 2, 2), [0, 2], {"keepDims": True}], lambda x: x.prod(0, True).prod(2, True))
+    case("prod", [ints(-9, 9, 2, 3)], torch.prod)
+    case("cumprod", [R(2, 7), 1], lambda x: x.cumprod(1))
+    case("norm", [R(3, 5)], torch.linalg.vector_norm)
+    for p in (1, 3, 0.5):
+        case("norm", [R(3, 5, low=0.5), -1, {"p": p, "keepDims": True}], lambda x: torch.linalg.vector_norm(x, p, -1, True))
     for op, function in {"softmax": torch.softmax, "logSoftmax": torch.log_softmax}.items():
         case(op, [R(3, 19, low=-6, high=6)], lambda x: function(x, -1))
         case(op, [R(5, 2, 3), 0], lambda x: function(x, 0))
@@ -174,6 +223,20 @@ def movement() -> None:
     case("gather", [R(3, 5, 4), ints(0, 5, 2, 7, 3), 1], lambda x, at: x.gather(1, at))
     case("scatterAdd", [R(4, 3), ints(0, 4, 9, 3), R(9, 3), 0], lambda x, at, source: x.scatter_add(0, at, source))
     case("scatterAdd", [R(4, 3), ints(0, 3, 2, 5), R(2, 5, grad=False), 1], lambda x, at, source: x.scatter_add(1, at, source))
+    case("scatter", [R(4, 3), ints(0, 4, 1, 2), R(2, 3, grad=False), 0], lambda x, at, source: x.scatter(0, at, source))
+    case("scatter", [R(3, 4), ints(0, 4, 3, 1), R(3, 1), -1], lambda x, at, source: x.scatter(1, at, source))
+    for reduce, name in {"max": "amax", "min": "amin", "sum": "sum"}.items():
+        case("scatter", [tied(4, 3), ints(0, 4, 9, 3), tied(9, 3), 0, {"reduce": reduce}], lambda x, at, source: x.scatter_reduce(0, at, source, name))
+    for mode in ("reflect", "replicate", "circular"):
+        case("pad", [R(1, 3, 4), [[0, 0], [1, 0], [2, 3]], {"mode": mode}], lambda x: F.pad(x, (2, 3, 1, 0), mode))
+    case("tile", [R(2, 3), [2, 1, 3]], lambda x: x.tile(2, 1, 3))
+    case("tile", [R(2, 3), [2]], lambda x: x.tile(2))
+    case("repeat", [R(2, 3, 2), 3, 1], lambda x: x.repeat_interleave(3, 1))
+    case("repeat", [R(2, 3), 2], lambda x: x.repeat_interleave(2))
+    case("tril", [R(2, 3, 4)], torch.tril)
+    case("tril", [R(4, 3), -1], lambda x: x.tril(-1))
+    case("triu", [R(3, 5), 2], lambda x: x.triu(2))
+    case("booleanMask", [R(2, 2, 3), [[True, False], [True, True]]], lambda x: x[torch.tensor([[True, False], [True, True]])])
     case("oneHot", [ints(0, 5, 2, 3), 5], lambda at: F.one_hot(at, 5))
 
 
@@ -182,6 +245,10 @@ def products() -> None:
     for a, b in [*shapes, ((2, 1, 3, 5), (3, 5, 2)), ((5,), (2, 5, 3)), ((3, 0), (0, 2))]:
         case("matmul", [R(*a), R(*b)], torch.matmul)
     case("matmul", [ints(-9999, 9999, 2, 3, 5), ints(-9999, 9999, 5, 4)], torch.matmul)
+    case("matmul", [ints(-128, 128, 2, 300, dtype="i8"), ints(0, 256, 300, 3, dtype="u8")], torch.matmul)
+    equations = {"bij,bjk->bik": [(2, 3, 4), (2, 4, 2)], "...ii->...i": [(2, 3, 3)], "ji": [(2, 3)], "ab,bc,cd->a": [(2, 3), (3, 2), (2, 2)], "...j, ...j": [(2, 1, 3), (3, 1)]}
+    for equation, operands in equations.items():
+        case("einsum", [equation, *(R(*shape) for shape in operands)], lambda *xs: torch.einsum(equation, *xs))
     for tokens in (1, 6):
         case("expertMatmul", [R(tokens, 5), R(3, 5, 4), ints(0, 3, tokens, 2)], lambda x, experts, ids: torch.einsum("tk,tukn->tun", x, experts[ids]))
 
@@ -209,7 +276,8 @@ def windows() -> None:
     image_case("conv1d", [R(1, 7, 2), R(3, 2, 2), {"padding": [[2, 0]]}], lambda x, k: F.conv1d(F.pad(x, (2, 0)), k))
     image_case("convTranspose2d", [R(2, 3, 2, 3), R(2, 3, 2, 3)], F.conv_transpose2d)
     options = {"stride": [2, 3], "padding": 1, "outputPadding": [1, 0], "groups": 2, "dilation": [1, 2]}
-    image_case("convTranspose2d", [R(1, 3, 2, 4), R(3, 2, 1, 4), options], lambda x, k: F.conv_transpose2d(x, k, None, (2, 3), 1, (1, 0), 2, (1, 2)))
+    # Cut from the whole output, because PyTorch has no third derivative with output_padding.
+    image_case("convTranspose2d", [R(1, 3, 2, 4), R(3, 2, 1, 4), options], lambda x, k: F.conv_transpose2d(x, k, None, (2, 3), 0, 0, 2, (1, 2))[..., 1:, 1:-1])
     image_case("convTranspose2d", [R(1, 3, 2, 2), R(3, 3, 2, 2), {"stride": 2, "padding": "same"}], lambda x, k: F.conv_transpose2d(x, k, stride=2)[..., :6, :4])
     case("im2col1d", [R(2, 9, 3), {"kernelSize": 3, "stride": 2, "padding": 1, "dilation": 2}], lambda x: F.pad(x, (0, 0, 1, 1)).unfold(1, 5, 2)[..., ::2].mT.flatten(2))
     image_case("maxPool2d", [tied(2, 5, 4, 3), {"poolSize": 2}], lambda x: F.max_pool2d(x, 2))
@@ -222,15 +290,54 @@ def windows() -> None:
         image_case("resize", [R(1, 3, 7, 2), [7, 4], {"mode": "bilinear", "alignCorners": corners}], lambda x: F.interpolate(x, (7, 4), mode="bilinear", align_corners=corners))
 
 
+def volumes() -> None:
+    def volume_case(op: str, args: list[Any], function: Callable[..., Tensor]) -> None:
+        case(op, args, channels_first(function))
+
+    options = {"stride": [2, 1, 1], "padding": [1, 0, 1], "dilation": [2, 1, 1], "groups": 2}
+    volume_case("conv3d", [R(2, 5, 2, 2, 2), R(2, 2, 2, 1, 2), options], lambda x, k: F.conv3d(x, k, None, (2, 1, 1), (1, 0, 1), (2, 1, 1), 2))
+    volume_case("maxPool3d", [tied(1, 4, 3, 4, 2), {"stride": [1, 1, 2]}], lambda x: F.max_pool3d(x, 2, (1, 1, 2)))
+    volume_case("avgPool3d", [R(1, 4, 3, 2, 2), {"padding": 1}], lambda x: F.avg_pool3d(x, 2, 2, 1))
+    volume_case("avgPool3d", [R(1, 3, 3, 3, 1), {"poolSize": 3, "stride": 1, "padding": "same"}], lambda x: F.avg_pool3d(x, 3, 1, 1, count_include_pad=False))
+
+
+def sampling() -> None:
+    for mode, antialias in (("bicubic", False), ("bicubic", True), ("bilinear", True)):
+        for corners in (False, True):
+            options = {"mode": mode, "alignCorners": corners, "antialias": antialias}
+            case("resize", [R(1, 3, 9, 1), [5, 4], options], channels_first(lambda x: F.interpolate(x, (5, 4), mode=mode, align_corners=corners, antialias=antialias)))
+    settings = [("bilinear", "zeros", False), ("bilinear", "reflection", True), ("bicubic", "border", False), ("nearest", "reflection", False)]
+    for mode, padding, corners in settings:
+        options = {"mode": mode, "padding": padding, "alignCorners": corners}
+        sample = lambda x, grid: F.grid_sample(x.movedim(-1, 1), grid, mode, padding, corners).movedim(1, -1)
+        case("gridSample", [R(2, 3, 4, 2), R(2, 2, 3, 2, low=-1.5, high=1.5, grad=mode != "nearest"), options], sample)
+    case("gridSample", [R(1, 2, 3, 2, 1), R(1, 2, 1, 2, 3, low=-1, high=1)], lambda x, grid: F.grid_sample(x.movedim(-1, 1), grid, align_corners=False).movedim(1, -1))
+
+
+def spectra() -> None:
+    for size in (8, 7):
+        case("fft.rfft", [R(2, size)], lambda x: torch.view_as_real(torch.fft.rfft(x)))
+        case("fft.irfft", [R(2, 5, 2), size], lambda x: torch.fft.irfft(torch.view_as_complex(x), size))
+    stft = lambda *args, **options: torch.view_as_real(torch.stft(*args, **options, return_complex=True))
+    case("fft.stft", [R(2, 13), {"size": 6, "hop": 4, "window": R(4)}], lambda x, window: stft(x, 6, 4, 4, window))
+    case("fft.stft", [R(11), {"size": 8, "center": False}], lambda x: stft(x, 8, window=torch.ones(8, dtype=x.dtype), center=False))
+
+
+def standardized(x: Tensor, axes: tuple[int, ...], eps: float = 1e-5) -> Tensor:
+    """PyTorch's fused norms have no third derivative. tools/layer_fixtures.py records their values and gradients."""
+    variance, mean = torch.var_mean(x, axes, correction=0, keepdim=True)
+    return (x - mean) / (variance + eps).sqrt()
+
+
 def norms() -> None:
     affine = {"weight": R(6), "bias": R(6)}
-    case("layerNorm", [R(3, 19)], lambda x: F.layer_norm(x, (19,)))
-    case("layerNorm", [R(2, 2, 6), {**affine, "eps": 0.1}], lambda x, weight, bias: F.layer_norm(x, (6,), weight, bias, 0.1))
+    case("layerNorm", [R(3, 19)], lambda x: standardized(x, (1,)))
+    case("layerNorm", [R(2, 2, 6), {**affine, "eps": 0.1}], lambda x, weight, bias: standardized(x, (2,), 0.1) * weight + bias)
     case("rmsNorm", [R(3, 19), {"weight": R(19)}], lambda x, weight: F.rms_norm(x, (19,), weight, 1e-5))
-    case("batchNorm", [R(2, 3, 6), {**affine, "training": True}], lambda x, weight, bias: F.batch_norm(x.mT, None, None, weight, bias, True).mT)
+    case("batchNorm", [R(2, 3, 6), {**affine, "training": True}], lambda x, weight, bias: standardized(x, (0, 1)) * weight + bias)
     statistics = {"runningMean": R(6), "runningVar": positive(6)}
     case("batchNorm", [R(5, 6), {**affine, **statistics}], lambda x, weight, bias, mean, variance: (x - mean) / (variance + 1e-5).sqrt() * weight + bias)
-    case("groupNorm", [R(2, 5, 6), {"groups": 3, **affine}], lambda x, weight, bias: F.group_norm(x.mT, 3, weight, bias).mT)
+    case("groupNorm", [R(2, 5, 6), {"groups": 3, **affine}], lambda x, weight, bias: standardized(x.reshape(2, 5, 3, 2), (1, 3)).flatten(2) * weight + bias)
 
 
 def rotate(x: Tensor, positions: Tensor, base: float, interleaved: bool) -> Tensor:
@@ -270,7 +377,7 @@ def losses() -> None:
         for op, function in {"mse": F.mse_loss, "mae": F.l1_loss, "huber": F.huber_loss}.items():
             case(op, [R(3, 5), R(3, 5), options], lambda x, y: function(x, y, **options))
         case("binaryCrossEntropy", [R(3, 5, low=-7, high=7), share, options], lambda x, y: F.binary_cross_entropy_with_logits(x, y, **options))
-        case("crossEntropy", [R(2, 3, 5), ints(0, 5, 2, 3), options], lambda x, y: F.cross_entropy(x.mT, y, **options))
+        case("crossEntropy", [R(2, 3, 5), ints(0, 5, 2, 3), options], lambda x, y: F.cross_entropy(x.flatten(0, 1), y.flatten(), **options).reshape((2, 3) if reduction == "none" else ()))
         case("crossEntropy", [R(3, 5), share, options], lambda x, y: F.cross_entropy(x, y, **options))
     case("crossEntropy", [R(5), 3], lambda x: F.cross_entropy(x, torch.tensor(3)))
     case("huber", [R(11), R(11), {"delta": 0.5}], lambda x, y: F.huber_loss(x, y, delta=0.5))
@@ -304,8 +411,10 @@ def optimizers() -> list[str]:
 
 
 if __name__ == "__main__":
-    for family in (elementwise, reductions, movement, products, windows, norms, attention, losses):
-        family()
+    for family in (elementwise, functions, reductions, movement, products, windows, volumes, sampling, spectra, norms, attention, losses):
+        # PyTorch's fused attention has no second derivative.
+        with sdpa_kernel(SDPBackend.MATH):
+            family()
     folder = Path(__file__).parent.parent / "tests" / "fixtures"
     (folder / "ops.jsonl").write_text("\n".join(lines) + "\n")
     (folder / "optimizers.jsonl").write_text("\n".join(optimizers()) + "\n")

@@ -15,6 +15,7 @@ import { findBun } from "./lib/bun.ts";
 import { root, run } from "./lib/command.ts";
 import { jsrTree, tarball, tsc } from "./lib/dist.ts";
 import { PLATFORMS } from "./lib/platforms.ts";
+import { packagedReadme } from "./lib/readme.ts";
 
 const MAX_PACKAGE_BYTES = 10_000_000;
 const DOCUMENTS = ["README.md", "CHANGELOG.md", "LICENSE"];
@@ -45,6 +46,11 @@ function rewrite(file: string, change: (text: string) => string): void {
 
 function copy(names: string[], from: string, to: string): void {
   for (const name of names) cpSync(join(from, name), join(to, name), { recursive: true });
+}
+
+function copyDocuments(to: string): void {
+  copy(DOCUMENTS, root, to);
+  rewrite(join(to, "README.md"), packagedReadme);
 }
 
 function crossCompile(platform: string): string {
@@ -98,7 +104,8 @@ async function bundle(platforms: string[]): Promise<void> {
 
 function makeJsrTree(): void {
   copy(["lib"], work, jsrTree);
-  copy(["mod.ts", "src", ...DOCUMENTS], root, jsrTree);
+  copy(["mod.ts", "src"], root, jsrTree);
+  copyDocuments(jsrTree);
   rmSync(join(jsrTree, "lib", `${COMMAND}.js`));
   // The sources give the types and the documentation.
   for (const { source, bundle } of ENTRIES) {
@@ -124,7 +131,7 @@ function makeJsrTree(): void {
 function makeTarball(): void {
   const tree = join(work, "npm");
   copy(["lib"], work, tree);
-  copy(DOCUMENTS, root, tree);
+  copyDocuments(tree);
   // Deno has checked the sources already, so tsc only writes their declarations.
   const options = [
     "--ignoreConfig",

@@ -61,15 +61,15 @@ pub export fn gabbro_open() i32 {
     return answer(if (callers.current()) |caller| caller.openContext() else |code| code);
 }
 
-/// Before exit: finishes the context's work and, unless its tensors may yet be used, frees all that it has on Vulkan.
-pub export fn gabbro_leave(context: u32, keep_tensors: u32) i32 {
-    return within(context, leave, .{keep_tensors != 0});
+/// Before exit: finishes the context's work and saves the pipeline caches. Its tensors can still be used.
+pub export fn gabbro_leave(context: u32) i32 {
+    return within(context, leave, .{});
 }
 
-fn leave(context: *Context, keep_tensors: bool) Error!void {
-    if (!keep_tensors) return context.closeLanes(1);
+fn leave(context: *Context) Error!void {
+    for (context.lanes) |each| if (each) |lane| lane.drain();
     for (context.lanes[1..]) |each| if (each) |lane| lane.trim();
-    devices.renewFence();
+    devices.savePipelines();
 }
 
 /// Answers with the CPU, or with the Vulkan devices.
@@ -208,6 +208,9 @@ pub export fn gabbro_live_allocations() u32 {
 test {
     _ = @import("cpu/backend.zig");
     _ = @import("plan/compile.zig");
+    _ = @import("plan/tests/all.zig");
     _ = @import("runtime/handles.zig");
+    _ = @import("system/environment.zig");
+    _ = @import("system/process.zig");
     _ = @import("vulkan/backend.zig");
 }

@@ -3,6 +3,7 @@
 //! Calls take effect in the order they are made, and come from one thread at a time, though not
 //! always the same one. Only `allocate`, `release` and `scratchBytes` may be called at any moment.
 
+const std = @import("std");
 const kernel = @import("plan/kernel.zig");
 const Error = @import("system/failure.zig").Error;
 
@@ -27,6 +28,7 @@ pub const Description = struct {
     kind: enum { cpu, discrete, integrated, software },
     memory: u64,
     features: []const []const u8,
+    conformant: bool = true,
 };
 
 /// A plan made ready for one device.
@@ -35,6 +37,8 @@ pub const Executable = opaque {};
 pub const Backend = struct {
     state: *anyopaque,
     vtable: *const VTable,
+    /// The most bytes that `allocate` can be asked for, however much is free.
+    largest_allocation: u64 = std.math.maxInt(u64),
 
     pub const VTable = struct {
         /// `bytes` is at least 1. Pooled, since every eager op and every run calls it.

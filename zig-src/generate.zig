@@ -1,19 +1,27 @@
-//! Prints the op table as TypeScript or GLSL.
+//! Prints the op table as TypeScript or GLSL, or the shader table as GLSL.
 
 const std = @import("std");
 const table = @import("graph/table.zig");
+const interface = @import("generate/interface.zig");
+const capitals = @import("vulkan/constants.zig").capitals;
 const Writer = std.Io.Writer;
 
-const header = "// Generated from zig-src/graph/table.zig by `zig build generate`. Do not edit.\n";
-const shared_enums = .{ "Dtype", "Class", "Opcode", "Reduction", "ScatterMode", "Pooling" };
+const header = "// Generated from zig-src/{s} by `zig build generate`. Do not edit.\n";
+const shared_enums = .{ "Dtype", "Class", "Opcode", "Reduction", "ScatterMode", "Pooling", "Primitive" };
 
 pub fn main(init: std.process.Init) !void {
     const arguments = try init.minimal.args.toSlice(init.arena.allocator());
     var buffer: [4096]u8 = undefined;
     var stdout: std.Io.File.Writer = .init(.stdout(), init.io, &buffer);
     const out = &stdout.interface;
-    try out.writeAll(header);
-    if (std.mem.eql(u8, arguments[1], "glsl")) try glsl(out) else try typescript(out);
+    const output = std.meta.stringToEnum(enum { typescript, attributes, glsl, interface }, arguments[1]).?;
+    try out.print(header, .{if (output == .interface) "vulkan/shaders.zig" else "graph/table.zig"});
+    switch (output) {
+        .typescript => try typescript(out),
+        .attributes => try @import("generate/attributes.zig").print(out),
+        .glsl => try glsl(out),
+        .interface => try interface.print(out),
+    }
     try out.flush();
 }
 
@@ -23,27 +31,21 @@ fn typescript(out: *Writer) !void {
         try out.print("  {s}: {d},\n", .{ name, @field(table.limits, name) });
     }
     try out.writeAll("} as const;\n");
-    inline for (shared_enums ++ .{ "Primitive", "Status" }) |name| {
+    inline for (shared_enums ++ .{"Status"}) |name| {
         try out.print("\nexport const {s}Code = {{\n", .{name});
-        for (std.enums.values(@field(table, name))) |value| try out.print("  {t}: {d},\n", .{ value, @backingInt(value) });
+        for (std.enums.values(@field(table, name))) |value| {
+            try out.print("  {t}: {d},\n", .{ value, @backingInt(value) });
+        }
         try out.writeAll("} as const;\n");
     }
-    try out.writeAll("\nexport const windowFields = [\n");
-    inline for (@typeInfo(table.Window).@"struct".field_names) |name| try out.print("  \"{s}\",\n", .{name});
-    try out.writeAll("] as const;\n");
 }
 
 fn glsl(out: *Writer) !void {
     inline for (@typeInfo(table.limits).@"struct".decl_names) |name| {
-        try define(out, "MAX", name, @field(table.limits, name));
+        try out.print("#define MAX_{s} {d}u\n", .{ capitals(name), @field(table.limits, name) });
     }
     inline for (shared_enums) |name| {
         try out.writeByte('\n');
-        for (std.enums.values(@field(table, name))) |value| try define(out, name, @tagName(value), @backingInt(value));
+        try interface.writeEnum(out, name, @field(table, name));
     }
-}
-
-fn define(out: *Writer, prefix: []const u8, name: []const u8, value: u32) !void {
-    var upper: [2][32]u8 = undefined;
-    try out.print("#define {s}_{s} {d}u\n", .{ std.ascii.upperString(&upper[0], prefix), std.ascii.upperString(&upper[1], name), value });
 }

@@ -66,6 +66,11 @@ jobs:
         with:
           name: dist
           path: dist
+      # npm comes first: it refuses this workflow until a first version is there, and JSR should not get ahead.
+      - name: Publish to npm, unless it has this version
+        run: |
+          if [ -z "$(npm view "gabbro@${GITHUB_REF_NAME#v}" version)" ]; then
+            npm publish ./dist/gabbro-*.tgz --provenance --access public
+          fi
       - run: deno publish
         working-directory: dist/jsr
-      - run: npm publish ./dist/gabbro-*.tgz --provenance --access public

@@ -29,23 +29,29 @@ type GptSettings = Record<"blocks" | "width" | "heads" | "context" | "vocabulary
   optimizer: "adam" | "adamw";
 };
 
+type Block = (x: gb.Tensor) => gb.Tensor;
+
 /** Pre-norm causal blocks. The output layer shares the token embedding. */
-export function gpt(name: string, settings: GptSettings): Workload {
+export function gpt(name: string, settings: GptSettings, wrapBlock = (block: Block): Block => block): Workload {
   const { blocks, width, heads, context, vocabulary, batch, dtype } = settings;
   const table = (rows: number) => gb.param(gb.randn([rows, width]).mul(0.02), { dtype });
   const layerNorm = (t: Tensors, name: string, x: gb.Tensor) =>
     gb.layerNorm(x, { weight: t[`${name}.weight`], bias: t[`${name}.bias`] });
 
+  function applyBlock(t: Tensors, block: number, x: gb.Tensor): gb.Tensor {
+    const projected = applyDense(t, `${block}.qkv`, layerNorm(t, `${block}.norm1`, x));
+    const [q, k, v] = gb.split(projected, [width, width, width], -1)
+      .map((part) => part.reshape([batch, context, heads, -1]).transpose([0, 2, 1, 3]));
+    const attended = gb.attention(q, k, v, { causal: true }).transpose([0, 2, 1, 3]).reshape(x.shape);
+    x = x.add(applyDense(t, `${block}.merge`, attended));
+    return x.add(
+      applyDense(t, `${block}.down`, applyDense(t, `${block}.up`, layerNorm(t, `${block}.norm2`, x)).gelu()),
+    );
+  }
+
   function logits(t: Tensors): gb.Tensor {
     let x = t.tokens.take(t.x).add(t.positions);
-    for (let block = 0; block < blocks; block++) {
-      const projected = applyDense(t, `${block}.qkv`, layerNorm(t, `${block}.norm1`, x));
-      const [q, k, v] = gb.split(projected, [width, width, width], -1)
-        .map((part) => part.reshape([batch, context, heads, -1]).transpose([0, 2, 1, 3]));
-      const attended = gb.attention(q, k, v, { causal: true }).transpose([0, 2, 1, 3]).reshape(x.shape);
-      x = x.add(applyDense(t, `${block}.merge`, attended));
-      x = x.add(applyDense(t, `${block}.down`, applyDense(t, `${block}.up`, layerNorm(t, `${block}.norm2`, x)).gelu()));
-    }
+    for (let block = 0; block < blocks; block++) x = wrapBlock((x) => applyBlock(t, block, x))(x);
     return layerNorm(t, "final", x).matmul(t.tokens.transpose());
   }
 

@@ -49,7 +49,7 @@ vec2 exact_product(const float a, const float b) {
 // c - a * b, for a product close to c. Vulkan lets `fma` round the product, which would lose the whole answer.
 float shortfall(const float a, const float b, const float c) {
   precise const float fused = fma(-a, b, c);
-  if (DIVISION == FUSED) return fused;
+  if (DIVISION == DIVISION_FUSED) return fused;
   const vec2 product = exact_product(a, b);
   precise const float difference = c - product.x - product.y;
   // The low halves of tiny numbers may have been flushed to 0.
@@ -59,7 +59,7 @@ float shortfall(const float a, const float b, const float c) {
 // GPUs approximate these two. One Newton step makes exact quotients and roots come out exact.
 float div_f32(const float a, const float b) {
   precise const float rough = a / b;
-  if (DIVISION == EXACT) return rough;
+  if (DIVISION == DIVISION_EXACT) return rough;
   // A reciprocal above 2^126 would be subnormal.
   const float scale = mix(1.0, 0.25, abs(b) > 8.0e37);
   precise const float top = a * scale, bottom = b * scale, inverse = 1.0 / bottom, first = top * inverse;
@@ -69,7 +69,9 @@ float div_f32(const float a, const float b) {
 
 float sqrt_f32(const float a) {
   precise float root = sqrt(a);
-  if (DIVISION != EXACT) root = mix(root, fma(shortfall(root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
+  if (DIVISION != DIVISION_EXACT) {
+    root = mix(root, fma(shortfall(root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
+  }
   return mix(root, NAN, a < 0.0);
 }
 
@@ -145,7 +147,7 @@ float erf_f32(const float a) {
   precise float near = fma(fma(fma(7.88249711e-5, z, -8.01885499e-4), z, 5.18931194e-3), z, -2.68543288e-2);
   near = fma(fma(fma(fma(near, z, 0.112835975), z, -0.376126269), z, 0.128379166), size, size);
   // Unfused, that last product may be flushed to 0.
-  if (DIVISION != FUSED) near = mix(near, size * 1.12837917, size < 1e-30);
+  if (DIVISION != DIVISION_FUSED) near = mix(near, size * 1.12837917, size < 1e-30);
   precise float far = fma(fma(fma(1.47872583e-4, t, -1.68084647e-3), t, 9.69686491e-3), t, -4.13908257e-2);
   far = 1.0 - exp2(fma(fma(fma(far, t, -0.843144031), t, -2.63896483), t, -1.84960554) * LOG2_E);
   return mix(signed_like(mix(far, near, size < 1.0), a), a, is_nan(a));
@@ -212,7 +214,8 @@ float turned_sine(const float size, uint quarters) {
     r = (angle.x + fma(lost, 1.57079637, fma(turns.x, -4.371139e-8, angle.y))) * (1.0 / 4294967296.0);
   }
   precise const float z = r * r;
-  precise const float sine = fma(fma(fma(fma(1.0 / 362880.0, z, -1.0 / 5040.0), z, 1.0 / 120.0), z, -1.0 / 6.0), z * r, r);
+  precise const float sine =
+    fma(fma(fma(fma(1.0 / 362880.0, z, -1.0 / 5040.0), z, 1.0 / 120.0), z, -1.0 / 6.0), z * r, r);
   precise const float tail = fma(fma(fma(-1.0 / 3628800.0, z, 1.0 / 40320.0), z, -1.0 / 720.0), z, 1.0 / 24.0);
   precise const float cosine = fma(fma(tail, z, -0.5), z, 1.0);
   const float result = mix(sine, cosine, (quarters & 1u) != 0u);

@@ -1,8 +1,11 @@
-import { commonDevice, input, view } from "../graph/dispatch.ts";
-import { checkList, checkOptions, checkSynchronous, invalidArgument } from "../tensor/arguments.ts";
+import { alias, commonDevice, input } from "../graph/dispatch.ts";
+import { detach } from "../ops/convert.ts";
+import { filledWith, masksOf } from "../ops/padding/views.ts";
+import { checkArguments, checkList, checkOptions, checkSynchronous, invalidArgument } from "../tensor/arguments.ts";
+import { modes, withModes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { record, untaped } from "./tape.ts";
+import { record, sameAs, untaped } from "./tape.ts";
 
 /** An op and its gradient, both written with other ops. */
 export interface CustomOpDefinition<Inputs extends Tensor[]> {
@@ -10,7 +13,7 @@ export interface CustomOpDefinition<Inputs extends Tensor[]> {
   name?: string;
   /** Not taped. A parameter that it captures, rather than takes as an input, gets no gradient. */
   forward: (...inputs: Inputs) => Tensor;
-  /** A gradient for each input, or undefined for one that has none. */
+  /** A gradient for each input, or undefined for one that has none. Higher derivatives are those of its ops. */
   backward: (upstream: Tensor, inputs: Inputs, output: Tensor) => readonly (Tensor | undefined)[];
 }
 
@@ -27,6 +30,7 @@ export interface CustomOpDefinition<Inputs extends Tensor[]> {
 export function customOp<Inputs extends Tensor[]>(
   definition: CustomOpDefinition<Inputs>,
 ): (...inputs: Inputs) => Tensor {
+  checkArguments("customOp", arguments, 1);
   const { name = "customOp", forward, backward } = checkOptions("customOp", definition, [
     "name",
     "forward",
@@ -38,15 +42,20 @@ export function customOp<Inputs extends Tensor[]>(
     for (const x of inputs) input(name, x);
     const output = tidy(() => {
       const result = input(name, untaped(() => forward(...inputs)), "what forward returns");
-      return view(name, result, result);
+      return detach(result);
     });
+    const { maskUse } = modes;
     record(name, [output], inputs, [...inputs, output], ([upstream]) => {
-      const gradients = checkList(name, "what backward returns", backward(upstream as Tensor, inputs, output));
+      // It is the user's code, so its ops follow masks as they did in `forward`.
+      const g = sameAs(name, alias(name, upstream as Tensor), upstream as Tensor);
+      g.masks = output.masks;
+      const returned = withModes({ insideOp: false, maskUse }, () => backward(g, inputs, output));
+      const gradients = checkList(name, "what backward returns", returned);
       if (gradients.length !== inputs.length) {
         throw invalidArgument(name, `backward returned ${gradients.length} gradients for ${inputs.length} inputs`);
       }
       gradients.forEach((gradient, i) => commonDevice(name, [inputs[i], gradient]));
-      return gradients;
+      return gradients.map((gradient, i) => gradient && filledWith(gradient, 0, masksOf(inputs[i])));
     });
     return output;
   };

@@ -1,5 +1,12 @@
 import { param, tensor } from "../ops/mod.ts";
-import { checkList, checkNumber, checkOptions, checkSynchronous, invalidArgument } from "../tensor/arguments.ts";
+import {
+  checkArguments,
+  checkList,
+  checkNumber,
+  checkOptions,
+  checkSynchronous,
+  invalidArgument,
+} from "../tensor/arguments.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { withoutDrawing } from "../tensor/random_state.ts";
 import { tidy } from "../tensor/scope.ts";
@@ -39,6 +46,7 @@ export function gradcheck(
   options: GradcheckOptions = {},
 ): GradcheckResult {
   const op = "gradcheck";
+  checkArguments(op, arguments, 3);
   checkSynchronous(op, fn);
   const atol = checkNumber(op, "atol", checkOptions(op, options, ["atol"]).atol ?? 1e-3, 0);
   const points = checkList(op, "the inputs", inputs).map((x) =>
@@ -47,7 +55,7 @@ export function gradcheck(
   if (!points.some((x) => x.requiresGrad)) throw invalidArgument(op, "it needs at least one float input");
   try {
     return tidy(() => {
-      const gradients = backward(withoutDrawing(() => withGradTape(() => fn(...points))));
+      const gradients = untaped(() => backward(withoutDrawing(() => withGradTape(() => fn(...points)))));
       let maxError = 0;
       points.forEach((point, position) => {
         if (!point.requiresGrad) return;

@@ -83,6 +83,14 @@ export function feedRows(examples: Examples, rows: Int32Array | undefined, batch
   };
 }
 
+export async function skipBatches(feed: Feed, count: number): Promise<void> {
+  for (let left = count; left > 0;) {
+    const { length } = await feed.next(left);
+    if (length === 0) return;
+    left -= length;
+  }
+}
+
 /** Whether a first argument is batches, rather than the samples themselves. */
 export function isBatches(data: unknown): boolean {
   if (Array.isArray(data)) return isRecord(data[0]);

@@ -14,13 +14,16 @@ import {
   type Shape,
   sizeOf,
 } from "../tensor/layout.ts";
+import { checkUnmasked } from "../tensor/mask.ts";
+import { modes, withMode } from "../tensor/modes.ts";
 import { checkTensor, isDense, Tensor } from "../tensor/tensor.ts";
+import type { Attributes } from "./attributes.generated.ts";
 import { identity, runNow } from "./eager.ts";
 import type { Formula } from "./formula.ts";
 import { type Node, Operand, operand, Scalar, type Source } from "./node.ts";
 import { Replay } from "./replay.ts";
 import { aliasTensor } from "./storage.ts";
-import { activeTrace, snapshot, Trace } from "./trace.ts";
+import { snapshot, Trace } from "./trace.ts";
 import type { Primitive } from "./words.ts";
 
 /**
@@ -29,13 +32,15 @@ import type { Primitive } from "./words.ts";
  */
 export function input(op: string, x: unknown, name?: string): Tensor {
   const checked = checkTensor(op, x, name);
-  activeTrace()?.capture(op, checked);
+  modes.trace?.capture(op, checked);
   return checked;
 }
 
-export function dispatch(node: Node): Tensor[] {
-  for (const { layout } of node.results) checkLimits(node.op, layout.shape);
-  const trace = activeTrace();
+export function dispatch<Name extends Primitive>(node: Node<Name>): Tensor[] {
+  const { op, results, operands } = node;
+  for (let i = 0; i < results.length; i++) checkLimits(op, results[i].layout.shape);
+  for (let i = 0; i < operands.length; i++) checkUnmasked(op, operands[i].source);
+  const trace = modes.trace;
   return trace ? trace.add(node) : runNow(node);
 }
 
@@ -53,11 +58,11 @@ export function commonDevice(op: string, sources: readonly (Source | undefined)[
 }
 
 /** A primitive with one row-major result. */
-export function primitive(
+export function primitive<Name extends Primitive>(
   op: string,
-  name: Primitive,
+  name: Name,
   operands: readonly (Operand | Tensor)[],
-  attributes: readonly number[],
+  attributes: Attributes[Name],
   shape: Shape,
   dtype: Dtype,
 ): Tensor {
@@ -90,7 +95,7 @@ export function mapTo(
   device: string,
 ): Tensor {
   const { words, used } = formula.program(sources, dtype);
-  const trace = activeTrace();
+  const trace = modes.trace;
   const operands: Operand[] = [];
   for (const index of used) {
     const each = sources[index];
@@ -98,14 +103,23 @@ export function mapTo(
     operands.push(each instanceof Operand ? each : operand(each, broadcast(each, shape)));
   }
   const results = [{ layout: rowMajor(shape), dtype }];
-  return dispatch({ op, primitive: "map", operands, attributes: [sizeOf(shape)], program: words, results, device })[0];
+  const attributes = { count: sizeOf(shape), instructions: words };
+  return dispatch({ op, primitive: "map", operands, attributes, results, device })[0];
 }
 
 /** Another view of the same storage. */
 export function view(op: string, x: Tensor, layout: Layout): Tensor {
   checkLimits(op, layout.shape);
-  const trace = activeTrace();
+  checkUnmasked(op, x);
+  const trace = modes.trace;
   return trace ? trace.tensor(trace.valueOf(op, x, x.device), snapshot(layout)) : aliasTensor(op, x, layout);
+}
+
+/** Another tensor with the same contents and masks, and no gradient. */
+export function alias(op: string, x: Tensor): Tensor {
+  const y = x.masks ? withMode("insideOp", true, () => view(op, x, x)) : view(op, x, x);
+  y.masks = x.masks;
+  return y;
 }
 
 /** A new dense tensor with the same contents, converted to a dtype. */
@@ -121,7 +135,7 @@ export function rowMajorCopy(op: string, x: Tensor, dtype: Dtype = x.dtype): Ten
 /** One number at every position. In a trace it takes no memory and no kernel. */
 export function filled(op: string, shape: Shape, value: number, dtype: Dtype, device: string): Tensor {
   const scalar = new Scalar(dtype === "bool" ? Number(value !== 0) : value, dtype);
-  const trace = activeTrace();
+  const trace = modes.trace;
   if (!trace) return mapTo(op, identity, [scalar], shape, dtype, device);
   return trace.tensor(trace.valueOf(op, scalar, device), broadcast(scalar, shape));
 }
@@ -131,15 +145,17 @@ export function filled(op: string, shape: Shape, value: number, dtype: Dtype, de
  * It must not be taped. This is also how tensors are assigned.
  */
 export function asOneGraph(op: string, fn: (trace: Trace) => readonly Tensor[] | void): readonly Tensor[] {
-  const outer = activeTrace();
+  const outer = modes.trace;
   if (outer) return fn(outer) ?? [];
   const trace = new Trace();
   const results = trace.record(() => fn(trace)) ?? [];
-  return new Replay(op, trace, results).run([...trace.inputs.keys()]);
+  for (const check of trace.beforeRun) check();
+  return new Replay(op, trace.graph(op, results)).run([...trace.inputs.keys()]);
 }
 
 /** Within `asOneGraph`: gives the target contents of its own shape, dtype and device. */
 export function overwrite(op: string, trace: Trace, target: Tensor, contents: Tensor): void {
+  modes.observer?.assign(target);
   trace.assign(op, target, isDense(input(op, contents)) ? contents : copy(op, contents));
   target.leaveTape();
 }

@@ -5,28 +5,15 @@ import { allocating } from "../native/handles.ts";
 import { library } from "../native/library.ts";
 import { deviceNumber } from "../tensor/device.ts";
 import { rowMajor, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { adoptHandle } from "../tensor/scope.ts";
 import { replaceStorage, Tensor } from "../tensor/tensor.ts";
 import { Formula } from "./formula.ts";
-import { type Node, operand } from "./node.ts";
+import { type Node, operand, type Scalar } from "./node.ts";
 import { Words } from "./words.ts";
 
-/** How runs are submitted. Each is set only for a synchronous stretch, so tasks never see each other's. */
-export const runMode = { queued: false, poison: false };
-
 export function runOptions(): number {
-  return Number(runMode.queued) | Number(runMode.poison) << 1;
-}
-
-/** Runs `fn` with a part of `runMode` switched on. */
-export function withRunMode<Result>(flag: keyof typeof runMode, fn: () => Result): Result {
-  const before = runMode[flag];
-  runMode[flag] = true;
-  try {
-    return fn();
-  } finally {
-    runMode[flag] = before;
-  }
+  return Number(modes.queued) | Number(modes.poison) << 1;
 }
 
 /** The handle of a tensor that has real contents. */
@@ -45,24 +32,28 @@ const words = new Words();
 
 export function runNow(node: Node): Tensor[] {
   const { op, operands, results, device } = node;
-  let inputs = 0;
-  for (const { source } of operands) if (source instanceof Tensor) inputs++;
+  const tensors: Tensor[] = [], scalars: Scalar[] = [];
+  for (let i = 0; i < operands.length; i++) {
+    const { source } = operands[i];
+    if (source instanceof Tensor) tensors.push(source);
+    else scalars.push(source);
+  }
 
-  words.header(inputs, operands.length - inputs, 1, results.length, 0);
-  for (const { source } of operands) if (source instanceof Tensor) words.input(source.dtype, source.stored);
+  words.header(tensors.length, scalars.length, 1, results.length, 0);
+  for (let i = 0; i < tensors.length; i++) words.input(tensors[i].dtype, tensors[i].stored);
   words.node(node.primitive, results[0].dtype, operands.length);
   let input = 0, feed = 0;
-  for (const { source, layout } of operands) {
-    if (source instanceof Tensor) words.valueOperand(input++, layout);
+  for (let i = 0; i < operands.length; i++) {
+    const { source, layout } = operands[i];
+    if (source === tensors[input]) words.valueOperand(input++, layout);
     else words.feedOperand(feed++, source.dtype, layout);
   }
-  words.append(node.attributes);
-  if (node.program) words.append(node.program);
-  for (const { layout } of results) words.wholeOperand(input++, sizeOf(layout.shape));
+  words.attributes(node.primitive, node.attributes);
+  for (let i = 0; i < results.length; i++) words.wholeOperand(input++, sizeOf(results[i].layout.shape));
   const graphLength = words.length;
 
-  for (const { source } of operands) if (source instanceof Tensor) words.push(handleOf(op, source));
-  for (const { source } of operands) if (!(source instanceof Tensor)) words.number(source.read(), source.dtype);
+  for (let i = 0; i < tensors.length; i++) words.push(handleOf(op, tensors[i]));
+  for (let i = 0; i < scalars.length; i++) words.number(scalars[i].read(), scalars[i].dtype);
   const firstOutput = words.length;
   for (let i = 0; i < results.length; i++) words.push(0);
 
@@ -83,7 +74,7 @@ export function densify(op: string, x: Tensor): void {
     op,
     primitive: "map",
     operands: [operand(x)],
-    attributes: [x.size, ...identity.program([x], x.dtype).words],
+    attributes: { count: x.size, instructions: identity.program([x], x.dtype).words },
     results: [{ layout: rowMajor(x.shape), dtype: x.dtype }],
     device: x.device,
   });

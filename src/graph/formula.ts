@@ -2,7 +2,7 @@
 
 import { ClassCode, DtypeCode, OpcodeCode } from "../native/table.generated.ts";
 import { classOf, type Dtype, type DtypeClass, promote } from "../tensor/dtype.ts";
-import { numberBits } from "./words.ts";
+import { type Instructions, numberBits } from "./words.ts";
 
 type Opcode = keyof typeof OpcodeCode;
 export type Term = Expression | number;
@@ -156,6 +156,11 @@ export function constant(value: number, type: DtypeClass = Number.isInteger(valu
   return new Expression("constant", type, [], low, high);
 }
 
+/** The element of a formula's operand. */
+export function load(operand: number, type: DtypeClass): Expression {
+  return new Expression("load", type, [], operand);
+}
+
 /** The flat row-major position. */
 export const position: Expression = new Expression("position", "i32");
 
@@ -185,10 +190,10 @@ function floatUnary(opcode: Opcode, x: Expression): Expression {
 }
 
 export interface Program {
-  /** The number of instructions, then four words for each. */
-  readonly words: readonly number[];
+  readonly words: Instructions;
   /** The formula's arguments that it reads, in the order of the node's operands. */
   readonly used: readonly number[];
+  readonly expression: Expression;
 }
 
 /** An expression of some operands. It is compiled once for each mix of classes, so make it once. */
@@ -203,7 +208,7 @@ export class Formula {
     let program = this.#programs.get(key);
     if (!program) {
       const value = this.build(
-        ...operands.map(({ dtype }, index) => new Expression("load", classOf(dtype), [], index)),
+        ...operands.map(({ dtype }, index) => load(index, classOf(dtype))),
       );
       // Storing an i32 in a bool tests it against 0, but converting another class to i32 would lose bits first.
       program = linearize(result === "bool" && value.type !== "i32" ? value.ne(0) : value.to(classOf(result)));
@@ -229,5 +234,5 @@ function linearize(result: Expression): Program {
     return words[0]++;
   };
   visit(result);
-  return { words, used };
+  return { words, used, expression: result };
 }

@@ -3,6 +3,7 @@
 import type { Dtype } from "../tensor/dtype.ts";
 import type { Layout, Shape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import type { Attributes } from "./attributes.generated.ts";
 import type { Primitive } from "./words.ts";
 
 /** A JS number as an operand. A function is a number that a jitted call reads anew each time. */
@@ -10,6 +11,7 @@ export class Scalar implements Layout {
   readonly shape: Shape = noAxes;
   readonly strides: readonly number[] = noAxes;
   readonly start = 0;
+  readonly masks = undefined;
 
   constructor(readonly value: number | (() => number), readonly dtype: Dtype = "f32") {}
 
@@ -41,15 +43,12 @@ export interface Result {
   readonly dtype: Dtype;
 }
 
-export interface Node {
+export interface Node<Name extends Primitive = Primitive> {
   /** The op's name, for errors. */
   readonly op: string;
-  readonly primitive: Primitive;
+  readonly primitive: Name;
   readonly operands: readonly Operand[];
-  /** In the order of the primitive's fields in zig-src/graph/graph.zig. */
-  readonly attributes: readonly number[];
-  /** The rest of a map's attributes, which all nodes of one formula share. */
-  readonly program?: readonly number[];
+  readonly attributes: Attributes[Name];
   readonly results: readonly Result[];
   readonly device: string;
 }

@@ -2,6 +2,7 @@
 
 import { allocating, release, watch } from "../native/handles.ts";
 import { library } from "../native/library.ts";
+import { nativeText } from "../native/status.ts";
 import { deviceNumber } from "../tensor/device.ts";
 import { rowMajor } from "../tensor/layout.ts";
 import { adoptHandle } from "../tensor/scope.ts";
@@ -10,14 +11,11 @@ import { handleOf, runOptions } from "./eager.ts";
 import type { Scalar } from "./node.ts";
 import { cutIntoStages, type Stage } from "./stages.ts";
 import { copyToDevice } from "./storage.ts";
-import { snapshot, type Trace } from "./trace.ts";
+import type { Graph } from "./trace.ts";
 import { Words } from "./words.ts";
 
-export interface ReplayOptions {
-  /** Plans of its own, with fusion on or off. Without this it shares the cache of eager ops. */
-  readonly plans?: { readonly fuse: boolean };
-  /** False leaves out the trace's assignments. */
-  readonly writeBack?: boolean;
+export interface PlanOptions {
+  readonly fuse: boolean;
 }
 
 /** What a sweep should take a plan to hold, beyond the graph: recorded commands and packed weights. */
@@ -33,25 +31,28 @@ export class Replay {
   readonly #feeds: readonly Scalar[];
   readonly #plans: number[] = [];
 
-  constructor(
-    readonly op: string,
-    trace: Trace,
-    results: readonly Tensor[],
-    { plans, writeBack = true }: ReplayOptions = {},
-  ) {
-    const views = results.map((x) => ({ value: trace.valueOf(op, x, x.device), layout: snapshot(x) }));
-    [this.#stages, this.#resultRegisters] = cutIntoStages(trace, views, writeBack);
-    this.#feeds = [...trace.feeds];
-    this.written = [...trace.inputs.values()].flatMap(({ initial, current }, i) =>
-      writeBack && initial !== current ? [i] : []
-    );
-    if (!plans) return;
+  /** With options it has plans of its own, made at its first run. Without, it shares the cache of eager ops. */
+  constructor(readonly op: string, graph: Graph, readonly planOptions?: PlanOptions) {
+    [this.#stages, this.#resultRegisters] = cutIntoStages(graph);
+    this.#feeds = graph.feeds;
+    this.written = graph.inputs.flatMap(({ initial, current }, i) => initial !== current ? [i] : []);
+  }
+
+  /** The same for two replays only if they compute the same from the same inputs. */
+  fingerprint(): string {
+    const stages = this.#stages.map((
+      { device, inputs, words },
+    ) => [device, inputs, words.array.subarray(0, words.length)]);
+    return [this.#resultRegisters, ...stages.flat()].join(" ");
+  }
+
+  #compile({ fuse }: PlanOptions): void {
     const native = library();
-    for (const { device, words } of this.#stages) {
+    for (const { device, words } of this.#stages.slice(this.#plans.length)) {
       const number = deviceNumber(device);
       const plan = allocating(
-        op,
-        () => native.compile(native.context, number, words.array, words.length, Number(plans.fuse)),
+        this.op,
+        () => native.compile(native.context, number, words.array, words.length, Number(fuse)),
       );
       watch(this, plan, number, nominalPlanBytes);
       this.#plans.push(plan);
@@ -59,7 +60,8 @@ export class Replay {
   }
 
   /** `inputs` are dense, and in the order of the trace's. `timed` runs each stage under the profiler and is then called. */
-  run(inputs: readonly Tensor[], timed?: (device: string) => void): Tensor[] {
+  run(inputs: readonly Tensor[], timed?: (device: string, report: string) => void): Tensor[] {
+    if (this.planOptions && this.#plans.length < this.#stages.length) this.#compile(this.planOptions);
     const registers = inputs.slice();
     const fed = this.#feeds.map((scalar) => scalar.read());
     let results: Tensor[] = [];
@@ -84,7 +86,7 @@ export class Replay {
     plan: number | undefined,
     registers: Tensor[],
     fed: number[],
-    timed?: (device: string) => void,
+    timed?: (device: string, report: string) => void,
   ): void {
     // Without a plan, the arguments follow the graph's own words.
     const words = plan ? io : stage.words;
@@ -103,10 +105,12 @@ export class Replay {
         ? native.explain(native.context, plan, array, length)
         : native.run(native.context, plan, array, length, runOptions());
     });
+    // Before any other native call replaces the text.
+    const report = timed ? nativeText() : "";
     stage.outputs.forEach(({ register, shape, dtype }, i) => {
       registers[register] = adoptHandle(array[firstOutput + i], rowMajor(shape), dtype, stage.device);
     });
-    timed?.(stage.device);
+    timed?.(stage.device, report);
   }
 
   dispose(): void {

@@ -4,7 +4,7 @@
 import type { Dtype } from "../tensor/dtype.ts";
 import { rowMajor, type Shape } from "../tensor/layout.ts";
 import type { Scalar } from "./node.ts";
-import type { Trace, TraceNode, TraceValue, TraceView } from "./trace.ts";
+import type { Graph, TraceNode, TraceValue, TraceView } from "./trace.ts";
 import { Words } from "./words.ts";
 
 export interface Stage {
@@ -30,15 +30,20 @@ function whole(value: TraceValue): TraceView {
 }
 
 /** Returns the stages in order, and the register of each result. */
-export function cutIntoStages(trace: Trace, results: readonly TraceView[], writeBack: boolean): [Stage[], number[]] {
+export function cutIntoStages(graph: Graph): [Stage[], number[]] {
   const drafts = new Map<string, Draft>();
-  const registers = new Map(Array.from(trace.inputs.values(), ({ initial }, index) => [initial, index]));
+  const registers = new Map(graph.inputs.map(({ initial }, index) => [initial, index]));
+  const given = new Set(registers.keys());
   let registerCount = registers.size;
+  let latest: Draft | undefined;
 
   function stageOf({ device, phase }: { device: string; phase: number }): Draft {
+    if (latest?.device === device && latest.phase === phase) return latest;
     const key = `${phase} ${device}`;
     const empty = { transfers: [], inputs: [], feeds: [], outputs: [], nodes: [], outputViews: [], writes: [] };
-    return drafts.get(key) ?? drafts.set(key, { device, phase, words: new Words(), ...empty }).get(key) as Draft;
+    latest = drafts.get(key) ?? { device, phase, words: new Words(), ...empty };
+    drafts.set(key, latest);
+    return latest;
   }
 
   function output(view: TraceView): number {
@@ -56,9 +61,9 @@ export function cutIntoStages(trace: Trace, results: readonly TraceView[], write
     return registers.get(value) as number;
   }
 
-  for (const node of trace.nodes) stageOf(node.results[0]).nodes.push(node);
-  const resultRegisters = results.map(output);
-  const written = writeBack ? [...trace.inputs.values()].filter(({ initial, current }) => initial !== current) : [];
+  for (const node of graph.nodes) stageOf(node.results[0]).nodes.push(node);
+  const resultRegisters = graph.results.map(output);
+  const written = graph.inputs.filter(({ initial, current }) => initial !== current);
   // Writes come last of all, so that no stage sees a new value where it reads the old one.
   const lastPhase = Math.max(
     0,
@@ -70,11 +75,13 @@ export function cutIntoStages(trace: Trace, results: readonly TraceView[], write
   }
 
   // Last first, because a stage's needs add outputs to earlier ones.
-  const feeds = new Map(Array.from(trace.feeds, (scalar, index) => [scalar, index]));
+  const feeds = new Map(graph.feeds.map((scalar, index) => [scalar, index]));
   const stages: Stage[] = [];
   for (let phase = lastPhase; phase >= 0; phase--) {
     const together: Stage[] = [];
-    for (const draft of drafts.values()) if (draft.phase === phase) together.push(encode(draft, registerOf, feeds));
+    for (const draft of drafts.values()) {
+      if (draft.phase === phase) together.push(encode(draft, given, registerOf, feeds));
+    }
     // One stage may write what another copies from, so all of a phase's copies come before its first stage.
     for (const { transfers } of together.slice(1)) together[0].transfers.push(...transfers.splice(0));
     stages.unshift(...together);
@@ -82,22 +89,30 @@ export function cutIntoStages(trace: Trace, results: readonly TraceView[], write
   return [stages, resultRegisters];
 }
 
-function encode(draft: Draft, registerOf: (value: TraceValue) => number, feedPositions: Map<Scalar, number>): Stage {
+/** `given` are the graph's inputs. In a part of a trace, some of them are the results of nodes. */
+function encode(
+  draft: Draft,
+  given: ReadonlySet<TraceValue>,
+  registerOf: (value: TraceValue) => number,
+  feedPositions: Map<Scalar, number>,
+): Stage {
   const { device, transfers, inputs, feeds, outputs, words, nodes, outputViews, writes } = draft;
   const numbers = new Map<TraceValue, number>();
   const feedNumbers = new Map<Scalar, number>();
-  const needed = [...nodes.flatMap(({ operands }) => operands), ...outputViews].map(({ value }) => value);
-  for (const value of needed.concat(writes.flatMap(({ target, contents }) => [target, contents]))) {
+  function need(value: TraceValue): void {
     const { origin } = value;
     if (origin.kind === "number") {
       const position = feedPositions.get(origin.scalar);
       if (position !== undefined && !feedNumbers.has(origin.scalar)) {
         feedNumbers.set(origin.scalar, feeds.push(position) - 1);
       }
-    } else if (!numbers.has(value) && (origin.kind !== "node" || value.phase < draft.phase)) {
+    } else if ((origin.kind !== "node" || value.phase < draft.phase || given.has(value)) && !numbers.has(value)) {
       numbers.set(value, inputs.push(registerOf(value)) - 1);
     }
   }
+  for (const { operands } of nodes) for (const { value } of operands) need(value);
+  for (const { value } of outputViews) need(value);
+  for (const { target, contents } of writes) [target, contents].forEach(need);
 
   function operand({ value, layout }: TraceView): void {
     if (value.origin.kind !== "number") return words.valueOperand(numbers.get(value) as number, layout);
@@ -111,7 +126,7 @@ function encode(draft: Draft, registerOf: (value: TraceValue) => number, feedPos
   for (const node of nodes) {
     words.node(node.primitive, node.results[0].dtype, node.operands.length);
     node.operands.forEach(operand);
-    words.append(node.attributes);
+    words.attributes(node.primitive, node.attributes);
     for (const result of node.results) numbers.set(result, numbers.size);
   }
   outputViews.forEach(operand);

@@ -1,5 +1,6 @@
 // Bytes into, out of and between real tensors. Nothing here is traced or taped.
 
+import { GabbroError } from "../native/error.ts";
 import { allocating } from "../native/handles.ts";
 import { library } from "../native/library.ts";
 import { checked } from "../native/status.ts";
@@ -89,8 +90,20 @@ export async function copyToHost(op: string, x: Tensor): Promise<Tensor> {
   }
 }
 
-/** For a caller that is already failing: waits for what it queued, whose own failure must not meet the next reader. */
-export async function abandonQueuedWork(device: string): Promise<void> {
-  await queuedWork(deviceNumber(device));
-  library().synchronize(library().context, deviceNumber(device));
+/**
+ * Waits for the work queued so far, and rejects if that failed. A device reports a bad index to whoever reads next, and
+ * skips stores until then, so a task that gives up or pauses must queue this before it lets another go on.
+ */
+export async function settle(op: string, device: string): Promise<void> {
+  try {
+    using nothing = outsideScopes(() => allocateTensor(op, [0], "u8", device));
+    (await copyToHost(op, nothing)).dispose();
+  } catch (error) {
+    // With no memory even for that read, a failure would be left for the next reader.
+    if (error instanceof GabbroError && error.code === "out_of_memory") {
+      await queuedWork(deviceNumber(device));
+      library().synchronize(library().context, deviceNumber(device));
+    }
+    throw error;
+  }
 }

@@ -1,8 +1,10 @@
 // Records nodes instead of running them. An assignment only renames: later reads of the tensor see the
 // new value, and the last one is written back when the graph runs.
 
+import type { OpCall } from "../ops/call.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import { type Layout, rowMajor, sizeOf } from "../tensor/layout.ts";
+import { withMode } from "../tensor/modes.ts";
 import { isDense, Tensor } from "../tensor/tensor.ts";
 import { densify, escapedTrace, handleOf } from "./eager.ts";
 import { type Node, Scalar, type Source } from "./node.ts";
@@ -30,17 +32,28 @@ export interface TraceView {
 export interface TraceNode {
   readonly primitive: Node["primitive"];
   readonly operands: readonly TraceView[];
-  readonly attributes: readonly number[];
+  readonly attributes: Node["attributes"];
   readonly results: readonly TraceValue[];
 }
 
-/** A real tensor that the trace reads or writes. */
-export interface TraceInput {
-  /** For an argument, the one passed when tracing. */
-  readonly tensor: Tensor;
+export interface GraphInput {
   readonly initial: TraceValue;
   /** Differs from `initial` once it has been assigned. */
   current: TraceValue;
+}
+
+/** A finished trace, or a part of one. */
+export interface Graph {
+  readonly nodes: readonly TraceNode[];
+  readonly inputs: readonly GraphInput[];
+  readonly feeds: readonly Scalar[];
+  readonly results: readonly TraceView[];
+}
+
+/** A real tensor that the trace reads or writes. */
+export interface TraceInput extends GraphInput {
+  /** For an argument, the one passed when tracing. */
+  readonly tensor: Tensor;
   /** Its place among the arguments; undefined if it was captured. */
   readonly argument?: number;
   /** Set if what was traced holds for this very tensor only, as an optimizer's state does. */
@@ -48,22 +61,7 @@ export interface TraceInput {
   readonly version: number;
 }
 
-let active: Trace | undefined;
-
-export function activeTrace(): Trace | undefined {
-  return active;
-}
-
-/** Runs `fn` with that trace recording, or with none. */
-export function withTrace<Result>(trace: Trace | undefined, fn: () => Result): Result {
-  const outer = active;
-  active = trace;
-  try {
-    return fn();
-  } finally {
-    active = outer;
-  }
-}
+const madeByNode = { kind: "node" } as const;
 
 /** The layout as it is now. A Tensor is a Layout, but its own may change. */
 export function snapshot({ shape, strides, start }: Layout): Layout {
@@ -72,12 +70,16 @@ export function snapshot({ shape, strides, start }: Layout): Layout {
 
 export class Trace {
   readonly nodes: TraceNode[] = [];
+  /** The public ops that made the nodes, in order. Gradient rules and ops within ops are left out. */
+  readonly calls: OpCall[] = [];
   /** Keyed by a captured tensor, or by the stand-in for an argument. */
   readonly inputs: Map<Tensor, TraceInput> = new Map();
   /** The numbers to read anew for each run, in the order of their first use. */
   readonly feeds: Set<Scalar> = new Set();
   /** Data uploaded while it was recording, which nothing but its plan can reach. */
   readonly constants: Tensor[] = [];
+  /** Called on the host before each run. One that throws stops the run. */
+  readonly beforeRun: (() => void)[] = [];
 
   /** Whether `param` has been given a tensor computed from the arguments. */
   initializesFromArguments = false;
@@ -85,10 +87,16 @@ export class Trace {
   /** Runs `fn` with this trace recording. */
   record<Result>(fn: () => Result): Result {
     try {
-      return withTrace(this, fn);
+      return withMode("trace", this, fn);
     } finally {
       for (const [tensor, { version }] of this.inputs) tensor.version = version;
     }
+  }
+
+  /** What has been recorded so far, with these as its results. */
+  graph(op: string, results: readonly Tensor[]): Graph {
+    const views = results.map((x) => ({ value: this.valueOf(op, x, x.device), layout: snapshot(x) }));
+    return { nodes: this.nodes, inputs: [...this.inputs.values()], feeds: [...this.feeds], results: views };
   }
 
   /** A tensor to pass in place of a dense argument. */
@@ -139,16 +147,16 @@ export class Trace {
     return (this.inputs.get(source)?.current ?? source.traced) as TraceValue;
   }
 
-  add({ op, primitive, operands, attributes, program = [], results, device }: Node): Tensor[] {
+  add({ op, primitive, operands, attributes, results, device }: Node): Tensor[] {
     const views = operands.map(({ source, layout }) => ({
       value: this.valueOf(op, source, device),
       layout: snapshot(layout),
     }));
     const phase = views.reduce((latest, { value }) => Math.max(latest, value.phase), 0);
     const values = results.map(({ layout, dtype }): TraceValue => (
-      { trace: this, dtype, count: sizeOf(layout.shape), device, phase, origin: { kind: "node" } }
+      { trace: this, dtype, count: sizeOf(layout.shape), device, phase, origin: madeByNode }
     ));
-    this.nodes.push({ primitive, operands: views, attributes: attributes.concat(program), results: values });
+    this.nodes.push({ primitive, operands: views, attributes, results: values });
     return values.map((value, i) => this.tensor(value, results[i].layout));
   }
 

@@ -3,8 +3,15 @@
 import { DtypeCode, PrimitiveCode } from "../native/table.generated.ts";
 import { classOf, type Dtype, type DtypeClass } from "../tensor/dtype.ts";
 import type { Layout } from "../tensor/layout.ts";
+import { type Attributes, encoders } from "./attributes.generated.ts";
 
-export type Primitive = keyof typeof PrimitiveCode;
+export type Primitive = keyof Attributes;
+
+/** A count that may follow the shapes of a node's operands, unlike the flags and kinds among its attributes. */
+export type Size = number;
+
+/** A map's program: the number of instructions, then four words for each. */
+export type Instructions = readonly number[];
 
 const halves = new Int32Array(2);
 const asFloat = new Float32Array(halves.buffer);
@@ -17,14 +24,6 @@ export function numberBits(value: number, type: DtypeClass): Int32Array {
   else if (type === "i32") halves[0] = value;
   else asLong[0] = BigInt(Math.trunc(value));
   return halves;
-}
-
-export function floatWord(value: number): number {
-  return numberBits(value, "f32")[0];
-}
-
-export function layoutWords({ shape, strides, start }: Layout): number[] {
-  return [shape.length, start, ...shape.flatMap((size, axis) => [size, strides[axis]])];
 }
 
 export class Words {
@@ -62,13 +61,30 @@ export class Words {
 
   input(dtype: Dtype, count: number): void {
     this.push(DtypeCode[dtype]);
-    this.push(count);
+    this.size(count);
   }
 
   node(primitive: Primitive, dtype: Dtype, operands: number): void {
     this.push(PrimitiveCode[primitive]);
     this.push(DtypeCode[dtype]);
     this.push(operands);
+  }
+
+  attributes<Name extends Primitive>(primitive: Name, attributes: Attributes[Name]): void {
+    encoders[primitive](this, attributes);
+  }
+
+  size(size: Size): void {
+    this.push(size);
+  }
+
+  float(value: number): void {
+    this.push(numberBits(value, "f32")[0]);
+  }
+
+  layouts(layouts: readonly Layout[]): void {
+    this.push(layouts.length);
+    for (const layout of layouts) this.#layout(layout);
   }
 
   number(value: number, dtype: Dtype): void {
@@ -84,7 +100,11 @@ export class Words {
 
   /** All of a value, as one axis. */
   wholeOperand(value: number, count: number): void {
-    this.append([value, 1, 0, count, 1]);
+    this.push(value);
+    this.push(1);
+    this.push(0);
+    this.size(count);
+    this.push(1);
   }
 
   constantOperand(value: number, dtype: Dtype, layout: Layout): void {
@@ -105,7 +125,7 @@ export class Words {
     this.push(shape.length);
     this.push(start);
     for (let axis = 0; axis < shape.length; axis++) {
-      this.push(shape[axis]);
+      this.size(shape[axis]);
       this.push(strides[axis]);
     }
   }

@@ -28,6 +28,8 @@ const causes: Record<string, string> = {
   ENOSPC: "the disk is full",
   EDQUOT: "the disk quota is used up",
   EACCES: "permission is denied",
+  EPERM: "it is not permitted, or another program has the file open",
+  EBUSY: "another program has the file open",
   EROFS: "the file system is read-only",
 };
 

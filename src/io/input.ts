@@ -1,7 +1,7 @@
 // Reading a file, or bytes in memory, piece by piece. Every range is checked before anything is allocated for it.
 
 import { type FileHandle, open, realpath, stat } from "node:fs/promises";
-import { dirname, isAbsolute, relative, resolve, sep } from "node:path";
+import { dirname, isAbsolute, resolve } from "node:path";
 import { allocateTensor, writeBytes } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
 import { persistent } from "../ops/create.ts";
@@ -11,6 +11,7 @@ import { limits } from "../native/table.generated.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { otherFormat, withIo } from "./errors.ts";
+import { belongsWith, isWithin } from "./links.ts";
 
 /** How much of a tensor is in JS memory at a time. */
 export const chunkBytes = 4 * 2 ** 20;
@@ -47,11 +48,10 @@ export class Input {
     const folder = dirname(resolve(this.name)), path = resolve(folder, name);
     const outside = () => this.invalid(`names the file ${shown(name)}, which is outside its folder`);
     if (isAbsolute(name) || !isWithin(folder, path)) throw outside();
-    // Hugging Face's cache makes both files links into one other folder.
-    const [target, ...homes] = await withIo(this.op, `read ${path}, which ${this.name} needs`, () => {
-      return Promise.all([realpath(path), realpath(folder), realpath(this.name).then(dirname)]);
+    const belongs = await withIo(this.op, `read ${path}, which ${this.name} needs`, async () => {
+      return belongsWith(this.name, await realpath(path));
     });
-    if (!homes.some((home) => isWithin(home, target))) throw outside();
+    if (!belongs) throw outside();
     return Input.open(this.op, path);
   }
 
@@ -143,9 +143,4 @@ export class Input {
   async [Symbol.asyncDispose](): Promise<void> {
     if (!(this.source instanceof Uint8Array)) await this.source.close();
   }
-}
-
-function isWithin(folder: string, path: string): boolean {
-  const way = relative(folder, path);
-  return !isAbsolute(way) && way.split(sep)[0] !== "..";
 }

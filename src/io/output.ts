@@ -1,7 +1,8 @@
 // Replaces a file all at once: whatever happens, its name holds either the old contents or the new.
 
-import { type FileHandle, open, readdir, realpath, rename, rm, stat } from "node:fs/promises";
+import { type FileHandle, open, readdir, realpath, rm, stat } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
+import { renameWithRetries } from "../native/rename.ts";
 import { withIo } from "./errors.ts";
 
 export type Write = (bytes: Uint8Array) => Promise<void>;
@@ -41,9 +42,10 @@ async function writeAndRename(path: string, fill: (write: Write) => Promise<void
     } finally {
       await handle.close();
     }
-    await rename(temporary, target);
+    await renameWithRetries(temporary, target);
   } catch (error) {
-    await rm(temporary, { force: true });
+    // What locked it against the rename may lock it against this too. A later save removes it.
+    await rm(temporary, { force: true }).catch(() => {});
     throw error;
   }
   // This makes the new name last through a power cut. Windows and some network file systems cannot do it.

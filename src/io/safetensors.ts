@@ -1,11 +1,12 @@
 // The safetensors format: the header's length in 8 bytes, a JSON header, and then the tensors' bytes with no gaps.
 
+import { basename, extname } from "node:path";
 import { rowMajorCopy, view } from "../graph/dispatch.ts";
 import { copyToHost, readBytes } from "../graph/storage.ts";
 import { detach } from "../ops/convert.ts";
 import { persistent } from "../ops/create.ts";
 import { inBackground } from "../ops/read.ts";
-import { checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
+import { checkArguments, checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { type Device, resolveDevice } from "../tensor/device.ts";
 import { type Dtype, dtypeBytes, dtypes } from "../tensor/dtype.ts";
 import { rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
@@ -57,8 +58,9 @@ const metadataKey = "__metadata__";
  * console.log(tensors.w.shape, metadata.step);
  * ```
  */
-export function loadSafetensors(path: FilePath, options: LoadSafetensorsOptions = {}): Promise<Safetensors> {
-  return readSafetensors("loadSafetensors", path, options);
+export async function loadSafetensors(path: FilePath, options: LoadSafetensorsOptions = {}): Promise<Safetensors> {
+  checkArguments("loadSafetensors", arguments, 2);
+  return await readSafetensors("loadSafetensors", path, options);
 }
 
 /** `loadSafetensors`, with errors in the name of another op. */
@@ -77,6 +79,12 @@ export async function readSafetensors(
     for (const x of tensors.values()) x.dispose();
     throw error;
   }
+}
+
+/** The metadata of one file, whose tensors are not read. */
+export async function readMetadata(op: string, path: string): Promise<Record<string, string>> {
+  await using file = await Input.open(op, path);
+  return (await readHeader(file)).metadata;
 }
 
 async function readFile(file: Input, device: string, into: Map<string, Tensor>, wanted?: ReadonlySet<string>) {
@@ -169,12 +177,26 @@ function checkEntry(file: Input, name: string, entry: unknown, base: number): En
  * await gb.saveSafetensors("weights.safetensors", { kernel: gb.randn([4, 2]), bias: gb.zeros([2]) });
  * ```
  */
-export function saveSafetensors(
+export async function saveSafetensors(
   path: FilePath,
   tensors: Record<string, Tensor>,
   options: SaveSafetensorsOptions = {},
 ): Promise<void> {
-  return writeSafetensors("saveSafetensors", path, tensors, options);
+  checkArguments("saveSafetensors", arguments, 3);
+  await writeSafetensors("saveSafetensors", checkSafetensorsPath("saveSafetensors", path), tensors, options);
+}
+
+/** Extensions that promise another format. A `.json` file would be read as the index of shards. */
+const otherFormats: readonly string[] = [
+  ...[".onnx", ".ort", ".gguf", ".ggml", ".h5", ".hdf5", ".keras", ".pb", ".tflite", ".pt", ".pte", ".pth", ".pkl"],
+  ...[".pickle", ".joblib", ".npy", ".npz", ".mlmodel", ".mlpackage", ".json", ".zip", ".gz", ".tar"],
+];
+
+export function checkSafetensorsPath(op: string, path: FilePath): string {
+  const file = checkPath(op, path), extension = extname(file);
+  if (!otherFormats.includes(extension.toLowerCase())) return file;
+  const problem = `it writes safetensors, which no reader of ${extension} files could open`;
+  throw invalidArgument(op, `${problem}; name it ${basename(file, extension)}.safetensors`);
 }
 
 /** `saveSafetensors`, with errors in the name of another op. */

@@ -2,7 +2,7 @@
 
 import type { Replay } from "../graph/replay.ts";
 import { aliasTensor } from "../graph/storage.ts";
-import { nativeText } from "../native/status.ts";
+import { checkArguments } from "../tensor/arguments.ts";
 import { withoutDrawing } from "../tensor/random_state.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -47,6 +47,7 @@ export class Explanation {
 
   /** A table with a row for each kernel. */
   toString(): string {
+    checkArguments("toString", arguments, 0);
     const rate = (perSecond: number) => perSecond > 0 ? (perSecond / 1e9).toFixed(1) : "";
     const rows = this.kernels.map(({ op, size, device, milliseconds, flopsPerSecond, bytesPerSecond, fused }) => {
       const names = fused.length > 8 ? [...fused.slice(0, 7), `and ${fused.length - 7} more`] : fused;
@@ -72,6 +73,7 @@ export class Explanation {
 
   /** JSON that Perfetto and `chrome://tracing` open, with the kernels laid end to end. */
   chromeTrace(): string {
+    checkArguments("chromeTrace", arguments, 0);
     let end = 0;
     const traceEvents = this.kernels.map(({ op, device, milliseconds, ...args }) => {
       const dur = milliseconds * 1000;
@@ -82,7 +84,9 @@ export class Explanation {
 }
 
 Object.defineProperty(Explanation.prototype, Symbol.for("nodejs.util.inspect.custom"), {
-  value: Explanation.prototype.toString,
+  value(this: Explanation): string {
+    return this.toString();
+  },
 });
 
 interface NativeReport {
@@ -97,8 +101,8 @@ const timeBudgetMilliseconds = 500;
 export function explain(replay: Replay, inputs: readonly Tensor[]): Explanation {
   const runs: (NativeReport["kernels"][number] & { device: string })[][] = [];
   let arenaBytes = 0;
-  const collect = (device: string) => {
-    const report: NativeReport = JSON.parse(nativeText());
+  const collect = (device: string, text: string) => {
+    const report: NativeReport = JSON.parse(text);
     arenaBytes = Math.max(arenaBytes, report.arenaBytes);
     runs.push((runs.pop() ?? []).concat(report.kernels.map((kernel) => ({ ...kernel, device }))));
   };

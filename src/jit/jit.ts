@@ -1,9 +1,10 @@
-import { isRecording, untaped } from "../autograd/tape.ts";
-import { activeTrace } from "../graph/trace.ts";
+import { untaped } from "../autograd/tape.ts";
 import { GabbroError } from "../native/error.ts";
-import { checkBoolean, checkOptions, checkSynchronous } from "../tensor/arguments.ts";
+import { checkArguments, checkBoolean, checkOptions, checkSynchronous } from "../tensor/arguments.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { explain, type Explanation } from "./explain.ts";
+import { FoldTable } from "./folding.ts";
 import { signature } from "./signature.ts";
 import { TracedCall } from "./traced_call.ts";
 
@@ -19,7 +20,7 @@ export interface JitControls<Args extends unknown[]> extends Disposable {
   explain(...args: Args): Explanation;
   /** How many times the function has been traced. */
   readonly traces: number;
-  /** Frees its plans now. A later call traces again. */
+  /** Frees its plans now, and the results that they keep. A later call traces again. */
   dispose(): void;
 }
 
@@ -31,6 +32,7 @@ class PlanCache {
   /** In order of last use. Calls share a signature when they are tied to different tensors as arguments. */
   readonly #calls = new Map<TracedCall, string>();
   readonly #bySignature = new Map<string, TracedCall[]>();
+  readonly #folds = new FoldTable();
   #latest: TracedCall | undefined;
 
   constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
@@ -45,7 +47,13 @@ class PlanCache {
     }
     if (!found) {
       this.traces++;
-      found = new TracedCall((standIns) => Reflect.apply(this.fn, receiver, standIns), args, tensors, this.fuse);
+      found = new TracedCall(
+        (standIns) => Reflect.apply(this.fn, receiver, standIns),
+        args,
+        tensors,
+        this.fuse,
+        this.#folds,
+      );
       if (this.#calls.size === mostPlans) this.#drop(this.#calls.keys().next().value as TracedCall);
       this.#bySignature.set(key, [...this.#bySignature.get(key) ?? [], found]);
     }
@@ -79,6 +87,9 @@ class PlanCache {
  * so pass a number that changes as a tensor. Likewise, what it does to JS state, such as calling `seed` or setting an
  * optimizer's `lr`, happens only when tracing. Under a tape or another `jit`, the function runs inline.
  *
+ * Work that does not depend on the tensor arguments, such as casting or joining weights, is done once, and again when
+ * a captured tensor that it reads has been assigned.
+ *
  * In TypeScript, a parameter of `fn` that has no type is a Tensor.
  *
  * @example
@@ -94,12 +105,13 @@ class PlanCache {
 export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[]) => unknown>(
   fn: Fn,
   options: JitOptions = {},
-): Fn & JitControls<Parameters<Fn>> {
+): NoInfer<Fn> & JitControls<Parameters<NoInfer<Fn>>> {
+  checkArguments("jit", arguments, 2);
   checkSynchronous("jit", fn);
   const cache = new PlanCache(fn, checkBoolean("jit", "fuse", checkOptions("jit", options, ["fuse"]).fuse ?? true));
 
   function jitted(this: unknown, ...args: unknown[]): unknown {
-    if (activeTrace() || isRecording()) return Reflect.apply(fn, this, args);
+    if (modes.trace || modes.taping || modes.observer) return Reflect.apply(fn, this, args);
     const tensors: Tensor[] = [];
     const call = cache.callFor(this, args, tensors);
     return call.confuses(tensors) ? Reflect.apply(fn, this, args) : call.run(tensors);
@@ -108,14 +120,17 @@ export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[
   return Object.defineProperty(
     Object.assign(jitted, {
       explain(...args: unknown[]): Explanation {
-        if (activeTrace()) {
+        if (modes.trace) {
           throw new GabbroError("tracing", "explain: it runs the plan, which cannot be done inside jit");
         }
         const tensors: Tensor[] = [];
         const call = untaped(() => cache.callFor(undefined, args, tensors));
-        return explain(call.replay, call.inputs(tensors));
+        return explain(...call.prepare(tensors));
       },
-      dispose: () => cache.clear(),
+      dispose(): void {
+        checkArguments("dispose", arguments, 0);
+        cache.clear();
+      },
       [Symbol.dispose]: () => cache.clear(),
     }),
     "traces",

@@ -1,13 +1,14 @@
 // What makes two calls of a jitted function the same plan.
 
 import { checkDepth, isRecord } from "../tensor/arguments.ts";
-import { defaultDevice, defaultDtype } from "../tensor/device.ts";
+import type { Shape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 
 const identities = new WeakMap<WeakKey, number>();
 let identitiesGiven = 0;
 
-function identity(item: WeakKey): string {
+export function identity(item: WeakKey): string {
   if (!identities.has(item)) identities.set(item, identitiesGiven++);
   return `#${identities.get(item)}`;
 }
@@ -20,7 +21,10 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
       const earlier = tensors.indexOf(checkTensor("jit", item));
       if (earlier >= 0) return `=${earlier}`;
       tensors.push(item);
-      return `${item.dtype}<${item.shape}>${item.deviceId}${item.isParameter ? "+" : item.node ? "~" : ""}`;
+      const own = `${item.dtype}<${shapeText(item.shape)}>${item.deviceId}${
+        item.isParameter ? "+" : item.node ? "~" : ""
+      }`;
+      return item.masks ? own + describe(item.masks, depth) : own;
     }
     checkDepth("jit", "an argument", depth);
     const inner = (value: unknown) => describe(value, depth + 1);
@@ -36,11 +40,22 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
       ? `${identity(item)}(${fieldsOf(item).map(opaque)})`
       : opaque(item);
   };
-  const described = `${defaultDevice()} ${defaultDtype()} ${opaque(receiver)} ${args.map((each) => describe(each, 0))}`;
+  const { device, dtype, training, computeDtype, maskUse } = modes;
+  const ambient = `${device} ${dtype}${
+    training || computeDtype || maskUse !== "noLayer" ? [training, computeDtype, maskUse] : ""
+  }`;
+  const described = `${ambient} ${opaque(receiver)} ${args.map((each) => describe(each, 0))}`;
   if (keys.length === 0) return described;
   // Last, because a key may be a tensor that comes later among the arguments.
   const places = new Map<unknown, string>(tensors.map((x, index) => [x, `=${index}`]));
   return `${described} ${keys.map((key) => places.get(key) ?? opaque(key))}`;
+}
+
+/** Several times quicker than `join`, which matters for a small call. */
+function shapeText(shape: Shape): string {
+  let text = "";
+  for (let axis = 0; axis < shape.length; axis++) text += `${shape[axis]},`;
+  return text;
 }
 
 /** An instance of a class is passed as it is, so a plan holds for it only while these stay the same. */

@@ -6,6 +6,8 @@ import { checkOptions, invalidArgument, isRecord, shown } from "../tensor/argume
 import type { History } from "./history.ts";
 import type { Model } from "./model.ts";
 import type { Logs } from "./objective.ts";
+import type { Passes } from "./passes.ts";
+import type { Run } from "./run.ts";
 
 /** What a callback sees of a `fit`. */
 export interface Training {
@@ -19,6 +21,22 @@ export interface Training {
   readonly history: History;
   /** Ends the training after this epoch, or from `onBatchEnd`, after this batch. */
   stop(): void;
+  /** @internal */
+  readonly loop: Loop;
+}
+
+/** @internal What Gabbro's own callbacks see of a `fit`. */
+export interface Loop {
+  readonly run: Run;
+  readonly passes: Passes;
+  /** Called and awaited once, when every callback has seen the end of this epoch. */
+  readonly afterEpoch: (() => unknown)[];
+  /** Called when the fit ends, however it does. */
+  readonly atExit: (() => void)[];
+  /** The validation results as they would be logged now; none without validation data. */
+  validate(): Promise<Record<string, number>>;
+  /** A key for a callback's state: the name, numbered if an earlier callback has taken it. */
+  claimKey(name: string): string;
 }
 
 /** Where training stands, for a schedule. */

@@ -1,72 +1,29 @@
-// `gb.callbacks`. Each starts afresh at every `fit`.
+// `gb.callbacks`. Each starts afresh at every `fit`, unless that resumes a run.
 
+import { existsSync } from "node:fs";
 import { checkPath, type FilePath } from "../io/errors.ts";
-import { persistent } from "../ops/create.ts";
+import { checkSafetensorsPath } from "../io/safetensors.ts";
 import {
+  checkArguments,
   checkBoolean,
-  checkChoice,
   checkInteger,
   checkNumber,
   checkOptions,
   invalidArgument,
-  shown,
 } from "../tensor/arguments.ts";
-import type { Tensor } from "../tensor/tensor.ts";
+import { randomState } from "../tensor/random_state.ts";
 import type { Callback, SchedulePosition, Training } from "./callback.ts";
-import type { Logs } from "./objective.ts";
+import { type Monitor, monitoring, type MonitorOptions, monitorOptions } from "./monitor.ts";
+import { WeightSnapshot } from "./run.ts";
+import { readSavedRun } from "./run_file.ts";
 
-/** Which logged value a callback follows. */
-export interface MonitorOptions {
-  /** A key of the history: `"valLoss"` unless given, or `"loss"` if there is no validation data. */
-  monitor?: string;
-  /** Whether less or more is better. It is needed only for a metric of your own. */
-  mode?: "min" | "max";
-  /** A smaller change is no improvement; 0 unless given. */
-  minDelta?: number;
-}
-
-const monitorOptions = ["monitor", "mode", "minDelta"] as const;
-
-/** Follows one logged value from epoch to epoch. */
-class Monitor {
-  /** Epochs since the best one. */
-  stale = 0;
-  #name = "";
-  #sign = 1;
-  #best = Infinity;
-
-  constructor(readonly op: string, readonly options: MonitorOptions) {
-    checkNumber(op, "minDelta", options.minDelta ?? 0, 0);
-    checkChoice(op, "mode", options.mode ?? "min", ["min", "max"]);
-  }
-
-  begin({ history }: Training): void {
-    const { monitor = history.valLoss ? "valLoss" : "loss", mode } = this.options;
-    this.#name = checkChoice(this.op, "monitor", monitor, Object.keys(history));
-    const usual = /(loss|mae|mse)$/i.test(monitor) ? "min" : /(accuracy|precision|recall|auc)$/i.test(monitor) && "max";
-    if (!mode && !usual) {
-      throw invalidArgument(this.op, `say with mode whether ${shown(monitor)} should go to "min" or "max"`);
-    }
-    this.#sign = (mode ?? usual) === "min" ? 1 : -1;
-    this.#best = Infinity;
-    this.stale = 0;
-  }
-
-  /** Whether this is the best epoch so far. NaN never is. */
-  improves(logs: Logs): boolean {
-    const value = this.#sign * logs[this.#name];
-    const isBest = value < this.#best - (this.options.minDelta ?? 0);
-    if (isBest) this.#best = value;
-    this.stale = isBest ? 0 : this.stale + 1;
-    return isBest;
-  }
-}
+export type { MonitorOptions };
 
 /** Options of {@linkcode earlyStopping}. */
 export interface EarlyStoppingOptions extends MonitorOptions {
   /** Stops after this many epochs in a row without improvement; at the first unless given. */
   patience?: number;
-  /** Ends with the weights and statistics of the best epoch, whether or not it stopped early. True unless given. */
+  /** Ends with the weights and statistics of the best epoch, however the fit ends. True unless given. */
   restoreBest?: boolean;
 }
 
@@ -82,6 +39,7 @@ export interface EarlyStoppingOptions extends MonitorOptions {
  */
 export function earlyStopping(options: EarlyStoppingOptions = {}): Callback {
   const op = "earlyStopping";
+  checkArguments(op, arguments, 1);
   const { patience = 0, restoreBest = true } = checkOptions(op, options, [
     ...monitorOptions,
     "patience",
@@ -89,27 +47,28 @@ export function earlyStopping(options: EarlyStoppingOptions = {}): Callback {
   ]);
   checkInteger(op, "patience", patience, 0);
   checkBoolean(op, "restoreBest", restoreBest);
-  const monitor = new Monitor(op, options);
-  let best: Tensor[] = [];
-  const keep = (weights: readonly Tensor[]) => {
-    for (const old of best) old.dispose();
-    best = persistent(() => weights.map((weight) => weight.detach()));
-  };
-  return {
-    onTrainBegin(training): void {
-      monitor.begin(training);
-      keep([]);
-    },
-    onEpochEnd(_epoch, logs, { model, stop }): void {
-      if (monitor.improves(logs)) keep(restoreBest ? model.allWeights() : []);
-      else if (monitor.stale >= patience) stop();
-    },
-    onTrainEnd({ model }): void {
-      const weights = model.allWeights();
-      best.forEach((contents, i) => weights[i].assign(contents));
-      keep([]);
-    },
-  };
+  return monitoring(op, options, (monitor, { model, stop, loop: { run, atExit } }) => {
+    const { key, state } = monitor;
+    const remember = () => run.setBestWeights(key, new WeightSnapshot(model.weights()));
+    const finish = () => {
+      if (model.isLive) run.bestWeights.get(key)?.restore();
+      run.setBestWeights(key, undefined);
+      // It has had its say, so a fit that goes on from here has new patience.
+      if (monitor.hasWaited(patience)) run.monitors.delete(key);
+    };
+    // A run that resumes keeps no copy of best weights that are the model's own.
+    if (!restoreBest) run.setBestWeights(key, undefined);
+    else if (state.best !== undefined && !run.bestWeights.has(key)) remember();
+    if (monitor.hasWaited(patience)) stop();
+    atExit.push(finish);
+    return {
+      onEpochEnd(isBest): void {
+        if (isBest && restoreBest) remember();
+        if (monitor.hasWaited(patience)) stop();
+      },
+      onTrainEnd: finish,
+    };
+  });
 }
 
 /** Options of {@linkcode checkpoint}. */
@@ -121,15 +80,54 @@ export interface CheckpointOptions extends MonitorOptions {
 /** Saves the model after each epoch, or with `monitor`, after each best one. A crash leaves the last file whole. */
 export function checkpoint(options: CheckpointOptions): Callback {
   const op = "checkpoint";
+  checkArguments(op, arguments, 1);
   const { path } = checkOptions(op, options, [...monitorOptions, "path"]);
-  if (typeof path !== "function") checkPath(op, path);
-  const monitor = options.monitor === undefined ? undefined : new Monitor(op, options);
-  return {
-    onTrainBegin: (training) => monitor?.begin(training),
-    async onEpochEnd(epoch, logs, { model }): Promise<void> {
-      if (monitor?.improves(logs) ?? true) await model.save(typeof path === "function" ? path(epoch + 1) : path);
-    },
-  };
+  const fixedPath = typeof path === "function" ? undefined : checkSafetensorsPath(op, path);
+  const pathFor = ({ model }: Training) =>
+    checkPath(op, typeof path === "function" ? path(model.completedEpochs) : path);
+  if (options.monitor === undefined) {
+    const idle = monitorOptions.find((name) => options[name] !== undefined);
+    if (idle) throw invalidArgument(op, `${idle} needs a monitor, such as "valLoss"; without one it saves every epoch`);
+    return { onEpochEnd: (_epoch, _logs, training) => saveEpoch(training, pathFor(training)) };
+  }
+  return monitoring(op, options, async (monitor, training) => {
+    if (fixedPath !== undefined) await takeBestFromFile(monitor, fixedPath, training);
+    return {
+      onEpochEnd: (isBest) => isBest && saveEpoch(training, pathFor(training)),
+      async onNoNumber(): Promise<void> {
+        const file = pathFor(training);
+        if (!existsSync(file)) await training.model.save(file);
+      },
+    };
+  });
+}
+
+/** A run may resume from an earlier epoch than the one in the file, or in a place that has no such file. */
+async function takeBestFromFile(monitor: Monitor, path: string, { loop }: Training): Promise<void> {
+  const { name, key, state } = monitor, { run } = loop;
+  if (!existsSync(path)) {
+    Object.assign(state, { best: undefined, stale: 0 });
+    return;
+  }
+  const saved = await readSavedRun(path);
+  // Without initialEpoch too, a model that trains on with the same data must not lose its best file.
+  const trainsOn = run.steps > 0 &&
+    saved?.monitors?.some((each) => each.key === key && each.data && each.data === state.data);
+  if (run.epochs === 0 && !trainsOn) return;
+  const logged = saved?.unfinished ? undefined : saved?.logs?.[name];
+  // If neither the file nor the run has logs, the file is most likely the model that is being resumed.
+  const value = logged ?? (run.logs ? NaN : (await loop.validate())[name]);
+  if (Number.isFinite(value)) monitor.raiseBest(value);
+}
+
+/** Saves now, for the callbacks that follow, and again if they draw numbers or set the learning rate. */
+async function saveEpoch({ model, optimizer, loop }: Training, path: string): Promise<void> {
+  const position = () => JSON.stringify([randomState(), optimizer.lr]);
+  const versions = () => String(model.allWeights().map(({ version }) => version));
+  const [savedPosition, savedVersions] = [position(), versions()];
+  await model.save(path);
+  // Weights that have changed since are not the ones that this epoch's logs describe.
+  loop.afterEpoch.push(() => position() !== savedPosition && versions() === savedVersions && model.save(path));
 }
 
 /** Options of {@linkcode reduceLrOnPlateau}. */
@@ -145,19 +143,18 @@ export interface PlateauOptions extends MonitorOptions {
 /** Lowers the optimizer's learning rate when the monitored value no longer improves. */
 export function reduceLrOnPlateau(options: PlateauOptions = {}): Callback {
   const op = "reduceLrOnPlateau";
+  checkArguments(op, arguments, 1);
   checkOptions(op, options, [...monitorOptions, "factor", "patience", "minLr"]);
   const factor = checkNumber(op, "factor", options.factor ?? 0.1, 0, 1);
   const patience = checkInteger(op, "patience", options.patience ?? 10, 0);
   const minLr = checkNumber(op, "minLr", options.minLr ?? 0, 0);
-  const monitor = new Monitor(op, options);
-  return {
-    onTrainBegin: (training) => monitor.begin(training),
-    onEpochEnd(_epoch, logs, { optimizer }): void {
-      if (monitor.improves(logs) || monitor.stale < patience) return;
+  return monitoring(op, options, (monitor, { optimizer }) => ({
+    onEpochEnd(): void {
+      if (!monitor.hasWaited(patience)) return;
       optimizer.lr = Math.min(optimizer.lr, Math.max(minLr, optimizer.lr * factor));
-      monitor.stale = 0;
+      monitor.state.stale = 0;
     },
-  };
+  }));
 }
 
 /** Options of {@linkcode stepDecay}. */
@@ -171,6 +168,7 @@ export interface StepDecayOptions {
 /** Lowers the learning rate by a factor every so many epochs. */
 export function stepDecay(options: StepDecayOptions): Callback {
   const op = "stepDecay";
+  checkArguments(op, arguments, 1);
   const every = checkInteger(op, "every", checkOptions(op, options, ["every", "factor"]).every, 1);
   const factor = checkNumber(op, "factor", options.factor ?? 0.1, 0, 1);
   return { lrFactor: ({ epoch }: SchedulePosition) => factor ** Math.floor(epoch / every) };
@@ -184,8 +182,17 @@ export interface CosineDecayOptions {
 
 /** Lowers the learning rate step by step along half a cosine, over all the epochs. */
 export function cosineDecay(options: CosineDecayOptions = {}): Callback {
-  const floor = checkNumber("cosineDecay", "floor", checkOptions("cosineDecay", options, ["floor"]).floor ?? 0, 0, 1);
-  return { lrFactor: ({ epoch, epochs }) => floor + (1 - floor) * (1 + Math.cos(Math.PI * epoch / epochs)) / 2 };
+  const op = "cosineDecay";
+  checkArguments(op, arguments, 1);
+  const floor = checkNumber(op, "floor", checkOptions(op, options, ["floor"]).floor ?? 0, 0, 1);
+  return {
+    onTrainBegin({ epochs, loop }): void {
+      if (epochs !== 1 || loop.passes.isLengthKnown) return;
+      const advice = "pass an array of batches, or a callback whose lrFactor works from the step";
+      throw invalidArgument(op, `in one epoch of an iterable of unknown length, the rate would never fall; ${advice}`);
+    },
+    lrFactor: ({ epoch, epochs }) => floor + (1 - floor) * (1 + Math.cos(Math.PI * epoch / epochs)) / 2,
+  };
 }
 
 /** Options of {@linkcode warmup}. */
@@ -196,6 +203,7 @@ export interface WarmupOptions {
 
 /** Raises the learning rate in a straight line over the first steps after `compile`. It combines with any decay. */
 export function warmup(options: WarmupOptions): Callback {
+  checkArguments("warmup", arguments, 1);
   const steps = checkInteger("warmup", "steps", checkOptions("warmup", options, ["steps"]).steps, 1);
   return { lrFactor: ({ step }) => Math.min(1, (step + 1) / steps) };
 }

@@ -1,123 +1,217 @@
 // The loop over epochs, and evaluation.
 
-import { type Feed, feedRows } from "../data/feed.ts";
+import { type Feed, feedRows, skipBatches } from "../data/feed.ts";
 import { GabbroError } from "../native/error.ts";
 import { checkBoolean, checkInteger, checkList, checkNumber, invalidArgument } from "../tensor/arguments.ts";
-import { type Callback, checkCallback, type Training } from "./callback.ts";
+import { type RandomState, randomState, setRandomState, withOwnStream } from "../tensor/random_state.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { type Callback, checkCallback, type Loop, type Training } from "./callback.ts";
 import { emptyHistory, type History } from "./history.ts";
 import { type Logs, prefixed } from "./objective.ts";
 import { defaultBatchSize, type EvaluateOptions, type FitOptions } from "./options.ts";
 import {
   classWeightsOf,
+  DataLoader,
+  type Passes,
   preparePasses,
   refuseForBatches,
   type Session,
   type Source,
-  Stock,
   validationOp,
 } from "./passes.ts";
 import { Progress } from "./progress.ts";
-import type { Standing, Trainer } from "./trainer.ts";
+import type { Run } from "./run.ts";
+import type { Cause, Totals } from "./tally.ts";
+import type { Trainer } from "./trainer.ts";
 
 export async function evaluate(session: Session, source: Source, options: EvaluateOptions): Promise<Logs> {
   const op = "evaluate";
   const batchSize = checkInteger(op, "batchSize", options.batchSize ?? defaultBatchSize, 1);
-  using stock = new Stock(session, false);
+  using loader = new DataLoader(session, false);
   if ("batches" in source) {
     refuseForBatches(op, options, ["batchSize", "sampleWeight"]);
-    return await judge(op, session, stock.stream(op, source.batches));
+    return await evaluateFeed(op, session, loader.stream(op, source.batches));
   }
-  const examples = await stock.ready(op, stock.take(op, source.x, source.y, options.sampleWeight));
-  return await judge(op, session, feedRows(examples, undefined, batchSize));
+  const examples = await loader.ready(op, loader.take(op, source.x, source.y, options.sampleWeight));
+  return await evaluateFeed(op, session, feedRows(examples, undefined, batchSize));
 }
 
-async function judge(op: string, { trainer, check }: Session, batches: Feed): Promise<Logs> {
+async function evaluateFeed(op: string, { trainer, check }: Session, batches: Feed): Promise<Logs> {
   await using feed = batches;
-  const { logs, samples } = await trainer.pass(feed, { check });
-  check();
-  if (samples === 0) throw invalidArgument(op, "the iterable gave no samples");
+  const { logs, totals } = await trainer.pass(feed, { check });
+  if (totals.samples === 0) throw invalidArgument(op, "the iterable gave no samples");
   return logs;
 }
 
-export async function fit(session: Session, source: Source, options: FitOptions): Promise<History> {
-  const op = "fit";
-  const { model, trainer, check } = session;
-  const { optimizer, objective } = trainer.settings;
-  const epochs = checkInteger(op, "epochs", options.epochs ?? 1, 0);
-  const initialEpoch = checkInteger(op, "initialEpoch", options.initialEpoch ?? 0, 0, epochs);
-  const verbose = checkBoolean(op, "verbose", options.verbose ?? true);
-  const callbacks = Array.from(checkList(op, "callbacks", options.callbacks ?? []), checkCallback);
-  using stock = new Stock(session, options.classWeight !== undefined);
-  const passes = await preparePasses(stock, source, options, epochs - initialEpoch);
-  using classWeights = options.classWeight === undefined ? undefined : classWeightsOf(model, options.classWeight);
-
-  const names = Object.keys(objective.logs(new Float64Array(objective.size)));
-  const history = emptyHistory(
-    [...names, ...passes.validate ? names.map((name) => prefixed("val", name)) : [], "lr"],
-    initialEpoch,
-  );
-  let isStopped = false;
-  const training: Training = { model, optimizer, epochs, history, stop: () => void (isStopped = true) };
-  const notify = async (call: (callback: Callback) => unknown) => {
-    for (const callback of callbacks) await call(callback);
-    check();
-  };
-  using progress = verbose ? new Progress(epochs) : undefined;
-  let batchesBefore: number | undefined;
-
-  async function runEpoch(epoch: number): Promise<Logs> {
-    await using feed = passes.train();
-    const batches = feed.batches ?? batchesBefore;
-    let lr = optimizer.lr;
-    progress?.begin(epoch, batches);
-    const standing = await trainer.pass(feed, {
-      check,
-      classWeights,
-      isStopped: () => isStopped,
-      isStepwise: callbacks.some(({ onBatchEnd }) => onBatchEnd),
-      lrFactor(batch): number {
-        const at = { epoch: epoch + (batches ? Math.min(1, batch / batches) : 0), epochs, step: trainer.steps };
-        const factor = callbacks.reduce((product, callback) => product * (callback.lrFactor?.(at) ?? 1), 1);
-        lr = optimizer.lr * checkNumber(op, "what a schedule gives", factor, 0);
-        return factor;
-      },
-      async report(standing): Promise<void> {
-        progress?.update(standing);
-        for (const callback of callbacks) await callback.onBatchEnd?.(standing.batches - 1, standing.logs, training);
-      },
-    });
-    check();
-    await checkHealth(trainer, epoch, standing);
-    batchesBefore = standing.batches;
-    const validation = passes.validate ? await judge(validationOp, session, passes.validate()) : {};
-    const renamed = Object.entries(validation).map(([name, value]) => [prefixed("val", name), value]);
-    const logs: Logs = { ...standing.logs, ...Object.fromEntries(renamed) };
-    progress?.end(logs);
-    return { ...logs, lr };
-  }
-
-  await notify((callback) => callback.onTrainBegin?.(training));
-  for (let epoch = initialEpoch; epoch < epochs && !isStopped; epoch++) {
-    await notify((callback) => callback.onEpochBegin?.(epoch, training));
-    if (isStopped) break;
-    const logs = await runEpoch(epoch);
-    trainer.epochs = epoch + 1;
-    for (const [name, value] of Object.entries(logs)) history[name].push(value);
-    await notify((callback) => callback.onEpochEnd?.(epoch, logs, training));
-  }
-  await notify((callback) => callback.onTrainEnd?.(training));
-  return history;
+/** It draws from a random stream of its own, so nothing that runs meanwhile changes its result. */
+export function fit(session: Session, source: Source, options: FitOptions): Promise<History> {
+  return withOwnStream(async (random) => {
+    const op = "fit";
+    const epochs = checkInteger(op, "epochs", options.epochs ?? 1, 0);
+    const initialEpoch = checkInteger(op, "initialEpoch", options.initialEpoch ?? 0, 0, epochs);
+    const verbose = checkBoolean(op, "verbose", options.verbose ?? true);
+    const callbacks = Array.from(checkList(op, "callbacks", options.callbacks ?? []), checkCallback);
+    const { classWeight } = options, { run } = session.trainer;
+    using loader = new DataLoader(session, classWeight !== undefined);
+    const passes = await preparePasses(loader, source, options, epochs - initialEpoch);
+    using classWeights = classWeight === undefined ? undefined : classWeightsOf(session.model, classWeight);
+    using progress = verbose ? new Progress(epochs) : undefined;
+    if (options.initialEpoch !== run.epochs) run.restart(initialEpoch);
+    return await new EpochLoop(session, { epochs, callbacks, passes, classWeights, progress, random }).train();
+  });
 }
 
+interface LoopSettings {
+  readonly epochs: number;
+  readonly callbacks: readonly Callback[];
+  readonly passes: Passes;
+  readonly classWeights: Tensor | undefined;
+  readonly progress: Progress | undefined;
+  /** Where the fit's random stream stands, from whichever task it is asked. */
+  random(): RandomState;
+}
+
+class EpochLoop implements Loop {
+  readonly run: Run;
+  readonly passes: Passes;
+  readonly afterEpoch: (() => unknown)[] = [];
+  readonly atExit: (() => void)[] = [];
+  readonly #session: Session;
+  readonly #settings: LoopSettings;
+  readonly #training: Training;
+  readonly #keys = new Set<string>();
+  #isStopped = false;
+
+  constructor(session: Session, settings: LoopSettings) {
+    const { model, trainer: { run, settings: { optimizer, objective } } } = session, { epochs, passes } = settings;
+    this.run = run;
+    this.passes = passes;
+    this.#session = session;
+    this.#settings = settings;
+    const names = Object.keys(objective.logs(new Float64Array(objective.size)));
+    const validated = passes.validate ? names.map((name) => prefixed("val", name)) : [];
+    const history = emptyHistory([...names, ...validated, "lr"], run.epochs);
+    const stop = () => {
+      this.#isStopped = true;
+    };
+    this.#training = { model, optimizer, epochs, history, stop, loop: this };
+  }
+
+  claimKey(name: string): string {
+    let key = name;
+    for (let number = 2; this.#keys.has(key); number++) key = `${name} ${number}`;
+    this.#keys.add(key);
+    return key;
+  }
+
+  async validate(): Promise<Record<string, number>> {
+    const feed = this.passes.validate?.();
+    const logs = feed ? await evaluateFeed(validationOp, this.#session, feed) : {};
+    return Object.fromEntries(Object.entries<number>(logs).map(([name, value]) => [prefixed("val", name), value]));
+  }
+
+  async train(): Promise<History> {
+    const { run } = this, training = this.#training;
+    try {
+      await this.#notify((callback) => callback.onTrainBegin?.(training));
+      run.keepMonitors(this.#keys);
+      await this.#runEpochs();
+      await this.#notify((callback) => callback.onTrainEnd?.(training));
+      return training.history;
+    } finally {
+      for (const cleanUp of this.atExit) cleanUp();
+    }
+  }
+
+  async #notify(call: (callback: Callback) => unknown): Promise<void> {
+    for (const callback of this.#settings.callbacks) await call(callback);
+    this.#session.check();
+  }
+
+  async #runEpochs(): Promise<void> {
+    const { run } = this, training = this.#training, saved = run.random();
+    if (run.isLoaded && saved) setRandomState(saved);
+    run.isLoaded = false;
+    run.random = this.#settings.random;
+    try {
+      for (let epoch = run.epochs; epoch < training.epochs && !this.#isStopped; epoch++) {
+        await this.#notify((callback) => callback.onEpochBegin?.(epoch, training));
+        if (this.#isStopped) break;
+        const logs = await this.#runEpoch(epoch);
+        for (const [name, value] of Object.entries(logs)) training.history[name].push(value);
+        await this.#notify((callback) => callback.onEpochEnd?.(epoch, logs, training));
+        for (const call of this.afterEpoch.splice(0)) await call();
+      }
+    } finally {
+      const last = randomState();
+      run.random = () => last;
+    }
+  }
+
+  async #runEpoch(epoch: number): Promise<Logs> {
+    const { run } = this, { trainer, check } = this.#session, { optimizer } = trainer.settings;
+    const { epochs, callbacks, passes, classWeights, progress } = this.#settings;
+    if (run.unfinished) setRandomState(run.unfinished.start);
+    const start = randomState();
+    await using feed = passes.train();
+    const from = await this.#skipFinishedBatches(feed);
+    const batches = feed.batches ?? run.batches;
+    let lr = optimizer.lr;
+    progress?.begin(epoch, batches);
+    const result = await trainer.pass(feed, {
+      check,
+      classWeights,
+      from,
+      isStopped: () => this.#isStopped,
+      isStepwise: callbacks.some(({ onBatchEnd }) => onBatchEnd),
+      lrFactor(batch): number {
+        const at = { epoch: epoch + (batches ? Math.min(1, batch / batches) : 0), epochs, step: run.steps };
+        const factor = callbacks.reduce((product, callback) => product * (callback.lrFactor?.(at) ?? 1), 1);
+        lr = optimizer.lr * checkNumber("fit", "what a schedule gives", factor, 0);
+        return factor;
+      },
+      onQueued(reading): void {
+        const totals = reading.then((read) => read.failure ? undefined : read, () => undefined);
+        run.unfinished = { length: feed.batches, start, random: randomState(), totals };
+      },
+      report: async ({ totals, logs }) => {
+        progress?.update(totals, logs);
+        for (const callback of callbacks) await callback.onBatchEnd?.(totals.batches - 1, logs, this.#training);
+      },
+    });
+    await checkHealth(trainer, epoch, result.totals);
+    const logs: Logs = { ...result.logs, ...await this.validate() };
+    progress?.end(logs);
+    run.epochs = epoch + 1;
+    run.batches = result.totals.batches;
+    run.unfinished = undefined;
+    run.logs = { ...logs, lr };
+    return run.logs;
+  }
+
+  /** Takes the feed past the steps that an interrupted epoch has had, unless its batches are plainly other ones. */
+  async #skipFinishedBatches(feed: Feed): Promise<Totals | undefined> {
+    const { unfinished } = this.run, totals = await unfinished?.totals;
+    const { size, rankings } = this.#session.trainer.settings.objective;
+    const fits = totals?.recent.length === size && totals.rankings.length === rankings;
+    if (!unfinished || !fits || unfinished.length !== feed.batches) return undefined;
+    await skipBatches(feed, totals.batches);
+    setRandomState(unfinished.random);
+    return totals;
+  }
+}
+
+const subjects: Record<Cause, string> = { loss: "the loss", state: "a running statistic", gradient: "a gradient" };
+
 /** It comes before the callbacks, so that a checkpoint is never written from a broken model. */
-async function checkHealth(trainer: Trainer, epoch: number, { samples, batches, failedAt }: Standing): Promise<void> {
+async function checkHealth(trainer: Trainer, epoch: number, { samples, batches, failure }: Totals): Promise<void> {
   if (samples === 0) {
     const advice = "if it can be read only once, pass a function that makes it anew";
     throw invalidArgument("fit", `the iterable gave no samples in epoch ${epoch + 1}; ${advice}`);
   }
-  if (!failedAt && await trainer.hasFiniteWeights()) return;
-  const what = failedAt ? "the loss" : "a weight or a running statistic";
+  if (!failure && await trainer.hasFiniteWeights()) return;
+  const what = failure ? subjects[failure.cause] : "a weight";
   const advice = "lower the learning rate, scale the inputs and targets, or compile with clipNorm";
-  const problem = `${what} became NaN or infinite in epoch ${epoch + 1}, batch ${failedAt ?? batches}`;
+  const problem = `${what} became NaN or infinite in epoch ${epoch + 1}, batch ${failure?.batch ?? batches}`;
   throw new GabbroError("not_finite", `fit: ${problem}; ${advice}`);
 }

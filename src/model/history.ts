@@ -1,5 +1,6 @@
 import { checkPath, type FilePath } from "../io/errors.ts";
 import { replaceFile } from "../io/output.ts";
+import { checkArguments, invalidArgument, shown } from "../tensor/arguments.ts";
 import { prefixed } from "./objective.ts";
 import { chart, type Panel } from "./plot.ts";
 
@@ -21,7 +22,12 @@ export type History = Record<string, number[]> & {
 
 export function emptyHistory(names: readonly string[], initialEpoch: number): History {
   const history = Object.fromEntries(names.map((name) => [name, [] as number[]]));
-  return Object.defineProperty(history, "plot", { value: () => plot(history, initialEpoch) }) as History;
+  return Object.defineProperty(history, "plot", {
+    value(): Plot {
+      checkArguments("plot", arguments, 0);
+      return plot(history, initialEpoch);
+    },
+  }) as History;
 }
 
 function plot(history: Record<string, number[]>, initialEpoch: number): Plot {
@@ -35,8 +41,14 @@ function plot(history: Record<string, number[]>, initialEpoch: number): Plot {
   const picture = {
     svg,
     toString: () => svg,
-    save: async (path: FilePath) =>
-      await replaceFile("save", checkPath("save", path), (write) => write(new TextEncoder().encode(svg))),
+    async save(path: FilePath): Promise<void> {
+      checkArguments("save", arguments, 1);
+      const file = checkPath("save", path);
+      if (/\.(png|jpe?g|gif|webp|bmp|tiff?|pdf|eps)$/i.test(file)) {
+        throw invalidArgument("save", `a plot is saved as SVG, so end ${shown(file)} in .svg`);
+      }
+      await replaceFile("save", file, (write) => write(new TextEncoder().encode(svg)));
+    },
     [Symbol.for("Jupyter.display")]: () => ({ "image/svg+xml": svg }),
   };
   return picture;

@@ -10,6 +10,7 @@ import {
   type Samples,
   splitData,
   toColumn,
+  toMaskColumn,
 } from "../data/examples.ts";
 import { type Batch, type Batches, type Feed, feedBatches } from "../data/feed.ts";
 import { checkValues, type Range } from "../data/ranges.ts";
@@ -17,6 +18,7 @@ import { checkHoldsIds } from "../nn/layers/embedding.ts";
 import { probe } from "../nn/probe.ts";
 import { batchShapeText, listOf, SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import { persistent } from "../ops/create.ts";
+import { withMask } from "../ops/mask.ts";
 import { checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { sameShape, type Shape } from "../tensor/layout.ts";
@@ -28,7 +30,7 @@ import type { Network } from "./network.ts";
 const mostShapes = 256;
 
 /** What the targets must suit. */
-export interface Judging {
+export interface TargetRules {
   /** One for each output. */
   readonly losses: readonly Loss[];
   readonly weighsClasses: boolean;
@@ -47,7 +49,7 @@ export class Intake {
     return persistent(() => {
       const inputs = this.#inputs(op, x);
       checkRowCounts(op, labelled("x", inputs));
-      return { inputs, targets: [], weights: undefined };
+      return { inputs, masks: this.#masks(op, x), targets: [], weights: undefined };
     });
   }
 
@@ -74,10 +76,20 @@ export class Intake {
     });
   }
 
-  /** A batch's inputs in the model's dtypes. Ids stay as they came, so that none is rounded. */
-  converted(inputs: readonly Tensor[]): Tensor[] {
+  #masks(op: string, x: Data): (Tensor | undefined)[] {
+    const count = this.#network.inputCount;
+    return splitData(op, "x", x, count, "input").map((samples, i) =>
+      toMaskColumn(op, columnName("x", i, count), samples)
+    );
+  }
+
+  /** A batch's inputs in the model's dtypes, with their padding. Ids stay as they came, so that none is rounded. */
+  converted({ inputs, masks }: Pick<Examples, "inputs" | "masks">): Tensor[] {
     const declared = this.#network.inputs;
-    return inputs.map((x, i) => this.#network.vocabularyOf(i) ? x : x.cast(declared[i].dtype));
+    return inputs.map((x, i) => {
+      const values = this.#network.vocabularyOf(i) ? x : x.cast(declared[i].dtype), mask = masks[i];
+      return mask ? withMask(values, mask) : values;
+    });
   }
 
   /** For training and evaluation. `checkValues` finishes what this begins. */
@@ -87,13 +99,13 @@ export class Intake {
       const targets = splitData(op, "y", y, losses.length, "output")
         .map((samples, i) => toColumn(op, columnName("y", i, losses.length), samples, "natural"));
       const weights = sampleWeight === undefined ? undefined : toColumn(op, "sampleWeight", sampleWeight, "float");
-      const examples = { inputs, targets, weights };
+      const examples = { inputs, masks: this.#masks(op, x), targets, weights };
       checkRowCounts(op, namedColumns(examples));
       return examples;
     });
   }
 
-  async checkValues(op: string, { losses, weighsClasses }: Judging, examples: Examples): Promise<void> {
+  async checkValues(op: string, { losses, weighsClasses }: TargetRules, examples: Examples): Promise<void> {
     const outputs = this.outputShapes(examples);
     const ranges = [
       ...examples.inputs.map((_, i) => this.#inputRange(i)),
@@ -137,12 +149,12 @@ export class Intake {
   }
 
   /** Checks each batch as it comes. */
-  feed(op: string, judging: Judging, batches: Batches, signal: AbortSignal | undefined): Feed {
+  feed(op: string, rules: TargetRules, batches: Batches, signal: AbortSignal | undefined): Feed {
     return feedBatches(op, batches, async (batch, index) => {
       const where = `${op}: batch ${index + 1}`;
-      const examples = this.examples(where, judging.losses, ...partsOf(where, batch));
+      const examples = this.examples(where, rules.losses, ...partsOf(where, batch));
       try {
-        await this.checkValues(where, judging, examples);
+        await this.checkValues(where, rules, examples);
         return examples;
       } catch (error) {
         disposeExamples(examples);

@@ -3,12 +3,14 @@
 import type { Range } from "../data/ranges.ts";
 import { batchShapeText } from "../nn/symbolic.ts";
 import * as ops from "../ops/mod.ts";
-import { checkChoice, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkChoice, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { sameShape, type Shape } from "../tensor/layout.ts";
+import { modes, withMode } from "../tensor/modes.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
-import { type Outcome, targetForm, withLastAxis } from "./outcome.ts";
+import { type LabelledOutput, targetForm, withLastAxis } from "./labelled_output.ts";
+import { type LossUse, lossUseOf, type Use } from "./outputs/loss_use.ts";
 
-/** The cross-entropies work from the logits, whether or not the model ends in a softmax or a sigmoid. */
+/** The cross-entropies take probabilities or logits, and know which from how the output was computed. */
 export type LossName =
   | "categoricalCrossentropy"
   | "sparseCategoricalCrossentropy"
@@ -17,25 +19,23 @@ export type LossName =
   | "mae"
   | "huber";
 
-/** Gives the mean over the batch, or a value for each sample, which sample weights and padding masks need. */
+/** Gives the mean over the batch, or a value for each sample, which sample weights need. */
 export type BatchFunction = (output: Tensor, target: Tensor) => Tensor;
 
 /** A loss by name, or a function. */
 export type Loss = LossName | BatchFunction;
 
 const each = { reduction: "none" } as const;
-const pointwise = (loss: typeof ops.mse) => (outcome: Outcome) =>
-  outcome.rowsOf(loss(outcome.output, outcome.target, each)).mean(-1);
+const pointwise = (loss: typeof ops.mse) => (labelled: LabelledOutput) =>
+  labelled.rowMeans(loss(labelled.output, labelled.target, each));
 
-const named: Record<LossName, (outcome: Outcome) => Tensor> = {
-  categoricalCrossentropy: (outcome) => ops.crossEntropy(outcome.classLogits(), outcome.target, each),
-  sparseCategoricalCrossentropy: (outcome) => ops.crossEntropy(outcome.classLogits(), outcome.labels(), each),
-  binaryCrossentropy(outcome): Tensor {
-    if (outcome.isSoftmax && outcome.classes === 1) {
-      throw invalidArgument("binaryCrossentropy", `the softmax of one unit is always 1; use the activation "sigmoid"`);
-    }
-    return ops.binaryCrossEntropy(outcome.binaryLogits(), outcome.rowsOf(outcome.target), each).mean(-1);
-  },
+const named: Record<LossName, (labelled: LabelledOutput, name: LossName) => Tensor> = {
+  categoricalCrossentropy: (labelled, name) =>
+    ops.crossEntropy(labelled.logits("classes", name), labelled.target, each),
+  sparseCategoricalCrossentropy: (labelled, name) =>
+    ops.crossEntropy(labelled.logits("classes", name), labelled.labels("classes"), each),
+  binaryCrossentropy: (labelled, name) =>
+    labelled.rowMeans(ops.binaryCrossEntropy(labelled.logits("binary", name), labelled.target, each)),
   mse: pointwise(ops.mse),
   mae: pointwise(ops.mae),
   huber: pointwise(ops.huber),
@@ -58,20 +58,35 @@ export function takesLogits(loss: Loss): boolean {
   return loss === ops.crossEntropy || (typeof loss === "string" && loss.endsWith("Crossentropy"));
 }
 
-/** One value for each row of the output's last axis, or from a function, perhaps one for the whole batch. */
-export function lossValues(loss: Loss, outcome: Outcome): Tensor {
-  if (typeof loss === "string") return named[loss](outcome);
-  if (loss !== ops.crossEntropy) return callBatchFunction("the loss", loss, outcome);
-  return named[outcome.form === "labels" ? "sparseCategoricalCrossentropy" : "categoricalCrossentropy"](outcome);
+export interface LossValues {
+  /** One for each row of the output's last axis, or from a function, perhaps one for the whole batch. */
+  readonly values: Tensor;
+  readonly use: LossUse;
 }
 
-export function callBatchFunction(what: string, fn: BatchFunction, { output, target }: Outcome): Tensor {
-  const op = fn.name || "compile";
-  const values = checkTensor(op, fn(output, target), `what ${what} returns`).cast("f32");
-  const { shape } = values;
-  if (sameShape(shape, output.shape) && shape.length > 1) return values.mean(-1);
-  if (sameShape(shape, output.shape.slice(0, shape.length))) return values;
-  if (sameShape(shape, [output.shape[0], 1])) return values.squeeze(1);
+export function lossValues(loss: Loss, labelled: LabelledOutput): LossValues {
+  if (typeof loss === "function" && loss !== ops.crossEntropy) return callBatchFunction("the loss", loss, labelled);
+  const ofClasses = labelled.form === "labels" ? "sparseCategoricalCrossentropy" : "categoricalCrossentropy";
+  const name = typeof loss === "string" ? loss : ofClasses;
+  const task = name === "binaryCrossentropy" ? "binary" : takesLogits(name) ? "classes" : undefined;
+  return { values: named[name](labelled, name), use: { task, isLikeTarget: !task } };
+}
+
+/** Within the function, the cross-entropy ops read what they are given as the named losses read an output. */
+export function callBatchFunction(what: string, fn: BatchFunction, labelled: LabelledOutput): LossValues {
+  const op = fn.name || "compile", { output, target } = labelled, { trace } = labelled.source.analysis.record;
+  const start = trace.calls.length, crossEntropies: Use[] = [];
+  const asLogits = (name: "crossEntropy" | "binaryCrossEntropy", x: Tensor): Tensor => {
+    if (modes.trace !== trace) return x;
+    crossEntropies.push({ name, x });
+    return labelled.logitsOf(x, name === "crossEntropy" ? "classes" : "binary", `${name} in ${what}`);
+  };
+  const returned = withMode("asLogits", asLogits, () => fn(output, target));
+  const use = lossUseOf(trace.calls.slice(start), crossEntropies, output, target);
+  const values = checkTensor(op, returned, `what ${what} returns`).cast("f32"), { shape } = values;
+  if (sameShape(shape, output.shape)) return { values: labelled.rowMeans(values), use };
+  if (sameShape(shape, output.shape.slice(0, shape.length))) return { values, use };
+  if (sameShape(shape, [output.shape[0], 1])) return { values: values.squeeze(1), use };
   const forms = `one number, or one for each of the ${output.shape[0]} samples`;
   throw shapeMismatch(op, `${what} must return ${forms}, not shape ${shown(shape)}`);
 }

@@ -7,6 +7,7 @@ import { inFormOf, listOf, SymbolicTensor, type Tensors } from "../nn/symbolic.t
 import { Optimizer } from "../optim/optimizer.ts";
 import { adam, adamw, rmsprop, sgd } from "../optim/rules.ts";
 import {
+  checkArguments,
   checkChoice,
   checkInteger,
   checkList,
@@ -33,7 +34,8 @@ import {
   type PredictOptions,
   predictOptions,
 } from "./options.ts";
-import type { Session, Source } from "./passes.ts";
+import { checkOutputs } from "./outputs/check.ts";
+import { refuseForBatches, type Session, type Source } from "./passes.ts";
 import { Predictor } from "./predictor.ts";
 import { saveModel } from "./save.ts";
 import { summaryText } from "./summary.ts";
@@ -87,8 +89,14 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     this.#predictor = new Predictor(this, this.#intake);
   }
 
-  /** Sets how it is trained and judged, and moves it to its device. Its weights stay the same Tensor objects. */
+  /** Sets how it is trained and evaluated, and moves it to its device. Its weights stay the same Tensor objects. */
   compile(options: CompileOptions): this {
+    checkArguments("compile", arguments, 1);
+    return this.configure(options, this.isConnected);
+  }
+
+  /** @internal A loaded model's outputs are checked only once it is trained or evaluated, so that it always opens. */
+  configure(options: CompileOptions, checksOutputs: boolean): this {
     const op = "compile";
     this.#checkIdle(op);
     checkOptions(op, options, ["optimizer", "loss", "lossWeights", "metrics", "device", "dtype", "clipNorm"]);
@@ -96,8 +104,11 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     const names = Object.keys(optimizers) as (keyof typeof optimizers)[];
     const optimizer = given instanceof Optimizer ? given : optimizers[checkChoice(op, "optimizer", given, names)]();
     if (dtype !== undefined) checkChoice(op, "dtype", dtype, floatDtypes);
-    if (clipNorm !== undefined) checkNumber(op, "clipNorm", clipNorm, 0);
+    if (clipNorm !== undefined && checkNumber(op, "clipNorm", clipNorm, 0) === 0) {
+      throw invalidArgument(op, "a clipNorm of 0 would zero every gradient; leave it out for no clipping");
+    }
     const objective = new Objective(op, this.outputNames, options);
+    if (checksOutputs) checkOutputs(this.graph(op), this.device, objective);
     this.place(resolveModelDevice(op, options.device));
     if (this.#ownOptimizer !== optimizer) this.#ownOptimizer?.forget(this.allWeights());
     this.#ownOptimizer = given === optimizer ? undefined : optimizer;
@@ -109,6 +120,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
 
   /** Moves it to a device. */
   to(device: Device): this {
+    checkArguments("to", arguments, 1);
     this.#checkIdle("to");
     this.place(resolveDevice("to", device ?? "undefined"));
     return this;
@@ -122,7 +134,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
 
   /** The epochs that the last `fit` had finished, counting its `initialEpoch`. A saved model remembers them. */
   get completedEpochs(): number {
-    return this.trainer?.epochs ?? 0;
+    return this.trainer?.run.epochs ?? 0;
   }
 
   /** How many plans each method has made: one for each shape of batch that it has met. */
@@ -147,6 +159,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   fit(x: Data, y: Data, options?: FitOptions): Promise<History>;
   async fit(x: Data | Batches, y?: Data | FitOptions, last?: FitOptions): Promise<History> {
     const op = "fit";
+    checkArguments(op, arguments, 3);
     this.#checkIdle(op);
     const [source, options] = sourceOf(op, x, y, last);
     const session = this.#session(op, checkOptions(op, options, fitOptions).signal);
@@ -164,6 +177,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   evaluate(x: Data, y: Data, options?: EvaluateOptions): Promise<Logs>;
   async evaluate(x: Data | Batches, y?: Data | EvaluateOptions, last?: EvaluateOptions): Promise<Logs> {
     const op = "evaluate";
+    checkArguments(op, arguments, 3);
     const [source, options] = sourceOf(op, x, y, last);
     return await evaluate(this.#session(op, checkOptions(op, options, evaluateOptions).signal), source, options);
   }
@@ -171,8 +185,10 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   /** The outputs for these samples, or for batches of them, on the CPU. Calls may overlap, and may run during `fit`. */
   async predict(x: Data | Batches<Data | { x: Data }>, options: PredictOptions = {}): Promise<Out> {
     const op = "predict";
+    checkArguments(op, arguments, 2);
     const { batchSize = defaultBatchSize, signal } = checkOptions(op, options, predictOptions);
     checkInteger(op, "batchSize", batchSize, 1);
+    if (isBatches(x)) refuseForBatches(op, options, ["batchSize"]);
     const check = this.#guard(op, signal);
     return await this.#predictor.predict(x, { batchSize, dtype: this.computeDtype, signal, check }) as Out;
   }
@@ -182,11 +198,13 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
    * is replaced atomically.
    */
   async save(path: FilePath, options: SaveOptions = {}): Promise<void> {
+    checkArguments("save", arguments, 2);
     await saveModel(this, path, checkOptions("save", options, ["metadata"]).metadata ?? this.metadata);
   }
 
   /** Prints each layer's output shape and parameter count. */
   summary(): void {
+    checkArguments("summary", arguments, 0);
     console.log("%s", summaryText(this));
   }
 
@@ -197,6 +215,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
 
   /** Frees its plans, its optimizer's state and the layers that no other model contains. Calls under way reject. */
   override dispose(): void {
+    checkArguments("dispose", arguments, 0);
     super.dispose();
     this.#predictor.forward.dispose();
     this.trainer?.dispose();
@@ -228,6 +247,8 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
 
   #session(op: string, signal: AbortSignal | undefined): Session {
     const trainer = this.#compiled(op), guard = this.#guard(op, signal);
+    for (const verify of trainer.pendingChecks) verify(op);
+    if (op === "fit") trainer.pendingChecks.length = 0;
     const check = () => {
       guard();
       if (trainer !== this.trainer) {
@@ -276,6 +297,7 @@ export function sequential(
   options: LayerOptions = {},
 ): Model {
   const op = "sequential";
+  checkArguments(op, arguments, 2);
   const entries = Array.from(checkList<unknown>(op, "the layers", layers));
   const start = entries[0] instanceof SymbolicTensor ? entries[0] : undefined;
   const chain = entries.flatMap((layer, i) => start && i === 0 ? [] : [checkLayer(op, layer, `entry ${i}`)]);
@@ -308,6 +330,7 @@ export function model(options: ModelOptions<SymbolicTensor>): Model;
 export function model(options: ModelOptions<readonly SymbolicTensor[]>): Model<Tensor[]>;
 export function model(options: ModelOptions<SymbolicTensor | readonly SymbolicTensor[]>): Model<Tensors> {
   const op = "model";
+  checkArguments(op, arguments, 1);
   const { inputs, outputs, ...rest } = checkOptions(op, options, ["inputs", "outputs", "name", "trainable"]);
   const [starts, ends] = Object.entries({ inputs, outputs }).map(([name, given]) => {
     const values = listOf(given);

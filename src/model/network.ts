@@ -3,7 +3,6 @@
 import { GabbroError } from "../native/error.ts";
 import { type AnyLayer, Layer, type LayerOptions } from "../nn/layer.ts";
 import { Embedding } from "../nn/layers/embedding.ts";
-import { maskOf, withMask } from "../nn/masks.ts";
 import {
   type Application,
   batchShapeText,
@@ -14,8 +13,9 @@ import {
   type Tensors,
 } from "../nn/symbolic.ts";
 import { relocate } from "../ops/convert.ts";
-import { invalidArgument, shown } from "../tensor/arguments.ts";
-import { defaultDevice, defaultDtype, withDefaults } from "../tensor/device.ts";
+import { checkArguments, invalidArgument, shown } from "../tensor/arguments.ts";
+import { defaultDevice } from "../tensor/device.ts";
+import { withMode } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
 /** @internal What a model computes. */
@@ -24,7 +24,7 @@ export interface Graph {
   readonly outputs: SymbolicTensor | SymbolicTensor[];
   /** In the order in which they run. */
   readonly steps: readonly Application[];
-  /** The input's shape was taken from the first data, so other data is left to the layers to judge. */
+  /** The input's shape was taken from the first data, so other data is left to the layers to accept or refuse. */
   readonly isInferred: boolean;
 }
 
@@ -99,11 +99,7 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
 
   #connectChain(shape: SampleShape, isInferred: boolean): void {
     const start = new SymbolicTensor(shape, this.#chain[0] instanceof Embedding ? "i32" : "f32");
-    this.#graph = withDefaults(
-      this.device,
-      defaultDtype(),
-      () => connectChain(this.kind, start, this.#chain, isInferred),
-    );
+    this.#graph = withMode("device", this.device, () => connectChain(this.kind, start, this.#chain, isInferred));
   }
 
   /** @internal The graph. A sequential model that has none yet makes it for data of this shape. */
@@ -168,6 +164,7 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
 
   /** The layer that `summary()` shows under this name. */
   layer(name: string): Layer<Tensors> {
+    checkArguments("layer", arguments, 1);
     const found = this.innerLayers().find(([each]) => each === name);
     if (found) return found[1] as Layer<Tensors>;
     throw invalidArgument(
@@ -178,6 +175,7 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
 
   /** The symbolic output of a layer's first use, for a model that ends there. */
   outputOf(name: string): SymbolicTensor {
+    checkArguments("outputOf", arguments, 1);
     const wanted = this.layer(name);
     return (this.graph("outputOf").steps.find(({ layer }) => layer === wanted) as Application).outputs[0];
   }
@@ -210,16 +208,11 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
     this.graph(this.name, inputs[0].shape.slice(1));
   }
 
-  /** @internal */
-  protected override maskFor(): undefined {
-    return undefined;
-  }
-
   /** Runs each layer in turn. */
   protected forward(x: Tensors): Out {
     const { inputs, outputs, steps } = this.graph(this.name);
     const device = this.place();
-    const values = new Map(listOf(x).map((given, i) => [inputs[i], moved(given, device)]));
+    const values = new Map(listOf(x).map((given, i) => [inputs[i], given.to(device)]));
     const valuesOf = (form: Graph["outputs"]) => inFormOf(form, listOf(form).map((each) => values.get(each) as Tensor));
     for (const step of steps) {
       listOf(step.layer.apply(valuesOf(step.inputs), { training: step.training })).forEach((y, i) => {
@@ -235,9 +228,4 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
     this.#holdsLayers = false;
     super.dispose();
   }
-}
-
-function moved(x: Tensor, device: string): Tensor {
-  const mask = maskOf(x);
-  return mask && x.device !== device ? withMask(x.to(device), mask.to(device)) : x.to(device);
 }

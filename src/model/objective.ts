@@ -1,19 +1,25 @@
-// What a compiled model is judged by: a loss and metrics for each output.
+// What a compiled model is trained and evaluated by: a loss and metrics for each output.
 
 import { untaped } from "../autograd/tape.ts";
 import type { Examples } from "../data/examples.ts";
+import type { Trace } from "../graph/trace.ts";
 import { concat } from "../ops/mod.ts";
 import { checkList, checkNumber, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { LabelledOutput } from "./labelled_output.ts";
 import { checkLoss, type Loss, lossValues, takesLogits } from "./losses.ts";
-import { meanOf, type Measure, measureOf, type Metric } from "./metrics.ts";
-import { alongLeadingAxes, Outcome } from "./outcome.ts";
+import { type Contribution, meanOf, type Measure, measureOf, type Metric } from "./metrics.ts";
+import { Analysis } from "./outputs/analysis.ts";
+import type { Derived } from "./outputs/facts.ts";
+import { isInDoubt } from "./outputs/trials.ts";
+import { emptyRanking, type Ranking } from "./ranking.ts";
 
 /** The loss and each metric, by name. */
 export type Logs = Record<string, number> & { loss: number };
 
-/** The options of `compile` that say how a model is judged. */
+/** The options of `compile` that say how a model is evaluated. */
 export interface ObjectiveOptions {
   /** For several outputs, one loss for all or a list with one for each. */
   loss: Loss | readonly Loss[];
@@ -28,11 +34,21 @@ export function prefixed(prefix: string, name: string): string {
   return prefix === "" ? name : prefix + name[0].toUpperCase() + name.slice(1);
 }
 
+export interface Evaluation {
+  /** What to minimise. */
+  readonly loss: Tensor;
+  readonly sums: Tensor;
+  readonly samples: Contribution["samples"];
+}
+
 export class Objective {
   /** With one entry for each output. */
   readonly settings: { loss: Loss[]; lossWeights: number[]; metrics: Metric[][] };
   /** How many sums a batch gives: for each output two for its loss, then those of its metrics. */
   readonly size: number;
+  /** How many rankings of scores its metrics keep. */
+  readonly rankings: number;
+  readonly #outputNames: readonly string[];
   readonly #measures: readonly Measure[][];
   readonly #prefixes: readonly string[];
 
@@ -52,45 +68,86 @@ export class Objective {
     this.#measures = this.settings.metrics.map((list, i) =>
       list.map((each) => measureOf(op, each, this.settings.loss[i]))
     );
+    this.#outputNames = outputNames;
+    this.rankings = this.#measures.flat().reduce((total, { rankings }) => total + rankings, 0);
     this.#prefixes = outputNames.length > 1 ? outputNames : [""];
     this.size = this.#measures.flat().reduce((total, { size }) => total + size, 2 * outputNames.length);
-    const names = ["lr", "plot", ...this.#entries(new Float64Array(this.size)).map(([name]) => name)];
+    const names = ["lr", "plot", ...this.#entries(new Float64Array(this.size), []).map(([name]) => name)];
     const repeated = names.find((name, i) => names.indexOf(name) !== i);
     if (repeated) throw invalidArgument(op, `${shown(repeated)} would be logged twice; give each metric its own name`);
   }
 
-  /** The loss to minimise, and the batch's sums. Weights scale the loss and leave the metrics alone. */
-  judge(
+  /** Whether a loss or a metric may have to know if an output is probabilities or logits. */
+  get readsKinds(): boolean {
+    const { loss, metrics } = this.settings;
+    return loss.some((each) => typeof each === "function" || takesLogits(each)) ||
+      metrics.flat().some((each) => each !== "mae" && each !== "mse");
+  }
+
+  /**
+   * Within the trace that made the outputs from the inputs. Weights scale the loss and leave the metrics alone.
+   * `trials` is asked only if the rules leave an output in doubt.
+   */
+  evaluate(
+    op: string,
     outputs: readonly Tensor[],
-    { targets, weights }: Examples,
+    batch: Examples,
+    trials: () => readonly (Derived | undefined)[],
     classWeights?: Tensor,
-  ): [loss: Tensor, sums: Tensor] {
-    const sums: Tensor[] = [];
-    const losses = this.settings.loss.map((loss, i) => {
-      const outcome = new Outcome(outputs[i], targets[i], takesLogits(loss));
-      const factors = [weights, classWeights?.take(outcome.labels())].filter((factor) => factor !== undefined);
-      const [sum, count] = meanOf(outcome, factors.reduce(weighted, lossValues(loss, outcome)));
-      sums.push(sum, count, ...untaped(() => this.#measures[i].flatMap((measure) => measure.sums(outcome))));
-      return sum.div(count.maximum(1)).mul(this.settings.lossWeights[i]);
+  ): Evaluation {
+    const analysis = new Analysis(modes.trace as Trace, batch.inputs);
+    for (const [i, y] of outputs.entries()) {
+      if (this.readsKinds && isInDoubt(analysis.analyze(y))) analysis.assume(y, trials()[i]);
+    }
+    const parts = outputs.map((output, i) => {
+      return this.evaluateOutput(op, i, output, batch.targets[i], analysis, batch.weights, classWeights);
     });
-    return [losses.reduce((a, b) => a.add(b)), untaped(() => concat(sums.map((part) => part.reshape([-1]))))];
+    return {
+      loss: parts.map(({ loss }) => loss).reduce((a, b) => a.add(b)),
+      sums: untaped(() => concat(parts.flatMap(({ sums }) => sums).map((part) => part.reshape([-1])))),
+      samples: parts.flatMap(({ samples }) => samples),
+    };
   }
 
-  logs(sums: Float64Array): Logs {
-    return Object.fromEntries(this.#entries(sums)) as Logs;
+  evaluateOutput(
+    op: string,
+    index: number,
+    output: Tensor,
+    target: Tensor,
+    analysis: Analysis,
+    weights?: Tensor,
+    classWeights?: Tensor,
+  ): Contribution & { loss: Tensor } {
+    const name = `the output ${shown(this.#outputNames[index])}`;
+    const labelled = new LabelledOutput(output, target, { op, name, analysis });
+    const { values, use } = lossValues(this.settings.loss[index], labelled);
+    const factors = [weights, classWeights?.take(labelled.labels(labelled.task(use)))];
+    const [sum, count] = meanOf(labelled, use, factors.filter((each) => each !== undefined).reduce(weighted, values));
+    const metrics = untaped(() => this.#measures[index].map((measure) => measure.collect(labelled, use)));
+    return {
+      loss: sum.div(count.maximum(1)).mul(this.settings.lossWeights[index]),
+      sums: [sum, count, ...metrics.flatMap(({ sums }) => sums)],
+      samples: metrics.flatMap(({ samples }) => samples),
+    };
   }
 
-  #entries(sums: Float64Array): [string, number][] {
-    let end = 0, total = 0;
+  logs(sums: Float64Array, rankings: readonly Ranking[] = []): Logs {
+    return Object.fromEntries(this.#entries(sums, rankings)) as Logs;
+  }
+
+  #entries(sums: Float64Array, rankings: readonly Ranking[]): [string, number][] {
+    let end = 0, total = 0, ranked = 0;
     const take = (size: number) => sums.subarray(end, end += size);
+    const takeRankings = (length: number) => Array.from({ length }, () => rankings[ranked++] ?? emptyRanking);
     const entries = this.#prefixes.flatMap((prefix, i): [string, number][] => {
       const [sum, count] = take(2);
       const loss = sum / Math.max(1, count);
       total += loss * this.settings.lossWeights[i];
-      const own = this.#measures[i].map(({ name, size, result }) => [name, result(take(size))] as const);
-      return [...prefix ? [["loss", loss] as const] : [], ...own].map((
-        [name, value],
-      ) => [prefixed(prefix, name), value]);
+      const own = this.#measures[i].map(({ name, size, rankings, result }) => {
+        return [name, result(take(size), takeRankings(rankings))] as const;
+      });
+      const named = prefix ? [["loss", loss] as const, ...own] : own;
+      return named.map(([name, value]) => [prefixed(prefix, name), value]);
     });
     return [["loss", total], ...entries];
   }
@@ -103,7 +160,7 @@ function weighted(losses: Tensor, weights: Tensor): Tensor {
   }
   const factors = weights.shape.length > 1 && weights.shape.at(-1) === 1 ? weights.squeeze(-1) : weights;
   if (sameShape(factors.shape, losses.shape.slice(0, factors.shape.length))) {
-    return losses.mul(alongLeadingAxes(factors.cast("f32"), losses.shape));
+    return losses.mul(factors.cast("f32").reshape(losses.shape.map((_, axis) => factors.shape[axis] ?? 1)));
   }
   throw shapeMismatch(
     "fit",

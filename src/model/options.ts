@@ -6,7 +6,7 @@ import type { Callback } from "./callback.ts";
 
 /** Options of `Model.predict`. */
 export interface PredictOptions {
-  /** 32 unless given. Batches from an iterable keep their own sizes. */
+  /** 32 unless given. It is not for an iterable, whose batches have their own sizes. */
   batchSize?: number;
   /** Aborting it rejects the call with the code `"aborted"`, once the steps already queued are done. */
   signal?: AbortSignal;
@@ -22,7 +22,7 @@ export interface EvaluateOptions extends PredictOptions {
 export interface FitOptions extends EvaluateOptions {
   /** Passes over the data; 1 unless given. */
   epochs?: number;
-  /** How many of `epochs` are done already, for a run that resumes: `model.completedEpochs`. */
+  /** How many of `epochs` are done already. `model.completedEpochs` resumes the model's run where it stopped. */
   initialEpoch?: number;
   /** Visits the rows in a new order each epoch. True unless given. */
   shuffle?: boolean;

@@ -1,6 +1,6 @@
 // From what fit and evaluate are given to passes over checked data.
 
-import { type Data, disposeExamples, type Examples, rowCount, type Samples } from "../data/examples.ts";
+import { type Data, digestOf, disposeExamples, type Examples, rowCount, type Samples } from "../data/examples.ts";
 import {
   type Batch,
   type Batches,
@@ -17,7 +17,7 @@ import { tensor } from "../ops/mod.ts";
 import { checkBoolean, checkInteger, checkNumber, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { randomState } from "../tensor/random_state.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { type Intake, type Judging, partsOf } from "./intake.ts";
+import { type Intake, partsOf, type TargetRules } from "./intake.ts";
 import type { Model } from "./model.ts";
 import { defaultBatchSize, type FitOptions } from "./options.ts";
 import type { Trainer } from "./trainer.ts";
@@ -35,17 +35,17 @@ export interface Session {
 export type Source = { readonly x: Data; readonly y: Data } | { readonly batches: Batches };
 
 /** Takes in data, and frees all of it at the end. */
-export class Stock {
+export class DataLoader {
   readonly #held: Examples[] = [];
-  readonly #judging: Judging;
+  readonly #rules: TargetRules;
 
   constructor(readonly session: Session, weighsClasses: boolean) {
-    this.#judging = { losses: session.trainer.losses, weighsClasses };
+    this.#rules = { losses: session.trainer.losses, weighsClasses };
   }
 
   /** Takes the data as it is at the call. It is ready for use when `ready` has been through it. */
   take(op: string, x: Data, y: Data, sampleWeight: Samples | undefined): Examples {
-    const examples = this.session.intake.examples(op, this.#judging.losses, x, y, sampleWeight);
+    const examples = this.session.intake.examples(op, this.#rules.losses, x, y, sampleWeight);
     this.#held.push(examples);
     if (rowCount(examples) === 0) throw invalidArgument(op, "there are no samples");
     return examples;
@@ -57,14 +57,14 @@ export class Stock {
     const examples = placeExamples(taken, model.place());
     this.#held.push(examples);
     disposeExamples(taken);
-    await intake.checkValues(op, this.#judging, examples);
+    await intake.checkValues(op, this.#rules, examples);
     check();
     return examples;
   }
 
   stream(op: string, batches: Batches): Feed {
     const { intake, signal } = this.session;
-    return intake.feed(op, this.#judging, batches, signal);
+    return intake.feed(op, this.#rules, batches, signal);
   }
 
   [Symbol.dispose](): void {
@@ -78,19 +78,27 @@ export function refuseForBatches<Options>(
   names: readonly (keyof Options & string)[],
 ): void {
   const given = names.find((name) => options[name] !== undefined && options[name] !== false);
-  if (given) throw invalidArgument(op, `${given} needs x and y; an iterable's batches are used as they come`);
+  if (!given) return;
+  const samples = op === "predict" ? "x" : "x and y";
+  throw invalidArgument(op, `${given} needs ${samples}; an iterable's batches are used as they come, so leave it out`);
 }
 
 /** Each call starts a pass. */
-interface Passes {
+export interface Passes {
+  /** Whether the number of training batches is known before the first pass. */
+  readonly isLengthKnown: boolean;
   train(): Feed;
   validate?(): Feed;
+  /** Tells this data from that of another fit. An iterable has no digest. */
+  digest(part: DataPart): Promise<string | undefined>;
 }
+
+export type DataPart = "training" | "validation";
 
 export const validationOp = "fit: validationData";
 
 export async function preparePasses(
-  stock: Stock,
+  loader: DataLoader,
   source: Source,
   options: FitOptions,
   epochs: number,
@@ -102,26 +110,33 @@ export async function preparePasses(
   if (checkNumber(op, "validationSplit", validationSplit, 0, 1) > 0 && validationData !== undefined) {
     throw invalidArgument(op, "give validationSplit or validationData, not both");
   }
-  const given = "batches" in source ? undefined : stock.take(op, source.x, source.y, options.sampleWeight);
+  const given = "batches" in source ? undefined : loader.take(op, source.x, source.y, options.sampleWeight);
 
   let validate: Passes["validate"];
+  const parts: Partial<Record<DataPart, Examples>> = {};
+  const digest = async (part: DataPart) => parts[part] && `${validationSplit} of ${await digestOf(parts[part])}`;
   // For a model of one input, a list that begins with a list of tensors cannot be `[x, y]`.
-  const [first] = Array.isArray(validationData) && stock.session.model.inputCount === 1 ? validationData : [];
-  if (isBatches(validationData) || (Array.isArray(first) && first.length > 1 && first[0] instanceof Tensor)) {
+  const [first] = Array.isArray(validationData) && loader.session.model.inputCount === 1 ? validationData : [];
+  const isStreamed = isBatches(validationData) ||
+    (Array.isArray(first) && first.length > 1 && first[0] instanceof Tensor);
+  if (isStreamed) {
     if (epochs > 1) checkRepeatable(op, "validationData", validationData as Batches);
-    validate = () => stock.stream(validationOp, validationData as Batches);
+    validate = () => loader.stream(validationOp, validationData as Batches);
   } else if (validationData !== undefined) {
-    const taken = stock.take(validationOp, ...partsOf(validationOp, validationData as Batch));
-    const examples = await stock.ready(validationOp, taken);
+    const taken = loader.take(validationOp, ...partsOf(validationOp, validationData as Batch));
+    const examples = await loader.ready(validationOp, taken);
+    parts.validation = examples;
     validate = () => feedRows(examples, undefined, batchSize);
   }
 
   if ("batches" in source) {
     refuseForBatches(op, options, ["sampleWeight", "validationSplit", "shuffle"]);
     if (epochs > 1) checkRepeatable(op, "the iterator of batches", source.batches);
-    return { train: () => stock.stream(op, source.batches), validate };
+    const train = () => loader.stream(op, source.batches);
+    return { isLengthKnown: Array.isArray(source.batches), train, validate, digest };
   }
-  const examples = await stock.ready(op, given as Examples);
+  const examples = await loader.ready(op, given as Examples);
+  parts.training = examples;
   let rows = rowNumbers(rowCount(examples));
   if (validationSplit > 0) {
     const kept = rows.length - Math.round(rows.length * validationSplit);
@@ -132,12 +147,14 @@ export async function preparePasses(
         `a validationSplit of ${validationSplit} leaves none of ${rows.length} rows to ${empty}`,
       );
     }
-    if (shuffle) rows = shuffled(rows, stock.session.model.splitSeed ??= randomState().seed | 0);
+    if (shuffle) rows = shuffled(rows, loader.session.model.splitSeed ??= randomState().seed | 0);
     const heldOut = rows.slice(kept);
     rows = rows.slice(0, kept);
+    parts.validation = examples;
     validate = () => feedRows(examples, heldOut, batchSize);
   }
-  return { train: () => feedRows(examples, shuffle ? shuffled(rows) : rows, batchSize), validate };
+  const train = () => feedRows(examples, shuffle ? shuffled(rows) : rows, batchSize);
+  return { isLengthKnown: true, train, validate, digest };
 }
 
 /** A weight for each class, on the model's device. */

@@ -1,14 +1,14 @@
-import { type Data, disposeExamples, rowCount } from "../data/examples.ts";
+import { type Data, disposeExamples, type Examples, mapColumns, rowCount } from "../data/examples.ts";
 import { type Batches, type Feed, feedBatches, feedRows, isBatches, select, type Selection } from "../data/feed.ts";
 import { allocateTensor, copyToHost, readBytes, writeBytes } from "../graph/storage.ts";
 import { jit, type JitControls } from "../jit/jit.ts";
 import { inFormOf, listOf, type Tensors } from "../nn/symbolic.ts";
 import { persistent } from "../ops/create.ts";
-import { inBackground } from "../ops/read.ts";
+import { withMask } from "../ops/mask.ts";
 import { invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { withDefaults } from "../tensor/device.ts";
 import { dtypeBytes, type FloatDtype, isFloat } from "../tensor/dtype.ts";
 import { sameShape } from "../tensor/layout.ts";
+import { withModes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Intake } from "./intake.ts";
 import type { Network } from "./network.ts";
@@ -16,7 +16,7 @@ import { pump } from "./pump.ts";
 
 const op = "predict";
 
-type Forward = (inputs: readonly Tensor[], dtype: FloatDtype | undefined) => Tensor[];
+type Forward = (batch: Examples, dtype: FloatDtype | undefined) => Tensor[];
 
 export interface Prediction {
   readonly batchSize: number;
@@ -35,9 +35,9 @@ export class Predictor {
   constructor(network: Network<Tensors>, intake: Intake) {
     this.#network = network;
     this.#intake = intake;
-    this.forward = jit<Forward>((inputs, dtype) => {
-      const outputs = listOf(network.apply(intake.converted(inputs), { training: false, dtype }));
-      return outputs.map((y) => dtype && isFloat(y.dtype) ? y.cast("f32") : y);
+    this.forward = jit<Forward>((batch, dtype) => {
+      const outputs = listOf(network.apply(intake.converted(batch), { training: false, dtype }));
+      return outputs.map((y) => withMask(dtype && isFloat(y.dtype) ? y.cast("f32") : y, null));
     });
   }
 
@@ -94,10 +94,10 @@ export class Predictor {
   #queueBatch(selection: Selection, dtype: FloatDtype | undefined): Promise<Tensor>[] {
     const device = this.#network.place();
     const run = () => {
-      const { inputs } = select(op, selection, () => selection.start);
-      return this.forward(inputs.map((x) => x.to(device)), dtype).map((y) => copyToHost(op, y));
+      const batch = mapColumns(select(op, selection, () => selection.start), (x) => x.to(device));
+      return this.forward(batch, dtype).map((y) => copyToHost(op, y));
     };
-    return persistent(() => withDefaults(device, "f32", () => inBackground(run)));
+    return persistent(() => withModes({ device, dtype: "f32", queued: true }, run));
   }
 }
 

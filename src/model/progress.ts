@@ -2,7 +2,7 @@
 
 import process from "node:process";
 import type { Logs } from "./objective.ts";
-import type { Standing } from "./trainer.ts";
+import type { Totals } from "./tally.ts";
 
 const barCells = 20;
 const redrawMilliseconds = 100;
@@ -39,7 +39,7 @@ export class Progress {
     this.#began = this.#drawn = performance.now();
   }
 
-  update({ batches, samples, logs }: Standing): void {
+  update({ batches, samples }: Totals, logs: Logs): void {
     const now = performance.now(), seconds = (now - this.#began) / 1000;
     const rate = samples / seconds;
     this.#speed = `${rate < 10 ? rate.toFixed(2) : Math.round(rate)} samples/s`;

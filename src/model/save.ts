@@ -1,11 +1,12 @@
 import type { FilePath } from "../io/errors.ts";
-import { writeSafetensors } from "../io/safetensors.ts";
+import { checkSafetensorsPath, writeSafetensors } from "../io/safetensors.ts";
 import { type AnyLayer, Layer } from "../nn/layer.ts";
 import { inFormOf, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
+import { persistent } from "../ops/create.ts";
 import * as ops from "../ops/mod.ts";
 import { checkDepth, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { version } from "../version.ts";
 import {
   type Encoded,
   folders,
@@ -14,16 +15,20 @@ import {
   type SavedArchitecture,
   type SavedGraph,
   type SavedLayer,
+  type SavedRun,
   type SavedTraining,
 } from "./format.ts";
 import type { Model } from "./model.ts";
 import { type Graph, Network } from "./network.ts";
+import { bestWeightsOf, encodeRun } from "./run_file.ts";
 import type { Trainer } from "./trainer.ts";
+import { fieldsOf, fingerprintLayers, isBuiltIn } from "./verify/layers.ts";
+import { fingerprintObjective } from "./verify/objective.ts";
 
 const op = "save";
 
 class Encoder {
-  readonly layers: SavedLayer[] = [];
+  readonly #layers: SavedLayer[] = [];
   readonly tensors: [string, Tensor][] = [];
   readonly #positions = new Map<AnyLayer, number>();
   readonly #functions = new Map<string, unknown>();
@@ -33,10 +38,23 @@ class Encoder {
     if (position === undefined) {
       const graph = layer instanceof Network ? this.#graph(layer.graph(op)) : undefined;
       const options = this.value(layer.layerOptions, `the options of ${shown(layer.name)}`);
-      position = this.layers.push({ kind: layer.kind, options, dtype: layer.weightDtype ?? "f32", graph }) - 1;
+      position = this.#layers.push({ kind: layer.kind, options, dtype: layer.weightDtype ?? "f32", graph }) - 1;
       this.#positions.set(layer, position);
     }
     return position;
+  }
+
+  /** Every layer that it has met, with what it takes to verify the user's code in them. */
+  layers(): SavedLayer[] {
+    const met = [...this.#positions.keys()], networks = met.filter((layer) => layer instanceof Network);
+    const own = new Set(met.filter((layer) => !isBuiltIn(layer)));
+    const holdsFunction = (position: number) => JSON.stringify(this.#layers[position].options).includes(`"$function":`);
+    const fingerprints = fingerprintLayers(met.filter((layer, i) => own.has(layer) || holdsFunction(i)), networks);
+    return met.map((layer, position) => ({
+      ...this.#layers[position],
+      ...own.has(layer) && { class: layer.constructor.name, fields: fieldsOf(layer) },
+      fingerprints: fingerprints.get(layer),
+    }));
   }
 
   #graph({ inputs, steps, outputs, isInferred }: Graph): SavedGraph {
@@ -80,59 +98,85 @@ class Encoder {
       );
       return Object.fromEntries(kept.map(([key, item]) => [key, this.value(item, where, depth + 1)]));
     }
-    if (value === undefined || value === null || Number.isFinite(value) || /string|boolean/.test(typeof value)) {
-      return value;
-    }
+    if (typeof value === "number" && !Number.isFinite(value)) return { $number: String(value) };
+    if (value === undefined || value === null || /number|string|boolean/.test(typeof value)) return value;
     throw invalidArgument(op, `${where} hold ${shown(value)}, which a model file cannot; use JSON values`);
   }
 }
 
-function trainingOf(model: Model<Tensors>, trainer: Trainer, encoder: Encoder): SavedTraining {
+function trainingOf(model: Model<Tensors>, trainer: Trainer, encoder: Encoder): Omit<SavedTraining, keyof SavedRun> {
   const { optimizer, objective, clipNorm, dtype } = trainer.settings;
   const names = new Map(Object.entries(model.weights()).map(([name, weight]) => [weight, name]));
   const groups = optimizer.groups.map((group) => ({
     ...group,
     params: group.params.flatMap((x) => names.get(x) ?? []),
   }));
+  const params = optimizer.params && [...optimizer.params].flatMap((x) => names.get(x) ?? []);
   return {
-    optimizer: { name: optimizer.rule.name, options: { ...optimizer.rule.settings, groups }, lr: optimizer.lr },
+    optimizer: { name: optimizer.rule.name, options: { ...optimizer.rule.settings, params, groups }, lr: optimizer.lr },
     objective: encoder.value(objective.settings, "the compile options"),
+    fingerprints: fingerprintObjective(model, trainer),
     clipNorm,
     dtype,
-    epochs: trainer.epochs,
-    steps: trainer.steps,
     splitSeed: model.splitSeed,
   };
 }
 
+/** Saves reach the writer in the order of their calls, so that the last one to a path is the one that stays. */
+let lastHandOver: Promise<unknown> = Promise.resolve();
+
 /** Everything is gathered before the first await, so the file holds one moment of a model that is training. */
-export function saveModel(model: Model<Tensors>, path: FilePath, given: Record<string, string>): Promise<void> {
+export async function saveModel(model: Model<Tensors>, path: FilePath, given: Record<string, string>): Promise<void> {
+  const file = checkSafetensorsPath(op, path);
   if (!isRecord(given)) throw invalidArgument(op, `the metadata must be a record of strings, not ${shown(given)}`);
   const reserved = Object.keys(given).find((key) => key.startsWith(keys.prefix));
   if (reserved) throw invalidArgument(op, `the metadata key ${shown(reserved)} is reserved for the file's format`);
-  return tidy(() => {
-    const encoder = new Encoder();
-    encoder.layer(model);
-    const weights = model.weights(), { trainer } = model;
-    const architecture: SavedArchitecture = {
-      layers: encoder.layers,
-      frozenLayers: [...model.allLayers()].filter(([layer]) => !layer.trainable).map(([, prefix]) => prefix),
-      frozenWeights: Object.keys(weights).filter((name) => !weights[name].requiresGrad),
-    };
-    const metadata = {
-      ...given,
-      [keys.version]: String(formatVersion),
-      [keys.architecture]: JSON.stringify(architecture),
-      ...trainer && { [keys.training]: JSON.stringify(trainingOf(model, trainer, encoder)) },
-    };
-    const within = (folder: string, tensors: Record<string, Tensor> = {}) =>
-      Object.entries(tensors).map(([name, x]) => [folder + name, x]);
-    const tensors = Object.fromEntries([
-      ...Object.entries(weights),
-      ...within(folders.optimizer, trainer?.settings.optimizer.state(weights)),
-      ...within(folders.lossScale, trainer?.lossScale.state),
-      ...encoder.tensors,
-    ]);
-    return writeSafetensors(op, path, tensors, { metadata });
+  const { tensors, metadata } = persistent(() => gather(model, { ...given }));
+  const handOver = lastHandOver.then(async () => {
+    try {
+      return { writing: writeSafetensors(op, file, tensors, { metadata: await metadata }) };
+    } finally {
+      // The writer has views of its own, which it frees one by one.
+      for (const x of Object.values(tensors)) x.dispose();
+    }
   });
+  lastHandOver = handOver.catch(() => {});
+  await (await handOver).writing;
+}
+
+interface Contents {
+  /** Views that later steps leave alone. */
+  readonly tensors: Record<string, Tensor>;
+  readonly metadata: Promise<Record<string, string>>;
+}
+
+function gather(model: Model<Tensors>, given: Record<string, string>): Contents {
+  const encoder = new Encoder();
+  encoder.layer(model);
+  // Before the weights are listed: tracing a layer in training may make more.
+  const layers = encoder.layers();
+  const weights = model.weights(), { trainer } = model;
+  const architecture: SavedArchitecture = {
+    writer: version,
+    layers,
+    frozenLayers: [...model.allLayers()].filter(([layer]) => !layer.trainable).map(([, prefix]) => prefix),
+    frozenWeights: Object.keys(weights).filter((name) => !weights[name].requiresGrad),
+  };
+  const training = trainer && trainingOf(model, trainer, encoder);
+  const within = (folder: string, tensors: Record<string, Tensor> = {}) =>
+    Object.entries(tensors).map(([name, x]) => [folder + name, x] as const);
+  const named = [
+    ...Object.entries(weights),
+    ...within(folders.optimizer, trainer?.settings.optimizer.slots(weights)),
+    ...within(folders.lossScale, trainer?.lossScale.state),
+    ...within(folders.best, trainer && bestWeightsOf(trainer.run)),
+    ...encoder.tensors,
+  ];
+  const metadata = Promise.resolve(trainer && encodeRun(trainer.run)).then((run) => ({
+    ...given,
+    [keys.version]: String(formatVersion),
+    [keys.architecture]: JSON.stringify(architecture),
+    ...training && { [keys.training]: JSON.stringify({ ...training, ...run }) },
+  }));
+  return { tensors: Object.fromEntries(named.map(([name, x]) => [name, x.detach()])), metadata };
 }

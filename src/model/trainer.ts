@@ -1,31 +1,37 @@
 // A compiled model's two jitted steps. Each is one native call that picks its batch from the data, runs the model and
 // adds to the metrics' sums, so the host only has to queue it.
 
-import { backward } from "../autograd/backward.ts";
-import { withGradTape } from "../autograd/tape.ts";
+import { untaped, withGradTape } from "../autograd/tape.ts";
 import { mapColumns } from "../data/examples.ts";
 import { type Feed, select, type Selection } from "../data/feed.ts";
-import { map } from "../graph/dispatch.ts";
+import { mapTo } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
-import { abandonQueuedWork } from "../graph/storage.ts";
+import { settle } from "../graph/storage.ts";
+import type { Trace } from "../graph/trace.ts";
 import { jit, type JitControls } from "../jit/jit.ts";
 import { GabbroError } from "../native/error.ts";
 import { listOf, type Tensors } from "../nn/symbolic.ts";
-import { persistent } from "../ops/create.ts";
-import { concat, zeros } from "../ops/mod.ts";
+import { full, persistent } from "../ops/create.ts";
 import { inBackground } from "../ops/read.ts";
-import { allFinite, clipGradNorm } from "../optim/gradients.ts";
+import { Assignments } from "../optim/assignments.ts";
+import { allFinite, clipGradNorm, squaredNorm } from "../optim/gradients.ts";
 import type { Optimizer } from "../optim/optimizer.ts";
-import { withDefaults } from "../tensor/device.ts";
 import type { FloatDtype } from "../tensor/dtype.ts";
+import { modes, withModes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Intake } from "./intake.ts";
 import { LossScale } from "./loss_scale.ts";
 import type { Loss } from "./losses.ts";
 import type { Network } from "./network.ts";
-import type { Logs, Objective } from "./objective.ts";
+import type { Evaluation, Logs, Objective } from "./objective.ts";
+import { tryOutputs } from "./outputs/check.ts";
 import { pump } from "./pump.ts";
+import { Run } from "./run.ts";
+import { batchNormsIn, type BatchNormUse, BatchSizes, type Normalizing, normalizingOf } from "./small_batches.ts";
+import { type DeviceTally, noteFailure, Tally, type Totals } from "./tally.ts";
+import type { InputSpec } from "./verify/computation.ts";
+import type { FunctionFingerprint } from "./verify/objective.ts";
 
 export interface TrainerSettings {
   readonly objective: Objective;
@@ -35,12 +41,9 @@ export interface TrainerSettings {
 }
 
 /** How far a pass has come. */
-export interface Standing {
-  readonly batches: number;
-  readonly samples: number;
+export interface PassResult {
+  readonly totals: Totals;
   readonly logs: Logs;
-  /** The first batch, counted from 1, whose loss was not finite. From there on, no step changed a weight. */
-  readonly failedAt: number | undefined;
 }
 
 export interface PassOptions {
@@ -49,49 +52,63 @@ export interface PassOptions {
   /** Makes it a training pass: what to multiply the learning rate by for a batch. */
   lrFactor?(batch: number): number;
   readonly classWeights?: Tensor;
+  /** What the batches before the feed's next one came to. */
+  readonly from?: Totals;
+  /** Called whenever batches have been queued, with what all of them will come to. */
+  onQueued?(totals: Promise<Totals>): void;
   /** Called as batches finish: after every one if `isStepwise`, else every so often. */
-  report?(standing: Standing): void | Promise<void>;
+  report?(result: PassResult): void | Promise<void>;
   readonly isStepwise?: boolean;
   isStopped?(): boolean;
 }
 
-/** On the device. `failedAt` is 0 while all is well. */
-interface Tally {
-  sums: Tensor;
-  readonly failedAt: Tensor;
-}
-
-type Step = (rows: Omit<Selection, "start">, tally: Tally, classWeights: Tensor | undefined) => void;
-
-/** Sums move to the host's f64 after this many batches. It is fixed, so that they do not depend on timing. */
-const batchesInF32 = 256;
-
-const firstFailure = new Formula((failedAt, loss, batch) =>
-  failedAt.eq(0).and(loss.sub(loss).ne(0)).select(batch, failedAt)
-);
+type Rows = Omit<Selection, "start">;
+type TrainStep = (
+  rows: Rows,
+  tally: DeviceTally,
+  classWeights: Tensor | undefined,
+) => [Normalizing, Evaluation["samples"]];
+type TestStep = (rows: Rows, tally: DeviceTally) => Evaluation["samples"];
 
 export class Trainer {
-  /** Since the model was compiled. */
-  steps = 0;
-  epochs = 0;
   readonly settings: TrainerSettings;
+  readonly run: Run = new Run();
   readonly lossScale: LossScale = new LossScale();
-  readonly trainStep: Step & JitControls<Parameters<Step>>;
-  readonly testStep: Step & JitControls<Parameters<Step>>;
+  readonly trainStep: TrainStep & JitControls<Parameters<TrainStep>>;
+  readonly testStep: TestStep & JitControls<Parameters<TestStep>>;
+  /** For each output, it and its target in the last step that was traced. */
+  lastBatch: (readonly [output: InputSpec, target: InputSpec])[] | undefined = undefined;
+  /** To be done before each `evaluate` and `fit`, until a `fit` has passed them. */
+  readonly pendingChecks: ((op: string) => void)[] = [];
+  /** Of a model that was loaded without all its losses and metrics, so that saving it again loses nothing. */
+  fingerprintsOfMissingCode: readonly FunctionFingerprint[] | undefined = undefined;
   readonly #network: Network<Tensors>;
   readonly #intake: Intake;
   readonly #finite = jit((...weights: Tensor[]) => allFinite(weights));
+  /** In prediction, then in training. */
+  readonly #trials: ReturnType<typeof tryOutputs>[] = [];
   /** Set just before each step, which reads it at once. */
-  #cursor = { start: 0, batch: 0 };
+  #cursor = { start: 0, batch: 0, share: 1 };
 
   constructor(network: Network<Tensors>, intake: Intake, settings: TrainerSettings) {
     this.#network = network;
     this.#intake = intake;
     this.settings = settings;
-    this.trainStep = jit<Step>((rows, tally, classWeights) => {
-      this.#update(withGradTape(() => this.#judge("fit", rows, tally, true, classWeights)), tally.failedAt);
+    this.trainStep = jit<TrainStep>((rows, tally, classWeights) => {
+      using state = new Assignments();
+      const { loss, sums, samples } = state.record(() =>
+        withGradTape(() => this.#forward("fit", rows, tally.sums.device, true, classWeights))
+      );
+      tally.sums.assign(tally.sums.add(sums));
+      const batchNorms = batchNormsIn((modes.trace as Trace).calls);
+      this.#update(loss, tally, state, batchNorms);
+      return [normalizingOf(batchNorms), samples];
     });
-    this.testStep = jit<Step>((rows, tally) => void this.#judge("evaluate", rows, tally, false));
+    this.testStep = jit<TestStep>((rows, tally) => {
+      const { sums, samples } = this.#forward("evaluate", rows, tally.sums.device, false);
+      tally.sums.assign(tally.sums.add(sums));
+      return samples;
+    });
   }
 
   /** One for each output. */
@@ -99,102 +116,117 @@ export class Trainer {
     return this.settings.objective.settings.loss;
   }
 
-  #judge(op: string, rows: Omit<Selection, "start">, tally: Tally, training: boolean, classWeights?: Tensor): Tensor {
+  #forward(op: string, rows: Rows, device: string, training: boolean, classWeights?: Tensor): Evaluation {
     const { objective, dtype } = this.settings;
-    const batch = mapColumns(select(op, rows, () => this.#cursor.start), (x) => x.to(tally.sums.device));
-    const outputs = listOf(this.#network.apply(this.#intake.converted(batch.inputs), { training, dtype }));
-    const [loss, sums] = objective.judge(outputs, batch, classWeights);
-    tally.sums.assign(tally.sums.add(sums));
-    return loss;
+    const batch = mapColumns(select(op, rows, () => this.#cursor.start), (x) => x.to(device));
+    const inputs = this.#intake.converted(batch);
+    const outputs = listOf(this.#network.apply(inputs, { training, dtype }));
+    this.lastBatch = outputs.map(({ shape }, i) => {
+      const target = batch.targets[i];
+      return [{ shape, dtype: "f32" }, { shape: target.shape, dtype: target.dtype }];
+    });
+    const trials = () => this.#trials[Number(training)] ??= tryOutputs(this.#network.graph(op), device, training);
+    return objective.evaluate(op, outputs, { ...batch, inputs }, trials, classWeights);
   }
 
-  #update(loss: Tensor, failedAt: Tensor): void {
+  /** Takes the step whole, or changes nothing: no parameter, no state of a layer and none of the optimizer. */
+  #update(loss: Tensor, tally: DeviceTally, state: Assignments, batchNorms: readonly BatchNormUse[]): void {
     const { optimizer, clipNorm, dtype } = this.settings;
     if (!loss.requiresGrad) {
       throw new GabbroError("invalid_state", "fit: the loss depends on no trainable weight; unfreeze a layer");
     }
-    failedAt.assign(map("fit", firstFailure, [failedAt, loss, new Scalar(() => this.#cursor.batch)], "f32"));
-    const isHealthy = failedAt.equal(0);
+    const normalizing = normalizingOf(batchNorms);
+    const share = normalizing === "fewValues" ? fed(() => this.#cursor.share, loss.device) : undefined;
+    const weighted = share ? withGradTape(() => loss.mul(share)) : loss;
     const isHalf = dtype === "f16" || this.#network.allWeights().some((weight) => weight.dtype === "f16");
-    const [gradients, isFinite] = isHalf ? this.lossScale.gradients(loss) : [backward(loss)];
-    optimizer.step(clipNorm === undefined ? gradients : clipGradNorm(gradients, clipNorm).grads, {
-      onlyIf: isFinite ? isHealthy.mul(isFinite) : isHealthy,
+    const backward = (loss: Tensor) => optimizer.gradientsFor("fit", loss);
+    const exact = isHalf ? this.lossScale.gradients(weighted, backward) : backward(weighted);
+    const gradients = clipNorm === undefined ? exact : clipGradNorm(exact, clipNorm).grads;
+
+    // Squares too must be finite: an infinite second moment would stop its weight for good.
+    const isFinite = isFiniteNumber(squaredNorm([...gradients.values()]).to(loss.device));
+    const isHealthy = noteFailure(tally, () => this.#cursor.batch, {
+      loss: isFiniteNumber(loss),
+      state: state.staysFinite(loss.device),
+      gradient: isHalf ? isFinite.maximum(this.lossScale.canShrink()) : isFinite,
     });
+    const isTaken = normalizing === "oneValue" ? full([], false) : isHealthy.mul(isFinite);
+    if (isHalf) this.lossScale.update(isFinite, isHealthy);
+    const statistics = new Set(batchNorms.flatMap((use) => use.statistics));
+    state.keepOnlyIf("fit", (x) => share && statistics.has(x) ? isTaken.mul(share.equal(1)) : isTaken);
+    // Compiling gave it this model's weights, unless groups suggest that it was meant for only some of them.
+    optimizer.applyGradients(gradients, isTaken, optimizer.params !== undefined || optimizer.groups.length === 0);
   }
 
   /** Runs one of the steps on every batch of the feed. */
-  async pass(feed: Feed, options: PassOptions): Promise<Standing> {
+  async pass(feed: Feed, options: PassOptions): Promise<PassResult> {
     const { objective } = this.settings;
     const device = this.#network.place();
-    const blank = (size: number) => persistent(() => inBackground(() => zeros([size], { dtype: "f32", device })));
-    const tally: Tally = { sums: blank(objective.size), failedAt: blank(1) };
-    let settled = new Float64Array(objective.size);
-    let standing: Standing = { batches: 0, samples: 0, logs: objective.logs(settled), failedAt: undefined };
-    let batches = 0, samples = 0;
+    using tally = new Tally(objective, device, options.from);
+    const sizes = new BatchSizes(tally.totals.largestBatch);
+    const result = () => ({ totals: tally.totals, logs: objective.logs(tally.sums(), tally.totals.rankings) });
 
-    const finish = async (reading: Promise<Float32Array>, batches: number, samples: number) => {
-      const values = await reading;
-      const sums = settled.map((sum, i) => sum + values[i + 1]);
-      if (batches % batchesInF32 === 0) settled = sums;
-      standing = { batches, samples, logs: objective.logs(sums), failedAt: values[0] || undefined };
-      if (!standing.failedAt) await options.report?.(standing);
-    };
+    // Not async: a step that throws must stop the pump before it queues another.
     const queue = (chunk: Selection[]) => {
       options.check();
-      for (const selection of chunk) {
-        this.#step(selection, batches++, tally, options);
-        samples += selection.size;
-      }
-      using both = persistent(() => inBackground(() => concat([tally.failedAt, tally.sums])));
-      if (batches % batchesInF32 === 0) {
-        tally.sums.dispose();
-        tally.sums = blank(objective.size);
-      }
-      return finish(both.read("f32"), batches, samples);
+      for (const selection of chunk) this.#step(selection, tally, sizes, options);
+      const reading = tally.read();
+      options.onQueued?.(reading);
+      return reading.then(({ failure }) => failure ? undefined : options.report?.(result()));
     };
-    const room = () => standing.failedAt || options.isStopped?.() ? 0 : batchesInF32 - batches % batchesInF32;
+    const room = () => tally.totals.failure || options.isStopped?.() ? 0 : tally.room;
     try {
       await pump(feed, { queue, room, isStepwise: options.isStepwise });
-      return standing;
+      options.check();
+      sizes.checkCanLearn();
+      return result();
     } catch (error) {
-      await abandonQueuedWork(device);
+      // What it queued may fail too, which the next reader must not be told.
+      await Promise.allSettled([settle("fit", device)]);
       throw error;
-    } finally {
-      tally.sums.dispose();
-      tally.failedAt.dispose();
     }
   }
 
-  #step({ examples, order, start, size }: Selection, batch: number, tally: Tally, options: PassOptions): void {
-    const { optimizer } = this.settings, { lr } = optimizer;
-    const factor = options.lrFactor?.(batch);
-    const step = factor === undefined ? this.testStep : this.trainStep;
-    this.#cursor = { start, batch: batch + 1 };
+  #step({ start, ...rows }: Selection, tally: Tally, sizes: BatchSizes, options: PassOptions): void {
+    const { optimizer } = this.settings, { lr } = optimizer, { onDevice } = tally;
+    const factor = options.lrFactor?.(tally.queuedBatches);
+    const inModes = <Result>(step: () => Result) =>
+      persistent(() => withModes({ device: onDevice.sums.device, dtype: "f32", queued: true }, step));
+    this.#cursor = { start, batch: tally.queuedBatches + 1, share: sizes.shareOf(rows.size) };
+    tally.count(rows.size);
+    if (factor === undefined) return tally.rank(inModes(() => this.testStep(rows, onDevice)));
     // The optimizer keeps the rate that schedules start from, so that is what gets saved.
-    optimizer.lr = lr * (factor ?? 1);
+    optimizer.lr = lr * factor;
     try {
-      const run = () => inBackground(() => step({ examples, order, size }, tally, options.classWeights));
-      persistent(() => withDefaults(tally.sums.device, "f32", run));
+      const [normalizing, samples] = inModes(() => this.trainStep(rows, onDevice, options.classWeights));
+      tally.rank(samples);
+      sizes.note(rows.size, normalizing);
     } finally {
       optimizer.lr = lr;
     }
-    if (factor !== undefined) this.steps++;
+    this.run.steps++;
   }
 
-  /** A finite loss can still have a gradient or a batch variance that is not, which no later loss may show. */
+  /** A finite gradient can still take a weight past its dtype's range, which no later loss may show. */
   async hasFiniteWeights(): Promise<boolean> {
-    const norms = [...this.#network.allLayers().keys()].filter(({ kind }) => kind === "batchNorm");
-    const changing = new Set([
-      ...this.#network.allWeights().filter((weight) => weight.requiresGrad),
-      ...norms.flatMap((norm) => norm.allWeights()),
-    ]);
-    using verdict = persistent(() => inBackground(() => this.#finite(...changing)));
+    const parameters = this.#network.allWeights().filter((weight) => weight.requiresGrad);
+    using verdict = persistent(() => inBackground(() => this.#finite(...parameters)));
     return (await verdict.read())[0] === 1;
   }
 
   dispose(): void {
-    for (const owned of [this.trainStep, this.testStep, this.#finite, ...Object.values(this.lossScale.state)]) {
-      owned.dispose();
-    }
+    const { trainStep, testStep, lossScale, run } = this;
+    for (const owned of [trainStep, testStep, this.#finite, run, ...Object.values(lossScale.state)]) owned.dispose();
   }
+}
+
+const same = new Formula((x) => x);
+
+/** A number that each replay reads anew. */
+function fed(read: () => number, device: string): Tensor {
+  return mapTo("fit", same, [new Scalar(read)], [], "f32", device);
+}
+
+function isFiniteNumber(x: Tensor): Tensor {
+  return untaped(() => x.sub(x).equal(0).reshape([]));
 }

@@ -1,9 +1,10 @@
 // The per-user cache. A library in it is named for its SHA-256, and is checked against that before every load.
 import { createHash, randomUUID } from "node:crypto";
-import { lstatSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { lstatSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import process from "node:process";
 import { GabbroError } from "./error.ts";
+import { renameSyncWithRetries } from "./rename.ts";
 
 /** Enough for every version that one user's projects are likely to hold at once. */
 const KEPT_LIBRARIES = 16;
@@ -73,17 +74,22 @@ function usingFolder<T>(folder: string, work: () => T): T {
 
 /** Writes a file in the cache by rename, so that no process sees half of it and a loaded one is never overwritten. */
 export function writeToCache(name: string, contents: Uint8Array | string): string {
-  const folder = cacheFolder();
+  const folder = cacheFolder(), path = join(folder, name);
   const staging = join(folder, `${randomUUID()}.tmp`);
   usingFolder(folder, () => {
     try {
       writeFileSync(staging, contents, { mode: 0o755 });
-      renameSync(staging, join(folder, name));
+      // Windows refuses to replace the copy that a faster process has just stored and loaded.
+      renameSyncWithRetries(staging, path, () => holds(path, sha256(contents)));
     } finally {
       rmSync(staging, { force: true });
     }
   });
-  return join(folder, name);
+  return path;
+}
+
+function holds(path: string, digest: string): boolean {
+  return Boolean(lstatSync(path, { throwIfNoEntry: false })?.isFile()) && sha256(readFileSync(path)) === digest;
 }
 
 const libraryName = (digest: string): string => `library-${digest.slice(0, 32)}${LIBRARY_EXTENSION}`;
@@ -92,25 +98,13 @@ const libraryName = (digest: string): string => `library-${digest.slice(0, 32)}$
 export function findLibrary(digest: string): string | undefined {
   const folder = cacheFolder();
   const path = join(folder, libraryName(digest));
-  const intact = usingFolder(
-    folder,
-    () => lstatSync(path, { throwIfNoEntry: false })?.isFile() && sha256(readFileSync(path)) === digest,
-  );
-  return intact ? path : undefined;
+  return usingFolder(folder, () => holds(path, digest)) ? path : undefined;
 }
 
 /** Puts a library in the cache, in place of a damaged copy if there is one, and returns its path. */
 export function storeLibrary(library: Uint8Array): string {
-  const digest = sha256(library);
   dropOldLibraries();
-  try {
-    return writeToCache(libraryName(digest), library);
-  } catch (error) {
-    // Windows refuses to replace the copy that a faster process has just stored and loaded.
-    const stored = findLibrary(digest);
-    if (stored) return stored;
-    throw error;
-  }
+  return writeToCache(libraryName(sha256(library)), library);
 }
 
 function dropOldLibraries(): void {

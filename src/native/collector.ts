@@ -3,7 +3,7 @@
 // which tests/tensor/memory.test.ts guards.
 
 import process from "node:process";
-import { isBun } from "./library.ts";
+import { isBun } from "./runtime.ts";
 
 interface Collector {
   /** Lets go of the targets that new and dereferenced WeakRefs hold. Cheap. */

@@ -2,13 +2,14 @@
 
 import process from "node:process";
 import { libraryPath, loadFailure } from "./locate.ts";
+import { isBun } from "./runtime.ts";
 import { abiVersion } from "./table.generated.ts";
 
 const signatures = {
   abi_version: [[], "u32"],
   text: [["buffer", "u32"], "u32"],
   open: [[], "i32"],
-  leave: [["u32", "u32"], "i32"],
+  leave: [["u32"], "i32"],
   describe: [["u32"], "i32"],
   threads: [["u32"], "i32"],
   memory: [["u32", "u32", "buffer"], "i32"],
@@ -46,8 +47,6 @@ interface Ffi {
   dlopen(path: string, symbols: Record<string, object>): { symbols: Record<string, unknown> };
 }
 
-export const isBun: boolean = "Bun" in globalThis;
-
 let loaded: Library | undefined;
 
 /** Opened at first use, so that importing Gabbro needs no permission. */
@@ -64,9 +63,9 @@ function load(): Library {
     const opened = open(path, Object.keys(signatures) as (keyof Signatures)[]);
     opened.context = opened.open();
     if (opened.context < 0) throw new Error("the host is out of memory");
-    process.on("exit", () => opened.leave(opened.context, 0));
-    // All that a file under `deno test` or `deno bench` gets, and other listeners may follow.
-    if (!isBun) addEventListener("unload", () => opened.leave(opened.context, 1));
+    process.on("exit", () => opened.leave(opened.context));
+    // All that a file under `deno test` or `deno bench` gets.
+    if (!isBun) addEventListener("unload", () => opened.leave(opened.context));
     return opened;
   } catch (cause) {
     throw loadFailure(path, cause);

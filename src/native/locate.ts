@@ -49,20 +49,42 @@ export function unpack(libraries: Readonly<Record<string, EmbeddedLibrary>>, pla
 }
 
 /** The error to throw when the runtime could not open the library at `path`: the cause, and the way out. */
-export function loadFailure(path: string, cause: unknown): GabbroError {
+export function loadFailure(path: string, cause: unknown, system: string = process.platform): GabbroError {
   if (isPermissionError(cause)) return missingPermission(cause);
   const reason = cause instanceof Error ? cause.message : String(cause);
-  return new GabbroError("library", `cannot load ${path}. ${loadAdvice(reason)}\n${reason}`, { cause });
+  return new GabbroError("library", `cannot load ${path}. ${loadAdvice(reason, system)}\n${reason}`, { cause });
 }
 
-function loadAdvice(reason: string): string {
-  const chosen = Boolean(process.env.GABBRO_LIBRARY);
-  if (/failed to map segment|operation not permitted/i.test(reason)) {
-    return "Its folder seems to be mounted noexec. " +
-      (chosen ? "Move the library" : "Set GABBRO_CACHE") + " to a folder that allows programs to run.";
+/** For each system: what a ready-made library needs of it, and how it words a refusal to run code from a file. */
+const systems: Readonly<Record<string, { needs: string; refusal: RegExp; why: string }>> = {
+  linux: {
+    needs: "glibc 2.28 or later, not musl",
+    refusal: /failed to map segment|operation not permitted/i,
+    why: "Its folder seems to be mounted noexec.",
+  },
+  darwin: {
+    needs: "macOS 13 or later",
+    refusal: /code signature|system policy|sandbox blocked|noexec/i,
+    why: "macOS will not run it: it is quarantined, its folder is restricted, or this program loads only signed code.",
+  },
+  win32: {
+    needs: "Windows 10 or later",
+    // Bun gives only the error's number.
+    refusal: /policy|virus|access is denied|error (code )?(5|225|1260|4551)\b/i,
+    why: "Windows will not run it: an antivirus program or an application control policy has blocked it.",
+  },
+};
+
+function loadAdvice(reason: string, systemName: string): string {
+  const system = systems[systemName], isChosen = Boolean(process.env.GABBRO_LIBRARY);
+  if (system?.refusal.test(reason)) {
+    const remedy = isChosen ? "Move the library" : "Set GABBRO_CACHE";
+    return `${system.why} ${remedy} to a folder that allows programs to run.`;
   }
-  if (!chosen) return `On Linux the ready-made library needs glibc 2.28 or later, not musl. ${BUILD_YOUR_OWN}`;
-  return "GABBRO_LIBRARY must name a library of this version of Gabbro. Correct it, or unset it to use Gabbro's own.";
+  if (isChosen) {
+    return "GABBRO_LIBRARY must name a library of this version of Gabbro. Correct it, or unset it to use Gabbro's own.";
+  }
+  return system ? `Gabbro's own library needs ${system.needs}. ${BUILD_YOUR_OWN}` : BUILD_YOUR_OWN;
 }
 
 function isPermissionError(error: unknown): error is Error {

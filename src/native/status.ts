@@ -10,9 +10,13 @@ export function nativeText(): string {
   return new TextDecoder().decode(bytes.subarray(0, library().text(bytes, bytes.length)));
 }
 
+/** Counts the failures that may be reported long after the run that met them, whose results stay unreadable. */
+export const lateFailures = { count: 0 };
+
 /** Returns a native call's result, or throws its failure under the name of `op`. */
 export function checked(op: string, result: number): number {
   if (result >= 0) return result;
   const status = statusNames[-result];
+  if (status === "was_out_of_memory" || status === "index_out_of_range") lateFailures.count++;
   throw new GabbroError(status === "was_out_of_memory" ? "out_of_memory" : status, `${op}: ${nativeText()}`);
 }

@@ -1,6 +1,6 @@
 // Generated from zig-src/graph/table.zig by `zig build generate`. Do not edit.
 
-export const abiVersion = 2;
+export const abiVersion = 3;
 
 export const limits = {
   rank: 8,
@@ -122,22 +122,3 @@ export const StatusCode = {
   device_lost: 7,
   was_out_of_memory: 8,
 } as const;
-
-export const windowFields = [
-  "batch",
-  "in_h",
-  "in_w",
-  "in_channels",
-  "out_h",
-  "out_w",
-  "out_channels",
-  "kernel_h",
-  "kernel_w",
-  "stride_h",
-  "stride_w",
-  "dilation_h",
-  "dilation_w",
-  "pad_top",
-  "pad_left",
-  "groups",
-] as const;

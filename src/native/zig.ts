@@ -1,9 +1,10 @@
 // Finds the pinned Zig compiler, or installs it. Used by the loader for a source install, and by the tasks.
-import { existsSync, mkdtempSync, renameSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { cacheFolder } from "./cache.ts";
 import { GabbroError } from "./error.ts";
+import { renameSyncWithRetries } from "./rename.ts";
 
 /** The one Zig release that the sources are written for. */
 export const ZIG_VERSION = "0.17.1";
@@ -47,10 +48,8 @@ function installWheel(folder: string): void {
           `Put that Zig on the PATH, or install Python with pip.\n${pip.output}`,
       );
     }
-    renameSync(staging, folder);
-  } catch (error) {
     // Another process may have finished the same install first.
-    if (!existsSync(folder)) throw error;
+    renameSyncWithRetries(staging, folder, () => existsSync(folder));
   } finally {
     rmSync(staging, { recursive: true, force: true });
   }

@@ -1,15 +1,24 @@
 import { GabbroError } from "../native/error.ts";
 import { persistent } from "../ops/create.ts";
-import { tensor } from "../ops/mod.ts";
-import { withShape } from "../ops/shape.ts";
-import { checkBoolean, checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { defaultDevice, defaultDtype, withDefaults } from "../tensor/device.ts";
+import { checkMask, maskOf } from "../ops/mask.ts";
+import { reshape, tensor, withMask } from "../ops/mod.ts";
+import { marked, sequenceMask } from "../ops/padding/views.ts";
+import {
+  checkArguments,
+  checkBoolean,
+  checkOptions,
+  invalidArgument,
+  isRecord,
+  shapeMismatch,
+  shown,
+} from "../tensor/arguments.ts";
+import { defaultDevice, defaultDtype } from "../tensor/device.ts";
 import type { Dtype, FloatDtype } from "../tensor/dtype.ts";
 import { checkShape, sameShape, type Shape } from "../tensor/layout.ts";
+import { modes, withModes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { checkInitializer, type Initializer } from "./initializers.ts";
-import { checkMask, fitsMask, maskOf, withMask } from "./masks.ts";
 import { applySymbolically } from "./probe.ts";
 import {
   checkName,
@@ -46,7 +55,10 @@ export interface ApplyOptions {
 export interface LayerContext {
   /** Whether this is a training step. */
   readonly training: boolean;
-  /** Bools `[n, steps]`, false at padding. */
+  /**
+   * Bools `[n, steps]`, false at the padding of the first input that has any. Ops skip padding by themselves, and
+   * refuse what would depend on it. A layer that reads this answers for those cases itself, and is not refused.
+   */
   readonly mask: Tensor | undefined;
   /** The dtype to compute in: that of the weights, unless precision is mixed. */
   readonly dtype: FloatDtype;
@@ -68,8 +80,18 @@ export type AnyLayer = Layer<Tensors, Tensors>;
 /** The shape of a tensor, or of each in a list. */
 export type Shapes<Real extends Tensors> = Real extends Tensor ? Shape : Shape[];
 
-/** The options of the `apply` that is running. */
-let enclosing: ApplyOptions = {};
+function contextFor(inputs: readonly Tensor[]): LayerContext {
+  const { training, computeDtype: dtype = modes.dtype } = modes;
+  if (!inputs.some(({ masks }) => masks)) return { training, dtype, mask: undefined };
+  return {
+    training,
+    dtype,
+    get mask(): Tensor | undefined {
+      if (modes.maskUse === "unread") modes.maskUse = "read";
+      return inputs.map(maskOf).find((mask) => mask !== undefined);
+    },
+  };
+}
 
 /**
  * A function with weights. Extend it to write your own: pass `super` a kind and the constructor's options, which a
@@ -118,7 +140,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     if (typeof kind !== "string" || !isRecord(options)) {
       throw invalidArgument("Layer", `call super(kind, options) with a string and an object, not ${shown(kind)}`);
     }
-    const { name, inputShape, trainable = true }: LayerOptions = this.layerOptions = { ...options };
+    const { name, inputShape, trainable = true }: LayerOptions = this.layerOptions = snapshotOf(options);
     if (inputShape !== undefined) this.layerOptions.inputShape = checkSampleShape(kind, "inputShape", inputShape);
     this.kind = kind;
     this.name = checkName(kind, name) ?? kind;
@@ -137,6 +159,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   apply(x: Symbolic<In>, options?: Pick<ApplyOptions, "training">): Symbolic<Out>;
   apply(x: Tensors | Symbolic<Tensors>, options: ApplyOptions = {}): Tensors | Symbolic<Tensors> {
     const op = this.name;
+    checkArguments(op, arguments, 2);
     this.checkLive(op);
     const given = listOf<unknown>(x);
     if (given.length === 0) throw invalidArgument(op, "the list of inputs is empty");
@@ -146,34 +169,29 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     if (isSymbolic) return applySymbolically(this as AnyLayer, x as Symbolic<Tensors>, options.training);
 
     const inputs = given.map((each) => checkTensor(op, each, "the input"));
-    const outer = enclosing;
-    enclosing = { training: options.training ?? outer.training, dtype: options.dtype ?? outer.dtype };
-    try {
-      return withDefaults(
-        inputs[0].device,
-        this.weightDtype ?? defaultDtype(),
-        () => tidy(() => this.#run(x, inputs, options.mask)),
-      );
-    } finally {
-      enclosing = outer;
-    }
+    const { training = modes.training, dtype: computeDtype = modes.computeDtype } = options;
+    const { device } = inputs[0], dtype = this.weightDtype ?? modes.dtype;
+    return withModes(
+      { device, dtype, training, computeDtype, maskUse: "unread", maskDropped: false },
+      () => tidy(() => this.#run(x, inputs, options.mask)),
+    );
   }
 
   #run(form: unknown, given: Tensor[], givenMask: Tensor | undefined): Tensors {
     const op = this.name;
-    const another = (x: Tensor) => withShape(op, x, x.shape);
-    const inputs = givenMask === undefined
-      ? given
-      : given.with(0, withMask(another(given[0]), checkMask(op, givenMask, given[0])));
+    const inputs = this.prepare(
+      givenMask === undefined ? given : given.with(0, withMask(given[0], checkMask(op, givenMask, given[0]))),
+    );
     this.checkInputs(inputs, Array.isArray(form));
     if (!this.#isBuilt) this.#build(inFormOf(form, inputs.map(({ shape }) => shape)) as Shapes<In>);
-    const mask = this.maskFor(inputs);
-    const { training = false, dtype = defaultDtype() } = enclosing;
-    const result = this.forward(inFormOf(form, inputs) as In, { training, mask, dtype });
+    const result = this.forward(inFormOf(form, inputs) as In, contextFor(inputs));
     const outputs = listOf<Tensor>(result).map((y) => {
+      checkTensor(op, y, "what forward returns");
+      // Where an op could not follow the first input's mask, that is still the mask of an output with the same steps.
+      const mask = modes.maskDropped && !y.masks && y.shape.length > 2 ? maskOf(inputs[0]) : undefined;
+      if (mask && sameShape(y.shape.slice(0, 2), mask.shape)) return marked(reshape(y, y.shape), [sequenceMask(mask)]);
       // The caller may dispose what it gets, so that is never an input.
-      const own = given.includes(checkTensor(op, y, "what forward returns")) ? another(y) : y;
-      return mask && !maskOf(own) && fitsMask(own, mask) ? withMask(own, mask) : own;
+      return given.includes(y) ? reshape(y, y.shape) : y;
     });
     return inFormOf(result, outputs);
   }
@@ -197,14 +215,15 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** @internal Refuses inputs that it cannot take, before any weight is made for them. */
   protected checkInputs(_inputs: readonly Tensor[], _isList: boolean): void {}
 
-  /** @internal The mask that `forward` is told of, and that outputs with the same steps inherit. */
-  protected maskFor(inputs: readonly Tensor[]): Tensor | undefined {
-    return inputs.map(maskOf).find((mask) => mask !== undefined);
+  /** @internal The inputs as `forward` is to get them. */
+  protected prepare(inputs: Tensor[]): Tensor[] {
+    return inputs;
   }
 
   /** Makes a weight that is trained, moved and saved with the layer. */
   protected addWeight(name: string, shape: Shape, options: WeightOptions = {}): Tensor {
     const op = `${this.name}.addWeight`;
+    checkArguments(op, arguments, 3);
     checkOptions(op, options, ["initializer", "trainable", "dtype"]);
     const { initializer, trainable = true, dtype = defaultDtype() } = options;
     const sizes = checkShape(op, shape);
@@ -218,6 +237,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** Makes an existing tensor one of its weights: a trained one if it is a parameter, otherwise state. */
   protected adoptWeight(name: string, weight: Tensor): Tensor {
     const op = this.name;
+    checkArguments(`${op}.adoptWeight`, arguments, 2);
     if (this.#isBuilt) throw new GabbroError("invalid_state", `${op}: make weights in build, not in forward`);
     if (this.#weights.has(name)) throw invalidArgument(op, `it already has a weight named ${shown(name)}`);
     this.#weights.set(name, checkTensor(op, weight, "a weight"));
@@ -266,6 +286,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
 
   /** The live weights and statistics by name, in layer order. It is empty until the layer has been applied. */
   weights(): Record<string, Tensor> {
+    checkArguments("weights", arguments, 0);
     this.checkLive("weights");
     const named = Array.from(this.#namedWeights(), ([weight, name]) => [name, weight] as const);
     const record = Object.fromEntries(named);
@@ -277,6 +298,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** Overwrites every weight with the tensor of its name. Nothing changes unless all of them fit. */
   loadWeights(values: Record<string, Tensor>): void {
     const op = "loadWeights";
+    checkArguments(op, arguments, 1);
     if (!isRecord(values)) throw invalidArgument(op, `expected a record of tensors by name, not ${shown(values)}`);
     const weights = this.weights();
     const unknown = Object.keys(values).find((name) => !Object.hasOwn(weights, name));
@@ -307,6 +329,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
 
   /** Frees its weights now, and the layers inside it that no other model contains. */
   dispose(): void {
+    checkArguments("dispose", arguments, 0);
     if (this.#isDisposed) return;
     this.#isDisposed = true;
     for (const weight of this.#weights.values()) weight.dispose();
@@ -327,6 +350,16 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   checkLive(op: string): void {
     if (this.#isDisposed) throw new GabbroError("disposed", `${op}: ${shown(this.name)} has been disposed`);
   }
+}
+
+/** A copy of the arrays and records in `value`, so that a model file gets options as they were at construction. */
+function snapshotOf<Value>(value: Value, copies: Map<unknown, unknown> = new Map()): Value {
+  if (!Array.isArray(value) && !isRecord(value)) return value;
+  if (copies.has(value)) return copies.get(value) as Value;
+  const copy = (Array.isArray(value) ? [...value] : { ...value }) as Record<string, unknown>;
+  copies.set(value, copy);
+  for (const [key, item] of Object.entries(copy)) if (typeof item === "object") copy[key] = snapshotOf(item, copies);
+  return copy as Value;
 }
 
 export function checkLayer(op: string, layer: unknown, name: string): AnyLayer {

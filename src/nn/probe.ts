@@ -1,13 +1,13 @@
 // Works out a layer's output shapes by tracing it on stand-ins, which costs no memory and runs no kernel.
 // So no layer has a shape rule to write, or to get wrong.
 
-import { untaped } from "../autograd/tape.ts";
 import { filled } from "../graph/dispatch.ts";
 import { Trace } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { defaultDevice } from "../tensor/device.ts";
 import { sameShape } from "../tensor/layout.ts";
+import { withModes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { AnyLayer } from "./layer.ts";
 import { type Application, batchShapeText, inFormOf, listOf, SymbolicTensor, type Tensors } from "./symbolic.ts";
@@ -77,14 +77,13 @@ function mayHideStride([first, second]: Tensors[]): boolean {
 export function probe(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[], openSize = 1): Tensors {
   const device = layer.allWeights()[0]?.device ?? defaultDevice();
   const trace = new Trace();
-  const outputs = untaped(() =>
+  const outputs = withModes({ probing: true, taping: false, observer: undefined }, () =>
     trace.record(() => {
       const standIns = listOf(inputs).map(({ shape, dtype }) =>
         filled(layer.name, [probeBatch, ...shape.map((size) => size ?? openSize)], 0, dtype, device)
       );
       return layer.apply(inFormOf(inputs, standIns));
-    })
-  );
+    }));
   for (const constant of trace.constants) constant.dispose();
   checkOwnership(layer, [...trace.inputs.keys()]);
   const odd = listOf(outputs).find(({ shape }) => shape[0] !== probeBatch);

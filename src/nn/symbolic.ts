@@ -1,6 +1,6 @@
 // Placeholders from which the functional form builds a model.
 
-import { checkInteger, checkList, checkOptions, invalidArgument, shown } from "../tensor/arguments.ts";
+import { checkArguments, checkInteger, checkList, checkOptions, invalidArgument, shown } from "../tensor/arguments.ts";
 import { checkDtype, type Dtype } from "../tensor/dtype.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { AnyLayer } from "./layer.ts";
@@ -67,6 +67,7 @@ export interface InputOptions {
  */
 export function input(options: InputOptions): SymbolicTensor {
   const op = "input";
+  checkArguments(op, arguments, 1);
   const { shape, dtype = "f32", name } = checkOptions(op, options, ["shape", "dtype", "name"]);
   return new SymbolicTensor(checkSampleShape(op, "shape", shape), checkDtype(op, dtype), checkName(op, name));
 }

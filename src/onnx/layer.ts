@@ -23,7 +23,7 @@ export class OnnxLayer extends Layer<Tensor[], Tensor[]> {
 
   protected forward(inputs: Tensor[], { training }: LayerContext): Tensor[] {
     const model = this.#model, named = Object.fromEntries(model.inputs.map(({ name }, i) => [name, inputs[i]]));
-    const outputs = model.apply(named, { training: training && this.trainable });
+    const outputs = model.apply(named, { training });
     return model.outputs.map(({ name }) => to(outputs[name], inputs[0].device));
   }
 

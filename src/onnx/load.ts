@@ -1,7 +1,7 @@
 import { checkPath, type FilePath } from "../io/errors.ts";
 import { Input } from "../io/input.ts";
 import { registeredLayers } from "../nn/layer.ts";
-import { checkOptions } from "../tensor/arguments.ts";
+import { checkArguments, checkOptions } from "../tensor/arguments.ts";
 import { type Device, resolveModelDevice } from "../tensor/device.ts";
 import { OnnxModel } from "./model.ts";
 import { readNetwork } from "./network.ts";
@@ -25,6 +25,7 @@ export async function loadOnnx(
   source: FilePath | Uint8Array | ArrayBuffer,
   options: LoadOnnxOptions = {},
 ): Promise<OnnxModel> {
+  checkArguments("loadOnnx", arguments, 2);
   const op = "loadOnnx", device = resolveModelDevice(op, checkOptions(op, options, ["device"]).device);
   const given = source instanceof ArrayBuffer ? new Uint8Array(source) : source;
   await using file = given instanceof Uint8Array ? Input.of(op, given) : await Input.open(op, checkPath(op, given));

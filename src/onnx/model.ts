@@ -1,21 +1,28 @@
-import { isRecording } from "../autograd/tape.ts";
 import { rowMajorCopy } from "../graph/dispatch.ts";
-import { allocateTensor, copyToHost } from "../graph/storage.ts";
-import { activeTrace } from "../graph/trace.ts";
+import { copyToHost, settle } from "../graph/storage.ts";
 import { Explanation } from "../jit/explain.ts";
 import { GabbroError } from "../native/error.ts";
 import { SymbolicTensor } from "../nn/symbolic.ts";
 import { detach } from "../ops/convert.ts";
 import { persistent } from "../ops/create.ts";
 import { inBackground } from "../ops/read.ts";
-import { withShape } from "../ops/shape.ts";
 import type { Values } from "../ops/values.ts";
-import { checkBoolean, checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
+import {
+  checkArguments,
+  checkBoolean,
+  checkOptions,
+  invalidArgument,
+  isRecord,
+  shapeMismatch,
+  shown,
+} from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { Evaluator, lookUp, type Scope, scopeFor } from "./graph/evaluate.ts";
-import { PlanningEvaluator } from "./graph/plans.ts";
+import { RowEvaluator } from "./graph/rows.ts";
+import { JittedEvaluator } from "./graph/segments.ts";
 import type { Value } from "./graph/value.ts";
 import { checkInput, inOrder, type OnnxValueInfo } from "./interface.ts";
 import { OnnxLayer } from "./layer.ts";
@@ -30,15 +37,6 @@ export interface OnnxApplyOptions {
   training?: boolean;
 }
 
-/**
- * Waits for the work queued so far, and rejects if that failed. A device reports a bad index to whoever reads next, and
- * skips stores until then, so a run must queue a read of its own before it lets another task go on.
- */
-async function settle(device: string): Promise<void> {
-  using nothing = persistent(() => allocateTensor("run", [0], "u8", device));
-  (await copyToHost("run", nothing)).dispose();
-}
-
 /** An imported ONNX graph with its weights. {@linkcode loadOnnx} makes one. */
 export class OnnxModel {
   /** What `run` takes. */
@@ -48,14 +46,14 @@ export class OnnxModel {
   /** The file's `metadata_props`, where exporters often put class names. */
   readonly metadata: Readonly<Record<string, string>>;
   readonly #network: Network;
-  readonly #planner: PlanningEvaluator;
+  readonly #jitted: JittedEvaluator;
   #layer: OnnxLayer | undefined;
   #isDisposed = false;
 
   /** @internal */
   constructor(network: Network) {
     this.#network = network;
-    this.#planner = new PlanningEvaluator(network.store);
+    this.#jitted = new JittedEvaluator("run", network.tensors, false);
     this.inputs = Object.freeze(network.inputs);
     this.outputs = Object.freeze(network.outputs);
     this.metadata = network.metadata;
@@ -63,8 +61,19 @@ export class OnnxModel {
 
   /** Where its weights are. A model that contains it may move them. */
   get device(): string {
-    const { weights, constants, store } = this.#network;
-    return (weights.values().next().value ?? constants[0] ?? store).device;
+    const { weights, constants, tensors } = this.#network;
+    return (weights.values().next().value ?? constants[0] ?? tensors).device;
+  }
+
+  /** Clear it to freeze the parameters and the batch statistics, and to turn Dropout off. */
+  get trainable(): boolean {
+    return this.#layer?.trainable ?? true;
+  }
+
+  set trainable(wanted: boolean) {
+    this.asLayer({}).trainable = wanted;
+    // A constant that was made trainable by hand is frozen too.
+    if (!wanted) { for (const weight of this.#network.weights.values()) weight.requiresGrad = false; }
   }
 
   /**
@@ -72,7 +81,8 @@ export class OnnxModel {
    * input shapes, and sees every change to the weights.
    */
   async run(inputs: OnnxInputs): Promise<Record<string, Tensor>> {
-    if (activeTrace() || isRecording()) throw invalidArgument("run", "inside jit or a tape, use apply");
+    checkArguments("run", arguments, 1);
+    if (modes.trace || modes.taping) throw invalidArgument("run", "inside jit or a tape, use apply");
     const { graph } = this.#network, scope = inBackground(() => this.#begin("run", inputs));
     const outputs: Promise<Tensor>[] = [];
     try {
@@ -80,13 +90,13 @@ export class OnnxModel {
         const from = position;
         position = inBackground(() => this.#advance("run", scope, from));
         // The next node may read a tensor, and would block until that is made.
-        if (position > from && position < graph.steps.length) await settle(this.device);
+        if (position > from && position < graph.steps.length) await settle("run", this.device);
       }
       persistent(() =>
         inBackground(() => {
           for (const name of graph.outputs) {
             outputs.push(
-              copyToHost("run", rowMajorCopy("run", this.#planner.tensor(lookUp(graph, scope, name) as Value))),
+              copyToHost("run", rowMajorCopy("run", this.#jitted.tensor(lookUp(graph, scope, name) as Value))),
             );
           }
         })
@@ -95,7 +105,7 @@ export class OnnxModel {
       return this.#named(await Promise.all(outputs));
     } catch (error) {
       this.#release(scope);
-      const [, ...copies] = await Promise.allSettled([settle(this.device), ...outputs]);
+      const [, ...copies] = await Promise.allSettled([settle("run", this.device), ...outputs]);
       for (const copy of copies) if (copy.status === "fulfilled") copy.value.dispose();
       throw error;
     }
@@ -103,7 +113,8 @@ export class OnnxModel {
 
   /** The kernels that `run` becomes for these inputs, each timed. */
   explain(inputs: OnnxInputs): Explanation {
-    const scope = this.#begin("explain", inputs), parts: Explanation[] = this.#planner.explanations = [];
+    checkArguments("explain", arguments, 1);
+    const scope = this.#begin("explain", inputs), parts: Explanation[] = this.#jitted.explanations = [];
     try {
       for (let position = 0; position < this.#network.graph.steps.length;) {
         position = this.#advance("explain", scope, position);
@@ -113,7 +124,7 @@ export class OnnxModel {
         parts.reduce((sum, part) => sum + part.arenaBytes, 0),
       );
     } finally {
-      this.#planner.explanations = undefined;
+      this.#jitted.explanations = undefined;
       this.#release(scope);
     }
   }
@@ -123,7 +134,8 @@ export class OnnxModel {
   /** Connects the graph in a model of the functional form, which then trains, moves and saves it. */
   apply(inputs: Record<string, SymbolicTensor>, options?: OnnxApplyOptions): Record<string, SymbolicTensor>;
   apply(inputs: OnnxInputs | Record<string, SymbolicTensor>, options: OnnxApplyOptions = {}): Record<string, unknown> {
-    const op = "apply", { graph, store } = this.#network;
+    checkArguments("apply", arguments, 2);
+    const op = "apply", { graph, tensors } = this.#network;
     const training = checkBoolean(op, "training", checkOptions(op, options, ["training"]).training ?? false);
     const given = inOrder<unknown>(op, this.inputs, inputs);
     this.#follow(op);
@@ -131,26 +143,28 @@ export class OnnxModel {
       return this.#named(this.asLayer({}).apply(given as SymbolicTensor[], options));
     }
     return tidy(() => {
-      const evaluator = new Evaluator(op, store, training);
-      const tensors = this.inputs.map((info, i) => checkInput(op, info, given[i] as Tensor, store.device, true));
-      const outputs = evaluator.evaluate(graph, tensors).map((value) => evaluator.tensor(value));
-      this.#checkBatch(tensors, outputs);
+      const checked = this.inputs.map((info, i) => checkInput(op, info, given[i] as Tensor, tensors.device, true));
+      const evaluator = this.#evaluatorFor(new Evaluator(op, tensors, training && this.trainable), checked);
+      const outputs = evaluator.evaluate(graph, checked).map((value) => evaluator.tensor(value));
+      const finished = evaluator instanceof RowEvaluator ? outputs.map((y) => evaluator.finish(y)) : outputs;
       // The caller may dispose what it gets, so that is never an input or a weight.
-      return this.#named(outputs.map((y) => withShape(op, y, y.shape)));
+      return this.#named(finished.map((y) => y.reshape(y.shape)));
     });
   }
 
   /**
-   * The live weights, in the file's names and layout: its float initializers, less single numbers and those that
-   * only configure an operator. All are parameters but the statistics of batch norms.
+   * The live weights, in the file's names and layout: its float initializers, less plain numbers and those that
+   * only configure an operator. Statistics, masks and the constants of preprocessing have `requiresGrad` false.
    */
   weights(): Record<string, Tensor> {
+    checkArguments("weights", arguments, 0);
     this.#checkLive("weights");
     return Object.fromEntries(this.#network.weights);
   }
 
   /** Overwrites the weights that are named, and leaves the rest. Nothing changes unless all of them fit. */
   loadWeights(values: Record<string, Tensor>): void {
+    checkArguments("loadWeights", arguments, 1);
     const op = "loadWeights", { weights } = this.#network;
     this.#checkLive(op);
     if (!isRecord(values)) throw invalidArgument(op, `expected a record of tensors by name, not ${shown(values)}`);
@@ -169,9 +183,10 @@ export class OnnxModel {
 
   /** Frees its weights and plans now. */
   dispose(): void {
+    checkArguments("dispose", arguments, 0);
     this.#isDisposed = true;
-    this.#planner.dispose();
-    this.#network.store.dispose();
+    this.#jitted.dispose();
+    this.#network.tensors.dispose();
   }
 
   /** Frees it at the end of a `using` block. */
@@ -188,13 +203,13 @@ export class OnnxModel {
     if (this.#isDisposed) throw new GabbroError("disposed", `${op}: the ONNX model has been disposed`);
   }
 
-  /** Brings what was derived from the weights to wherever they now are. */
+  /** Brings the small constants to wherever the weights now are. */
   #follow(op: string): void {
     this.#checkLive(op);
-    const { store } = this.#network;
-    if (store.device === this.device) return;
-    this.#planner.dispose();
-    store.moveTo(this.device);
+    const { tensors } = this.#network;
+    if (tensors.device === this.device) return;
+    this.#jitted.dispose();
+    tensors.moveTo(this.device);
   }
 
   /** The scope owns its tensors, so the caller is free to change or dispose the inputs at once. */
@@ -211,8 +226,7 @@ export class OnnxModel {
     this.#checkLive(op);
     let next = position;
     persistent(() => {
-      if (!this.#network.store.refresh()) this.#planner.dispose();
-      next = this.#planner.advance(this.#network.graph, scope, position);
+      next = this.#jitted.advance(this.#network.graph, scope, position);
       return [...scope.values()];
     });
     return next;
@@ -220,22 +234,23 @@ export class OnnxModel {
 
   #release(scope: Scope): void {
     for (const value of scope.values()) {
-      if (value instanceof Tensor && !this.#network.store.holds(value)) value.dispose();
+      if (value instanceof Tensor) value.dispose();
     }
   }
 
   /** A file that fixes its batch size may have written that size into its nodes too. */
-  #checkBatch(inputs: readonly Tensor[], outputs: readonly Tensor[]): void {
-    const odd = this.inputs.findIndex(({ shape }, i) =>
-      typeof shape[0] === "number" && shape[0] !== inputs[i].shape[0]
-    );
-    if (odd < 0) return;
-    const fixed = this.inputs[odd].shape[0], batch = inputs[odd].shape[0];
-    if (outputs.every(({ shape }, i) => this.outputs[i].shape[0] !== fixed || shape[0] === batch)) return;
-    throw shapeMismatch(
-      "apply",
-      `the graph only works for a batch of ${fixed}, not ${batch}; export it with a dynamic batch`,
-    );
+  #evaluatorFor(plain: Evaluator, inputs: readonly Tensor[]): Evaluator {
+    const sizes = this.inputs.map(({ shape }, i) => [shape[0], inputs[i].shape[0]] as const);
+    const odd = sizes.filter(([declared, batch]) => typeof declared === "number" && declared !== batch);
+    const [declared, batch] = odd[0] ?? [];
+    if (typeof declared !== "number" || !batch) return plain;
+    if (odd.some(([otherDeclared, otherBatch]) => otherDeclared !== declared || otherBatch !== batch)) {
+      const given = shown(inputs.map(({ shape }) => shape));
+      throw shapeMismatch(plain.op, `the inputs ${given} differ in their batch, which the file fixes at ${declared}`);
+    }
+    const evaluator = new RowEvaluator(plain, declared, batch);
+    for (const [i, [own, size]] of sizes.entries()) if (size === batch && own !== batch) evaluator.join(inputs[i]);
+    return evaluator;
   }
 
   #named<Item>(outputs: readonly Item[]): Record<string, Item> {

@@ -10,11 +10,12 @@ import { readModel } from "./file/decode.ts";
 import { encode } from "./file/encode.ts";
 import { inlineFunctions } from "./file/functions.ts";
 import { messages, type ModelProto } from "./file/schema.ts";
+import { withOwnStatistics } from "./file/statistics.ts";
 import { dtypeOfType, TensorReader } from "./file/tensors.ts";
 import { Binder, isStandard, type Pending } from "./graph/bind.ts";
 import type { Graph } from "./graph/graph.ts";
-import { rolesIn } from "./graph/roles.ts";
-import { Store } from "./graph/store.ts";
+import { ModelTensors } from "./graph/model_tensors.ts";
+import { masksKey, rolesIn } from "./graph/roles.ts";
 import { Known } from "./graph/value.ts";
 import { describe, type OnnxValueInfo } from "./interface.ts";
 
@@ -28,7 +29,7 @@ export interface Network {
   readonly inputs: readonly OnnxValueInfo[];
   readonly outputs: readonly OnnxValueInfo[];
   readonly metadata: Readonly<Record<string, string>>;
-  readonly store: Store;
+  readonly tensors: ModelTensors;
   readonly weights: ReadonlyMap<string, Tensor>;
   /** The weights that are trained unless they are frozen. */
   readonly parameters: ReadonlySet<Tensor>;
@@ -51,16 +52,22 @@ function checkOpset(file: Input, { opsets, functions }: ModelProto): number {
 
 export async function readNetwork(file: Input, origin: Origin, device: string): Promise<Network> {
   const model = await readModel(file);
-  const main = inlineFunctions(file, model.graph, model.functions);
+  const inlined = inlineFunctions(file, model.graph, model.functions);
+  // A skeleton's tensors must stay those that were saved beside it.
+  const main = origin === "skeleton" ? inlined : withOwnStatistics(inlined);
   const opset = checkOpset(file, model), binder = new Binder(file, opset);
-  const graph = binder.main(main), roleOf = rolesIn(graph);
-  const store = new Store(device), weights = new Map<string, Tensor>(), constants: Tensor[] = [];
+  const graph = binder.main(main), roles = rolesIn(graph, main);
+  const tensors = new ModelTensors(device), weights = new Map<string, Tensor>(), constants: Tensor[] = [];
+  const masks: string[] = [];
   await using reader = new TensorReader(file, origin === "file");
 
   async function read({ proto, name, into, isInitializer }: Pending): Promise<Uint8Array | undefined> {
     const shape = file.checkShape(name, proto.dims), dtype = dtypeOfType[proto.type] as Dtype;
-    const isWeight = isInitializer && isFloat(dtype) && shape.length > 0 && roleOf(name) !== "setting";
-    if (!isWeight && sizeOf(shape) <= mostKnownElements) {
+    const size = sizeOf(shape), isSmall = size <= mostKnownElements;
+    // In a skeleton, the small tensors without data are those that were saved as weights.
+    const isSettled = origin === "skeleton" && isSmall && size > 0;
+    const isWeight = isInitializer && isFloat(dtype) && (isSettled ? !proto.raw?.length : roles.isWeight(name, shape));
+    if (!isWeight && isSmall) {
       using x = await reader.read(proto, isInitializer, "cpu");
       const raw = new Uint8Array(x.size * dtypeBytes[dtype]);
       into.set(name, persistent(() => Known.read(x, true)));
@@ -68,12 +75,15 @@ export async function readNetwork(file: Input, origin: Origin, device: string): 
       return raw;
     }
     const blank = () => persistent(() => zeros(shape, { dtype, device }));
-    const x = store.add(origin === "skeleton" ? blank() : await reader.read(proto, isInitializer, device));
+    const x = origin === "skeleton" ? blank() : await reader.read(proto, isInitializer, device);
+    tensors.all.add(x);
     into.set(name, x);
     if (!isWeight) return void constants.push(x);
     weights.set(name, x);
-    x.requiresGrad = roleOf(name) === "parameter";
-    if (roleOf(name) === "statistic") store.statistics.add(x);
+    const role = roles.of(name, x);
+    x.requiresGrad = role === "parameter";
+    if (role === "statistic") tensors.statistics.add(x);
+    if (role === "mask") masks.push(name);
   }
 
   try {
@@ -81,19 +91,21 @@ export async function readNetwork(file: Input, origin: Origin, device: string): 
     for (const pending of binder.pending) kept.set(pending.proto, await read(pending));
     const noData = { floats: [], int32s: [], int64s: [], external: [], location: 0 };
     for (const proto of [...main.initializers, ...kept.keys()]) Object.assign(proto, noData, { raw: kept.get(proto) });
+    if (masks.length > 0 && origin !== "skeleton") main.metadata.push({ key: masksKey, value: masks.join("\n") });
+    main.values = main.values.filter(({ name }) => weights.has(name));
     return {
       graph,
       inputs: main.inputs.filter(({ name }) => graph.inputs.includes(name)).map((input) => describe(file, input)),
       outputs: main.outputs.map((output) => describe(file, output)),
       metadata: Object.fromEntries(model.metadata.map(({ key, value }) => [key, value])),
-      store,
+      tensors,
       weights,
       parameters: new Set([...weights.values()].filter((x) => x.requiresGrad)),
       constants,
       skeleton: encode(messages.model, { ...model, graph: main, opsets: [{ version: opset }], functions: [] }),
     };
   } catch (error) {
-    store.dispose();
+    tensors.dispose();
     throw error;
   }
 }

@@ -1,18 +1,20 @@
+import { withSlope } from "../graph/derivative.ts";
 import { constant, type Expression } from "../graph/formula.ts";
 import { checkChoice, checkNumber, checkOptions } from "../tensor/arguments.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { Elementwise, promoted } from "./elementwise.ts";
-import { noteLogits } from "./logits.ts";
 
 /** Where `exp` overflows, the quotient is the 0 that it should be. */
 export function logistic(x: Expression): Expression {
-  return x.to("f32").neg().exp().add(1).reciprocal();
+  const y = x.to("f32").neg().exp().add(1).reciprocal();
+  return withSlope(y, x, y.mul(constant(1).sub(y)));
 }
 
 const rectified = new Elementwise((x) => x.max(0), (g, y) => y.le(0).select(0, g));
 /** `max(x, 0)`. NaN stays NaN, and no gradient passes at or below 0. */
 export function relu(x: Tensor): Tensor {
-  return promoted("relu", rectified, [x]);
+  return runOp("relu", arguments, [x], (op) => promoted(op, rectified, [x]));
 }
 
 const leaky = new Elementwise(
@@ -21,19 +23,24 @@ const leaky = new Elementwise(
 );
 /** `x` above 0, and `slope * x` elsewhere. */
 export function leakyRelu(x: Tensor, slope = 0.01): Tensor {
-  return promoted("leakyRelu", leaky, [x, checkNumber("leakyRelu", "the slope", slope)], true);
+  return runOp(
+    "leakyRelu",
+    arguments,
+    [x, slope],
+    (op) => promoted(op, leaky, [x, checkNumber(op, "the slope", slope)], true),
+  );
 }
 
 const squashed = new Elementwise(logistic, (g, y) => g.mul(constant(1).sub(y)).mul(y));
 /** `1 / (1 + exp(-x))`. */
 export function sigmoid(x: Tensor): Tensor {
-  return noteLogits("sigmoid", x, promoted("sigmoid", squashed, [x], true));
+  return runOp("sigmoid", arguments, [x], (op) => promoted(op, squashed, [x], true));
 }
 
 const hyperbolic = new Elementwise((x) => x.tanh(), (g, y) => g.mul(constant(1).sub(y.square())));
 /** The hyperbolic tangent. */
 export function tanh(x: Tensor): Tensor {
-  return promoted("tanh", hyperbolic, [x], true);
+  return runOp("tanh", arguments, [x], (op) => promoted(op, hyperbolic, [x], true));
 }
 
 const swish = new Elementwise((x) => x.mul(logistic(x)), (g, _y, x) => {
@@ -42,7 +49,7 @@ const swish = new Elementwise((x) => x.mul(logistic(x)), (g, _y, x) => {
 });
 /** `x * sigmoid(x)`, also called swish. */
 export function silu(x: Tensor): Tensor {
-  return promoted("silu", swish, [x], true);
+  return runOp("silu", arguments, [x], (op) => promoted(op, swish, [x], true));
 }
 
 /** In the form that cannot overflow. */
@@ -53,7 +60,7 @@ export function softplusOf(x: Expression): Expression {
 const smooth = new Elementwise(softplusOf, (g, _y, x) => g.mul(logistic(x)));
 /** `log(1 + exp(x))`. */
 export function softplus(x: Tensor): Tensor {
-  return promoted("softplus", smooth, [x], true);
+  return runOp("softplus", arguments, [x], (op) => promoted(op, smooth, [x], true));
 }
 
 const exponentialLinear = new Elementwise(
@@ -62,7 +69,7 @@ const exponentialLinear = new Elementwise(
 );
 /** `x` above 0, and `exp(x) - 1` elsewhere. */
 export function elu(x: Tensor): Tensor {
-  return promoted("elu", exponentialLinear, [x], true);
+  return runOp("elu", arguments, [x], (op) => promoted(op, exponentialLinear, [x], true));
 }
 
 const normalCdf = (x: Expression) => x.mul(Math.SQRT1_2).erf().add(1).mul(0.5);
@@ -89,7 +96,37 @@ export interface GeluOptions {
 
 /** The Gaussian error linear unit, exact unless `approximate` is set. */
 export function gelu(x: Tensor, options: GeluOptions = {}): Tensor {
-  const { approximate = false } = checkOptions("gelu", options, ["approximate"]);
-  const form = checkChoice("gelu", "approximate", approximate, [false, true, "tanh", "none"]);
-  return promoted("gelu", form === true || form === "tanh" ? tanhGelu : exactGelu, [x], true);
+  return runOp("gelu", arguments, [x, options], (op) => {
+    const { approximate = false } = checkOptions(op, options, ["approximate"]);
+    const form = checkChoice(op, "approximate", approximate, [false, true, "tanh", "none"]);
+    return promoted(op, form === true || form === "tanh" ? tanhGelu : exactGelu, [x], true);
+  });
+}
+
+const ramp = (x: Expression) => x.add(3).max(0).min(6).div(6);
+const isOnRamp = (x: Expression) => x.abs().lt(3);
+
+const piecewiseSigmoid = new Elementwise((x) => ramp(x.to("f32")), (g, _y, x) => isOnRamp(x).select(g.div(6), 0));
+/** `x / 6 + 1 / 2`, limited to the range from 0 to 1. */
+export function hardSigmoid(x: Tensor): Tensor {
+  return runOp("hardSigmoid", arguments, [x], (op) => promoted(op, piecewiseSigmoid, [x], true));
+}
+
+const piecewiseSwish = new Elementwise(
+  (x) => x.mul(ramp(x.to("f32"))),
+  (g, _y, x) => g.mul(isOnRamp(x).select(x.div(3).add(0.5), x.gt(0))),
+);
+/** `x * hardSigmoid(x)`. */
+export function hardSwish(x: Tensor): Tensor {
+  return runOp("hardSwish", arguments, [x], (op) => promoted(op, piecewiseSwish, [x], true));
+}
+
+const selfGated = new Elementwise((x) => x.mul(softplusOf(x).tanh()), (g, _y, x) => {
+  // Not `softplusOf`, whose halves each have a kink at 0 that higher derivatives would meet.
+  const gate = x.min(20).exp().log1p().tanh();
+  return g.mul(gate.add(constant(1).sub(gate.square()).mul(logistic(x)).mul(x)));
+});
+/** `x * tanh(softplus(x))`. */
+export function mish(x: Tensor): Tensor {
+  return runOp("mish", arguments, [x], (op) => promoted(op, selfGated, [x], true));
 }

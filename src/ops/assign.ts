@@ -1,15 +1,17 @@
-import { isRecording, untaped } from "../autograd/tape.ts";
+import { untaped } from "../autograd/tape.ts";
 import { asOneGraph, commonDevice, input, mapTo, overwrite } from "../graph/dispatch.ts";
 import { Formula, position } from "../graph/formula.ts";
 import { operand, Scalar } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
 import { checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkAxis, sameShape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { cast, to } from "./convert.ts";
 import { upload } from "./create.ts";
-import { alongAxis, indexTensor, scatter } from "./indexing.ts";
+import { alongAxis, indexTensor, scatterUntaped } from "./indexing.ts";
 import { hostData, type Values } from "./values.ts";
 
 /** The range that `assign` overwrites. */
@@ -21,29 +23,30 @@ export interface AssignOptions {
 }
 
 export function assign(target: Tensor, values: Tensor | Values, options: AssignOptions = {}): Tensor {
-  const op = "assign";
-  const { dtype, device, shape } = checkTensor(op, target);
-  const { axis, start } = checkOptions(op, options, ["axis", "start"]);
-  if ((axis !== undefined || start !== undefined) && target.node && isRecording()) {
-    const problem = "it is never taped, so the rest of this taped result would lose its gradient";
-    throw new GabbroError("autograd", `${op}: ${problem}; use concat or where, or detach() it first`);
-  }
-  untaped(() =>
-    tidy(() => {
-      const given = values instanceof Tensor
-        ? checkTensor(op, values)
-        : upload(op, hostData(op, values, dtype), device);
-      const moved = to(given, device);
-      if (axis !== undefined || start !== undefined) {
-        return assignRange(target, moved, checkAxis(op, axis ?? 0, shape), start ?? 0);
-      }
-      if (!sameShape(shape, moved.shape)) {
-        throw shapeMismatch(op, `cannot overwrite ${shown(shape)} with ${shown(moved.shape)}`);
-      }
-      asOneGraph(op, (trace) => overwrite(op, trace, target, cast(moved, dtype)));
-    })
-  );
-  return target;
+  return runOp("assign", arguments, [target, values, options], (op) => {
+    const { dtype, device, shape } = checkTensor(op, target);
+    const { axis, start } = checkOptions(op, options, ["axis", "start"]);
+    if ((axis !== undefined || start !== undefined) && target.node && modes.taping) {
+      const problem = "it is never taped, so the rest of this taped result would lose its gradient";
+      throw new GabbroError("autograd", `${op}: ${problem}; use concat or where, or detach() it first`);
+    }
+    untaped(() =>
+      tidy(() => {
+        const given = values instanceof Tensor
+          ? checkTensor(op, values)
+          : upload(op, hostData(op, values, dtype), device);
+        const moved = to(given, device);
+        if (axis !== undefined || start !== undefined) {
+          return assignRange(target, moved, checkAxis(op, axis ?? 0, shape), start ?? 0);
+        }
+        if (!sameShape(shape, moved.shape)) {
+          throw shapeMismatch(op, `cannot overwrite ${shown(shape)} with ${shown(moved.shape)}`);
+        }
+        asOneGraph(op, (trace) => overwrite(op, trace, target, cast(moved, dtype)));
+      })
+    );
+    return target;
+  });
 }
 
 function assignRange(target: Tensor, patch: Tensor, axis: number, start: number | Tensor): void {
@@ -75,7 +78,7 @@ function assignRange(target: Tensor, patch: Tensor, axis: number, start: number 
       op,
       trace,
       target,
-      scatter(op, "set", target, alongAxis(indices, patch.shape, axis), cast(patch, target.dtype), axis),
+      scatterUntaped(op, "set", target, alongAxis(indices, patch.shape, axis), cast(patch, target.dtype), axis),
     );
   });
 }

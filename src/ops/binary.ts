@@ -6,6 +6,7 @@ import { Scalar } from "../graph/node.ts";
 import { invalidArgument } from "../tensor/arguments.ts";
 import { type Dtype, fitsDtype, integerRange, isFloat } from "../tensor/dtype.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { asSource, Elementwise, promoted, resultDtype, type TensorOrNumber } from "./elementwise.ts";
 
 const sum = new Elementwise((a, b) => a.add(b), (g) => g, (g) => g);
@@ -18,22 +19,24 @@ const sum = new Elementwise((a, b) => a.add(b), (g) => g, (g) => g);
  * ```
  */
 export function add(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return promoted("add", sum, [a, b]);
+  return runOp("add", arguments, [a, b], (op) => promoted(op, sum, [a, b]));
 }
 
 const difference = new Elementwise((a, b) => a.sub(b), (g) => g, (g) => g.neg());
 /** `a - b`. */
 export function sub(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  if (resultDtype("sub", [a, b]) === "bool") {
-    throw invalidArgument("sub", "bools cannot be subtracted; use notEqual, or cast them");
-  }
-  return promoted("sub", difference, [a, b]);
+  return runOp("sub", arguments, [a, b], (op) => {
+    if (resultDtype(op, [a, b]) === "bool") {
+      throw invalidArgument(op, "bools cannot be subtracted; use notEqual, or cast them");
+    }
+    return promoted(op, difference, [a, b]);
+  });
 }
 
 const product = new Elementwise((a, b) => a.mul(b), (g, _y, _a, b) => g.mul(b), (g, _y, a) => g.mul(a));
 /** `a * b`. */
 export function mul(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return promoted("mul", product, [a, b]);
+  return runOp("mul", arguments, [a, b], (op) => promoted(op, product, [a, b]));
 }
 
 const quotient = new Elementwise(
@@ -43,7 +46,7 @@ const quotient = new Elementwise(
 );
 /** `a / b`. Integers give a float. */
 export function div(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return promoted("div", quotient, [a, b], true);
+  return runOp("div", arguments, [a, b], (op) => promoted(op, quotient, [a, b], true));
 }
 
 const floatPower = new Elementwise(
@@ -72,13 +75,15 @@ const integerPower = new Elementwise((a, b) => {
 
 /** `a` to the power `b`. Integers give an exact integer. */
 export function pow(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  const dtype = resultDtype("pow", [a, b]);
-  if (!isFloat(dtype) && typeof b === "number" && b < 0) {
-    throw invalidArgument("pow", `an integer tensor cannot have the negative power ${b}; cast it to "f32"`);
-  }
-  const fixed = typeof b === "number" ? fixedPowers.get(b) : undefined;
-  if (fixed) return fixed.apply("pow", [asSource("pow", a, dtype)], dtype);
-  return promoted("pow", isFloat(dtype) ? floatPower : integerPower, [a, b]);
+  return runOp("pow", arguments, [a, b], (op) => {
+    const dtype = resultDtype(op, [a, b]);
+    if (!isFloat(dtype) && typeof b === "number" && b < 0) {
+      throw invalidArgument(op, `an integer tensor cannot have the negative power ${b}; cast it to "f32"`);
+    }
+    const fixed = typeof b === "number" ? fixedPowers.get(b) : undefined;
+    if (fixed) return fixed.apply(op, [asSource(op, a, dtype)], dtype);
+    return promoted(op, isFloat(dtype) ? floatPower : integerPower, [a, b]);
+  });
 }
 
 /** Arithmetic on 8-bit integers wraps, but a number that an op picks must arrive as it is. */
@@ -102,8 +107,10 @@ const larger = new Elementwise(
 );
 /** The larger of each pair; NaN if either is. */
 export function maximum(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  checkPicked("maximum", [a, b], [a, b], []);
-  return promoted("maximum", larger, [a, b]);
+  return runOp("maximum", arguments, [a, b], (op) => {
+    checkPicked(op, [a, b], [a, b], []);
+    return promoted(op, larger, [a, b]);
+  });
 }
 
 const smaller = new Elementwise(
@@ -113,8 +120,10 @@ const smaller = new Elementwise(
 );
 /** The smaller of each pair; NaN if either is. */
 export function minimum(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  checkPicked("minimum", [a, b], [], [a, b]);
-  return promoted("minimum", smaller, [a, b]);
+  return runOp("minimum", arguments, [a, b], (op) => {
+    checkPicked(op, [a, b], [], [a, b]);
+    return promoted(op, smaller, [a, b]);
+  });
 }
 
 const between = new Elementwise(
@@ -136,14 +145,15 @@ const atMost = new Elementwise(
 
 /** Limits `x` to a range. Leave out, or pass null for, a side with no limit. A value on a limit keeps its gradient. */
 export function clamp(x: Tensor, min?: TensorOrNumber | null, max?: TensorOrNumber | null): Tensor {
-  const op = "clamp";
-  input(op, x);
-  // An infinite limit is none, and must not turn an integer tensor into a float one.
-  const low = min === -Infinity ? undefined : min ?? undefined;
-  const high = max === Infinity ? undefined : max ?? undefined;
-  checkPicked(op, [x, low ?? x, high ?? x], [low], [high]);
-  if (low === undefined) return promoted(op, atMost, [x, high ?? x]);
-  return high === undefined ? promoted(op, atLeast, [x, low]) : promoted(op, between, [x, low, high]);
+  return runOp("clamp", arguments, [x, min, max], (op) => {
+    input(op, x);
+    // An infinite limit is none, and must not turn an integer tensor into a float one.
+    const low = min === -Infinity ? undefined : min ?? undefined;
+    const high = max === Infinity ? undefined : max ?? undefined;
+    checkPicked(op, [x, low ?? x, high ?? x], [low], [high]);
+    if (low === undefined) return promoted(op, atMost, [x, high ?? x]);
+    return high === undefined ? promoted(op, atLeast, [x, low]) : promoted(op, between, [x, low, high]);
+  });
 }
 
 const choice = new Elementwise(
@@ -162,14 +172,15 @@ const choice = new Elementwise(
  * ```
  */
 export function where(condition: Tensor, a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  const op = "where";
-  const dtype = resultDtype(op, [a, b]);
-  checkPicked(op, [a, b], [a, b], [a, b]);
-  return choice.apply(
-    op,
-    [asSource(op, a, dtype), asSource(op, b, dtype), input(op, condition, "the condition")],
-    dtype,
-  );
+  return runOp("where", arguments, [condition, a, b], (op) => {
+    const dtype = resultDtype(op, [a, b]);
+    checkPicked(op, [a, b], [a, b], [a, b]);
+    return choice.apply(
+      op,
+      [asSource(op, a, dtype), asSource(op, b, dtype), input(op, condition, "the condition")],
+      dtype,
+    );
+  });
 }
 
 /** A number is rounded as the float tensor beside it was, so that a stored 0.1 equals 0.1. */
@@ -194,30 +205,30 @@ const isLessOrEqual = new Formula((a, b) => a.le(b));
 
 /** `a === b`, as bools. */
 export function equal(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return compare("equal", isEqual, a, b);
+  return runOp("equal", arguments, [a, b], (op) => compare(op, isEqual, a, b));
 }
 
 /** `a !== b`, as bools. */
 export function notEqual(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return compare("notEqual", isNotEqual, a, b);
+  return runOp("notEqual", arguments, [a, b], (op) => compare(op, isNotEqual, a, b));
 }
 
 /** `a < b`, as bools. */
 export function less(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return compare("less", isLess, a, b);
+  return runOp("less", arguments, [a, b], (op) => compare(op, isLess, a, b));
 }
 
 /** `a <= b`, as bools. */
 export function lessEqual(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return compare("lessEqual", isLessOrEqual, a, b);
+  return runOp("lessEqual", arguments, [a, b], (op) => compare(op, isLessOrEqual, a, b));
 }
 
 /** `a > b`, as bools. */
 export function greater(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return compare("greater", isLess, b, a);
+  return runOp("greater", arguments, [a, b], (op) => compare(op, isLess, b, a));
 }
 
 /** `a >= b`, as bools. */
 export function greaterEqual(a: TensorOrNumber, b: TensorOrNumber): Tensor {
-  return compare("greaterEqual", isLessOrEqual, b, a);
+  return runOp("greaterEqual", arguments, [a, b], (op) => compare(op, isLessOrEqual, b, a));
 }

@@ -1,16 +1,18 @@
 // Convolution, channels last. Its three primitives are each other's gradients.
 
-import { withGradient } from "../autograd/tape.ts";
-import { input, primitive } from "../graph/dispatch.ts";
+import { type InputRule, withGradient } from "../autograd/tape.ts";
+import { copy, input, primitive } from "../graph/dispatch.ts";
 import { checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { isFloat, promote } from "../tensor/dtype.ts";
+import { type Dtype, isFloat, promote } from "../tensor/dtype.ts";
+import { isRowMajor, type Shape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { floatDtype } from "./elementwise.ts";
-import { take } from "./indexing.ts";
-import { pad } from "./join.ts";
 import { squeeze, unsqueeze, withShape } from "./shape.ts";
+import { unfold } from "./unfold.ts";
 import {
   checkRank,
   imageAxes,
@@ -20,8 +22,9 @@ import {
   type Slide,
   slides,
   transposedSlides,
+  type Window,
+  windowOf,
   type WindowOptions,
-  windowWords,
 } from "./window.ts";
 
 /** Options of {@linkcode conv2d} and {@linkcode conv1d}. */
@@ -42,7 +45,54 @@ const convOptions = ["stride", "padding", "dilation", "groups"] as const;
 function floats(x: Tensor, kernel: Tensor) {
   const dtype = floatDtype(promote(x.dtype, kernel.dtype));
   const [a, b] = [x, kernel].map((each) => isFloat(each.dtype) ? each : cast(each, dtype));
-  return [a, b, dtype] as const;
+  return [a, rowMajorKernel(b), dtype] as const;
+}
+
+/** The planner would copy it in any case. As a node of the trace, the copy is one that jit can keep. */
+function rowMajorKernel(kernel: Tensor): Tensor {
+  if (!modes.trace || isRowMajor(kernel)) return kernel;
+  return withGradient("conv", copy("conv", kernel), { of: kernel, gradient: (g) => g });
+}
+
+/** The three tensors that a convolution relates. Each is a product of the other two, or of their gradients. */
+type Part = "images" | "kernel" | "output";
+
+const products = {
+  output: { primitive: "conv", of: ["images", "kernel"] },
+  images: { primitive: "conv_input_grad", of: ["output", "kernel"] },
+  kernel: { primitive: "conv_kernel_grad", of: ["images", "output"] },
+} as const;
+
+function shapeOf(part: Part, window: Window): Shape {
+  if (part === "images") return [window.batch, window.inH, window.inW, window.inChannels];
+  if (part === "output") return [window.batch, window.outH, window.outW, window.outChannels];
+  return [window.kernelH, window.kernelW, window.inChannels / window.groups, window.outChannels];
+}
+
+function windowProduct(
+  op: string,
+  window: Window,
+  wanted: Part,
+  given: Partial<Record<Part, Tensor>>,
+  dtype: Dtype,
+): Tensor {
+  const { primitive: name, of: parts } = products[wanted];
+  const factors = parts.map((part) => given[part] as Tensor);
+  const rules = parts.map((part, i): InputRule => {
+    const other = factors[1 - i], own = factors[i].dtype;
+    const gradient = (g: Tensor) => windowProduct(op, window, part, { [wanted]: g, [parts[1 - i]]: other }, own);
+    return { of: factors[i], keeps: [other], gradient };
+  });
+  return withGradient(op, primitive(op, name, factors, window, shapeOf(wanted, window), dtype), ...rules);
+}
+
+export function checkChannels(op: string, x: Tensor, kernel: Tensor, groups: number): void {
+  const channels = x.shape[x.shape.length - 1], [perGroup, filters] = kernel.shape.slice(-2);
+  if (perGroup * checkInteger(op, "groups", groups, 1) === channels && filters % groups === 0) return;
+  const expected = groups === 1
+    ? `${perGroup}`
+    : `${perGroup} for each of ${groups} groups, which must also divide its ${filters} filters`;
+  throw shapeMismatch(op, `the input has ${channels} channels, but the kernel takes ${expected}`);
 }
 
 function convolve(
@@ -53,29 +103,10 @@ function convolve(
   { groups = 1 }: ConvOptions,
 ): Tensor {
   const [x, kernel, dtype] = floats(images, weights);
-  const [batch, , , channels] = x.shape, [, , perGroup, filters] = kernel.shape;
-  if (perGroup * checkInteger(op, "groups", groups, 1) !== channels || filters % groups !== 0) {
-    const expected = groups === 1
-      ? `${perGroup}`
-      : `${perGroup} for each of ${groups} groups, which must also divide its ${filters} filters`;
-    throw shapeMismatch(op, `the input has ${channels} channels, but the kernel takes ${expected}`);
-  }
-  const window = windowWords(batch, along, channels, filters, groups);
-  const y = primitive(op, "conv", [x, kernel], window, [batch, along[0].output, along[1].output, filters], dtype);
-  return withGradient(
-    op,
-    y,
-    {
-      of: x,
-      keeps: [kernel],
-      gradient: (g) => primitive(op, "conv_input_grad", [g, kernel], window, x.shape, x.dtype),
-    },
-    {
-      of: kernel,
-      keeps: [x],
-      gradient: (g) => primitive(op, "conv_kernel_grad", [x, g], window, kernel.shape, kernel.dtype),
-    },
-  );
+  const [batch, , , channels] = x.shape, filters = kernel.shape[3];
+  checkChannels(op, x, kernel, groups);
+  const window = windowOf(batch, along, channels, filters, groups);
+  return windowProduct(op, window, "output", { images: x, kernel }, dtype);
 }
 
 /**
@@ -87,12 +118,13 @@ function convolve(
  * ```
  */
 export function conv2d(x: Tensor, kernel: Tensor, options: ConvOptions = {}): Tensor {
-  const op = "conv2d";
-  const image = checkRank(op, "the input", input(op, x), imageAxes).slice(1, 3);
-  const window = checkRank(op, "the kernel", input(op, kernel), ["kh", "kw", "in / groups", "out"]).slice(0, 2);
-  return tidy(() =>
-    convolve(op, x, kernel, slides(op, image, window, checkOptions(op, options, convOptions)), options)
-  );
+  return runOp("conv2d", arguments, [x, kernel, options], (op) => {
+    const image = checkRank(op, "the input", input(op, x), imageAxes).slice(1, 3);
+    const window = checkRank(op, "the kernel", input(op, kernel), ["kh", "kw", "in / groups", "out"]).slice(0, 2);
+    return tidy(() =>
+      convolve(op, x, kernel, slides(op, image, window, checkOptions(op, options, convOptions)), options)
+    );
+  });
 }
 
 /** An axis of size 1 that a window leaves alone. */
@@ -100,11 +132,12 @@ const still: Slide = { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, b
 
 /** Convolves sequences `[n, steps, in]` with a kernel `[k, in / groups, out]`. */
 export function conv1d(x: Tensor, kernel: Tensor, options: ConvOptions = {}): Tensor {
-  const op = "conv1d";
-  const [, steps] = checkRank(op, "the input", input(op, x), sequenceAxes);
-  const [size] = checkRank(op, "the kernel", input(op, kernel), ["k", "in / groups", "out"]);
-  const [along] = slides(op, [steps], [size], checkOptions(op, options, convOptions));
-  return tidy(() => squeeze(convolve(op, unsqueeze(x, 1), unsqueeze(kernel, 0), [still, along], options), 1));
+  return runOp("conv1d", arguments, [x, kernel, options], (op) => {
+    const [, steps] = checkRank(op, "the input", input(op, x), sequenceAxes);
+    const [size] = checkRank(op, "the kernel", input(op, kernel), ["k", "in / groups", "out"]);
+    const [along] = slides(op, [steps], [size], checkOptions(op, options, convOptions));
+    return tidy(() => squeeze(convolve(op, unsqueeze(x, 1), unsqueeze(kernel, 0), [still, along], options), 1));
+  });
 }
 
 /**
@@ -112,46 +145,33 @@ export function conv1d(x: Tensor, kernel: Tensor, options: ConvOptions = {}): Te
  * `[kh, kw, out / groups, in]`. With `"same"`, the output is the input's size times the stride.
  */
 export function convTranspose2d(x: Tensor, kernel: Tensor, options: ConvTransposeOptions = {}): Tensor {
-  const op = "convTranspose2d";
-  const [batch, height, width, channels] = checkRank(op, "the input", input(op, x), imageAxes);
-  const [kh, kw, perGroup, taken] = checkRank(op, "the kernel", input(op, kernel), ["kh", "kw", "out / groups", "in"]);
-  const { groups = 1, outputPadding = 0 } = checkOptions(op, options, [...convOptions, "outputPadding"]);
-  if (taken !== channels || channels % checkInteger(op, "groups", groups, 1) !== 0) {
-    throw shapeMismatch(
+  return runOp("convTranspose2d", arguments, [x, kernel, options], (op) => {
+    const [batch, height, width, channels] = checkRank(op, "the input", input(op, x), imageAxes);
+    const [kh, kw, perGroup, taken] = checkRank(op, "the kernel", input(op, kernel), [
+      "kh",
+      "kw",
+      "out / groups",
+      "in",
+    ]);
+    const { groups = 1, outputPadding = 0 } = checkOptions(op, options, [...convOptions, "outputPadding"]);
+    if (taken !== channels || channels % checkInteger(op, "groups", groups, 1) !== 0) {
+      throw shapeMismatch(
+        op,
+        `the input's ${channels} channels in ${groups} groups do not fit the kernel ${shown(kernel.shape)}`,
+      );
+    }
+    const along = transposedSlides(
       op,
-      `the input's ${channels} channels in ${groups} groups do not fit the kernel ${shown(kernel.shape)}`,
+      [height, width],
+      [kh, kw],
+      options,
+      perAxis(op, "outputPadding", outputPadding, 2, 0),
     );
-  }
-  const along = transposedSlides(
-    op,
-    [height, width],
-    [kh, kw],
-    options,
-    perAxis(op, "outputPadding", outputPadding, 2, 0),
-  );
-  const window = windowWords(batch, along, perGroup * groups, channels, groups);
-  return tidy(() => {
-    const [small, weights, dtype] = floats(x, kernel);
-    const y = primitive(op, "conv_input_grad", [small, weights], window, [
-      batch,
-      along[0].input,
-      along[1].input,
-      perGroup * groups,
-    ], dtype);
-    return withGradient(
-      op,
-      y,
-      {
-        of: small,
-        keeps: [weights],
-        gradient: (g) => primitive(op, "conv", [g, weights], window, small.shape, small.dtype),
-      },
-      {
-        of: weights,
-        keeps: [small],
-        gradient: (g) => primitive(op, "conv_kernel_grad", [g, small], window, weights.shape, weights.dtype),
-      },
-    );
+    const window = windowOf(batch, along, perGroup * groups, channels, groups);
+    return tidy(() => {
+      const [small, weights, dtype] = floats(x, kernel);
+      return windowProduct(op, window, "images", { output: small, kernel: weights }, dtype);
+    });
   });
 }
 
@@ -163,17 +183,10 @@ export interface Im2colOptions extends WindowOptions {
 
 /** The windows of sequences `[n, steps, channels]`, each as a row: `[n, windows, kernelSize * channels]`. */
 export function im2col1d(x: Tensor, options: Im2colOptions): Tensor {
-  const op = "im2col1d";
-  const [batch, steps, channels] = checkRank(op, "the input", input(op, x), sequenceAxes);
-  checkOptions(op, options, ["kernelSize", "stride", "padding", "dilation"]);
-  const [{ output, kernel, stride, dilation, before, after }] = slides(
-    op,
-    [steps],
-    perAxis(op, "kernelSize", options.kernelSize, 1),
-    options,
-  );
-  const cells = new Int32Array(output * kernel).map((_, i) => Math.floor(i / kernel) * stride + i % kernel * dilation);
-  return tidy(() =>
-    withShape(op, take(pad(x, [[0, 0], [before, after], [0, 0]]), cells, 1), [batch, output, kernel * channels])
-  );
+  return runOp("im2col1d", arguments, [x, options], (op) => {
+    const [batch, steps, channels] = checkRank(op, "the input", input(op, x), sequenceAxes);
+    checkOptions(op, options, ["kernelSize", "stride", "padding", "dilation"]);
+    const along = slides(op, [steps], perAxis(op, "kernelSize", options.kernelSize, 1), options);
+    return tidy(() => withShape(op, unfold(x, along), [batch, along[0].output, along[0].kernel * channels]));
+  });
 }

@@ -4,15 +4,16 @@ import { Formula, position } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { Replay } from "../graph/replay.ts";
 import { allocateTensor, writeBytes } from "../graph/storage.ts";
-import { activeTrace, withTrace } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { checkNumber, checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { defaultDtype, type Device, resolveDevice } from "../tensor/device.ts";
 import { checkDtype, classOf, type Dtype, fitsDtype, isFloat } from "../tensor/dtype.ts";
 import { checkShape, rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
+import { modes, withModes } from "../tensor/modes.ts";
 import { withoutDrawing } from "../tensor/random_state.ts";
-import { outsideScopes } from "../tensor/scope.ts";
+import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { cast, to } from "./convert.ts";
 import { type HostData, hostData, type Values } from "./values.ts";
 
@@ -32,7 +33,7 @@ export interface TensorOptions extends CreationOptions {
 
 /** Runs `fn` now, outside any trace, tape and scope. It is how weights and state are made. */
 export function persistent<Result>(fn: () => Result): Result {
-  return withTrace(undefined, () => untaped(() => outsideScopes(fn)));
+  return withModes({ trace: undefined, taping: false, observer: undefined, scope: undefined }, () => tidy(fn));
 }
 
 export function creation(op: string, options: CreationOptions, fallback: Dtype = defaultDtype()): [Dtype, string] {
@@ -49,7 +50,7 @@ export function upload(op: string, { shape, bytes, stored, dtype }: HostData, de
     return copy(op, unconverted, dtype);
   };
   // In a trace the data is a constant of the plan, and the caller gets a view that is its own to assign or dispose.
-  const trace = activeTrace();
+  const trace = modes.trace;
   if (!trace) return send();
   const constant = persistent(send);
   trace.constants.push(constant);
@@ -86,7 +87,7 @@ function fromValues(op: string, values: Values | Tensor, options: TensorOptions)
  * ```
  */
 export function tensor(values: Values | Tensor, options: TensorOptions = {}): Tensor {
-  return fromValues("tensor", values, options);
+  return runOp("tensor", arguments, [values, options], (op) => fromValues(op, values, options));
 }
 
 /**
@@ -100,12 +101,14 @@ export function tensor(values: Values | Tensor, options: TensorOptions = {}): Te
  * ```
  */
 export function param(values: Values | Tensor, options: TensorOptions = {}): Tensor {
-  const made = persistent(() => fromValues("param", values instanceof Tensor ? realized(values) : values, options));
-  if (!isFloat(made.dtype)) {
-    throw new GabbroError("dtype_mismatch", `param: a parameter needs a float dtype, not ${made.dtype}`);
-  }
-  made.isParameter = true;
-  return made;
+  return runOp("param", arguments, [values, options], (op) => {
+    const made = persistent(() => fromValues(op, values instanceof Tensor ? realized(values) : values, options));
+    if (!isFloat(made.dtype)) {
+      throw new GabbroError("dtype_mismatch", `param: a parameter needs a float dtype, not ${made.dtype}`);
+    }
+    made.isParameter = true;
+    return made;
+  });
 }
 
 /** The contents that a traced tensor has for the arguments being traced. */
@@ -114,7 +117,9 @@ function realized(x: Tensor): Tensor {
   checkTensor("param", x);
   const { trace } = x.traced;
   trace.initializesFromArguments ||= trace.dependsOnArguments(x);
-  const replay = new Replay("param", trace, [x], { writeBack: false });
+  const graph = trace.graph("param", [x]);
+  const unassigned = graph.inputs.map(({ initial }) => ({ initial, current: initial }));
+  const replay = new Replay("param", { ...graph, inputs: unassigned });
   return withoutDrawing(() => replay.run(Array.from(trace.inputs.values(), (input) => input.tensor))[0]);
 }
 
@@ -129,17 +134,17 @@ function fill(op: string, shape: Shape, value: number | boolean, options: Creati
 
 /** A tensor of zeros. */
 export function zeros(shape: Shape, options: CreationOptions = {}): Tensor {
-  return fill("zeros", shape, 0, options);
+  return runOp("zeros", arguments, [shape, options], (op) => fill(op, shape, 0, options));
 }
 
 /** A tensor of ones. */
 export function ones(shape: Shape, options: CreationOptions = {}): Tensor {
-  return fill("ones", shape, 1, options);
+  return runOp("ones", arguments, [shape, options], (op) => fill(op, shape, 1, options));
 }
 
 /** A tensor with one value everywhere. */
 export function full(shape: Shape, value: number | boolean, options: CreationOptions = {}): Tensor {
-  return fill("full", shape, value, options);
+  return runOp("full", arguments, [shape, value, options], (op) => fill(op, shape, value, options));
 }
 
 const steps = new Formula((start, step) => step.mul(position).add(start));
@@ -160,7 +165,10 @@ export function arange(start: number, stop: number, options?: CreationOptions): 
 /** From `start` in steps of `step`, which may be negative. */
 export function arange(start: number, stop: number, step?: number, options?: CreationOptions): Tensor;
 export function arange(...args: (number | CreationOptions | undefined)[]): Tensor {
-  const op = "arange";
+  return runOp("arange", arguments, args.slice(0, 4), (op) => range(op, args));
+}
+
+function range(op: string, args: readonly (number | CreationOptions | undefined)[]): Tensor {
   const given = args.filter((each) => each !== undefined);
   const options = isRecord(given.at(-1)) ? given.pop() as CreationOptions : {};
   const [start, stop, step] = [...given.length === 1 ? [0] : [], ...given, ...given.length < 3 ? [1] : []]

@@ -1,7 +1,7 @@
 // What all elementwise ops share: promotion, broadcasting, and gradients written as formulas.
 
 import { type InputRule, isTaped, withGradient } from "../autograd/tape.ts";
-import { input, map, mapTo } from "../graph/dispatch.ts";
+import { input, map } from "../graph/dispatch.ts";
 import { type Expression, Formula } from "../graph/formula.ts";
 import { Scalar, type Source } from "../graph/node.ts";
 import { invalidArgument, shown } from "../tensor/arguments.ts";
@@ -10,6 +10,7 @@ import { classOf, type Dtype, fitsDtype, isFloat, promote } from "../tensor/dtyp
 import { sameShape } from "../tensor/layout.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { sumTo } from "./reduction.ts";
+import { tapedMap } from "./taped_map.ts";
 
 /** A tensor, or a number that takes the dtype and device of the tensors beside it. */
 export type TensorOrNumber = Tensor | number;
@@ -60,7 +61,7 @@ function gradientOf(
   dtype: Dtype,
 ) {
   return (g: Tensor): Tensor =>
-    sumTo(derivative ? mapTo(op, derivative, [g, ...operands], g.shape, dtype, g.device) : g, shape);
+    sumTo(derivative ? tapedMap(op, derivative, [g, ...operands], g.shape, dtype, g.device) : g, shape);
 }
 
 export function checkOperand(op: string, value: unknown): TensorOrNumber {
@@ -107,5 +108,7 @@ export function promoted(
   float = false,
 ): Tensor {
   const dtype = float ? floatDtype(resultDtype(op, operands)) : resultDtype(op, operands);
-  return definition.apply(op, operands.map((each) => asSource(op, each, dtype)), dtype);
+  const sources: Source[] = [];
+  for (let i = 0; i < operands.length; i++) sources.push(asSource(op, operands[i], dtype));
+  return definition.apply(op, sources, dtype);
 }

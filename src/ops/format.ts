@@ -1,11 +1,12 @@
 // How a tensor looks in a console and in a notebook. Only the corners of a large one are read.
 
 import { untaped } from "../autograd/tape.ts";
-import { activeTrace } from "../graph/trace.ts";
 import { isFloat } from "../tensor/dtype.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { take } from "./indexing.ts";
+import { withMask } from "./mask.ts";
 import { data, nest } from "./read.ts";
 
 /** An axis longer than this is shown as its two ends; in a small tensor, only a much longer one is. */
@@ -30,7 +31,7 @@ function numberText(value: number | bigint, x: Tensor): string {
 /** The text of each value shown, right-aligned, or a word on why there are none. */
 function cells(x: Tensor): { cells: Cells } | { instead: string } {
   if (x.isDisposed) return { instead: "disposed" };
-  if (x.traced || activeTrace()) return { instead: "traced: it has no values yet" };
+  if (x.traced || modes.trace) return { instead: "traced: it has no values yet" };
   if (x.size === 0) return { instead: "empty" };
   const longest = x.size <= small.size ? small.longestAxis : longestAxis;
   // Outer axes of a high rank would multiply into pages.
@@ -43,7 +44,7 @@ function cells(x: Tensor): { cells: Cells } | { instead: string } {
       x.shape.reduce((part, _, axis) => {
         const indices = Array.from({ length: 2 * ends[axis] }, (_, i) => i < ends[axis] ? i : i - 2 * ends[axis]);
         return isCut[axis] ? take(part, indices, axis) : part;
-      }, x.detach())
+      }, withMask(x, null))
     )
   );
   const texts = Array.from<number | bigint, string>(data(corners), (value) => numberText(value, x));

@@ -6,18 +6,19 @@ import { commonDevice, filled, input, map, mapTo, primitive } from "../graph/dis
 import { type Expression, Formula, position } from "../graph/formula.ts";
 import { type Operand, operand } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
-import { ScatterModeCode } from "../native/table.generated.ts";
+import type { ScatterModeCode } from "../native/table.generated.ts";
 import { checkInteger, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { defaultDevice } from "../tensor/device.ts";
 import { classOf, isFloat, promote } from "../tensor/dtype.ts";
 import { checkAxis, checkLimits, type Layout, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { cast, to } from "./convert.ts";
 import { creation, type CreationOptions, upload } from "./create.ts";
-import { pad } from "./join.ts";
 import { aroundAxis } from "./order.ts";
-import { slice } from "./shape.ts";
+import { pad } from "./pad.ts";
+import { broadcastTo, slice } from "./shape.ts";
 import { hostData, type Values } from "./values.ts";
 
 /** A tensor of any integer dtype, or plain whole numbers. */
@@ -41,8 +42,8 @@ export function alongAxis(x: Tensor, shape: Shape, axis: number): Operand {
   return operand(x, { shape, strides: shape.map((_, each) => x.strides[each - axis] ?? 0), start: x.start });
 }
 
-/** A copy of `base` with `source` set or added along an axis. Not taped; the i32 indices have the source's size. */
-export function scatter(
+/** A copy of `base` with `source` set or added along an axis. The i32 indices have the source's size. */
+export function scatterUntaped(
   op: string,
   mode: keyof typeof ScatterModeCode,
   base: Tensor,
@@ -50,8 +51,8 @@ export function scatter(
   source: Tensor,
   axis: number,
 ): Tensor {
-  const [outer, extent, inner] = aroundAxis(base.shape, axis);
-  const attributes = [ScatterModeCode[mode], outer, source.size / (outer * inner) || 0, inner, extent];
+  const { outer, size: extent, inner } = aroundAxis(base.shape, axis);
+  const attributes = { mode, axis: { outer, size: source.size / (outer * inner) || 0, inner }, extent };
   return primitive(op, "scatter", [base, indices, source], attributes, base.shape, base.dtype);
 }
 
@@ -88,7 +89,7 @@ function checkNotFromNothing(op: string, extent: number, indexCount: number): vo
  * ```
  */
 export function take(x: Tensor, indices: Indices, axis = 0): Tensor {
-  return takeEntries("take", x, indices, axis, true);
+  return runOp("take", arguments, [x, indices, axis], (op) => takeEntries(op, x, indices, axis, true));
 }
 
 /** `take`, in which a negative index may be an error too, as a token id's is. */
@@ -104,7 +105,9 @@ export function takeEntries(op: string, x: Tensor, indices: Indices, axis: numbe
     const start = { shape, strides: x.strides.toSpliced(along, 1, ...at.shape.map(() => 0)), start: x.start };
     const gradient = (g: Tensor) => {
       const positions = alongAxis(map(op, new Formula(wrap), [at], "i32"), shape, along);
-      return scatter(op, "add", filled(op, from, 0, "f32", device), positions, cast(g, "f32"), along);
+      const sums = scatterUntaped(op, "add", filled(op, from, 0, "f32", device), positions, cast(g, "f32"), along);
+      const entriesOf = (upstream: Tensor) => takeEntries(op, upstream, at, along, allowsNegative);
+      return withGradient(op, sums, { of: g, keeps: [at], gradient: entriesOf });
     };
     return withGradient(op, readAt(op, x, start, along, alongAxis(at, shape, along), wrap), {
       of: x,
@@ -115,7 +118,7 @@ export function takeEntries(op: string, x: Tensor, indices: Indices, axis: numbe
 }
 
 /** The corner of `x` that the indices cover on every axis but `skipped`. */
-function corner(op: string, x: Tensor, { shape }: Tensor, skipped: number): Tensor {
+export function corner(op: string, x: Tensor, { shape }: Tensor, skipped: number): Tensor {
   if (shape.length !== x.shape.length || shape.some((size, axis) => axis !== skipped && size > x.shape[axis])) {
     throw shapeMismatch(
       op,
@@ -135,17 +138,28 @@ function corner(op: string, x: Tensor, { shape }: Tensor, skipped: number): Tens
  * ```
  */
 export function gather(x: Tensor, indices: Indices, axis = 0): Tensor {
-  const op = "gather";
-  const along = checkAxis(op, axis, input(op, x).shape);
-  return tidy(() => gatherElements(op, x, indexTensor(op, indices, x), along));
+  return runOp("gather", arguments, [x, indices, axis], (op) => {
+    const along = checkAxis(op, axis, input(op, x).shape);
+    return tidy(() => gatherElements(op, x, indexTensor(op, indices, x), along));
+  });
 }
 
 export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: number): Tensor {
   const x = corner(op, whole, at, axis);
   const { shape, device } = x;
   const start = { shape: at.shape, strides: x.strides.with(axis, 0), start: x.start };
-  const gradient = (g: Tensor) =>
-    scatter(op, "add", filled(op, shape, 0, "f32", device), operand(cast(at, "i32")), cast(g, "f32"), axis);
+  const gradient = (g: Tensor) => {
+    const sums = scatterUntaped(
+      op,
+      "add",
+      filled(op, shape, 0, "f32", device),
+      operand(cast(at, "i32")),
+      cast(g, "f32"),
+      axis,
+    );
+    const elementsOf = (upstream: Tensor) => gatherElements(op, input(op, upstream), at, axis);
+    return withGradient(op, sums, { of: g, keeps: [at], gradient: elementsOf });
+  };
   return withGradient(op, readAt(op, x, start, axis, operand(at), (index) => index), { of: x, keeps: [at], gradient });
 }
 
@@ -154,29 +168,46 @@ export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: numb
  * Each element is summed in index order, so the result is the same on every run.
  */
 export function scatterAdd(x: Tensor, indices: Indices, source: Tensor, axis = 0): Tensor {
-  const op = "scatterAdd";
-  const along = checkAxis(op, axis, input(op, x).shape);
-  const dtype = promote(x.dtype, input(op, source, "the source").dtype);
-  const extent = x.shape[along];
-  return tidy(() => {
-    const at = indexTensor(op, indices, x);
-    corner(op, x, at, along);
-    checkNotFromNothing(op, extent, at.size);
-    const base = cast(x, classOf(dtype));
-    const added = cast(corner(op, source, at, -1), classOf(dtype));
-    const checked = map(op, new Formula((index) => index.bound(extent)), [at], "i32");
-    // Where the indices do not reach, the primitive is given -1, which it skips.
-    const paddings = x.shape.map((size, each) => [0, each === along ? 0 : size - at.shape[each]]);
-    const widen = (part: Tensor, value: number) =>
-      paddings.some(([, after]) => after > 0) ? pad(part, paddings, { value }) : part;
-    const sums = scatter(op, "add", base, operand(widen(checked, -1)), widen(added, 0), along);
-    withGradient(op, sums, { of: base, gradient: (g) => g }, {
-      of: added,
-      keeps: [checked],
-      gradient: (g) => gather(g, checked, along),
-    });
-    return cast(sums, dtype);
+  return runOp("scatterAdd", arguments, [x, indices, source, axis], (op) => {
+    const along = checkAxis(op, axis, input(op, x).shape);
+    return tidy(() =>
+      scatterElements(op, "add", x, indexTensor(op, indices, x), input(op, source, "the source"), along)
+    );
   });
+}
+
+/** A scatter with its checks and gradients. Where an index comes twice in a `"set"`, the last one stays. */
+export function scatterElements(
+  op: string,
+  mode: keyof typeof ScatterModeCode,
+  x: Tensor,
+  at: Tensor,
+  source: Tensor,
+  axis: number,
+): Tensor {
+  const dtype = promote(x.dtype, source.dtype), extent = x.shape[axis];
+  corner(op, x, at, axis);
+  checkNotFromNothing(op, extent, at.size);
+  const [base, sent] = [x, corner(op, source, at, -1)].map((each) =>
+    cast(each, mode === "add" ? classOf(dtype) : dtype)
+  );
+  // Indices that are broadcast are checked, and stored, only once.
+  const distinct = slice(at, [], at.shape.map((size, each) => at.strides[each] === 0 ? 1 : size));
+  const checked = broadcastTo(map(op, new Formula((index) => index.bound(extent)), [distinct], "i32"), at.shape);
+  // Where the indices do not reach, the primitive is given -1, which it skips.
+  const paddings = x.shape.map((size, each) => [0, each === axis ? 0 : size - at.shape[each]]);
+  const widen = (part: Tensor, value: number) =>
+    paddings.some(([, after]) => after > 0) ? pad(part, paddings, { value }) : part;
+  const y = scatterUntaped(op, mode, base, operand(widen(checked, -1)), widen(sent, 0), axis);
+  const cleared = (g: Tensor) =>
+    scatterElements(op, mode, g, checked, filled(op, checked.shape, 0, g.dtype, g.device), axis);
+  withGradient(
+    op,
+    y,
+    mode === "add" ? { of: base, gradient: (g) => g } : { of: base, keeps: [checked], gradient: cleared },
+    { of: sent, keeps: [checked], gradient: (g) => gather(g, checked, axis) },
+  );
+  return cast(y, dtype);
 }
 
 /**
@@ -188,22 +219,28 @@ export function scatterAdd(x: Tensor, indices: Indices, source: Tensor, axis = 0
  * ```
  */
 export function oneHot(indices: Indices, depth: number, options: CreationOptions = {}): Tensor {
-  const op = "oneHot";
-  const [dtype, device] = creation(op, options);
-  checkInteger(op, "the depth", depth, 1);
-  return tidy(() => {
-    const given = indexTensor(op, indices, { device });
-    const at = options.device === undefined ? given : to(given, device);
-    const shape = [...at.shape, depth];
-    checkLimits(op, shape);
-    const formula = new Formula((index, column) => index.bound(depth).eq(column));
-    return mapTo(op, formula, [alongAxis(at, shape, 0), columnNumbers(shape, at.device)], shape, dtype, at.device);
+  return runOp("oneHot", arguments, [indices, depth, options], (op) => {
+    const [dtype, device] = creation(op, options);
+    checkInteger(op, "the depth", depth, 1);
+    return tidy(() => {
+      const given = indexTensor(op, indices, { device });
+      const at = options.device === undefined ? given : to(given, device);
+      const shape = [...at.shape, depth];
+      checkLimits(op, shape);
+      const formula = new Formula((index, column) => index.bound(depth).eq(column));
+      return mapTo(op, formula, [alongAxis(at, shape, 0), columnNumbers(shape, at.device)], shape, dtype, at.device);
+    });
   });
 }
 
 const positions = new Formula(() => position);
 
+/** 0, 1, 2 and so on, in i32. */
+export function positionsUpTo(count: number, device: string): Tensor {
+  return mapTo("arange", positions, [], [count], "i32", device);
+}
+
 /** Each element's place along the last axis. Loading it is quicker than a division for every element. */
-export function columnNumbers(shape: Shape, device: string): Operand {
-  return alongAxis(mapTo("arange", positions, [], shape.slice(-1), "i32", device), shape, shape.length - 1);
+function columnNumbers(shape: Shape, device: string): Operand {
+  return alongAxis(positionsUpTo(shape[shape.length - 1], device), shape, shape.length - 1);
 }

@@ -1,22 +1,25 @@
 // Losses. Each is worked out in f32 and returned in its inputs' dtype. A target never broadcasts.
 
 import { untaped, withGradient } from "../autograd/tape.ts";
-import { commonDevice, input, mapTo } from "../graph/dispatch.ts";
+import { commonDevice, input } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { checkChoice, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { type Dtype, promote } from "../tensor/dtype.ts";
 import { checkAxis, sameShape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
-import { checkFloatTensor, Tensor } from "../tensor/tensor.ts";
+import { checkFloatTensor, checkTensor, Tensor } from "../tensor/tensor.ts";
 import { logistic, softplusOf } from "./activations.ts";
+import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { tensorLike } from "./create.ts";
 import { Elementwise, floatDtype } from "./elementwise.ts";
-import { alongAxis, columnNumbers, gatherElements, indexTensor } from "./indexing.ts";
+import { gatherElements, indexTensor, positionsUpTo } from "./indexing.ts";
 import { mean, sum } from "./reduce.ts";
 import { squeeze, unsqueeze } from "./shape.ts";
 import { rowSoftmax } from "./softmax.ts";
+import { tapedMap } from "./taped_map.ts";
 import { neg } from "./unary.ts";
 import { hostData, type Values } from "./values.ts";
 
@@ -71,13 +74,23 @@ function ofError(value: (error: Expression, setting: Expression) => Expression, 
 const squaredError = ofError((error) => error.square(), (error) => error.mul(2));
 /** The mean squared error. */
 export function mse(output: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
-  return pointwise("mse", squaredError, output, target, checkOptions("mse", options, ["reduction"]));
+  return runOp(
+    "mse",
+    arguments,
+    [output, target, options],
+    (op) => pointwise(op, squaredError, output, target, checkOptions(op, options, ["reduction"])),
+  );
 }
 
 const absoluteError = ofError((error) => error.abs(), (error) => error.gt(0).sub(error.lt(0)));
 /** The mean absolute error. */
 export function mae(output: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
-  return pointwise("mae", absoluteError, output, target, checkOptions("mae", options, ["reduction"]));
+  return runOp(
+    "mae",
+    arguments,
+    [output, target, options],
+    (op) => pointwise(op, absoluteError, output, target, checkOptions(op, options, ["reduction"])),
+  );
 }
 
 const huberError = ofError(
@@ -86,19 +99,26 @@ const huberError = ofError(
 );
 /** Half the squared error up to `delta`, and linear beyond. */
 export function huber(output: Tensor, target: Tensor | Values, options: HuberOptions = {}): Tensor {
-  const { delta = 1 } = checkOptions("huber", options, ["reduction", "delta"]);
-  return pointwise(
-    "huber",
-    huberError,
-    output,
-    target,
-    options,
-    checkNumber("huber", "delta", delta, Number.MIN_VALUE),
-  );
+  return runOp("huber", arguments, [output, target, options], (op) => {
+    const { delta = 1 } = checkOptions(op, options, ["reduction", "delta"]);
+    return pointwise(
+      "huber",
+      huberError,
+      output,
+      target,
+      options,
+      checkNumber(op, "delta", delta, Number.MIN_VALUE),
+    );
+  });
 }
 
 /** `share * value`, where a share of 0 cancels even an infinite value. */
 const weighted = (share: Expression, value: Expression) => share.eq(0).select(0, share.mul(value));
+
+/** A compiled model's loss and metric functions may give a cross-entropy probabilities. */
+function logitsFor(op: "crossEntropy" | "binaryCrossEntropy", x: Tensor): Tensor {
+  return modes.asLogits && !modes.insideOp ? modes.asLogits(op, checkTensor(op, x)) : x;
+}
 
 const logisticLoss = new Elementwise(
   (x, target) => weighted(target, softplusOf(x.neg())).add(weighted(constant(1).sub(target), softplusOf(x))),
@@ -107,8 +127,13 @@ const logisticLoss = new Elementwise(
 );
 /** The cross-entropy of `sigmoid(logits)` against probabilities, without overflow. */
 export function binaryCrossEntropy(logits: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
-  const op = "binaryCrossEntropy";
-  return pointwise(op, logisticLoss, logits, target, checkOptions(op, options, ["reduction"]));
+  logits = logitsFor("binaryCrossEntropy", logits);
+  return runOp(
+    "binaryCrossEntropy",
+    arguments,
+    [logits, target, options],
+    (op) => pointwise(op, logisticLoss, logits, target, checkOptions(op, options, ["reduction"])),
+  );
 }
 
 const surprise = new Elementwise(
@@ -122,13 +147,15 @@ const classGradient = new Formula((logP, column, label, g) => logP.exp().sub(col
 function classLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
   const { shape, dtype } = logits;
   const device = commonDevice(op, [logits, labels]);
-  const logP = untaped(() => rowSoftmax(op, logits, true, "f32"));
-  const losses = neg(squeeze(gatherElements(op, logP, unsqueeze(labels, -1), shape.length - 1), -1));
+  // Taped, though only a higher derivative flows through it.
+  const logP = rowSoftmax(op, logits, true, "f32");
+  const chosen = unsqueeze(labels, -1);
+  const losses = untaped(() => neg(squeeze(gatherElements(op, logP, chosen, shape.length - 1), -1)));
   const gradient = (g: Tensor) => {
-    const perRow = [labels, g].map((each) => alongAxis(input(op, each), shape, 0));
-    return mapTo(op, classGradient, [logP, columnNumbers(shape, device), ...perRow], shape, dtype, device);
+    const columns = positionsUpTo(shape[shape.length - 1], device);
+    return tapedMap(op, classGradient, [logP, columns, chosen, unsqueeze(g, -1)], shape, dtype, device);
   };
-  return withGradient(op, losses, { of: logits, keeps: [logP, labels], gradient });
+  return withGradient(op, losses, { of: logits, keeps: [logP, chosen], gradient });
 }
 
 /**
@@ -141,21 +168,23 @@ function classLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
  * ```
  */
 export function crossEntropy(logits: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
-  const op = "crossEntropy";
-  const { shape, dtype } = checkFloatTensor(op, input(op, logits), "the logits");
-  const samples = shape.slice(0, checkAxis(op, -1, shape));
-  checkOptions(op, options, ["reduction"]);
-  const given = (target instanceof Tensor ? target : hostData(op, target, "f32")).shape;
-  return tidy(() => {
-    if (sameShape(given, samples)) {
-      return reduced(op, classLosses(op, logits, indexTensor(op, target, logits)), options, dtype);
-    }
-    if (!sameShape(given, shape)) {
-      const forms = `class indices ${shown(samples)} or probabilities ${shown(shape)}`;
-      throw shapeMismatch(op, `logits ${shown(shape)} need ${forms}, but the target has shape ${shown(given)}`);
-    }
-    const shares = tensorLike(op, target, logits);
-    const losses = sum(surprise.apply(op, [rowSoftmax(op, logits, true, "f32"), shares], "f32"), -1);
-    return reduced(op, losses, options, promote(dtype, shares.dtype));
+  logits = logitsFor("crossEntropy", logits);
+  return runOp("crossEntropy", arguments, [logits, target, options], (op) => {
+    const { shape, dtype } = checkFloatTensor(op, input(op, logits), "the logits");
+    const samples = shape.slice(0, checkAxis(op, -1, shape));
+    checkOptions(op, options, ["reduction"]);
+    const given = (target instanceof Tensor ? target : hostData(op, target, "f32")).shape;
+    return tidy(() => {
+      if (sameShape(given, samples)) {
+        return reduced(op, classLosses(op, logits, indexTensor(op, target, logits)), options, dtype);
+      }
+      if (!sameShape(given, shape)) {
+        const forms = `class indices ${shown(samples)} or probabilities ${shown(shape)}`;
+        throw shapeMismatch(op, `logits ${shown(shape)} need ${forms}, but the target has shape ${shown(given)}`);
+      }
+      const shares = tensorLike(op, target, logits);
+      const losses = sum(surprise.apply(op, [rowSoftmax(op, logits, true, "f32"), shares], "f32"), -1);
+      return reduced(op, losses, options, promote(dtype, shares.dtype));
+    });
   });
 }

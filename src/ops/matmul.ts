@@ -3,11 +3,14 @@ import { asOneGraph, commonDevice, input, primitive } from "../graph/dispatch.ts
 import { operand } from "../graph/node.ts";
 import { limits } from "../native/table.generated.ts";
 import { shapeMismatch, shown } from "../tensor/arguments.ts";
-import { classOf, type Dtype, isFloat, promote } from "../tensor/dtype.ts";
-import { broadcast, broadcastShapes, type Layout, permuted, sameShape, sizeOf } from "../tensor/layout.ts";
+import { classOf, type Dtype, dtypeBytes, isFloat, promote } from "../tensor/dtype.ts";
+import { broadcast, broadcastShapes, type Layout, permuted, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { sliceAxis } from "./axes.ts";
 import { add, mul } from "./binary.ts";
+import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { gatherElements, indexTensor, type Indices, takeEntries } from "./indexing.ts";
 import { reduce, reductionOver, sumTo } from "./reduction.ts";
@@ -15,47 +18,73 @@ import { broadcastTo, narrow, swapAxes, transpose, unsqueeze, withShape } from "
 
 const op = "matmul";
 
-function flipped(layout: Layout): Layout {
-  const rank = layout.shape.length;
-  return permuted(layout, layout.shape.map((_, axis) => axis < rank - 2 ? axis : 2 * rank - 3 - axis));
+/** A stack of matrices, perhaps read as their transposes, which takes no tensor for a view. */
+interface Factor {
+  readonly x: Tensor;
+  readonly isTransposed: boolean;
 }
 
-/** The primitive, on matrices whose leading axes broadcast. Each layout is a view of the tensor before it. */
-function multiply(a: Tensor, left: Layout, b: Tensor, right: Layout, dtype: Dtype): Tensor {
-  const batch = broadcastShapes(op, left.shape.slice(0, -2), right.shape.slice(0, -2));
+const plain = (x: Tensor): Factor => ({ x, isTransposed: false });
+const transposed = ({ x, isTransposed }: Factor): Factor => ({ x, isTransposed: !isTransposed });
+
+function layoutOf({ x, isTransposed }: Factor): Layout {
+  const rank = x.shape.length;
+  return isTransposed ? permuted(x, x.shape.map((_, axis) => axis < rank - 2 ? axis : 2 * rank - 3 - axis)) : x;
+}
+
+function batchOf(a: Factor, b: Factor): Shape {
+  return broadcastShapes(op, a.x.shape.slice(0, -2), b.x.shape.slice(0, -2));
+}
+
+/** The primitive, on matrices whose leading axes broadcast. Its gradients are products too. */
+function floatProduct(a: Factor, b: Factor, dtype: Dtype): Tensor {
+  const batch = batchOf(a, b), left = layoutOf(a), right = layoutOf(b);
   const [m, k] = left.shape.slice(-2), n = right.shape[right.shape.length - 1];
-  const operands = [operand(a, broadcast(left, [...batch, m, k])), operand(b, broadcast(right, [...batch, k, n]))];
-  return primitive(op, "matmul", operands, [], [...batch, m, n], dtype);
-}
-
-/** The gradient of `x`, a product of the other two, laid out as `x` is: a transposed weight's then comes out dense. */
-function gradientFor({ shape, strides, dtype }: Tensor): (a: Tensor, left: Layout, b: Tensor, right: Layout) => Tensor {
-  const last = shape.length - 1;
-  const isTransposed = strides[last] !== 1 && strides[last - 1] === 1;
-  return (a, left, b, right) => {
-    const rank = Math.max(left.shape.length, right.shape.length);
-    const isSummed = !sameShape(
-      broadcastShapes(op, left.shape.slice(0, -2), right.shape.slice(0, -2)),
-      shape.slice(0, -2),
-    );
-    const wide = isSummed ? "f32" : dtype;
-    if (!isTransposed) return sumTo(multiply(a, left, b, right, wide), shape);
-    return sumTo(swapAxes(multiply(b, flipped(right), a, flipped(left), wide), rank - 2, rank - 1), shape);
-  };
-}
-
-function floatProduct(a: Tensor, b: Tensor, dtype: Dtype): Tensor {
+  const operands = [operand(a.x, broadcast(left, [...batch, m, k])), operand(b.x, broadcast(right, [...batch, k, n]))];
+  const y = primitive(op, "matmul", operands, undefined, [...batch, m, n], dtype);
+  if (!modes.taping) return y;
   const ofA = gradientFor(a), ofB = gradientFor(b);
   return withGradient(
     op,
-    multiply(a, a, b, b, dtype),
-    { of: a, keeps: [b], gradient: (g) => ofA(g, g, input(op, b), flipped(b)) },
-    { of: b, keeps: [a], gradient: (g) => ofB(input(op, a), flipped(a), g, g) },
+    y,
+    { of: a.x, keeps: [b.x], gradient: (g) => ofA(plain(g), transposed(b)) },
+    { of: b.x, keeps: [a.x], gradient: (g) => ofB(transposed(a), plain(g)) },
   );
+}
+
+/** A factor's gradient, a product of two others, laid out as its tensor is: a transposed weight's comes out dense. */
+function gradientFor({ x: { shape, strides, dtype }, isTransposed }: Factor): (a: Factor, b: Factor) => Tensor {
+  const last = shape.length - 1;
+  const isColumnMajor = strides[last] !== 1 && strides[last - 1] === 1;
+  return (a, b) => {
+    for (const { x } of [a, b]) input(op, x);
+    const batch = batchOf(a, b);
+    const wide = sameShape(batch, shape.slice(0, -2)) ? dtype : "f32";
+    const product = isColumnMajor === isTransposed
+      ? floatProduct(a, b, wide)
+      : floatProduct(transposed(b), transposed(a), wide);
+    return sumTo(isColumnMajor ? swapAxes(product, batch.length, batch.length + 1) : product, shape);
+  };
+}
+
+/** A sum of this many products of two differences of bytes stays below 2^24, so f32 holds it exactly. */
+const exactTerms = 256;
+
+/** The exact i32 product of whole numbers from -255 to 255 that are held as f32, by the kernels for floats. */
+export function byteProduct(a: Tensor, b: Tensor): Tensor {
+  const axes = [a.shape.length - 1, Math.max(0, b.shape.length - 2)],
+    inner = Math.max(a.shape[axes[0]], b.shape[axes[1]]);
+  return Array.from({ length: Math.max(1, Math.ceil(inner / exactTerms)) }, (_, part) => {
+    const [left, right] = [a, b].map((x, i) => sliceAxis(x, axes[i], part * exactTerms, (part + 1) * exactTerms));
+    return cast(matmul(left, right), "i32");
+  }).reduce((sum, part) => add(sum, part));
 }
 
 /** Exact. The products are the prologue of their sum, so they are never stored. */
 function integerProduct(a: Tensor, b: Tensor, dtype: Dtype): Tensor {
+  if (dtypeBytes[a.dtype] === 1 && dtypeBytes[b.dtype] === 1) {
+    return asOneGraph(op, () => [cast(byteProduct(cast(a, "f32"), cast(b, "f32")), dtype)])[0];
+  }
   const batch = broadcastShapes(op, a.shape.slice(0, -2), b.shape.slice(0, -2));
   const [m, k] = a.shape.slice(-2), n = b.shape[b.shape.length - 1];
   const wide = classOf(dtype);
@@ -84,28 +113,32 @@ function integerProduct(a: Tensor, b: Tensor, dtype: Dtype): Tensor {
  * ```
  */
 export function matmul(a: Tensor, b: Tensor): Tensor {
-  const left = input(op, a).shape, right = input(op, b).shape;
-  const k = left[left.length - 1], rows = right[Math.max(0, right.length - 2)];
-  if (k !== rows || left.length === 0) {
-    const why = left.length === 0 || right.length === 0
-      ? "a single number needs mul"
-      : `inner sizes ${k} and ${rows} differ`;
-    throw shapeMismatch(op, `cannot multiply ${shown(left)} by ${shown(right)}: ${why}`);
-  }
-  commonDevice(op, [a, b]);
-  const dtype = promote(a.dtype, b.dtype);
-  if (left.length === 2 && right.length === 2 && isFloat(a.dtype) && isFloat(b.dtype)) return floatProduct(a, b, dtype);
-  const batch = broadcastShapes(op, left.slice(0, -2), right.slice(0, -2));
-  const shape = [...batch, ...left.slice(-2, -1), ...right.length > 1 ? right.slice(-1) : []];
-  return tidy(() => {
-    // Against one matrix, a batch is just more rows: one large product forward, and no sum over the batch backward.
-    const rowsOfA = left.length === 1 || right.length <= 2
-      ? withShape(op, a, [sizeOf(left, 0, left.length - 1), k])
-      : a;
-    const columnsOfB = right.length === 1 ? unsqueeze(b, 1) : b;
-    if (!isFloat(dtype)) return withShape(op, integerProduct(rowsOfA, columnsOfB, dtype), shape);
-    const asFloats = (x: Tensor) => isFloat(x.dtype) ? x : cast(x, dtype);
-    return withShape(op, floatProduct(asFloats(rowsOfA), asFloats(columnsOfB), dtype), shape);
+  return runOp("matmul", arguments, [a, b], () => {
+    const left = input(op, a).shape, right = input(op, b).shape;
+    const k = left[left.length - 1], rows = right[Math.max(0, right.length - 2)];
+    if (k !== rows || left.length === 0) {
+      const why = left.length === 0 || right.length === 0
+        ? "a single number needs mul"
+        : `inner sizes ${k} and ${rows} differ`;
+      throw shapeMismatch(op, `cannot multiply ${shown(left)} by ${shown(right)}: ${why}`);
+    }
+    commonDevice(op, [a, b]);
+    const dtype = promote(a.dtype, b.dtype);
+    if (left.length === 2 && right.length === 2 && isFloat(a.dtype) && isFloat(b.dtype)) {
+      return floatProduct(plain(a), plain(b), dtype);
+    }
+    const batch = broadcastShapes(op, left.slice(0, -2), right.slice(0, -2));
+    const shape = [...batch, ...left.slice(-2, -1), ...right.length > 1 ? right.slice(-1) : []];
+    return tidy(() => {
+      // Against one matrix, a batch is just more rows: one large product forward, and no sum over the batch backward.
+      const rowsOfA = left.length === 1 || right.length <= 2
+        ? withShape(op, a, [sizeOf(left, 0, left.length - 1), k])
+        : a;
+      const columnsOfB = right.length === 1 ? unsqueeze(b, 1) : b;
+      if (!isFloat(dtype)) return withShape(op, integerProduct(rowsOfA, columnsOfB, dtype), shape);
+      const factor = (x: Tensor) => plain(isFloat(x.dtype) ? x : cast(x, dtype));
+      return withShape(op, floatProduct(factor(rowsOfA), factor(columnsOfB), dtype), shape);
+    });
   });
 }
 
@@ -119,24 +152,27 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
  * ```
  */
 export function expertMatmul(x: Tensor, experts: Tensor, ids: Indices): Tensor {
-  const name = "expertMatmul";
-  return tidy(() => {
-    const chosen = indexTensor(name, ids, input(name, x));
-    const [tokens, k] = x.shape, [count, rows, n] = input(name, experts).shape, used = chosen.shape[1];
-    if (x.shape.length !== 2 || experts.shape.length !== 3 || rows !== k || !sameShape(chosen.shape, [tokens, used])) {
-      const given = [x, experts, chosen].map(({ shape }) => shown(shape)).join(", ");
-      throw shapeMismatch(name, `it needs x [t, k], experts [e, k, n] and ids [t, used], not ${given}`);
-    }
-    // Few tokens fetch their own experts. Many are quicker through every expert as large products, and then choose.
-    if (tokens * used <= count) {
-      const products = matmul(withShape(name, x, [tokens, 1, 1, k]), takeEntries(name, experts, chosen, 0, false));
-      return withShape(name, products, [tokens, used, n]);
-    }
-    return gatherElements(
-      name,
-      transpose(matmul(x, experts), [1, 0, 2]),
-      broadcastTo(unsqueeze(chosen, 2), [tokens, used, n]),
-      1,
-    );
+  return runOp("expertMatmul", arguments, [x, experts, ids], (op) => {
+    return tidy(() => {
+      const chosen = indexTensor(op, ids, input(op, x));
+      const [tokens, k] = x.shape, [count, rows, n] = input(op, experts).shape, used = chosen.shape[1];
+      if (
+        x.shape.length !== 2 || experts.shape.length !== 3 || rows !== k || !sameShape(chosen.shape, [tokens, used])
+      ) {
+        const given = [x, experts, chosen].map(({ shape }) => shown(shape)).join(", ");
+        throw shapeMismatch(op, `it needs x [t, k], experts [e, k, n] and ids [t, used], not ${given}`);
+      }
+      // Few tokens fetch their own experts. Many are quicker through every expert as large products, and then choose.
+      if (tokens * used <= count) {
+        const products = matmul(withShape(op, x, [tokens, 1, 1, k]), takeEntries(op, experts, chosen, 0, false));
+        return withShape(op, products, [tokens, used, n]);
+      }
+      return gatherElements(
+        op,
+        transpose(matmul(x, experts), [1, 0, 2]),
+        broadcastTo(unsqueeze(chosen, 2), [tokens, used, n]),
+        1,
+      );
+    });
   });
 }

@@ -1,10 +1,12 @@
 // The ops that are also methods. The class cannot import them, since they are built on it.
 
+import { checkArguments, invalidArgument } from "../tensor/arguments.ts";
 import type { Device } from "../tensor/device.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import type { Shape } from "../tensor/layout.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { elu, gelu, type GeluOptions, leakyRelu, relu, sigmoid, silu, softplus, tanh } from "./activations.ts";
+import { assign, type AssignOptions } from "./assign.ts";
 import {
   add,
   clamp,
@@ -22,9 +24,12 @@ import {
   sub,
 } from "./binary.ts";
 import { cast, detach, to } from "./convert.ts";
+import type { TensorOrNumber } from "./elementwise.ts";
+import { tensorHtml, tensorText } from "./format.ts";
 import { gather, type Indices, take } from "./indexing.ts";
 import { matmul } from "./matmul.ts";
 import { argMax, argMin, cumsum } from "./order.ts";
+import { data, item, type NestedNumbers, read, toArray, type TypedArrays } from "./read.ts";
 import {
   type Axes,
   logSumExp,
@@ -56,10 +61,6 @@ import {
   sqrt,
   square,
 } from "./unary.ts";
-import { assign, type AssignOptions } from "./assign.ts";
-import type { TensorOrNumber } from "./elementwise.ts";
-import { tensorHtml, tensorText } from "./format.ts";
-import { data, item, type NestedNumbers, read, toArray, type TypedArrays } from "./read.ts";
 import type { Values } from "./values.ts";
 
 /** The methods of a {@linkcode Tensor}. */
@@ -205,8 +206,19 @@ export interface TensorMethods {
   detach(): Tensor;
 }
 
-const functions: Record<keyof TensorMethods, (x: Tensor, a: never, b: never, c: never) => unknown> = {
-  ...{ data: (x: Tensor, dtype: Dtype) => data(x, dtype), read, toArray, item, toString: tensorText, assign },
+type Method = (x: Tensor, ...args: never[]) => unknown;
+
+/** A method that is no op, with the check of its arguments that an op has. */
+function reader(name: string, fn: Method, most: number): Method {
+  return (x, ...args) => {
+    checkArguments(name, args, most);
+    return fn(x, ...args.slice(0, most));
+  };
+}
+
+const functions: Record<keyof TensorMethods, Method> = {
+  ...{ data: reader("data", data, 1), read: reader("read", read, 1), toArray: reader("toArray", toArray, 0) },
+  ...{ item: reader("item", item, 0), toString: reader("toString", tensorText, 0), assign },
   ...{ add, sub, mul, div, pow, maximum, minimum, equal, notEqual, less, lessEqual, greater, greaterEqual, clamp },
   ...{ neg, abs, sign, square, sqrt, rsqrt, exp, log, log1p, sin, cos, erf, floor, ceil, round, isNaN },
   ...{ relu, sigmoid, tanh, silu, softplus, elu, leakyRelu, gelu },
@@ -219,19 +231,30 @@ const functions: Record<keyof TensorMethods, (x: Tensor, a: never, b: never, c: 
   ...{ cast, to, detach },
 };
 
-const displays = {
-  [Symbol.for("nodejs.util.inspect.custom")]: tensorText,
-  [Symbol.for("Jupyter.display")]: (x: Tensor) => ({ "text/plain": tensorText(x), "text/html": tensorHtml(x) }),
-};
-
-const all = { ...functions, ...displays };
-for (const key of Reflect.ownKeys(all)) {
-  const op = Reflect.get(all, key);
-  Object.defineProperty(Tensor.prototype, key, {
-    value(this: Tensor, a: unknown, b: unknown, c: unknown): unknown {
-      return op(this, a, b, c);
-    },
-    configurable: true,
-    writable: true,
+for (const [name, op] of Object.entries(functions)) {
+  defineMethod(name, function (this: Tensor, first: never): unknown {
+    // Spreading costs a tenth of a small op.
+    if (arguments.length <= 1) return arguments.length === 0 ? op(this) : op(this, first);
+    return op(this, ...arguments as unknown as never[]);
   });
+}
+
+defineMethod(Symbol.for("nodejs.util.inspect.custom"), function (this: Tensor): string {
+  return tensorText(this);
+});
+
+defineMethod(Symbol.for("Jupyter.display"), function (this: Tensor): Record<string, string> {
+  return { "text/plain": tensorText(this), "text/html": tensorHtml(this) };
+});
+
+// JavaScript would compare or multiply the tensor's text, and give false or NaN.
+defineMethod(Symbol.toPrimitive, function (this: Tensor, hint: string): string {
+  if (hint === "string") return tensorText(this);
+  const advice =
+    "read its value with item(), compute with methods such as mul() and greater(), or print it with `${x}`";
+  throw invalidArgument("Tensor", `JavaScript's operators do not work on a tensor; ${advice}`);
+});
+
+function defineMethod(key: string | symbol, value: (this: Tensor, ...args: never[]) => unknown): void {
+  Object.defineProperty(Tensor.prototype, key, { value, configurable: true, writable: true });
 }

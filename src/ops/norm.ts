@@ -1,10 +1,10 @@
 // Normalisations. Statistics are taken in f32, and the result has the input's dtype.
 
-import { record, untaped, withGradient } from "../autograd/tape.ts";
+import { type Definition, recordFused } from "../autograd/fused.ts";
+import { type Rule, untaped } from "../autograd/tape.ts";
 import { input, map, primitive } from "../graph/dispatch.ts";
 import { type Expression, Formula } from "../graph/formula.ts";
 import { Scalar, type Source } from "../graph/node.ts";
-import { floatWord } from "../graph/words.ts";
 import {
   checkBoolean,
   checkInteger,
@@ -18,14 +18,15 @@ import { checkAxis, sameShape, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 import { assign } from "./assign.ts";
-import { add, mul, sub } from "./binary.ts";
-import { cast } from "./convert.ts";
-import { Elementwise } from "./elementwise.ts";
-import { average, pivotOf } from "./reduce.ts";
+import { add, div, greater, maximum, mul, sub, where } from "./binary.ts";
+import { runOp } from "./call.ts";
+import { cast, detach } from "./convert.ts";
+import { Elementwise, type TensorOrNumber } from "./elementwise.ts";
+import { average, pivotOf, sum } from "./reduce.ts";
 import { reduce, type Reduction, reductionOver, sumTo } from "./reduction.ts";
-import { withShape } from "./shape.ts";
+import { broadcastTo, withShape } from "./shape.ts";
 import { rowsOf } from "./softmax.ts";
-import { rsqrt } from "./unary.ts";
+import { rsqrt, square } from "./unary.ts";
 
 /** Options of {@linkcode rmsNorm}. */
 export interface RmsNormOptions {
@@ -87,22 +88,57 @@ function affine(op: string, x: Tensor, { weight, bias }: NormOptions, dtype = x.
   return scaleAndShift.apply(op, [x, weight ?? new Scalar(1), bias ?? new Scalar(0)], dtype);
 }
 
+export interface Statistics {
+  /** The input less the mean, over the root of the variance. */
+  readonly y: Tensor;
+  readonly mean: Tensor;
+  readonly variance: Tensor;
+  /** How many values each is of. */
+  readonly count: TensorOrNumber;
+}
+
+/** The definition of every norm, in f32. Without `center` the mean counts as 0. Where `real` is false, nothing counts. */
+export function plainNorm(x: Tensor, axes: readonly number[], eps: number, center: boolean, real?: Tensor): Statistics {
+  const total = (values: Tensor) => sum(values, axes, { keepDims: true });
+  const shape = real?.shape.map((size, axis) => axes.includes(axis) ? x.shape[axis] : size) ?? [];
+  const count = real
+    ? maximum(total(cast(broadcastTo(real, shape), "f32")), 1)
+    : sizeOf(axes.map((axis) => x.shape[axis]));
+  const meanOf = (values: Tensor) => div(total(real ? where(real, values, 0) : values), count);
+  const wide = cast(x, "f32");
+  // Measured from a first estimate, so that a large mean costs no accuracy.
+  const estimate = center ? detach(meanOf(wide)) : 0;
+  const shifted = sub(wide, estimate);
+  const offset = center ? meanOf(shifted) : 0;
+  const deviations = sub(shifted, offset);
+  const variance = meanOf(square(deviations));
+  return { y: mul(deviations, rsqrt(add(variance, eps))), mean: add(estimate, offset), variance, count };
+}
+
+/** A norm of `[x, weight, bias]`. */
+function normDefinition(op: string, axes: readonly number[], eps: number, center: boolean): Definition {
+  return ([x, weight, bias]) => [affine(op, plainNorm(x as Tensor, axes, eps, center).y, { weight, bias })];
+}
+
 function rowNorm(op: string, x: Tensor, center: boolean, options: NormOptions): Tensor {
   const { weight, bias } = options;
   const eps = checkNorm(op, x, { weight, bias }, options.eps);
-  const attributes = [...rowsOf(x), Number(center), floatWord(eps)];
+  const attributes = { shape: rowsOf(x), center, eps };
   // Worked out again for the weight's gradient, which costs less than keeping it.
   const normalized = () => primitive(op, "norm", [x], attributes, x.shape, "f32");
-  const ofInput = (g: Tensor) =>
-    primitive(op, "norm_grad", [x, weight ? map(op, product, [g, weight], g.dtype) : g], attributes, x.shape, x.dtype);
+  const y = untaped(() => tidy(() => affine(op, normalized(), options, x.dtype)));
   const channels = x.shape.slice(-1);
-  return withGradient(
-    op,
-    untaped(() => tidy(() => affine(op, normalized(), options, x.dtype))),
-    { of: x, keeps: weight ? [x, weight] : [x], gradient: ofInput },
-    { of: weight, keeps: [x], gradient: (g) => sumTo(map(op, product, [g, normalized()], "f32"), channels) },
-    { of: bias, gradient: (g) => sumTo(g, channels) },
-  );
+  const rule: Rule = ([upstream], needed) => {
+    const g = upstream as Tensor;
+    const scaled = () => weight ? map(op, product, [g, weight], g.dtype) : g;
+    return [
+      needed[0] ? primitive(op, "norm_grad", [x, scaled()], attributes, x.shape, x.dtype) : undefined,
+      needed[1] ? sumTo(map(op, product, [g, normalized()], "f32"), channels) : undefined,
+      needed[2] ? sumTo(g, channels) : undefined,
+    ];
+  };
+  recordFused(op, [y], [x, weight, bias], [], rule, normDefinition(op, [x.shape.length - 1], eps, center));
+  return y;
 }
 
 /**
@@ -114,12 +150,22 @@ function rowNorm(op: string, x: Tensor, center: boolean, options: NormOptions): 
  * ```
  */
 export function layerNorm(x: Tensor, options: NormOptions = {}): Tensor {
-  return rowNorm("layerNorm", x, true, checkOptions("layerNorm", options, ["weight", "bias", "eps"]));
+  return runOp(
+    "layerNorm",
+    arguments,
+    [x, options],
+    (op) => rowNorm(op, x, true, checkOptions(op, options, ["weight", "bias", "eps"])),
+  );
 }
 
 /** Divides the last axis by its root mean square, then scales it. */
 export function rmsNorm(x: Tensor, options: RmsNormOptions = {}): Tensor {
-  return rowNorm("rmsNorm", x, false, checkOptions("rmsNorm", options, ["weight", "eps"]));
+  return runOp(
+    "rmsNorm",
+    arguments,
+    [x, options],
+    (op) => rowNorm(op, x, false, checkOptions(op, options, ["weight", "eps"])),
+  );
 }
 
 // The mean is held as a pivot and an offset from it. Every formula works from `x`, so no deviation is ever stored.
@@ -133,7 +179,7 @@ const standardizedGradient = new Formula((x, pivot, offset, g, scale, meanG, slo
 });
 
 /** Standardizes over some axes. `weight` and `bias` must be the same all along those. The statistics are untaped. */
-function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bias }: NormOptions) {
+function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bias }: NormOptions): Statistics {
   const { op, count } = reduction;
   const { y, pivot, offset, variance, inverse, scale } = untaped(() => {
     const pivot = pivotOf(x, reduction);
@@ -150,7 +196,7 @@ function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bia
       scale,
     };
   });
-  record(op, [y], [x, weight, bias], [x, pivot, offset, inverse, scale], ([upstream], needed) => {
+  const rule: Rule = ([upstream], needed) => {
     const sources: Source[] = [x, pivot, offset, upstream as Tensor];
     const sumG = reduce("sum", upstream as Tensor, reduction, "f32");
     const ofWeight = mul(reduce("sum", map(op, timesDeviation, sources, "f32"), reduction, "f32"), inverse);
@@ -160,8 +206,10 @@ function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bia
       weight && withShape(op, ofWeight, weight.shape),
       bias && withShape(op, sumG, bias.shape),
     ];
-  });
-  return { y, mean: add(offset, pivot), variance };
+  };
+  const definition = normDefinition(op, reduction.axes, eps, true);
+  recordFused(op, [y], [x, weight, bias], [pivot, offset, inverse, scale], rule, definition);
+  return { y, mean: add(offset, pivot), variance, count };
 }
 
 /**
@@ -175,7 +223,11 @@ function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bia
  * ```
  */
 export function batchNorm(x: Tensor, options: BatchNormOptions = {}): Tensor {
-  const op = "batchNorm";
+  return runOp("batchNorm", arguments, [x, options], (op) => normalizeBatch(op, x, options));
+}
+
+/** `batchNorm`, whose statistics may be of only the cells where `real` is true. */
+export function normalizeBatch(op: string, x: Tensor, options: BatchNormOptions, real?: Tensor): Tensor {
   checkOptions(op, options, ["weight", "bias", "runningMean", "runningVar", "training", "momentum", "eps"]);
   const { weight, bias, runningMean, runningVar, training = !runningMean, momentum = 0.1 } = options;
   const eps = checkNorm(op, x, { weight, bias, runningMean, runningVar }, options.eps);
@@ -186,31 +238,43 @@ export function batchNorm(x: Tensor, options: BatchNormOptions = {}): Tensor {
   return tidy(() => {
     if (!training && runningMean && runningVar) {
       const inverse = rsqrt(add(cast(runningVar, "f32"), eps));
-      return affine(
-        op,
-        sub(x, cast(runningMean, "f32")),
-        { weight: weight ? mul(inverse, weight) : inverse, bias },
-        x.dtype,
-      );
+      const scale = weight ? mul(inverse, weight) : inverse;
+      return affine(op, sub(x, cast(runningMean, "f32")), { weight: scale, bias }, x.dtype);
     }
     if (x.size === 0) return affine(op, mul(x, 1), options);
     const reduction = reductionOver(op, x.shape, x.shape.slice(1).map((_, axis) => axis), true);
-    const { y, mean, variance } = standardize(x, reduction, eps, options);
-    const { count } = reduction;
-    const blend = (running: Tensor, batch: Tensor, share: number) =>
-      untaped(() =>
-        assign(running, add(mul(cast(running, "f32"), 1 - momentum), mul(withShape(op, batch, running.shape), share)))
-      );
-    if (runningMean) blend(runningMean, mean, momentum);
-    // One sample says nothing about the variance.
-    if (runningVar && count > 1) blend(runningVar, variance, momentum * count / (count - 1));
-    return y;
+    const batch = real ? plainNorm(x, reduction.axes, eps, true, real) : standardize(x, reduction, eps, options);
+    if (runningMean && runningVar) untaped(() => track(op, runningMean, runningVar, batch, momentum));
+    return real ? affine(op, batch.y, options, x.dtype) : batch.y;
   });
+}
+
+/** Blends a batch's statistics into the running ones. One value says nothing of the variance, and little of the mean. */
+function track(op: string, runningMean: Tensor, runningVar: Tensor, batch: Statistics, momentum: number): void {
+  const { mean, variance, count } = batch;
+  if (count === 1) return;
+  const blend = (running: Tensor, found: Tensor, share: TensorOrNumber): void => {
+    const old = cast(running, "f32"), next = add(mul(old, 1 - momentum), mul(found, share));
+    assign(
+      running,
+      withShape(op, typeof count === "number" ? next : where(greater(count, 1), next, old), running.shape),
+    );
+  };
+  blend(runningMean, mean, momentum);
+  blend(
+    runningVar,
+    variance,
+    typeof count === "number" ? momentum * count / (count - 1) : div(mul(count, momentum), sub(count, 1)),
+  );
 }
 
 /** Normalises each sample's channels, the last axis, in groups, over all the axes between. */
 export function groupNorm(x: Tensor, options: GroupNormOptions): Tensor {
-  const op = "groupNorm";
+  return runOp("groupNorm", arguments, [x, options], (op) => normalizeGroups(op, x, options));
+}
+
+/** `groupNorm`, whose statistics may be of only the cells where `real`, which is the same for all channels, is true. */
+export function normalizeGroups(op: string, x: Tensor, options: GroupNormOptions, real?: Tensor): Tensor {
   const { groups, weight, bias } = checkOptions(op, options, ["groups", "weight", "bias", "eps"]);
   const eps = checkNorm(op, x, { weight, bias }, options.eps);
   const last = x.shape.length - 1;
@@ -219,8 +283,11 @@ export function groupNorm(x: Tensor, options: GroupNormOptions): Tensor {
   }
   return tidy(() => {
     if (x.size === 0) return affine(op, mul(x, 1), options);
-    const grouped = withShape(op, x, [x.shape[0], sizeOf(x.shape, 1, last), groups, x.shape[last] / groups]);
-    const { y } = standardize(grouped, reductionOver(op, grouped.shape, [1, 3], true), eps, {});
-    return affine(op, withShape(op, y, x.shape), options);
+    const cells = [x.shape[0], sizeOf(x.shape, 1, last)], axes = [1, 3];
+    const grouped = withShape(op, x, [...cells, groups, x.shape[last] / groups]);
+    const { y } = real
+      ? plainNorm(grouped, axes, eps, true, withShape(op, broadcastTo(real, x.shape.with(last, 1)), [...cells, 1, 1]))
+      : standardize(grouped, reductionOver(op, grouped.shape, axes, true), eps, {});
+    return affine(op, withShape(op, y, x.shape), options, x.dtype);
   });
 }

@@ -6,16 +6,23 @@ import { Scalar } from "../graph/node.ts";
 import { checkChoice, checkNumber } from "../tensor/arguments.ts";
 import { type Dtype, floatDtypes } from "../tensor/dtype.ts";
 import { checkAxis, checkShape, type Shape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { drawKey, nextDraw } from "../tensor/random_state.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { creation, type CreationOptions } from "./create.ts";
 import { Elementwise } from "./elementwise.ts";
 import { argMax } from "./order.ts";
 
+/** Outside a trace they are read at once, so that the same ones can be used again. */
+function freshDraw(): Scalar[] {
+  return [drawKey, nextDraw].map((read) => new Scalar(modes.trace ? read : read(), "i32"));
+}
+
 /** The first two operands of a random formula. */
 function draw(): Scalar[] {
-  return [new Scalar(drawKey, "i32"), new Scalar(nextDraw, "i32")];
+  return modes.observer?.draw(freshDraw) ?? freshDraw();
 }
 
 /** Positions are never negative, so their complements give each element a second, independent number. */
@@ -34,7 +41,12 @@ const uniforms: Partial<Record<Dtype, Formula>> = { f32: new Formula(first), f16
 
 /** Uniform random numbers from 0 up to, but not including, 1. */
 export function rand(shape: Shape, options: CreationOptions = {}): Tensor {
-  return sample("rand", (dtype) => uniforms[dtype] as Formula, shape, options);
+  return runOp(
+    "rand",
+    arguments,
+    [shape, options],
+    (op) => sample(op, (dtype) => uniforms[dtype] as Formula, shape, options),
+  );
 }
 
 /** Box and Muller's transform. */
@@ -45,10 +57,11 @@ const normal = new Formula((key, number) => {
 
 /** Normal random numbers with mean 0 and variance 1. */
 export function randn(shape: Shape, options: CreationOptions = {}): Tensor {
-  return sample("randn", () => normal, shape, options);
+  return runOp("randn", arguments, [shape, options], (op) => sample(op, () => normal, shape, options));
 }
 
 const survives = new Formula((key, number, rate) => first(key, number).ge(rate));
+const survivesAt = new Formula((key, number, rate, place) => uniform(place, number, key).ge(rate));
 const masked = new Elementwise(
   (x, keep, scale) => x.mul(keep.select(scale, 0)),
   (g, _y, _x, keep, scale) => g.mul(keep.select(scale, 0)),
@@ -56,13 +69,18 @@ const masked = new Elementwise(
 
 /** Zeroes each element with probability `rate`, and scales the rest up so that the mean stays. */
 export function dropout(x: Tensor, rate: number): Tensor {
-  const op = "dropout";
+  return runOp("dropout", arguments, [x, rate], (op) => droppedOut(op, x, rate));
+}
+
+/** `dropout`, in which each element may be given the draw of another position. */
+export function droppedOut(op: string, x: Tensor, rate: number, positions?: Tensor): Tensor {
   const { shape, dtype, device } = checkFloatTensor(op, input(op, x), "the input");
   checkNumber(op, "the rate", rate, 0, 1);
   return tidy(() => {
+    const [formula, ...places] = positions ? [survivesAt, positions] as const : [survives] as const;
     const keep = rate === 0
       ? new Scalar(1, "bool")
-      : mapTo(op, survives, [...draw(), new Scalar(rate)], shape, "bool", device);
+      : mapTo(op, formula, [...draw(), new Scalar(rate), ...places], shape, "bool", device);
     return masked.apply(op, [x, keep, new Scalar(1 / (1 - rate))], dtype);
   });
 }
@@ -79,8 +97,9 @@ const perturbed = new Formula((key, number, logits) => logits.sub(first(key, num
  * ```
  */
 export function categorical(logits: Tensor): Tensor {
-  const op = "categorical";
-  const { shape, device } = checkFloatTensor(op, input(op, logits), "the logits");
-  const last = checkAxis(op, -1, shape);
-  return tidy(() => argMax(mapTo(op, perturbed, [...draw(), logits], shape, "f32", device), last));
+  return runOp("categorical", arguments, [logits], (op) => {
+    const { shape, device } = checkFloatTensor(op, input(op, logits), "the logits");
+    const last = checkAxis(op, -1, shape);
+    return tidy(() => argMax(mapTo(op, perturbed, [...draw(), logits], shape, "f32", device), last));
+  });
 }

@@ -2,13 +2,12 @@
 
 import process from "node:process";
 import { rowMajorCopy } from "../graph/dispatch.ts";
-import { withRunMode } from "../graph/eager.ts";
 import { copyToHost, readBytes } from "../graph/storage.ts";
-import { activeTrace } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkDtype, type Dtype, isFloat } from "../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
+import { modes, withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { arrayTypes } from "./values.ts";
@@ -39,12 +38,12 @@ export type NestedNumbers = number | NestedNumbers[];
 /** Row-major, in the dtype of the typed array that `dtype` is read as. */
 function readable(op: string, x: Tensor, dtype: Dtype | undefined): Tensor {
   checkTensor(op, x);
-  if (activeTrace()) {
+  if (modes.trace) {
     const why = "the function runs once, before there are values, and later calls replay it without running your code";
     throw new GabbroError("tracing", `${op}: cannot read a tensor inside jit: ${why}. Return the tensor instead`);
   }
   const wanted = dtype === undefined ? x.dtype : checkDtype(op, dtype);
-  using converted = rowMajorCopy(op, x, wanted);
+  using converted = withMode("insideOp", true, () => rowMajorCopy(op, x, wanted));
   return rowMajorCopy(op, converted, isFloat(wanted) ? "f32" : wanted);
 }
 
@@ -67,7 +66,7 @@ export async function read(x: Tensor, dtype?: Dtype): Promise<TypedArrays[Dtype]
 
 /** Ops called in `fn` only join their device's queue, whose thread runs them. An awaited read follows. */
 export function inBackground<Result>(fn: () => Result): Result {
-  return withRunMode("queued", fn);
+  return withMode("queued", true, fn);
 }
 
 function numbers(op: string, x: Tensor): ArrayLike<number> {

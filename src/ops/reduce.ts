@@ -4,15 +4,16 @@ import { withGradient } from "../autograd/tape.ts";
 import { input, map } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { checkBoolean, checkNumber, checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
-import { type Dtype, isFloat } from "../tensor/dtype.ts";
+import { isFloat } from "../tensor/dtype.ts";
 import { checkAxes } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { add, div, mul, sub } from "./binary.ts";
+import { runOp } from "./call.ts";
 import { cast, detach } from "./convert.ts";
 import { floatDtype } from "./elementwise.ts";
-import { reduce, type Reduction, reductionOver } from "./reduction.ts";
-import { broadcastTo, slice, withShape } from "./shape.ts";
+import { reduce, type Reduction, reductionOver, total } from "./reduction.ts";
+import { slice, withShape } from "./shape.ts";
 import { exp, log, square } from "./unary.ts";
 
 /** One axis, several, or undefined for all. */
@@ -44,16 +45,6 @@ export function checkReduction(
   return reductionOver(op, input(op, x).shape, checkAxes(op, axis, x.shape), checkBoolean(op, "keepDims", keepDims));
 }
 
-/** `x` is a float, or of the result's class. */
-export function total(x: Tensor, reduction: Reduction, dtype: Dtype): Tensor {
-  const { op, kept } = reduction;
-  const { shape } = x;
-  return withGradient(op, reduce("sum", x, reduction, dtype), {
-    of: x,
-    gradient: (g) => broadcastTo(withShape(op, g, kept), shape),
-  });
-}
-
 /**
  * The sum along an axis, several, or all. Integers and bools give i64.
  *
@@ -63,8 +54,10 @@ export function total(x: Tensor, reduction: Reduction, dtype: Dtype): Tensor {
  * ```
  */
 export function sum(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
-  const reduction = checkReduction("sum", x, axis, options);
-  return isFloat(x.dtype) ? total(x, reduction, x.dtype) : tidy(() => total(cast(x, "i64"), reduction, "i64"));
+  return runOp("sum", arguments, [x, axis, options], (op) => {
+    const reduction = checkReduction(op, x, axis, options);
+    return isFloat(x.dtype) ? total(x, reduction, x.dtype) : tidy(() => total(cast(x, "i64"), reduction, "i64"));
+  });
 }
 
 /** In f32. */
@@ -74,8 +67,10 @@ export function average(x: Tensor, reduction: Reduction): Tensor {
 
 /** The mean along an axis, several, or all. Integers and bools give a float. */
 export function mean(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
-  const reduction = checkReduction("mean", x, axis, options);
-  return tidy(() => cast(average(x, reduction), floatDtype(x.dtype)));
+  return runOp("mean", arguments, [x, axis, options], (op) => {
+    const reduction = checkReduction(op, x, axis, options);
+    return tidy(() => cast(average(x, reduction), floatDtype(x.dtype)));
+  });
 }
 
 export function checkNotEmpty(x: Tensor, { op, count }: Reduction): void {
@@ -98,12 +93,12 @@ function extreme(kind: "max" | "min", x: Tensor, axis: Axes, options: ReduceOpti
 
 /** The largest along an axis, several, or all; NaN if there is one. Ties share the gradient. */
 export function max(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
-  return extreme("max", x, axis, options);
+  return runOp("max", arguments, [x, axis, options], (op) => extreme(op, x, axis, options));
 }
 
 /** The smallest along an axis, several, or all; NaN if there is one. Ties share the gradient. */
 export function min(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
-  return extreme("min", x, axis, options);
+  return runOp("min", arguments, [x, axis, options], (op) => extreme(op, x, axis, options));
 }
 
 /** The first element of each group, untaped. Measured from there, a large mean costs no accuracy. */
@@ -113,15 +108,16 @@ export function pivotOf(x: Tensor, { axes }: Reduction): Tensor {
 
 /** The variance along an axis, several, or all. It is the unbiased one unless `correction` is 0. */
 export function variance(x: Tensor, axis?: Axes, options: VarianceOptions = {}): Tensor {
-  const op = "variance";
-  const reduction = checkReduction(op, x, axis, options, ["correction"]);
-  const divisor = Math.max(0, reduction.count - checkNumber(op, "correction", options.correction ?? 1, 0));
-  return tidy(() => {
-    // Integers are shifted before they become floats, which would round large ones.
-    const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
-    const shifted = cast(sub(wide, pivotOf(wide, reduction)), "f32");
-    const deviations = sub(shifted, average(shifted, { ...reduction, shape: reduction.kept }));
-    return cast(div(total(square(deviations), reduction, "f32"), divisor), floatDtype(x.dtype));
+  return runOp("variance", arguments, [x, axis, options], (op) => {
+    const reduction = checkReduction(op, x, axis, options, ["correction"]);
+    const divisor = Math.max(0, reduction.count - checkNumber(op, "correction", options.correction ?? 1, 0));
+    return tidy(() => {
+      // Integers are shifted before they become floats, which would round large ones.
+      const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
+      const shifted = cast(sub(wide, pivotOf(wide, reduction)), "f32");
+      const deviations = sub(shifted, average(shifted, { ...reduction, shape: reduction.kept }));
+      return cast(div(total(square(deviations), reduction, "f32"), divisor), floatDtype(x.dtype));
+    });
   });
 }
 
@@ -129,12 +125,13 @@ const finiteOrZero = new Formula((x) => x.abs().eq(Infinity).select(0, x));
 
 /** `log(sum(exp(x)))` along an axis, several, or all, without overflow. */
 export function logSumExp(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
-  const op = "logSumExp";
-  const reduction = checkReduction(op, x, axis, options);
-  return tidy(() => {
-    const wide = cast(x, "f32");
-    const peak = map(op, finiteOrZero, [reduce("max", wide, reduction, "f32")], "f32");
-    const exponentials = exp(sub(wide, withShape(op, peak, reduction.kept)));
-    return cast(add(log(total(exponentials, reduction, "f32")), peak), floatDtype(x.dtype));
+  return runOp("logSumExp", arguments, [x, axis, options], (op) => {
+    const reduction = checkReduction(op, x, axis, options);
+    return tidy(() => {
+      const wide = cast(x, "f32");
+      const peak = map(op, finiteOrZero, [reduce("max", wide, reduction, "f32")], "f32");
+      const exponentials = exp(sub(wide, withShape(op, peak, reduction.kept)));
+      return cast(add(log(total(exponentials, reduction, "f32")), peak), floatDtype(x.dtype));
+    });
   });
 }

@@ -1,11 +1,13 @@
-// The reduce primitive. Nothing here is taped.
+// The reduce primitive, and the taped sum that gradients are made with.
 
+import { withGradient } from "../autograd/tape.ts";
 import { input, primitive } from "../graph/dispatch.ts";
 import { operand } from "../graph/node.ts";
-import { ReductionCode } from "../native/table.generated.ts";
+import type { ReductionCode } from "../native/table.generated.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import { permuted, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { broadcastTo, withShape } from "./shape.ts";
 
 /** A reduction whose arguments have been checked. */
 export interface Reduction {
@@ -25,7 +27,7 @@ export function reductionOver(op: string, shape: Shape, axes: readonly number[],
   return { op, axes, count, kept, shape: keepDims ? kept : shape.filter((_, axis) => !axes.includes(axis)) };
 }
 
-/** Axes that are not neighbours are first moved last, which costs only a view. */
+/** Not taped. Axes that are not neighbours are first moved last, which costs only a view. */
 export function reduce(
   kind: keyof typeof ReductionCode,
   x: Tensor,
@@ -39,7 +41,17 @@ export function reduce(
     ? [sizeOf(x.shape, 0, first), sizeOf(x.shape, first + axes.length)]
     : [sizeOf(shape), 1];
   const source = operand(input(op, x), areNeighbours ? x : permuted(x, [...others, ...axes]));
-  return primitive(op, "reduce", [source], [ReductionCode[kind], outer, count, inner], shape, dtype);
+  return primitive(op, "reduce", [source], { kind, axis: { outer, size: count, inner } }, shape, dtype);
+}
+
+/** `x` is a float, or of the result's class. */
+export function total(x: Tensor, reduction: Reduction, dtype: Dtype): Tensor {
+  const { op, kept } = reduction;
+  const { shape } = x;
+  return withGradient(op, reduce("sum", x, reduction, dtype), {
+    of: x,
+    gradient: (g) => broadcastTo(withShape(op, g, kept), shape),
+  });
 }
 
 /** The gradient of a broadcast: `g` itself if there was none. */
@@ -47,5 +59,5 @@ export function sumTo(g: Tensor, shape: Shape): Tensor {
   if (sameShape(g.shape, shape)) return g;
   const lead = g.shape.length - shape.length;
   const axes = g.shape.flatMap((size, axis) => axis < lead || shape[axis - lead] !== size ? [axis] : []);
-  return reduce("sum", g, { ...reductionOver("sum", g.shape, axes, true), shape }, "f32");
+  return total(g, { ...reductionOver("sum", g.shape, axes, true), shape }, "f32");
 }

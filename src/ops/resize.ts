@@ -1,38 +1,36 @@
 import { input } from "../graph/dispatch.ts";
-import { checkBoolean, checkChoice, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkBoolean, checkChoice, checkOptions, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkShape } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { add, mul } from "./binary.ts";
+import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
-import { tensor } from "./create.ts";
 import { floatDtype } from "./elementwise.ts";
-import { take } from "./indexing.ts";
+import { interpolate, takeNearest } from "./interpolation.ts";
 import { checkRank, imageAxes, type PerAxis, perAxis } from "./window.ts";
 
 /** Options of {@linkcode resize}. */
 export interface ResizeOptions {
   /** `"nearest"` unless given. */
-  mode?: "nearest" | "bilinear";
-  /** For `"bilinear"`: lines up the centres of the corner cells, rather than the images' edges. */
+  mode?: "nearest" | "bilinear" | "bicubic";
+  /** Lines up the centres of the corner cells, rather than the images' edges. It does nothing to `"nearest"`. */
   alignCorners?: boolean;
+  /** When shrinking, averages all the cells that an output covers, as Pillow does. Not for `"nearest"`. */
+  antialias?: boolean;
 }
 
-function nearest(x: Tensor, axis: number, size: number): Tensor {
-  return take(x, new Int32Array(size).map((_, i) => Math.floor(i * x.shape[axis] / size)), axis);
-}
-
-function linear(x: Tensor, axis: number, size: number, alignCorners: boolean): Tensor {
-  const last = x.shape[axis] - 1;
-  const places = Array.from({ length: size }, (_, i) => {
-    return alignCorners ? i * last / Math.max(1, size - 1) : Math.max(0, (i + 0.5) * (last + 1) / size - 0.5);
-  });
-  const neighbour = (offset: number, share: (fraction: number) => number) => {
-    const cells = take(x, places.map((place) => Math.min(last, Math.floor(place) + offset)), axis);
-    const shape = axis === 1 ? [size, 1, 1] : [size, 1];
-    return mul(cells, tensor(places.map((place) => share(place % 1)), { shape, dtype: "f32", device: x.device }));
-  };
-  return add(neighbour(0, (fraction) => 1 - fraction), neighbour(1, (fraction) => fraction));
+function resizeAxis(x: Tensor, axis: number, size: number, { mode, alignCorners, antialias }: ResizeOptions): Tensor {
+  const cells = x.shape[axis], each = (place: (i: number) => number) => new Float64Array(size).map((_, i) => place(i));
+  if (mode === "nearest") return takeNearest(x, axis, each((i) => Math.floor(i * cells / size)));
+  const [from, to] = alignCorners ? [size > 1 ? cells - 1 : 0, Math.max(1, size - 1)] : [cells, size];
+  const centre = (i: number) => (i + 0.5) * from / to - 0.5;
+  if (antialias) {
+    const cubic = mode === "bicubic" ? -0.5 : undefined;
+    return interpolate(x, axis, each(centre), { cubic, widening: Math.max(1, from / to), excludesOutside: true });
+  }
+  const places = each((i) => alignCorners ? i * from / to : centre(i));
+  if (mode === "bicubic") return interpolate(x, axis, places, { cubic: -0.75 });
+  return interpolate(x, axis, places.map((place) => Math.max(0, place)), {});
 }
 
 /**
@@ -44,15 +42,20 @@ function linear(x: Tensor, axis: number, size: number, alignCorners: boolean): T
  * ```
  */
 export function resize(x: Tensor, size: PerAxis, options: ResizeOptions = {}): Tensor {
-  const op = "resize";
-  const [batch, height, width, channels] = checkRank(op, "the input", input(op, x), imageAxes);
-  const { mode = "nearest", alignCorners = false } = checkOptions(op, options, ["mode", "alignCorners"]);
-  checkChoice(op, "mode", mode, ["nearest", "bilinear"]);
-  checkBoolean(op, "alignCorners", alignCorners);
-  const [, rows, columns] = checkShape(op, [batch, ...perAxis(op, "the size", size, 2), channels]);
-  if (height === 0 || width === 0) throw shapeMismatch(op, `the images of ${shown(x.shape)} are empty`);
-  return tidy(() => {
-    if (mode === "nearest") return nearest(nearest(x, 2, columns), 1, rows);
-    return cast(linear(linear(x, 2, columns, alignCorners), 1, rows, alignCorners), floatDtype(x.dtype));
+  return runOp("resize", arguments, [x, size, options], (op) => {
+    const [batch, height, width, channels] = checkRank(op, "the input", input(op, x), imageAxes);
+    checkOptions(op, options, ["mode", "alignCorners", "antialias"]);
+    const { mode = "nearest", alignCorners = false, antialias = false } = options;
+    checkChoice(op, "mode", mode, ["nearest", "bilinear", "bicubic"]);
+    checkBoolean(op, "alignCorners", alignCorners);
+    if (checkBoolean(op, "antialias", antialias) && mode === "nearest") {
+      throw invalidArgument(op, 'antialias needs the mode "bilinear" or "bicubic"');
+    }
+    const [, rows, columns] = checkShape(op, [batch, ...perAxis(op, "the size", size, 2), channels]);
+    if (height === 0 || width === 0) throw shapeMismatch(op, `the images of ${shown(x.shape)} are empty`);
+    return tidy(() => {
+      const y = resizeAxis(resizeAxis(x, 2, columns, { ...options, mode }), 1, rows, { ...options, mode });
+      return mode === "nearest" ? y : cast(y, floatDtype(x.dtype));
+    });
   });
 }

@@ -18,6 +18,7 @@ import {
   sizeOf,
 } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { embed } from "./join.ts";
 import { sumTo } from "./reduction.ts";
 
@@ -41,30 +42,32 @@ export function withShape(op: string, x: Tensor, shape: Shape): Tensor {
  * ```
  */
 export function reshape(x: Tensor, shape: Shape): Tensor {
-  const op = "reshape";
-  const { size } = input(op, x);
-  const open = checkList(op, "the shape", shape).indexOf(-1);
-  if (open !== shape.lastIndexOf(-1)) throw invalidArgument(op, `${shown(shape)} has more than one -1`);
-  const sizes = checkShape(op, open < 0 ? shape : shape.with(open, 1));
-  if (open >= 0) sizes[open] = size / sizeOf(sizes);
-  if (!sizes.every(Number.isInteger) || sizeOf(sizes) !== size) {
-    throw shapeMismatch(op, `cannot give the ${size} elements of ${shown(x.shape)} the shape ${shown(shape)}`);
-  }
-  return withShape(op, x, sizes);
+  return runOp("reshape", arguments, [x, shape], (op) => {
+    const { size } = input(op, x);
+    const open = checkList(op, "the shape", shape).indexOf(-1);
+    if (open !== shape.lastIndexOf(-1)) throw invalidArgument(op, `${shown(shape)} has more than one -1`);
+    const sizes = checkShape(op, open < 0 ? shape : shape.with(open, 1));
+    if (open >= 0) sizes[open] = size / sizeOf(sizes);
+    if (!sizes.every(Number.isInteger) || sizeOf(sizes) !== size) {
+      throw shapeMismatch(op, `cannot give the ${size} elements of ${shown(x.shape)} the shape ${shown(shape)}`);
+    }
+    return withShape(op, x, sizes);
+  });
 }
 
 /** Reorders the axes: axis i of the result is axis `order[i]`. Without an order, reverses them. */
 export function transpose(x: Tensor, order?: readonly number[]): Tensor {
-  const op = "transpose";
-  const { shape } = input(op, x);
-  const axes = order === undefined
-    ? shape.map((_, axis) => shape.length - 1 - axis)
-    : Array.from(checkList(op, "the order", order), (axis) => checkAxis(op, axis, shape));
-  if (axes.length !== shape.length || new Set(axes).size !== shape.length) {
-    throw invalidArgument(op, `${shown(order)} does not name each axis of ${shown(shape)} once`);
-  }
-  const back = axes.map((_, axis) => axes.indexOf(axis));
-  return withGradient(op, view(op, x, permuted(x, axes)), { of: x, gradient: (g) => transpose(g, back) });
+  return runOp("transpose", arguments, [x, order], (op) => {
+    const { shape } = input(op, x);
+    const axes = order === undefined
+      ? shape.map((_, axis) => shape.length - 1 - axis)
+      : Array.from(checkList(op, "the order", order), (axis) => checkAxis(op, axis, shape));
+    if (axes.length !== shape.length || new Set(axes).size !== shape.length) {
+      throw invalidArgument(op, `${shown(order)} does not name each axis of ${shown(shape)} once`);
+    }
+    const back = axes.map((_, axis) => axes.indexOf(axis));
+    return withGradient(op, view(op, x, permuted(x, axes)), { of: x, gradient: (g) => transpose(g, back) });
+  });
 }
 
 export function swapAxes(x: Tensor, a: number, b: number): Tensor {
@@ -76,7 +79,11 @@ function select(op: string, x: Tensor, choose: (layout: Layout) => Layout): Tens
   const { shape } = x;
   return withGradient(op, view(op, x, choose(x)), {
     of: x,
-    gradient: (g) => embed(op, g, shape, choose(rowMajor(shape)), 0),
+    gradient: (g) =>
+      withGradient(op, embed(op, g, shape, choose(rowMajor(shape)), 0), {
+        of: g,
+        gradient: (upstream) => select(op, input(op, upstream), choose),
+      }),
   });
 }
 
@@ -101,59 +108,64 @@ export function slice(
   ends: readonly (number | null)[] = [],
   steps: readonly number[] = [],
 ): Tensor {
-  const op = "slice";
-  const { shape } = input(op, x);
-  for (const [name, list] of Object.entries({ starts, ends, steps })) {
-    if (checkList(op, name, list).length <= shape.length) continue;
-    throw shapeMismatch(op, `${name} ${shown(list)} has more entries than ${shown(shape)} has axes`);
-  }
-  const ranges = shape.map((size, axis): [number, number, number] => {
-    const step = checkInteger(op, "each step", steps[axis] ?? 1);
-    if (step === 0) throw invalidArgument(op, "a step cannot be 0");
-    const [least, most] = step > 0 ? [0, size] : [-1, size - 1];
-    const place = (bound: number) => {
-      if (bound !== Infinity && bound !== -Infinity) checkInteger(op, "each start and end", bound);
-      return Math.min(most, Math.max(least, bound < 0 ? bound + size : bound));
-    };
-    const first = place(starts[axis] ?? -step * Infinity);
-    return [first, Math.max(0, Math.ceil((place(ends[axis] ?? step * Infinity) - first) / step)), step];
+  return runOp("slice", arguments, [x, starts, ends, steps], (op) => {
+    const { shape } = input(op, x);
+    for (const [name, list] of Object.entries({ starts, ends, steps })) {
+      if (checkList(op, name, list).length <= shape.length) continue;
+      throw shapeMismatch(op, `${name} ${shown(list)} has more entries than ${shown(shape)} has axes`);
+    }
+    const ranges = shape.map((size, axis): [number, number, number] => {
+      const step = checkInteger(op, "each step", steps[axis] ?? 1);
+      if (step === 0) throw invalidArgument(op, "a step cannot be 0");
+      const [least, most] = step > 0 ? [0, size] : [-1, size - 1];
+      const place = (bound: number) => {
+        if (bound !== Infinity && bound !== -Infinity) checkInteger(op, "each start and end", bound);
+        return Math.min(most, Math.max(least, bound < 0 ? bound + size : bound));
+      };
+      const first = place(starts[axis] ?? -step * Infinity);
+      return [first, Math.max(0, Math.ceil((place(ends[axis] ?? step * Infinity) - first) / step)), step];
+    });
+    return select(op, x, (whole) => ranges.reduce((layout, range, axis) => narrowed(layout, axis, ...range), whole));
   });
-  return select(op, x, (whole) => ranges.reduce((layout, range, axis) => narrowed(layout, axis, ...range), whole));
 }
 
 /** Reverses an axis or several; all of them if none is given. */
 export function flip(x: Tensor, axis?: number | readonly number[]): Tensor {
-  const op = "flip";
-  const { shape } = input(op, x);
-  const axes = checkAxes(op, axis, shape);
-  const layout = axes.reduce<Layout>((flipped, each) => narrowed(flipped, each, shape[each] - 1, shape[each], -1), x);
-  return withGradient(op, view(op, x, layout), { of: x, gradient: (g) => flip(g, axes) });
+  return runOp("flip", arguments, [x, axis], (op) => {
+    const { shape } = input(op, x);
+    const axes = checkAxes(op, axis, shape);
+    const layout = axes.reduce<Layout>((flipped, each) => narrowed(flipped, each, shape[each] - 1, shape[each], -1), x);
+    return withGradient(op, view(op, x, layout), { of: x, gradient: (g) => flip(g, axes) });
+  });
 }
 
 /** Repeats `x` to fill a shape, without copying it. */
 export function broadcastTo(x: Tensor, shape: Shape): Tensor {
-  const op = "broadcastTo";
-  const from = input(op, x).shape;
-  const target = checkShape(op, shape);
-  if (!canBroadcast(from, target)) throw shapeMismatch(op, `cannot broadcast ${shown(from)} to ${shown(target)}`);
-  return withGradient(op, view(op, x, broadcast(x, target)), { of: x, gradient: (g) => sumTo(g, from) });
+  return runOp("broadcastTo", arguments, [x, shape], (op) => {
+    const from = input(op, x).shape;
+    const target = checkShape(op, shape);
+    if (!canBroadcast(from, target)) throw shapeMismatch(op, `cannot broadcast ${shown(from)} to ${shown(target)}`);
+    return withGradient(op, view(op, x, broadcast(x, target)), { of: x, gradient: (g) => sumTo(g, from) });
+  });
 }
 
 /** Drops an axis of size 1, or several; all of them if none is given. */
 export function squeeze(x: Tensor, axis?: number | readonly number[]): Tensor {
-  const op = "squeeze";
-  const { shape } = input(op, x);
-  const axes = checkAxes(op, axis, shape);
-  const long = axes.find((each) => shape[each] !== 1);
-  if (axis !== undefined && long !== undefined) {
-    throw shapeMismatch(op, `axis ${long} of ${shown(shape)} does not have size 1`);
-  }
-  return withShape(op, x, shape.filter((size, each) => size !== 1 || !axes.includes(each)));
+  return runOp("squeeze", arguments, [x, axis], (op) => {
+    const { shape } = input(op, x);
+    const axes = checkAxes(op, axis, shape);
+    const long = axes.find((each) => shape[each] !== 1);
+    if (axis !== undefined && long !== undefined) {
+      throw shapeMismatch(op, `axis ${long} of ${shown(shape)} does not have size 1`);
+    }
+    return withShape(op, x, shape.filter((size, each) => size !== 1 || !axes.includes(each)));
+  });
 }
 
 /** Inserts an axis of size 1, which is `axis` in the result. */
 export function unsqueeze(x: Tensor, axis: number): Tensor {
-  const op = "unsqueeze";
-  const { shape } = input(op, x);
-  return withShape(op, x, shape.toSpliced(checkAxis(op, axis, shape, shape.length + 1), 0, 1));
+  return runOp("unsqueeze", arguments, [x, axis], (op) => {
+    const { shape } = input(op, x);
+    return withShape(op, x, shape.toSpliced(checkAxis(op, axis, shape, shape.length + 1), 0, 1));
+  });
 }

@@ -1,28 +1,40 @@
+import { definedAs } from "../autograd/fused.ts";
 import { withGradient } from "../autograd/tape.ts";
 import { input, primitive } from "../graph/dispatch.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import { checkAxis, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { mul, sub } from "./binary.ts";
+import { runOp } from "./call.ts";
+import { cast } from "./convert.ts";
 import { asFloat } from "./create.ts";
-import { noteLogits } from "./logits.ts";
+import { sum } from "./reduce.ts";
 import { swapAxes } from "./shape.ts";
+import { exp } from "./unary.ts";
 
 /** The rows and columns of a tensor seen as a matrix of its last axis. */
-export function rowsOf({ shape }: Tensor): [rows: number, columns: number] {
-  return [sizeOf(shape, 0, shape.length - 1), shape[shape.length - 1]];
+export function rowsOf({ shape }: Tensor): { rows: number; columns: number } {
+  return { rows: sizeOf(shape, 0, shape.length - 1), columns: shape[shape.length - 1] };
 }
 
 /** Over the last axis of a float tensor. */
 export function rowSoftmax(op: string, x: Tensor, log: boolean, dtype: Dtype = x.dtype): Tensor {
-  const attributes = [...rowsOf(x), Number(log)];
+  const attributes = { shape: rowsOf(x), log };
   const y = primitive(op, "softmax", [x], attributes, x.shape, dtype);
   const inputDtype = x.dtype;
-  return withGradient(op, y, {
-    of: x,
-    keeps: [y],
-    gradient: (g) => primitive(op, "softmax_grad", [y, g], attributes, y.shape, inputDtype),
-  });
+  const gradient = (g: Tensor) => {
+    const fused = () => [primitive(op, "softmax_grad", [y, g], attributes, y.shape, inputDtype)];
+    return definedAs(op, [y, g], fused, (both) => [softmaxGradient(both as Tensor[], log)])[0] as Tensor;
+  };
+  return withGradient(op, y, { of: x, keeps: [y], gradient });
+}
+
+/** What the primitive `softmax_grad` computes, from the result and its gradient. */
+function softmaxGradient(both: readonly Tensor[], log: boolean): Tensor {
+  const [y, g] = both.map((each) => cast(each, "f32"));
+  const rowSums = (x: Tensor) => sum(x, -1, { keepDims: true });
+  return log ? sub(g, mul(exp(y), rowSums(g))) : mul(y, sub(g, rowSums(mul(g, y))));
 }
 
 function overAxis(op: string, x: Tensor, axis: number, log: boolean): Tensor {
@@ -43,11 +55,10 @@ function overAxis(op: string, x: Tensor, axis: number, log: boolean): Tensor {
  * ```
  */
 export function softmax(x: Tensor, axis = -1): Tensor {
-  const y = overAxis("softmax", x, axis, false);
-  return noteLogits(axis === -1 || axis === x.shape.length - 1 ? "softmax" : "other", x, y);
+  return runOp("softmax", arguments, [x, axis], (op) => overAxis(op, x, axis, false));
 }
 
 /** The logarithm of {@linkcode softmax}, without its underflow. */
 export function logSoftmax(x: Tensor, axis = -1): Tensor {
-  return overAxis("logSoftmax", x, axis, true);
+  return runOp("logSoftmax", arguments, [x, axis], (op) => overAxis(op, x, axis, true));
 }

@@ -3,6 +3,7 @@
 import { input, map } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula } from "../graph/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
 import { type Derivative, Elementwise, promoted } from "./elementwise.ts";
 
 const signOf = (x: Expression) => x.gt(0).sub(x.lt(0));
@@ -12,67 +13,73 @@ const zero: Derivative = () => constant(0, "f32");
 const negated = new Elementwise((x) => x.neg(), (g) => g.neg());
 /** `-x`. */
 export function neg(x: Tensor): Tensor {
-  return promoted("neg", negated, [x]);
+  return runOp("neg", arguments, [x], (op) => promoted(op, negated, [x]));
 }
 
 const magnitude = new Elementwise((x) => x.abs(), (g, _y, x) => g.mul(signOf(x)));
 /** `|x|`. */
 export function abs(x: Tensor): Tensor {
-  return promoted("abs", magnitude, [x]);
+  return runOp("abs", arguments, [x], (op) => promoted(op, magnitude, [x]));
 }
 
 const signum = new Elementwise(signOf, zero);
 /** -1, 0 or 1. NaN gives 0, as in PyTorch. */
 export function sign(x: Tensor): Tensor {
-  return promoted("sign", signum, [x]);
+  return runOp("sign", arguments, [x], (op) => promoted(op, signum, [x]));
 }
 
 const squared = new Elementwise((x) => x.square(), (g, _y, x) => g.mul(x.mul(2)));
 /** `x * x`. */
 export function square(x: Tensor): Tensor {
-  return promoted("square", squared, [x]);
+  return runOp("square", arguments, [x], (op) => promoted(op, squared, [x]));
 }
 
 const root = new Elementwise((x) => x.sqrt(), (g, y) => g.div(y.mul(2)));
 /** The square root. */
 export function sqrt(x: Tensor): Tensor {
-  return promoted("sqrt", root, [x], true);
+  return runOp("sqrt", arguments, [x], (op) => promoted(op, root, [x], true));
+}
+
+const inverse = new Elementwise((x) => x.reciprocal(), (g, y) => g.mul(y.square()).neg());
+/** `1 / x`. */
+export function reciprocal(x: Tensor): Tensor {
+  return runOp("reciprocal", arguments, [x], (op) => promoted(op, inverse, [x], true));
 }
 
 const inverseRoot = new Elementwise((x) => x.sqrt().reciprocal(), (g, y) => g.mul(-0.5).mul(y.square().mul(y)));
 /** `1 / sqrt(x)`. */
 export function rsqrt(x: Tensor): Tensor {
-  return promoted("rsqrt", inverseRoot, [x], true);
+  return runOp("rsqrt", arguments, [x], (op) => promoted(op, inverseRoot, [x], true));
 }
 
 const exponential = new Elementwise((x) => x.exp(), (g, y) => g.mul(y));
 /** `e` to the power `x`. */
 export function exp(x: Tensor): Tensor {
-  return promoted("exp", exponential, [x], true);
+  return runOp("exp", arguments, [x], (op) => promoted(op, exponential, [x], true));
 }
 
 const logarithm = new Elementwise((x) => x.log(), (g, _y, x) => g.div(x));
 /** The natural logarithm. */
 export function log(x: Tensor): Tensor {
-  return promoted("log", logarithm, [x], true);
+  return runOp("log", arguments, [x], (op) => promoted(op, logarithm, [x], true));
 }
 
 const logarithmOfOnePlus = new Elementwise((x) => x.log1p(), (g, _y, x) => g.div(x.add(1)));
 /** `log(1 + x)`, accurate for small `x`. */
 export function log1p(x: Tensor): Tensor {
-  return promoted("log1p", logarithmOfOnePlus, [x], true);
+  return runOp("log1p", arguments, [x], (op) => promoted(op, logarithmOfOnePlus, [x], true));
 }
 
 const sine = new Elementwise((x) => x.sin(), (g, _y, x) => g.mul(x.cos()));
 /** The sine of radians. */
 export function sin(x: Tensor): Tensor {
-  return promoted("sin", sine, [x], true);
+  return runOp("sin", arguments, [x], (op) => promoted(op, sine, [x], true));
 }
 
 const cosine = new Elementwise((x) => x.cos(), (g, _y, x) => g.mul(x.sin()).neg());
 /** The cosine of radians. */
 export function cos(x: Tensor): Tensor {
-  return promoted("cos", cosine, [x], true);
+  return runOp("cos", arguments, [x], (op) => promoted(op, cosine, [x], true));
 }
 
 const errorFunction = new Elementwise(
@@ -81,29 +88,29 @@ const errorFunction = new Elementwise(
 );
 /** The error function. */
 export function erf(x: Tensor): Tensor {
-  return promoted("erf", errorFunction, [x], true);
+  return runOp("erf", arguments, [x], (op) => promoted(op, errorFunction, [x], true));
 }
 
 const roundedDown = new Elementwise((x) => x.floor(), zero);
 /** Rounds down. */
 export function floor(x: Tensor): Tensor {
-  return promoted("floor", roundedDown, [x]);
+  return runOp("floor", arguments, [x], (op) => promoted(op, roundedDown, [x]));
 }
 
 const roundedUp = new Elementwise((x) => x.ceil(), zero);
 /** Rounds up. */
 export function ceil(x: Tensor): Tensor {
-  return promoted("ceil", roundedUp, [x]);
+  return runOp("ceil", arguments, [x], (op) => promoted(op, roundedUp, [x]));
 }
 
 const rounded = new Elementwise((x) => x.round(), zero);
 /** Rounds to the nearest whole number, and halves to the even one. */
 export function round(x: Tensor): Tensor {
-  return promoted("round", rounded, [x]);
+  return runOp("round", arguments, [x], (op) => promoted(op, rounded, [x]));
 }
 
 const notItself = new Formula((x) => x.isNaN());
 /** Whether each element is NaN, as bools. */
 export function isNaN(x: Tensor): Tensor {
-  return map("isNaN", notItself, [input("isNaN", x)], "bool");
+  return runOp("isNaN", arguments, [x], (op) => map(op, notItself, [input(op, x)], "bool"));
 }

@@ -1,6 +1,6 @@
-// The geometry of a window sliding over one or two axes.
+// The geometry of a window sliding over some axes.
 
-import { windowFields } from "../native/table.generated.ts";
+import type { Attributes } from "../graph/attributes.generated.ts";
 import { checkInteger, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import type { Shape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -110,33 +110,33 @@ export function transposedSlides(
   });
 }
 
-/** The native `Window`. */
-export function windowWords(
+export type Window = Attributes["conv"];
+
+export function windowOf(
   batch: number,
   [rows, columns]: readonly Slide[],
   inChannels: number,
   outChannels: number,
   groups: number,
-): number[] {
-  const window: Record<typeof windowFields[number], number> = {
+): Window {
+  return {
     batch,
-    in_h: rows.input,
-    in_w: columns.input,
-    in_channels: inChannels,
-    out_h: rows.output,
-    out_w: columns.output,
-    out_channels: outChannels,
-    kernel_h: rows.kernel,
-    kernel_w: columns.kernel,
-    stride_h: rows.stride,
-    stride_w: columns.stride,
-    dilation_h: rows.dilation,
-    dilation_w: columns.dilation,
-    pad_top: rows.before,
-    pad_left: columns.before,
+    inH: rows.input,
+    inW: columns.input,
+    inChannels,
+    outH: rows.output,
+    outW: columns.output,
+    outChannels,
+    kernelH: rows.kernel,
+    kernelW: columns.kernel,
+    strideH: rows.stride,
+    strideW: columns.stride,
+    dilationH: rows.dilation,
+    dilationW: columns.dilation,
+    padTop: rows.before,
+    padLeft: columns.before,
     groups,
   };
-  return windowFields.map((field) => window[field]);
 }
 
 export function checkRank(op: string, name: string, { shape }: Tensor, axes: readonly string[]): Shape {

@@ -4,7 +4,7 @@ import type { Gradients } from "../autograd/backward.ts";
 import { untaped } from "../autograd/tape.ts";
 import { asOneGraph, commonDevice } from "../graph/dispatch.ts";
 import { add, cast, div, minimum, mul, square, sub, sum, to, zeros } from "../ops/mod.ts";
-import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkArguments, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 
@@ -33,6 +33,11 @@ export function allFinite(tensors: readonly Tensor[]): Tensor {
   return grandTotal(tensors, (x) => sub(x, x)).equal(0);
 }
 
+/** One f32: the sum of the squares of all the elements. */
+export function squaredNorm(tensors: readonly Tensor[]): Tensor {
+  return grandTotal(tensors, square);
+}
+
 /** What {@linkcode clipGradNorm} gives. */
 export interface ClippedGradients {
   /** A new Map. */
@@ -54,13 +59,14 @@ export interface ClippedGradients {
  */
 export function clipGradNorm(gradients: Gradients, maxNorm: number): ClippedGradients {
   const op = "clipGradNorm";
+  checkArguments(op, arguments, 2);
   const entries = checkGradients(op, gradients);
   if (typeof maxNorm !== "number" || !(maxNorm >= 0)) {
     throw invalidArgument(op, `maxNorm must be at least 0, not ${shown(maxNorm)}`);
   }
   const [norm, ...clipped] = untaped(() =>
     asOneGraph(op, () => {
-      const length = grandTotal(entries.map(([, gradient]) => gradient), square).sqrt();
+      const length = squaredNorm(entries.map(([, gradient]) => gradient)).sqrt();
       const scale = minimum(div(maxNorm, add(length, 1e-6)), 1);
       return [
         length,

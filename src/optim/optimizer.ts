@@ -1,15 +1,17 @@
 // What all optimizers share: per-parameter state, groups, f32 masters, and one fused graph for a step.
 
-import { backward, type Gradients } from "../autograd/backward.ts";
+import { type Gradients, gradientsOf } from "../autograd/backward.ts";
 import { untaped, withGradTape } from "../autograd/tape.ts";
 import { asOneGraph, map, overwrite } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { identityOf, type Trace } from "../graph/trace.ts";
+import { GabbroError } from "../native/error.ts";
 import { relocate } from "../ops/convert.ts";
 import { persistent } from "../ops/create.ts";
-import { cast, detach, to, where, zeros } from "../ops/mod.ts";
+import { cast, detach, tensor, to, where, zeros } from "../ops/mod.ts";
 import {
+  checkArguments,
   checkNumber,
   checkOptions,
   checkSynchronous,
@@ -19,9 +21,12 @@ import {
   shown,
 } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
+import { modes, withModes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
+import { Assignments } from "./assignments.ts";
 import { allFinite, checkGradients } from "./gradients.ts";
+import { type Stepper, turnTaker } from "./turns.ts";
 
 /** Parameters with settings of their own. */
 export interface ParameterGroup {
@@ -35,6 +40,8 @@ export interface ParameterGroup {
 
 /** Options that every optimizer takes. */
 export interface OptimizerOptions {
+  /** It updates these alone, and computes no other gradient: a list, or a record such as `model.weights()`. */
+  params?: readonly Tensor[] | Record<string, Tensor>;
   /** The learning rate. */
   lr?: number;
   /** For AdamW, a shrinking of the weights; for the others, an L2 term added to the gradient. */
@@ -52,9 +59,9 @@ export interface StepOptions {
 /** One optimizer's arithmetic. Everything that it is given and gives is f32, but for a step count. */
 export interface UpdateRule {
   readonly name: "sgd" | "adam" | "adamw" | "rmsprop";
-  /** Every option but the groups, with its default filled in. */
+  /** Every option but `params` and `groups`, with its default filled in. */
   readonly settings: { readonly lr: number; readonly weightDecay: number };
-  /** The state that it keeps for each parameter, all zeros at first. `step` is one i32; the rest have the parameter's shape. */
+  /** Its state for each parameter, all zeros at first. `step` is one i32; the rest have the parameter's shape. */
   readonly slots: readonly string[];
   /** New contents for each slot, and for `weight`. */
   update(old: Record<string, Tensor>, gradient: Tensor, lr: Scalar, weightDecay: number): Record<string, Tensor>;
@@ -66,39 +73,46 @@ const currentMaster = {
   bf16: new Formula((master, weight) => master.storedAs("bf16").eq(weight).select(master, weight)),
 };
 
+/** The key of the learning rate in an optimizer's state. Every other key has a dot. */
+const rateKey = "lr";
+
 /** Updates parameters in place. Make one with {@linkcode adam}, {@linkcode adamw}, {@linkcode sgd} or {@linkcode rmsprop}. */
 export class Optimizer {
   /** @internal */
   readonly rule: UpdateRule;
   /** @internal */
   readonly groups: readonly (ParameterGroup & { params: readonly Tensor[] })[];
+  /** @internal */
+  readonly params: ReadonlySet<Tensor> | undefined;
+  readonly #stepper: Stepper;
   readonly #groupOf = new Map<Tensor, ParameterGroup>();
   readonly #states = new WeakMap<Tensor, Record<string, Tensor>>();
   #lr: number;
 
   /** @internal */
-  constructor(rule: UpdateRule, groups: readonly ParameterGroup[] = []) {
+  constructor(rule: UpdateRule, { params, groups = [] }: OptimizerOptions) {
     const op = rule.name;
     this.rule = rule;
+    this.params = params === undefined ? undefined : checkParameters(op, "params", params);
     this.#lr = checkNumber(op, "lr", rule.settings.lr, 0);
     checkNumber(op, "weightDecay", rule.settings.weightDecay, 0);
     if (!Array.isArray(groups)) throw invalidArgument(op, `groups must be an array, not ${shown(groups)}`);
     this.groups = groups.map((given) => {
       const { params, lr, weightDecay } = checkOptions<ParameterGroup>(op, given, ["params", "lr", "weightDecay"]);
-      if (!Array.isArray(params) && !isRecord(params)) {
-        throw invalidArgument(op, `a group's params must be a list, not ${shown(params)}`);
-      }
       checkNumber(op, "a group's lr", lr ?? 0, 0);
       checkNumber(op, "a group's weightDecay", weightDecay ?? 0, 0);
-      const group = { params: [...new Set(Object.values(params))], lr, weightDecay };
+      const group = { params: [...checkParameters(op, "a group's params", params)], lr, weightDecay };
       for (const parameter of group.params) {
-        if (this.#groupOf.has(checkTensor(op, parameter, "each of a group's params"))) {
-          throw invalidArgument(op, "a parameter is in two groups");
+        if (this.#groupOf.has(parameter)) throw invalidArgument(op, "a parameter is in two groups");
+        if (this.params?.has(parameter) === false) {
+          const problem = `a group holds a parameter of shape ${shown(parameter.shape)} that params leaves out`;
+          throw invalidArgument(op, `${problem}, so it would never be updated; add it to params`);
         }
         this.#groupOf.set(parameter, group);
       }
       return group;
     });
+    this.#stepper = { name: op, grouped: new WeakSet(this.#groupOf.keys()) };
   }
 
   /** The learning rate. A new one takes effect in a jitted step too. */
@@ -111,58 +125,97 @@ export class Optimizer {
   }
 
   /**
-   * Updates each parameter in the Map, in place. If any is f16 and a gradient is not finite, the step is skipped,
-   * which the device decides without being waited for.
+   * Updates each parameter in the Map, or those of them that are in `params`, in place. If any is f16 and a gradient is
+   * not finite, the step is skipped, which the device decides without being waited for.
    */
   step(gradients: Gradients, options: StepOptions = {}): void {
     const op = this.rule.name;
-    const live = checkGradients(op, gradients).filter(([parameter]) => parameter.requiresGrad);
+    checkArguments("step", arguments, 2);
     const { onlyIf } = checkOptions(op, options, ["onlyIf"]);
     if (onlyIf !== undefined && checkTensor(op, onlyIf, "onlyIf").size !== 1) {
       throw shapeMismatch(op, "onlyIf must have one element");
     }
-    untaped(() =>
+    this.applyGradients(gradients, onlyIf, this.params !== undefined);
+  }
+
+  /**
+   * @internal `isChosen` says that the user has said which parameters it updates, so others may update them too. A step
+   * that is skipped takes back the `assignments`.
+   */
+  applyGradients(gradients: Gradients, onlyIf: Tensor | undefined, isChosen: boolean, assignments?: Assignments): void {
+    const op = this.rule.name;
+    const live = checkGradients(op, gradients)
+      .filter(([parameter]) => parameter.requiresGrad && (this.params?.has(identityOf(parameter)) ?? true));
+    // Like a gradient rule, an update is no part of the record of a trace.
+    withModes({ taping: false, insideOp: true }, () =>
       asOneGraph(op, (trace) => {
+        if (!isChosen) trace.beforeRun.push(turnTaker(this.#stepper, live.map(([each]) => identityOf(each))));
         const mayOverflow = live.some(([parameter]) => parameter.dtype === "f16");
         const finite = mayOverflow ? allFinite(live.map(([, gradient]) => gradient)) : undefined;
         const asked = onlyIf?.reshape([]);
         const condition = finite && asked ? finite.mul(to(asked, finite.device)) : finite ?? asked;
+        if (condition) assignments?.keepOnlyIf(op, () => condition);
         for (const [parameter, gradient] of live) {
           this.#update(trace, parameter, cast(gradient, "f32"), condition && to(condition, parameter.device));
         }
-      })
-    );
+      }));
   }
 
   /**
    * Tapes `loss`, differentiates it and takes a step. Returns the loss. Tensors that `loss` makes stay usable; outside
-   * `jit`, a `scope` around the call frees them at once, which is quicker.
+   * `jit`, a `scope` around the call frees them at once, which is quicker. A step that is skipped also takes back what
+   * `loss` assigned, such as running statistics.
    */
   minimize(loss: () => Tensor): Tensor {
+    checkArguments("minimize", arguments, 1);
     checkSynchronous("minimize", loss);
-    const value = checkTensor("minimize", withGradTape(loss), "the loss");
+    using assignments = new Assignments();
+    const value = checkTensor("minimize", assignments.record(() => withGradTape(loss)), "the loss");
     return tidy(() => {
       const result = detach(value);
-      this.step(untaped(() => backward(value)));
+      const gradients = untaped(() => this.gradientsFor("minimize", value));
+      this.applyGradients(gradients, undefined, this.params !== undefined, assignments);
       return result;
     });
   }
 
-  /** A snapshot of what it keeps for these weights, as `"name.slot"`. A weight that has had no step has none. */
-  state(weights: Record<string, Tensor>): Record<string, Tensor> {
-    return Object.fromEntries(
-      this.#named(weights).flatMap(([name, weight]) => {
-        return Object.entries(this.#states.get(weight) ?? {}).map((
-          [slot, contents],
-        ) => [`${name}.${slot}`, detach(contents)]);
-      }),
-    );
+  /** @internal The gradients of a taped loss for the parameters that it updates. */
+  gradientsFor(op: string, loss: Tensor): Gradients {
+    const { params } = this;
+    if (!params) return gradientsOf(loss);
+    // Under jit, the tape knows a parameter that was passed as an argument by its stand-in.
+    const standIns = [...modes.trace?.inputs.keys() ?? []].filter((x) => x.isParameter && params.has(identityOf(x)));
+    const gradients = gradientsOf(loss, new Set([...params, ...standIns]));
+    if (gradients.size > 0) return gradients;
+    const advice = "give it the weights that the loss is computed from, and see that they are not frozen";
+    throw new GabbroError("invalid_state", `${op}: the loss depends on none of the optimizer's params; ${advice}`);
   }
 
-  /** Restores what `state` gave. Nothing changes unless all of it fits. */
+  /**
+   * A snapshot of what it keeps for these weights, as `"name.slot"`, and of its learning rate, as `"lr"`. A weight that
+   * has had no step has no slots.
+   */
+  state(weights: Record<string, Tensor>): Record<string, Tensor> {
+    checkArguments("state", arguments, 1);
+    return { ...this.slots(weights), [rateKey]: tensor(inThreeFloats(this.#lr), { dtype: "f32", device: "cpu" }) };
+  }
+
+  /** @internal `state` without the learning rate. */
+  slots(weights: Record<string, Tensor>): Record<string, Tensor> {
+    const entries = this.#named(weights).flatMap(([name, weight]) => {
+      return Object.entries(this.#states.get(weight) ?? {}).map(([slot, x]) => [`${name}.${slot}`, detach(x)]);
+    });
+    return Object.fromEntries(entries);
+  }
+
+  /** Restores what `state` gave, the learning rate included. Nothing changes unless all of it fits. */
   loadState(weights: Record<string, Tensor>, state: Record<string, Tensor>): void {
     const op = "loadState";
+    checkArguments(op, arguments, 2);
     const unused = new Map(this.#named(state));
+    const rate = unused.get(rateKey)?.data("f32").reduce((sum, part) => sum + part, 0) ?? this.#lr;
+    checkNumber(op, shown(rateKey), rate, 0);
+    unused.delete(rateKey);
     const loads = this.#named(weights).map(([name, weight]) => {
       const slots = this.#slotsOf(weight).filter((slot) => unused.has(`${name}.${slot}`));
       const missing = this.rule.slots.find((slot) => !slots.includes(slot));
@@ -187,6 +240,7 @@ export class Optimizer {
         `${shown([...unused.keys()])} is not state that ${this.rule.name} keeps for these weights`,
       );
     }
+    this.#lr = rate;
     for (const { weight, saved } of loads) {
       if (Object.keys(saved).length === 0 && !this.#states.has(weight)) continue;
       for (const [slot, contents] of Object.entries(this.#stateOf(weight))) {
@@ -222,7 +276,7 @@ export class Optimizer {
     const state = this.#states.get(parameter) ??
       persistent(() => Object.fromEntries(this.#slotsOf(parameter).map((slot) => [slot, fresh(slot)])));
     this.#states.set(parameter, state);
-    for (const contents of Object.values(state)) relocate(contents, device);
+    for (const contents of Object.values(state)) if (contents.device !== device) relocate(contents, device);
     return state;
   }
 
@@ -244,4 +298,20 @@ export class Optimizer {
       for (const target of targets) overwrite(op, trace, target, cast(contents, target.dtype));
     }
   }
+}
+
+function checkParameters(op: string, name: string, params: ParameterGroup["params"]): Set<Tensor> {
+  if (!Array.isArray(params) && !isRecord(params)) {
+    throw invalidArgument(op, `${name} must be a list of tensors, or a record such as weights(), not ${shown(params)}`);
+  }
+  const tensors = Object.values(params).map((each) => identityOf(checkTensor(op, each, `each of ${name}`)));
+  if (tensors.length > 0) return new Set(tensors);
+  const advice = "a model has no weights until it knows its input, so give it an inputShape or apply it first";
+  throw invalidArgument(op, `${name} is empty; ${advice}`);
+}
+
+/** Three f32 values whose sum is exactly this f64, so that a rate that is scaled later rounds as it would have. */
+function inThreeFloats(value: number): number[] {
+  const high = Math.fround(value), middle = Math.fround(value - high);
+  return [high, middle, value - high - middle];
 }

@@ -3,7 +3,14 @@
 import { map } from "../graph/dispatch.ts";
 import { type Expression, Formula } from "../graph/formula.ts";
 import { Scalar, type Source } from "../graph/node.ts";
-import { checkBoolean, checkNumber, checkOptions, invalidArgument, shown } from "../tensor/arguments.ts";
+import {
+  checkArguments,
+  checkBoolean,
+  checkNumber,
+  checkOptions,
+  invalidArgument,
+  shown,
+} from "../tensor/arguments.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { Optimizer, type OptimizerOptions } from "./optimizer.ts";
 
@@ -31,7 +38,7 @@ export interface RmspropOptions extends OptimizerOptions {
   eps?: number;
 }
 
-const common = ["lr", "weightDecay", "groups"] as const;
+const common = ["params", "lr", "weightDecay", "groups"] as const;
 
 function apply(formula: Formula, ...operands: (Source | number)[]): Tensor {
   return map("optimizer", formula, operands.map((each) => typeof each === "number" ? new Scalar(each) : each), "f32");
@@ -39,10 +46,13 @@ function apply(formula: Formula, ...operands: (Source | number)[]): Tensor {
 
 /** A moment that only decays would pass through the subnormals, which are very slow on some CPUs. */
 const smallestMoment = 2 ** -120;
-const flushed = (x: Expression) => x.abs().lt(smallestMoment).select(0, x);
+const flushed = (x: Expression, size: Expression = x.abs()) => size.lt(smallestMoment).select(0, x);
 
 const blend = new Formula((old, g, keep, take) => flushed(old.mul(keep).add(g.mul(take))));
-const blendSquare = new Formula((old, g, keep, take) => flushed(old.mul(keep).add(g.mul(take).mul(g))));
+const blendSquare = new Formula((old, g, keep, take) => {
+  const square = old.mul(keep).add(g.mul(take).mul(g));
+  return flushed(square, square);
+});
 const plusScaled = new Formula((a, b, factor) => a.add(b.mul(factor)));
 const minusScaled = new Formula((a, b, factor) => a.sub(b.mul(factor)));
 const minusNormalized = new Formula((weight, direction, square, rate, eps) =>
@@ -60,7 +70,8 @@ function checkDecay(op: string, name: string, value: unknown): number {
 
 /** Stochastic gradient descent, with momentum if asked. */
 export function sgd(options: SgdOptions = {}): Optimizer {
-  const { lr = 1e-3, weightDecay = 0, momentum = 0, nesterov = false, groups } = checkOptions("sgd", options, [
+  checkArguments("sgd", arguments, 1);
+  const { lr = 1e-3, weightDecay = 0, momentum = 0, nesterov = false } = checkOptions("sgd", options, [
     ...common,
     "momentum",
     "nesterov",
@@ -71,6 +82,9 @@ export function sgd(options: SgdOptions = {}): Optimizer {
     momentum: checkNumber("sgd", "momentum", momentum, 0),
     nesterov: checkBoolean("sgd", "nesterov", nesterov),
   };
+  if (nesterov && options.momentum === undefined) {
+    throw invalidArgument("sgd", "nesterov needs a momentum, such as 0.9");
+  }
   return new Optimizer({
     name: "sgd",
     settings,
@@ -84,7 +98,7 @@ export function sgd(options: SgdOptions = {}): Optimizer {
         weight: apply(minusScaled, old.weight, nesterov ? apply(plusScaled, g, velocity, momentum) : velocity, rate),
       };
     },
-  }, groups);
+  }, options);
 }
 
 // 1 - beta^t, through expm1 because beta is close to 1. The second moment's correction is moved onto the
@@ -97,7 +111,7 @@ const correctedEps = new Formula((step, eps, logSecond) => eps.mul(correction(st
 const shrunk = new Formula((weight, lr, decay) => weight.sub(weight.mul(lr.mul(decay))));
 
 function adaptiveMoments(name: "adam" | "adamw", options: AdamOptions): Optimizer {
-  const { lr = 1e-3, betas = [0.9, 0.999], eps = 1e-8, groups } = checkOptions(name, options, [
+  const { lr = 1e-3, betas = [0.9, 0.999], eps = 1e-8 } = checkOptions(name, options, [
     ...common,
     "betas",
     "eps",
@@ -122,7 +136,7 @@ function adaptiveMoments(name: "adam" | "adamw", options: AdamOptions): Optimize
       const weight = name === "adamw" && decay > 0 ? apply(shrunk, old.weight, rate, decay) : old.weight;
       return { step, m, v, weight: apply(minusNormalized, weight, m, v, stepSize, floor) };
     },
-  }, groups);
+  }, options);
 }
 
 /**
@@ -136,6 +150,7 @@ function adaptiveMoments(name: "adam" | "adamw", options: AdamOptions): Optimize
  * ```
  */
 export function adam(options: AdamOptions = {}): Optimizer {
+  checkArguments("adam", arguments, 1);
   return adaptiveMoments("adam", options);
 }
 
@@ -149,13 +164,15 @@ export function adam(options: AdamOptions = {}): Optimizer {
  * ```
  */
 export function adamw(options: AdamOptions = {}): Optimizer {
+  checkArguments("adamw", arguments, 1);
   return adaptiveMoments("adamw", options);
 }
 
 /** RMSprop. */
 export function rmsprop(options: RmspropOptions = {}): Optimizer {
   const name = "rmsprop";
-  const { lr = 1e-2, weightDecay = 0, alpha = 0.99, eps = 1e-8, groups } = checkOptions(name, options, [
+  checkArguments(name, arguments, 1);
+  const { lr = 1e-2, weightDecay = 0, alpha = 0.99, eps = 1e-8 } = checkOptions(name, options, [
     ...common,
     "alpha",
     "eps",
@@ -170,5 +187,5 @@ export function rmsprop(options: RmspropOptions = {}): Optimizer {
       const v = apply(blendSquare, old.v, g, alpha, 1 - alpha);
       return { v, weight: apply(minusNormalized, old.weight, g, v, rate, eps) };
     },
-  }, groups);
+  }, options);
 }

@@ -29,6 +29,21 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return prototype === Object.prototype || prototype === null;
 }
 
+/**
+ * Refuses more than `most` arguments, which would be ignored. It lets pass the index and the array that follow an item
+ * in `xs.map(gb.relu)` or `xs.reduce(gb.add)`.
+ */
+export function checkArguments(op: string, given: ArrayLike<unknown>, most: number): void {
+  if (given.length <= most) return;
+  const surplus = Array.from(given).slice(most), [index, array] = surplus;
+  const isCallback = most > 0 && surplus.length === 2 && typeof index === "number" && Array.isArray(array) &&
+    index in array && Object.is(array[index], given[most - 1]);
+  const ignored = surplus.find((each) => each !== undefined);
+  if (isCallback || ignored === undefined) return;
+  const takes = most === 0 ? "no arguments" : `at most ${most} argument${most === 1 ? "" : "s"}`;
+  throw invalidArgument(op, `it takes ${takes}, so it cannot obey ${shown(ignored)}; leave that out`);
+}
+
 /** Refuses anything but a plain object whose keys are all known. */
 export function checkOptions<Options extends object>(
   op: string,

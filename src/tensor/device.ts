@@ -1,13 +1,16 @@
-import { GabbroError } from "../native/error.ts";
+import process from "node:process";
+import { type ErrorCode, GabbroError } from "../native/error.ts";
 import { deviceAccounts } from "../native/handles.ts";
 import { library } from "../native/library.ts";
 import { checked, nativeText } from "../native/status.ts";
-import { checkChoice, checkInteger, invalidArgument, shown } from "./arguments.ts";
+import { checkArguments, checkChoice, checkInteger, invalidArgument, shown } from "./arguments.ts";
 import { type FloatDtype, floatDtypes } from "./dtype.ts";
+import { modes } from "./modes.ts";
 
 /**
  * `"cpu"`; `"vulkan:N"`; `"vulkan"` or `"gpu"` for the best Vulkan device, a software one if there is no other;
- * or `"auto"` for the best hardware GPU, else the CPU. Any string is accepted, so that it can come from a flag.
+ * or `"auto"` for what `GABBRO_DEVICE` names, else the best conformant GPU that opens, else the CPU. Any string is
+ * accepted, so that it can come from a flag.
  */
 export type Device = "cpu" | "vulkan" | "gpu" | "auto" | (string & Record<never, never>);
 
@@ -23,6 +26,8 @@ export interface DeviceInfo {
   readonly memory: number;
   /** The instruction sets or Vulkan features that Gabbro can use on it. */
   readonly features: readonly string[];
+  /** False for a driver, other than MoltenVK, that has not passed Vulkan's own tests. `"auto"` avoids those. */
+  readonly conformant: boolean;
 }
 
 /** What {@linkcode memory} reports. */
@@ -36,7 +41,10 @@ export interface MemoryUse {
 }
 
 let vulkan: { devices: readonly DeviceInfo[]; whyNone?: string } | undefined;
-const defaults = { device: "cpu", deviceWasSet: false, dtype: "f32" as FloatDtype };
+/** Until it is, models go to the best device rather than to the default one. */
+let deviceWasSet = false;
+/** What `"auto"` found. It is kept, so that all of a program's tensors meet on one device. */
+let bestDevice: string | undefined;
 
 function describe(op: string, ofVulkan: boolean): DeviceInfo[] {
   checked(op, library().describe(Number(ofVulkan)));
@@ -63,21 +71,19 @@ function vulkanDevices(): readonly DeviceInfo[] {
  * ```
  */
 export function devices(): DeviceInfo[] {
+  checkArguments("devices", arguments, 0);
   return [...describe("devices", false), ...structuredClone(vulkanDevices())];
 }
 
 /** The id of the device that a name stands for; of the default device if there is no name. */
 export function resolveDevice(op: string, device: Device | undefined): string {
-  if (device === undefined) return defaults.device;
+  if (device === undefined) return modes.device;
   if (device === "cpu") return device;
-  if (typeof device !== "string" || !/^(auto|gpu|vulkan(:\d+)?)$/.test(device)) {
+  if (device === "auto") return automaticDevice(op);
+  if (typeof device !== "string" || !/^(gpu|vulkan(:\d+)?)$/.test(device)) {
     throw invalidArgument(op, `unknown device ${shown(device)}; use "cpu", "vulkan", "vulkan:N", "gpu" or "auto"`);
   }
-  const kinds = ["discrete", "integrated", "software"];
-  const ranked = vulkanDevices().toSorted((a, b) =>
-    kinds.indexOf(a.kind) - kinds.indexOf(b.kind) || b.memory - a.memory
-  );
-  if (device === "auto") return ranked.find(({ kind }) => kind !== "software")?.id ?? "cpu";
+  const ranked = rankedVulkanDevices();
   const found = device.includes(":") ? ranked.find(({ id }) => id === device) : ranked[0];
   if (found) return found.id;
   const present = ["cpu", ...vulkanDevices().map(({ id }) => id)].join(", ");
@@ -87,9 +93,56 @@ export function resolveDevice(op: string, device: Device | undefined): string {
   );
 }
 
+/** The best first. */
+function rankedVulkanDevices(): DeviceInfo[] {
+  const rank = ({ kind, conformant }: DeviceInfo): number => {
+    if (kind === "software") return 3;
+    if (!conformant) return 2;
+    return kind === "discrete" ? 0 : 1;
+  };
+  return vulkanDevices().toSorted((a, b) => rank(a) - rank(b) || b.memory - a.memory);
+}
+
+function automaticDevice(op: string): string {
+  // Loading it first explains a permission that Deno lacks.
+  library();
+  const named = process.env.GABBRO_DEVICE;
+  if (named && named !== "auto") return resolveDevice(`${op} (GABBRO_DEVICE)`, named);
+  bestDevice ??= openBestGpu() ?? "cpu";
+  return bestDevice;
+}
+
+function openBestGpu(): string | undefined {
+  const gpus = unlessDriverFails(rankedVulkanDevices)?.filter((each) => each.kind !== "software" && each.conformant);
+  for (const { id } of gpus ?? []) {
+    // A device is opened when it is first asked about.
+    const accounts = unlessDriverFails(() => deviceAccounts(deviceNumber(id)));
+    if (accounts) return id;
+  }
+}
+
+const driverFailures: readonly ErrorCode[] = ["no_device", "device_lost", "out_of_memory"];
+
+function unlessDriverFails<Result>(call: () => Result): Result | undefined {
+  try {
+    return call();
+  } catch (error) {
+    if (!(error instanceof GabbroError && driverFailures.includes(error.code))) throw error;
+  }
+}
+
 /** Where a model goes: the device given, else the default if one was set, else the best there is. */
 export function resolveModelDevice(op: string, device: Device | undefined): string {
-  return resolveDevice(op, device ?? (defaults.deviceWasSet ? defaults.device : "auto"));
+  return resolveDevice(op, device ?? (deviceWasSet ? modes.device : "auto"));
+}
+
+let hostMemory: number | undefined;
+
+/** The bytes that a device has in all. */
+export function capacityOf(id: string): number {
+  if (id !== "cpu") return vulkanDevices()[deviceNumber(id) - 1].memory;
+  hostMemory ??= describe("memory", false)[0].memory;
+  return hostMemory;
 }
 
 /** The number by which the native library knows a device id. */
@@ -99,7 +152,8 @@ export function deviceNumber(id: string): number {
 
 /** The id of the device on which new tensors start. At first it is `"cpu"`. */
 export function defaultDevice(): string {
-  return defaults.device;
+  checkArguments("defaultDevice", arguments, 0);
+  return modes.device;
 }
 
 /**
@@ -113,33 +167,25 @@ export function defaultDevice(): string {
  * ```
  */
 export function setDefaultDevice(device: Device): string {
-  const previous = defaults.device;
-  defaults.device = resolveDevice("setDefaultDevice", device ?? "undefined");
-  defaults.deviceWasSet = true;
+  checkArguments("setDefaultDevice", arguments, 1);
+  const previous = modes.device;
+  modes.device = resolveDevice("setDefaultDevice", device ?? "undefined");
+  deviceWasSet = true;
   return previous;
 }
 
 /** The dtype that plain numbers become. At first it is `"f32"`. */
 export function defaultDtype(): FloatDtype {
-  return defaults.dtype;
+  checkArguments("defaultDtype", arguments, 0);
+  return modes.dtype;
 }
 
 /** Sets the float dtype that plain numbers become, and returns the previous one. */
 export function setDefaultDtype(dtype: FloatDtype): FloatDtype {
-  const previous = defaults.dtype;
-  defaults.dtype = checkChoice("setDefaultDtype", "the dtype", dtype, floatDtypes);
+  checkArguments("setDefaultDtype", arguments, 1);
+  const previous = modes.dtype;
+  modes.dtype = checkChoice("setDefaultDtype", "the dtype", dtype, floatDtypes);
   return previous;
-}
-
-/** Runs `fn` with other defaults. Unlike `setDefaultDevice`, it is no choice of where models go. */
-export function withDefaults<Result>(device: string, dtype: FloatDtype, fn: () => Result): Result {
-  const before = { ...defaults };
-  Object.assign(defaults, { device, dtype });
-  try {
-    return fn();
-  } finally {
-    Object.assign(defaults, before);
-  }
 }
 
 /**
@@ -147,6 +193,7 @@ export function withDefaults<Result>(device: string, dtype: FloatDtype, fn: () =
  * the physical cores that the process may use. Results do not depend on it.
  */
 export function setThreads(count: number): number {
+  checkArguments("setThreads", arguments, 1);
   return checked("setThreads", library().threads(checkInteger("setThreads", "the count", count, 1, 1024)));
 }
 
@@ -160,11 +207,13 @@ export function setThreads(count: number): number {
  * ```
  */
 export function memory(device?: Device): MemoryUse {
+  checkArguments("memory", arguments, 1);
   const [tensors, bytes, peakBytes] = deviceAccounts(deviceNumber(resolveDevice("memory", device)));
   return { tensors, bytes, peakBytes };
 }
 
 /** Waits until a device, the default one unless named, has done its work, and throws what went wrong there. */
 export function synchronize(device?: Device): void {
+  checkArguments("synchronize", arguments, 1);
   checked("synchronize", library().synchronize(library().context, deviceNumber(resolveDevice("synchronize", device))));
 }

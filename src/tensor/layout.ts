@@ -20,6 +20,7 @@ export function sizeOf(shape: Shape, from = 0, to: number = shape.length): numbe
 }
 
 export function sameShape(a: Shape, b: Shape): boolean {
+  if (a === b) return true;
   if (a.length !== b.length) return false;
   for (let axis = 0; axis < a.length; axis++) if (a[axis] !== b[axis]) return false;
   return true;
@@ -56,9 +57,8 @@ export function checkAxis(op: string, axis: unknown, shape: Shape, rank: number 
 /** Distinct axes in rising order; all of them if none is given. */
 export function checkAxes(op: string, axis: number | readonly number[] | undefined, shape: Shape): number[] {
   if (axis === undefined) return shape.map((_, each) => each);
-  const axes = Array.from(Array.isArray(axis) ? axis : [axis], (each) => checkAxis(op, each, shape)).sort((a, b) =>
-    a - b
-  );
+  if (!Array.isArray(axis)) return [checkAxis(op, axis, shape)];
+  const axes = Array.from(axis, (each) => checkAxis(op, each, shape)).sort((a, b) => a - b);
   if (new Set(axes).size < axes.length) throw invalidArgument(op, `the axes ${shown(axis)} name one axis twice`);
   return axes;
 }

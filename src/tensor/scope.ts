@@ -1,11 +1,10 @@
-import { checkSynchronous, refusePromise } from "./arguments.ts";
+import { checkArguments, checkSynchronous, refusePromise } from "./arguments.ts";
 import type { Dtype } from "./dtype.ts";
 import { type Layout, sizeOf } from "./layout.ts";
+import { modes, withMode } from "./modes.ts";
 import { attachHandle, Tensor } from "./tensor.ts";
 import { reachableTensors } from "./tree.ts";
 
-/** Weak, so that a long loop inside one scope is still swept. */
-let made: WeakRef<Tensor>[] | undefined;
 /** A scope sheds its freed tensors each time it has grown by this many. */
 const shedEvery = 1 << 17;
 
@@ -13,7 +12,9 @@ const shedEvery = 1 << 17;
 export function adoptHandle(handle: number, layout: Layout, dtype: Dtype, device: string, stored?: number): Tensor {
   const x = new Tensor(layout, dtype, device, stored ?? sizeOf(layout.shape));
   const reference = attachHandle(x, handle);
-  if (made && made.push(reference) % shedEvery === 0) made = made.filter((each) => each.deref()?.isDisposed === false);
+  if (modes.scope && modes.scope.push(reference) % shedEvery === 0) {
+    modes.scope = modes.scope.filter((each) => each.deref()?.isDisposed === false);
+  }
   return x;
 }
 
@@ -28,24 +29,27 @@ export function adoptHandle(handle: number, layout: Layout, dtype: Dtype, device
  * ```
  */
 export function scope<Result>(fn: () => Result): Result {
+  checkArguments("scope", arguments, 1);
   checkSynchronous("scope", fn);
   return tidy(() => refusePromise("scope", fn()));
 }
 
 /** `scope` for the library's own functions, which need no checking. */
 export function tidy<Result>(fn: () => Result): Result {
-  const outer = made;
-  made = [];
+  const outer = modes.scope;
+  modes.scope = [];
   let result: Result | undefined;
   try {
     return result = fn();
   } finally {
-    const inner = made;
-    made = outer;
-    const kept = inner.length === 0 || result instanceof Tensor ? undefined : reachableTensors(result);
+    const inner = modes.scope;
+    modes.scope = outer;
+    const kept = inner.length === 0 || result === undefined || result instanceof Tensor
+      ? undefined
+      : reachableTensors(result);
     for (const reference of inner) {
       const x = reference.deref();
-      if (x && (x === result || kept?.has(x))) made?.push(reference);
+      if (x && (x === result || kept?.has(x))) outer?.push(reference);
       else if (x && !x.isParameter) x.dispose();
     }
   }
@@ -53,11 +57,5 @@ export function tidy<Result>(fn: () => Result): Result {
 
 /** Runs `fn` so that its result belongs to no scope. What else it makes is freed. */
 export function outsideScopes<Result>(fn: () => Result): Result {
-  const outer = made;
-  made = undefined;
-  try {
-    return tidy(fn);
-  } finally {
-    made = outer;
-  }
+  return withMode("scope", undefined, () => tidy(fn));
 }

@@ -3,10 +3,21 @@ import type { TraceValue } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { release, watch } from "../native/handles.ts";
 import type { TensorMethods } from "../ops/methods.ts";
-import { checkBoolean, invalidArgument, shown } from "./arguments.ts";
+import { checkArguments, checkBoolean, invalidArgument, shown } from "./arguments.ts";
 import { deviceNumber } from "./device.ts";
 import { type Dtype, dtypeBytes, isFloat } from "./dtype.ts";
 import { isRowMajor, type Layout, type Shape, sizeOf } from "./layout.ts";
+import type { Mask } from "./mask.ts";
+import { modes } from "./modes.ts";
+
+let tensorsMade = 0;
+/** Freezing is slow even when it has been done, and a run of elementwise ops passes one shape along. */
+let lastFrozen: Shape | undefined;
+
+/** The `order` of the next tensor. */
+export function tensorCount(): number {
+  return tensorsMade;
+}
 
 /** The methods are ops, so ops/methods.ts adds them. */
 export interface Tensor extends TensorMethods {}
@@ -37,10 +48,14 @@ export class Tensor {
   handle = 0;
   /** @internal What it stands for in the trace that made it. */
   traced: TraceValue | undefined = undefined;
+  /** @internal Set, and never empty, if some of its steps are padding. */
+  masks: readonly Mask[] | undefined = undefined;
   /** @internal Counts assignments. */
   version = 0;
   /** @internal */
   isParameter = false;
+  /** @internal It has been a parameter. */
+  isFrozen = false;
   /** @internal The taped op that made it, and which of its outputs it is. */
   node: TapeNode | undefined = undefined;
   /** @internal */
@@ -49,6 +64,8 @@ export class Tensor {
   pins = 0;
   /** @internal */
   isDisposed = false;
+  /** @internal Later tensors have larger numbers. */
+  readonly order: number = tensorsMade++;
 
   /** @internal Use `tensor`, `zeros` and the like. */
   constructor(layout: Layout, dtype: Dtype, device: string, stored: number) {
@@ -56,7 +73,8 @@ export class Tensor {
       throw invalidArgument("Tensor", "make tensors with tensor(), zeros() and the like");
     }
     // Tensors share their shapes, so one `x.shape.reverse()` would spoil them all.
-    this.shape = Object.freeze(layout.shape);
+    if (layout.shape !== lastFrozen) lastFrozen = Object.freeze(layout.shape);
+    this.shape = layout.shape;
     this.dtype = dtype;
     this.deviceId = device;
     this.strides = layout.strides;
@@ -84,13 +102,16 @@ export class Tensor {
     if (this.node) throw new GabbroError("autograd", "requiresGrad: this tensor is a taped result; use detach()");
     if (!isFloat(this.dtype)) throw new GabbroError("dtype_mismatch", `requiresGrad: ${this.dtype} has no gradients`);
     this.isParameter = wanted;
+    this.isFrozen = !wanted;
   }
 
   /** Frees it now, rather than some time after it is unreachable. Views of it keep their contents. */
   dispose(): void {
+    checkArguments("dispose", arguments, 0);
     if (this.isDisposed) return;
     this.isDisposed = true;
-    this.leaveTape();
+    // It keeps its node while it is pinned: the nodes that pin it hold that one for their rules.
+    this.node?.release();
     this.freeIfUnused();
   }
 
@@ -108,8 +129,10 @@ export class Tensor {
 
   /** @internal */
   freeIfUnused(): void {
-    if (!this.isDisposed || this.pins > 0 || this.handle === 0) return;
-    release(this.handle);
+    if (!this.isDisposed || this.pins > 0) return;
+    // A model's loss may go back to a traced tensor, through the trace's record.
+    if (!this.traced) this.node = undefined;
+    if (this.handle !== 0) release(this.handle);
     this.handle = 0;
   }
 }
@@ -138,15 +161,13 @@ export function replaceStorage(x: Tensor, donor: Tensor): void {
   release(old);
 }
 
-/** While gradient rules run, they may use what the tape kept although its owner has disposed it. */
-export const rules = { running: false };
-
 /** Refuses anything but a live tensor. */
 export function checkTensor(op: string, x: unknown, name = "the argument"): Tensor {
   if (!(x instanceof Tensor)) throw invalidArgument(op, `${name} must be a Tensor, not ${shown(x)}`);
-  if (x.isDisposed && !(rules.running && x.pins > 0)) {
+  if (x.isDisposed && !(modes.inGradientRule && x.pins > 0)) {
     throw new GabbroError("disposed", `${op}: the ${x.dtype} tensor of shape ${shown(x.shape)} has been disposed`);
   }
+  modes.observer?.read(x);
   return x;
 }
 

@@ -8,10 +8,11 @@ export function mapTensors(
   tree: unknown,
   replace: (x: Tensor) => unknown,
   replaceKey: (x: Tensor) => unknown = (key) => key,
+  [op, name]: readonly [string, string] = ["jit", "the result"],
 ): unknown {
   const visit = (item: unknown, depth: number): unknown => {
     if (item instanceof Tensor) return replace(item);
-    checkDepth("jit", "the result", depth);
+    checkDepth(op, name, depth);
     const inner = (value: unknown) => visit(value, depth + 1);
     if (Array.isArray(item)) return item.map(inner);
     if (item instanceof Map) {
@@ -22,8 +23,16 @@ export function mapTensors(
   return visit(tree, 0);
 }
 
+/** The tensors that `mapTensors` would replace, in its order. */
+export function tensorsIn(op: string, name: string, tree: unknown): Tensor[] {
+  const found: Tensor[] = [];
+  mapTensors(tree, (x) => found.push(x), undefined, [op, name]);
+  return found;
+}
+
 /** Every tensor that can be reached through containers and the fields of objects. */
 export function reachableTensors(tree: unknown): Set<Tensor> {
+  if (Array.isArray(tree) && tree.every((item) => item instanceof Tensor)) return new Set(tree);
   const found = new Set<Tensor>();
   const objects = new Set<unknown>([tree]);
   for (const item of objects) {

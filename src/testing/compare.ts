@@ -1,9 +1,10 @@
 // Runs a case on two devices and measures how far apart they are.
 
-import { withRunMode } from "../graph/eager.ts";
 import { jit } from "../jit/jit.ts";
 import { GabbroError } from "../native/error.ts";
+import { checkArguments } from "../tensor/arguments.ts";
 import { isFloat } from "../tensor/dtype.ts";
+import { withMode } from "../tensor/modes.ts";
 import { setRandomState, withoutDrawing } from "../tensor/random_state.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -26,11 +27,13 @@ const unsupported = "unsupported by backend";
 
 /** The largest NMSE that a case may have. */
 export function nmseLimit(op: string): number {
+  checkArguments("nmseLimit", arguments, 1);
   return op.endsWith("_as_bf16") ? 1e-4 : op.endsWith("_as_f16") ? 1e-5 : 1e-6;
 }
 
 /** Whether a row is a failure: over its limit, or without a figure for any reason but lack of support. */
 export function isFailure({ op, nmse, note }: OpRow): boolean {
+  checkArguments("isFailure", arguments, 1);
   return nmse === null ? note !== unsupported : !(nmse <= nmseLimit(op));
 }
 
@@ -43,7 +46,7 @@ function execute({ run }: Case, inputs: readonly Tensor[], device: string, times
     return Array.from({ length: times }, () =>
       withoutDrawing(() => {
         setRandomState({ seed: 2024, draws: 0 });
-        return withRunMode("poison", () => jitted(...moved)).map((y) =>
+        return withMode("poison", true, () => jitted(...moved)).map((y) =>
           isFloat(y.dtype) ? y.data("f32") : y.data("i64")
         );
       }));

@@ -2,7 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import { jit } from "../jit/jit.ts";
 import { mul, param, square, sub, sum } from "../ops/mod.ts";
 import { adamw } from "../optim/rules.ts";
-import { checkOptions, invalidArgument, shown } from "../tensor/arguments.ts";
+import { checkArguments, checkOptions, invalidArgument, shown } from "../tensor/arguments.ts";
 import { type Device, resolveDevice } from "../tensor/device.ts";
 import { tidy } from "../tensor/scope.ts";
 import { drawInputs, normal, uniform } from "./case.ts";
@@ -29,6 +29,7 @@ export interface BackendOpsOptions {
  */
 export async function testBackendOps(device: Device, options: BackendOpsOptions = {}): Promise<OpRow[]> {
   const op = "testBackendOps";
+  checkArguments(op, arguments, 2);
   const { filter = "" } = checkOptions(op, options, ["filter"]);
   if (typeof filter !== "string") throw invalidArgument(op, `the filter must be a string, not ${shown(filter)}`);
   const id = resolveDevice(op, device);
@@ -80,6 +81,7 @@ function adamwSums(device: string): number[] {
  * ```
  */
 export async function testAdamwSteps(device: Device): Promise<AdamwRow[]> {
+  checkArguments("testAdamwSteps", arguments, 1);
   const id = resolveDevice("testAdamwSteps", device);
   const onCpu = adamwSums("cpu");
   await setImmediate();

@@ -1,9 +1,9 @@
 import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
-import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest, valueAndGradients } from "../support/each_device.ts";
+import * as gb from "gabbro";
 
 test("gradients are fresh, summed over uses, and only for parameters that are not frozen", () => {
   const [a, b, frozen, unused] = [[2], [3], [4], [5]].map((value) => gb.param(value));
@@ -34,13 +34,17 @@ test("backward refuses a loss that is untaped, spent or not one number", () => {
   assertFails(() => gb.withGradTape(async () => await w), "invalid_argument", /synchronous/);
 });
 
-test("backward refuses a tensor that changed after it was kept, and a gradient of a gradient", () => {
+test("backward refuses a tensor that changed after it was kept", () => {
   const w = gb.param([1, 2]);
   const loss = gb.withGradTape(() => w.square().sum());
   w.assign([3, 4]);
   assertFails(() => gb.backward(loss), "autograd", /square needs has been changed/);
+});
+
+test("under a tape, backward's results have gradients of their own", () => {
+  const w = gb.param([3, 4]);
   const penalty = gb.withGradTape(() => gb.backward(w.pow(3).sum()).get(w).add(w).sum());
-  assertFails(() => gb.backward(penalty), "autograd", /gradients of gradients/);
+  assertEquals(flat(gb.backward(penalty).get(w)), [19, 25]);
 });
 
 test("the tape keeps what its owner has disposed", () => {

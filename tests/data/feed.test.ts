@@ -164,3 +164,16 @@ test("a stream that is used up after one epoch says what to pass", async () => {
   const stream = new ReadableStream({ start: (source) => (source.enqueue(classes(4)), source.close()) });
   await assertRefused(() => classifier().fit(stream, { epochs: 2, ...quiet }), "invalid_argument", /pass a function/);
 });
+
+test("padding that comes with the data reaches the model, in every batch and order", async () => {
+  const steps = gb.tensor([[[2], [4], [NaN]], [[6], [9], [9]], [[1], [2], [3]]]);
+  const x = gb.withMask(steps, gb.tensor([[true, true, false], [true, false, false], [true, true, true]]));
+  const model = gb.sequential([gb.layers.dense({ units: 1, kernelInitializer: "ones" }), gb.layers.globalAvgPool1d()]);
+  model.compile({ optimizer: gb.sgd({ lr: 0 }), loss: "mae" });
+  for (const batchSize of [2, 3]) {
+    assertEquals((await model.predict(x, { batchSize })).toArray(), [[3], [6], [2]]);
+    assertEquals((await model.fit(x, [3, 6, 2], { batchSize, ...quiet })).loss, [0]);
+  }
+  assertEquals(await model.evaluate([{ x, y: [3, 6, 2] }]), { loss: 0 });
+  await assertRefused(() => model.predict(x.transpose([1, 0, 2])), "invalid_argument", /padding along an axis/);
+});

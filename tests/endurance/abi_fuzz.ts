@@ -3,7 +3,7 @@
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { cutIntoStages } from "../../src/graph/stages.ts";
-import { snapshot, Trace } from "../../src/graph/trace.ts";
+import { Trace } from "../../src/graph/trace.ts";
 import { library } from "../../src/native/library.ts";
 import { deviceNumber } from "../../src/tensor/device.ts";
 import { dtypeBytes, dtypes } from "../../src/tensor/dtype.ts";
@@ -19,8 +19,7 @@ const edges = [0, 1, 2, 3, 8, 9, 255, 256, 65_535, 65_536, 2 ** 30, 2 ** 31 - 1,
 function wordsOf(run, inputs) {
   const trace = new Trace();
   const results = trace.record(() => [run(...inputs)].flat());
-  const views = results.map((x) => ({ value: trace.valueOf("fuzz", x, x.device), layout: snapshot(x) }));
-  const [[{ words }]] = cutIntoStages(trace, views, true);
+  const [[{ words }]] = cutIntoStages(trace.graph("fuzz", results));
   return words.array.slice(0, words.length);
 }
 

@@ -1,13 +1,8 @@
 // Fails each call of the Vulkan driver in turn, on Linux.
 
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import process from "node:process";
-import { fileURLToPath } from "node:url";
 import { assert } from "@std/assert";
-import * as gb from "gabbro";
-import { findZig } from "../../src/native/zig.ts";
-import { mustRun, scriptCommand, temporaryFolder } from "../support/subprocess.ts";
+import { mustRun, scriptCommand } from "../support/subprocess.ts";
+import { mockLoader } from "./mock_loader.ts";
 
 const faults = [
   { name: "lost", result: -4, count: 2 ** 30, endings: ["no_device", "device_lost"] },
@@ -17,30 +12,20 @@ const faults = [
 /** A failed submit drops the commands of calls that have returned, so it loses the device. */
 const anyEnding = ["finished", "no_device", "out_of_memory", "device_lost"];
 
-async function buildFaultyLoader(folder: string): Promise<Record<string, string>> {
-  const [root, vk] = ["faulty_loader.zig", "../../zig-src/vulkan/vk.zig"]
-    .map((file) => fileURLToPath(new URL(file, import.meta.url)));
-  const options = ["-dynamic", "-lc", `-femit-bin=${join(folder, "libvulkan.so.1")}`];
-  await mustRun([findZig(), "build-lib", ...options, "--dep", "vk", `-Mroot=${root}`, `-Mvk=${vk}`], { cwd: folder });
-  gb.devices();
-  const [real] = readFileSync("/proc/self/maps", "utf8").match(/\/.*\/libvulkan\.so.*/) ?? [];
-  return { FAULTY_LOADER: real, LD_LIBRARY_PATH: [folder, process.env.LD_LIBRARY_PATH].filter(Boolean).join(":") };
-}
-
 /** Fails about one call in `spacing`, each in a process of its own. Returns how often each fault led to each ending. */
 export async function failDriverCalls(spacing: number): Promise<Record<string, number>> {
-  using folder = temporaryFolder();
-  const loader = await buildFaultyLoader(folder.path), seen: Record<string, number> = {};
+  using loader = await mockLoader();
+  const seen: Record<string, number> = {};
   await Promise.all(faults.map(async ({ name, result, count, endings = anyEnding }, first) => {
     // Few calls can lose the device.
     const stride = name === "lost" ? Math.ceil(spacing / 4) : spacing;
     for (let skip = first % stride;; skip += stride) {
-      const env = { ...loader, FAULTY_RESULT: `${result}`, FAULTY_SKIP: `${skip}`, FAULTY_COUNT: `${count}` };
+      const env = { ...loader.env, MOCK_RESULT: `${result}`, MOCK_SKIP: `${skip}`, MOCK_COUNT: `${count}` };
       const runs = await Promise.all(["sync", "queued"].map((mode) => {
         return mustRun(scriptCommand(new URL("programs/faulty_driver.ts", import.meta.url), mode), { env });
       }));
       const struck = runs.filter(({ stderr }) => stderr.includes("failing vk"));
-      if (struck.length === 0) return assert(skip >= stride, "the faulty loader was not used");
+      if (struck.length === 0) return assert(skip >= stride, "the mock loader was not used");
       for (const { stdout, stderr } of struck) {
         const ending = stdout.trim();
         assert(endings.includes(ending), `${name} after ${skip} calls: ${ending}\n${stderr}`);

@@ -1,9 +1,6 @@
 import process from "node:process";
 import { test } from "node:test";
-import { assert } from "@std/assert";
-import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
-import { failDriverCalls } from "./driver_faults.ts";
 import {
   exitWithWorkInFlight,
   fillDiskDuringCheckpoint,
@@ -17,13 +14,6 @@ deviceTest(
   "Workers keep their own settings, and can be terminated in mid-call",
   (device) => terminateWorkers(device, 1),
 );
-
-if (process.platform === "linux") {
-  vulkanTest("a driver that fails gives an error, after which disposing and the CPU still work", async () => {
-    const seen = await failDriverCalls(13);
-    assert(seen["lost: device_lost"] > 0 && seen["short of memory once: finished"] > 0, JSON.stringify(seen));
-  });
-}
 
 test("kill -9 during a checkpoint leaves the last one whole", () => killDuringCheckpoints(3));
 

@@ -14,11 +14,11 @@ function programCommand(name: string, ...args: (string | number)[]): string[] {
 }
 
 const endings = [
-  ...["return", "exit", "exit while reading", "the runtime's exit", "throw"],
-  ...["beside a Worker", "with only a Worker using it", "as that Worker ends"],
+  ...["return", "exit", "exit while reading", "the runtime's exit", "read in an exit listener", "throw"],
+  ...["beside a Worker", "with only a Worker using it", "as that Worker ends", "as that Worker opens the device"],
 ];
 
-/** Eight at a time, one for each way to end. */
+/** One process for each way to end, at the same time. */
 export async function exitWithWorkInFlight(device: string, times: number): Promise<void> {
   for (let done = 0; done < times; done += endings.length) {
     await Promise.all(endings.map(async (ending) => {

@@ -37,7 +37,7 @@ function randomCase(seed: number, mostElements: number): Case {
     matmul() {
       const [batch, m, k, n] = [size(40), size(5000), size(20000), size(5000)];
       const inputs = [whole([batch, m, k]), whole([pick([1, batch]), k, n])];
-      return [inputs, {}, gb.matmul, batch * m * n * Math.max(1, k / 200)];
+      return [inputs, {}, (a, b) => gb.matmul(a, b), batch * m * n * Math.max(1, k / 200)];
     },
     conv2d() {
       const taps = pick([[3, 3], [3, 3], [1, 1], [size(7), size(7)]]), groups = pick([1, 1, 1, size(100)]);

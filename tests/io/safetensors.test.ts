@@ -2,7 +2,7 @@ import { Buffer } from "node:buffer";
 import { chmodSync, lstatSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, utimesSync } from "node:fs";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { assert, assertEquals } from "@std/assert";
+import { assert, assertEquals, assertRejects } from "@std/assert";
 import * as gb from "gabbro";
 import { replaceFile } from "../../src/io/output.ts";
 import { deviceTest } from "../support/each_device.ts";
@@ -88,12 +88,14 @@ test("a save keeps a link and the file's permissions, and clears up after a proc
   using folder = scratch();
   const path = folder.file("a", "old");
   chmodSync(path, 0o660);
+  // Windows keeps only whether a file is read-only.
+  const { mode } = statSync(path);
   symlinkSync(path, folder.file("link"));
   utimesSync(folder.file(".a.gabbro-dead", "half"), 0, 0);
   folder.file(".a.gabbro-busy", "half");
   await gb.saveSafetensors(folder.file("link"), { x: gb.ones([1]) });
   assert(lstatSync(folder.file("link")).isSymbolicLink());
-  assertEquals([statSync(path).mode & 0o777, Object.keys(contents(path)[1])], [0o660, ["x"]]);
+  assertEquals([statSync(path).mode, Object.keys(contents(path)[1])], [mode, ["x"]]);
   assertEquals(readdirSync(folder.path).sort(), [".a.gabbro-busy", "a", "link"]);
 });
 
@@ -134,4 +136,13 @@ test("a file URL may be a string, as import.meta.resolve gives it", async () => 
   const path = folder.file("my weights.safetensors");
   await gb.saveSafetensors(pathToFileURL(path).href, { w: gb.tensor([7]) });
   assertEquals((await gb.loadSafetensors(path)).tensors.w.toArray(), [7]);
+});
+
+test("another format's extension is refused", async () => {
+  using folder = scratch();
+  const error = await assertRejects(
+    () => gb.saveSafetensors(folder.file("m.onnx"), { x: gb.ones([1]) }),
+    gb.GabbroError,
+  );
+  assertEquals([error.code, error.message.endsWith("name it m.safetensors")], ["invalid_argument", true]);
 });

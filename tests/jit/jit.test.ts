@@ -5,6 +5,7 @@ import { relocate } from "../../src/ops/convert.ts";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { mustRun, scriptCommand } from "../support/subprocess.ts";
 
 test("it traces once for each signature", () => {
   const f = gb.jit((x, { scale }) => x.mul(scale));
@@ -210,4 +211,8 @@ test("an argument or a result that contains itself is refused", () => {
   }
   const shared = [x];
   assertEquals(gb.jit((pair) => pair[0][0].add(pair[1][0]))([shared, shared]).toArray(), [2, 2]);
+});
+
+test("explain works when its result is the first large tensor of the process", async () => {
+  assertEquals((await mustRun(scriptCommand(new URL("first_explain.ts", import.meta.url)))).stdout.trim(), "1");
 });

@@ -3,18 +3,18 @@
 
 import process from "node:process";
 import { assert, assertEquals } from "@std/assert";
-import * as gb from "gabbro";
-import { withRunMode } from "../../src/graph/eager.ts";
 import { assertClose, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { randomGraph } from "../support/random_graph.ts";
+import { withMode } from "../../src/tensor/modes.ts";
+import * as gb from "gabbro";
 
 /** Three runs, each of which sees what the one before assigned. */
 function threeRuns(graph, run, device) {
   return gb.scope(() => {
     const inputs = graph.inputs(device);
     gb.seed(1);
-    return [0, 1, 2].flatMap(() => [...withRunMode("poison", () => run(...inputs)), inputs[3]].map(flat));
+    return [0, 1, 2].flatMap(() => [...withMode("poison", true, () => run(...inputs)), inputs[3]].map(flat));
   });
 }
 

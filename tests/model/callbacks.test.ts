@@ -3,22 +3,11 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { assert, assertEquals, assertStringIncludes } from "@std/assert";
 import * as gb from "gabbro";
-import { assertClose } from "../support/close.ts";
+import { assertClose, assertFails } from "../support/close.ts";
 import { temporaryFolder } from "../support/subprocess.ts";
-import { assertRefused, classes, classifier, contents, quiet } from "./support.ts";
+import { assertRefused, classes, classifier, climber, contents, height, quiet } from "./support.ts";
 
 const { checkpoint, cosineDecay, earlyStopping, reduceLrOnPlateau, stepDecay, warmup } = gb.callbacks;
-
-/** One weight, which each step raises by the learning rate. The validation loss is its distance from 3. */
-function climber(options = {}, lr = 1) {
-  const model = gb.sequential([gb.layers.dense({ units: 1, useBias: false, kernelInitializer: "zeros" })]);
-  model.compile({ optimizer: gb.sgd({ lr }), loss: "mae", device: "cpu" });
-  const fit = (callbacks, epochs, more = {}) =>
-    model.fit([[1]], [1000], { validationData: [[[1]], [3]], callbacks, epochs, ...options, ...more, ...quiet });
-  return { model, fit };
-}
-
-const height = (model) => model.weights()["dense.kernel"].item();
 
 test("early stopping waits out its patience and restores the best weights", async () => {
   for (
@@ -32,6 +21,62 @@ test("early stopping waits out its patience and restores the best weights", asyn
   assertEquals(height(model), 3);
   await fit([reused], 2);
   assertEquals(height(model), 4);
+});
+
+test("early stopping ends with the best weights however the fit ends", async () => {
+  const controller = new AbortController(),
+    inEpoch5 = (act) => ({ onEpochBegin: (epoch, it) => epoch === 5 && act(it) });
+  for (
+    const [ending, code] of [
+      [inEpoch5(() => controller.abort()), "aborted"],
+      [inEpoch5(({ optimizer }) => optimizer.lr = 1e39), "not_finite"],
+      [inEpoch5(() => gb.zeros([-1])), "invalid_argument"],
+      [{ onTrainEnd: () => gb.zeros([-1]) }, "invalid_argument"],
+    ]
+  ) {
+    const { model, fit } = climber(), signal = code === "aborted" ? controller.signal : undefined;
+    await assertRefused(() => fit([ending, earlyStopping({ patience: 99 })], 8, { signal }), code);
+    assertEquals(height(model), 3);
+  }
+});
+
+test("one callback serves two fits at once", async () => {
+  const callbacks = [earlyStopping({ patience: 2 })], climbers = [climber(), climber({ validationData: [[[1]], [6]] })];
+  await Promise.all(climbers.map(({ fit }) => fit(callbacks, 20)));
+  assertEquals(climbers.map(({ model }) => height(model)), [3, 6]);
+});
+
+test("a monitor that is never a number is an error, and one that starts as NaN is not", async () => {
+  using folder = temporaryFolder();
+  const path = join(folder.path, "model"), options = { monitor: "valRoot", mode: "min" };
+  const withRoot = (from) => {
+    const root = (output) => output.sub(from).sqrt().mean();
+    return climber({ model: climber().model.compile({ optimizer: gb.sgd({ lr: 1 }), loss: "mae", metrics: [root] }) });
+  };
+  for (const callback of [checkpoint({ path, ...options }), earlyStopping(options), reduceLrOnPlateau(options)]) {
+    for (const [epochs, end] of [[2, 2], [99, 10]]) {
+      const { model, fit } = withRoot(1000);
+      await assertRefused(() => fit([callback], epochs), "not_finite", /"valRoot" has been NaN/);
+      assertEquals(height(model), end);
+    }
+  }
+  // The error must not cost the training that was to be saved.
+  assertEquals(height(await gb.loadModel(path)), 2);
+  const { model, fit } = withRoot(4);
+  await fit([earlyStopping(options)], 9);
+  assertEquals(height(model), 4);
+});
+
+test("options that would do nothing are refused", async () => {
+  assertFails(() => checkpoint({ path: "model", mode: "max" }), "invalid_argument", /mode needs a monitor/);
+  assertFails(() => checkpoint({ path: "model", minDelta: 1 }), "invalid_argument", /minDelta needs a monitor/);
+  assertFails(() => classifier({ clipNorm: 0 }), "invalid_argument", /clipNorm of 0/);
+  const model = classifier(), [x, y] = classes(4), batches = () => [{ x, y }];
+  await assertRefused(() => model.fit(batches, { callbacks: [cosineDecay()] }), "invalid_argument", /never fall/);
+  await assertRefused(() => model.predict(batches, { batchSize: 2 }), "invalid_argument", /batchSize needs x/);
+  await model.fit(batches, { batchSize: 2, ...quiet });
+  await model.fit(batches, { batchSize: 2, validationData: [x, y], ...quiet });
+  assertEquals(model.traces.evaluate, 1);
 });
 
 test("an unknown monitor, or a misspelt hook, is an error before any step", async () => {
@@ -123,6 +168,14 @@ test("a user's hooks run in order, are awaited, and can stop after an exact batc
     ...["begin 5", "epoch 0", "batch 0: at 1, loss 10", "batch 1: at 2, loss 9.5", "batch 2: at 3, loss 9", "loss 9"],
     ...["epoch 1", "batch 0: at 4, loss 7", "loss 7", "end"],
   ]);
+});
+
+test("no step follows one that could not be queued", async () => {
+  const { model } = climber();
+  let calls = 0;
+  const options = { batchSize: 1, callbacks: [{ lrFactor: () => calls++ === 0 ? -1 : 1 }], ...quiet };
+  await assertRefused(() => model.fit(gb.ones([4, 1]), [9, 9, 9, 9], options), "invalid_argument", /schedule/);
+  assertEquals([calls, height(model)], [1, 0]);
 });
 
 test("an error in a callback ends the fit, and the model trains again", async () => {

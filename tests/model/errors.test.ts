@@ -169,3 +169,31 @@ test("a running variance that overflows stops fit before any callback, though th
   await assertRefused(fitting, "not_finite", /running statistic became NaN or infinite in epoch 1/);
   assertEquals(ended, []);
 });
+
+test("a surplus argument is refused", async () => {
+  const model = classifier(), [x, y] = classes(4), history = await model.fit(x, y, quiet), weights = model.weights();
+  const { optimizer } = model, extra = { epochs: 2 };
+  for (
+    const call of [
+      () => model.fit(x, y, quiet, extra),
+      () => model.evaluate(x, y, {}, extra),
+      () => model.predict(x, {}, extra),
+      () => model.compile({ loss: sparse }, extra),
+      () => model.save("", {}, extra),
+      () => model.to("cpu", extra),
+      () => model.apply(x, {}, extra),
+      () => model.loadWeights(weights, extra),
+      () => gb.loadModel("", {}, extra),
+      () => gb.sequential([model], {}, extra),
+      () => gb.clipGradNorm(new Map(), 1, extra),
+      () => optimizer.step(new Map(), {}, extra),
+      () => optimizer.minimize(() => x, weights),
+      () => optimizer.state(weights, extra),
+      () => optimizer.loadState(weights, {}, extra),
+      ...[model.summary, model.weights, model.dispose, history.plot].map((method) => () => method.call(model, extra)),
+      ...[gb.model, gb.sgd, gb.adam, gb.adamw, gb.rmsprop, ...Object.values(gb.callbacks)].map((make) => () =>
+        make({}, extra)
+      ),
+    ]
+  ) await assertRefused(async () => await call(), "invalid_argument", /it takes (at most|no arg)/);
+});

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
-import { assertClose, flat } from "../support/close.ts";
+import { assertClose, assertFails, flat } from "../support/close.ts";
 import { testDevices } from "../support/devices.ts";
 import { temporaryFolder } from "../support/subprocess.ts";
 import { assertRefused, classes, classifier, contents, quiet, sparse } from "./support.ts";
@@ -197,4 +197,16 @@ test("a model in Keras's spelling, with an input first, is saved whole", async (
   ]));
   assertEquals(model.inputs.map(({ name, shape }) => [name, shape]), [["pixels", [2, 2, 1]]]);
   assertClose(flat(await model.predict([[[1, 2], [3, 6]]])), [3 / 5]);
+});
+
+test("a name that promises another format is refused before anything is trained or written", async () => {
+  using folder = temporaryFolder();
+  const model = classifier(), plot = (await model.fit(...classes(4), quiet)).plot();
+  for (const name of ["m.onnx", "m.GGUF", "m.keras", "m.h5", "m.pt", "model.json"]) {
+    const path = join(folder.path, name);
+    await assertRefused(() => model.save(path), "invalid_argument", /name it .*\.safetensors/);
+    assertFails(() => gb.callbacks.checkpoint({ path }), "invalid_argument", /safetensors/);
+  }
+  await assertRefused(() => plot.save(join(folder.path, "curves.png")), "invalid_argument", /\.svg/);
+  assertEquals(readdirSync(folder.path), []);
 });

@@ -1,9 +1,9 @@
 import { test } from "node:test";
 import { assertAlmostEquals, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
-import { assertClose, assertFails } from "../support/close.ts";
+import { assertClose, assertFails, flat } from "../support/close.ts";
 import { testDevices } from "../support/devices.ts";
-import { assertRefused, passThrough, sparse } from "./support.ts";
+import { assertRefused, exactAuc, passThrough, sparse } from "./support.ts";
 
 const logits = [3, -1, 0.5, 20, -2, 12, -0.1], truth = [1, 1, 0, 1, 0, 0, 0];
 // Predicted yes: 4, of which 2 are right, out of 3 true ones. 8 of the 12 pairs of a yes and a no are in order.
@@ -29,13 +29,56 @@ test("they read logits, two softmax classes and plain probabilities alike", asyn
   ) assertClose(Object.values(await passThrough({ loss, metrics }, activation).evaluate(x, y)).slice(1), expected);
 });
 
-test("AUC is within 1e-3 of the exact count of pairs", async () => {
-  gb.seed(1);
-  const labels = gb.rand([2000]).less(0.2), scores = gb.randn([2000]).mul(4).add(labels.mul(5));
-  const pairs = labels.unsqueeze(1).greater(labels);
-  const exact = pairs.mul(scores.unsqueeze(1).greater(scores)).sum().item() / pairs.sum().item();
-  const { auc } = await passThrough({ loss: "binaryCrossentropy", metrics: ["auc"] }).evaluate(scores, labels);
-  assertAlmostEquals(auc, exact, 1e-3);
+const aucOf = async (scores, labels, { activation = "linear", loss = "binaryCrossentropy", device, batchSize }) =>
+  (await passThrough({ loss, metrics: ["auc"], device }, activation).evaluate(scores, labels, { batchSize })).auc;
+
+for (const device of testDevices) {
+  test(`auc is exact however the scores are spread, on ${device}`, async () => {
+    gb.seed(1);
+    const labels = gb.rand([2000]).less(0.2).cast("f32"), noisy = gb.randn([2000]).add(labels);
+    const spreads = [
+      [labels.mul(0.02).add(gb.rand([2000]).mul(0.019)).sub(7.02), {}],
+      [noisy.round(), {}],
+      [noisy.mul(1e-30), {}],
+      [noisy.mul(1e30), {}],
+      [noisy.add(40), { activation: "sigmoid" }],
+      [noisy.sub(200), { activation: (z) => z.sigmoid().add(z.sigmoid()).div(2) }],
+      [noisy.mul(1e-7).add(0.999999), { loss: "mse" }],
+      [noisy.mul(100), { loss: "mse" }],
+    ];
+    for (const [scores, options] of spreads) {
+      const auc = await aucOf(scores, labels, { ...options, device, batchSize: 300 });
+      assertEquals(auc, exactAuc(flat(scores), flat(labels)));
+    }
+  });
+}
+
+test("auc is NaN with one class or a NaN score, and is that of the batches so far in a callback", async () => {
+  assertEquals(await aucOf([1, 2], [1, 1], { device: "cpu" }), NaN);
+  assertEquals(await aucOf([1, -1, 2], [0, 1, 1], { activation: gb.sqrt, device: "cpu" }), NaN);
+  gb.seed(2);
+  const x = gb.randn([1200, 1]), y = x.add(gb.randn([1200, 1])).greater(0), [scores, truth] = [flat(x), flat(y)];
+  using model = gb.sequential([gb.layers.dense({ units: 1, kernelInitializer: "ones" })]);
+  model.compile({ loss: "binaryCrossentropy", metrics: ["auc"], optimizer: gb.sgd({ lr: 0 }), device: "cpu" });
+  function* batches() {
+    for (let at = 0; at < 1200; at += 4) yield [x.slice([at], [at + 4]), y.slice([at], [at + 4])];
+  }
+  const onBatchEnd = (batch, { auc }) => assertEquals(auc, exactAuc(scores.slice(0, 4 * batch + 4), truth));
+  const history = await model.fit(batches, { callbacks: [{ onBatchEnd }], validationData: [x, y], verbose: false });
+  assertEquals([...history.auc, ...history.valAuc], Array(2).fill(exactAuc(scores, truth)));
+});
+
+test("auc of millions of samples is within 1e-5, and has the same bits for any size of batch", async () => {
+  gb.seed(3);
+  const count = 3e6, labels = gb.rand([count]).less(0.2), noisy = gb.randn([count]).add(labels);
+  // The scores drift, and many are tied.
+  const scores = gb.where(noisy.abs().less(0.2), 0, noisy.add(gb.arange(count).div(count)));
+  const [first, second] = [
+    await aucOf(scores, labels, { device: "cpu", batchSize: 50000 }),
+    await aucOf(scores, labels, { device: "cpu", batchSize: 777777 }),
+  ];
+  assertAlmostEquals(first, exactAuc(scores.data(), labels.data()), 1e-5);
+  assertEquals(first, second);
 });
 
 test("top-k accuracy breaks ties as accuracy does", async () => {

@@ -45,3 +45,30 @@ export async function printed(fn: () => unknown): Promise<string> {
   }
   return lines.join("\n");
 }
+
+/** One weight, which each step raises by the learning rate. The validation loss is its distance from 3. */
+export function climber({ model = newClimber(), ...options } = {}) {
+  const fit = (callbacks, epochs, more = {}) =>
+    model.fit([[1]], [1000], { validationData: [[[1]], [3]], callbacks, epochs, ...options, ...more, ...quiet });
+  return { model, fit };
+}
+
+function newClimber() {
+  return gb.sequential([gb.layers.dense({ units: 1, useBias: false, kernelInitializer: "zeros" })])
+    .compile({ optimizer: gb.sgd({ lr: 1 }), loss: "mae", device: "cpu" });
+}
+
+export const height = (model) => model.weights()["dense.kernel"].item();
+
+/** The share of pairs of a yes and a no that are in order, from the ranks of the scores. */
+export function exactAuc(scores: ArrayLike<number>, truth: ArrayLike<number>): number {
+  const sorted = (answer: number) => Float64Array.from(scores).filter((_, i) => truth[i] === answer).sort();
+  const noes = sorted(0), yeses = sorted(1);
+  let ordered = 0, below = 0, atMost = 0;
+  for (const score of yeses) {
+    while (noes[below] < score) below++;
+    while (noes[atMost] <= score) atMost++;
+    ordered += (below + atMost) / 2;
+  }
+  return ordered / (noes.length * yeses.length);
+}

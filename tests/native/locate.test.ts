@@ -1,4 +1,4 @@
-import { assert, assertEquals, assertNotEquals, assertStringIncludes, assertThrows } from "@std/assert";
+import { assert, assertEquals, assertMatch, assertNotEquals, assertStringIncludes, assertThrows } from "@std/assert";
 import { Buffer } from "node:buffer";
 import {
   chmodSync,
@@ -123,7 +123,24 @@ test("an unsupported platform is told what is supported and how to build", () =>
   for (const text of ["freebsd-x64", "linux-x64", "GABBRO_LIBRARY"]) assertStringIncludes(error.message, text);
 });
 
-test("glibc's refusal of a noexec folder is explained", () => {
-  const cause = new Error("/cache/library.so: failed to map segment from shared object");
-  assertStringIncludes(loadFailure("/cache/library.so", cause).message, "noexec");
+test("a library that will not load gets the advice of its own system", () => {
+  const cases = [
+    ["linux", "/cache/library.so: failed to map segment from shared object", /noexec/],
+    ["linux", "/lib/libc.so.6: version `GLIBC_2.28' not found", /glibc 2.28/],
+    ["darwin", "dlopen(library.dylib): code signature not valid for use in process", /macOS will not run it/],
+    ["darwin", "Symbol not found: ___ulock_wait2", /macOS 13/],
+    ["win32", "An Application Control policy has blocked this file.", /Windows will not run it/],
+    ["win32", "Failed to open library: error code 225", /Windows will not run it/],
+    ["win32", "The specified procedure could not be found.", /Windows 10/],
+    ["freebsd", "unsupported file layout", /library\. Run "zig build"/],
+  ];
+  const chosen = process.env.GABBRO_LIBRARY ?? "";
+  process.env.GABBRO_LIBRARY = "";
+  const messages = cases.map(([system, reason]) => loadFailure("library", new Error(reason), system).message);
+  process.env.GABBRO_LIBRARY = chosen;
+  cases.forEach(([system, reason, advice], i) => {
+    assertMatch(messages[i], advice);
+    assertStringIncludes(messages[i], reason);
+    if (system !== "linux") assert(!/glibc|noexec/.test(messages[i]), messages[i]);
+  });
 });

@@ -240,3 +240,15 @@ test("layers are found in a list of records and in a Map", () => {
   stack.apply(gb.ones([1, 2]));
   assertEquals(Object.keys(stack.weights()), ["blocks.0.up.kernel", "blocks.1.up.kernel", "heads.main.kernel"]);
 });
+
+test("a normalization without statistics joins a model, but computes nothing until it has some", async () => {
+  const x = gb.tensor([[1, 10], [3, 30]]), scaled = [-1, -1, 1, 1];
+  const make = () => gb.sequential([layers.normalization({ name: "scaling", inputShape: [2] })]);
+  const [adapted, loaded] = [make(), make()];
+  for (const wrap of [(fn) => fn, gb.jit]) {
+    assertFails(() => wrap((x) => adapted.apply(x))(x), "invalid_state", /scaling: .*adapt\(data\)/);
+  }
+  adapted.layer("scaling").adapt(x);
+  loaded.loadWeights(adapted.weights());
+  for (const model of [adapted, loaded]) assertClose(await model.predict(x), scaled);
+});

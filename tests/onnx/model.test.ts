@@ -2,7 +2,8 @@ import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
-import { assertClose, assertFails } from "../support/close.ts";
+import { seededUniform } from "../../src/testing/case.ts";
+import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses, scratch } from "../support/files.ts";
@@ -95,9 +96,9 @@ deviceTest("Range counts exactly where an int64 is more than a number holds", as
   await assertRefuses(range(1n, 0n, 0n), "invalid_graph", /its step is 0/);
 });
 
-deviceTest("a remainder that cannot be exact is NaN", async () => {
+deviceTest("a remainder is exact however large the quotient", async () => {
   const bytes = model([node("Mod", ["x", "by"], "y", { fmod: 1 })], { initializers: [floats("by", [], [3])] });
-  assertEquals((await runOnce(bytes, [2 ** 43, 2 ** 80])).toArray(), [2, NaN]);
+  assertEquals((await runOnce(bytes, [2 ** 43, 2 ** 80])).toArray(), [2, 1]);
 });
 
 deviceTest("before opset 24, a mask of one column is for every key", async () => {
@@ -249,13 +250,177 @@ vulkanTest("it follows a model that moves it to another device", async () => {
   assertClose(await moved.predict(x), before, 1e-5);
 });
 
-test("a batch size that is written into the nodes is an error, not a wrong shape", async () => {
-  using net = await loadOnnx(model([node("Reshape", ["x", "shape"], "y")], {
-    inputs: [value("x", [1, 2])],
-    outputs: [value("y", [1, 2])],
-    initializers: [int64s("shape", [1, -1])],
-  }));
-  assertFails(() => net.apply({ x: gb.ones([3, 2]) }), "shape_mismatch", /only works for a batch of 1, not 3/);
+const fixedAt = (batch: number, nodes, initializers = []) =>
+  loadOnnx(model(nodes, { inputs: [value("x", [batch, 3])], outputs: [value("y", [batch, 3])], initializers }));
+
+deviceTest("a batch size that is written into the nodes never mixes rows", async () => {
+  using net = await fixedAt(1, [
+    node("Reshape", ["x", "flat"], "a"),
+    node("Softmax", ["a"], "b"),
+    node("Reshape", ["b", "rows"], "y"),
+  ], [int64s("flat", [1, -1]), int64s("rows", [-1, 3])]);
+  const x = gb.tensor([[0, 0, 0], [0, Math.LN2, 0]]);
+  assertClose(net.apply({ x }).y, [1 / 3, 1 / 3, 1 / 3, 0.25, 0.5, 0.25]);
+  assertEquals(gb.jit((x) => net.apply({ x })).explain(x).kernels.map(({ op }) => op), ["softmax"]);
+});
+
+test("an atan2 whose numbers are vectors of one gives π on the negative axis", async () => {
+  const nodes = [
+    node("Mul", ["x", "nought"], "height"),
+    node("Abs", ["height"], "up"),
+    node("Div", ["up", "x"], "slope"),
+    node("Atan", ["slope"], "angle"),
+    node("Greater", ["up", "zero"], "isAbove"),
+    node("Less", ["x", "zero"], "isLeft"),
+    node("Add", ["angle", "pi"], "above"),
+    node("Sub", ["angle", "pi"], "below"),
+    node("Where", ["isAbove", "above", "below"], "left"),
+    node("Where", ["isLeft", "left", "angle"], "y"),
+  ];
+  const initializers = [floats("nought", [], [0]), floats("zero", [1], [0]), floats("pi", [1], [Math.PI])];
+  assertClose(await runOnce(model(nodes, { initializers }), [-1, 1, 0]), [Math.PI, 0, 0]);
+});
+
+test("each row is quantised by its own range", async () => {
+  using net = await fixedAt(1, [
+    node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"]),
+    node("DequantizeLinear", ["q", "scale", "zero"], "y"),
+  ]);
+  assertClose(net.apply({ x: [[0, 1, 255], [0, 1000, 255000]] }).y, [0, 1, 255, 0, 1000, 255000]);
+});
+
+test("rows that do not fill whole batches are an error, if a node may mix them", async () => {
+  using mixing = await fixedAt(2, [node("Softmax", ["x"], "y", { axis: 0 })]);
+  assertFails(() => mixing.apply({ x: gb.ones([3, 3]) }), "shape_mismatch", /only works for a batch of 2, not 3/);
+  using apart = await fixedAt(2, [node("Softmax", ["x"], "y", { axis: 1 })]);
+  assertClose(apart.apply({ x: gb.ones([3, 3]) }).y, Array(9).fill(1 / 3));
+});
+
+test("random graphs that are fixed at one row give each of several rows its own answer", async () => {
+  const next = seededUniform("rows"), pick = (items) => items[Math.floor(next() * items.length)];
+  const lists = {
+    flat: [1, -1],
+    column: [-1, 1],
+    all: [-1],
+    pairs: [-1, 2],
+    two: [2, -1],
+    zero: [0],
+    one: [1],
+    last: [-1],
+  };
+  const initializers = [...Object.entries(lists).map(([name, list]) => int64s(name, list)), waves("w", [2, 2])];
+  const axis = () => pick([0, 0, 1, -1, -2]), axes = () => pick(["zero", "one", "last"]);
+  const kinds = [
+    (a, _, y) => node("Reshape", [a, pick(["flat", "column", "all", "pairs", "two"])], y),
+    (a, _, y) => node(pick(["Softmax", "Flatten", "LpNormalization"]), [a], y, { axis: axis() }),
+    (a, _, y) => node(pick(["ReduceMean", "ReduceMax"]), [a, pick([axes(), ""])], y, { keepdims: pick([0, 1]) }),
+    (a, _, y) => node(pick(["Squeeze", "Unsqueeze", "CumSum"]), [a, axes()], y),
+    (a, _, y) => node("Transpose", [a], y),
+    (a, _, y) => node("Slice", [a, "zero", "one", axes()], y),
+    (a, _, y) => node("Gather", [a, "zero"], y, { axis: axis() }),
+    (a, b, y) => node(pick(["Add", "Mul", "MatMul", "Gemm"]), pick([[a, b], [a, "w"], ["w", a]]), y),
+    (a, b, y) => node("Concat", [a, pick([b, "w"])], y, { axis: axis() }),
+  ];
+  const x = gb.randn([2, 2, 2]), rows = gb.split(x, [1, 1]), inputs = [value("x", [1, 2, 2])];
+  for (let graph = 0; graph < 60; graph++) {
+    const nodes = [], names = ["x"];
+    while (nodes.length < 6) {
+      const name = `v${nodes.length}`, last = pick(kinds)(names.at(-1), pick(names), name);
+      using net = await loadOnnx(model([...nodes, last], { opset: 18, inputs, outputs: [value(name)], initializers }));
+      const alone = await Promise.all(rows.map((row) => net.run({ x: row }))).catch(() => undefined);
+      // The node does not suit its inputs.
+      if (!alone) continue;
+      nodes.push(last);
+      names.push(name);
+      assertClose(
+        net.apply({ x })[name],
+        alone.flatMap((outputs) => flat(outputs[name])),
+        1e-5,
+        JSON.stringify(nodes, (_, item) => typeof item === "bigint" ? Number(item) : item),
+      );
+    }
+  }
+});
+
+test("padding changes no real step of a graph, or is refused", async () => {
+  const through = async (type, inputs, attributes) => {
+    const turn = (from, to) => node("Transpose", [from], to, { perm: [0, 2, 1] });
+    const initializers = [waves("w", [2, 2, 3]), floats("twice", [3], [1, 1, 2])];
+    using net = await loadOnnx(
+      model([turn("x", "a"), node(type, ["a", ...inputs], "b", attributes), turn("b", "y")], { initializers }),
+    );
+    const steps = gb.randn([1, 5, 2]), alone = net.apply({ x: steps }).y;
+    const padded = gb.withMask(gb.pad(steps, [[0, 0], [0, 3], [0, 0]]), gb.arange(8).less(5).unsqueeze(0));
+    assertClose(gb.withMask(net.apply({ x: padded }).y, null).slice([], [1, alone.shape[1]]), alone, 1e-5, type);
+  };
+  const window = { kernel_shape: [3], pads: [1, 1], strides: [2] };
+  await through("Conv", ["w"], window);
+  await through("MaxPool", [], window);
+  await through("AveragePool", [], window);
+  await through("Softmax", [], { axis: 2 });
+  await through("ReduceL2", [], { axes: [2] });
+  const refused = [
+    ["Conv", ["w"], { auto_pad: "SAME_UPPER", strides: [2] }],
+    ["AveragePool", [], { ...window, ceil_mode: 1 }],
+    ["Resize", ["", "twice"], { mode: "linear" }],
+  ];
+  for (const each of refused) await assertRefuses(through(...each), "unsupported", /has padding/);
+});
+
+test("trainable freezes it, in a loop and in a model", async () => {
+  const net = await loadOnnx(convNet()), { x, labels } = images(8), input = gb.input({ shape: [2, 4, 4] });
+  const state = () => Object.values(net.weights()).flatMap(flat), before = state(), scale = gb.param(1);
+  const optimizer = gb.sgd({ lr: 0.1 });
+  net.trainable = false;
+  optimizer.minimize(() => gb.crossEntropy(net.apply({ x }, { training: true }).y.mul(scale), labels));
+  using tuned = gb.model({ inputs: input, outputs: gb.layers.dense({ units: 2 }).apply(net.apply({ x: input }).y) });
+  await tuned.compile({ loss: "sparseCategoricalCrossentropy" }).fit(x, labels, { verbose: false });
+  assertEquals([net.trainable, state()], [false, before]);
+  tuned.trainable = true;
+  assertEquals([net.trainable, net.weights().first.requiresGrad, net.weights().mean.requiresGrad], [true, true, false]);
+  assertFails(() => net.trainable = 0, "invalid_argument", /true or false/);
+});
+
+test("statistics that an exporter has merged with weights are parted from them", async () => {
+  const nodes = [
+    node("Identity", ["shift"], "mean"),
+    node("BatchNormalization", ["x", "scale", "shift", "mean", "scale"], "y"),
+  ];
+  using net = await loadOnnx(model(nodes, { initializers: [floats("scale", [1], [1]), floats("shift", [1], [0])] }));
+  net.apply({ x: [[1], [3]] }, { training: true });
+  const weights = net.weights();
+  assertEquals(Object.keys(weights), ["scale", "shift", "mean", "y.running_var"]);
+  assertEquals(Object.values(weights).map((weight) => weight.requiresGrad), [true, true, false, false]);
+  assertClose(gb.concat(Object.values(weights)), [1, 0, 0.2, 1.1]);
+});
+
+deviceTest("work on weights is done once, also behind a node that reads contents and inside a branch", async () => {
+  const product = {
+    nodes: [node("Softmax", ["w"], "shares"), node("MatMul", ["kept", "shares"], "z")],
+    outputs: [value("z")],
+  };
+  using net = await loadOnnx(model([
+    node("Softmax", ["w"], "early"),
+    node("NonZero", ["x"], "places"),
+    node("Gather", ["x", "places"], "found"),
+    node("MatMul", ["found", "early"], "kept"),
+    node("If", ["flag"], "y", { then_branch: product, else_branch: product }),
+  ], { inputs: [value("x"), value("flag", [], types.bool)], initializers: [waves("w", [2, 2])] }));
+  const inputs = { x: [1, 0, 2], flag: true }, kernels = net.explain(inputs).kernels.map(({ op }) => op);
+  assertEquals(kernels.filter((op) => op !== "map"), ["matmul", "matmul"]);
+  net.loadWeights({ w: gb.zeros([2, 2]) });
+  for (let run = 0; run < 3; run++) assertClose((await net.run(inputs)).y, [1.5, 1.5]);
+});
+
+test("every method refuses a surplus argument", async () => {
+  using net = await loadOnnx(convNet());
+  const { x } = images(1);
+  await assertRefuses(loadOnnx(convNet(), {}, "cpu"), "invalid_argument", /at most 2 arguments/);
+  await assertRefuses(net.run({ x }, ["y"]), "invalid_argument", /at most 1 argument/);
+  const calls = { apply: [{ x }, {}], explain: [{ x }], weights: [], loadWeights: [{}], dispose: [] };
+  for (const [method, given] of Object.entries(calls)) {
+    assertFails(() => net[method](...given, true), "invalid_argument", /cannot obey/);
+  }
 });
 
 deviceTest("bad inputs are named, and the model works afterwards", async () => {

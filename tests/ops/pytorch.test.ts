@@ -2,26 +2,14 @@
 
 import { test } from "node:test";
 import { assertEquals } from "@std/assert";
-import * as gb from "gabbro";
-import * as ops from "../../src/ops/mod.ts";
 import { assertClose, flat } from "../support/close.ts";
 import { testDevices } from "../support/devices.ts";
 import { numbers, readFixtures } from "../support/fixtures.ts";
+import { makeInputs, named, substitute } from "../support/op_fixtures.ts";
+import * as gb from "gabbro";
+import * as ops from "../../src/ops/mod.ts";
 
 const fixtures = readFixtures("ops");
-
-/** Replaces each random input of a call, in order. */
-function substitute(args, replace) {
-  let count = 0;
-  const visit = (item) => {
-    if (item === null || typeof item !== "object") return item;
-    if ("random" in item) return replace(item.random, count++);
-    return Array.isArray(item)
-      ? item.map(visit)
-      : Object.fromEntries(Object.entries(item).map(([key, value]) => [key, visit(value)]));
-  };
-  return visit(args);
-}
 
 /** The same values as a view that is transposed, reversed, stepped and offset. */
 function scrambled(x) {
@@ -33,7 +21,7 @@ function scrambled(x) {
 /** The outputs, then the gradients. */
 function evaluate({ op, args, gradients }, inputs, viewOf) {
   const { outputs, loss } = gb.withGradTape(() => {
-    const result = gb[op](...substitute(args, (_, i) => viewOf(inputs[i])));
+    const result = named(op)(...substitute(args, (_, i) => viewOf(inputs[i])));
     const outputs = result instanceof gb.Tensor ? [result] : Object.values(result);
     const terms = outputs.flatMap((y, i) => {
       return y.requiresGrad
@@ -44,17 +32,6 @@ function evaluate({ op, args, gradients }, inputs, viewOf) {
   });
   const found = loss && gb.backward(loss);
   return [...outputs, ...found ? inputs.filter((x) => x.requiresGrad).map((x) => found.get(x)) : []];
-}
-
-function makeInputs({ args }, device, floatDtype = "f32") {
-  const inputs = [];
-  substitute(args, (spec, seed) => {
-    const make = spec.grad ? gb.param : gb.tensor;
-    inputs.push(
-      make(numbers(seed, spec), { shape: spec.shape, dtype: spec.dtype === "f32" ? floatDtype : spec.dtype, device }),
-    );
-  });
-  return inputs;
 }
 
 function check(fixture, results, how) {
@@ -106,8 +83,8 @@ for (const [dtype, limit] of testDevices.includes("cpu") ? [["f16", 1e-5], ["bf1
   });
 }
 
-test("every op has a fixture, except those that make or move tensors", () => {
-  const covered = new Set(fixtures.map(({ op }) => op));
+test("every op has a fixture, except those that make or move tensors, or cannot be traced", () => {
+  const covered = new Set(fixtures.map(({ op }) => op.split(".")[0]));
   assertEquals(Object.keys(ops).filter((name) => !covered.has(name)).sort(), [
     ...[
       "arange",
@@ -115,13 +92,17 @@ test("every op has a fixture, except those that make or move tensors", () => {
       "categorical",
       "detach",
       "dropout",
+      "eye",
       "full",
+      "nonzero",
       "ones",
       "param",
       "rand",
       "randn",
       "tensor",
       "to",
+      "unique",
+      "withMask",
       "zeros",
     ],
   ]);

@@ -89,6 +89,19 @@ deviceTest("an f16 step with a gradient that is not finite is skipped whole", ()
   assertClose([a.item(), b.item()], [0.5, 0.5]);
 });
 
+deviceTest("a skipped minimize leaves the layers' state alone, from the first step, eager and jitted", () => {
+  for (const wrap of [(fn) => fn, gb.jit]) {
+    const norm = gb.layers.batchNorm({ momentum: 1 }), w = gb.param([1], { dtype: "f16" }), optimizer = gb.sgd();
+    const loss = (x) => norm.apply(x.mul(w), { training: true }).square().sum().cast("f32");
+    const step = wrap((x) => optimizer.minimize(() => loss(x)));
+    const statistics = () => [norm.weights().runningMean.item(), norm.weights().runningVar.item()];
+    step(gb.tensor([[Infinity], [1]], { dtype: "f16" }));
+    assertEquals(statistics(), [0, 1]);
+    step(gb.tensor([[3], [1]], { dtype: "f16" }));
+    assertEquals(statistics(), [2, 2]);
+  }
+});
+
 test("Adam's moments are flushed rather than left subnormal", () => {
   const w = gb.param([0]), optimizer = gb.adam();
   const step = gb.jit((gradient) => optimizer.step(new Map([[w, gradient]])));

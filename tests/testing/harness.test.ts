@@ -1,16 +1,15 @@
 import { test } from "node:test";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import * as gb from "gabbro";
 import { isFailure, testAdamwSteps, testBackendOps } from "gabbro/testing";
 import { primitive } from "../../src/graph/dispatch.ts";
 import { Trace } from "../../src/graph/trace.ts";
-import { layoutWords } from "../../src/graph/words.ts";
 import { OpcodeCode, PrimitiveCode, ReductionCode } from "../../src/native/table.generated.ts";
 import { drawInputs, forward, normal } from "../../src/testing/case.ts";
 import { cases } from "../../src/testing/cases/mod.ts";
 import { compare } from "../../src/testing/compare.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
+import * as gb from "gabbro";
 
 test("the CPU against itself gives exactly 0 for every case, and leaves the random stream alone", async () => {
   const state = gb.randomState();
@@ -78,9 +77,9 @@ test("every primitive, reduction and opcode has a case", () => {
     });
     for (const { primitive, attributes } of trace.nodes) {
       seen.add(primitive);
-      if (primitive === "reduce") seen.add(`reduce ${named(ReductionCode, attributes[0])}`);
-      for (let i = 2; primitive === "map" && i < attributes.length; i += 4) {
-        seen.add(`opcode ${named(OpcodeCode, attributes[i] & 0xff)}`);
+      if (primitive === "reduce") seen.add(`reduce ${attributes.kind}`);
+      for (let i = 1; primitive === "map" && i < attributes.instructions.length; i += 4) {
+        seen.add(`opcode ${named(OpcodeCode, attributes.instructions[i] & 0xff)}`);
       }
     }
   }
@@ -104,9 +103,9 @@ deviceTest("the harness catches planted faults", (device) => {
   assert(isFailure(fromSecondRun) && fromSecondRun.nmse !== null);
 
   // Both halves go to the first half, so the second is never written.
-  const half = layoutWords({ shape: [32], strides: [1], start: 0 });
+  const half = { shape: [32], strides: [1], start: 0 };
   const unwritten = planted((x) =>
-    primitive("planted", "assemble", gb.split(x.exp(), [32, 32]), [64, 2, ...half, ...half], [64], "f32")
+    primitive("planted", "assemble", gb.split(x.exp(), [32, 32]), { count: 64, places: [half, half] }, [64], "f32")
   );
   assertMatch(unwritten.note, /run 1, result 0: element 32 is NaN/);
   assert(isFailure(compare(forward("nan_on_both_sides", [normal([4])], (x) => x.sub(9).log()), device)));

@@ -28,6 +28,18 @@ vulkanTest("exact arithmetic stays exact without a fused fma or the driver's f16
   assertEquals(wrong, { quotients: [0, 0, 0], roots: 0, halves: 0 });
 });
 
+vulkanTest("the SPIR-V that MoltenVK gets gives the same bits", async () => {
+  // Every opcode, and each shader that has a `precise` sum or divides by a multiplication in a loop.
+  const CASES =
+    "^(special_values_.*|sin_cos_large|small_arguments|pow|arithmetic_i64|fused_chain_as_f16|rank_8|cumsum|" +
+    "scatter_add|soft_max|layer_norm|sum_all|mul_mat_epilogue|conv_2d_strided|avg_pool_2d|attention_float_mask)$";
+  // Apple's GPUs take the cautious route for quotients and roots, as the minimum limits do.
+  const env = { CASES, GABBRO_VULKAN_LIMITS: "minimum" };
+  const usual = JSON.parse(await output("digests", { ...env, GABBRO_VULKAN_AS_MOLTENVK: "0" }));
+  assertEquals(Object.keys(usual).length, 17);
+  assertEquals(JSON.parse(await output("digests", { ...env, GABBRO_VULKAN_AS_MOLTENVK: "1" })), usual);
+});
+
 vulkanTest("f16 products and attention agree with the CPU on cooperative matrices, where there are any", async () => {
   const { matmul, attention } = JSON.parse(await output("matrices", { GABBRO_VULKAN_LIMITS: "maximum" }));
   assert(matmul !== null && matmul < 1e-5, `matmul: ${matmul}`);

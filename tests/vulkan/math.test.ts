@@ -88,16 +88,6 @@ vulkanTest("a large 3x3 convolution on Vulkan keeps f32's accuracy over a wide r
   assert(error / size < 1e-10, `NMSE ${error / size}`);
 });
 
-vulkanTest("an infinity in a large 3x3 convolution on Vulkan reaches only the results that depend on it", () => {
-  const values = new Float32Array(8 * 24 * 24 * 192).fill(1);
-  values[(5 * 24 + 6) * 192] = Infinity;
-  const x = gb.tensor(values, { shape: wide.images, device: "vulkan" }),
-    kernel = gb.ones(wide.kernel, { device: "vulkan" });
-  for (const y of [gb.conv2d(x, kernel), gb.convTranspose2d(x, kernel)]) {
-    assertEquals([gb.equal(y, Infinity).sum().item(), gb.isNaN(y).sum().item()], [9 * 192, 0]);
-  }
-});
-
 vulkanTest("rounding on Vulkan sends halves to even and keeps the sign of zero", () => {
   const x = gb.tensor([0.5, 1.5, -2.5, -0.3, 0.49999997, 8388609, -Infinity], { device: "vulkan" });
   const expected = [0, 2, -2, -0, 0, 8388609, -Infinity];

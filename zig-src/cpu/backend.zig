@@ -3,6 +3,7 @@
 const std = @import("std");
 const built_isas = @import("built_isas");
 const backend = @import("../backend.zig");
+const environment = @import("../system/environment.zig");
 const failure = @import("../system/failure.zig");
 const sync = @import("../system/sync.zig");
 const Device = @import("device.zig").Device;
@@ -75,7 +76,8 @@ pub fn kernelsFor(isa: Isa) ?*const interface.Kernels {
 
 fn surveyed() *Survey {
     if (survey) |*found| return found;
-    const setting = std.mem.span(std.c.getenv("GABBRO_CPU") orelse @as([*:0]const u8, ""));
+    var buffer: environment.Buffer = undefined;
+    const setting = environment.get(&buffer, "GABBRO_CPU") orelse "";
     const requested = requested_buffer[0..@min(setting.len, requested_buffer.len)];
     @memcpy(requested, setting[0..requested.len]);
 

@@ -120,6 +120,7 @@ pub const Device = struct {
         var host: interface.Host = .{
             .state = device,
             .bindings = bindings.ptr,
+            .first_arena_slot = executable.plan.firstArenaSlot(),
             .feeds = executable.feeds.ptr,
             .serial = undefined,
             .threads = device.pool.members.len,

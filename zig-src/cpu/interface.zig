@@ -44,6 +44,7 @@ pub const Packed = extern struct {
 pub const Host = extern struct {
     state: *anyopaque,
     bindings: [*]const Binding,
+    first_arena_slot: u32,
     feeds: [*]const u32,
     /// Differs for every run of every kernel, and is never 0.
     serial: u64,

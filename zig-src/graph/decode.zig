@@ -7,7 +7,7 @@
 //!     layout   rank start, then a size and a stride for each axis
 //!     write    input operand
 //!
-//! Attributes are the fields of the primitive's entry in `Op`, in order, with a length before a list.
+//! Attributes are the fields of the primitive's `Attributes`, in order, with a length before a list.
 //! An instruction is four words: opcode | class << 8, a | b << 8 | c << 16, and the halves of imm.
 //! In a `gather` the high half is the step.
 
@@ -83,6 +83,7 @@ const Reader = struct {
         if (T == table.Instruction) return reader.instruction();
         switch (@typeInfo(T)) {
             .void => return,
+            .bool => return try reader.word() != 0,
             .int, .float => return @bitCast(try reader.word()),
             .@"enum" => return code(T, try reader.word()),
             .pointer => |pointer| {
@@ -162,9 +163,9 @@ const Reader = struct {
             inline else => |tag| @unionInit(graphs.Op, @tagName(tag), try reader.read(@FieldType(graphs.Op, @tagName(tag)))),
         };
         const results = try validate.results(op, dtype, operands, reader.values.items);
-        const first: u32 = @intCast(reader.values.items.len);
-        try reader.values.appendSlice(reader.arena, results[0..op.resultCount()]);
-        return .{ .op = op, .operands = operands, .result = first };
+        const decoded: graphs.Node = .{ .op = op, .operands = operands, .result = @intCast(reader.values.items.len) };
+        try reader.values.appendSlice(reader.arena, results[0..decoded.resultCount()]);
+        return decoded;
     }
 };
 

@@ -1,10 +1,11 @@
 //! The op table: every dtype, scalar opcode, primitive and limit, declared once.
-//! `zig build generate` writes the TypeScript and GLSL constants from this file.
+//! `zig build generate` writes the TypeScript types and encoders, and the GLSL constants, from this file.
 
 const std = @import("std");
+const Layout = @import("layout.zig").Layout;
 
 /// Raised whenever the C ABI or the graph encoding changes.
-pub const abi_version = 2;
+pub const abi_version = 3;
 
 pub const limits = struct {
     /// Axes of a tensor.
@@ -163,27 +164,160 @@ pub const Instruction = extern struct {
     }
 };
 
-/// The nodes of a graph. Each gives dense row-major results.
-pub const Primitive = enum(u8) {
-    map,
-    assemble,
-    reduce,
-    scan,
-    top_k,
-    scatter,
-    matmul,
-    conv,
-    conv_input_grad,
-    conv_kernel_grad,
-    pool,
-    pool_grad,
-    softmax,
-    softmax_grad,
-    norm,
-    norm_grad,
-    attention,
-    attention_grad,
+pub const Rows = struct { rows: u32, columns: u32 };
+pub const Softmax = struct { shape: Rows, log: bool };
+pub const Norm = struct { shape: Rows, center: bool, eps: f32 };
+pub const Pool = struct { kind: Pooling, window: Window };
+pub const Attention = struct { scale: f32, causal: bool };
+
+/// An operand of a primitive. The planner copies one that is not in the form that its kernel needs.
+pub const Input = struct {
+    name: []const u8,
+    form: Form,
+    /// Only the last may be.
+    optional: bool = false,
+
+    pub const Form = enum {
+        /// Any view, of a value, a constant or a feed.
+        any,
+        /// Any view of a value.
+        in_memory,
+        /// Row-major, from a 16-byte boundary.
+        dense,
+        /// The last two strides are positive, and one is 1.
+        matrices,
+        /// `[batch, heads, steps, width]`, where the last stride is 1 and none is negative.
+        heads,
+    };
+
+    fn of(name: []const u8, form: Form) Input {
+        return .{ .name = name, .form = form };
+    }
 };
+
+/// What a primitive is. Its TypeScript encoder, its `Op`, its `kernel.Work` and its planning follow from this.
+/// If an operand is empty and the result is not, the result is zeros: see `emptyResult` in plan/legalize.zig.
+pub const Entry = struct {
+    /// A `u32` is a size, which may follow the shapes of the operands. Whatever picks a kernel's kind has another type.
+    Attributes: type,
+    /// Null for any number, in any form.
+    operands: ?[]const Input,
+    /// The results that its kernel writes for itself. With none, it has one result, which passes through an epilogue:
+    /// a program to which maps can be added.
+    results: []const []const u8 = &.{},
+    /// It reads each operand through a program, into which maps can be moved.
+    has_prologue: bool = false,
+};
+
+/// The nodes of a graph. Results are dense and row-major. Float operands may each be f32, f16 or bf16, and are
+/// computed in f32.
+pub const primitives = struct {
+    /// Gives the last register. Loads name the node's operands.
+    pub const map: Entry = .{
+        .Attributes = struct { count: u32, instructions: []const Instruction },
+        .operands = null,
+    };
+    /// Copies operand i to `places[i]` of the result, in order.
+    pub const assemble: Entry = .{
+        .Attributes = struct { count: u32, places: []const Layout },
+        .operands = null,
+        .results = &.{"out"},
+        .has_prologue = true,
+    };
+    /// Gives `[outer, inner]`, in the class of `x`, or as i32 for the `arg` kinds.
+    pub const reduce: Entry = .{
+        .Attributes = struct { kind: Reduction, axis: Axis },
+        .operands = &.{.of("x", .any)},
+        .has_prologue = true,
+    };
+    /// Running sums of f32, i32 or i64.
+    pub const scan: Entry = .{ .Attributes = Axis, .operands = &.{.of("x", .dense)}, .results = &.{"out"} };
+    /// The i32 columns of each row's `k` largest, largest first. NaN is the largest, and ties keep their order.
+    /// `x` is f32, i32 or i64, and k <= columns.
+    pub const top_k: Entry = .{
+        .Attributes = struct { shape: Rows, k: u32 },
+        .operands = &.{.of("x", .dense)},
+        .results = &.{"out"},
+    };
+    /// `out` starts as `base`, which is `[outer, extent, inner]`. Then, for each s in rising order,
+    /// out[o, indices[o, s, i], i] takes or adds source[o, s, i]. Indices are i32, often broadcast, and one out of
+    /// range is skipped. `source` has out's dtype: f32, i32 or i64 for `add`.
+    pub const scatter: Entry = .{
+        .Attributes = struct { mode: ScatterMode, axis: Axis, extent: u32 },
+        .operands = &.{ .of("base", .any), .of("indices", .in_memory), .of("source", .in_memory) },
+        .results = &.{"out"},
+    };
+    /// `[...batch, m, k]` by `[...batch, k, n]`.
+    pub const matmul: Entry = .{ .Attributes = void, .operands = &.{ .of("a", .matrices), .of("b", .matrices) } };
+    /// a: images, b: the kernel, which is `[kernel_h, kernel_w, in_channels / groups, out_channels]`.
+    pub const conv: Entry = .{ .Attributes = Window, .operands = &.{ .of("a", .dense), .of("b", .dense) } };
+    /// a: gradient of the output, b: kernel. Gives the gradient of the images.
+    pub const conv_input_grad: Entry = conv;
+    /// a: images, b: gradient of the output. Gives the gradient of the kernel.
+    pub const conv_kernel_grad: Entry = conv;
+    /// Channels are kept. A `max` window that holds only padding gives -inf.
+    pub const pool: Entry = .{ .Attributes = Pool, .operands = &.{.of("x", .dense)} };
+    /// Gives the gradient of the images. `max` credits each window's first largest cell (or first NaN) of `x`;
+    /// for `sum` there is no `x`.
+    pub const pool_grad: Entry = .{
+        .Attributes = Pool,
+        .operands = &.{ .of("grad", .dense), .{ .name = "x", .form = .dense, .optional = true } },
+    };
+    /// A row of nothing but -inf gives NaN.
+    pub const softmax: Entry = .{ .Attributes = Softmax, .operands = &.{.of("x", .dense)} };
+    /// `y` is the forward result. Gives y * (grad - sum(grad * y)), or with `log`, grad - exp(y) * sum(grad).
+    pub const softmax_grad: Entry = .{ .Attributes = Softmax, .operands = &.{ .of("y", .dense), .of("grad", .dense) } };
+    /// Gives d / sqrt(mean(d^2) + eps), where d is the row, less its mean if `center`. A large mean costs no accuracy.
+    pub const norm: Entry = .{ .Attributes = Norm, .operands = &.{.of("x", .dense)} };
+    /// `x` is the forward input. Gives its gradient.
+    pub const norm_grad: Entry = .{ .Attributes = Norm, .operands = &.{ .of("x", .dense), .of("grad", .dense) } };
+    /// See `Attention` in plan/kernel.zig. A mask's axes of size 1 broadcast, since the scores may be more than a view
+    /// can count.
+    pub const attention: Entry = .{
+        .Attributes = Attention,
+        .operands = &(queries_keys_values ++ .{mask}),
+        .results = &.{ "out", "log_sums" },
+    };
+    /// `grad` is laid out like `out`. The results are `[batch, steps, heads, width]`, in q's dtype.
+    pub const attention_grad: Entry = .{
+        .Attributes = Attention,
+        .operands = &(queries_keys_values ++
+            [_]Input{ .of("out", .dense), .of("log_sums", .dense), .of("grad", .dense), mask }),
+        .results = &.{ "dq", "dk", "dv" },
+    };
+
+    const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
+    const mask: Input = .{ .name = "mask", .form = .in_memory, .optional = true };
+};
+
+const primitive_names = @typeInfo(primitives).@"struct".decl_names;
+
+pub const Primitive = @Enum(u8, .exhaustive, primitive_names, &std.simd.iota(u8, primitive_names.len));
+
+pub fn entryOf(comptime primitive: Primitive) Entry {
+    return @field(primitives, @tagName(primitive));
+}
+
+/// A field of a primitive's entry, at run time.
+pub fn lookUp(primitive: Primitive, comptime field: std.meta.FieldEnum(Entry)) @FieldType(Entry, @tagName(field)) {
+    return switch (primitive) {
+        inline else => |known| comptime @field(entryOf(known), @tagName(field)),
+    };
+}
+
+/// A union with a `Payload(primitive)` for each primitive.
+pub fn UnionOf(comptime Payload: fn (comptime Primitive) type) type {
+    var types: [primitive_names.len]type = undefined;
+    for (&types, std.enums.values(Primitive)) |*Type, primitive| Type.* = Payload(primitive);
+    return @Union(.auto, Primitive, primitive_names, &types, &@splat(.{}));
+}
+
+fn AttributesOf(comptime primitive: Primitive) type {
+    return entryOf(primitive).Attributes;
+}
+
+/// A primitive with its attributes.
+pub const Op = UnionOf(AttributesOf);
 
 /// `max` and `min` give NaN if any element is. The two `arg` kinds give the first best position,
 /// and count NaN as best.

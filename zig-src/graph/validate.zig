@@ -15,8 +15,13 @@ pub fn ensure(holds: bool, problem: []const u8) Error!void {
     if (!holds) return failure.fail(error.InvalidGraph, "invalid graph: {s}", .{problem});
 }
 
-/// The first `op.resultCount()` are meaningful. Also marks the operands that are gathered from.
+/// Only as many as the primitive has are meaningful. Also marks the operands that are gathered from.
 pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const Value) Error![3]Value {
+    if (table.lookUp(op, .operands)) |declared| {
+        const required = declared.len - @intFromBool(declared[declared.len - 1].optional);
+        const is_allowed = operands.len >= required and operands.len <= declared.len;
+        try ensure(is_allowed, "a node has the wrong number of operands");
+    }
     const count: u32 = switch (op) {
         .map => |map| count: {
             for (operands) |*operand| try ensure(operand.count() == map.count, "a map's operands differ in size");
@@ -77,10 +82,10 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             const expected = [_]u32{ output, images };
             break :count try floats(dtype, operands, expected[0..if (pool.kind == .max) 2 else 1], images);
         },
-        inline .softmax, .softmax_grad, .norm, .norm_grad => |rows, tag| count: {
+        inline .softmax, .softmax_grad, .norm, .norm_grad => |rows| count: {
             const total = try product(&.{ rows.shape.rows, rows.shape.columns });
             const expected = [_]u32{ total, total };
-            break :count try floats(dtype, operands, expected[0..if (tag == .softmax or tag == .norm) 1 else 2], total);
+            break :count try floats(dtype, operands, expected[0..operands.len], total);
         },
         .attention, .attention_grad => return attention(op == .attention_grad, dtype, operands),
     };
@@ -115,7 +120,6 @@ fn floats(dtype: Dtype, operands: []const Operand, expected: []const u32, count:
 }
 
 fn matmul(dtype: Dtype, operands: []const Operand) Error!u32 {
-    try ensure(operands.len == 2, "a matmul needs two operands");
     const a = &operands[0].view;
     const b = &operands[1].view;
     try ensure(a.rank >= 2 and a.rank == b.rank, "a matmul's operands differ in rank");
@@ -153,7 +157,6 @@ fn conv(w: table.Window) Error!struct { images: u32, kernel: u32, output: u32 } 
 
 fn attention(backward: bool, dtype: Dtype, operands: []const Operand) Error![3]Value {
     const required: usize = if (backward) 6 else 3;
-    try ensure(operands.len == required or operands.len == required + 1, "attention has the wrong number of operands");
     const batch, const heads, const queries, const width = operands[0].view.sizes[0..4].*;
     const keys = operands[1].view.sizes[2];
     try ensure(dtype.class() == .f32 and width <= limits.attention_width, "attention needs floats and narrow heads");

@@ -45,6 +45,5 @@ pub fn compile(lasting: std.mem.Allocator, backend: Backend, words: []const u32,
 }
 
 test {
-    _ = @import("arena.zig");
     _ = @import("../graph/layout.zig");
 }

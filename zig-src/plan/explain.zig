@@ -5,7 +5,7 @@ const kernel = @import("kernel.zig");
 const Writer = std.Io.Writer;
 
 pub fn write(out: *Writer, plan: *const kernel.Plan, nanoseconds: []const u64) Writer.Error!void {
-    try out.print("{{\"arenaBytes\":{d},\"kernels\":[", .{plan.arena_bytes});
+    try out.print("{{\"arenaBytes\":{d},\"kernels\":[", .{plan.arenaBytes()});
     for (plan.kernels, nanoseconds, 0..) |*each, time, index| {
         if (index > 0) try out.writeByte(',');
         try out.print("{{\"op\":\"{t}\",\"size\":\"", .{each.work});
@@ -41,11 +41,7 @@ fn product(factors: []const u32) f64 {
 /// Returns the multiplies and adds of the direct method, or 0 where memory is the limit.
 fn writeSize(out: *Writer, each: *const kernel.Kernel) Writer.Error!f64 {
     switch (each.work) {
-        .map => try out.print("{d}", .{each.epilogue.count}),
-        inline .reduce, .scan, .scatter => |work| try out.print("{d}x{d}x{d}", .{ work.axis.outer, work.axis.size, work.axis.inner }),
-        .top_k => |top| try out.print("{d}x{d} k{d}", .{ top.rows, top.columns, top.k }),
-        inline .softmax, .softmax_grad, .norm, .norm_grad => |work| try out.print("{d}x{d}", .{ work.of.rows, work.of.columns }),
-        inline .pool, .pool_grad => |pool| try writeWindow(out, pool.window),
+        .top_k => |top| try out.print("{d}x{d} k{d}", .{ top.shape.rows, top.shape.columns, top.k }),
         .matmul => |mm| {
             if (mm.batch > 1) try out.print("{d} of ", .{mm.batch});
             const a = if (mm.a.column_stride == 1) "" else "T";
@@ -60,8 +56,19 @@ fn writeSize(out: *Writer, each: *const kernel.Kernel) Writer.Error!f64 {
         },
         .attention => |forward| return writeAttention(out, forward, 2),
         .attention_grad => |backward| return writeAttention(out, backward.forward, 5),
+        .assemble => unreachable,
+        inline else => |work| try writeAttributes(out, work, each.epilogue.count),
     }
     return 0;
+}
+
+/// The size that the attributes give, or else the count of results.
+fn writeAttributes(out: *Writer, work: anytype, results: u32) Writer.Error!void {
+    const Work = if (@TypeOf(work) == void) struct {} else @TypeOf(work);
+    if (@hasField(Work, "axis")) return out.print("{d}x{d}x{d}", .{ work.axis.outer, work.axis.size, work.axis.inner });
+    if (@hasField(Work, "shape")) return out.print("{d}x{d}", .{ work.shape.rows, work.shape.columns });
+    if (@hasField(Work, "window")) return writeWindow(out, work.window);
+    return out.print("{d}", .{results});
 }
 
 fn writeWindow(out: *Writer, w: @FieldType(kernel.Conv, "window")) Writer.Error!void {

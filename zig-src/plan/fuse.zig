@@ -114,7 +114,7 @@ const Pass = struct {
             id -= 1;
             const node = &pass.graph.nodes[id];
             var host: ?*Prologue = null;
-            if (node.op.hasPrologue()) {
+            if (node.hasPrologue()) {
                 pass.prologues[id] = try filled(Prologue, pass.arena, node.operands.len, .{});
             } else if (pass.enabled and node.op == .map and wanted[node.result].uses == pass.uses[node.result]) {
                 host = wanted[node.result].by orelse continue;
@@ -147,7 +147,7 @@ const Pass = struct {
             .nodes = try pass.arena.dupe(NodeId, &.{id}),
             .anchor = if (node.op == .map) null else id,
             .prologues = pass.prologues[id],
-            .open = pass.enabled and node.op.hasEpilogue(),
+            .open = pass.enabled and node.hasEpilogue(),
         };
         if (node.op == .map) try pass.absorbProducers(node, &group);
 
@@ -155,7 +155,7 @@ const Pass = struct {
         for (pass.prologues[id]) |prologue| for (prologue.nodes.items) |inner| pass.closeProducers(&pass.graph.nodes[inner]);
         for (group.nodes) |member| {
             const defining = &pass.graph.nodes[member];
-            @memset(pass.group_of[defining.result..][0..defining.op.resultCount()], @intCast(pass.groups.items.len));
+            @memset(pass.group_of[defining.result..][0..defining.resultCount()], @intCast(pass.groups.items.len));
         }
         try pass.groups.append(pass.arena, group);
     }

@@ -10,15 +10,13 @@ const Window = table.Window;
 
 pub const Layout = @import("../graph/layout.zig").Layout;
 
-/// Slots with a fixed meaning. The graph's inputs follow, then its outputs.
+/// Slots with a fixed meaning. The graph's inputs follow, then its outputs, then the blocks of the arena.
 pub const slots = struct {
-    /// Intermediates and scratch. Its contents are arbitrary when a run starts.
-    pub const arena = 0;
     /// One `table.Fault`.
-    pub const fault = 1;
+    pub const fault = 0;
     /// The words passed to `Backend.run`. The backend finds room for them itself.
-    pub const feeds = 2;
-    pub const first_input = 3;
+    pub const feeds = 1;
+    pub const first_input = 2;
 };
 
 /// A byte range of a slot. Slots start on 64-byte boundaries, and are padded to a multiple of 64.
@@ -104,67 +102,72 @@ pub const Attention = struct {
     }
 };
 
-/// Convolution's kernel is `[kernel_h, kernel_w, in_channels / groups, out_channels]`.
-pub const Conv = struct { window: Window, a: Dense, b: Dense };
-
-/// Rows of a dense float matrix.
-pub const Rows = struct { rows: u32, columns: u32, x: Dense };
-
-/// The heavy part of a kernel. Float operands may each be f32, f16 or bf16, and are computed in f32.
-/// Results go to the epilogue's `result` opcode, unless a field below says where they are written.
+/// The heavy part of a kernel: a primitive, which graph/table.zig describes, with its memory.
 /// Nothing that the work reads is overwritten by its own kernel.
-pub const Work = union(enum) {
+pub const Work = table.UnionOf(WorkOf);
+
+pub const Conv = WorkOf(.conv);
+
+pub fn WorkOf(comptime primitive: table.Primitive) type {
+    const name = @tagName(primitive);
+    return if (@hasDecl(strided_work, name)) @field(strided_work, name) else DenseWork(table.entryOf(primitive));
+}
+
+/// The work of the primitives whose operands are not all dense.
+pub const strided_work = struct {
     /// The epilogue alone.
-    map,
-    /// Reduces the last register of `prologue`, which has no stores, to `[outer, inner]`. The result
-    /// has that register's class, or i32 for the `arg` kinds.
-    reduce: struct { kind: table.Reduction, axis: Axis, prologue: Program },
-    /// Writes running sums to `out`. Both are f32, i32 or i64.
-    scan: struct { axis: Axis, x: Dense, out: Dense },
-    /// Writes to `out` the i32 columns of each row's `k` largest, largest first. NaN is the largest,
-    /// and ties keep their order. `x` is f32, i32 or i64, and k <= columns.
-    top_k: struct { rows: u32, columns: u32, k: u32, x: Dense, out: Dense },
-    /// Updates `out`, which is `[outer, extent, inner]`, in place: for each s in rising order,
-    /// out[o, indices[o, s, i], i] takes or adds source[o, s, i]. Indices are i32, often broadcast,
-    /// and one out of range is skipped. `source` has out's dtype: f32, i32 or i64 for `add`.
-    scatter: struct { mode: table.ScatterMode, axis: Axis, extent: u32, indices: Access, source: Access, out: Dense, guarded: bool },
-    /// `[batch, m, k]` by `[batch, k, n]`. One of each operand's two strides is 1, unless that
-    /// operand is a single row or column.
-    matmul: struct { batch: u32, m: u32, n: u32, k: u32, a: Matrices, b: Matrices },
-    /// a: images, b: kernel.
-    conv: Conv,
-    /// a: gradient of the output, b: kernel. Gives the gradient of the images.
-    conv_input_grad: Conv,
-    /// a: images, b: gradient of the output. Gives the gradient of the kernel.
-    conv_kernel_grad: Conv,
-    /// Channels are kept. A `max` window that holds only padding gives -inf.
-    pool: struct { kind: table.Pooling, window: Window, x: Dense },
-    /// Gives the gradient of the images. `max` credits each window's first largest cell (or first
-    /// NaN) of `x`; for `sum` there is no `x`.
-    pool_grad: struct { kind: table.Pooling, window: Window, x: ?Dense, grad: Dense },
-    /// A row of nothing but -inf gives NaN.
-    softmax: struct { log: bool, of: Rows },
-    /// `of.x` is the forward result y. Gives y * (grad - sum(grad * y)), or with `log`,
-    /// grad - exp(y) * sum(grad).
-    softmax_grad: struct { log: bool, of: Rows, grad: Dense },
-    /// Gives d / sqrt(mean(d^2) + eps), where d is the row, less its mean if `center`. A large mean
-    /// costs no accuracy.
-    norm: struct { center: bool, eps: f32, of: Rows },
-    /// `of.x` is the forward input. Gives its gradient.
-    norm_grad: struct { center: bool, eps: f32, of: Rows, grad: Dense },
-    /// Writes `out` and `log_sums`.
-    attention: Attention,
-    /// Reads `forward.out`, `forward.log_sums` and `grad`, which is laid out like `out`. Writes the
-    /// gradients as `[batch, steps, heads, width]` in q's dtype.
-    attention_grad: struct { forward: Attention, grad: Dense, dq: Dense, dk: Dense, dv: Dense },
+    pub const map = void;
+    /// It becomes a map for each part.
+    pub const assemble = noreturn;
+    /// Reduces the last register of `prologue`, which has no stores.
+    pub const reduce = struct { kind: table.Reduction, axis: Axis, prologue: Program };
+    /// Updates `out` in place.
+    pub const scatter = struct {
+        mode: table.ScatterMode,
+        axis: Axis,
+        extent: u32,
+        indices: Access,
+        source: Access,
+        out: Dense,
+        guarded: bool,
+    };
+    /// One of each operand's two strides is 1, unless that operand is a single row or column.
+    pub const matmul = struct { batch: u32, m: u32, n: u32, k: u32, a: Matrices, b: Matrices };
+    pub const attention = Attention;
+    /// Reads `forward.out` and `forward.log_sums`.
+    pub const attention_grad = struct { forward: Attention, grad: Dense, dq: Dense, dk: Dense, dv: Dense };
 };
+
+/// The field that holds a primitive's attributes whole, where they have no struct of their own.
+pub fn attributesField(comptime Attributes: type) ?[]const u8 {
+    return if (Attributes == Window) "window" else if (Attributes == Axis) "axis" else null;
+}
+
+/// The entry's attributes, and a `Dense` for each operand and result that it names. So the work of `norm_grad` is
+/// `struct { shape, center, eps, x, grad }`.
+fn DenseWork(comptime entry: table.Entry) type {
+    const whole = attributesField(entry.Attributes);
+    const attributes = @typeInfo(entry.Attributes).@"struct";
+    var names: []const []const u8 = if (whole) |name| &.{name} else attributes.field_names;
+    var types: []const type = if (whole != null) &.{entry.Attributes} else attributes.field_types;
+    for (entry.operands.?) |operand| {
+        if (operand.form != .dense) @compileError("`" ++ operand.name ++ "` is not dense: add to `strided_work`");
+        names = names ++ .{operand.name};
+        types = types ++ .{if (operand.optional) ?Dense else Dense};
+    }
+    for (entry.results) |name| {
+        names = names ++ .{name};
+        types = types ++ .{Dense};
+    }
+    return @Struct(.auto, null, names, types[0..names.len], &@splat(.{}));
+}
 
 pub const Kernel = struct {
     work: Work,
     /// Runs once for each position of the work's dense result. Empty if the work writes for itself.
     epilogue: Program = .{},
     /// As many bytes as `Backend.scratchBytes` asked for, in the arena, on a 64-byte boundary.
-    scratch: Region = .{ .slot = slots.arena, .offset = 0, .bytes = 0 },
+    scratch: Region = .{ .slot = slots.fault, .offset = 0, .bytes = 0 },
     /// Every region that it reads or writes, the fault and its scratch included, for placing barriers.
     reads: []const Region = &.{},
     writes: []const Region = &.{},
@@ -174,5 +177,17 @@ pub const Plan = struct {
     kernels: []const Kernel,
     slot_count: u32,
     feed_words: u32,
-    arena_bytes: u64,
+    /// The bytes of each block of the arena, which holds intermediates and scratch. They have the last slots, and
+    /// their contents are arbitrary when a run starts.
+    arena_blocks: []const u64,
+
+    pub fn firstArenaSlot(plan: *const Plan) u32 {
+        return @intCast(plan.slot_count - plan.arena_blocks.len);
+    }
+
+    pub fn arenaBytes(plan: *const Plan) u64 {
+        var total: u64 = 0;
+        for (plan.arena_blocks) |bytes| total += bytes;
+        return total;
+    }
 };

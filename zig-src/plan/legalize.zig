@@ -18,8 +18,8 @@ pub fn legalize(arena: std.mem.Allocator, graph: *const Graph) Error!Graph {
     const claimable = try arena.alloc(Claim, pass.values.items.len);
     @memset(claimable, .no);
     for (pass.nodes.items) |node| {
-        const guardable = node.op.hasEpilogue() or node.op == .scatter or node.op == .assemble;
-        @memset(claimable[node.result..][0..node.op.resultCount()], if (guardable) .any else .output);
+        const guardable = node.hasEpilogue() or node.op == .scatter or node.op == .assemble;
+        @memset(claimable[node.result..][0..node.resultCount()], if (guardable) .any else .output);
     }
     var writes: std.ArrayList(graphs.Write) = .empty;
     for (graph.writes) |write| {
@@ -39,21 +39,11 @@ pub fn legalize(arena: std.mem.Allocator, graph: *const Graph) Error!Graph {
 /// What a node's result may become without a copy. A write needs a store that can be guarded.
 const Claim = enum { no, output, any };
 
-const Need = enum { any, in_memory, dense, matrices, heads };
-
-fn need(op: graphs.Op, index: usize) Need {
-    return switch (op) {
-        .map, .assemble, .reduce => .any,
-        .scatter => if (index == 0) .any else .in_memory,
-        .matmul => .matrices,
-        .attention => if (index < 3) .heads else .in_memory,
-        .attention_grad => if (index < 3) .heads else if (index < 6) .dense else .in_memory,
-        .scan, .top_k, .conv, .conv_input_grad, .conv_kernel_grad => .dense,
-        .pool, .pool_grad, .softmax, .softmax_grad, .norm, .norm_grad => .dense,
-    };
+fn formNeeded(op: graphs.Op, index: usize) table.Input.Form {
+    return if (table.lookUp(op, .operands)) |declared| declared[index].form else .any;
 }
 
-fn satisfies(operand: *const Operand, needed: Need) bool {
+fn satisfies(operand: *const Operand, needed: table.Input.Form) bool {
     if (needed != .any and operand.source != .value) return false;
     const view = &operand.view;
     switch (needed) {
@@ -89,7 +79,7 @@ const Pass = struct {
         }
         const operands = try pass.arena.dupe(Operand, node.operands);
         for (operands, 0..) |*operand, index| {
-            if (satisfies(operand, need(node.op, index))) continue;
+            if (satisfies(operand, formNeeded(node.op, index))) continue;
             const known = try pass.copies.getOrPut(pass.arena, operand.*);
             if (!known.found_existing) known.value_ptr.* = try pass.copy(operand.*);
             operand.* = known.value_ptr.*;
@@ -165,7 +155,7 @@ fn liveNodes(arena: std.mem.Allocator, graph: *const Graph, nodes: []Node) Error
     while (index > 0) {
         index -= 1;
         const node = nodes[index];
-        const used = std.mem.findScalar(bool, live[node.result..][0..node.op.resultCount()], true) != null;
+        const used = std.mem.findScalar(bool, live[node.result..][0..node.resultCount()], true) != null;
         if (!used and !node.raisesFault()) continue;
         for (node.operands) |*operand| live[operand.value() orelse continue] = true;
         first_kept -= 1;

@@ -13,8 +13,6 @@ const ValueId = graphs.ValueId;
 const slots = kernel.slots;
 const Error = std.mem.Allocator.Error;
 
-const unplaced: kernel.Region = .{ .slot = slots.arena, .offset = 0, .bytes = 0 };
-
 /// A range of an assembled value, in which one of its parts is computed and so need not be copied.
 const Home = struct { whole: ValueId, offset: u64 };
 
@@ -27,6 +25,8 @@ pub fn lower(
     uses: []const u32,
     schedule: schedules.Schedule,
 ) Error!kernel.Plan {
+    const first_arena_slot: u32 = @intCast(slots.first_input + graph.input_count + graph.outputs.len);
+    const unplaced: kernel.Region = .{ .slot = first_arena_slot, .offset = 0, .bytes = 0 };
     var pass: Pass = .{
         .temporary = temporary,
         .lasting = lasting,
@@ -36,7 +36,7 @@ pub fn lower(
         .regions = try fusion.filled(kernel.Region, temporary, graph.values.len, unplaced),
         .readers_left = try fusion.filled(u32, temporary, graph.values.len, 0),
         .homes = try fusion.filled(?Home, temporary, graph.values.len, null),
-        .arena = .{ .allocator = temporary },
+        .arena = .{ .allocator = temporary, .first_slot = first_arena_slot, .largest_block = backend.largest_allocation },
     };
     for (0..graph.input_count) |input| pass.pin(@intCast(input), input);
     for (graph.outputs, graph.input_count..) |output, slot| pass.pin(output.source.value, slot);
@@ -49,7 +49,7 @@ pub fn lower(
 
     for (schedule.steps) |step| pass.findHomes(step.group);
     for (graph.values, pass.regions, pass.readers_left, pass.homes) |value, region, readers, home| {
-        if (region.slot == slots.arena and readers > 0 and home == null) pass.arena.expect(value.bytes());
+        if (pass.arena.holds(region) and readers > 0 and home == null) try pass.arena.expect(value.bytes());
     }
 
     for (schedule.steps) |step| try pass.lowerStep(step);
@@ -58,9 +58,9 @@ pub fn lower(
     }
     return .{
         .kernels = try lasting.dupe(kernel.Kernel, pass.kernels.items),
-        .slot_count = @intCast(slots.first_input + graph.input_count + graph.outputs.len),
+        .slot_count = @intCast(first_arena_slot + pass.arena.blocks.items.len),
         .feed_words = 2 * graph.feed_count,
-        .arena_bytes = pass.arena.bytes,
+        .arena_blocks = try lasting.dupe(u64, pass.arena.blocks.items),
     };
 }
 
@@ -97,7 +97,7 @@ const Pass = struct {
             const offset = @as(u64, where.start) * part.dtype.size();
             // A kernel may treat the rest of its last 64 bytes as padding.
             if ((offset | pass.graph.values[id].bytes()) % 64 != 0 or prologue.nodes.items.len > 0) continue;
-            if (pass.regions[id].slot != slots.arena or pass.homes[id] != null) continue;
+            if (!pass.arena.holds(pass.regions[id]) or pass.homes[id] != null) continue;
             pass.homes[id] = .{ .whole = node.result, .offset = offset };
             pass.readers_left[node.result] += 1;
         }
@@ -121,7 +121,8 @@ const Pass = struct {
     }
 
     fn giveMemory(pass: *Pass, value: ValueId, heir_of: ?ValueId) Error!void {
-        pass.regions[value] = if (heir_of) |dying| pass.regions[dying] else pass.arena.take(pass.graph.values[value].bytes());
+        const bytes = pass.graph.values[value].bytes();
+        pass.regions[value] = if (heir_of) |dying| pass.regions[dying] else try pass.arena.take(bytes);
         try pass.made.append(pass.temporary, value);
         if (heir_of) |dying| try pass.inherited.append(pass.temporary, dying);
     }
@@ -134,7 +135,7 @@ const Pass = struct {
     fn dyingLoad(pass: *const Pass, step: schedules.Step, value: ValueId) ?ValueId {
         for (step.reads) |id| {
             const dying = pass.graph.values[id];
-            if (pass.regions[id].slot != slots.arena or pass.readers_left[id] != 1 or pass.isInherited(id)) continue;
+            if (!pass.arena.holds(pass.regions[id]) or pass.readers_left[id] != 1 or pass.isInherited(id)) continue;
             if (pass.homes[id] != null) continue;
             const same_size = dying.count == pass.graph.values[value].count and dying.bytes() == pass.graph.values[value].bytes();
             if (same_size and step.group.canOverwrite(pass.graph, id)) return id;
@@ -146,7 +147,7 @@ const Pass = struct {
         pass.made.clearRetainingCapacity();
         pass.inherited.clearRetainingCapacity();
         const node = &pass.graph.nodes[step.group.anchor orelse step.group.nodes[0]];
-        if (node.op.hasEpilogue()) try pass.lowerWithEpilogue(step, node) else try pass.lowerDirect(step.group, node);
+        if (node.hasEpilogue()) try pass.lowerWithEpilogue(step, node) else try pass.lowerDirect(step.group, node);
 
         for (step.reads) |value| {
             pass.readers_left[value] -= 1;
@@ -159,7 +160,7 @@ const Pass = struct {
         var value = first;
         while (pass.readers_left[value] == 0) {
             const region = pass.regions[value];
-            const home = pass.homes[value] orelse return if (region.slot == slots.arena) pass.arena.give(region);
+            const home = pass.homes[value] orelse return if (pass.arena.holds(region)) pass.arena.give(region);
             value = home.whole;
             pass.readers_left[value] -= 1;
         }
@@ -192,7 +193,7 @@ const Pass = struct {
     }
 
     fn lowerDirect(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
-        for (0..node.op.resultCount()) |nth| try pass.place(@intCast(node.result + nth), null);
+        for (0..node.resultCount()) |nth| try pass.place(@intCast(node.result + nth), null);
         if (node.op == .assemble) {
             for (group.prologues, node.operands, node.op.assemble.places) |prologue, *part, where| {
                 const home = pass.homes[part.value() orelse node.result];
@@ -229,7 +230,7 @@ const Pass = struct {
         var built: kernel.Kernel = .{ .work = work, .epilogue = epilogue };
         const scratch_bytes = pass.backend.vtable.scratchBytes(pass.backend.state, &built);
         if (scratch_bytes > 0) {
-            built.scratch = try builder.write(pass.arena.take(scratch_bytes));
+            built.scratch = try builder.write(try pass.arena.take(scratch_bytes));
             try pass.arena.give(built.scratch);
         }
         built.reads = builder.reads.items;

@@ -94,7 +94,7 @@ const Pass = struct {
             const nodes = try group.allNodes(pass.arena);
             for (nodes) |member| {
                 const node = &graph.nodes[member];
-                @memset(producer[node.result..][0..node.op.resultCount()], id);
+                @memset(producer[node.result..][0..node.resultCount()], id);
                 if (node.raisesFault()) task.first_check = @min(task.first_check orelse member, member);
             }
             if (task.first_check) |check| try pass.checks.push(pass.arena, .{ .priority = check, .task = id });

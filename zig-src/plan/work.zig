@@ -1,6 +1,7 @@
 //! Turns a node's operands into the fields of its kernel, and records what the kernel touches.
 
 const std = @import("std");
+const table = @import("../graph/table.zig");
 const graphs = @import("../graph/graph.zig");
 const kernel = @import("kernel.zig");
 const Draft = @import("draft.zig").Draft;
@@ -111,11 +112,7 @@ pub const Builder = struct {
         return broadcast;
     }
 
-    fn rows(builder: *Builder, shape: graphs.Rows, operand: *const Operand) Error!kernel.Rows {
-        return .{ .rows = shape.rows, .columns = shape.columns, .x = try builder.dense(operand) };
-    }
-
-    fn attention(builder: *Builder, node: *const graphs.Node, options: graphs.Attention) Error!kernel.Attention {
+    fn attention(builder: *Builder, node: *const graphs.Node, options: table.Attention) Error!kernel.Attention {
         const x = node.operands;
         const forward = node.op == .attention;
         const required: usize = if (forward) 3 else 6;
@@ -126,7 +123,7 @@ pub const Builder = struct {
             .keys = x[1].view.sizes[2],
             .width = x[0].view.sizes[3],
             .scale = options.scale,
-            .causal = options.causal != 0,
+            .causal = options.causal,
             .q = try builder.heads(&x[0]),
             .k = try builder.heads(&x[1]),
             .v = try builder.heads(&x[2]),
@@ -138,66 +135,79 @@ pub const Builder = struct {
 
     /// For every primitive but those made of programs: map, assemble and reduce.
     pub fn work(builder: *Builder, node: *const graphs.Node) Error!kernel.Work {
-        const x = node.operands;
-        return switch (node.op) {
+        switch (node.op) {
             .map, .assemble, .reduce => unreachable,
-            .scan => |axis| .{ .scan = .{ .axis = axis, .x = try builder.dense(&x[0]), .out = try builder.result(node.result) } },
-            .top_k => |top| .{ .top_k = .{
-                .rows = top.shape.rows,
-                .columns = top.shape.columns,
-                .k = top.k,
-                .x = try builder.dense(&x[0]),
-                .out = try builder.result(node.result),
-            } },
-            .scatter => |scatter| .{ .scatter = .{
-                .mode = scatter.mode,
-                .axis = scatter.axis,
-                .extent = scatter.extent,
+            inline else => |attributes, primitive| {
+                const built = if (@hasDecl(kernel.strided_work, @tagName(primitive)))
+                    try builder.stridedWork(primitive, attributes, node)
+                else
+                    try builder.denseWork(primitive, attributes, node);
+                return @unionInit(kernel.Work, @tagName(primitive), built);
+            },
+        }
+    }
+
+    fn denseWork(
+        builder: *Builder,
+        comptime primitive: table.Primitive,
+        attributes: anytype,
+        node: *const graphs.Node,
+    ) Error!kernel.WorkOf(primitive) {
+        const entry = comptime table.entryOf(primitive);
+        var built: kernel.WorkOf(primitive) = undefined;
+        if (comptime kernel.attributesField(entry.Attributes)) |name| {
+            @field(built, name) = attributes;
+        } else inline for (@typeInfo(entry.Attributes).@"struct".field_names) |name| {
+            @field(built, name) = @field(attributes, name);
+        }
+        inline for (entry.operands.?, 0..) |operand, index| {
+            const is_absent = operand.optional and index >= node.operands.len;
+            @field(built, operand.name) = if (is_absent) null else try builder.dense(&node.operands[index]);
+        }
+        inline for (entry.results, 0..) |name, index| {
+            @field(built, name) = try builder.result(node.result + @as(u32, index));
+        }
+        return built;
+    }
+
+    fn stridedWork(
+        builder: *Builder,
+        comptime primitive: table.Primitive,
+        attributes: anytype,
+        node: *const graphs.Node,
+    ) Error!kernel.WorkOf(primitive) {
+        const x = node.operands;
+        switch (@field(std.meta.DeclEnum(kernel.strided_work), @tagName(primitive))) {
+            .map, .assemble, .reduce => unreachable,
+            .scatter => return .{
+                .mode = attributes.mode,
+                .axis = attributes.axis,
+                .extent = attributes.extent,
                 .indices = try builder.access(&x[1]),
                 .source = try builder.access(&x[2]),
                 .out = try builder.result(node.result),
                 .guarded = builder.isState(try builder.read(builder.regions[node.result])),
-            } },
-            .matmul => matmul: {
-                const m, const k = x[0].view.sizes[x[0].view.rank - 2 ..][0..2].*;
-                const n = x[1].view.sizes[x[1].view.rank - 1];
-                const batch = x[0].count() / m / k;
-                break :matmul .{ .matmul = .{ .batch = batch, .m = m, .n = n, .k = k, .a = try builder.matrices(&x[0]), .b = try builder.matrices(&x[1]) } };
             },
-            inline .conv, .conv_input_grad, .conv_kernel_grad => |window, tag| @unionInit(kernel.Work, @tagName(tag), .{
-                .window = window,
-                .a = try builder.dense(&x[0]),
-                .b = try builder.dense(&x[1]),
-            }),
-            .pool => |pool| .{ .pool = .{ .kind = pool.kind, .window = pool.window, .x = try builder.dense(&x[0]) } },
-            .pool_grad => |pool| .{ .pool_grad = .{
-                .kind = pool.kind,
-                .window = pool.window,
-                .grad = try builder.dense(&x[0]),
-                .x = if (x.len > 1) try builder.dense(&x[1]) else null,
-            } },
-            .softmax => |softmax| .{ .softmax = .{ .log = softmax.log != 0, .of = try builder.rows(softmax.shape, &x[0]) } },
-            .softmax_grad => |softmax| .{ .softmax_grad = .{
-                .log = softmax.log != 0,
-                .of = try builder.rows(softmax.shape, &x[0]),
-                .grad = try builder.dense(&x[1]),
-            } },
-            .norm => |norm| .{ .norm = .{ .center = norm.center != 0, .eps = norm.eps, .of = try builder.rows(norm.shape, &x[0]) } },
-            .norm_grad => |norm| .{ .norm_grad = .{
-                .center = norm.center != 0,
-                .eps = norm.eps,
-                .of = try builder.rows(norm.shape, &x[0]),
-                .grad = try builder.dense(&x[1]),
-            } },
-            .attention => |options| .{ .attention = try builder.attention(node, options) },
-            .attention_grad => |options| .{ .attention_grad = .{
-                .forward = try builder.attention(node, options),
+            .matmul => {
+                const m, const k = x[0].view.sizes[x[0].view.rank - 2 ..][0..2].*;
+                return .{
+                    .batch = x[0].count() / m / k,
+                    .m = m,
+                    .n = x[1].view.sizes[x[1].view.rank - 1],
+                    .k = k,
+                    .a = try builder.matrices(&x[0]),
+                    .b = try builder.matrices(&x[1]),
+                };
+            },
+            .attention => return builder.attention(node, attributes),
+            .attention_grad => return .{
+                .forward = try builder.attention(node, attributes),
                 .grad = try builder.dense(&x[5]),
                 .dq = try builder.result(node.result),
                 .dk = try builder.result(node.result + 1),
                 .dv = try builder.result(node.result + 2),
-            } },
-        };
+            },
+        }
     }
 };
 

@@ -21,7 +21,7 @@ pub const Buffer = struct {
     ticket: u64 = 0,
     /// These two are set by jobs, so read them in one, or once the ticket has finished.
     stamp: u64 = 0,
-    verdict: ?*Verdict = null,
+    validity: ?*Validity = null,
 
     pub fn create(device: *Device, bytes: u64) Error!*Buffer {
         const buffer = try allocator.create(Buffer);
@@ -38,7 +38,7 @@ pub const Buffer = struct {
     pub fn release(buffer: *Buffer) void {
         if (buffer.references.fetchSub(1, .acq_rel) > 1) return;
         if (buffer.bytes > 0) buffer.device.release(buffer.memory);
-        buffer.judge(null);
+        buffer.setValidity(null);
         allocator.destroy(buffer);
     }
 
@@ -51,56 +51,59 @@ pub const Buffer = struct {
         return if (buffer.bytes == 0) &.{} else @as([*]u8, @ptrFromInt(buffer.memory.address))[0..buffer.bytes];
     }
 
-    pub fn judge(buffer: *Buffer, verdict: ?*Verdict) void {
-        if (verdict) |new| _ = new.references.fetchAdd(1, .monotonic);
-        if (buffer.verdict) |old| old.release();
-        buffer.verdict = verdict;
+    pub fn setValidity(buffer: *Buffer, validity: ?*Validity) void {
+        if (validity) |new| _ = new.references.fetchAdd(1, .monotonic);
+        if (buffer.validity) |old| old.release();
+        buffer.validity = validity;
     }
 
     /// Fails if the contents are known to be wrong. True if that is not known yet.
-    pub fn isSuspect(buffer: *const Buffer) Error!bool {
-        const verdict = buffer.verdict orelse return false;
-        return switch (verdict.state.load(.acquire)) {
-            .open => true,
-            .sound => false,
-            .failed => verdict.failure.raise(),
+    pub fn isUnconfirmed(buffer: *const Buffer) Error!bool {
+        const validity = buffer.validity orelse return false;
+        return switch (validity.state.load(.acquire)) {
+            .pending => true,
+            .valid => false,
+            .failed => validity.failure.raise(),
         };
     }
 };
 
-/// The fate of work whose failure shows only later. All that is computed from its results shares it,
+/// Whether work succeeded, where a failure shows only later. All that is computed from its results shares it,
 /// so that no number that came of a bad index or a failed run is ever read.
-pub const Verdict = struct {
+pub const Validity = struct {
     references: std.atomic.Value(u32) = .init(1),
-    state: std.atomic.Value(enum(u8) { open, sound, failed }) = .init(.open),
+    state: std.atomic.Value(enum(u8) { pending, valid, failed }) = .init(.pending),
     failure: failure.Failure = undefined,
 
-    /// Stands in when not even a verdict can be allocated. Its first reference is never given up.
-    var exhausted: Verdict = .{ .state = .init(.failed), .failure = .init(error.WasOutOfMemory, failure.host_exhausted, .{}) };
+    /// Stands in when not even a validity can be allocated. Its first reference is never given up.
+    var exhausted: Validity = .{
+        .state = .init(.failed),
+        .failure = .init(error.WasOutOfMemory, failure.host_exhausted, .{}),
+    };
 
-    pub fn create() Error!*Verdict {
-        const verdict = try allocator.create(Verdict);
-        verdict.* = .{};
-        return verdict;
+    pub fn create() Error!*Validity {
+        const validity = try allocator.create(Validity);
+        validity.* = .{};
+        return validity;
     }
 
-    pub fn condemn(buffers: []const *Buffer, cause: failure.Failure) void {
-        const verdict = create() catch {
-            for (buffers) |buffer| buffer.judge(&exhausted);
+    pub fn invalidate(buffers: []const *Buffer, cause: failure.Failure) void {
+        const validity = create() catch {
+            for (buffers) |buffer| buffer.setValidity(&exhausted);
             return;
         };
-        for (buffers) |buffer| buffer.judge(verdict);
-        verdict.close(cause);
+        for (buffers) |buffer| buffer.setValidity(validity);
+        validity.close(cause);
     }
 
     /// Settles it, and gives up the creator's reference.
-    pub fn close(verdict: *Verdict, cause: ?failure.Failure) void {
-        if (cause) |known| verdict.failure = known;
-        verdict.state.store(if (cause == null) .sound else .failed, .release);
-        verdict.release();
+    pub fn close(validity: *Validity, cause: ?failure.Failure) void {
+        if (cause) |known| validity.failure = known;
+        validity.state.store(if (cause == null) .valid else .failed, .release);
+        validity.release();
     }
 
-    fn release(verdict: *Verdict) void {
-        if (verdict.references.fetchSub(1, .acq_rel) == 1) allocator.destroy(verdict);
+    fn release(validity: *Validity) void {
+        if (validity.references.fetchSub(1, .acq_rel) == 1) allocator.destroy(validity);
     }
 };

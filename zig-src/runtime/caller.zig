@@ -62,7 +62,7 @@ fn exit(argument: *anyopaque) callconv(.c) void {
     devices.fence();
 }
 
-fn destroy(argument: *anyopaque) callconv(.c) void {
+fn destroy(argument: *anyopaque) void {
     const caller: *Caller = @ptrCast(@alignCast(argument));
     for (caller.contexts.items) |context| {
         context.deinit();

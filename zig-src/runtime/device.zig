@@ -3,6 +3,7 @@
 const std = @import("std");
 const backends = @import("../backend.zig");
 const cpu = @import("../cpu/backend.zig");
+const environment = @import("../system/environment.zig");
 const failure = @import("../system/failure.zig");
 const heap = @import("../system/heap.zig");
 const process = @import("../system/process.zig");
@@ -12,10 +13,13 @@ const Queue = @import("queue.zig").Queue;
 const Error = failure.Error;
 
 pub const max_devices = 33;
+const forced_limit_variable = "GABBRO_LARGEST_ALLOCATION";
 
 pub const Device = struct {
     backend: backends.Backend = undefined,
     is_open: bool = false,
+    /// A limit on one allocation that is lower than the backend's own, to test with.
+    forced_limit: u64 = std.math.maxInt(u64),
     /// Held for every backend call but `allocate`, `release` and `scratchBytes`.
     mutex: sync.Mutex = .{},
     /// Held for a GPU's `allocate`, so that `fence` can stop that too.
@@ -31,6 +35,11 @@ pub const Device = struct {
     }
 
     pub fn allocate(device: *Device, bytes: u64) Error!backends.Memory {
+        if (bytes > device.forced_limit) return failure.fail(
+            error.OutOfMemory,
+            "cannot allocate {d} bytes at once: " ++ forced_limit_variable ++ " is {d}",
+            .{ bytes, device.forced_limit },
+        );
         try heap.admit(bytes);
         errdefer heap.dismiss();
         if (device.isCpu()) return device.call("allocate", .{bytes});
@@ -77,8 +86,12 @@ pub fn enter(number: u32) Error!*Device {
     registry.lock();
     defer registry.unlock();
     if (!device.is_open) {
-        if (number > 0 and number > (try vulkan.discover()).len) return failure.fail(error.NoDevice, "there is no device vulkan:{d}", .{number - 1});
+        if (number > 0 and number > (try discover()).len) {
+            return failure.fail(error.NoDevice, "there is no device vulkan:{d}", .{number - 1});
+        }
+        device.forced_limit = try forcedLimit();
         device.backend = if (number == 0) try cpu.open() else try vulkan.open(number - 1);
+        device.backend.largest_allocation = @min(device.backend.largest_allocation, device.forced_limit);
         device.is_open = true;
     }
     if (number > 0) {
@@ -86,6 +99,16 @@ pub fn enter(number: u32) Error!*Device {
         renewFence();
     }
     return device;
+}
+
+fn forcedLimit() Error!u64 {
+    var buffer: environment.Buffer = undefined;
+    const text = environment.get(&buffer, forced_limit_variable) orelse return std.math.maxInt(u64);
+    return std.fmt.parseInt(u64, text, 10) catch failure.fail(
+        error.InvalidArgument,
+        forced_limit_variable ++ " is \"{s}\": set it to a count of bytes, or unset it",
+        .{text},
+    );
 }
 
 pub fn leave(device: *Device) void {
@@ -99,8 +122,16 @@ pub fn leave(device: *Device) void {
     for (all[1..]) |*each| each.is_open = false;
 }
 
-/// Puts `fence` ahead of the driver's exit handlers, to which it adds whenever it first reaches a C++ static.
-/// This is for a process whose main thread has never called the library.
+/// Under `registry`. Every way into a driver starts here, so this is where exit is fenced.
+fn discover() Error![]const backends.Description {
+    process.interceptExit(fence);
+    renewFence();
+    defer renewFence();
+    return vulkan.discover();
+}
+
+/// Puts `fence` ahead of the driver's exit handlers, to which it adds whenever it first reaches a C++ static. This is
+/// for an exit that neither `process.firstAtExit` nor `process.interceptExit` sees, as on macOS with only Workers.
 pub fn renewFence() void {
     process.beforeExit(fence);
 }
@@ -118,12 +149,24 @@ pub fn fence() callconv(.c) void {
     }
 }
 
+/// Closing a device does this too, but Bun and Windows end a process without a call that could close it.
+pub fn savePipelines() void {
+    registry.lock();
+    defer registry.unlock();
+    for (all[1..], 0..) |*device, index| {
+        if (!device.is_open) continue;
+        device.mutex.lock();
+        defer device.mutex.unlock();
+        vulkan.savePipelines(index);
+        renewFence();
+    }
+}
+
 /// Writes the CPU's description, or those of the Vulkan devices, as a JSON list.
 pub fn describe(out: *std.Io.Writer, of_vulkan: bool) Error!void {
     registry.lock();
     defer registry.unlock();
-    defer if (of_vulkan) renewFence();
-    const found = if (of_vulkan) try vulkan.discover() else &.{cpu.describe()};
+    const found = if (of_vulkan) try discover() else &.{cpu.describe()};
     std.json.Stringify.value(found[0..@min(found.len, max_devices - 1)], .{}, out) catch return error.OutOfMemory;
 }
 

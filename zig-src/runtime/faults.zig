@@ -6,7 +6,7 @@ const failure = @import("../system/failure.zig");
 const Device = @import("device.zig").Device;
 const Fault = @import("../graph/table.zig").Fault;
 const Buffer = buffers.Buffer;
-const Verdict = buffers.Verdict;
+const Validity = buffers.Validity;
 const Error = failure.Error;
 
 /// Each costs a small copy on the device, so a loop that never reads pays for only this many.
@@ -15,10 +15,10 @@ const max_snapshots = 8;
 pub const Faults = struct {
     /// The `Fault` that kernels raise.
     cell: *Buffer,
-    /// Open from a run that checks indices until the next report.
-    verdict: ?*Verdict = null,
-    /// Earlier verdicts, each with the cell as it was then, so that a later bad index does not spoil their results.
-    snapshots: [max_snapshots]struct { verdict: *Verdict, cell: *Buffer } = undefined,
+    /// Pending from a run that checks indices until the next report.
+    validity: ?*Validity = null,
+    /// Earlier validities, each with the cell as it was then, so that a later bad index does not spoil their results.
+    snapshots: [max_snapshots]struct { validity: *Validity, cell: *Buffer } = undefined,
     snapshot_count: usize = 0,
 
     pub fn init(device: *Device) Error!Faults {
@@ -33,42 +33,43 @@ pub const Faults = struct {
         faults.cell.release();
     }
 
-    /// The verdict for a run that checks indices itself, or only uses results that are still suspect.
-    pub fn verdictFor(faults: *Faults, checks: bool) Error!*Verdict {
-        const current = faults.verdict orelse {
-            faults.verdict = try .create();
-            return faults.verdict.?;
+    /// The validity for a run that checks indices itself, or only uses results that are still unconfirmed.
+    pub fn validityFor(faults: *Faults, checks: bool) Error!*Validity {
+        const current = faults.validity orelse {
+            faults.validity = try .create();
+            return faults.validity.?;
         };
-        if (!checks or current.references.load(.monotonic) == 1 or faults.snapshot_count == max_snapshots) return current;
+        const is_unused = current.references.load(.monotonic) == 1;
+        if (!checks or is_unused or faults.snapshot_count == max_snapshots) return current;
         const copy = try Buffer.create(faults.cell.device, @sizeOf(Fault));
         errdefer copy.release();
         try copy.device.call("copy", .{ copy.memory, faults.cell.memory });
-        faults.verdict = try .create();
-        faults.snapshots[faults.snapshot_count] = .{ .verdict = current, .cell = copy };
+        faults.validity = try .create();
+        faults.snapshots[faults.snapshot_count] = .{ .validity = current, .cell = copy };
         faults.snapshot_count += 1;
-        return faults.verdict.?;
+        return faults.validity.?;
     }
 
     /// Waits for the device if an index has been checked since the last call.
     pub fn report(faults: *Faults) Error!void {
-        if (faults.verdict == null) return;
+        if (faults.validity == null) return;
         const fault = try read(faults.cell);
         if (fault.raised == 0) return faults.close(0, null);
-        var sound: usize = 0;
-        while (sound < faults.snapshot_count and (try read(faults.snapshots[sound].cell)).raised == 0) sound += 1;
+        var valid: usize = 0;
+        while (valid < faults.snapshot_count and (try read(faults.snapshots[valid].cell)).raised == 0) valid += 1;
         try faults.cell.device.call("fill", .{ faults.cell.memory, 0 });
         const cause: failure.Failure = .init(error.IndexOutOfRange, "index {d} is out of range for an axis of size {d}", .{ fault.index, fault.extent });
-        faults.close(sound, cause);
+        faults.close(valid, cause);
         return cause.raise();
     }
 
-    /// Settles every verdict. The first `sound` snapshots came before the cause.
-    fn close(faults: *Faults, sound: usize, cause: ?failure.Failure) void {
+    /// Settles every validity. The first `valid` snapshots came before the cause.
+    fn close(faults: *Faults, valid: usize, cause: ?failure.Failure) void {
         for (faults.snapshots[0..faults.snapshot_count], 0..) |snapshot, index| {
-            snapshot.verdict.close(if (index < sound) null else cause);
+            snapshot.validity.close(if (index < valid) null else cause);
             snapshot.cell.release();
         }
-        if (faults.verdict) |verdict| verdict.close(cause);
+        if (faults.validity) |validity| validity.close(cause);
         faults.* = .{ .cell = faults.cell };
     }
 };

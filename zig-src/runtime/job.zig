@@ -5,6 +5,8 @@ const buffers = @import("buffer.zig");
 const failure = @import("../system/failure.zig");
 const queues = @import("queue.zig");
 const slots = @import("../plan/kernel.zig").slots;
+const Binding = @import("../backend.zig").Binding;
+const Device = @import("device.zig").Device;
 const Lane = @import("lane.zig").Lane;
 const Plan = @import("plan.zig").Plan;
 const Buffer = buffers.Buffer;
@@ -95,11 +97,11 @@ pub const Job = struct {
             .upload => |upload| try device.call("upload", .{ job.buffers[0].memory, upload.offset, job.data }),
             .copy => {
                 try device.call("copy", .{ job.buffers[1].memory, job.buffers[0].memory });
-                job.buffers[1].judge(job.buffers[0].verdict);
+                job.buffers[1].setValidity(job.buffers[0].validity);
             },
             .download => |download| {
                 try lane.report();
-                _ = try job.buffers[0].isSuspect();
+                _ = try job.buffers[0].isUnconfirmed();
                 if (download.into.len > 0) try device.call("download", .{ job.buffers[0].memory, download.offset, download.into });
             },
             .settle => {
@@ -114,18 +116,18 @@ pub const Job = struct {
         const device = lane.device;
         const compiled = &run.plan.compiled;
         const outputs = job.buffers[job.first_result..];
-        var suspect = compiled.raises_fault;
+        var unconfirmed = compiled.raises_fault;
         for (job.buffers[0..job.first_result], compiled.inputs) |buffer, input| {
-            if (input.read) suspect = try buffer.isSuspect() or suspect;
+            if (input.read) unconfirmed = try buffer.isUnconfirmed() or unconfirmed;
         }
         if (compiled.plan.kernels.len == 0) return;
-        const verdict = if (suspect) try lane.faults.verdictFor(compiled.raises_fault) else null;
+        const validity = if (unconfirmed) try lane.faults.validityFor(compiled.raises_fault) else null;
         if (run.plan.executable == null) run.plan.executable = try device.call("prepare", .{&compiled.plan});
 
         try device.bindings.resize(allocator, compiled.plan.slot_count);
         const bindings = device.bindings.items;
         @memset(bindings[0..slots.first_input], .{ .memory = lane.faults.cell.memory });
-        for (bindings[slots.first_input..], job.buffers, 0..) |*binding, buffer, index| {
+        for (bindings[slots.first_input..][0..job.buffers.len], job.buffers, 0..) |*binding, buffer, index| {
             const is_constant = !run.plan.is_eager and !job.writes(index);
             if (is_constant and buffer.stamp == 0) {
                 device.last_stamp += 1;
@@ -134,27 +136,35 @@ pub const Job = struct {
             binding.* = .{ .memory = buffer.memory, .stamp = if (is_constant) buffer.stamp else 0 };
         }
         // Runs on a device take turns, so the pool hands the same arena from one to the next.
-        const has_arena = compiled.plan.arena_bytes > 0;
-        if (has_arena) bindings[slots.arena].memory = device.allocate(compiled.plan.arena_bytes) catch retry: {
+        const arena = bindings[compiled.plan.firstArenaSlot()..];
+        allocateArena(device, compiled.plan.arena_blocks, arena) catch {
             device.call("trim", .{});
-            break :retry try device.allocate(compiled.plan.arena_bytes);
+            try allocateArena(device, compiled.plan.arena_blocks, arena);
         };
-        defer if (has_arena) device.release(bindings[slots.arena].memory);
+        defer for (arena) |block| device.release(block.memory);
 
         if (run.poison) {
-            if (has_arena) try device.call("fill", .{ bindings[slots.arena].memory, 0xff });
+            for (arena) |block| try device.call("fill", .{ block.memory, 0xff });
             for (outputs) |output| if (output.bytes > 0) try device.call("fill", .{ output.memory, 0xff });
         }
         const feeds: []const u32 = if (job.data.len == 0) &.{} else @ptrCast(@alignCast(job.data));
         try device.call("run", .{ run.plan.executable.?, bindings, feeds, run.nanoseconds });
-        for (outputs) |output| output.judge(verdict);
+        for (outputs) |output| output.setValidity(validity);
         // Overwriting a spoilt tensor mends it, unless a bad index not yet reported has stopped the write.
         for (job.buffers[0..job.first_result], compiled.inputs) |buffer, input| {
-            if (input.written and !input.read and buffer.verdict != null) buffer.judge(lane.faults.verdict);
+            if (input.written and !input.read and buffer.validity != null) buffer.setValidity(lane.faults.validity);
         }
         if (run.report) try lane.report();
     }
 };
+
+/// All of the blocks, or none.
+fn allocateArena(device: *Device, blocks: []const u64, bindings: []Binding) Error!void {
+    for (blocks, bindings, 0..) |bytes, *binding, index| {
+        errdefer for (bindings[0..index]) |earlier| device.release(earlier.memory);
+        binding.* = .{ .memory = try device.allocate(bytes) };
+    }
+}
 
 const Queued = struct {
     entry: queues.Entry = .{ .perform = perform },
@@ -169,7 +179,7 @@ const Queued = struct {
             // Nobody is there to throw to: whoever uses the results, or next waits for the device, is told.
             var cause = failure.take(code);
             if (code == error.OutOfMemory) cause.code = error.WasOutOfMemory;
-            buffers.Verdict.condemn(job.buffers[job.first_result..], cause);
+            buffers.Validity.invalidate(job.buffers[job.first_result..], cause);
             const changes_state = job.action == .run and job.action.run.plan.compiled.writes_state;
             if (changes_state and job.lane.lost == null) job.lane.lost = cause;
         };

@@ -48,7 +48,7 @@ pub fn launch(context: *Context, plan: *Plan, io: []u32, options: Options, nanos
     };
     try job.submit(if (report or nanoseconds != null) .now else if (options.queued) .later else .soon);
     for (io[io.len - output_count ..], bound[input_count..]) |*handle, output| handle.* = context.adopt(output);
-    lane.peak_bytes = @max(lane.peak_bytes, lane.bytes + compiled.plan.arena_bytes);
+    lane.peak_bytes = @max(lane.peak_bytes, lane.bytes + compiled.plan.arenaBytes());
 }
 
 fn boundInput(context: *Context, plan: *const Plan, handle: u32, bytes: u64) Error!*Buffer {

@@ -45,7 +45,7 @@ pub fn read(context: *Context, handle: u32, offset: u64, into: []u8) Error!void 
     try checkRange(buffer, offset, into.len);
     if (buffer.device.isCpu()) {
         buffer.awaitWriter();
-        if (!try buffer.isSuspect()) return @memcpy(into, buffer.hostBytes()[offset..][0..into.len]);
+        if (!try buffer.isUnconfirmed()) return @memcpy(into, buffer.hostBytes()[offset..][0..into.len]);
     }
     const action: @FieldType(Job, "action") = .{ .download = .{ .offset = offset, .into = into } };
     const job: Job = .{ .lane = context.laneOf(buffer.device), .buffers = &.{buffer}, .first_result = 1, .action = action };

@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const builtin = @import("builtin");
+const imports = @import("imports.zig");
 const os = builtin.os.tag;
 const is_windows = os == .windows;
 
@@ -21,7 +22,14 @@ pub fn pinLibrary() void {
 pub const ThreadExit = struct {
     key: if (is_windows) u32 else std.c.pthread_key_t,
 
-    pub fn init(callback: *const fn (*anyopaque) callconv(.c) void) error{OutOfMemory}!ThreadExit {
+    pub fn init(comptime function: fn (*anyopaque) void) error{OutOfMemory}!ThreadExit {
+        const callback = struct {
+            fn call(argument: *anyopaque) callconv(.c) void {
+                // Windows calls it at exit too, once it has killed the other threads with whatever locks they held.
+                if (is_windows and RtlDllShutdownInProgress() != 0) return;
+                function(argument);
+            }
+        }.call;
         var hook: ThreadExit = undefined;
         if (is_windows) {
             hook.key = FlsAlloc(callback);
@@ -46,18 +54,48 @@ pub fn beforeExit(callback: *const fn () callconv(.c) void) void {
 pub fn firstAtExit(callback: *const fn (*anyopaque) callconv(.c) void, argument: *anyopaque) void {
     switch (os) {
         .linux => if ((comptime builtin.target.isGnuLibC()) and std.os.linux.gettid() == std.os.linux.getpid()) {
-            _ = __cxa_thread_atexit_impl(callback, argument, &firstAtExit);
+            is_first_at_exit = __cxa_thread_atexit_impl(callback, argument, &firstAtExit) == 0;
         },
         .macos => if (pthread_main_np() != 0) _tlv_atexit(callback, argument),
         else => {},
     }
 }
 
-extern "c" fn __cxa_thread_atexit_impl(callback: *const fn (*anyopaque) callconv(.c) void, argument: *anyopaque, in_library: *const anyopaque) c_int;
+threadlocal var is_first_at_exit = false;
+
+/// What `firstAtExit` does for the main thread, for any other on Linux: the executable's calls of `exit` come here
+/// first. It does nothing if the thread that exits has its own `firstAtExit`. Not for two threads at once.
+pub fn interceptExit(comptime callback: fn () callconv(.c) void) void {
+    if (os != .linux or is_first_at_exit) return;
+    const interception = struct {
+        var original: ?*const fn (c_int) callconv(.c) noreturn = null;
+
+        fn exit(status: c_int) callconv(.c) noreturn {
+            if (!is_first_at_exit) callback();
+            original.?(status);
+        }
+    };
+    if (interception.original != null) return;
+    // The executable's own address for it may lead back through the table.
+    const next_library: *anyopaque = @ptrFromInt(std.math.maxInt(usize));
+    interception.original = @ptrCast(@alignCast(std.c.dlsym(next_library, "exit") orelse return));
+    imports.redirect("exit", &interception.exit);
+}
+
+extern "c" fn __cxa_thread_atexit_impl(
+    callback: *const fn (*anyopaque) callconv(.c) void,
+    argument: *anyopaque,
+    in_library: *const anyopaque,
+) c_int;
 extern "c" fn _tlv_atexit(callback: *const fn (*anyopaque) callconv(.c) void, argument: *anyopaque) void;
 extern "c" fn pthread_main_np() c_int;
 extern "c" fn atexit(callback: *const fn () callconv(.c) void) c_int;
 extern "c" fn dladdr(address: *const anyopaque, info: *anyopaque) c_int;
 extern "kernel32" fn GetModuleHandleExW(flags: u32, address: *const anyopaque, module: *?*anyopaque) callconv(.winapi) c_int;
+extern "ntdll" fn RtlDllShutdownInProgress() callconv(.winapi) u8;
 extern "kernel32" fn FlsAlloc(callback: *const fn (*anyopaque) callconv(.c) void) callconv(.winapi) u32;
 extern "kernel32" fn FlsSetValue(index: u32, value: *anyopaque) callconv(.winapi) c_int;
+
+test {
+    if (os == .linux) _ = imports;
+}

@@ -1,4 +1,4 @@
-//! Finds and opens Vulkan devices. The runtime calls these three functions under one lock.
+//! Finds and opens Vulkan devices. The runtime calls these functions under one lock.
 
 const std = @import("std");
 const backend = @import("../backend.zig");
@@ -12,6 +12,7 @@ const Error = failure.Error;
 const allocator = @import("../system/heap.zig").allocator;
 
 const max_devices = 32;
+const largest_page = 2 << 20;
 
 const Found = struct {
     settings: Settings,
@@ -34,6 +35,7 @@ const Found = struct {
         for (handles[0..@min(handles.len, max_devices)]) |handle| {
             const hardware = &all.hardware[all.count];
             hardware.* = try .query(instance, handle, all.settings.limits);
+            if (all.settings.as_moltenvk) hardware.traits.becomes_metal = true;
             if (hardware.lacks != null) {
                 unusable = hardware.*;
                 continue;
@@ -76,7 +78,15 @@ pub fn open(index: usize) Error!backend.Backend {
     const all = found.?;
     const gpu = try Gpu.create(&all.instance, &all.hardware[index], all.descriptions[index].memory, all.settings.lose_after);
     all.opened[index] = gpu;
-    return .of(gpu);
+    var opened: backend.Backend = .of(gpu);
+    // A driver may round a buffer's size up to its pages, and what it then allocates must still be within its limit.
+    opened.largest_allocation = std.mem.alignBackward(u64, all.hardware[index].largest_allocation, largest_page);
+    return opened;
+}
+
+/// Of an open device, between its other calls.
+pub fn savePipelines(index: usize) void {
+    found.?.opened[index].?.pipelines.save();
 }
 
 /// Waits for every device, saves its pipeline cache and closes it. All memory and executables have been released.
@@ -91,11 +101,15 @@ pub fn shutdown() void {
 test {
     _ = @import("block_test.zig");
     _ = @import("cache_file.zig");
+    _ = @import("constants.zig");
     _ = @import("hardware.zig");
     _ = @import("instance.zig");
+    _ = @import("metal.zig");
     _ = @import("program.zig");
     _ = @import("spans.zig");
     _ = @import("spirv.zig");
     _ = @import("parameters.zig");
     _ = @import("schedule.zig");
+    _ = @import("shaders_test.zig");
+    _ = @import("uniform.zig");
 }

@@ -5,7 +5,7 @@
 const std = @import("std");
 const builtin = @import("builtin");
 const vk = @import("vk.zig");
-const variable = @import("settings.zig").variable;
+const environment = @import("../system/environment.zig");
 const allocator = @import("../system/heap.zig").allocator;
 
 /// A cache that outgrows this starts afresh.
@@ -26,13 +26,15 @@ pub fn driverOf(properties: *const vk.PhysicalDeviceProperties) u64 {
 
 /// Null if the user has no cache folder. The caller frees it.
 pub fn pathFor(properties: *const vk.PhysicalDeviceProperties) ?[]u8 {
-    const base, const below = if (variable("GABBRO_CACHE")) |folder| .{ folder, "" } else switch (builtin.os.tag) {
-        .windows => .{ variable("LOCALAPPDATA") orelse return null, "/gabbro" },
-        .macos => .{ variable("HOME") orelse return null, "/Library/Caches/gabbro" },
-        else => if (variable("XDG_CACHE_HOME")) |folder|
+    var buffer: environment.Buffer = undefined;
+    const get = environment.get;
+    const base, const below = if (get(&buffer, "GABBRO_CACHE")) |folder| .{ folder, "" } else switch (builtin.os.tag) {
+        .windows => .{ get(&buffer, "LOCALAPPDATA") orelse return null, "/gabbro" },
+        .macos => .{ get(&buffer, "HOME") orelse return null, "/Library/Caches/gabbro" },
+        else => if (get(&buffer, "XDG_CACHE_HOME")) |folder|
             .{ folder, "/gabbro" }
         else
-            .{ variable("HOME") orelse return null, "/.cache/gabbro" },
+            .{ get(&buffer, "HOME") orelse return null, "/.cache/gabbro" },
     };
     return std.fmt.allocPrint(
         allocator,

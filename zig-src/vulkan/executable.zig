@@ -7,13 +7,14 @@ const Error = @import("../system/failure.zig").Error;
 const vk = @import("vk.zig");
 const Device = @import("device.zig").Device;
 const Range = @import("block.zig").Range;
+const launchers = @import("launcher.zig");
 const lowering = @import("lowering.zig");
 const Parameters = @import("parameters.zig").Parameters;
 const Pipelines = @import("pipelines.zig").Pipelines;
 const Replay = @import("replay.zig").Replay;
 const barrier = @import("barrier.zig").barrier;
 const schedule = @import("schedule.zig");
-const Dispatch = lowering.Dispatch;
+const Dispatch = launchers.Dispatch;
 const allocator = @import("../system/heap.zig").allocator;
 
 pub const Executable = struct {
@@ -27,7 +28,7 @@ pub const Executable = struct {
 
     pub fn create(plan: *const kernel.Plan, pipelines: *Pipelines) Error!*Executable {
         const hardware = pipelines.device.hardware;
-        var output: lowering.Output = .{
+        var output: launchers.Output = .{
             .pipelines = pipelines,
             .alignment = hardware.parameter_alignment,
             .parameters = .{ .allocator = allocator },
@@ -40,14 +41,14 @@ pub const Executable = struct {
         const levels = try allocator.alloc(u32, plan.kernels.len);
         defer allocator.free(levels);
         for (plan.kernels, levels, 0..) |*one, *count, index| {
-            var lowered: lowering.Lowering = .{
+            var launcher: launchers.Launcher = .{
                 .traits = &hardware.traits,
                 .kernel = one,
                 .index = @intCast(index),
                 .output = &output,
             };
-            try lowered.lower();
-            count.* = lowered.level + 1;
+            try lowering.lower(&launcher);
+            count.* = launcher.level + 1;
         }
         try output.parameters.pad(64);
         try schedule.place(allocator, plan.kernels, levels);
@@ -100,8 +101,9 @@ pub const Executable = struct {
         const feeds_at = executable.parameters.bytes.items.len;
         @memcpy(host[feeds_at..][0..executable.feed_bytes], std.mem.sliceAsBytes(feeds)[0..executable.feed_bytes]);
         for (executable.parameters.patches.items, 0..) |patch, index| {
-            const target = patch.target.bits;
-            const base = if (target.slot == kernel.slots.feeds) to.address() + feeds_at else bindings[target.slot].memory.address;
+            const target = patch.target;
+            const is_feed = target.slot == kernel.slots.feeds;
+            const base = if (is_feed) to.address() + feeds_at else bindings[target.slot].memory.address;
             const address = base + target.offset;
             if (written) |known| {
                 if (known[index] == address) continue;
@@ -114,7 +116,8 @@ pub const Executable = struct {
 
 /// Within a level the longest go first, so that the short ones fill the gaps they leave.
 fn startsEarlier(_: void, a: Dispatch, b: Dispatch) bool {
-    return if (a.level != b.level) a.level < b.level else a.cost > b.cost;
+    if (a.level != b.level) return a.level < b.level;
+    return if (a.stands_by != b.stands_by) b.stands_by else a.cost > b.cost;
 }
 
 /// As many from the start as one submit may hold, and at least one. Returns them and their cost.

@@ -9,7 +9,7 @@ const Device = @import("device.zig").Device;
 const executables = @import("executable.zig");
 const Hardware = @import("hardware.zig").Hardware;
 const Instance = @import("instance.zig").Instance;
-const Lowering = @import("lowering.zig").Lowering;
+const lowering = @import("lowering.zig");
 const Pipelines = @import("pipelines.zig").Pipelines;
 const Pool = @import("pool.zig").Pool;
 const profile = @import("profile.zig");
@@ -129,10 +129,7 @@ pub const Gpu = struct {
     }
 
     pub fn scratchBytes(gpu: *Gpu, one: *const kernel.Kernel) u64 {
-        var lowering: Lowering = .{ .traits = &gpu.device.hardware.traits, .kernel = one };
-        // Measuring allocates nothing.
-        lowering.lower() catch unreachable;
-        return lowering.scratch_bytes;
+        return lowering.scratchBytes(&gpu.device.hardware.traits, one);
     }
 
     pub fn prepare(gpu: *Gpu, plan: *const kernel.Plan) Error!*backend.Executable {

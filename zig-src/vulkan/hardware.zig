@@ -3,6 +3,7 @@
 const std = @import("std");
 const Error = @import("../system/failure.zig").Error;
 const Description = @import("../backend.zig").Description;
+const Driver = @import("driver.zig").Driver;
 const Limits = @import("settings.zig").Limits;
 const Traits = @import("traits.zig").Traits;
 const vk = @import("vk.zig");
@@ -16,6 +17,7 @@ pub const Hardware = struct {
     handle: vk.PhysicalDevice,
     properties: vk.PhysicalDeviceProperties = .{},
     memory: vk.PhysicalDeviceMemoryProperties = .{},
+    driver: Driver = .{},
     traits: Traits = .{},
     queue_family: u32 = 0,
     timestamp_bits: u32 = 0,
@@ -55,6 +57,10 @@ pub const Hardware = struct {
         const extensions = try loader.Extensions.list(commands.EnumerateDeviceExtensionProperties, .{ handle, null });
         defer extensions.deinit();
         hardware.is_portability_subset = extensions.has("VK_KHR_portability_subset");
+        const has_dot_product = hardware.properties.apiVersion >= vk.API_VERSION_1_3 or
+            extensions.has("VK_KHR_shader_integer_dot_product");
+        hardware.driver = .query(commands, handle, has_dot_product);
+        hardware.traits.becomes_metal = hardware.driver.id == vk.DRIVER_ID_MOLTENVK;
         hardware.traits.software = hardware.kind() == .software;
         hardware.traits.limits_loops = hardware.properties.vendorID == vk.VENDOR_ID_MESA and
             hardware.properties.driverVersion >> 22 < 26;
@@ -64,7 +70,7 @@ pub const Hardware = struct {
         hardware.trusts_coherence = true;
         hardware.queryLimits(commands, extensions);
         const wants_matrices = hardware.traits.subgroup > 1 and (!hardware.traits.software or limits == .maximum);
-        if (wants_matrices and extensions.has("VK_KHR_cooperative_matrix")) {
+        if (wants_matrices and extensions.has("VK_KHR_cooperative_matrix") and !hardware.driver.feignsMatrices()) {
             try hardware.queryMatrices(commands, extensions, core);
         }
         return hardware;
@@ -209,7 +215,13 @@ pub const Hardware = struct {
         if (hardware.traits.subgroup > 1) features.appendAssumeCapacity("subgroups");
         if (hardware.traits.f16_matrix > 0) features.appendAssumeCapacity("cooperative-matrix-f16");
         if (hardware.traits.bf16_matrix > 0) features.appendAssumeCapacity("cooperative-matrix-bf16");
-        return .{ .name = hardware.name(), .kind = hardware.kind(), .memory = memory, .features = features.items };
+        return .{
+            .name = hardware.name(),
+            .kind = hardware.kind(),
+            .memory = memory,
+            .features = features.items,
+            .conformant = hardware.driver.is_conformant,
+        };
     }
 };
 

@@ -96,11 +96,14 @@ pub const Instance = struct {
 /// The loader is never closed: drivers leave threads and exit handlers behind.
 fn openLoader() ?GetProcAddr {
     for (loader_names) |name| {
-        const address = if (builtin.os.tag == .windows)
-            windows.GetProcAddress(windows.LoadLibraryA(name) orelse continue, "vkGetInstanceProcAddr")
-        else
-            std.c.dlsym(std.c.dlopen(name, .{ .NOW = true }) orelse continue, "vkGetInstanceProcAddr");
-        return @ptrCast(@alignCast(address orelse continue));
+        const is_windows = builtin.os.tag == .windows;
+        const library = (if (is_windows) windows.LoadLibraryA(name) else std.c.dlopen(name, .{ .NOW = true })) orelse
+            continue;
+        // A driver that is opened without a loader, as MoltenVK may be, need export only the second.
+        for ([_][*:0]const u8{ "vkGetInstanceProcAddr", "vk_icdGetInstanceProcAddr" }) |entry| {
+            const address = if (is_windows) windows.GetProcAddress(library, entry) else std.c.dlsym(library, entry);
+            return @ptrCast(@alignCast(address orelse continue));
+        }
     }
     return null;
 }

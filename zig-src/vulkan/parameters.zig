@@ -5,48 +5,12 @@
 
 const std = @import("std");
 const kernel = @import("../plan/kernel.zig");
+const uniform = @import("uniform.zig");
+const Address = uniform.Address;
 const Allocator = std.mem.Allocator;
-
-/// A field that becomes the device address of a region.
-pub const Address = extern struct {
-    bits: packed struct(u64) { offset: u40, slot: u24 },
-
-    /// For a field that the kernel does not use. It is still valid, since a driver may read ahead of a branch.
-    pub const none: Address = .{ .bits = .{ .offset = 0, .slot = kernel.slots.feeds } };
-    pub const fault: Address = .{ .bits = .{ .offset = 0, .slot = kernel.slots.fault } };
-
-    pub fn of(region: kernel.Region) Address {
-        return .{ .bits = .{ .offset = @truncate(region.offset), .slot = @intCast(region.slot) } };
-    }
-};
-
-/// Divides any number below 2^31 with a multiply and a shift (Granlund and Montgomery, 1994).
-pub const Divisor = extern struct {
-    value: u32 align(16) = 1,
-    multiplier: u32 = 0,
-    shift: u32 = 0,
-    spare: u32 = 0,
-
-    pub fn of(value: u32) Divisor {
-        const shift = std.math.log2_int_ceil(u64, value);
-        return .{
-            .value = value,
-            .multiplier = @intCast((((@as(u64, 1) << @intCast(shift)) - value) << 32) / value + 1),
-            .shift = shift,
-        };
-    }
-};
-
-/// GLSL's uvec2.
-pub const Pair = extern struct { vertical: u32 align(8) = 0, horizontal: u32 = 0 };
-
-pub fn pair(vertical: u32, horizontal: u32) Pair {
-    return .{ .vertical = vertical, .horizontal = horizontal };
-}
+const row_bytes = uniform.row_bytes;
 
 pub const Patch = struct { at: u32, target: Address };
-
-const row_bytes = 16;
 
 pub const Parameters = struct {
     allocator: Allocator,
@@ -60,21 +24,22 @@ pub const Parameters = struct {
         parameters.patches.deinit(parameters.allocator);
     }
 
-    /// Starts a block with an extern struct that mirrors the shader's fields, and returns its offset.
+    /// Starts a block with a shader's `Parameters`, and returns its offset.
     pub fn begin(parameters: *Parameters, fields: anytype, alignment: usize) Allocator.Error!u32 {
+        const Fields = @TypeOf(fields);
+        const table_bytes = if (@hasField(Fields, "table")) uniform.sizeOf(uniform.Table) else 0;
         try parameters.pad(alignment);
         const start = parameters.bytes.items.len;
-        try parameters.append(fields);
-        try parameters.pad(row_bytes);
+        try parameters.append(fields, uniform.sizeOf(Fields) - table_bytes);
         parameters.table = parameters.bytes.items.len;
         return @intCast(start);
     }
 
-    /// Adds 16 bytes to the table, and returns their row.
+    /// Adds a row to the table, and returns its index.
     pub fn addRow(parameters: *Parameters, row: anytype) Allocator.Error!u32 {
-        comptime std.debug.assert(@sizeOf(@TypeOf(row)) == row_bytes);
+        comptime std.debug.assert(uniform.sizeOf(@TypeOf(row)) == row_bytes);
         const index = (parameters.bytes.items.len - parameters.table) / row_bytes;
-        try parameters.append(row);
+        try parameters.append(row, row_bytes);
         return @intCast(index);
     }
 
@@ -83,12 +48,14 @@ pub const Parameters = struct {
     }
 
     /// Adds the rows that shaders/program/access.glsl reads, and returns the first.
-    pub fn addAccess(parameters: *Parameters, address: Address, layout: *const kernel.Layout) Allocator.Error!u32 {
-        const Head = extern struct { address: Address, start: u32, stride: i32 };
-        const first = try parameters.addRow(Head{ .address = address, .start = layout.start, .stride = layout.strides[0] });
+    pub fn addAccess(parameters: *Parameters, access: *const kernel.Access) Allocator.Error!u32 {
+        const Head = struct { address: Address, start: u32, stride: i32 };
+        const layout = &access.layout;
+        const head: Head = .{ .address = .of(access.region), .start = layout.start, .stride = layout.strides[0] };
+        const first = try parameters.addRow(head);
         var axis = layout.rank - 1;
         while (axis > 0) : (axis -= 1) {
-            var row: Divisor = .of(layout.sizes[axis]);
+            var row: uniform.Divisor = .of(layout.sizes[axis]);
             row.spare = @bitCast(layout.strides[axis]);
             _ = try parameters.addRow(row);
         }
@@ -97,36 +64,47 @@ pub const Parameters = struct {
 
     pub fn pad(parameters: *Parameters, alignment: usize) Allocator.Error!void {
         const length = parameters.bytes.items.len;
-        try parameters.bytes.appendNTimes(parameters.allocator, 0, std.mem.alignForward(usize, length, alignment) - length);
+        const padding = std.mem.alignForward(usize, length, alignment) - length;
+        try parameters.bytes.appendNTimes(parameters.allocator, 0, padding);
     }
 
-    fn append(parameters: *Parameters, value: anytype) Allocator.Error!void {
+    fn append(parameters: *Parameters, value: anytype, bytes: usize) Allocator.Error!void {
+        const start = parameters.bytes.items.len;
         // Dynamic offsets are 32 bits.
-        if (parameters.bytes.items.len > std.math.maxInt(i32)) return error.OutOfMemory;
-        try parameters.findAddresses(value, parameters.bytes.items.len);
-        try parameters.bytes.appendSlice(parameters.allocator, std.mem.asBytes(&value));
+        if (start > std.math.maxInt(i32)) return error.OutOfMemory;
+        try parameters.bytes.appendNTimes(parameters.allocator, 0, bytes);
+        try parameters.write(value, start);
     }
 
-    fn findAddresses(parameters: *Parameters, value: anytype, at: usize) Allocator.Error!void {
-        const Type = @TypeOf(value);
-        if (Type == Address) {
-            try parameters.patches.append(parameters.allocator, .{ .at = @intCast(at), .target = value });
-        } else if (@typeInfo(Type) == .@"struct") {
-            inline for (@typeInfo(Type).@"struct".field_names) |name| try parameters.findAddresses(
-                @field(value, name),
-                at + @offsetOf(Type, name),
-            );
+    fn write(parameters: *Parameters, value: anytype, at: usize) Allocator.Error!void {
+        const T = @TypeOf(value);
+        switch (T) {
+            uniform.Table => {},
+            Address => try parameters.patches.append(parameters.allocator, .{ .at = @intCast(at), .target = value }),
+            bool => try parameters.write(@as(u32, @intFromBool(value)), at),
+            else => switch (comptime uniform.formOf(T)) {
+                .vector => parameters.bytes.items[at..][0..@sizeOf(T)].* = std.mem.toBytes(value),
+                .array => |array| for (value, 0..) |element, index| {
+                    try parameters.write(element, at + index * uniform.strideOf(array.Element));
+                },
+                .structure => inline for (@typeInfo(T).@"struct".field_names, uniform.offsetsOf(T)) |name, offset| {
+                    try parameters.write(@field(value, name), at + offset);
+                },
+            },
         }
     }
 };
 
-test "a divisor is exact for every size of operand" {
-    const top = std.math.maxInt(i32);
-    for ([_]u32{ 1, 2, 3, 7, 641, 65535, 65536, 65537, 1 << 30, (1 << 30) + 1, top }) |value| {
-        const by: Divisor = .of(value);
-        for ([_]u32{ 0, 1, value - 1, value, top / value * value - 1, top / value * value, top }) |n| {
-            const high: u32 = @intCast(@as(u64, n) * by.multiplier >> 32);
-            try std.testing.expectEqual(n / value, (high + n) >> @intCast(by.shift));
-        }
-    }
+test "fields are written at their std140 offsets, and the table starts on the next row" {
+    const Inner = struct { address: Address, count: u32 };
+    const Fields = struct { flag: bool, size: uniform.Pair, inner: Inner, lead: i32, table: uniform.Table = .{} };
+    var parameters: Parameters = .{ .allocator = std.testing.allocator };
+    defer parameters.deinit();
+    const inner: Inner = .{ .address = .fault, .count = 7 };
+    _ = try parameters.begin(Fields{ .flag = true, .size = uniform.pair(2, 3), .inner = inner, .lead = 9 }, 64);
+    try std.testing.expectEqual(0, try parameters.addRow([4]u32{ 4, 5, 6, 8 }));
+
+    const expected = [_]u32{ 1, 0, 2, 3, 0, 0, 7, 0, 9, 0, 0, 0, 4, 5, 6, 8 };
+    try std.testing.expectEqualSlices(u8, std.mem.asBytes(&expected), parameters.bytes.items);
+    try std.testing.expectEqualSlices(Patch, &.{.{ .at = 16, .target = .fault }}, parameters.patches.items);
 }

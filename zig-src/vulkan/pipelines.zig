@@ -36,6 +36,7 @@ pub const Pipelines = struct {
     compiled: usize = 0,
 
     pub fn init(device: *Device) Error!Pipelines {
+        if (!device.hardware.driver.gainsFromPipelineCache()) return .{ .device = device, .cache_path = null };
         const properties = &device.hardware.properties;
         var pipelines: Pipelines = .{ .device = device, .cache_path = cache_file.pathFor(properties) };
         errdefer if (pipelines.cache_path) |path| allocator.free(path);
@@ -52,7 +53,7 @@ pub const Pipelines = struct {
 
     /// The device must be idle.
     pub fn deinit(pipelines: *Pipelines) void {
-        if (pipelines.unsaved_nanoseconds > 0) pipelines.save();
+        pipelines.save();
         for (pipelines.by_recipe.values()) |pipeline| pipelines.destroy(pipeline);
         pipelines.by_recipe.deinit(allocator);
         pipelines.device.commands.DestroyPipelineCache(pipelines.device.handle, pipelines.cache, null);
@@ -153,7 +154,8 @@ pub const Pipelines = struct {
         allocator.destroy(pipeline);
     }
 
-    fn save(pipelines: *Pipelines) void {
+    pub fn save(pipelines: *Pipelines) void {
+        if (pipelines.unsaved_nanoseconds == 0) return;
         const device = pipelines.device;
         pipelines.unsaved_nanoseconds = 0;
         const path = pipelines.cache_path orelse return;

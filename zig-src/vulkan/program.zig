@@ -6,7 +6,7 @@
 const std = @import("std");
 const table = @import("../graph/table.zig");
 const kernel = @import("../plan/kernel.zig");
-const Address = @import("parameters.zig").Address;
+const uniform = @import("uniform.zig");
 const Parameters = @import("parameters.zig").Parameters;
 const Call = @import("recipe.zig").Call;
 const Value = @import("recipe.zig").Value;
@@ -108,7 +108,7 @@ pub const Translator = struct {
         const access = &translator.program.loads[nth];
         const class = access.dtype.class();
         const dtype: Value = .literal(@backingInt(access.dtype));
-        const row = translator.load_rows[nth] orelse try translator.parameters.addAccess(.of(access.region), &access.layout);
+        const row = translator.load_rows[nth] orelse try translator.parameters.addAccess(access);
         translator.load_rows[nth] = row;
         const step = if (indices == null) undefined else try translator.word(@bitCast(access.gather_step));
         const pattern = if (indices == null or isShared(indices.?)) translator.patternOf(access) else .scattered;
@@ -127,7 +127,7 @@ pub const Translator = struct {
     fn store(translator: *Translator, one: *const kernel.Store, held: Value) Error!void {
         const class = one.to.dtype.class();
         const register = translator.registers[one.register];
-        const row = try translator.parameters.addAccess(.of(one.to.region), &one.to.layout);
+        const row = try translator.parameters.addAccess(&one.to);
         const quad = translator.patternOf(&one.to) == .quad;
         for (0..if (quad) 1 else translator.lanes) |lane| {
             const element = try translator.elementOf(row, one.to.layout.rank, lane);
@@ -195,7 +195,7 @@ pub const Translator = struct {
     }
 
     fn fault(translator: *Translator) Error!Value {
-        const Row = extern struct { address: Address = .fault, unused: u64 = 0 };
+        const Row = struct { address: uniform.Address = .fault };
         if (translator.fault_row == null) translator.fault_row = .literal(try translator.parameters.addRow(Row{}));
         return translator.fault_row.?;
     }
@@ -219,7 +219,7 @@ fn isShared(lanes: Lanes) bool {
     return lanes[0] == lanes[1];
 }
 
-test "the gathers of two long programs fit the range that a dispatch sees" {
+test "the gathers of two long programs fit the table" {
     const allocator = std.testing.allocator;
     var instructions: [table.limits.instructions]table.Instruction = undefined;
     instructions[0] = .{ .opcode = .position, .class = .i32 };
@@ -241,5 +241,5 @@ test "the gathers of two long programs fit the range that a dispatch sees" {
         var translator: Translator = .{ .program = program, .lanes = 1, .parameters = &parameters, .recipe = &recipe };
         try translator.epilogue();
     }
-    try std.testing.expect(parameters.bytes.items.len < @import("block.zig").parameter_range);
+    try std.testing.expect(parameters.bytes.items.len <= uniform.sizeOf(uniform.Table));
 }

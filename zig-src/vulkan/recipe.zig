@@ -2,28 +2,64 @@
 //! Sizes, strides, addresses and a program's constants are no part of it: they are parameters.
 
 const std = @import("std");
+const Dtype = @import("../graph/table.zig").Dtype;
+const constants = @import("constants.zig");
+const shaders = @import("shaders.zig");
 
-/// The compiled shaders.
-pub const Module = enum(u32) {
-    map,
-    reduce,
-    rows,
-    window,
-    winograd,
-    scan,
-    top_k,
-    scatter,
-    product_plain,
-    product_cooperative_f16,
-    product_cooperative_bf16,
-    attention_plain,
-    attention_cooperative_f16,
-    attention_cooperative_bf16,
+/// Which compiled form of a shader, for those that have several.
+pub const Tier = enum(u16) {
+    plain,
+    cooperative_f16,
+    cooperative_bf16,
 
-    pub fn code(module: Module) []align(1) const u32 {
-        return switch (module) {
-            inline else => |known| std.mem.bytesAsSlice(u32, @as([]const u8, @embedFile("spirv/" ++ @tagName(known) ++ ".spv"))),
+    pub fn cooperative(dtype: Dtype) Tier {
+        return if (dtype == .f16) .cooperative_f16 else .cooperative_bf16;
+    }
+};
+
+/// A compiled shader.
+pub const Module = extern struct {
+    shader_index: u16,
+    tier: Tier,
+
+    pub const all: []const Module = list: {
+        var modules: []const Module = &.{};
+        for (std.enums.values(shaders.Shader)) |each| {
+            const tiers: []const Tier = if (hasTiers(each)) std.enums.values(Tier) else &.{.plain};
+            for (tiers) |tier| modules = modules ++ .{of(each, tier)};
+        }
+        break :list modules;
+    };
+
+    pub fn of(which: shaders.Shader, tier: Tier) Module {
+        return .{ .shader_index = @backingInt(which), .tier = tier };
+    }
+
+    pub fn shader(module: Module) shaders.Shader {
+        return @fromBackingInt(@intCast(module.shader_index));
+    }
+
+    /// Its SPIR-V, aligned.
+    pub fn copy(module: Module, allocator: std.mem.Allocator) std.mem.Allocator.Error![]u32 {
+        const words = try allocator.alloc(u32, module.code().len);
+        @memcpy(words, module.code());
+        return words;
+    }
+
+    fn code(module: Module) []align(1) const u32 {
+        return switch (module.shader()) {
+            inline else => |known| if (comptime !hasTiers(known)) embed(@tagName(known)) else switch (module.tier) {
+                inline else => |tier| embed(@tagName(known) ++ "_" ++ @tagName(tier)),
+            },
         };
+    }
+
+    fn hasTiers(comptime which: shaders.Shader) bool {
+        return @hasDecl(shaders.Entry(which), "has_tiers");
+    }
+
+    fn embed(comptime name: []const u8) []align(1) const u32 {
+        return std.mem.bytesAsSlice(u32, @as([]const u8, @embedFile("spirv/" ++ name ++ ".spv")));
     }
 };
 
@@ -51,15 +87,22 @@ pub const Call = extern struct {
     arguments: [5]Value = @splat(.{}),
 };
 
+const most_constants = most: {
+    var count = 0;
+    for (std.enums.values(shaders.Shader)) |shader| {
+        count = @max(count, constants.listOf(shaders.Entry(shader).Constants).len);
+    }
+    break :most count;
+};
+
 pub const Header = extern struct {
     module: Module,
-    /// Specialization constants from 0 on. The first two are the workgroup and subgroup sizes.
-    constants: [26]u32 = @splat(0),
-    constant_count: u32 = 0,
+    /// The specialization constants, by id.
+    constants: [most_constants]u32 = @splat(0),
     prologue_calls: u32 = 0,
 
     pub fn usesSubgroups(header: Header) bool {
-        return header.constants[1] > 1;
+        return header.constants[constants.idOf(.subgroup)] > 1;
     }
 };
 

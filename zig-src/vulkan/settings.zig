@@ -1,6 +1,7 @@
 //! The environment variables that the backend reads, once, when it looks for devices.
 
 const std = @import("std");
+const environment = @import("../system/environment.zig");
 const failure = @import("../system/failure.zig");
 
 pub const Limits = enum {
@@ -14,22 +15,24 @@ pub const Limits = enum {
 pub const Settings = struct {
     limits: Limits = .usual,
     validate: bool = false,
+    /// Every device gets the SPIR-V that MoltenVK would.
+    as_moltenvk: bool = false,
     /// Each device acts as lost once it has taken this many submits.
     lose_after: ?u64 = null,
 
     pub fn read() failure.Error!Settings {
         var settings: Settings = .{};
-        if (variable("GABBRO_VULKAN_LIMITS")) |text| {
+        var buffer: environment.Buffer = undefined;
+        if (environment.get(&buffer, "GABBRO_VULKAN_LIMITS")) |text| {
             settings.limits = std.meta.stringToEnum(Limits, text) orelse return refuse(
                 "GABBRO_VULKAN_LIMITS",
                 text,
                 "\"minimum\" or \"maximum\"",
             );
         }
-        if (variable("GABBRO_VULKAN_VALIDATE")) |text| {
-            settings.validate = 1 == (std.fmt.parseInt(u1, text, 10) catch return refuse("GABBRO_VULKAN_VALIDATE", text, "0 or 1"));
-        }
-        if (variable("GABBRO_VULKAN_LOSE_AFTER")) |text| {
+        settings.validate = try isOn("GABBRO_VULKAN_VALIDATE");
+        settings.as_moltenvk = try isOn("GABBRO_VULKAN_AS_MOLTENVK");
+        if (environment.get(&buffer, "GABBRO_VULKAN_LOSE_AFTER")) |text| {
             settings.lose_after = std.fmt.parseInt(u64, text, 10) catch return refuse(
                 "GABBRO_VULKAN_LOSE_AFTER",
                 text,
@@ -40,10 +43,10 @@ pub const Settings = struct {
     }
 };
 
-/// An empty variable counts as unset.
-pub fn variable(name: [*:0]const u8) ?[]const u8 {
-    const text = std.mem.span(std.c.getenv(name) orelse return null);
-    return if (text.len == 0) null else text;
+fn isOn(comptime name: [:0]const u8) failure.Error!bool {
+    var buffer: environment.Buffer = undefined;
+    const text = environment.get(&buffer, name) orelse return false;
+    return 1 == (std.fmt.parseInt(u1, text, 10) catch return refuse(name, text, "0 or 1"));
 }
 
 fn refuse(name: []const u8, text: []const u8, expected: []const u8) failure.Error {

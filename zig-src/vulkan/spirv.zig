@@ -9,67 +9,27 @@
 
 const std = @import("std");
 const Traits = @import("traits.zig").Traits;
+const metal = @import("metal.zig");
 const recipes = @import("recipe.zig");
+const spirv = @import("instructions.zig");
 const Allocator = std.mem.Allocator;
-const Words = std.ArrayList(u32);
-
-const header_words = 5;
-const bound_word = 3;
-
-const Op = enum(u16) {
-    name = 5,
-    extended_instruction = 12,
-    entry_point = 15,
-    execution_mode = 16,
-    capability = 17,
-    type_int = 21,
-    constant_true = 41,
-    constant_false = 42,
-    constant = 43,
-    spec_constant_true = 48,
-    spec_constant_false = 49,
-    spec_constant = 50,
-    function = 54,
-    function_parameter = 55,
-    function_end = 56,
-    function_call = 57,
-    variable = 59,
-    decorate = 71,
-    copy_object = 83,
-    first_arithmetic = 126,
-    last_arithmetic = 152,
-    label = 248,
-    @"return" = 253,
-    return_value = 254,
-    shuffle_xor = 346,
-    _,
-
-    /// Whether its result can carry a decoration inside a function.
-    fn isDecorable(op: Op) bool {
-        const arithmetic = @backingInt(op) >= @backingInt(Op.first_arithmetic) and
-            @backingInt(op) <= @backingInt(Op.last_arithmetic);
-        return arithmetic or op == .function or op == .function_parameter or op == .variable or op == .extended_instruction;
-    }
-};
+const Op = spirv.Op;
+const Words = spirv.Words;
+const bound_word = spirv.bound_word;
+const header_words = spirv.header_words;
+const spec_id = spirv.decorations.spec_id;
 
 const shuffle_capability = 65;
-const spec_id_decoration = 1;
 const FloatControl = struct { capability: u32, mode: u32 };
 const keep_subnormals: FloatControl = .{ .capability = 4464, .mode = 4459 };
 const keep_nan: FloatControl = .{ .capability = 4466, .mode = 4461 };
 
-const Instructions = struct {
-    rest: []const u32,
-
-    fn next(instructions: *Instructions) ?[]const u32 {
-        if (instructions.rest.len == 0) return null;
-        defer instructions.rest = instructions.rest[instructions.rest[0] >> 16 ..];
-        return instructions.rest[0 .. instructions.rest[0] >> 16];
-    }
-};
-
-fn opOf(instruction: []const u32) Op {
-    return @fromBackingInt(@truncate(instruction[0]));
+/// Whether its result can carry a decoration inside a function.
+fn isDecorable(op: Op) bool {
+    return switch (op) {
+        .function, .function_parameter, .variable, .extended_instruction => true,
+        else => op.isArithmetic(),
+    };
 }
 
 const Function = struct { words: []const u32, reached: bool = false };
@@ -77,12 +37,12 @@ const Function = struct { words: []const u32, reached: bool = false };
 /// The result lives in `arena`.
 pub fn link(arena: Allocator, recipe: recipes.Recipe, traits: *const Traits) Allocator.Error![]const u32 {
     const header = recipe.header();
-    const code = try arena.alloc(u32, header.module.code().len);
-    @memcpy(code, header.module.code());
+    const code = try header.module.copy(arena);
     var linker: Linker = .{ .arena = arena, .bound = code[bound_word], .shuffles = header.usesSubgroups() };
     try linker.index(code[header_words..]);
-    if (header.prologue_calls > 0) try linker.splice("prologue", recipe.calls()[0..header.prologue_calls], true);
-    if (linker.names.contains("epilogue")) try linker.splice("epilogue", recipe.calls()[header.prologue_calls..], false);
+    const calls = recipe.calls();
+    if (header.prologue_calls > 0) try linker.splice("prologue", calls[0..header.prologue_calls], true);
+    if (linker.names.contains("epilogue")) try linker.splice("epilogue", calls[header.prologue_calls..], false);
     linker.reach(linker.entry_point);
 
     var out: Words = .empty;
@@ -93,7 +53,7 @@ pub fn link(arena: Allocator, recipe: recipes.Recipe, traits: *const Traits) All
     if (traits.keeps_subnormals) try controls.append(arena, keep_subnormals);
     try linker.writeDeclarations(&out, controls.items, &header.constants);
     try linker.writeFunctions(&out);
-    return out.items;
+    return if (traits.becomes_metal) metal.rewrite(arena, out.items) else out.items;
 }
 
 const Linker = struct {
@@ -113,16 +73,16 @@ const Linker = struct {
     literals: std.array_hash_map.Auto(u32, u32) = .empty,
 
     fn index(linker: *Linker, code: []const u32) Allocator.Error!void {
-        var instructions: Instructions = .{ .rest = code };
+        var instructions: spirv.Reader = .{ .rest = code };
         var function: ?[]const u32 = null;
         while (instructions.next()) |words| {
-            switch (opOf(words)) {
+            switch (Op.of(words)) {
                 .entry_point => linker.entry_point = words[2],
                 .type_int => if (words[2] == 32 and words[3] == 0) {
                     linker.uint_type = words[1];
                 },
                 // glslang follows a function's name with "(" and its parameter types.
-                .name => try linker.names.put(linker.arena, std.mem.sliceTo(std.mem.sliceAsBytes(words[2..]), '('), words[1]),
+                .name => try linker.names.put(linker.arena, std.mem.sliceTo(spirv.text(words[2..]), '('), words[1]),
                 .function => {
                     if (function == null) linker.declarations = code[0 .. words.ptr - code.ptr];
                     function = words;
@@ -133,20 +93,27 @@ const Linker = struct {
                 },
                 else => {},
             }
-            if (function != null and opOf(words).isDecorable()) try linker.owners.put(linker.arena, words[2], function.?[2]);
+            if (function != null and isDecorable(.of(words))) {
+                try linker.owners.put(linker.arena, words[2], function.?[2]);
+            }
         }
     }
 
-    fn splice(linker: *Linker, name: []const u8, calls: []align(1) const recipes.Call, returns_last: bool) Allocator.Error!void {
+    fn splice(
+        linker: *Linker,
+        name: []const u8,
+        calls: []align(1) const recipes.Call,
+        returns_last: bool,
+    ) Allocator.Error!void {
         const arena = linker.arena;
         const hook = linker.functions.getPtr(linker.names.get(name).?).?;
         var body: Words = .empty;
         var parameters: Words = .empty;
-        var instructions: Instructions = .{ .rest = hook.words };
+        var instructions: spirv.Reader = .{ .rest = hook.words };
         while (instructions.next()) |words| {
             try body.appendSlice(arena, words);
-            if (opOf(words) == .function_parameter) try parameters.append(arena, words[2]);
-            if (opOf(words) == .label) break;
+            if (Op.of(words) == .function_parameter) try parameters.append(arena, words[2]);
+            if (Op.of(words) == .label) break;
         }
         const first_result = linker.bound;
         linker.bound += @intCast(calls.len);
@@ -181,19 +148,24 @@ const Linker = struct {
         const function = linker.functions.getPtr(id).?;
         if (function.reached) return;
         function.reached = true;
-        var instructions: Instructions = .{ .rest = function.words };
-        while (instructions.next()) |words| if (opOf(words) == .function_call) linker.reach(words[3]);
+        var instructions: spirv.Reader = .{ .rest = function.words };
+        while (instructions.next()) |words| if (Op.of(words) == .function_call) linker.reach(words[3]);
     }
 
-    fn writeDeclarations(linker: *Linker, out: *Words, controls: []const FloatControl, constants: []const u32) Allocator.Error!void {
+    fn writeDeclarations(
+        linker: *Linker,
+        out: *Words,
+        controls: []const FloatControl,
+        constants: []const u32,
+    ) Allocator.Error!void {
         var values: std.AutoHashMapUnmanaged(u32, u32) = .empty;
         for (controls) |control| try linker.write(out, .capability, &.{control.capability});
-        var instructions: Instructions = .{ .rest = linker.declarations };
+        var instructions: spirv.Reader = .{ .rest = linker.declarations };
         while (instructions.next()) |words| {
-            switch (opOf(words)) {
-                .name => continue,
+            switch (Op.of(words)) {
+                .name, .member_name => continue,
                 .capability => if (words[1] == shuffle_capability and !linker.shuffles) continue,
-                .decorate => if (words[2] == spec_id_decoration) {
+                .decorate => if (words[2] == spec_id) {
                     try values.put(linker.arena, words[1], constants[words[3]]);
                     continue;
                 } else if (linker.owners.get(words[1])) |owner| if (!linker.functions.get(owner).?.reached) continue,
@@ -202,13 +174,14 @@ const Linker = struct {
                     continue;
                 },
                 .spec_constant_true, .spec_constant_false => {
-                    try linker.write(out, if (values.get(words[2]).? != 0) .constant_true else .constant_false, words[1..3]);
+                    const op: Op = if (values.get(words[2]).? != 0) .constant_true else .constant_false;
+                    try linker.write(out, op, words[1..3]);
                     continue;
                 },
                 else => {},
             }
             try out.appendSlice(linker.arena, words);
-            if (opOf(words) != .entry_point) continue;
+            if (Op.of(words) != .entry_point) continue;
             for (controls) |control| try linker.write(out, .execution_mode, &.{ linker.entry_point, control.mode, 32 });
         }
         for (linker.literals.keys(), linker.literals.values()) |number, id| try linker.write(
@@ -220,9 +193,9 @@ const Linker = struct {
 
     fn writeFunctions(linker: *Linker, out: *Words) Allocator.Error!void {
         for (linker.functions.values()) |function| {
-            var instructions: Instructions = .{ .rest = if (function.reached) function.words else &.{} };
+            var instructions: spirv.Reader = .{ .rest = if (function.reached) function.words else &.{} };
             while (instructions.next()) |words| {
-                if (opOf(words) == .shuffle_xor and !linker.shuffles) {
+                if (Op.of(words) == .shuffle_xor and !linker.shuffles) {
                     try linker.write(out, .copy_object, &.{ words[1], words[2], words[4] });
                 } else {
                     try out.appendSlice(linker.arena, words);
@@ -232,8 +205,7 @@ const Linker = struct {
     }
 
     fn write(linker: *Linker, out: *Words, op: Op, operands: []const u32) Allocator.Error!void {
-        try out.append(linker.arena, @as(u32, @intCast(operands.len + 1)) << 16 | @backingInt(op));
-        try out.appendSlice(linker.arena, operands);
+        try spirv.write(linker.arena, out, op, operands);
     }
 };
 
@@ -241,14 +213,14 @@ test "no shader is left with a constant for the driver to specialize" {
     var arena: std.heap.ArenaAllocator = .init(std.testing.allocator);
     defer arena.deinit();
     const threads = 12345;
-    for (std.enums.values(recipes.Module)) |module| {
+    for (recipes.Module.all) |module| {
         const header: recipes.Header = .{ .module = module, .constants = @splat(threads) };
         const code = try link(arena.allocator(), .{ .bytes = std.mem.asBytes(&header) }, &.{});
-        var instructions: Instructions = .{ .rest = code[header_words..] };
+        var instructions: spirv.Reader = .{ .rest = code[header_words..] };
         var has_threads = false;
-        while (instructions.next()) |words| switch (opOf(words)) {
+        while (instructions.next()) |words| switch (Op.of(words)) {
             .spec_constant, .spec_constant_true, .spec_constant_false => return error.TestUnexpectedResult,
-            .decorate => try std.testing.expect(words[2] != spec_id_decoration),
+            .decorate => try std.testing.expect(words[2] != spec_id),
             .constant => has_threads = has_threads or words[3] == threads,
             else => {},
         };

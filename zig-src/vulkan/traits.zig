@@ -34,6 +34,8 @@ pub const Traits = struct {
     /// A thread can have 255 registers, as on every device that counts its multiprocessors NVIDIA's way.
     many_registers: bool = false,
     software: bool = false,
+    /// The driver translates SPIR-V to Metal's language: see metal.zig.
+    becomes_metal: bool = false,
     /// Older lavapipe ends a thread's loops, without a word, once they have taken 65,535 turns in all.
     limits_loops: bool = false,
 

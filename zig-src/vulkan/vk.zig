@@ -45,6 +45,9 @@ pub const DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT = 0x1000;
 pub const DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT = 0x2;
 
 pub const VENDOR_ID_MESA = 0x10005;
+pub const DRIVER_ID_AMD_PROPRIETARY = 1;
+pub const DRIVER_ID_AMD_OPEN_SOURCE = 2;
+pub const DRIVER_ID_MOLTENVK = 14;
 pub const PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU = 1;
 pub const PHYSICAL_DEVICE_TYPE_DISCRETE_GPU = 2;
 pub const PHYSICAL_DEVICE_TYPE_CPU = 4;
@@ -205,10 +208,17 @@ pub const PhysicalDeviceVulkan11Properties = extern struct {
     maxMemoryAllocationSize: u64 = 0,
 };
 
+pub const ConformanceVersion = extern struct {
+    major: u8 = 0,
+    unused0: [3]u8 = @splat(0),
+};
+
 pub const PhysicalDeviceVulkan12Properties = extern struct {
     sType: u32 = 52,
     pNext: ?*anyopaque = null,
-    unused0: [130]u32 = @splat(0),
+    driverID: u32 = 0,
+    unused0: [128]u32 = @splat(0),
+    conformanceVersion: ConformanceVersion = .{},
     denormBehaviorIndependence: u32 = 0,
     unused1: [2]u32 = @splat(0),
     shaderSignedZeroInfNanPreserveFloat32: u32 = 0,
@@ -218,6 +228,14 @@ pub const PhysicalDeviceVulkan12Properties = extern struct {
     unused3: [39]u32 = @splat(0),
     maxTimelineSemaphoreValueDifference: u64 = 0,
     unused4: [2]u32 = @splat(0),
+};
+
+pub const PhysicalDeviceShaderIntegerDotProductProperties = extern struct {
+    sType: u32 = 1000280001,
+    pNext: ?*anyopaque = null,
+    unused0: [5]u32 = @splat(0),
+    integerDotProduct4x8BitPackedMixedSignednessAccelerated: u32 = 0,
+    unused1: [24]u32 = @splat(0),
 };
 
 pub const PhysicalDeviceMaintenance4Properties = extern struct {

@@ -3,9 +3,9 @@
 
 import { asOneGraph, map } from "../../graph/dispatch.ts";
 import { Formula } from "../../graph/formula.ts";
-import { withTrace } from "../../graph/trace.ts";
 import { cast, take, tensor } from "../../ops/mod.ts";
 import type { Dtype } from "../../tensor/dtype.ts";
+import { withMode } from "../../tensor/modes.ts";
 import { tidy } from "../../tensor/scope.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 
@@ -42,7 +42,11 @@ class Blocks {
   field(count: number, width: number, place: Place): Tensor {
     const places = Array.from({ length: count }, (_, index) => place(index));
     const table = (dtype: Dtype, entry: (byte: number, bit: number) => number) =>
-      withTrace(undefined, () => tensor(places.map((each) => entry(...each)), { dtype, device: this.bytes.device }));
+      withMode(
+        "trace",
+        undefined,
+        () => tensor(places.map((each) => entry(...each)), { dtype, device: this.bytes.device }),
+      );
     const masks = table("i32", (_, bit) => (2 ** width - 1) << bit), factors = table("f32", (_, bit) => 2 ** -bit);
     return map("tensor", masked, [take(this.bytes, table("i32", (byte) => byte), 1), masks, factors], "f32");
   }

@@ -3,7 +3,7 @@ import { GabbroError } from "../../native/error.ts";
 import { cast } from "../../ops/convert.ts";
 import { persistent } from "../../ops/create.ts";
 import { inBackground } from "../../ops/read.ts";
-import { checkChoice, checkOptions, invalidArgument, shown } from "../../tensor/arguments.ts";
+import { checkArguments, checkChoice, checkOptions, invalidArgument, shown } from "../../tensor/arguments.ts";
 import { defaultDtype, type Device, resolveDevice } from "../../tensor/device.ts";
 import { type FloatDtype, floatDtypes } from "../../tensor/dtype.ts";
 import type { Shape } from "../../tensor/layout.ts";
@@ -54,6 +54,7 @@ export class Gguf {
 
   /** Reads one tensor, and dequantises it on its device. */
   async tensor(name: string, options: GgufTensorOptions = {}): Promise<Tensor> {
+    checkArguments("gguf.tensor", arguments, 2);
     const op = "gguf.tensor", entry = this.#entries.get(name);
     if (this.#isDisposed) throw new GabbroError("disposed", `${op}: the GGUF file has been disposed`);
     if (!entry) {
@@ -81,6 +82,7 @@ export class Gguf {
 
   /** Refuses further reads. Tensors that were read, or are being read, stay valid. */
   dispose(): void {
+    checkArguments("gguf.dispose", arguments, 0);
     this.#isDisposed = true;
   }
 
@@ -101,6 +103,7 @@ export class Gguf {
  * ```
  */
 export async function openGguf(path: FilePath): Promise<Gguf> {
+  checkArguments("openGguf", arguments, 1);
   await using file = await Input.open("openGguf", checkPath("openGguf", path));
   return new Gguf(file, await readHeader(file));
 }

@@ -1,10 +1,9 @@
 import { attention } from "../../ops/mod.ts";
 import { sequenceAxes } from "../../ops/window.ts";
-import { checkBoolean, checkInteger, invalidArgument } from "../../tensor/arguments.ts";
+import { checkArguments, checkBoolean, checkInteger, invalidArgument } from "../../tensor/arguments.ts";
 import type { Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Layer, type LayerOptions } from "../layer.ts";
-import { maskOf } from "../masks.ts";
 import { listOf, type Tensors } from "../symbolic.ts";
 import { checkAxisNames, checkLayerOptions } from "./builtin.ts";
 import { dense } from "./linear.ts";
@@ -51,10 +50,6 @@ class MultiHeadAttention extends Layer<Tensors> {
     for (const x of inputs) checkAxisNames(this.name, x, sequenceAxes);
   }
 
-  protected override maskFor([query]: readonly Tensor[]): Tensor | undefined {
-    return maskOf(query);
-  }
-
   protected override build(shapes: Shape | Shape[]): void {
     const query = (Array.isArray(shapes[0]) ? shapes[0] : shapes) as Shape;
     this.output = this.#projection("output", query[2]);
@@ -64,8 +59,7 @@ class MultiHeadAttention extends Layer<Tensors> {
     const [query, value = query, key = value] = listOf(inputs);
     const byHead = (x: Tensor) => x.reshape([x.shape[0], x.shape[1], this.#heads, this.#width]).transpose([0, 2, 1, 3]);
     const [q, k, v] = [this.query.apply(query), this.key.apply(key), this.value.apply(value)].map(byHead);
-    const mask = (maskOf(key) ?? maskOf(value))?.unsqueeze(1).unsqueeze(1);
-    const mixed = attention(q, k, v, { causal: this.#causal, mask }).transpose([0, 2, 1, 3]);
+    const mixed = attention(q, k, v, { causal: this.#causal }).transpose([0, 2, 1, 3]);
     return this.output.apply(mixed.reshape([query.shape[0], query.shape[1], this.#heads * this.#width]));
   }
 }
@@ -80,6 +74,7 @@ class MultiHeadAttention extends Layer<Tensors> {
  * ```
  */
 export function multiHeadAttention(options: MultiHeadAttentionOptions): Layer<Tensors> {
+  checkArguments("multiHeadAttention", arguments, 1);
   const known = ["numHeads", "keyDim", "causal", "useBias"] as const;
   return new MultiHeadAttention(checkLayerOptions("multiHeadAttention", options, known));
 }

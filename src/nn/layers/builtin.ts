@@ -1,6 +1,7 @@
 // What the built-in layers share.
 
-import { noteRearranged } from "../../ops/logits.ts";
+import { withMask } from "../../ops/mod.ts";
+import { marked, masksOf, partition } from "../../ops/padding/views.ts";
 import { checkOptions, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Layer, type LayerContext, type LayerOptions } from "../layer.ts";
@@ -32,12 +33,22 @@ export abstract class UnaryLayer<Out extends Tensors = Tensor> extends Layer<Ten
     this.#expectation = expectation;
   }
 
+  protected override prepare(inputs: Tensor[]): Tensor[] {
+    return this.#expectation.fixesChannels ? inputs.map(withFixedChannels) : inputs;
+  }
+
   protected override checkInputs(inputs: readonly Tensor[], isList: boolean): void {
     if (isList) throw invalidArgument(this.name, `it takes one tensor, not a list of ${inputs.length}`);
     const { axes, fixesChannels } = this.#expectation;
     if (axes) checkAxisNames(this.name, inputs[0], axes);
     if (fixesChannels) this.#channels = checkChannels(this.name, inputs[0], this.weightDtype && this.#channels);
   }
+}
+
+/** Steps that lie in the last axis, as after `flatten`, are features to weights that fix its size: none can be added. */
+export function withFixedChannels(x: Tensor): Tensor {
+  const [inChannels, others] = partition(masksOf(x), x.shape.length - 1);
+  return inChannels.length > 0 ? marked(withMask(x, null), others) : x;
 }
 
 export function checkAxisNames(op: string, { shape }: Tensor, axes: readonly string[]): void {
@@ -78,14 +89,4 @@ export function stateless(
   axes?: readonly string[],
 ): Layer {
   return new Stateless(kind, options, compute, axes);
-}
-
-/** A layer with no weights that only picks, repeats or averages elements, so that probabilities stay probabilities. */
-export function rearranging(
-  kind: string,
-  options: LayerOptions,
-  compute: (x: Tensor, context: LayerContext) => Tensor,
-  axes?: readonly string[],
-): Layer {
-  return new Stateless(kind, options, (x, context) => noteRearranged([x], compute(x, context)), axes);
 }

@@ -2,12 +2,13 @@ import { map } from "../../graph/dispatch.ts";
 import { Formula } from "../../graph/formula.ts";
 import { GabbroError } from "../../native/error.ts";
 import { takeEntries } from "../../ops/indexing.ts";
-import { checkBoolean, checkInteger } from "../../tensor/arguments.ts";
+import { where, withMask } from "../../ops/mod.ts";
+import { marked, realCells, sequenceMask } from "../../ops/padding/views.ts";
+import { checkArguments, checkBoolean, checkInteger } from "../../tensor/arguments.ts";
 import { type Dtype, isFloat } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { checkInitializer, type Initializer } from "../initializers.ts";
 import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
-import { withMask } from "../masks.ts";
 import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
 
 /** Options of {@linkcode embedding}. */
@@ -56,9 +57,13 @@ export class Embedding extends UnaryLayer {
 
   protected forward(x: Tensor, { dtype }: LayerContext): Tensor {
     checkHoldsIds(this.name, "the ids", x.dtype, this.vocabulary);
-    const ids = isFloat(x.dtype) ? map(this.name, wholeOrInvalid, [x], "i32") : x;
+    const given = x.masks ? where(realCells(x.masks, x.shape), withMask(x, null), 0) : x;
+    const ids = isFloat(given.dtype) ? map(this.name, wholeOrInvalid, [given], "i32") : given;
     const vectors = takeEntries(this.name, this.#table, ids, 0, false).cast(dtype);
-    return this.#masksZero && ids.shape.length === 2 ? withMask(vectors, ids.notEqual(0)) : vectors;
+    if (!this.#masksZero || ids.shape.length < 2) return marked(vectors, x.masks);
+    // A step of several ids is padding if all are 0.
+    const isWord = ids.notEqual(0), inner = ids.shape.slice(2).map((_, axis) => axis + 2);
+    return marked(vectors, [sequenceMask(inner.length > 0 ? isWord.max(inner) : isWord)]);
   }
 }
 
@@ -71,6 +76,7 @@ export class Embedding extends UnaryLayer {
  * ```
  */
 export function embedding(options: EmbeddingOptions): Layer {
+  checkArguments("embedding", arguments, 1);
   const known = ["inputDim", "outputDim", "maskZero", "embeddingsInitializer"] as const;
   return new Embedding(checkLayerOptions("embedding", options, known));
 }

@@ -2,7 +2,7 @@
 
 import * as ops from "../../ops/mod.ts";
 import { imageAxes, type Padding, type PerAxis, perAxis, sequenceAxes, slides } from "../../ops/window.ts";
-import { checkBoolean, checkInteger, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
+import { checkArguments, checkBoolean, checkInteger, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
 import type { Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type Activation, checkActivation } from "../activations.ts";
@@ -76,6 +76,7 @@ export interface DenseOptions extends LinearOptions {
  */
 export function dense(options: DenseOptions): Layer {
   const kind = "dense";
+  checkArguments(kind, arguments, 1);
   const units = checkInteger(kind, "units", checkLayerOptions(kind, options, ["units", ...linearOptions]).units, 1);
   return new Linear(kind, options, {
     shapes: (channels) => ({ kernel: [channels, units], outputs: units }),
@@ -135,7 +136,7 @@ function geometry(kind: string, options: KernelOptions, rank: number): { size: S
   };
   // Sliding over an endless input checks the options now, rather than at the first apply.
   slides(kind, size.map(() => Infinity), size, window);
-  return { size, window };
+  return structuredClone({ size, window });
 }
 
 /** `count` over the groups, which must divide it. */
@@ -161,6 +162,7 @@ function convolution(kind: "conv1d" | "conv2d", options: Conv1dOptions, sliding:
 /** Convolves sequences `[n, steps, channels]` with a kernel `[kernelSize, channels / groups, filters]`. */
 export function conv1d(options: Conv1dOptions): Layer {
   const kind = "conv1d";
+  checkArguments(kind, arguments, 1);
   const { padding, kernelSize, dilationRate = 1, dilation = dilationRate } = checkLayerOptions(
     kind,
     options,
@@ -179,6 +181,7 @@ export function conv1d(options: Conv1dOptions): Layer {
  * ```
  */
 export function conv2d(options: Conv2dOptions): Layer {
+  checkArguments("conv2d", arguments, 1);
   return convolution("conv2d", checkLayerOptions("conv2d", options, convOptions), options);
 }
 
@@ -191,6 +194,7 @@ export interface DepthwiseOptions extends KernelOptions {
 /** Convolves each channel on its own, with a kernel `[kh, kw, 1, channels * depthMultiplier]`. */
 export function depthwiseConv2d(options: DepthwiseOptions): Layer {
   const kind = "depthwiseConv2d";
+  checkArguments(kind, arguments, 1);
   checkLayerOptions(kind, options, ["depthMultiplier", ...kernelOptions, ...linearOptions]);
   const multiplier = checkInteger(kind, "depthMultiplier", options.depthMultiplier ?? 1, 1);
   const { size, window } = geometry(kind, options, 2);
@@ -210,6 +214,7 @@ export interface ConvTranspose2dOptions extends Conv2dOptions {
 /** Enlarges images with a kernel `[kh, kw, filters / groups, channels]`: by the stride, if padding is `"same"`. */
 export function convTranspose2d(options: ConvTranspose2dOptions): Layer {
   const kind = "convTranspose2d";
+  checkArguments(kind, arguments, 1);
   const { filters, groups = 1 } = checkLayerOptions(kind, options, [...convOptions, "outputPadding"]);
   const filtersPerGroup = perGroup(kind, checkInteger(kind, "filters", filters, 1), "filters", groups);
   const { size, window } = geometry(kind, options, 2);
@@ -217,10 +222,10 @@ export function convTranspose2d(options: ConvTranspose2dOptions): Layer {
   const gaps = slides(kind, size.map(() => Infinity), size, window)
     .map(({ kernel, stride, dilation }) => Math.max(0, stride - (kernel - 1) * dilation - 1));
   const { padding = "valid", outputPadding = padding === "valid" ? gaps : 0 } = options;
-  perAxis(kind, "outputPadding", outputPadding, 2, 0);
+  const extra = perAxis(kind, "outputPadding", outputPadding, 2, 0);
   return new Linear(kind, options, {
     axes: imageAxes,
     shapes: (channels) => ({ kernel: [...size, filtersPerGroup, channels], outputs: filters }),
-    multiply: (x, kernel) => ops.convTranspose2d(x, kernel, { ...window, groups, outputPadding }),
+    multiply: (x, kernel) => ops.convTranspose2d(x, kernel, { ...window, groups, outputPadding: extra }),
   });
 }

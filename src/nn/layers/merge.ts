@@ -1,14 +1,12 @@
 // Layers that make one tensor of a list.
 
-import { noteRearranged } from "../../ops/logits.ts";
-import * as ops from "../../ops/mod.ts";
-import { checkInteger, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
+import { checkArguments, checkInteger, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
 import { checkAxis } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Layer, type LayerOptions } from "../layer.ts";
-import { maskOf, withMask } from "../masks.ts";
 import { batchShapeText } from "../symbolic.ts";
 import { checkLayerOptions } from "./builtin.ts";
+import * as ops from "../../ops/mod.ts";
 
 class Merge extends Layer<Tensor[]> {
   readonly #combine: (xs: Tensor[]) => Tensor;
@@ -41,11 +39,13 @@ class Merge extends Layer<Tensor[]> {
  * ```
  */
 export function add(options: LayerOptions = {}): Layer<Tensor[]> {
+  checkArguments("add", arguments, 1);
   return new Merge("add", checkLayerOptions("add", options, []), (xs) => xs.reduce((a, b) => ops.add(a, b)));
 }
 
 /** The product of a list of tensors of one rank. Axes of size 1 broadcast. */
 export function multiply(options: LayerOptions = {}): Layer<Tensor[]> {
+  checkArguments("multiply", arguments, 1);
   return new Merge("multiply", checkLayerOptions("multiply", options, []), (xs) => xs.reduce((a, b) => ops.mul(a, b)));
 }
 
@@ -58,12 +58,11 @@ export interface ConcatenateOptions extends LayerOptions {
 /** Joins a list of tensors along an axis. */
 export function concatenate(options: ConcatenateOptions = {}): Layer<Tensor[]> {
   const kind = "concatenate";
+  checkArguments(kind, arguments, 1);
   const axis = checkInteger(kind, "axis", checkLayerOptions(kind, options, ["axis"]).axis ?? -1);
   return new Merge(kind, options, (xs) => {
     const along = checkAxis(kind, axis, xs[0].shape);
     if (along === 0) throw invalidArgument(kind, `axis ${axis} is the batch`);
-    const joined = noteRearranged(xs, ops.concat(xs, along));
-    if (along !== 1 || !xs.some(maskOf)) return joined;
-    return withMask(joined, ops.concat(xs.map((x) => maskOf(x) ?? ops.full(x.shape.slice(0, 2), true)), 1));
+    return ops.concat(xs, along);
   });
 }

@@ -1,8 +1,9 @@
 import { GabbroError } from "../../native/error.ts";
-import { asFloat, tensorLike } from "../../ops/create.ts";
+import { asFloat, persistent, tensorLike } from "../../ops/create.ts";
 import * as ops from "../../ops/mod.ts";
-import { checkNumber, invalidArgument, shapeMismatch, shown } from "../../tensor/arguments.ts";
+import { checkArguments, checkNumber, invalidArgument, shapeMismatch, shown } from "../../tensor/arguments.ts";
 import type { Shape } from "../../tensor/layout.ts";
+import { modes, withMode } from "../../tensor/modes.ts";
 import { tidy } from "../../tensor/scope.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
@@ -64,16 +65,19 @@ class BatchNorm extends Norm {
 
 /** Normalises each channel, the last axis: by the batch's statistics in training, and otherwise by running ones. */
 export function batchNorm(options: BatchNormLayerOptions = {}): Layer {
+  checkArguments("batchNorm", arguments, 1);
   return new BatchNorm(checkLayerOptions("batchNorm", options, ["momentum", "eps", "epsilon"]));
 }
 
 /** Gives the last axis mean 0 and variance 1, then scales and shifts it. */
 export function layerNorm(options: NormLayerOptions = {}): Layer {
+  checkArguments("layerNorm", arguments, 1);
   return new Norm("layerNorm", checkLayerOptions("layerNorm", options, ["eps", "epsilon"]));
 }
 
 /** Divides the last axis by its root mean square, then scales it. */
 export function rmsNorm(options: NormLayerOptions = {}): Layer {
+  checkArguments("rmsNorm", arguments, 1);
   return new Norm("rmsNorm", checkLayerOptions("rmsNorm", options, ["eps", "epsilon"]));
 }
 
@@ -91,20 +95,27 @@ export interface Normalization extends Layer {
   adapt(data: Tensor | ops.Values): void;
 }
 
+/** No variance is negative, so this marks statistics that are yet to be set, in a saved file too. */
+const unadapted = -1;
+
 class FixedScaling extends UnaryLayer implements Normalization {
   readonly #given: readonly (readonly number[])[];
   #mean!: Tensor;
   #variance!: Tensor;
+  #isAdapted: boolean;
 
   constructor(options: NormalizationOptions) {
     super("normalization", options, { fixesChannels: true });
     if ((options.mean === undefined) !== (options.variance === undefined)) {
       throw invalidArgument(this.kind, "give both mean and variance, or neither and call adapt(data)");
     }
-    const { mean = 0, variance = 1 } = options;
+    const { mean = 0, variance } = options;
+    this.#isAdapted = variance !== undefined;
     this.#given = [
       [mean].flat().map((each) => checkNumber(this.kind, "each mean", each)),
-      [variance].flat().map((each) => checkNumber(this.kind, "each variance", each, 0)),
+      variance === undefined
+        ? [unadapted]
+        : [variance].flat().map((each) => checkNumber(this.kind, "each variance", each, 0)),
     ];
   }
 
@@ -121,17 +132,27 @@ class FixedScaling extends UnaryLayer implements Normalization {
   }
 
   protected forward(x: Tensor): Tensor {
+    if (!modes.probing) this.#checkAdapted();
     // A feature that was constant is only centred: dividing by nearly 0 would blow up any new value of it.
     return x.cast("f32").sub(this.#mean).mul(ops.where(this.#variance.greater(0), this.#variance.rsqrt(), 1));
   }
 
+  /** `loadWeights` and `assign` may set the statistics too, so the values decide. */
+  #checkAdapted(): void {
+    this.#isAdapted ||= !persistent(() => this.#variance.data("f32")).includes(unadapted);
+    if (this.#isAdapted) return;
+    const advice = "call its adapt(data) with the training inputs first, or make it with mean and variance";
+    throw new GabbroError("invalid_state", `${this.name}: it has no statistics yet; ${advice}`);
+  }
+
   adapt(data: Tensor | ops.Values): void {
     const op = "adapt";
+    checkArguments(op, arguments, 1);
     tidy(() => {
       const x = (data instanceof Tensor ? data : tensorLike(op, data, ops.zeros([], { dtype: "f32" }))).cast("f32");
       if (x.size === 0) throw invalidArgument(op, `the data is empty: its shape is ${shown(x.shape)}`);
       // Applying it to one sample checks the features, and makes the weights if there are none yet.
-      this.apply(x.slice([0], [1]).to(this.#mean?.device ?? x.device));
+      withMode("probing", true, () => this.apply(x.slice([0], [1]).to(this.#mean?.device ?? x.device)));
       const axes = x.shape.slice(1).map((_, axis) => axis);
       const mean = x.mean(axes), variance = x.variance(axes, { correction: 0 });
       const bad = variance.data("f32").findIndex((each) => !Number.isFinite(each));
@@ -143,6 +164,7 @@ class FixedScaling extends UnaryLayer implements Normalization {
       }
       this.#mean.assign(mean);
       this.#variance.assign(variance);
+      this.#isAdapted = true;
     });
   }
 }
@@ -158,5 +180,6 @@ class FixedScaling extends UnaryLayer implements Normalization {
  * ```
  */
 export function normalization(options: NormalizationOptions = {}): Normalization {
+  checkArguments("normalization", arguments, 1);
   return new FixedScaling(checkLayerOptions("normalization", options, ["mean", "variance"]));
 }

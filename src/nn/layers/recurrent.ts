@@ -1,6 +1,10 @@
-import * as ops from "../../ops/mod.ts";
+import { type Cell, gruCell, lstmCell } from "../../ops/cells.ts";
+import { maskOf } from "../../ops/mask.ts";
+import { hasBatchIn, marked, masksOf } from "../../ops/padding/views.ts";
+import { recur } from "../../ops/recurrence.ts";
 import { sequenceAxes } from "../../ops/window.ts";
 import {
+  checkArguments,
   checkBoolean,
   checkChoice,
   checkInteger,
@@ -11,12 +15,11 @@ import {
 } from "../../tensor/arguments.ts";
 import { sameShape, type Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { type Cell, gruCell, lstmCell } from "../cells.ts";
 import { checkInitializer, type Initializer } from "../initializers.ts";
 import { type AnyLayer, Layer, type LayerContext, type LayerOptions } from "../layer.ts";
-import { recur } from "../recurrence.ts";
 import { listOf, type Tensors } from "../symbolic.ts";
-import { checkAxisNames, checkChannels, checkLayerOptions, UnaryLayer } from "./builtin.ts";
+import { checkAxisNames, checkChannels, checkLayerOptions, UnaryLayer, withFixedChannels } from "./builtin.ts";
+import * as ops from "../../ops/mod.ts";
 
 /** Options of {@linkcode gru}. */
 export interface RecurrentOptions extends LayerOptions {
@@ -74,6 +77,10 @@ class Recurrent extends Layer<Tensors, Tensors> {
       : new Recurrent(this.#cell, this.layerOptions as LstmOptions) as Layer;
   }
 
+  protected override prepare([x, ...initial]: Tensor[]): Tensor[] {
+    return [withFixedChannels(x), ...initial];
+  }
+
   protected override checkInputs([x, ...initial]: readonly Tensor[]): void {
     checkAxisNames(this.name, x, sequenceAxes);
     checkChannels(this.name, x, this.#kernel?.shape[0]);
@@ -99,8 +106,9 @@ class Recurrent extends Layer<Tensors, Tensors> {
       });
   }
 
-  protected forward(inputs: Tensors, { mask, dtype }: LayerContext): Tensors {
-    const [x, ...given] = listOf(inputs);
+  protected forward(inputs: Tensors, { dtype }: LayerContext): Tensors {
+    const [padded] = listOf(inputs), mask = maskOf(padded);
+    const [x, ...given] = listOf(inputs).map((each) => each.masks ? ops.withMask(each, null) : each);
     const { units, returnSequences, returnState } = this.#settings;
     const cell = this.#cell;
     const projected = x.cast(dtype).transpose([1, 0, 2]).matmul((this.#kernel as Tensor).cast(dtype));
@@ -119,6 +127,10 @@ class Recurrent extends Layer<Tensors, Tensors> {
       keep: mask?.transpose().unsqueeze(2),
     });
     const output = returnSequences ? sequence.transpose([1, 0, 2]) : states[0].cast(dtype).reshape(states[0].shape);
+    // Whole sequences are padding if they are the steps of an outer one, as the words of a sentence are.
+    const ofRows = masksOf(padded).filter((each) => each.steps.axis === 0 && !hasBatchIn(each, 1));
+    for (const state of states) marked(state, ofRows);
+    marked(output, returnSequences ? padded.masks : ofRows);
     return returnState ? [output, ...states] : output;
   }
 }
@@ -136,6 +148,7 @@ export function lstm(options: LstmOptions & { returnState: true }): Layer<Tensor
  */
 export function lstm(options: LstmOptions): Layer<Tensors>;
 export function lstm(options: LstmOptions): AnyLayer {
+  checkArguments("lstm", arguments, 1);
   return new Recurrent(lstmCell, checkLayerOptions("lstm", options, [...recurrentOptions, "forgetBias"]));
 }
 
@@ -144,6 +157,7 @@ export function gru(options: RecurrentOptions & { returnState: true }): Layer<Te
 /** A gated recurrent unit over sequences `[n, steps, features]`, or over `[sequences, h]` to start from that state. */
 export function gru(options: RecurrentOptions): Layer<Tensors>;
 export function gru(options: RecurrentOptions): AnyLayer {
+  checkArguments("gru", arguments, 1);
   return new Recurrent(gruCell, checkLayerOptions("gru", options, recurrentOptions));
 }
 
@@ -172,13 +186,14 @@ class Bidirectional extends UnaryLayer {
     this.#concatenates = checkChoice(this.kind, "mergeMode", mergeMode, ["concat", "sum"]) === "concat";
   }
 
-  protected forward(x: Tensor, { mask }: LayerContext): Tensor {
+  protected forward(x: Tensor): Tensor {
     const ahead = this.forwards.apply(x);
-    const reversed = this.backwards.apply(x.flip(1), { mask: mask?.flip(1) });
+    const reversed = this.backwards.apply(x.flip(1));
     const isSequence = ahead.shape.length === 3;
     const behind = isSequence ? reversed.flip(1) : reversed;
     const merged = this.#concatenates ? ops.concat([ahead, behind], -1) : ahead.add(behind);
-    return mask && isSequence ? ops.where(mask.unsqueeze(2), merged, 0) : merged;
+    const mask = maskOf(x);
+    return mask && isSequence ? marked(ops.where(mask.unsqueeze(2), merged, 0), ahead.masks) : merged;
   }
 }
 
@@ -191,5 +206,6 @@ class Bidirectional extends UnaryLayer {
  * ```
  */
 export function bidirectional(options: BidirectionalOptions): Layer {
+  checkArguments("bidirectional", arguments, 1);
   return new Bidirectional(checkLayerOptions("bidirectional", options, ["layer", "mergeMode"]));
 }

@@ -1,15 +1,26 @@
 // Layers with one input and no weights.
 
 import { asFloat } from "../../ops/create.ts";
-import * as ops from "../../ops/mod.ts";
-import { withShape } from "../../ops/shape.ts";
+import { maskOf } from "../../ops/mask.ts";
+import { packed } from "../../ops/padding/packing.ts";
+import { masksInShape } from "../../ops/padding/reshaping.ts";
+import { lengthsOf, sequenceMask } from "../../ops/padding/views.ts";
 import { sequenceAxes } from "../../ops/window.ts";
-import { checkInteger, checkList, checkNumber, invalidArgument, shapeMismatch, shown } from "../../tensor/arguments.ts";
+import {
+  checkArguments,
+  checkInteger,
+  checkList,
+  checkNumber,
+  invalidArgument,
+  shapeMismatch,
+  shown,
+} from "../../tensor/arguments.ts";
 import { type Shape, sizeOf } from "../../tensor/layout.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
 import { type Activation, checkActivation } from "../activations.ts";
 import type { Layer, LayerOptions } from "../layer.ts";
-import { withMask } from "../masks.ts";
-import { checkLayerOptions, rearranging, stateless } from "./builtin.ts";
+import { checkLayerOptions, stateless } from "./builtin.ts";
+import * as ops from "../../ops/mod.ts";
 
 /** Options of {@linkcode activation}. */
 export interface ActivationOptions extends LayerOptions {
@@ -20,6 +31,7 @@ export interface ActivationOptions extends LayerOptions {
 /** An activation as a layer of its own. */
 export function activation(options: ActivationOptions): Layer {
   const kind = "activation";
+  checkArguments(kind, arguments, 1);
   const activate = checkActivation(kind, checkLayerOptions(kind, options, ["activation"]).activation);
   return stateless(kind, options, (x) => activate(x));
 }
@@ -33,15 +45,17 @@ export interface DropoutOptions extends LayerOptions {
 /** In training, zeroes elements at random and scales up the rest. Otherwise it changes nothing. */
 export function dropout(options: DropoutOptions): Layer {
   const kind = "dropout";
+  checkArguments(kind, arguments, 1);
   const rate = checkNumber(kind, "rate", checkLayerOptions(kind, options, ["rate"]).rate, 0, 1);
   if (rate === 1) throw invalidArgument(kind, "rate must be below 1, or nothing would pass");
-  return rearranging(kind, options, (x, { training }) => training && rate > 0 ? ops.dropout(asFloat(x), rate) : x);
+  return stateless(kind, options, (x, { training }) => training && rate > 0 ? ops.dropout(asFloat(x), rate) : x);
 }
 
 /** Makes each sample one row. */
 export function flatten(options: LayerOptions = {}): Layer {
+  checkArguments("flatten", arguments, 1);
   checkLayerOptions("flatten", options, []);
-  return rearranging("flatten", options, (x) => ops.reshape(x, [x.shape[0] ?? 1, sizeOf(x.shape, 1)]));
+  return stateless("flatten", options, (x) => reshapeSamples(x, [x.shape[0] ?? 1, sizeOf(x.shape, 1)]));
 }
 
 /** Options of {@linkcode reshape}. */
@@ -53,19 +67,33 @@ export interface ReshapeOptions extends LayerOptions {
 /** Gives each sample another shape. */
 export function reshape(options: ReshapeOptions): Layer {
   const kind = "reshape";
+  checkArguments(kind, arguments, 1);
   const { targetShape } = checkLayerOptions(kind, options, ["targetShape"]);
   const sizes = Array.from(
     checkList(kind, "targetShape", targetShape),
     (size) => size === -1 ? size : checkInteger(kind, "each size but -1", size, 1),
   );
-  return rearranging(kind, options, (x) => {
+  return stateless(kind, options, (x) => {
     const elements = sizeOf(x.shape, 1);
     const shape = sizes.map((size) => size === -1 ? elements / -sizeOf(sizes) : size);
     if (shape.every((size) => Number.isInteger(size) && size >= 0) && sizeOf(shape) === elements) {
-      return withShape(kind, x, [x.shape[0], ...shape]);
+      return reshapeSamples(x, [x.shape[0], ...shape], sizes[0] === -1);
     }
     throw shapeMismatch(kind, `cannot give a sample of shape ${shown(x.shape.slice(1))} the shape ${shown(sizes)}`);
   });
+}
+
+/** `regroups` says that the first size of a sample was left open, so that it is a number of steps. */
+function reshapeSamples(x: Tensor, shape: Shape, regroups = false): Tensor {
+  if (!x.masks || shape.length < 2) return ops.reshape(x, shape);
+  const masks = masksInShape(x, shape, 1), real = regroups ? maskOf(x) : undefined;
+  if (masks && !(real && masks.some(({ steps }) => steps.axis > 1))) return ops.reshape(x, shape.with(1, -1));
+  // Steps that are cut in any other way have a fixed number, and are features.
+  const values = ops.withMask(x, null);
+  if (!real) return values.reshape(shape);
+  // As in frame stacking. The last group is filled up with zeros.
+  const starts = ops.arange(shape[1]).mul(sizeOf(shape, 2)), ends = lengthsOf(real).mul(sizeOf(x.shape, 2));
+  return ops.withMask(packed(values, sequenceMask(real)).reshape(shape), starts.less(ends));
 }
 
 /** Options of {@linkcode rescaling}. */
@@ -79,6 +107,7 @@ export interface RescalingOptions extends LayerOptions {
 /** `x * scale + offset`, so that a saved model takes raw pixels and the data can stay in bytes. */
 export function rescaling(options: RescalingOptions): Layer {
   const kind = "rescaling";
+  checkArguments(kind, arguments, 1);
   const { scale, offset = 0 } = checkLayerOptions(kind, options, ["scale", "offset"]);
   checkNumber(kind, "scale", scale);
   checkNumber(kind, "offset", offset);
@@ -94,9 +123,10 @@ export interface MaskingOptions extends LayerOptions {
 /** Marks as padding, and zeroes, each step of `[n, steps, features]` whose features all equal `maskValue`. */
 export function masking(options: MaskingOptions = {}): Layer {
   const kind = "masking";
+  checkArguments(kind, arguments, 1);
   const value = checkNumber(kind, "maskValue", checkLayerOptions(kind, options, ["maskValue"]).maskValue ?? 0);
   return stateless(kind, options, (x) => {
-    const mask = x.notEqual(value).cast("f32").max(2).cast("bool");
-    return withMask(ops.where(mask.unsqueeze(2), x, 0), mask);
+    const isData = ops.withMask(x, null).notEqual(value).max(2), given = maskOf(x);
+    return ops.withMask(x, given ? isData.mul(given) : isData);
   }, sequenceAxes);
 }

@@ -23,6 +23,9 @@ export interface GraphProto {
   initializers: TensorProto[];
   inputs: ValueInfoProto[];
   outputs: ValueInfoProto[];
+  /** What is noted of the other values. */
+  values: { name: string; metadata: EntryProto[] }[];
+  metadata: EntryProto[];
   sparseInitializers: Uint8Array[];
 }
 
@@ -113,7 +116,9 @@ const graph: Message = {
   5: ["initializers", tensor, "repeated"],
   11: ["inputs", valueInfo, "repeated"],
   12: ["outputs", valueInfo, "repeated"],
+  13: ["values", { 1: ["name", "string"], 4: ["metadata", entry, "repeated"] }, "repeated"],
   15: ["sparseInitializers", "bytes", "repeated"],
+  16: ["metadata", entry, "repeated"],
 };
 
 const attribute: Message = {

@@ -6,8 +6,9 @@ import type { GraphProto, NodeProto, TensorProto, ValueInfoProto } from "../file
 import { dtypeOfType, typeName } from "../file/tensors.ts";
 import { operators } from "../operators/mod.ts";
 import { floatsOf, Refusal } from "./attributes.ts";
-import type { Graph, Step } from "./graph.ts";
+import { type Graph, type Step, withWeightWorkLast } from "./graph.ts";
 import { withPatterns } from "./patterns.ts";
+import { withWideArithmetic } from "./precision.ts";
 import { Known, type Value } from "./value.ts";
 
 /** A tensor that has yet to be read into its graph. */
@@ -83,13 +84,9 @@ export class Binder {
     const live = proto.nodes.flatMap((node) => steps.get(node) ?? []).map((step) => {
       return { ...step, outputs: step.outputs.map((name) => needed.has(name) ? name : "") };
     });
-    return {
-      inputs,
-      outputs,
-      stored,
-      steps: withPatterns(this.#inOrder(live), outputs),
-      captures: [...needed.difference(defined)],
-    };
+    const captures = [...needed.difference(defined)];
+    const rewritten = withWideArithmetic(withPatterns(this.#inOrder(live), outputs), outputs);
+    return { inputs, outputs, stored, captures, steps: withWeightWorkLast(rewritten, [...inputs, ...captures]) };
   }
 
   #defer(pending: Pending): void {

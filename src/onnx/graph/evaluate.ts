@@ -1,20 +1,21 @@
 // Turns the steps of a graph into ordinary ops. A step whose inputs are all known is run at once, on the CPU and
-// outside any trace, by the same operator: that is all there is to folding constants and shape arithmetic.
+// outside any trace, by the same operator: that is all there is to shape arithmetic.
 
 import { GabbroError } from "../../native/error.ts";
 import { persistent } from "../../ops/create.ts";
-import { withShape } from "../../ops/shape.ts";
+import { reshape } from "../../ops/shape.ts";
 import { shown } from "../../tensor/arguments.ts";
+import { withMode } from "../../tensor/modes.ts";
 import { tidy } from "../../tensor/scope.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { type Graph, lastUses, type Step } from "./graph.ts";
+import type { ModelTensors } from "./model_tensors.ts";
 import { Call, type Evaluation } from "./operator.ts";
-import type { Store } from "./store.ts";
 import { Known, NeedsContents, type Value } from "./value.ts";
 
 /** The values that a graph has made so far, or been given. */
 export type Scope = Map<string, Value>;
-type Values = readonly (Value | undefined)[];
+export type Values = readonly (Value | undefined)[];
 
 /** A larger result, such as the mask of a long sequence, is cheaper to compute on the device than to keep. */
 const mostFoldedElements = 2 ** 16;
@@ -39,25 +40,24 @@ function invoke(step: Step, values: Values, evaluation: Evaluation): (Value | un
   return step.outputs.map((name, i) => name ? results[i] ?? call.refuse(`output ${i}`) : undefined);
 }
 
-/** Evaluates with ordinary ops and keeps nothing, so gradients reach the weights. */
+/** The results of steps that read only small constants, which every trace would otherwise work out again. */
+const constantResults = new WeakMap<Step, { sources: Values; results: Values }>();
+
+/** Evaluates with ordinary ops, so gradients reach the weights. */
 export class Evaluator implements Evaluation {
-  constructor(readonly op: string, readonly store: Store, readonly training: boolean) {}
+  constructor(readonly op: string, readonly tensors: ModelTensors, readonly training: boolean) {}
 
   get device(): string {
-    return this.store.device;
+    return this.tensors.device;
   }
 
   tensor(value: Value): Tensor {
     if (value instanceof Tensor) return value;
-    return value.asNumber(this.device) ?? (value.isConstant ? this.store.tensor(value) : value.upload(this.device));
+    return value.asNumber(this.device) ?? (value.isConstant ? this.tensors.upload(value) : value.upload(this.device));
   }
 
   isStatistic(x: Tensor): boolean {
-    return this.store.statistics.has(x);
-  }
-
-  fold(_step: Step, _slot: string, values: readonly Value[], compute: (...tensors: Tensor[]) => Tensor[]): Tensor[] {
-    return compute(...values.map((value) => this.tensor(value)));
+    return this.tensors.statistics.has(x);
   }
 
   evaluate(graph: Graph, values: readonly Value[]): Value[] {
@@ -73,9 +73,9 @@ export class Evaluator implements Evaluation {
       onStep?.(position);
       const step = graph.steps[position];
       try {
-        this.#run(step, step.inputs.map((name) => lookUp(graph, scope, name))).forEach((value, i) => {
+        this.runStep(step, step.inputs.map((name) => lookUp(graph, scope, name))).forEach((value, i) => {
           if (value) scope.set(step.outputs[i], value);
-          if (value instanceof Tensor && !this.store.holds(value)) made.add(step.outputs[i]);
+          if (value instanceof Tensor) made.add(step.outputs[i]);
         });
       } catch (error) {
         throw locate(this.op, step, error);
@@ -86,35 +86,33 @@ export class Evaluator implements Evaluation {
     }
   }
 
-  #run(step: Step, values: Values): Values {
-    const given = values.filter((value) => value !== undefined);
-    if (!step.operator.isImpure && given.every((value) => value instanceof Known)) return this.#runKnown(step, values);
-    return this.runOnDevice(step, values);
-  }
-
-  /** Every tensor that it returns is new, or the store's, so that it can be freed on its own. */
-  protected runOnDevice(step: Step, values: Values): Values {
-    return tidy(() =>
+  /** Every tensor that it returns is new, so that it can be freed on its own. */
+  runStep(step: Step, values: Values): Values {
+    const isKnown = !step.operator.isImpure && values.every((value) => !(value instanceof Tensor));
+    return (isKnown && this.#runKnown(step, values)) || tidy(() =>
       invoke(step, values, this).map((value, i, all) => {
-        const isShared = value instanceof Tensor && (values.includes(value) || all.indexOf(value) < i);
-        return isShared && !this.store.holds(value) ? withShape(this.op, value, value.shape) : value;
+        if (!(value instanceof Tensor)) return value;
+        const isShared = values.includes(value) || all.indexOf(value) < i || this.tensors.all.has(value);
+        return isShared ? reshape(value, value.shape) : value;
       })
     );
   }
 
-  #runKnown(step: Step, values: Values): Values {
-    const earlier = this.store.constants.get(step);
+  /** Undefined if a result is too large. */
+  #runKnown(step: Step, values: Values): Values | undefined {
+    const earlier = constantResults.get(step);
     if (earlier?.sources.every((source, i) => source === values[i])) return earlier.results;
-    const isConstant = !earlier && values.every((value) => !value || this.store.holds(value));
-    const results = persistent(() => {
-      const made = invoke(step, values, new HostEvaluator(this.op, this.store, false));
+    const isConstant = !earlier && values.every((value) => !value || (value as Known).isConstant);
+    const compute = () => {
+      const made = invoke(step, values, new HostEvaluator(this.op, this.tensors, false));
       return made.some((value) => value && value.size > mostFoldedElements) ? undefined : made.map((value) => {
         if (value instanceof Tensor) return Known.read(value, isConstant);
         return value && new Known(value.shape, value.dtype, value.contents, isConstant);
       });
-    });
-    if (!results) return this.runOnDevice(step, values);
-    if (isConstant) this.store.constants.set(step, { sources: values, results });
+    };
+    // The results are read at once, so handing the work to the queue's thread would only add two waits.
+    const results = withMode("queued", false, () => persistent(compute));
+    if (results && isConstant) constantResults.set(step, { sources: values, results });
     return results;
   }
 }
@@ -126,31 +124,6 @@ class HostEvaluator extends Evaluator {
 
   override tensor(value: Value): Tensor {
     return value instanceof Known ? value.upload("cpu") : value;
-  }
-}
-
-/** For inference: whatever depends on the weights alone is computed once, and kept in the store. */
-export class FoldingEvaluator extends Evaluator {
-  override fold(
-    step: Step,
-    slot: string,
-    values: readonly Value[],
-    compute: (...tensors: Tensor[]) => Tensor[],
-  ): Tensor[] {
-    const plainly = () => super.fold(step, slot, values, compute);
-    return values.every((value) => this.store.holds(value)) && this.store.fold(step, slot, values, plainly) ||
-      plainly();
-  }
-
-  protected override runOnDevice(step: Step, values: Values): Values {
-    const given = values.filter((value) => value !== undefined);
-    if (step.operator.isImpure || step.operator.isFree || !given.every((value) => this.store.holds(value))) {
-      return super.runOnDevice(step, values);
-    }
-    const plain = new Evaluator(this.op, this.store, false);
-    const compute = () => invoke(step, values, plain).flatMap((value) => value ? plain.tensor(value) : []);
-    const results = this.store.fold(step, "", given, compute);
-    return results ? step.outputs.map((name) => name ? results.shift() : undefined) : super.runOnDevice(step, values);
   }
 }
 

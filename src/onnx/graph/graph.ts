@@ -40,6 +40,23 @@ export function lastUses(graph: Graph): ReadonlyMap<string, number> {
   return last;
 }
 
+/** Moves work on the file's tensors to just before its first use, into the same segment, where jit can fold it. */
+export function withWeightWorkLast(steps: readonly Step[], given: readonly string[]): Step[] {
+  const varying = new Set(given), firstUses = new Map<string, number>(), places = new Map<Step, number>();
+  steps.forEach((step, position) => {
+    if (!step.operator.isImpure && !step.inputs.some((name) => name && varying.has(name))) return;
+    step.outputs.forEach((name) => varying.add(name));
+    places.set(step, position);
+  });
+  const firstUse = (name: string) => name && firstUses.has(name) ? firstUses.get(name) as number : steps.length;
+  for (const step of steps.toReversed()) {
+    const place = places.get(step) ?? step.outputs.reduce((first, name) => Math.min(first, firstUse(name)), Infinity);
+    places.set(step, place);
+    for (const name of step.inputs) firstUses.set(name, Math.min(place, firstUse(name)));
+  }
+  return steps.toSorted((a, b) => Number(places.get(a)) - Number(places.get(b)));
+}
+
 /** For each value, the steps that read it and as which input. */
 export function usesOf(steps: readonly Step[]): Map<string, { step: Step; input: number; name: string }[]> {
   return Map.groupBy(

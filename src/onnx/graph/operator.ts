@@ -16,10 +16,14 @@ export interface Traits {
   readonly settings?: readonly number[];
   /** The inputs that are weights, but that gradients do not train. */
   readonly statistics?: readonly number[];
-  /** It draws random numbers or runs a subgraph, so it is never folded into a constant. */
+  /** It draws random numbers or runs a subgraph, so its results are never known beforehand. */
   readonly isImpure?: boolean;
-  /** It reads no contents, so there is no work to fold. */
+  /** It reads only the shape of its input. */
   readonly isFree?: boolean;
+  /** Each element of its result comes from the same place in its broadcast inputs. */
+  readonly isPointwise?: boolean;
+  /** It stands for several nodes. */
+  readonly isPattern?: boolean;
 }
 
 export interface Operator extends Traits {
@@ -49,8 +53,6 @@ export interface Evaluation {
   tensor(value: Value): Tensor;
   /** Whether training may update it in place. */
   isStatistic(x: Tensor): boolean;
-  /** `compute` of the values, which is done only once if they are all weights and constants. */
-  fold(step: Step, slot: string, values: readonly Value[], compute: (...tensors: Tensor[]) => Tensor[]): Tensor[];
   /** `values` are the graph's inputs and then its captures. */
   evaluate(graph: Graph, values: readonly Value[]): Value[];
 }
@@ -120,16 +122,6 @@ export class Call {
   /** An axis of the first input, counted from the front. */
   axis(axis: number, rank: number = this.value(0).shape.length): number {
     return checkAxis(this.step.type, axis, this.value(0).shape, rank);
-  }
-
-  /** Work on some inputs that is done once, rather than on every run, if they are weights. */
-  prepare(slot: string, inputs: readonly number[], compute: (...tensors: Tensor[]) => Tensor[]): Tensor[] {
-    return this.evaluation.fold(this.step, slot, inputs.map((input) => this.value(input)), compute);
-  }
-
-  /** A table that was worked out on the host, as a tensor. */
-  constant(...made: ConstructorParameters<typeof Known>): Tensor {
-    return this.evaluation.tensor(new Known(...made));
   }
 
   fail(problem: string): never {

@@ -1,17 +1,15 @@
-// Finds the decomposed forms of GELU, layer norm and attention that exporters write, and runs each as one op.
+// Finds the decomposed forms of GELU, layer norm, attention and atan2 that exporters write, and runs each as one op.
 // Ranks and constants are only known when a graph runs, so a match keeps its nodes, for when they turn out not to fit.
 
-import { gelu } from "../../ops/activations.ts";
-import { attention } from "../../ops/attention.ts";
-import { cast } from "../../ops/convert.ts";
-import { layerNorm, rmsNorm } from "../../ops/norm.ts";
-import { swapAxes, withShape } from "../../ops/shape.ts";
+import * as ops from "../../ops/mod.ts";
+import { swapAxes } from "../../ops/shape.ts";
+import { inStorageOrder } from "../../ops/storage_order.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { canBroadcast, sameShape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { inStorageOrder } from "../operators/layout.ts";
 import { type Graph, type Step, usesOf } from "./graph.ts";
 import { type Call, operator } from "./operator.ts";
+import { withWideArithmetic } from "./precision.ts";
 import { Known, type Value } from "./value.ts";
 
 /** A name stands for any value, the same one wherever it appears. A list is an operator and its inputs. */
@@ -57,6 +55,10 @@ class Match {
 interface Rule {
   readonly type: string;
   readonly forms: readonly Pattern[];
+  /** The values that must be known for it to apply, and so are never weights. */
+  readonly numbers?: readonly string[];
+  /** The nodes compute something else than they were meant to, so it applies even if their values have other uses. */
+  readonly mends?: boolean;
   /** Undefined if the values do not fit. */
   readonly apply: (match: Match) => Tensor | undefined;
 }
@@ -73,7 +75,7 @@ function normalized(of: Pattern): Pattern[] {
   });
 }
 
-function rowNorm(norm: typeof layerNorm): Rule["apply"] {
+function rowNorm(norm: typeof ops.layerNorm): Rule["apply"] {
   return (match) => {
     const eps = match.number("eps");
     const fits = Object.entries({ one: 1, two: 2 }).every(([name, is]) =>
@@ -101,13 +103,39 @@ function attend(match: Match): Tensor | undefined {
     (!match.value("zero") || match.number("zero", "q") === 0) &&
     (!mask || canBroadcast(mask.shape, q.shape.with(-1, k.shape[rank - 1])));
   if (!fits) return undefined;
-  const withHeads = (x: Tensor) => rank === 4 ? x : withShape("attention", x, [1, ...x.shape]);
+  const withHeads = (x: Tensor) => rank === 4 ? x : x.unsqueeze(0);
   const [queries, keys, values] = ["q", "k", "v"].map((name) => withHeads(match.tensor(name)));
-  const y = attention(queries, swapAxes(keys, 2, 3), values, {
+  const y = ops.attention(queries, swapAxes(keys, 2, 3), values, {
     scale,
-    mask: mask && cast(match.tensor("mask"), "f32"),
+    mask: mask && match.tensor("mask").cast("f32"),
   });
-  return withShape("attention", y, y.shape.slice(-rank));
+  return y.reshape(y.shape.slice(-rank));
+}
+
+const arctangent: Pattern = ["Atan", ["Div", "y", "x"]];
+const [isLeft, isAbove]: Pattern[] = [["Less", "x", "zero"], ["Greater", "y", "zero again"]];
+/** Exporters work out the test of a constant coordinate themselves. */
+const quadrantTests: readonly (readonly Pattern[])[] = [
+  [isLeft, isAbove],
+  [isLeft, ["GreaterOrEqual", "y", "zero again"]],
+  ["known test", isAbove],
+  [isLeft, "known test"],
+];
+/** PyTorch's atan2, which gives -π for π where y is 0, and NaN at the origin. */
+const angles = quadrantTests.map(([left, above]): Pattern => [
+  "Where",
+  left,
+  ["Where", above, ["Add", arctangent, "pi"], ["Sub", arctangent, "pi again"]],
+  arctangent,
+]);
+
+function polarAngle(match: Match): Tensor | undefined {
+  const isZero = ["zero", "zero again"].every((name) => !match.value(name) || match.number(name) === 0);
+  const test = match.value("known test");
+  if (!isZero || (test && !(test instanceof Known)) || !match.is("pi", Math.PI) || !match.is("pi again", Math.PI)) {
+    return undefined;
+  }
+  return inStorageOrder([match.tensor("y"), match.tensor("x")], ([y, x]) => ops.atan2(y, x));
 }
 
 const rules: readonly Rule[] = [
@@ -120,17 +148,26 @@ const rules: readonly Rule[] = [
     ]),
     apply: (match) => {
       const fits = (match.is("Div", Math.SQRT2) || match.is("Mul", Math.SQRT1_2)) && match.number("one") === 1;
-      if (fits && match.number("half") === 0.5) return inStorageOrder([match.tensor("x")], ([x]) => gelu(x));
+      if (fits && match.number("half") === 0.5) return inStorageOrder([match.tensor("x")], ([x]) => x.gelu());
     },
   },
-  { type: "LayerNormalization", forms: normalized(centered), apply: rowNorm(layerNorm) },
-  { type: "RMSNormalization", forms: normalized("x"), apply: rowNorm(rmsNorm) },
+  { type: "LayerNormalization", forms: normalized(centered), numbers: ["eps", "two"], apply: rowNorm(ops.layerNorm) },
+  { type: "RMSNormalization", forms: normalized("x"), numbers: ["eps", "two"], apply: rowNorm(ops.rmsNorm) },
   { type: "Attention", forms: shares.map((each) => ["MatMul", each, "v"]), apply: attend },
+  { type: "Atan2", forms: angles, numbers: ["zero", "zero again", "pi", "pi again"], apply: polarAngle, mends: true },
 ];
 
 interface Found {
   readonly steps: ReadonlySet<Step>;
   readonly names: ReadonlyMap<string, string>;
+}
+
+/** Whether the operators alone could fit. It rules out nearly every node at no cost in memory. */
+function resembles(pattern: Pattern, value: string, makers: ReadonlyMap<string, Step>): boolean {
+  if (typeof pattern === "string") return true;
+  const step = makers.get(value);
+  return step?.type === pattern[0] &&
+    pattern.every((part, i) => i === 0 || step.inputs.some((input) => resembles(part, input, makers)));
 }
 
 /** Every way in which the values fit the patterns, given what is `found` so far. */
@@ -161,21 +198,29 @@ function* matches(
   }
 }
 
-function oneStep({ type, apply }: Rule, steps: readonly Step[], names: Found["names"]): Step {
+function oneStep({ type, apply, numbers = [] }: Rule, steps: readonly Step[], names: Found["names"]): Step {
   const { name, opset, outputs } = steps[steps.length - 1];
   const made = new Set(steps.flatMap((step) => step.outputs));
   const inputs = [...new Set(steps.flatMap((step) => step.inputs)).difference(made)].filter(Boolean);
-  const parts: Graph = { inputs, captures: [], outputs, steps, stored: new Map() };
+  const parts: Graph = { inputs, captures: [], outputs, steps: withWideArithmetic(steps, outputs), stored: new Map() };
   const run = (call: Call) =>
     apply(new Match(call, steps, names)) ?? call.evaluation.evaluate(parts, call.values as Value[]);
-  const settings = ["eps", "two"].map((each) => inputs.indexOf(names.get(each) ?? ""));
-  return { type, name, opset, inputs, outputs, attributes: {}, operator: operator({}, run, { settings }) };
+  const settings = numbers.map((each) => inputs.indexOf(names.get(each) ?? ""));
+  return {
+    type,
+    name,
+    opset,
+    inputs,
+    outputs,
+    attributes: {},
+    operator: operator({}, run, { settings, isPattern: true }),
+  };
 }
 
 export function withPatterns(steps: readonly Step[], outputs: readonly string[]): Step[] {
   const makers = new Map(steps.map((step) => [step.outputs[0], step]));
   const positions = new Map(steps.map((step, position) => [step, position]));
-  const uses = usesOf(steps), replaced = new Map<Step, Step[]>();
+  const uses = usesOf(steps), replaced = new Map<Step, Step>();
 
   function replace(root: Step, rule: Rule, form: Pattern): boolean {
     for (const found of matches([form], root.outputs, { steps: new Set(), names: new Map() }, makers)) {
@@ -184,16 +229,24 @@ export function withPatterns(steps: readonly Step[], outputs: readonly string[])
         !outputs.includes(name) && !found.names.values().some((each) => each === name) &&
         uses.get(name)?.every(({ step }) => found.steps.has(step))
       );
-      if (!isSealed || !found.steps.isDisjointFrom(replaced)) continue;
+      if (!(isSealed || rule.mends) || !found.steps.isDisjointFrom(replaced)) continue;
       const ordered = [...found.steps].sort((a, b) => Number(positions.get(a)) - Number(positions.get(b)));
-      for (const step of ordered) replaced.set(step, step === root ? [oneStep(rule, ordered, found.names)] : []);
+      replaced.set(root, oneStep(rule, ordered, found.names));
       return true;
     }
     return false;
   }
 
   for (const root of steps) {
-    rules.some((rule) => rule.forms.some((form) => form[0] === root.type && replace(root, rule, form)));
+    rules.some((rule) =>
+      rule.forms.some((form) => resembles(form, root.outputs[0], makers) && replace(root, rule, form))
+    );
   }
-  return steps.flatMap((step) => replaced.get(step) ?? step);
+  const needed = new Set(outputs), live: Step[] = [];
+  for (const step of steps.map((each) => replaced.get(each) ?? each).reverse()) {
+    if (!step.outputs.some((name) => name && needed.has(name))) continue;
+    step.inputs.forEach((name) => needed.add(name));
+    live.push(step);
+  }
+  return live.reverse();
 }

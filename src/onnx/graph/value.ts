@@ -1,13 +1,13 @@
 // What flows along a graph's edges: a tensor, or a small one whose contents are known without running the model.
 
 import { filled } from "../../graph/dispatch.ts";
-import { activeTrace } from "../../graph/trace.ts";
 import { GabbroError } from "../../native/error.ts";
 import { upload } from "../../ops/create.ts";
 import { data, type TypedArrays } from "../../ops/read.ts";
 import { hostData, type Values } from "../../ops/values.ts";
 import { type Dtype, isFloat } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/layout.ts";
+import { modes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 
 export type Contents = TypedArrays[Dtype];
@@ -38,7 +38,7 @@ export class Known {
   /** In a trace, one number at every position takes no memory and becomes a constant of the kernels that use it. */
   asNumber(device: string): Tensor | undefined {
     const first = this.contents[0];
-    if (!activeTrace() || (typeof first === "bigint" && !Number.isSafeInteger(Number(first)))) return undefined;
+    if (!modes.trace || (typeof first === "bigint" && !Number.isSafeInteger(Number(first)))) return undefined;
     for (const each of this.contents) if (!Object.is(each, first)) return undefined;
     return filled("run", this.shape, Number(first ?? 0), this.dtype, device);
   }
@@ -58,8 +58,13 @@ export class NeedsContents extends GabbroError {
   }
 }
 
+/** For an operator that is about to read a tensor. */
+export function refuseTrace(): void {
+  if (modes.trace) throw new NeedsContents();
+}
+
 export function contentsOf(value: Value): Contents {
   if (value instanceof Known) return value.contents;
-  if (activeTrace()) throw new NeedsContents();
+  refuseTrace();
   return data(value);
 }

@@ -1,20 +1,24 @@
+import { attentionStages } from "../../ops/attention.ts";
+import { along, padAxis, sliceAxis } from "../../ops/axes.ts";
 import * as ops from "../../ops/mod.ts";
+import { rotatePairs } from "../../ops/position.ts";
 import { swapAxes } from "../../ops/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { flag, float, ignored, int, oneOf } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
-import { along } from "./layout.ts";
-import { padWith } from "./shape.ts";
 
 /** `[n, heads, steps, width]`, from that or from `[n, steps, heads * width]`. */
-function withHeads(call: Call, x: Tensor, heads: number | undefined): Tensor {
+function withHeads(call: Call, input: number, heads: number | undefined): Tensor {
+  const x = call.input(input);
   if (x.shape.length === 4) return x;
   if (!heads || x.shape.length !== 3) call.fail("an input needs four axes, or three and the number of heads");
   return swapAxes(x.reshape([x.shape[0], x.shape[1], heads, x.shape[2] / heads]), 1, 2);
 }
 
-function shapedLike(y: Tensor, { shape }: { shape: readonly number[] }): Tensor {
-  return shape.length === 4 ? y : swapAxes(y, 1, 2).reshape([shape[0], shape[1], y.shape[1] * y.shape[3]]);
+/** In the form and dtype of the first input. */
+function asGiven(call: Call, y: Tensor): Tensor {
+  const { shape, dtype } = call.value(0), [batch, heads, steps, width] = y.shape;
+  return shape.length === 4 ? y.cast(dtype) : swapAxes(y, 1, 2).reshape([batch, steps, heads * width]).cast(dtype);
 }
 
 const attentionAttributes = {
@@ -30,84 +34,51 @@ const attentionAttributes = {
 
 const pastSteps = (call: Call) => call.has(4) ? call.value(4).shape[2] : 0;
 
-/** A row whose keys are all hidden gets zeros, as it does from the kernel. */
-function sharesOf(scores: Tensor): Tensor {
-  const seesNothing = ops.equal(ops.max(scores, -1, { keepDims: true }), -Infinity);
-  return ops.where(seesNothing, 0, ops.softmax(ops.where(seesNothing, 0, scores)));
-}
-
 /** What to add to the scores. If `isCausal`, a query sees the keys that were cached before it, and its own. */
 function biasOf(call: Call, queries: number, keys: number, isCausal: boolean): Tensor | undefined {
-  const { device } = call, mask = call.optional(3), places = ops.arange(keys, { device });
+  const { device } = call, mask = call.optional(3), places = ops.arange(keys, { device }), biases: Tensor[] = [];
   const lengths = call.has(6) ? along(call.input(6), 0, 4) : undefined;
   const hiding = (keeps: Tensor) => ops.where(keeps, ops.zeros([], { dtype: "f32", device }), -Infinity);
-  const biases: Tensor[] = [];
   if (mask) {
     // From opset 24 a short mask hides the keys past its end. Before that it can only broadcast.
-    const isPadded = (axis: number) => axis === mask.shape.length - 1 && call.opset >= 24;
-    const shortfall = mask.shape.map((size, axis) => [0, isPadded(axis) ? keys - size : 0]);
-    biases.push(
-      padWith(mask.dtype === "bool" ? hiding(mask) : ops.cast(mask, "f32"), shortfall, "constant", -Infinity),
-    );
+    const last = mask.shape.length - 1, shortfall = call.opset >= 24 && last >= 0 ? keys - mask.shape[last] : 0;
+    biases.push(padAxis(mask.dtype === "bool" ? hiding(mask) : mask.cast("f32"), last, 0, shortfall, -Infinity));
   }
   if (isCausal) {
     const cached = lengths?.sub(queries) ?? pastSteps(call);
-    biases.push(hiding(ops.lessEqual(places, along(ops.arange(queries, { device }), 0, 2).add(cached))));
+    biases.push(hiding(places.lessEqual(ops.arange(queries, { device }).unsqueeze(1).add(cached))));
   }
-  if (lengths) biases.push(hiding(ops.less(places, lengths)));
+  if (lengths) biases.push(hiding(places.less(lengths)));
   return biases.length > 0 ? biases.reduce((sum, bias) => sum.add(bias)) : undefined;
 }
 
-function attention(call: Call, given: AttributesOf<typeof attentionAttributes>): (Tensor | undefined)[] {
-  const q = withHeads(call, call.input(0), given.q_num_heads), [batch, heads, queries, width] = q.shape;
+function attention(call: Call, given: AttributesOf<typeof attentionAttributes>): Tensor[] {
+  const q = withHeads(call, 0, given.q_num_heads), [, , queries, width] = q.shape;
   const [k, v] = [1, 2].map((input) => {
-    const own = withHeads(call, call.input(input), given.kv_num_heads);
+    const own = withHeads(call, input, given.kv_num_heads);
     return call.has(input + 3) ? ops.concat([call.input(input + 3), own], 2) : own;
   });
   const { softcap, scale = 1 / Math.sqrt(width) } = given, keys = k.shape[2];
-  const needsScores = softcap > 0 || call.wants(3);
-  // The kernel lines up the last query with the last key, and ONNX the first query with the first new key.
-  const causal = given.is_causal && !needsScores && !call.has(6) && pastSteps(call) + queries === keys;
-  const mask = biasOf(call, queries, keys, given.is_causal && !causal);
-  if (!needsScores) {
-    return [shapedLike(ops.cast(ops.attention(q, k, v, { causal, mask, scale }), q.dtype), call.value(0)), k, v];
-  }
-
-  const inGroups = (x: Tensor) => x.reshape([batch, k.shape[1], heads / k.shape[1] * queries, x.shape[3]]);
-  const products = ops.matmul(inGroups(ops.cast(q, "f32")), swapAxes(k, 2, 3));
-  const scores = products.mul(scale).reshape([batch, heads, queries, keys]);
-  // The cap comes first: after the mask, it would bring hidden keys back into view.
-  const capped = softcap > 0 ? ops.tanh(scores.div(softcap)).mul(softcap) : scores;
-  const masked = mask ? capped.add(mask) : capped;
-  const stages = [scores, capped, masked, sharesOf(masked)];
-  const y = ops.cast(ops.matmul(inGroups(stages[3]), v), q.dtype).reshape([batch, heads, queries, v.shape[3]]);
-  return [shapedLike(y, call.value(0)), k, v, ops.cast(stages[given.qk_matmul_output_mode], q.dtype)];
+  // The op lines up the last query with the last key, and ONNX the first query with the first new key.
+  const causal = given.is_causal && !call.has(6) && pastSteps(call) + queries === keys;
+  const options = { causal, scale, mask: biasOf(call, queries, keys, given.is_causal && !causal) };
+  if (softcap === 0 && !call.wants(3)) return [asGiven(call, ops.attention(q, k, v, options)), k, v];
+  const { scores, capped, masked, shares, output } = attentionStages(q, k, v, { ...options, softcap });
+  return [asGiven(call, output), k, v, [scores, capped, masked, shares][given.qk_matmul_output_mode].cast(q.dtype)];
 }
 
-function rotate(call: Call, given: { interleaved: boolean; num_heads?: number; rotary_embedding_dim: number }): Tensor {
-  const x = withHeads(call, call.input(0), given.num_heads), leading = x.shape.slice(0, 3);
-  const turning = given.rotary_embedding_dim || x.shape[3], half = turning / 2;
-  const [cos, sin] = [1, 2].map((input) => {
-    const perStep = call.has(3) ? ops.take(call.input(input), call.input(3)) : call.input(input);
-    const perHead = ops.unsqueeze(ops.slice(perStep, [], [null, null, half]), 1);
-    return ops.unsqueeze(perHead, given.interleaved ? -1 : -2);
-  });
-  const [turned, still] = ops.split(x, [turning, x.shape[3] - turning], -1), pairAxis = given.interleaved ? -1 : -2;
-  const [first, second] = ops.split(
-    turned.reshape([...leading, ...given.interleaved ? [half, 2] : [2, half]]),
-    [1, 1],
-    pairAxis,
-  );
-  const pairs = ops.concat([first.mul(cos).sub(second.mul(sin)), first.mul(sin).add(second.mul(cos))], pairAxis);
-  const y = pairs.reshape(turned.shape);
-  return shapedLike(still.size > 0 ? ops.concat([y, still], -1) : y, call.value(0));
-}
+const rotaryAttributes = { interleaved: flag(false), num_heads: int(undefined), rotary_embedding_dim: int(0) };
 
 export const attentions: Operators = {
   Attention: operator(attentionAttributes, attention),
-  RotaryEmbedding: operator(
-    { interleaved: flag(false), num_heads: int(undefined), rotary_embedding_dim: int(0) },
-    rotate,
-    { settings: [1, 2] },
-  ),
+  RotaryEmbedding: operator(rotaryAttributes, (call, given) => {
+    const x = withHeads(call, 0, given.num_heads), turning = given.rotary_embedding_dim || x.shape[3];
+    const [cosines, sines] = [1, 2].map((input) => {
+      const perStep = call.has(3) ? call.input(input).take(call.input(3)) : call.input(input);
+      return sliceAxis(perStep, 2, 0, turning / 2).unsqueeze(1);
+    });
+    const [turned, still] = ops.split(x, [turning, x.shape[3] - turning], -1);
+    const y = rotatePairs(turned, cosines, sines, given.interleaved);
+    return asGiven(call, still.size > 0 ? ops.concat([y, still], -1) : y);
+  }, { settings: [1, 2] }),
 };

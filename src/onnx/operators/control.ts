@@ -1,13 +1,13 @@
 // Branches and loops. One that shapes or constants decide is unrolled into the plan around it.
 
-import { activeTrace } from "../../graph/trace.ts";
+import { moveAxis, unstack } from "../../ops/axes.ts";
 import * as ops from "../../ops/mod.ts";
+import { modes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { int, ints, subgraph } from "../graph/attributes.ts";
 import type { Graph } from "../graph/graph.ts";
 import { type Call, operator, type Operators } from "../graph/operator.ts";
 import { contentsOf, Known, NeedsContents, type Value } from "../graph/value.ts";
-import { moveAxis } from "./layout.ts";
 
 /** A longer loop runs its body's plan once for each turn. */
 const mostUnrolled = 256;
@@ -19,10 +19,9 @@ const mostTurns = 100_000;
 /** Tracing a step of an LSTM takes some 14 KB of the heap, and a full heap ends the process. */
 const mostSteps = 2 ** 15;
 
-/** The entries along the first axis, for an operator that is unrolled over them. */
-export function unstack(call: Call, x: Tensor): Tensor[] {
-  if (x.shape[0] > mostSteps) call.refuse(`a sequence of more than ${mostSteps} steps`);
-  return ops.split(x, Array(x.shape[0]).fill(1)).map((entry) => ops.squeeze(entry, 0));
+/** For an operator that is unrolled over the first axis. */
+export function checkSteps(call: Call, x: Tensor): Tensor {
+  return x.shape[0] > mostSteps ? call.refuse(`a sequence of more than ${mostSteps} steps`) : x;
 }
 
 function runSubgraph(call: Call, graph: Graph, inputs: readonly Value[]): Value[] {
@@ -44,10 +43,10 @@ function stacked(call: Call, turns: readonly Tensor[][], output: number): Tensor
 }
 
 function loop(call: Call, { body }: { body: Graph }): Value[] {
-  const most = call.number(0, Infinity), turns: Tensor[][] = [], nodesBefore = activeTrace()?.nodes.length ?? 0;
+  const most = call.number(0, Infinity), turns: Tensor[][] = [], nodesBefore = modes.trace?.nodes.length ?? 0;
   let carried = ownInputs(call, body, 2), condition = call.values[1] ?? Known.of(true, "bool");
   while (turns.length < most && (!call.has(1) || contentsOf(condition)[0])) {
-    const trace = activeTrace();
+    const trace = modes.trace;
     if (trace && (turns.length === mostUnrolled || trace.nodes.length - nodesBefore > mostUnrolledOps)) {
       throw new NeedsContents(`jit unrolls at most ${mostUnrolled} turns, and ${mostUnrolledOps} ops`);
     }
@@ -85,7 +84,9 @@ export const control: Operators = {
     const turned = (x: Tensor, isReversed: number) => isReversed ? ops.flip(x, 0) : x;
     let carried = ownInputs(call, given.body, 0);
     const sequences = carried.splice(-given.num_scan_inputs).map((whole, i) => {
-      return unstack(call, turned(moveAxis(whole, given.scan_input_axes[i] ?? 0, 0), given.scan_input_directions[i]));
+      return unstack(
+        turned(checkSteps(call, moveAxis(whole, given.scan_input_axes[i] ?? 0, 0)), given.scan_input_directions[i]),
+      );
     });
     const turns = sequences[0].map((_, turn) => {
       const inputs = [...carried, ...sequences.map((entries) => entries[turn])];

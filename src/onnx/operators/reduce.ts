@@ -1,21 +1,19 @@
 // Reductions, running totals, and picking the largest.
 
-import { Elementwise } from "../../ops/elementwise.ts";
+import { axesOf, shifted } from "../../ops/axes.ts";
 import * as ops from "../../ops/mod.ts";
-import { narrow } from "../../ops/shape.ts";
+import { integerDiv } from "../../ops/remainder.ts";
+import { inStorageOrder } from "../../ops/storage_order.ts";
 import { type Dtype, integerRange, isFloat } from "../../tensor/dtype.ts";
 import { sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { flag, ignored, int, ints } from "../graph/attributes.ts";
 import { type Operator, operator, type Operators } from "../graph/operator.ts";
-import { Known } from "../graph/value.ts";
-import { formula } from "./elementwise.ts";
-import { axesOf, inStorageOrder, moveAxis } from "./layout.ts";
 
 /** It keeps the axes, with size 1. */
-type Reduce = (x: Tensor, axes: number[]) => Tensor;
+export type Reduce = (x: Tensor, axes: number[]) => Tensor;
 
-const keepDims = { keepDims: true };
+export const keepDims = { keepDims: true };
 const wide = (x: Tensor) => isFloat(x.dtype) ? ops.cast(x, "f32") : x;
 const sum: Reduce = (x, axes) => ops.sum(x, axes, keepDims);
 
@@ -44,35 +42,9 @@ function limitsOf(dtype: Dtype): (number | bigint)[] {
 function extreme(pick: typeof ops.max, limit: number): Reduce {
   return (x, axes) => {
     if (axes.every((axis) => x.shape[axis] > 0)) return pick(x, axes, keepDims);
-    const identity = Known.of(limitsOf(x.dtype)[limit], x.dtype).upload(x.device);
+    const identity = ops.tensor(limitsOf(x.dtype)[limit], { dtype: x.dtype, device: x.device });
     return ops.broadcastTo(identity, x.shape.map((size, axis) => axes.includes(axis) ? 1 : size));
   };
-}
-
-/** Moves the entries of an axis `by` places on, and fills the gap. */
-function shifted(x: Tensor, axis: number, by: number, value: number): Tensor {
-  return narrow(
-    "run",
-    ops.pad(x, x.shape.map((_, each) => [each === axis ? by : 0, 0]), { value }),
-    axis,
-    0,
-    x.shape[axis],
-  );
-}
-
-/** By halving, so that it is differentiable even where a factor is 0. */
-function productAlong(x: Tensor, axis: number): Tensor {
-  const size = x.shape[axis], half = Math.max(1, Math.ceil(size / 2));
-  if (size === 1) return x;
-  const even = ops.pad(x, x.shape.map((_, each) => [0, each === axis ? 2 * half - size : 0]), { value: 1 });
-  const [first, second] = ops.split(even, [half, half], axis);
-  return productAlong(first.mul(second), axis);
-}
-
-function runningProduct(x: Tensor, axis: number): Tensor {
-  let y = wide(x);
-  for (let reach = 1; reach < x.shape[axis]; reach *= 2) y = y.mul(shifted(y, axis, reach, 1));
-  return y;
 }
 
 function running(scan: (x: Tensor, axis: number) => Tensor, identity: number): Operator {
@@ -91,22 +63,18 @@ function position(find: typeof ops.argMax): Operator {
   });
 }
 
-const integerMean = formula(new Elementwise((total, count) => total.div(count)));
-/** Turns the order round. For integers that is the complement, as the least has no negative. */
-const reversed = formula(new Elementwise((x) => x.type === "f32" ? x.neg() : x.xor(-1)));
-
 export const reductions: Operators = {
   ReduceSum: reduction(sum),
   ReduceMean: reduction((x, axes) => {
-    if (isFloat(x.dtype)) return ops.mean(x, axes, keepDims);
-    const count = sizeOf(axes.map((axis) => x.shape[axis]));
-    return integerMean(sum(x, axes), ops.full([], count, { dtype: "i64", device: x.device }));
+    return isFloat(x.dtype)
+      ? x.mean(axes, keepDims)
+      : integerDiv(sum(x, axes), sizeOf(axes.map((axis) => x.shape[axis])));
   }),
   ReduceMax: reduction(extreme(ops.max, 0)),
   ReduceMin: reduction(extreme(ops.min, 1)),
-  ReduceProd: reduction((x, axes) => axes.reduce(productAlong, wide(x))),
+  ReduceProd: reduction((x, axes) => ops.prod(x, axes, keepDims)),
   ReduceL1: reduction((x, axes) => sum(ops.abs(x), axes)),
-  ReduceL2: reduction((x, axes) => ops.sqrt(sum(ops.square(ops.cast(x, "f32")), axes))),
+  ReduceL2: reduction((x, axes) => ops.norm(x.cast("f32"), axes, keepDims)),
   ReduceSumSquare: reduction((x, axes) => sum(ops.square(wide(x)), axes)),
   ReduceLogSum: reduction((x, axes) => ops.log(sum(ops.cast(x, "f32"), axes))),
   ReduceLogSumExp: reduction((x, axes) => {
@@ -115,11 +83,11 @@ export const reductions: Operators = {
   ArgMax: position(ops.argMax),
   ArgMin: position(ops.argMin),
   CumSum: running(ops.cumsum, 0),
-  CumProd: running(runningProduct, 1),
+  CumProd: running(ops.cumprod, 1),
   // The results are always sorted, which is also right when they need not be.
   TopK: operator({ axis: int(-1), k: int(undefined), largest: flag(true), sorted: ignored }, (call, given) => {
-    const axis = call.axis(given.axis), rows = moveAxis(call.input(0), axis, -1);
-    const { indices } = ops.topK(given.largest ? rows : reversed(ops.detach(rows)), given.k ?? call.number(1));
-    return [ops.gather(rows, indices, -1), ops.cast(indices, "i64")].map((x) => moveAxis(x, -1, axis));
+    const { axis, largest, k = call.number(1) } = given,
+      { values, indices } = ops.topK(call.input(0), k, { axis, largest });
+    return [values, indices.cast("i64")];
   }),
 };

@@ -1,14 +1,19 @@
 // Operators that rearrange a tensor, or make one from a shape.
 
+import { axesOf } from "../../ops/axes.ts";
 import * as ops from "../../ops/mod.ts";
+import { padOrCrop } from "../../ops/pad.ts";
+import { inStorageOrder } from "../../ops/storage_order.ts";
+import { depthToSpace, spaceToDepth } from "../../ops/tiling.ts";
+import { triangle } from "../../ops/triangle.ts";
 import { shown } from "../../tensor/arguments.ts";
 import { isFloat } from "../../tensor/dtype.ts";
-import { broadcastShapes, checkShape, sizeOf } from "../../tensor/layout.ts";
+import { broadcastShapes, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { dtype, element, flag, float, int, ints, oneOf } from "../graph/attributes.ts";
 import { type Call, operator, type Operators } from "../graph/operator.ts";
 import { contentsOf, Known } from "../graph/value.ts";
-import { axesOf, channelsFirst, channelsLast, inStorageOrder } from "./layout.ts";
+import { channelsFirst, channelsLast } from "./layout.ts";
 
 /** Exporters write the limits of int64 for "to the end". */
 const bound = (value: number) => Number.isSafeInteger(value) ? value : value * Infinity;
@@ -28,41 +33,12 @@ function slice(call: Call, given: { starts?: number[]; ends?: number[]; axes?: n
   );
 }
 
-/** The entry that each mode reads for a place outside 0 to `size - 1`. */
-const outside = {
-  edge: (place: number, size: number) => Math.max(0, Math.min(size - 1, place)),
-  wrap: (place: number, size: number) => (place % size + size) % size,
-  reflect: (place: number, size: number) => size - 1 - Math.abs(Math.abs(place) % (2 * size - 2 || 1) - (size - 1)),
-};
+const padModes = { constant: "constant", reflect: "reflect", edge: "replicate", wrap: "circular" } as const;
 
-/** A negative amount crops. */
-export function padWith(
-  x: Tensor,
-  pairs: readonly number[][],
-  mode: "constant" | keyof typeof outside,
-  fill: Tensor | number = 0,
-): Tensor {
-  const ends = pairs.map(([, after], axis) => Math.max(0, x.shape[axis] + Math.min(0, after)));
-  const cropped = ops.slice(x, pairs.map(([before]) => Math.max(0, -before)), ends);
-  // A crop that passes the far end goes on into the padding there.
-  const grown = checkShape("Pad", pairs.map(([before, after], axis) => before + x.shape[axis] + after)).map(
-    (size, axis) => {
-      const before = Math.min(size, Math.max(0, pairs[axis][0]));
-      return [before, size - before - cropped.shape[axis]];
-    },
-  );
-  if (grown.every(([before, after]) => before + after === 0)) return cropped;
-  return inStorageOrder([cropped], ([stored], place) => {
-    const amounts = grown.map((_, axis) => grown[axesOf(x).findIndex((each) => place(each) === axis)]);
-    if (mode !== "constant") {
-      return amounts.reduce((y, [before, after], axis) => {
-        const size = y.shape[axis], places = new Int32Array(before + size + after);
-        return before + after === 0 ? y : ops.take(y, places.map((_, i) => outside[mode](i - before, size)), axis);
-      }, stored);
-    }
-    if (typeof fill === "number") return ops.pad(stored, amounts, { value: fill });
-    const isInside = ops.pad(ops.ones(stored.shape, { dtype: "bool", device: x.device }), amounts);
-    return ops.where(isInside, ops.pad(stored, amounts), fill.reshape([]));
+/** `amountsOf` gives the padding before and after an axis. */
+function padded(x: Tensor, amountsOf: (axis: number) => number[], options: Parameters<typeof padOrCrop>[2]): Tensor {
+  return inStorageOrder([x], ([stored], place) => {
+    return padOrCrop(stored, axesOf(x).toSorted((a, b) => place(a) - place(b)).map(amountsOf), options);
   });
 }
 
@@ -78,14 +54,6 @@ function rangeLength(call: Call): number {
 function range(call: Call): Tensor {
   const steps = ops.arange(Math.max(0, rangeLength(call)), { device: call.device });
   return ops.cast(steps, call.value(0).dtype).mul(call.input(2).reshape([])).add(call.input(0).reshape([]));
-}
-
-/** Each element's column less its row. */
-function diagonals(call: Call): Tensor {
-  const { shape } = call.value(0), { device } = call;
-  if (shape.length < 2) call.fail(`${shown(shape)} is no matrix`);
-  const [rows, columns] = shape.slice(-2).map((size) => ops.arange(size, { device }));
-  return columns.sub(ops.unsqueeze(rows, 1));
 }
 
 export const shapes: Operators = {
@@ -116,15 +84,7 @@ export const shapes: Operators = {
   Tile: operator({}, (call) => {
     const x = call.input(0), repeats = call.numbers(1);
     if (repeats.length !== x.shape.length) call.fail(`${shown(repeats)} are not repeats for ${shown(x.shape)}`);
-    return repeats.reduce((y, count, axis) => {
-      if (count === 1) return y;
-      const copies = ops.broadcastTo(y.reshape([sizeOf(y.shape, 0, axis), 1, sizeOf(y.shape, axis)]), [
-        sizeOf(y.shape, 0, axis),
-        count,
-        sizeOf(y.shape, axis),
-      ]);
-      return copies.reshape(y.shape.with(axis, y.shape[axis] * count));
-    }, x);
+    return ops.tile(x, repeats);
   }, { settings: [1] }),
   Concat: operator({ axis: int() }, (call, { axis }) => {
     const all = call.inputs();
@@ -150,42 +110,35 @@ export const shapes: Operators = {
       if (pads.length !== 2 * axes.length) {
         call.fail(`${shown(pads)} are not two amounts for each of ${axes.length} axes`);
       }
-      const pairs = axesOf(x).map((axis) => axes.indexOf(axis)).map((i) =>
-        i < 0 ? [0, 0] : [pads[i], pads[i + axes.length]]
-      );
+      const amountsOf = (axis: number) =>
+        [0, axes.length].map((from) => axes.includes(axis) ? pads[from + axes.indexOf(axis)] : 0);
       const known = x.dtype === "i64" ? undefined : call.knownNumber(2);
-      return padWith(x, pairs, mode, known ?? call.optional(2) ?? value);
+      return padded(x, amountsOf, { mode: padModes[mode], value: known ?? call.optional(2) ?? value });
     },
     { settings: [1, 2] },
   ),
   CenterCropPad: operator({ axes: ints(undefined) }, (call, given) => {
     const x = call.input(0), sizes = call.numbers(1), axes = given.axes?.map((axis) => call.axis(axis)) ?? axesOf(x);
     const growth = x.shape.map((size, axis) => (sizes[axes.indexOf(axis)] ?? size) - size);
-    return padWith(x, growth.map((total) => [Math.trunc(total / 2), total - Math.trunc(total / 2)]), "constant");
+    return padded(x, (axis) => [Math.trunc(growth[axis] / 2), growth[axis] - Math.trunc(growth[axis] / 2)], {});
   }),
-  DepthToSpace: operator({ blocksize: int(), mode: oneOf("DCR", "CRD") }, (call, { blocksize: block, mode }) => {
-    const x = channelsLast(call.input(0)), [batch, height, width, depth] = x.shape, channels = depth / block ** 2;
-    const blocks = mode === "DCR"
-      ? x.reshape([batch, height, width, block, block, channels]).transpose([0, 1, 3, 2, 4, 5])
-      : x.reshape([batch, height, width, channels, block, block]).transpose([0, 1, 4, 2, 5, 3]);
-    return channelsFirst(blocks.reshape([batch, height * block, width * block, channels]));
+  DepthToSpace: operator({ blocksize: int(), mode: oneOf("DCR", "CRD") }, (call, { blocksize, mode }) => {
+    return channelsFirst(depthToSpace(channelsLast(call.input(0)), blocksize, mode === "CRD"));
   }),
-  SpaceToDepth: operator({ blocksize: int() }, (call, { blocksize: block }) => {
-    const x = channelsLast(call.input(0)), [batch, height, width, channels] = x.shape;
-    const rows = height / block, columns = width / block;
-    const blocks = x.reshape([batch, rows, block, columns, block, channels]).transpose([0, 1, 3, 2, 4, 5]);
-    return channelsFirst(blocks.reshape([batch, rows, columns, channels * block ** 2]));
+  SpaceToDepth: operator({ blocksize: int() }, (call, { blocksize }) => {
+    return channelsFirst(spaceToDepth(channelsLast(call.input(0)), blocksize));
   }),
-  ConstantOfShape: operator({ value: element(new Known([], "f32", new Float32Array(1))) }, (call, { value }) => {
-    return ops.broadcastTo(call.constant([], value.dtype, value.contents), call.numbers(0));
+  ConstantOfShape: operator({ value: element(Known.of(0, "f32", true)) }, (call, { value }) => {
+    return ops.broadcastTo(call.evaluation.tensor(value), call.numbers(0));
   }, { settings: [0] }),
   Range: operator({}, range, { settings: [0, 1, 2] }),
   EyeLike: operator({ dtype: dtype(undefined), k: int(0) }, (call, { dtype = call.value(0).dtype, k }) => {
-    return ops.cast(ops.equal(diagonals(call), k), dtype);
+    const [rows, columns] = call.value(0).shape, shift = Math.max(-rows, Math.min(columns, k));
+    return padOrCrop(ops.eye(rows, columns - shift, { dtype, device: call.device }), [[0, 0], [shift, 0]]);
   }),
   Trilu: operator({ upper: flag(true) }, (call, { upper }) => {
-    const x = call.input(0), k = call.optional(1)?.reshape([]) ?? 0;
-    const keeps = (upper ? ops.greaterEqual : ops.lessEqual)(ops.cast(diagonals(call), "i64"), k);
-    return ops.where(keeps, x, ops.zeros([], { dtype: x.dtype, device: x.device }));
+    const name = upper ? "triu" : "tril", diagonal = call.has(1) ? call.knownNumber(1) : 0;
+    if (diagonal === undefined) return triangle(name, call.input(0), call.input(1).reshape([]));
+    return ops[name](call.input(0), Math.max(-(2 ** 31), Math.min(2 ** 31, diagonal)));
   }),
 };

@@ -1,5 +1,6 @@
 import type { Case } from "../case.ts";
 import { attentionCases } from "./attention.ts";
+import { compositeCases } from "./composite.ts";
 import { convolutionCases } from "./convolution.ts";
 import { cpuPathCases } from "./cpu_paths.ts";
 import { elementwiseCases } from "./elementwise.ts";
@@ -15,6 +16,7 @@ export const cases: readonly Case[] = [
   ...matmulCases,
   ...convolutionCases,
   ...attentionCases,
+  ...compositeCases,
   ...cpuPathCases,
   ...vulkanPathCases,
 ];

@@ -26,6 +26,11 @@ const endings: Record<string, () => unknown> = {
   "exit while reading": () => (queueWork().read(), process.exit(0)),
   // Neither of these two fires the process's exit event in Deno.
   "the runtime's exit": () => (queueWork(), (Reflect.get(globalThis, "Deno") ?? process).exit(0)),
+  "read in an exit listener": () => {
+    const x = gb.ones([3], { device });
+    process.on("exit", () => process.exitCode = x.sum().item() - 3);
+    process.exit(7);
+  },
   "throw": () => {
     queueWork().read().then(() => {
       queueWork();
@@ -34,6 +39,7 @@ const endings: Record<string, () => unknown> = {
   },
   "beside a Worker": () => (gb.zeros([]), withWorker(1, () => process.exit(0))),
   "with only a Worker using it": () => withWorker(8, () => process.exit(0)),
+  "as that Worker opens the device": () => withWorker(0, () => setTimeout(() => process.exit(0), Math.random() * 300)),
   "as that Worker ends": () => withWorker(8, (worker) => worker.terminate().then(() => process.exit(0))),
 };
 

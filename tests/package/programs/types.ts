@@ -3,6 +3,8 @@ import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
 import { testBackendOps } from "gabbro/testing";
 
+export const slopes: gb.Tensor[] = [gb.grad(gb.jit((x) => x.sum())), gb.grad(gb.recompute((x) => x.sum()))]
+  .map((slope) => slope(gb.ones([2])));
 export const total: number = gb.jit((x: gb.Tensor) => gb.sum(x))(gb.ones([2])).item();
 export const outputs: Record<string, gb.Tensor> = await (await loadOnnx("net.onnx")).run({ x: gb.ones([1]) });
 export const op: string = (await testBackendOps("cpu"))[0].op;

@@ -45,7 +45,8 @@ pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
         .conv_input_grad => |work| conv.scratchBytes(.input_grad, work),
         .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work),
         .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
-        .map, .scan, .top_k, .scatter, .pool, .softmax, .softmax_grad, .norm, .norm_grad, .attention, .attention_grad => 0,
+        .map, .assemble, .scan, .top_k, .scatter, .pool => 0,
+        .softmax, .softmax_grad, .norm, .norm_grad, .attention, .attention_grad => 0,
     };
 }
 
@@ -54,6 +55,7 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
     const job: *const Job = &.{ .host = host, .kernel = step.kernel, .prologue = &step.prologue, .epilogue = &step.epilogue };
     switch (step.kernel.work) {
         .map => map.run(job),
+        .assemble => unreachable,
         .reduce => |work| reduce.run(job, work.kind, work.axis),
         .scan => |work| indexing.scan(job, work),
         .top_k => |work| indexing.topK(job, work),
@@ -64,10 +66,14 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .conv_kernel_grad => |work| conv.run(job, .kernel_grad, work),
         .pool => |work| channelwise.pool(job, work.kind, work.window, work.x),
         .pool_grad => |work| channelwise.poolGrad(job, work.window, if (work.kind == .max) work.x else null, work.grad),
-        .softmax => |work| rows.run(job, if (work.log) .log_softmax else .softmax, work.of, null, .{}),
-        .softmax_grad => |work| rows.run(job, if (work.log) .log_softmax_grad else .softmax_grad, work.of, work.grad, .{}),
-        .norm => |work| rows.run(job, .norm, work.of, null, .{ .center = work.center, .eps = work.eps }),
-        .norm_grad => |work| rows.run(job, .norm_grad, work.of, work.grad, .{ .center = work.center, .eps = work.eps }),
+        .softmax => |work| rows.run(job, if (work.log) .log_softmax else .softmax, work.shape, work.x, null, .{}),
+        .softmax_grad => |work| {
+            rows.run(job, if (work.log) .log_softmax_grad else .softmax_grad, work.shape, work.y, work.grad, .{});
+        },
+        .norm => |work| rows.run(job, .norm, work.shape, work.x, null, .{ .center = work.center, .eps = work.eps }),
+        .norm_grad => |work| {
+            rows.run(job, .norm_grad, work.shape, work.x, work.grad, .{ .center = work.center, .eps = work.eps });
+        },
         .attention => |*work| attention.run(job, work),
         .attention_grad => |*work| attention_grad.run(job, work),
     }

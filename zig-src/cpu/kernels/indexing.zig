@@ -8,9 +8,9 @@ const Cursor = @import("program/access.zig").Cursor;
 const simd = @import("simd.zig");
 const Scalar = @import("storage.zig").Scalar;
 
-const Scan = @FieldType(kernel.Work, "scan");
-const TopK = @FieldType(kernel.Work, "top_k");
-const Scatter = @FieldType(kernel.Work, "scatter");
+const Scan = kernel.WorkOf(.scan);
+const TopK = kernel.WorkOf(.top_k);
+const Scatter = kernel.WorkOf(.scatter);
 
 /// Columns of `inner` that one piece of a scan or scatter takes.
 const piece_columns = 256;
@@ -60,9 +60,12 @@ fn Scanner(comptime T: type) type {
 }
 
 pub fn topK(job: *const Job, work: TopK) void {
-    const operations = 8 * (work.columns + @as(usize, work.k) * 16);
+    const operations = 8 * (work.shape.columns + @as(usize, work.k) * 16);
     switch (work.x.dtype.class()) {
-        inline else => |class| job.parallelRanges(work.rows, operations, &Ranker(Scalar(class)){ .job = job, .work = work }, Ranker(Scalar(class)).run),
+        inline else => |class| {
+            const ranker: Ranker(Scalar(class)) = .{ .job = job, .work = work };
+            job.parallelRanges(work.shape.rows, operations, &ranker, @TypeOf(ranker).run);
+        },
     }
 }
 
@@ -75,11 +78,11 @@ fn Ranker(comptime T: type) type {
         fn run(ranker: *const @This(), first: usize, end: usize, _: *Worker) void {
             const work = ranker.work;
             for (first..end) |row| {
-                const x = ranker.job.pointer(T, work.x.region) + row * work.columns;
+                const x = ranker.job.pointer(T, work.x.region) + row * work.shape.columns;
                 const heap = (ranker.job.pointer(u32, work.out.region) + row * work.k)[0..work.k];
                 for (heap, 0..) |*entry, column| entry.* = @intCast(column);
                 for (0..heap.len / 2) |i| sink(x, heap, heap.len / 2 - 1 - i);
-                for (work.k..work.columns) |column| {
+                for (work.k..work.shape.columns) |column| {
                     if (x[column] <= x[heap[0]] or !precedes(x, @intCast(column), heap[0])) continue;
                     heap[0] = @intCast(column);
                     sink(x, heap, 0);

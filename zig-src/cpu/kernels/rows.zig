@@ -2,6 +2,7 @@
 //! statistics, whose chunk sums add up in f64, and a last pass that writes it. Rows of up to one chunk
 //! stay in the L1 cache throughout, and reach the epilogue several at a time.
 
+const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Job = @import("job.zig").Job;
 const Worker = @import("job.zig").Worker;
@@ -17,11 +18,24 @@ const chunk = 2048;
 pub const Kind = enum { softmax, log_softmax, softmax_grad, log_softmax_grad, norm, norm_grad };
 pub const NormOptions = struct { center: bool = false, eps: f32 = 0 };
 
-pub fn run(job: *const Job, kind: Kind, of: kernel.Rows, grad: ?kernel.Dense, options: NormOptions) void {
-    const rows: Rows = .{ .job = job, .columns = of.columns, .x = job.floats(of.x), .grad = job.floats(grad orelse of.x), .options = options };
-    const operations = (simd.padded(of.columns) + 2 * lanes) * (10 + job.epilogue.cost);
+pub fn run(
+    job: *const Job,
+    kind: Kind,
+    shape: table.Rows,
+    x: kernel.Dense,
+    grad: ?kernel.Dense,
+    options: NormOptions,
+) void {
+    const rows: Rows = .{
+        .job = job,
+        .columns = shape.columns,
+        .x = job.floats(x),
+        .grad = job.floats(grad orelse x),
+        .options = options,
+    };
+    const operations = (simd.padded(shape.columns) + 2 * lanes) * (10 + job.epilogue.cost);
     switch (kind) {
-        inline else => |known| job.parallelRanges(of.rows, operations, &rows, Pass(known).runRows),
+        inline else => |known| job.parallelRanges(shape.rows, operations, &rows, Pass(known).runRows),
     }
 }
 

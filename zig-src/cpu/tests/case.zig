@@ -94,12 +94,13 @@ pub const Case = struct {
 
     fn runOn(case: *Case, device: *Device, given: kernel.Kernel, runs: usize, first_digest: *?u64) !void {
         var only = given;
-        only.scratch.bytes = device.scratchBytes(&only);
-        const bindings = try case.arena.allocator().alloc(Binding, kernel.slots.first_input + case.slots.items.len);
-        for (bindings[0..kernel.slots.first_input], [_]u64{ only.scratch.bytes, @sizeOf(table.Fault), 0 }) |*binding, bytes| {
-            binding.* = .{ .memory = try device.allocate(bytes + guard_bytes) };
-        }
-        const tensors = bindings[kernel.slots.first_input..];
+        const arena_slot: u32 = @intCast(kernel.slots.first_input + case.slots.items.len);
+        only.scratch = .{ .slot = arena_slot, .offset = 0, .bytes = device.scratchBytes(&only) };
+        const bindings = try case.arena.allocator().alloc(Binding, arena_slot + 1);
+        bindings[kernel.slots.fault] = .{ .memory = try device.allocate(@sizeOf(table.Fault) + guard_bytes) };
+        bindings[kernel.slots.feeds] = .{ .memory = try device.allocate(guard_bytes) };
+        bindings[arena_slot] = .{ .memory = try device.allocate(only.scratch.bytes + guard_bytes) };
+        const tensors = bindings[kernel.slots.first_input..arena_slot];
         for (tensors, case.slots.items) |*binding, slot| {
             binding.* = .{ .memory = try device.allocate(slot.values.len * slot.dtype.size() + guard_bytes), .stamp = @intFromBool(!slot.is_output) };
             try device.fill(binding.memory, poison);
@@ -108,14 +109,19 @@ pub const Case = struct {
         defer for (bindings) |binding| device.release(binding.memory);
         try device.fill(bindings[kernel.slots.fault].memory, 0);
 
-        const plan: kernel.Plan = .{ .kernels = &.{only}, .slot_count = @intCast(bindings.len), .feed_words = 0, .arena_bytes = only.scratch.bytes };
+        const plan: kernel.Plan = .{
+            .kernels = &.{only},
+            .slot_count = @intCast(bindings.len),
+            .feed_words = 0,
+            .arena_blocks = &.{only.scratch.bytes},
+        };
         const executable = try device.prepare(&plan);
         defer device.discard(executable);
         for (0..runs) |_| {
-            try device.fill(bindings[kernel.slots.arena].memory, poison);
+            try device.fill(bindings[arena_slot].memory, poison);
             for (tensors, case.slots.items) |binding, slot| if (slot.is_output) try device.fill(binding.memory, poison);
             try device.run(executable, bindings, &.{}, null);
-            _ = try guarded(bindings[kernel.slots.arena]);
+            _ = try guarded(bindings[arena_slot]);
             var digest: u64 = 0;
             for (tensors, case.slots.items) |binding, slot| {
                 digest = std.hash.Wyhash.hash(digest, try guarded(binding));

@@ -32,7 +32,7 @@ test "deeply nested concatenations are planned on a small stack, each inside the
     thread.join();
 
     const plan = (try compiled).plan;
-    try std.testing.expectEqual(0, plan.arena_bytes);
+    try std.testing.expectEqual(0, plan.arenaBytes());
     try std.testing.expectEqual(depth + 1, plan.kernels.len);
     for (plan.kernels, 0..) |copy, index| try std.testing.expectEqual(index * piece * @sizeOf(f32), copy.writes[0].offset);
 }

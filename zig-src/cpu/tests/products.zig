@@ -92,7 +92,7 @@ test "weights that a plan reads often are packed again after it writes them" {
         defer for (bindings) |binding| device.release(binding.memory);
         const values: [*]f32 = @ptrFromInt(bindings[first + 2].memory.address);
         @memset(@as([*]f32, @ptrFromInt(bindings[x.slot].memory.address))[0 .. m * side], 1);
-        const plan: kernel.Plan = .{ .kernels = &kernels, .slot_count = bindings.len, .feed_words = 0, .arena_bytes = 0 };
+        const plan: kernel.Plan = .{ .kernels = &kernels, .slot_count = bindings.len, .feed_words = 0, .arena_blocks = &.{} };
         const executable = try device.prepare(&plan);
         defer device.discard(executable);
         for ([_]f32{ 1, 5 }) |weight| {

@@ -59,9 +59,18 @@ test "softmax and its gradient, for short rows and rows of several chunks" {
                 dx[i] = if (log) grad.values[i] - @exp(x.values[i]) * grad_total else x.values[i] * (grad.values[i] - grad_total);
             }
         }
-        try case.checkResults(.{ .softmax = .{ .log = log, .of = .{ .rows = rows, .columns = columns, .x = x.dense } } }, y);
+        try case.checkResults(.{ .softmax = .{
+            .log = log,
+            .shape = .{ .rows = rows, .columns = columns },
+            .x = x.dense,
+        } }, y);
         case.slots.shrinkRetainingCapacity(2);
-        try case.checkResults(.{ .softmax_grad = .{ .log = log, .of = .{ .rows = rows, .columns = columns, .x = x.dense }, .grad = grad.dense } }, dx);
+        try case.checkResults(.{ .softmax_grad = .{
+            .log = log,
+            .shape = .{ .rows = rows, .columns = columns },
+            .y = x.dense,
+            .grad = grad.dense,
+        } }, dx);
     };
 }
 
@@ -89,8 +98,19 @@ test "norm and its gradient lose nothing to a large mean" {
             }
             for (row * columns..(row + 1) * columns) |i| dx[i] = (grad.values[i] - grad_mean - y[i] * slope) / @sqrt(variance);
         }
-        try case.checkResults(.{ .norm = .{ .center = center, .eps = 0.25, .of = .{ .rows = rows, .columns = columns, .x = x.dense } } }, y);
+        try case.checkResults(.{ .norm = .{
+            .center = center,
+            .eps = 0.25,
+            .shape = .{ .rows = rows, .columns = columns },
+            .x = x.dense,
+        } }, y);
         case.slots.shrinkRetainingCapacity(2);
-        try case.checkResults(.{ .norm_grad = .{ .center = center, .eps = 0.25, .of = .{ .rows = rows, .columns = columns, .x = x.dense }, .grad = grad.dense } }, dx);
+        try case.checkResults(.{ .norm_grad = .{
+            .center = center,
+            .eps = 0.25,
+            .shape = .{ .rows = rows, .columns = columns },
+            .x = x.dense,
+            .grad = grad.dense,
+        } }, dx);
     };
 }

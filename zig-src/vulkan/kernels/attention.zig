@@ -3,89 +3,98 @@
 const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
-const lowerings = @import("../lowering.zig");
-const Address = @import("../parameters.zig").Address;
-const Divisor = @import("../parameters.zig").Divisor;
-const Module = @import("../recipe.zig").Module;
 const Traits = @import("../traits.zig").Traits;
 const reduce = @import("reduce.zig");
-const Lowering = lowerings.Lowering;
-const divCeil = lowerings.divCeil;
+const shader = @import("../shaders.zig").entries.attention;
+const Address = @import("../uniform.zig").Address;
+const Buffer = @import("../buffer.zig").Buffer;
+const Launcher = @import("../launcher.zig").Launcher;
+const divCeil = @import("../sizes.zig").divCeil;
+const productOf = @import("../buffer.zig").productOf;
 
-const Pass = enum { forward, query_grad, key_grad };
+const Heads = shader.Heads;
+const Pass = shader.Pass;
 
-const Heads = extern struct {
-    address: Address align(16) = .none,
-    start: u32 = 0,
-    strides: [4]i32 = @splat(0),
+const no_heads = strided(.none, 0, @splat(0));
 
-    fn of(heads: kernel.Heads) Heads {
-        return .{ .address = .of(heads.region), .start = heads.start, .strides = heads.strides };
-    }
+fn strided(address: Address, start: u32, strides: [4]i32) Heads {
+    return .{
+        .address = address,
+        .start = start,
+        .batch_stride = @bitCast(strides[0]),
+        .head_stride = @bitCast(strides[1]),
+        .step_stride = @bitCast(strides[2]),
+        .last_stride = @bitCast(strides[3]),
+    };
+}
 
-    /// Dense `[batch, steps, heads, width]`.
-    fn merged(dense: kernel.Dense, work: kernel.Attention, steps: u32) Heads {
-        const step: i32 = @intCast(work.heads * work.width);
-        return .{ .address = .of(dense.region), .strides = .{ step * @as(i32, @intCast(steps)), @intCast(work.width), step, 1 } };
-    }
+fn headsOf(heads: kernel.Heads) Heads {
+    return strided(.of(heads.region), heads.start, heads.strides);
+}
 
-    fn offsets(heads: Heads) u32 {
-        return heads.start | @as(u32, @bitCast(heads.strides[0] | heads.strides[1] | heads.strides[2]));
-    }
-};
+/// Dense `[batch, steps, heads, width]`.
+fn merged(dense: kernel.Dense, work: kernel.Attention, steps: u32) Heads {
+    const step: i32 = @intCast(work.heads * work.width);
+    return strided(.of(dense.region), 0, .{ step * @as(i32, @intCast(steps)), @intCast(work.width), step, 1 });
+}
 
-const Operands = extern struct {
+/// A multiple of a power of two only if every step starts on one.
+fn offsetsOf(heads: Heads) u32 {
+    return heads.start | heads.batch_stride | heads.head_stride | heads.step_stride;
+}
+
+const Operands = struct {
     own: Heads,
-    own_pair: Heads = .{},
+    own_pair: Heads = no_heads,
     other: Heads,
     other_pair: Heads,
     result: Heads,
-    pair_result: Heads = .{},
+    pair_result: Heads = no_heads,
 };
 
-pub fn forward(lowering: *Lowering, work: kernel.Attention) Error!void {
+pub fn forward(launcher: *Launcher, work: kernel.Attention) Error!void {
     const operands: Operands = .{
-        .own = .of(work.q),
-        .other = .of(work.k),
-        .other_pair = .of(work.v),
-        .result = .merged(work.out, work, work.queries),
+        .own = headsOf(work.q),
+        .other = headsOf(work.k),
+        .other_pair = headsOf(work.v),
+        .result = merged(work.out, work, work.queries),
     };
-    try launch(lowering, .forward, work, operands, .none);
+    try launch(launcher, .forward, work, operands, .none);
 }
 
-pub fn backward(lowering: *Lowering, grads: @FieldType(kernel.Work, "attention_grad")) Error!void {
+pub fn backward(launcher: *Launcher, grads: kernel.WorkOf(.attention_grad)) Error!void {
     const work = grads.forward;
     const rows = work.batch * work.queries * work.heads;
-    const deltas = lowering.scratch(.f32, rows);
+    const deltas = launcher.scratch(.f32, rows);
     const factors = [2]kernel.Access{
-        lowerings.Buffer.of(work.out, rows * work.width).store.to,
-        lowerings.Buffer.of(grads.grad, rows * work.width).store.to,
+        Buffer.of(work.out, rows * work.width).store.to,
+        Buffer.of(grads.grad, rows * work.width).store.to,
     };
-    try reduce.lower(lowering, .sum, .{
+    try reduce.lower(launcher, .sum, .{
         .outer = rows,
         .size = work.width,
         .inner = 1,
-    }, lowerings.productOf(&factors), deltas.writer());
-    lowering.barrier();
-    const grad: Heads = .merged(grads.grad, work, work.queries);
-    try launch(lowering, .query_grad, work, .{
-        .own = .of(work.q),
+    }, productOf(&factors), deltas.writer());
+    launcher.barrier();
+    const grad = merged(grads.grad, work, work.queries);
+    try launch(launcher, .query_grad, work, .{
+        .own = headsOf(work.q),
         .own_pair = grad,
-        .other = .of(work.k),
-        .other_pair = .of(work.v),
-        .result = .merged(grads.dq, work, work.queries),
+        .other = headsOf(work.k),
+        .other_pair = headsOf(work.v),
+        .result = merged(grads.dq, work, work.queries),
     }, .of(deltas.region()));
-    try launch(lowering, .key_grad, work, .{
-        .own = .of(work.k),
-        .own_pair = .of(work.v),
-        .other = .of(work.q),
+    try launch(launcher, .key_grad, work, .{
+        .own = headsOf(work.k),
+        .own_pair = headsOf(work.v),
+        .other = headsOf(work.q),
         .other_pair = grad,
-        .result = .merged(grads.dk, work, work.keys),
-        .pair_result = .merged(grads.dv, work, work.keys),
+        .result = merged(grads.dk, work, work.keys),
+        .pair_result = merged(grads.dv, work, work.keys),
     }, .of(deltas.region()));
 }
 
-const Tile = struct { module: Module, rows: u32, columns: u32, width: u32, threads: u32, shared_quads: u32, side: u32 = 0 };
+const Tile = struct { rows: u32, columns: u32, width: u32, threads: u32, shared_quads: u32, side: u32 = 0 };
 
 /// The largest tile that fits and still leaves a workgroup for each multiprocessor. The sizes mirror
 /// shaders/attention_plain.comp.
@@ -102,10 +111,10 @@ fn plainTile(traits: *const Traits, pass: Pass, work: kernel.Attention, steps: u
         const own_lines = if (pass == .forward) rows else 2 * rows;
         const weight_lines = if (pass == .key_grad) 2 * rows else rows;
         const quads = exchange + (own_lines + 2 * columns) * pitch + weight_lines * (team + 1);
-        const fills = rows <= 16 or (rows < 2 * steps and divCeil(steps, rows) * work.batch * work.heads >= traits.units);
+        const groups = divCeil(steps, rows) * work.batch * work.heads;
+        const fills = rows <= 16 or (rows < 2 * steps and groups >= traits.units);
         if (!fills or quads * 16 > traits.shared_bytes) continue;
         return .{
-            .module = .attention_plain,
             .rows = rows,
             .columns = columns,
             .width = width,
@@ -126,12 +135,10 @@ fn cooperativeTile(traits: *const Traits, work: kernel.Attention) ?Tile {
     const threads = 4 * traits.subgroup;
     // Longer tiles take registers that are better spent on more workgroups.
     const columns = 2 * side;
-    const desk = side * (side / 4 + 1) + side * side / 8;
-    const quads = 2 * columns * (width / 8 + 1) + 32 + 4 * desk;
+    const scratch = side * (side / 4 + 1) + side * side / 8;
+    const quads = 2 * columns * (width / 8 + 1) + 32 + 4 * scratch;
     if (threads > traits.threads or threads < columns or quads * 16 > traits.shared_bytes) return null;
-    const module: Module = if (work.q.dtype == .f16) .attention_cooperative_f16 else .attention_cooperative_bf16;
     return .{
-        .module = module,
         .rows = 4 * side,
         .columns = columns,
         .width = width,
@@ -141,31 +148,17 @@ fn cooperativeTile(traits: *const Traits, work: kernel.Attention) ?Tile {
     };
 }
 
-fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Operands, deltas: Address) Error!void {
-    const Fields = extern struct {
-        operands: Operands,
-        mask: Heads,
-        all_heads: Divisor,
-        heads: Divisor,
-        log_sums: Address,
-        deltas: Address,
-        lead: i32,
-        queries: u32,
-        keys: u32,
-        width: u32,
-        row_tiles: u32,
-        scale: f32,
-    };
-    const steps, const other_steps = if (pass == .key_grad) .{ work.keys, work.queries } else .{ work.queries, work.keys };
-    const offsets = work.width | operands.own.offsets() | operands.own_pair.offsets() |
-        operands.other.offsets() | operands.other_pair.offsets();
-    const cooperative = if (offsets % 8 == 0) cooperativeTile(lowering.traits, work) else null;
-    const tile = cooperative orelse plainTile(lowering.traits, pass, work, steps);
+fn launch(launcher: *Launcher, pass: Pass, work: kernel.Attention, operands: Operands, deltas: Address) Error!void {
+    const steps = if (pass == .key_grad) work.keys else work.queries;
+    const other_steps = if (pass == .key_grad) work.queries else work.keys;
+    const offsets = work.width | offsetsOf(operands.own) | offsetsOf(operands.own_pair) |
+        offsetsOf(operands.other) | offsetsOf(operands.other_pair);
+    const cooperative = if (offsets % 8 == 0) cooperativeTile(launcher.traits, work) else null;
+    const tile = cooperative orelse plainTile(launcher.traits, pass, work, steps);
     const row_tiles = divCeil(steps, tile.rows);
-    const mask: enum { none, keep, add } = if (work.mask) |given| (if (given.dtype == .bool) .keep else .add) else .none;
     const keys: i32 = @intCast(work.keys);
-    try lowering.launch(.{
-        .module = tile.module,
+    try launcher.launch(.attention, .{
+        .tier = if (tile.side == 0) .plain else .cooperative(work.q.dtype),
         .threads = tile.threads,
         .groups = row_tiles * work.batch * work.heads,
         .cost = @as(u64, work.batch * work.heads * work.queries) * work.keys *| tile.width *| 8,
@@ -173,9 +166,23 @@ fn launch(lowering: *Lowering, pass: Pass, work: kernel.Attention, operands: Ope
             (3 * tile.columns * tile.width / tile.threads + tile.width + 4 * tile.columns),
         .uses_subgroups = true,
         .shared_quads = tile.shared_quads,
-    }, .{ pass, work.q.dtype, mask, offsets % 4 == 0, tile.rows, tile.columns, tile.width, tile.side }, Fields{
-        .operands = operands,
-        .mask = if (work.mask) |given| .of(given) else .{},
+    }, .{
+        .pass = pass,
+        .dtype = work.q.dtype,
+        .mask = if (work.mask) |given| (if (given.dtype == .bool) .keep else .add) else .none,
+        .aligned = offsets % 4 == 0,
+        .rows = tile.rows,
+        .columns = tile.columns,
+        .width = tile.width,
+        .side = tile.side,
+    }, .{
+        .own = operands.own,
+        .own_pair = operands.own_pair,
+        .other = operands.other,
+        .other_pair = operands.other_pair,
+        .result = operands.result,
+        .pair_result = operands.pair_result,
+        .mask = if (work.mask) |given| headsOf(given) else no_heads,
         .all_heads = .of(work.batch * work.heads),
         .heads = .of(work.heads),
         .log_sums = .of(work.log_sums.region),

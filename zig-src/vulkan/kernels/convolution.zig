@@ -4,19 +4,20 @@ const std = @import("std");
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
-const lowerings = @import("../lowering.zig");
-const pair = @import("../parameters.zig").pair;
 const product = @import("product.zig");
 const windows = @import("window.zig");
 const winograd = @import("winograd.zig");
-const Lowering = lowerings.Lowering;
+const Launcher = @import("../launcher.zig").Launcher;
+const divCeil = @import("../sizes.zig").divCeil;
+const linear = @import("../buffer.zig").linear;
+const pair = @import("../uniform.zig").pair;
 const Window = table.Window;
 
 /// Patches by the kernel.
-pub fn forward(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program) Error!void {
+pub fn forward(launcher: *Launcher, work: kernel.Conv, epilogue: kernel.Program) Error!void {
     const window = work.window;
     if (isDepthwise(window)) {
-        return windows.launch(lowering, .{
+        return windows.launch(launcher, .{
             .kind = .depthwise,
             .pass = .forward,
             .window = window,
@@ -25,7 +26,7 @@ pub fn forward(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program)
         }, epilogue);
     }
     const outputs = window.out_channels / window.groups;
-    try lowerProduct(lowering, .forward, work, .{
+    try lowerProduct(launcher, .forward, work, .{
         .shape = .{ .batch = window.groups, .m = outputPixels(window), .n = outputs, .k = patchSize(window) },
         .a = patches(work.a, window, window.in_channels, true),
         .b = grouped(work.b, window, window.out_channels, false),
@@ -35,11 +36,11 @@ pub fn forward(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program)
 }
 
 /// Transposed patches by the output's gradient.
-pub fn kernelGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program) Error!void {
+pub fn kernelGrad(launcher: *Launcher, work: kernel.Conv, epilogue: kernel.Program) Error!void {
     const window = work.window;
-    if (isDepthwise(window)) return windows.depthwiseKernelGrad(lowering, work, epilogue);
+    if (isDepthwise(window)) return windows.depthwiseKernelGrad(launcher, work, epilogue);
     const outputs = window.out_channels / window.groups;
-    try lowerProduct(lowering, .kernel_grad, work, .{
+    try lowerProduct(launcher, .kernel_grad, work, .{
         .shape = .{ .batch = window.groups, .m = patchSize(window), .n = outputs, .k = outputPixels(window) },
         .a = patches(work.a, window, window.in_channels, false),
         .b = grouped(work.b, window, window.out_channels, false),
@@ -50,10 +51,10 @@ pub fn kernelGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progr
 
 /// Patches of the output's gradient by the kernel. Under a stride, only some taps reach a given pixel.
 /// Pixels that share their taps form a phase, and each phase is a product with no zeros in it.
-pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Program) Error!void {
+pub fn inputGrad(launcher: *Launcher, work: kernel.Conv, epilogue: kernel.Program) Error!void {
     const window = work.window;
     if (isDepthwise(window)) {
-        return windows.launch(lowering, .{
+        return windows.launch(launcher, .{
             .kind = .depthwise,
             .pass = .input_grad,
             .window = window,
@@ -66,12 +67,26 @@ pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progra
     const tap_pitch = inputs * window.out_channels;
     const row_pitch = window.in_w * window.in_channels;
     for (0..@min(window.stride_h, window.in_h)) |y| for (0..@min(window.stride_w, window.in_w)) |x| {
-        const down: Phase = .of(@intCast(y), window.in_h, window.kernel_h, window.stride_h, window.dilation_h, window.pad_top);
-        const across: Phase = .of(@intCast(x), window.in_w, window.kernel_w, window.stride_w, window.dilation_w, window.pad_left);
+        const down: Phase = .of(
+            @intCast(y),
+            window.in_h,
+            window.kernel_h,
+            window.stride_h,
+            window.dilation_h,
+            window.pad_top,
+        );
+        const across: Phase = .of(
+            @intCast(x),
+            window.in_w,
+            window.kernel_w,
+            window.stride_w,
+            window.dilation_w,
+            window.pad_left,
+        );
         var taps = grouped(work.b, window, window.out_channels, true);
         taps.form = .taps;
         taps.access.layout.start = (down.first_tap * window.kernel_w + across.first_tap) * tap_pitch;
-        try lowerProduct(lowering, .input_grad, work, .{
+        try lowerProduct(launcher, .input_grad, work, .{
             .shape = .{
                 .batch = window.groups,
                 .m = window.batch * down.cells * across.cells,
@@ -104,16 +119,16 @@ pub fn inputGrad(lowering: *Lowering, work: kernel.Conv, epilogue: kernel.Progra
 }
 
 fn lowerProduct(
-    lowering: *Lowering,
+    launcher: *Launcher,
     pass: winograd.Pass,
     work: kernel.Conv,
     direct: product.Product,
     epilogue: kernel.Program,
 ) Error!void {
-    try if (winograd.pays(lowering, pass, work, direct))
-        winograd.lower(lowering, pass, work, epilogue)
+    try if (winograd.pays(launcher, pass, work, direct))
+        winograd.lower(launcher, pass, work, direct, epilogue)
     else
-        product.lower(lowering, direct, epilogue);
+        product.lower(launcher, direct, epilogue);
 }
 
 /// Along one axis, the input cells `first + i * stride`. Tap `first_tap + t * tap_step` joins cell i
@@ -129,7 +144,7 @@ const Phase = struct {
     fn of(first: u32, size: u32, taps: u32, stride: u32, dilation: u32, padding: u32) Phase {
         const common = std.math.gcd(stride, dilation);
         var phase: Phase = .{
-            .cells = lowerings.divCeil(size - first, stride),
+            .cells = divCeil(size - first, stride),
             .tap_step = stride / common,
             .retreat = dilation / common,
         };
@@ -137,7 +152,7 @@ const Phase = struct {
             const reach = @as(i64, first) + padding - @as(i64, @intCast(tap)) * dilation;
             if (@mod(reach, stride) != 0) continue;
             phase.first_tap = @intCast(tap);
-            phase.taps = lowerings.divCeil(taps - phase.first_tap, phase.tap_step);
+            phase.taps = divCeil(taps - phase.first_tap, phase.tap_step);
             phase.origin = @bitCast(@as(i32, @truncate(@divExact(reach, stride))));
         }
         return phase;
@@ -163,7 +178,7 @@ fn grouped(dense: kernel.Dense, window: Window, channels: u32, along_k: bool) pr
         .access = .{
             .region = dense.region,
             .dtype = dense.dtype,
-            .layout = lowerings.linear(0, window.groups, @intCast(share)),
+            .layout = linear(0, window.groups, @intCast(share)),
         },
         .along_k = along_k,
         .pitch = channels,
@@ -173,8 +188,9 @@ fn grouped(dense: kernel.Dense, window: Window, channels: u32, along_k: bool) pr
 
 fn patches(images: kernel.Dense, window: Window, channels: u32, along_k: bool) product.Operand {
     var operand = grouped(images, window, channels, along_k);
-    const pointwise = window.kernel_h == 1 and window.kernel_w == 1 and window.stride_h == 1 and window.stride_w == 1 and
-        window.pad_top == 0 and window.pad_left == 0 and window.in_h == window.out_h and window.in_w == window.out_w;
+    const pointwise = window.kernel_h == 1 and window.kernel_w == 1 and
+        window.stride_h == 1 and window.stride_w == 1 and window.pad_top == 0 and window.pad_left == 0 and
+        window.in_h == window.out_h and window.in_w == window.out_w;
     if (!pointwise) operand.form = .patches;
     return operand;
 }

@@ -3,25 +3,26 @@
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
-const lowerings = @import("../lowering.zig");
 const product = @import("product.zig");
 const reduce = @import("reduce.zig");
+const Launcher = @import("../launcher.zig").Launcher;
+const productOf = @import("../buffer.zig").productOf;
 
-const Work = @FieldType(kernel.Work, "matmul");
+const Work = kernel.WorkOf(.matmul);
 
-pub fn lower(lowering: *lowerings.Lowering, work: Work, epilogue: kernel.Program) Error!void {
+pub fn lower(launcher: *Launcher, work: Work, epilogue: kernel.Program) Error!void {
     const a = operand(work.a, work.m, work.a.row_stride, work.k, work.a.column_stride);
     const b = operand(work.b, work.n, work.b.column_stride, work.k, work.b.row_stride);
     const products = @as(u64, work.batch) * work.m * work.n * work.k;
     const has_room = @max(work.a.batches.rank, work.b.batches.rank) + 2 <= table.limits.rank and
         products <= table.limits.elements;
     if (has_room and (work.m == 1 or work.n == 1)) return vector(
-        lowering,
+        launcher,
         work,
         if (work.m == 1) b.along_k else a.along_k,
         epilogue,
     );
-    try product.lower(lowering, .{
+    try product.lower(launcher, .{
         .shape = .{ .batch = work.batch, .m = work.m, .n = work.n, .k = work.k },
         .a = a,
         .b = b,
@@ -41,7 +42,7 @@ fn operand(matrices: kernel.Matrices, size: u32, stride: i32, k: u32, k_stride: 
 
 /// Each element of the matrix is used once, so a tile has nothing to share and the best is to stream
 /// it in the order it is stored.
-fn vector(lowering: *lowerings.Lowering, work: Work, along_k: bool, epilogue: kernel.Program) Error!void {
+fn vector(launcher: *Launcher, work: Work, along_k: bool, epilogue: kernel.Program) Error!void {
     const size = work.m * work.n;
     const a: Axes = .{
         .size = size,
@@ -61,7 +62,7 @@ fn vector(lowering: *lowerings.Lowering, work: Work, along_k: bool, epilogue: ke
         .size = work.k,
         .inner = 1,
     } else .{ .outer = work.batch, .size = work.k, .inner = size };
-    try reduce.lower(lowering, .sum, axis, lowerings.productOf(&factors), epilogue);
+    try reduce.lower(launcher, .sum, axis, productOf(&factors), epilogue);
 }
 
 const Axes = struct {

@@ -1,46 +1,52 @@
 //! Launches shaders/rows.comp.
 
+const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
-const lowerings = @import("../lowering.zig");
-const Address = @import("../parameters.zig").Address;
+const Launcher = @import("../launcher.zig").Launcher;
+const ceilPowerOfTwo = @import("../sizes.zig").ceilPowerOfTwo;
+const divCeil = @import("../sizes.zig").divCeil;
+const elementCost = @import("../sizes.zig").elementCost;
 
-pub const Work = struct {
-    kind: enum { softmax, softmax_grad, norm, norm_grad },
-    variant: bool,
-    eps: f32 = 0,
-    of: kernel.Rows,
-    grad: ?kernel.Dense = null,
-};
-
-pub fn lower(lowering: *lowerings.Lowering, work: Work, epilogue: kernel.Program) Error!void {
-    const Fields = extern struct { xs: Address, grads: Address, rows: u32, columns: u32, team_shift: u32, eps: f32 };
-    const rows = work.of.rows;
-    const columns = work.of.columns;
+pub fn lower(
+    launcher: *Launcher,
+    comptime primitive: table.Primitive,
+    work: kernel.WorkOf(primitive),
+    epilogue: kernel.Program,
+) Error!void {
+    const Work = @TypeOf(work);
+    const x = if (@hasField(Work, "y")) work.y else work.x;
+    const rows = work.shape.rows;
+    const columns = work.shape.columns;
     const lanes: u32 = if (columns % 4 == 0) 4 else 1;
     const reads = columns / lanes;
     // A team of 32 needs no shared memory on most devices. It grows when rows are few, or too long to stay cached.
-    const filling = lowerings.ceilPowerOfTwo(lowerings.divCeil(lowering.capacity(), rows));
-    const wanted = @max(32, @min(filling, lowering.threads()), lowerings.ceilPowerOfTwo(reads / 8));
-    const team = @min(wanted, lowerings.ceilPowerOfTwo(reads), lowering.traits.threads);
-    const threads = @max(team, lowering.threads());
-    const grad = work.grad orelse work.of.x;
-    try lowering.launch(.{
-        .module = .rows,
+    const filling = ceilPowerOfTwo(divCeil(launcher.capacity(), rows));
+    const wanted = @max(32, @min(filling, launcher.threads()), ceilPowerOfTwo(reads / 8));
+    const team = @min(wanted, ceilPowerOfTwo(reads), launcher.traits.threads);
+    const threads = @max(team, launcher.threads());
+    const grad = if (@hasField(Work, "grad")) work.grad else x;
+    try launcher.launch(.rows, .{
         .threads = threads,
-        .groups = lowerings.divCeil(rows, threads / team),
-        .cost = lowerings.elementCost(@as(u64, rows) * columns * 2),
+        .groups = divCeil(rows, threads / team),
+        .cost = elementCost(@as(u64, rows) * columns * 2),
         .turns = reads / team * 3,
         .uses_subgroups = true,
         .shared_quads = threads,
         .epilogue = epilogue,
         .lanes = lanes,
-    }, .{ work.kind, work.variant, work.of.x.dtype, grad.dtype }, Fields{
-        .xs = .of(work.of.x.region),
+    }, .{
+        .primitive = primitive,
+        .log = @hasField(Work, "log") and work.log,
+        .center = @hasField(Work, "center") and work.center,
+        .x_dtype = x.dtype,
+        .grad_dtype = grad.dtype,
+    }, .{
+        .xs = .of(x.region),
         .grads = .of(grad.region),
         .rows = rows,
         .columns = columns,
         .team_shift = @ctz(team),
-        .eps = work.eps,
+        .eps = if (@hasField(Work, "eps")) work.eps else 0,
     });
 }

@@ -2,7 +2,7 @@
 
 const std = @import("std");
 const Traits = @import("../traits.zig").Traits;
-const divCeil = @import("../lowering.zig").divCeil;
+const divCeil = @import("../sizes.zig").divCeil;
 
 pub const Shape = struct { batch: u32, m: u32, n: u32, k: u32 };
 
@@ -64,7 +64,8 @@ pub const Request = struct {
     side: u32,
     a_along_k: bool,
     b_along_k: bool,
-    may_split: bool,
+    /// When k may be split.
+    splitting: enum { never, if_needed, if_faster },
     /// Both operands are aligned matrices, which take the fewest registers to address.
     lean: bool,
 };
@@ -75,11 +76,11 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const results = @as(u64, shape.batch) * shape.m * shape.n;
     // Splitting bounds a workgroup's time and rounding error, but partial sums take memory and must be countable.
     const longest_split: u32 = if (traits.software) 8192 else 65536;
-    const least_splits: u32 = if (request.may_split)
+    const least_splits: u32 = if (request.splitting != .never)
         @intCast(std.math.clamp(divCeil(shape.k, longest_split), 1, std.math.maxInt(i32) / results))
     else
         1;
-    const most_splits = if (request.may_split) @max(least_splits, (1 << 26) / results) else 1;
+    const most_splits = @max(least_splits, if (request.splitting == .if_faster) (1 << 26) / results else 1);
     var best: ?Tiling = null;
     const emulated = traits.software and request.side == 8;
     const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (emulated) &emulated_tiles else &cooperative_tiles;

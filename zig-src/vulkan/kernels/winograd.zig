@@ -8,17 +8,17 @@ const kernel = @import("../../plan/kernel.zig");
 const winograd = @import("../../plan/winograd.zig");
 const Window = @import("../../graph/table.zig").Window;
 const Error = @import("../../system/failure.zig").Error;
-const lowerings = @import("../lowering.zig");
-const parameters = @import("../parameters.zig");
 const product = @import("product.zig");
 const reduce = @import("reduce.zig");
-const Address = parameters.Address;
-const Buffer = lowerings.Buffer;
-const Divisor = parameters.Divisor;
-const Lowering = lowerings.Lowering;
-const Pair = parameters.Pair;
-const divCeil = lowerings.divCeil;
-const pair = parameters.pair;
+const shader = @import("../shaders.zig").entries.winograd;
+const Address = @import("../uniform.zig").Address;
+const Buffer = @import("../buffer.zig").Buffer;
+const Launcher = @import("../launcher.zig").Launcher;
+const Pair = @import("../uniform.zig").Pair;
+const divCeil = @import("../sizes.zig").divCeil;
+const elementCost = @import("../sizes.zig").elementCost;
+const linear = @import("../buffer.zig").linear;
+const pair = @import("../uniform.zig").pair;
 
 pub const Pass = enum { forward, input_grad, kernel_grad };
 
@@ -29,8 +29,7 @@ const most_cells = 1 << 25;
 const float_cycles = 0.35;
 const launch_cycles = 5000;
 
-/// Rows padded to two quads.
-const Matrix = [6][8]f32;
+const Matrix = shader.Matrix;
 
 const Transforms = winograd.Transforms(4);
 const image_matrix = padded(Transforms.input);
@@ -42,7 +41,7 @@ const back_to_output = padded(winograd.transposed(Transforms.output));
 fn padded(comptime exact: anytype) Matrix {
     var matrix: Matrix = @splat(@splat(0));
     for (exact, 0..) |row, i| for (row, 0..) |entry, j| {
-        matrix[i][j] = @floatCast(entry);
+        matrix[2 * i + j / 4][j % 4] = @floatCast(entry);
     };
     return matrix;
 }
@@ -79,8 +78,12 @@ const Problem = struct {
     /// The batch goes in shares of about this many floats of cells: enough to fill the device, and little memory.
     share_cells: u64,
 
-    fn of(lowering: *const Lowering, pass: Pass, window: Window) Problem {
-        var input: Images = .{ .batch = window.batch, .size = pair(window.in_h, window.in_w), .channels = window.in_channels };
+    fn of(launcher: *const Launcher, pass: Pass, window: Window) Problem {
+        var input: Images = .{
+            .batch = window.batch,
+            .size = pair(window.in_h, window.in_w),
+            .channels = window.in_channels,
+        };
         var output: Images = .{
             .batch = window.batch,
             .size = pair(window.out_h, window.out_w),
@@ -101,7 +104,7 @@ const Problem = struct {
             .input = input,
             .output = output,
             .weights = .{ .batch = 1, .size = pair(3, 3), .channels = input.channels * output.channels },
-            .share_cells = @as(u64, lowering.capacity()) * 256,
+            .share_cells = @as(u64, launcher.capacity()) * 256,
         };
     }
 
@@ -144,7 +147,7 @@ const Problem = struct {
 };
 
 fn matrices(region: kernel.Region, rows: u32, columns: u32, along_k: bool) product.Operand {
-    const layout = lowerings.linear(0, cells, @intCast(rows * columns));
+    const layout = linear(0, cells, @intCast(rows * columns));
     return .{
         .access = .{ .region = region, .dtype = .f32, .layout = layout },
         .along_k = along_k,
@@ -154,135 +157,193 @@ fn matrices(region: kernel.Region, rows: u32, columns: u32, along_k: bool) produ
 }
 
 /// Whether it applies, and should beat the `direct` product.
-pub fn pays(lowering: *const Lowering, pass: Pass, work: kernel.Conv, direct: product.Product) bool {
+pub fn pays(launcher: *const Launcher, pass: Pass, work: kernel.Conv, direct: product.Product) bool {
     const window = work.window;
     const plain = window.kernel_h == 3 and window.kernel_w == 3 and window.groups == 1 and
         window.stride_h | window.stride_w | window.dilation_h | window.dilation_w == 1;
     if (!plain or work.a.dtype != .f32 or work.b.dtype != .f32 or (window.in_channels | window.out_channels) % 4 != 0) {
         return false;
     }
-    const problem: Problem = .of(lowering, pass, window);
+    const problem: Problem = .of(launcher, pass, window);
     const kernel_cells = @as(u64, problem.weights.channels) * cells;
     if (problem.cellsOfEntry() > most_cells) return false;
     if (kernel_cells * (if (pass == .kernel_grad) problem.shares() else 1) > most_cells) return false;
     // Redoing a result directly is a loop over the inputs.
-    if (lowering.traits.limits_loops and problem.input.channels > 1024) return false;
+    if (launcher.traits.limits_loops and problem.input.channels > 1024) return false;
     // A transform reads or writes its cells, and about half as many floats on its other side.
     const floats = problem.cellsOfEntry() * window.batch + kernel_cells;
-    const transforms = 1.5 * float_cycles * @as(f64, @floatFromInt(floats / lowering.traits.units));
-    const share = 2 * launch_cycles + product.cycles(lowering, problem.share(0).cellProduct(work.a.region, work.b.region));
-    return 1.1 * (transforms + share * problem.shares()) < product.cycles(lowering, direct);
+    const transforms = 1.5 * float_cycles * @as(f64, @floatFromInt(floats / launcher.traits.units));
+    const first_share = problem.share(0).cellProduct(work.a.region, work.b.region);
+    const share = 2 * launch_cycles + product.cycles(launcher, first_share);
+    return 1.1 * (transforms + share * problem.shares()) < product.cycles(launcher, direct);
 }
 
-pub fn lower(lowering: *Lowering, pass: Pass, work: kernel.Conv, epilogue: kernel.Program) Error!void {
-    const problem: Problem = .of(lowering, pass, work.window);
-    if (pass == .kernel_grad) return kernelGrad(lowering, problem, work, epilogue);
+pub fn lower(
+    launcher: *Launcher,
+    pass: Pass,
+    work: kernel.Conv,
+    direct: product.Product,
+    epilogue: kernel.Program,
+) Error!void {
+    const problem: Problem = .of(launcher, pass, work.window);
+    if (pass == .kernel_grad) return kernelGrad(launcher, problem, work, direct, epilogue);
     var matrix = kernel_matrix;
-    if (pass == .input_grad) for (&matrix) |*row| std.mem.reverse(f32, row[0..3]);
-    const b = try toCells(lowering, matrix, 3, problem.weights, work.b.region);
+    if (pass == .input_grad) for (0..6) |row| std.mem.reverse(f32, matrix[2 * row][0..3]);
+    const b = try toCells(launcher, matrix, 3, problem.weights, work.b.region, .none);
     const tap = problem.weights.channels;
-    const kept = lowering.scratch_end;
+    const kept = launcher.scratch_end;
     for (0..problem.shares()) |index| {
-        if (index > 0) lowering.barrier();
-        lowering.scratch_end = kept;
+        if (index > 0) launcher.barrier();
+        launcher.scratch_end = kept;
         const part = problem.share(index);
         const images = part.input.from(problem.start(index), work.a.region);
-        const a = try toCells(lowering, image_matrix, 6, part.input, images);
-        lowering.barrier();
-        const sums = lowering.scratch(.f32, cells * part.output.tiles() * part.output.channels);
-        try product.lower(lowering, part.cellProduct(a.region(), b.region()), sums.writer());
-        lowering.barrier();
+        const a = try toCells(launcher, image_matrix, 6, part.input, images, .none);
+        launcher.barrier();
+        const sums = launcher.scratch(.f32, cells * part.output.tiles() * part.output.channels);
+        try product.lower(launcher, part.cellProduct(a.region(), b.region()), sums.writer());
+        launcher.barrier();
 
-        var fields: Fields = .of(back_to_output, part.output, sums.region());
-        fields.first_position = part.output.position(problem.start(index));
-        fields.images = .of(images);
-        fields.weights = .of(work.b.region);
-        fields.padding = part.input.padding;
-        fields.input_size = part.input.size;
-        fields.inputs = part.input.channels;
-        fields.weight_pitches = if (pass == .forward)
-            .{ 0, tap, part.output.channels, 1 }
-        else
-            .{ 8 * tap, 0 -% tap, 1, part.input.channels };
-        try launch(lowering, 6, 4, fields, epilogue);
+        const forward = pass == .forward;
+        try launch(launcher, .{
+            .matrix = back_to_output,
+            .from = 6,
+            .to = 4,
+            .images = part.output,
+            .source = sums.region(),
+            .first_position = part.output.position(problem.start(index)),
+            .guard = .{ .convolve = .{
+                .images = .of(images),
+                .weights = .of(work.b.region),
+                .size = part.input.size,
+                .padding = part.input.padding,
+                .inputs = part.input.channels,
+                .first_tap = if (forward) 0 else 8 * tap,
+                .tap_pitch = if (forward) tap else 0 -% tap,
+                .input_pitch = if (forward) part.output.channels else 1,
+                .output_pitch = if (forward) 1 else part.input.channels,
+            } },
+        }, epilogue);
     }
 }
 
-fn kernelGrad(lowering: *Lowering, problem: Problem, work: kernel.Conv, epilogue: kernel.Program) Error!void {
+/// A result that is not finite cannot be redone by its own thread, as a sum over the whole batch would take too long.
+/// So the `direct` product stands by, beside the last product of cells, in case a transform meets such a cell.
+fn kernelGrad(
+    launcher: *Launcher,
+    problem: Problem,
+    work: kernel.Conv,
+    direct: product.Product,
+    epilogue: kernel.Program,
+) Error!void {
+    const standby: product.Standby = .reserve(launcher, direct);
+    const watch: Guard = .{ .watch = standby.alarm };
     const count = cells * problem.weights.channels;
-    var sums = lowering.scratch(.f32, count * problem.shares());
-    const kept = lowering.scratch_end;
+    var sums = launcher.scratch(.f32, count * problem.shares());
+    const kept = launcher.scratch_end;
     for (0..problem.shares()) |index| {
         const part = problem.share(index);
-        const a = try toCells(lowering, image_matrix, 6, part.input, part.input.from(problem.start(index), work.a.region));
-        const b = try toCells(lowering, output_matrix, 4, part.output, part.output.from(problem.start(index), work.b.region));
-        lowering.barrier();
+        const entry = problem.start(index);
+        const a = try toCells(launcher, image_matrix, 6, part.input, part.input.from(entry, work.a.region), watch);
+        const b = try toCells(launcher, output_matrix, 4, part.output, part.output.from(entry, work.b.region), watch);
+        launcher.barrier();
+        if (index + 1 == problem.shares()) try standby.lower(launcher);
         var own = sums;
         own.store.to.layout.start = @intCast(index * count);
-        try product.lower(lowering, part.cellProduct(a.region(), b.region()), own.writer());
-        lowering.barrier();
-        lowering.scratch_end = kept;
+        try product.lower(launcher, part.cellProduct(a.region(), b.region()), own.writer());
+        launcher.barrier();
+        launcher.scratch_end = kept;
     }
     if (problem.shares() > 1) {
-        const total = lowering.scratch(.f32, count);
-        try reduce.lower(lowering, .sum, .{
+        const total = launcher.scratch(.f32, count);
+        try reduce.lower(launcher, .sum, .{
             .outer = 1,
             .size = problem.shares(),
             .inner = count,
         }, sums.reader(), total.writer());
-        lowering.barrier();
+        launcher.barrier();
         sums = total;
     }
-    try launch(lowering, 6, 3, .of(back_to_kernel, problem.weights, sums.region()), epilogue);
+    try launch(launcher, .{
+        .matrix = back_to_kernel,
+        .from = 6,
+        .to = 3,
+        .images = problem.weights,
+        .source = sums.region(),
+        .guard = .{ .take_direct_sums = &standby },
+    }, epilogue);
 }
 
-fn toCells(lowering: *Lowering, matrix: Matrix, side: u32, images: Images, source: kernel.Region) Error!Buffer {
-    const buffer = lowering.scratch(.f32, cells * images.tiles() * images.channels);
-    try launch(lowering, side, 6, .of(matrix, images, source), buffer.writer());
+fn toCells(
+    launcher: *Launcher,
+    matrix: Matrix,
+    side: u32,
+    images: Images,
+    source: kernel.Region,
+    guard: Guard,
+) Error!Buffer {
+    const buffer = launcher.scratch(.f32, cells * images.tiles() * images.channels);
+    try launch(launcher, .{
+        .matrix = matrix,
+        .from = side,
+        .to = 6,
+        .images = images,
+        .source = source,
+        .guard = guard,
+    }, buffer.writer());
     return buffer;
 }
 
-const Fields = extern struct {
-    channel_quads: Divisor,
-    tiles_w: Divisor,
-    tiles_h: Divisor,
-    source: Address,
-    images: Address = .none,
-    weights: Address = .none,
-    size: Pair,
-    padding: Pair,
-    input_size: Pair = .{},
-    inputs: u32 = 0,
-    /// Where the first tap is, then the pitches of taps, inputs and outputs.
-    weight_pitches: [4]u32 = @splat(0),
-    items: u32 = 0,
-    tiles: u32,
-    first_position: u32 = 0,
-    matrix: Matrix align(16),
+const no_direct = std.mem.zeroInit(shader.Direct, .{ .images = Address.none, .weights = Address.none });
 
-    fn of(matrix: Matrix, images: Images, source: kernel.Region) Fields {
-        return .{
-            .channel_quads = .of(images.channels / 4),
-            .tiles_w = .of(images.tiles_w),
-            .tiles_h = .of(images.tiles_h),
-            .source = .of(source),
-            .size = images.size,
-            .padding = images.padding,
-            .tiles = images.tiles(),
-            .matrix = matrix,
-        };
-    }
+const Guard = union(shader.Guard) {
+    none,
+    convolve: shader.Direct,
+    watch: kernel.Region,
+    take_direct_sums: *const product.Standby,
 };
 
-fn launch(lowering: *Lowering, from: u32, to: u32, given: Fields, epilogue: kernel.Program) Error!void {
-    var fields = given;
-    fields.items = fields.tiles * to * fields.channel_quads.value;
-    try lowering.launch(.{
-        .module = .winograd,
-        .threads = lowering.threads(),
-        .groups = divCeil(fields.items, lowering.threads()),
-        .cost = lowerings.elementCost(@as(u64, fields.items) * 4 * 6),
+/// One launch: `matrix`, which is `to` by `from`, applied to both sides of each tile.
+const Transform = struct {
+    matrix: Matrix,
+    from: u32,
+    to: u32,
+    /// The side that is not cells.
+    images: Images,
+    source: kernel.Region,
+    first_position: u32 = 0,
+    guard: Guard,
+};
+
+fn launch(launcher: *Launcher, transform: Transform, epilogue: kernel.Program) Error!void {
+    const images = transform.images;
+    const guard = transform.guard;
+    const standby = if (guard == .take_direct_sums) guard.take_direct_sums else null;
+    const items = images.tiles() * transform.to * (images.channels / 4);
+    try launcher.launch(.winograd, .{
+        .threads = launcher.threads(),
+        .groups = divCeil(items, launcher.threads()),
+        .cost = elementCost(@as(u64, items) * 4 * 6),
+        .turns = if (standby) |taken| 3 * taken.parts else 0,
         .epilogue = epilogue,
         .lanes = 4,
-    }, .{ from, to, fields.inputs > 0 }, fields);
+    }, .{ .from = transform.from, .to = transform.to, .guard = guard }, .{
+        .channel_quads = .of(images.channels / 4),
+        .tiles_w = .of(images.tiles_w),
+        .tiles_h = .of(images.tiles_h),
+        .source = .of(transform.source),
+        .size = images.size,
+        .padding = images.padding,
+        .items = items,
+        .tiles = images.tiles(),
+        .first_position = transform.first_position,
+        .direct = if (guard == .convolve) guard.convolve else no_direct,
+        .alarm = switch (guard) {
+            .none, .convolve => .none,
+            .watch => |alarm| .of(alarm),
+            .take_direct_sums => |taken| .of(taken.alarm),
+        },
+        .direct_sums = if (standby) |taken| .of(taken.sums.region()) else .none,
+        .direct_parts = if (standby) |taken| taken.parts else 0,
+        .matrix = transform.matrix,
+    });
 }

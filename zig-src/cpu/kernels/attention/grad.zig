@@ -17,7 +17,7 @@ const Row = heads.Row;
 const block_keys = heads.block_keys;
 const block_queries = heads.block_queries;
 
-const Work = @FieldType(kernel.Work, "attention_grad");
+const Work = kernel.WorkOf(.attention_grad);
 
 const enough_heads = 8;
 const range_keys = 2 * block_keys;

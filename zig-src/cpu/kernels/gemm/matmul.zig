@@ -12,7 +12,7 @@ const Part = products.Part;
 const Product = products.Product;
 const divCeil = simd.divCeil;
 
-const Matmul = @FieldType(kernel.Work, "matmul");
+const Matmul = kernel.WorkOf(.matmul);
 
 /// With more rows than this, packing is too small a share of the work to be worth a second copy.
 const max_rows_for_kept_packing = 1024;

@@ -1,0 +1,281 @@
+// Generated from zig-src/vulkan/shaders.zig by `zig build generate`. Do not edit.
+#define DIVISION_UNFUSED 0u
+#define DIVISION_FUSED 1u
+#define DIVISION_EXACT 2u
+#define ALARM_RAISED 4288783677u
+layout(local_size_x_id = 0) in;
+layout(constant_id = 0) const uint THREADS = 16u;
+layout(constant_id = 1) const uint SUBGROUP = 16u;
+layout(constant_id = 2) const bool HUGE = false;
+layout(constant_id = 3) const bool SOFTWARE = false;
+layout(constant_id = 4) const uint SHARED_QUADS = 16u;
+layout(constant_id = 5) const uint LANES = 16u;
+layout(constant_id = 6) const uint DIVISION = 16u;
+layout(constant_id = 7) const bool KEEPS_F16_SUBNORMALS = false;
+
+#if defined(SHADER_MAP)
+layout(binding = 0, std140) uniform Parameters {
+  uint first_position;
+  uint items;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_REDUCE)
+layout(constant_id = 8) const uint KIND = 16u;
+layout(constant_id = 9) const uint CLASS = 16u;
+layout(constant_id = 10) const uint AXIS_LANES = 16u;
+layout(constant_id = 11) const bool HAS_FINALISTS = false;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor inner_items;
+  Divisor parts;
+  Address finalists;
+  uint items;
+  uint size;
+  uint inner;
+  uint candidates;
+  uint part_size;
+  uint team_shift;
+  uint spacing_shift;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_ROWS)
+layout(constant_id = 8) const uint PRIMITIVE = 16u;
+layout(constant_id = 9) const bool LOG = false;
+layout(constant_id = 10) const bool CENTER = false;
+layout(constant_id = 11) const uint X_DTYPE = 16u;
+layout(constant_id = 12) const uint GRAD_DTYPE = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Address xs;
+  Address grads;
+  uint rows;
+  uint columns;
+  uint team_shift;
+  float eps;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_WINDOW)
+#define KIND_MAX 0u
+#define KIND_SUM 1u
+#define KIND_DEPTHWISE 2u
+#define PASS_FORWARD 0u
+#define PASS_WINNERS 1u
+#define PASS_INPUT_GRAD 2u
+#define PASS_KERNEL_GRAD 3u
+layout(constant_id = 8) const uint KIND = 16u;
+layout(constant_id = 9) const uint PASS = 16u;
+layout(constant_id = 10) const uint A_DTYPE = 16u;
+layout(constant_id = 11) const uint B_DTYPE = 16u;
+layout(constant_id = 12) const uint SIDE = 16u;
+layout(constant_id = 13) const bool KNOWN_WINNERS = false;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor channel_items;
+  Divisor grid_w;
+  Divisor grid_h;
+  Divisor stride_h;
+  Divisor stride_w;
+  Divisor out_h;
+  Divisor out_w;
+  Address a;
+  Address b;
+  uvec2 image;
+  uvec2 kernel;
+  uvec2 dilation;
+  uvec2 padding;
+  uint items;
+  uint channels;
+  uint pixels;
+  uint run;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_WINOGRAD)
+#define GUARD_NONE 0u
+#define GUARD_CONVOLVE 1u
+#define GUARD_WATCH 2u
+#define GUARD_TAKE_DIRECT_SUMS 3u
+layout(constant_id = 8) const uint FROM = 16u;
+layout(constant_id = 9) const uint TO = 16u;
+layout(constant_id = 10) const uint GUARD = 16u;
+struct Direct {
+  Address images;
+  Address weights;
+  uvec2 size;
+  uvec2 padding;
+  uint inputs;
+  uint first_tap;
+  uint tap_pitch;
+  uint input_pitch;
+  uint output_pitch;
+};
+layout(binding = 0, std140) uniform Parameters {
+  Divisor channel_quads;
+  Divisor tiles_w;
+  Divisor tiles_h;
+  Address source;
+  uvec2 size;
+  uvec2 padding;
+  uint items;
+  uint tiles;
+  uint first_position;
+  Address alarm;
+  Address direct_sums;
+  uint direct_parts;
+  vec4 matrix[12];
+  Direct direct;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_SCAN)
+layout(constant_id = 8) const uint DTYPE = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor inner;
+  Divisor runs;
+  Address source;
+  Address target;
+  Address scanned_totals;
+  uint items;
+  uint size;
+  uint run_size;
+  bool totals_only;
+};
+
+#elif defined(SHADER_TOP_K)
+layout(constant_id = 8) const uint DTYPE = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor columns;
+  Address xs;
+  Address sorted;
+  Address target;
+  uint items;
+  uint k;
+  uint run_shift;
+  bool first_pass;
+  uint target_pitch;
+};
+
+#elif defined(SHADER_SCATTER)
+layout(constant_id = 8) const uint DTYPE = 16u;
+layout(constant_id = 9) const uint MODE = 16u;
+layout(constant_id = 10) const bool SEARCH = false;
+layout(constant_id = 11) const uint INDEX_RANK = 16u;
+layout(constant_id = 12) const uint SOURCE_RANK = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor blocks;
+  Divisor classes;
+  Address target;
+  Address fault;
+  uint items;
+  uint size;
+  uint inner;
+  uint extent;
+  uint block_size;
+  uint first_step;
+  uint end_step;
+  bool guarded;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_PRODUCT)
+#define FORM_MATRIX 0u
+#define FORM_PATCHES 1u
+#define FORM_TAPS 2u
+layout(constant_id = 8) const uint A_FORM = 16u;
+layout(constant_id = 9) const uint A_DTYPE = 16u;
+layout(constant_id = 10) const bool A_ALONG_K = false;
+layout(constant_id = 11) const bool A_ALIGNED = false;
+layout(constant_id = 12) const uint A_BATCH_RANK = 16u;
+layout(constant_id = 13) const uint B_FORM = 16u;
+layout(constant_id = 14) const uint B_DTYPE = 16u;
+layout(constant_id = 15) const bool B_ALONG_K = false;
+layout(constant_id = 16) const bool B_ALIGNED = false;
+layout(constant_id = 17) const uint B_BATCH_RANK = 16u;
+layout(constant_id = 18) const uint TILE_M = 16u;
+layout(constant_id = 19) const uint TILE_N = 16u;
+layout(constant_id = 20) const uint TILE_K = 16u;
+layout(constant_id = 21) const uint PART_M = 16u;
+layout(constant_id = 22) const uint PART_N = 16u;
+layout(constant_id = 23) const uint DRAIN_ROWS = 16u;
+layout(constant_id = 24) const uint STAGES = 16u;
+layout(constant_id = 25) const uint SIDE = 16u;
+layout(constant_id = 26) const bool STANDS_BY = false;
+struct Geometry {
+  Divisor grid_w;
+  Divisor grid_h;
+  Divisor channels;
+  Divisor taps_w;
+  uvec2 image;
+  uvec2 stride;
+  uvec2 dilation;
+  uvec2 origin;
+  uvec2 tap_pitch;
+  uvec2 out_pixel_pitch;
+};
+layout(binding = 0, std140) uniform Parameters {
+  Divisor near_tiles;
+  Divisor far_tiles;
+  Divisor splits;
+  uint m;
+  uint n;
+  uint k;
+  uint split_size;
+  uint a_pitch;
+  uint b_pitch;
+  bool rows_are_near;
+  uint out_start;
+  uint out_pitch;
+  uint out_batch_pitch;
+  uint out_split_pitch;
+  uint out_image_pitch;
+  Geometry geometry;
+  Address alarm;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_ATTENTION)
+#define PASS_FORWARD 0u
+#define PASS_QUERY_GRAD 1u
+#define PASS_KEY_GRAD 2u
+#define MASK_NONE 0u
+#define MASK_KEEP 1u
+#define MASK_ADD 2u
+layout(constant_id = 8) const uint PASS = 16u;
+layout(constant_id = 9) const uint DTYPE = 16u;
+layout(constant_id = 10) const uint MASK = 16u;
+layout(constant_id = 11) const bool ALIGNED = false;
+layout(constant_id = 12) const uint ROWS = 16u;
+layout(constant_id = 13) const uint COLUMNS = 16u;
+layout(constant_id = 14) const uint WIDTH = 16u;
+layout(constant_id = 15) const uint SIDE = 16u;
+struct Heads {
+  Address address;
+  uint start;
+  uint batch_stride;
+  uint head_stride;
+  uint step_stride;
+  uint last_stride;
+};
+layout(binding = 0, std140) uniform Parameters {
+  Heads own;
+  Heads own_pair;
+  Heads other;
+  Heads other_pair;
+  Heads result;
+  Heads pair_result;
+  Heads mask;
+  Divisor all_heads;
+  Divisor heads;
+  Address log_sums;
+  Address deltas;
+  int lead;
+  uint queries;
+  uint keys;
+  uint width;
+  uint row_tiles;
+  float scale;
+};
+
+#else
+#error This shader has no entry in the shader table.
+#endif

@@ -1,0 +1,73 @@
+// The door that every public op goes through. It refuses surplus arguments, follows padding masks, and writes the
+// op-level record of a trace: what was computed in the user's terms, where its nodes say only which primitives run.
+
+import { checkArguments, isRecord } from "../tensor/arguments.ts";
+import { modes } from "../tensor/modes.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import type { assign } from "./assign.ts";
+import type * as exported from "./mod.ts";
+
+type Exported = typeof exported;
+
+/** Every op by name. */
+export type Ops =
+  & { [Name in keyof Exported as Exported[Name] extends CallableFunction ? Name : never]: Exported[Name] }
+  & {
+    assign: typeof assign;
+  };
+
+export type OpName = keyof Ops;
+
+/** An op's arguments, with their defaults filled in, but not those inside its options. */
+export type OpArguments<Name extends OpName> = Parameters<Ops[Name]>;
+
+/**
+ * One entry of the record. The result may be one of the arguments, as that of `cast` or `assign` is, and any of the
+ * tensors may have been assigned or disposed since.
+ */
+export type OpCall<Name extends OpName = OpName> = {
+  [Each in Name]: { readonly name: Each; readonly args: OpArguments<Each>; readonly result: ReturnType<Ops[Each]> };
+}[Name];
+
+/** Set by padding/rules.ts, which is built on the ops and so cannot be imported here. */
+export const padding = {} as { follow(name: OpName, args: readonly unknown[], run: () => unknown): unknown };
+
+function holdsMask(argument: unknown): boolean {
+  if (typeof argument !== "object" || argument === null) return false;
+  if (argument instanceof Tensor) return argument.masks !== undefined;
+  if (Array.isArray(argument)) return argument[0] instanceof Tensor && argument.some((x) => x?.masks !== undefined);
+  if (!isRecord(argument)) return false;
+  for (const key in argument) if ((argument[key] as Tensor | undefined)?.masks !== undefined) return true;
+  return false;
+}
+
+/** Runs the body of a public op. `given` is its `arguments`, and `args` a new list of all its parameters. */
+export function runOp<Name extends OpName, Result>(
+  name: Name,
+  given: ArrayLike<unknown>,
+  args: unknown[],
+  body: (op: Name) => Result,
+): Result {
+  if (given.length > args.length) checkArguments(name, given, args.length);
+  if (modes.insideOp) return body(name);
+  const { trace } = modes;
+  let isMasked = false;
+  for (let i = 0; i < args.length; i++) isMasked ||= holdsMask(args[i]);
+  if (!trace && !isMasked) return body(name);
+  // Not `withMode`: this runs for every op that is traced.
+  modes.insideOp = true;
+  try {
+    const result = isMasked ? padding.follow(name, args, () => body(name)) as Result : body(name);
+    for (let i = 0; i < args.length; i++) args[i] = snapshot(args[i]);
+    trace?.calls.push({ name, args, result: snapshot(result) } as unknown as OpCall);
+    return result;
+  } finally {
+    modes.insideOp = false;
+  }
+}
+
+/** The caller may go on to change a list or an options object. */
+function snapshot(argument: unknown): unknown {
+  if (argument instanceof Tensor) return argument;
+  return Array.isArray(argument) ? argument.slice() : isRecord(argument) ? { ...argument } : argument;
+}

@@ -1,0 +1,102 @@
+import { withGradient } from "../autograd/tape.ts";
+import { input } from "../graph/dispatch.ts";
+import {
+  checkChoice,
+  checkInteger,
+  checkList,
+  checkOptions,
+  invalidArgument,
+  shapeMismatch,
+  shown,
+} from "../tensor/arguments.ts";
+import { fitsDtype } from "../tensor/dtype.ts";
+import { checkShape, narrowed, rowMajor, type Shape } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { where } from "./binary.ts";
+import { runOp } from "./call.ts";
+import { ones } from "./create.ts";
+import type { TensorOrNumber } from "./elementwise.ts";
+import { take } from "./indexing.ts";
+import { embed } from "./join.ts";
+import { reshape, slice } from "./shape.ts";
+
+/** Options of {@linkcode pad}. */
+export interface PadOptions {
+  /** What the new cells hold; 0 unless given. */
+  value?: number;
+  /**
+   * `"constant"` unless given. The others fill the new cells from the tensor: with its mirror image about the last cell,
+   * with that cell, or from the opposite end.
+   */
+  mode?: "constant" | "reflect" | "replicate" | "circular";
+}
+
+/** The entry that each mode reads for a place outside 0 to `size - 1`. */
+const outside = {
+  reflect: (place: number, size: number) => size - 1 - Math.abs(Math.abs(place) % (2 * size - 2 || 1) - (size - 1)),
+  replicate: (place: number, size: number) => Math.max(0, Math.min(size - 1, place)),
+  circular: (place: number, size: number) => (place % size + size) % size,
+};
+
+function extend(x: Tensor, starts: Shape, shape: Shape, mode: keyof typeof outside): Tensor {
+  return shape.reduce((y, length, axis) => {
+    const size = x.shape[axis];
+    if (length === size) return y;
+    if (size === 0) throw shapeMismatch("pad", `axis ${axis} of ${shown(x.shape)} has no cells for "${mode}" to copy`);
+    return take(y, new Int32Array(length).map((_, i) => outside[mode](i - starts[axis], size)), axis);
+  }, reshape(x, x.shape));
+}
+
+/**
+ * Adds cells before and after each axis.
+ *
+ * @example
+ * ```ts
+ * gb.pad(gb.ones([2, 2]), [[0, 0], [1, 2]], { value: -1 }); // shape [2, 5]
+ * ```
+ */
+export function pad(x: Tensor, paddings: readonly (readonly number[])[], options: PadOptions = {}): Tensor {
+  return runOp("pad", arguments, [x, paddings, options], (op) => {
+    const inner = input(op, x).shape;
+    const { value = 0, mode = "constant" } = checkOptions(op, options, ["value", "mode"]);
+    if (checkChoice(op, "mode", mode, ["constant", ...Object.keys(outside)]) !== "constant" && value !== 0) {
+      throw invalidArgument(op, `the mode "${mode}" takes no value`);
+    }
+    if (typeof value !== "number" || !fitsDtype(value, x.dtype)) {
+      throw invalidArgument(op, `${x.dtype} cannot hold ${shown(value)}`);
+    }
+    const pairs = Array.from(checkList(op, "the paddings", paddings));
+    if (pairs.length !== inner.length || pairs.some((pair) => !Array.isArray(pair) || pair.length !== 2)) {
+      throw shapeMismatch(op, `${shown(inner)} needs a [before, after] for each axis, not ${shown(paddings)}`);
+    }
+    const starts = pairs.map(([before]) => checkInteger(op, "each padding", before, 0));
+    const ends = starts.map((start, axis) => start + inner[axis]);
+    const shape = pairs.map(([, after], axis) => ends[axis] + checkInteger(op, "each padding", after, 0));
+    if (mode !== "constant") return tidy(() => extend(x, starts, checkShape(op, shape), mode));
+    const place = starts.reduce((layout, start, axis) => narrowed(layout, axis, start, inner[axis]), rowMajor(shape));
+    const padded = embed(op, x, shape, place, x.dtype === "bool" ? Number(value !== 0) : value);
+    return withGradient(op, padded, { of: x, gradient: (g) => slice(g, starts, ends) });
+  });
+}
+
+/** `pad`, where a negative amount crops first, and the value may be a tensor of one element. */
+export function padOrCrop(
+  x: Tensor,
+  pairs: readonly (readonly number[])[],
+  { mode = "constant", value = 0 }: Pick<PadOptions, "mode"> & { value?: TensorOrNumber } = {},
+): Tensor {
+  const ends = pairs.map(([, after], axis) => Math.max(0, x.shape[axis] + Math.min(0, after)));
+  const cropped = slice(x, pairs.map(([before]) => Math.max(0, -before)), ends);
+  const shape = checkShape("pad", pairs.map(([before, after], axis) => before + x.shape[axis] + after));
+  // A crop that passes the far end goes on into the padding there.
+  const amounts = shape.map((size, axis) => {
+    const before = Math.min(size, Math.max(0, pairs[axis][0]));
+    return [before, size - before - cropped.shape[axis]];
+  });
+  if (amounts.every(([before, after]) => before + after === 0)) return cropped;
+  if (mode !== "constant") return pad(cropped, amounts, { mode });
+  if (typeof value === "number") return pad(cropped, amounts, { value });
+  const isInside = pad(ones(cropped.shape, { dtype: "bool", device: x.device }), amounts);
+  return where(isInside, pad(cropped, amounts), reshape(value, []));
+}

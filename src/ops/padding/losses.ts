@@ -1,0 +1,65 @@
+// Padding through the losses, which count real cells alone, whatever the targets hold elsewhere.
+
+import { checkChoice, isRecord } from "../../tensor/arguments.ts";
+import { promote } from "../../tensor/dtype.ts";
+import { checkAxes, checkAxis, sameShape } from "../../tensor/layout.ts";
+import type { Mask } from "../../tensor/mask.ts";
+import { checkFloatTensor, checkTensor, Tensor } from "../../tensor/tensor.ts";
+import { div } from "../binary.ts";
+import { cast } from "../convert.ts";
+import { tensorLike } from "../create.ts";
+import { floatDtype } from "../elementwise.ts";
+import { indexTensor } from "../indexing.ts";
+import { binaryCrossEntropy, crossEntropy, huber, type HuberOptions, type LossOptions, mae, mse } from "../loss.ts";
+import { sum } from "../reduce.ts";
+import { hostData, type Values } from "../values.ts";
+import { masksFor } from "./elementwise.ts";
+import { RealCells } from "./reductions.ts";
+import { type Call, filledWith, marked, masksOf, merged, partition, type Rules } from "./views.ts";
+
+/** Losses in f32, reduced over their real cells. */
+function reducedLoss(
+  op: string,
+  losses: Tensor,
+  masks: readonly Mask[],
+  options: LossOptions,
+  like: Tensor["dtype"],
+): Tensor {
+  const kind = checkChoice(op, "reduction", options.reduction ?? "mean", ["mean", "sum", "none"] as const);
+  if (kind === "none") return marked(cast(filledWith(losses, 0, masks), like), masks);
+  const axes = checkAxes(op, undefined, losses.shape);
+  if (masks.length === 0) return cast(div(sum(losses), kind === "sum" ? 1 : losses.size), like);
+  return cast(new RealCells(losses, masks, axes, {})[kind](losses), like);
+}
+
+function pointwiseLoss(loss: typeof huber) {
+  return ({ op, run }: Call, output: Tensor, target: Tensor | Values, options: HuberOptions = {}): Tensor => {
+    const expected = tensorLike(op, target, checkTensor(op, output));
+    if (!sameShape(output.shape, expected.shape) || !isRecord(options)) return run();
+    const masks = masksFor([output, expected], output.shape);
+    const [a, b] = [output, expected].map((x) => filledWith(cast(x, "f32"), 0, masks));
+    const losses = loss(a, b, { ...options, reduction: "none" });
+    return reducedLoss(op, losses, masks, options, floatDtype(promote(output.dtype, expected.dtype)));
+  };
+}
+
+export const lossRules: Rules<"mse" | "mae" | "huber" | "binaryCrossEntropy" | "crossEntropy"> = {
+  mse: pointwiseLoss(mse),
+  mae: pointwiseLoss(mae),
+  huber: pointwiseLoss(huber),
+  binaryCrossEntropy: pointwiseLoss(binaryCrossEntropy),
+  crossEntropy({ op, run }, logits, target, options = {}) {
+    const last = checkAxis(op, -1, checkFloatTensor(op, logits, "the logits").shape);
+    const { shape } = target instanceof Tensor ? target : hostData(op, target, "f32");
+    const isLabels = sameShape(shape, logits.shape.slice(0, last));
+    if ((!isLabels && !sameShape(shape, logits.shape)) || !isRecord(options)) return run();
+    const expected = isLabels ? indexTensor(op, target, logits) : tensorLike(op, target, logits);
+    const all = merged([...masksOf(logits), ...masksOf(expected)]), [classes, rows] = partition(all, last);
+    const scores = filledWith(cast(logits, "f32"), -1e30, classes);
+    const losses = crossEntropy(scores, filledWith(expected, 0, isLabels ? rows : all), {
+      ...options,
+      reduction: "none",
+    });
+    return reducedLoss(op, losses, rows, options, isLabels ? logits.dtype : promote(logits.dtype, expected.dtype));
+  },
+};

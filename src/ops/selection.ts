@@ -1,0 +1,144 @@
+// Ops whose result's size depends on the contents. They choose on the host, so they cannot be traced.
+
+import { shapeMismatch, shown } from "../tensor/arguments.ts";
+import { sameShape, sizeOf } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
+import { tensor } from "./create.ts";
+import { take } from "./indexing.ts";
+import { data } from "./read.ts";
+import { reshape } from "./shape.ts";
+import { hostData, type Values } from "./values.ts";
+
+type Contents = ArrayLike<number | bigint>;
+
+/** In a typed array, since a plain one of a hundred million would end the process. */
+function truePositions(contents: Contents): Int32Array {
+  const positions = new Int32Array(contents.length);
+  let count = 0;
+  for (let position = 0; position < contents.length; position++) {
+    if (Number(contents[position]) !== 0) positions[count++] = position;
+  }
+  return positions.subarray(0, count);
+}
+
+/**
+ * The i32 coordinates `[count, rank]` of the elements that are not 0, in row-major order. It cannot be used in `jit`.
+ *
+ * @example
+ * ```ts
+ * gb.nonzero(gb.tensor([[0, 5], [7, 0]])); // [[0, 1], [1, 0]]
+ * ```
+ */
+export function nonzero(x: Tensor): Tensor {
+  return runOp("nonzero", arguments, [x], (op) => {
+    const found = truePositions(data(x, undefined, op)), { shape, device } = x, rank = shape.length;
+    const strides = shape.map((_, axis) => sizeOf(shape, axis + 1));
+    const coordinates = new Int32Array(found.length * rank).map((_, i) =>
+      Math.floor(found[Math.floor(i / rank)] / strides[i % rank]) % shape[i % rank]
+    );
+    return tensor(coordinates, { shape: [found.length, rank], device });
+  });
+}
+
+/**
+ * The entries of `x` where the mask is true or not 0, as NumPy's `x[mask]`. The mask covers the first axes, which
+ * become one. In `jit` it must be plain values.
+ *
+ * @example
+ * ```ts
+ * const x = gb.tensor([3, -1, 4]);
+ * gb.booleanMask(x, x.greater(0)); // [3, 4]
+ * ```
+ */
+export function booleanMask(x: Tensor, mask: Tensor | Values): Tensor {
+  return runOp("booleanMask", arguments, [x, mask], (op) => {
+    const { shape, bytes } = mask instanceof Tensor
+      ? { shape: mask.shape, bytes: data(mask, undefined, op) }
+      : hostData(op, mask, "bool");
+    if (!sameShape(shape, checkTensor(op, x).shape.slice(0, shape.length))) {
+      throw shapeMismatch(op, `the mask ${shown(shape)} does not cover the first axes of ${shown(x.shape)}`);
+    }
+    const entries = [sizeOf(shape), ...x.shape.slice(shape.length)];
+    return tidy(() => take(reshape(x, entries), truePositions(bytes as Uint8Array)));
+  });
+}
+
+export interface Distinct {
+  /** For each distinct entry, where it first comes, and how often. */
+  readonly firsts: Int32Array;
+  readonly counts: Int32Array;
+  /** For each entry, which of the distinct ones it is. */
+  readonly inverse: Int32Array;
+}
+
+/** Among `count` entries of equal length. Unless `isSorted`, they are in the order in which they first come. */
+export function distinctEntries(contents: Contents, count: number, isSorted: boolean): Distinct {
+  const width = contents.length / count;
+  // NaN comes last. It equals nothing, so each is an entry of its own.
+  const compare = (i: number, j: number): number => {
+    for (let k = 0; k < width; k++) {
+      const a = contents[i * width + k], b = contents[j * width + k];
+      if (a !== b) return a < b ? -1 : a > b ? 1 : Number(a !== a) - Number(b !== b) || i - j;
+    }
+    return 0;
+  };
+  const order = new Int32Array(count).map((_, i) => i).sort((i, j) => compare(i, j) || i - j);
+  const firstOf = new Int32Array(count);
+  order.forEach((at, i) => firstOf[at] = i > 0 && compare(order[i - 1], at) === 0 ? firstOf[order[i - 1]] : at);
+  const firsts = order.filter((at) => firstOf[at] === at), numbers = new Int32Array(count);
+  if (!isSorted) firsts.sort();
+  firsts.forEach((at, number) => numbers[at] = number);
+  const inverse = firstOf.map((first) => numbers[first]), counts = new Int32Array(firsts.length);
+  for (const number of inverse) counts[number]++;
+  return { firsts, counts, inverse };
+}
+
+/** The distinct elements, as a rising vector. It cannot be used in `jit`. */
+export function unique(x: Tensor): Tensor {
+  return runOp("unique", arguments, [x], (op) => {
+    const { firsts } = distinctEntries(data(x, undefined, op), x.size, true);
+    return tidy(() => take(reshape(x, [x.size]), firsts));
+  });
+}
+
+type Box = readonly [top: number, left: number, bottom: number, right: number];
+
+export interface Suppression {
+  readonly areCentred: boolean;
+  readonly most: number;
+  readonly mostOverlap: number;
+  readonly leastScore: number;
+}
+
+/** The intersection over the union. */
+function overlap(a: Box, b: Box): number {
+  const area = ([top, left, bottom, right]: Box) => Math.max(0, bottom - top) * Math.max(0, right - left);
+  const shared = area([Math.max(a[0], b[0]), Math.max(a[1], b[1]), Math.min(a[2], b[2]), Math.min(a[3], b[3])]);
+  return Math.fround(shared / (area(a) + area(b) - shared));
+}
+
+/** From two opposite corners, or from a centre and a size. */
+function boxFrom([a, b, c, d]: Float32Array, isCentred: boolean): Box {
+  if (isCentred) return [a - c / 2, b - d / 2, a + c / 2, b + d / 2];
+  return [Math.min(a, c), Math.min(b, d), Math.max(a, c), Math.max(b, d)];
+}
+
+/** Non-maximum suppression: the positions of the best boxes, less those that overlap a better one too much. */
+export function bestBoxes(
+  boxes: Float32Array,
+  scores: Float32Array,
+  { areCentred, most, mostOverlap, leastScore }: Suppression,
+): number[] {
+  const candidates = scores.keys().filter((i) => scores[i] > leastScore).toArray().sort((a, b) =>
+    scores[b] - scores[a]
+  );
+  const kept = new Map<number, Box>();
+  for (const position of candidates) {
+    if (kept.size >= most) break;
+    const box = boxFrom(boxes.subarray(4 * position, 4 * position + 4), areCentred);
+    if (!kept.values().some((other) => overlap(box, other) > mostOverlap)) kept.set(position, box);
+  }
+  return [...kept.keys()];
+}

@@ -1,0 +1,35 @@
+// An op writes its result in row-major order. Run on a transposed view's own storage, it keeps that layout instead.
+
+import { isRowMajor } from "../tensor/layout.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { axesOf } from "./axes.ts";
+import { reshape, transpose } from "./shape.ts";
+
+/** The axes from outermost to innermost in memory; undefined if that is their own order, or one is broadcast. */
+function storageOrder(x: Tensor): number[] | undefined {
+  const long = axesOf(x).filter((axis) => x.shape[axis] > 1);
+  const sorted = long.toSorted((a, b) => Math.abs(x.strides[b]) - Math.abs(x.strides[a]));
+  if (long.some((axis) => x.strides[axis] === 0) || sorted.every((axis, i) => axis === long[i])) return undefined;
+  return axesOf(x).map((axis) => sorted[long.indexOf(axis)] ?? axis);
+}
+
+/**
+ * Runs `fn` on the tensors with their axes in the order in which the largest is stored, and gives its result, which
+ * has the same rank, in their own order. `place` says where an axis went.
+ */
+export function inStorageOrder(
+  tensors: readonly Tensor[],
+  fn: (tensors: Tensor[], place: (axis: number) => number) => Tensor,
+): Tensor {
+  if (tensors.every(isRowMajor)) return fn([...tensors], (axis) => axis);
+  const rank = tensors.reduce((most, { shape }) => Math.max(most, shape.length), 0);
+  const size = tensors.reduce((most, x) => Math.max(most, x.size), 0);
+  const order = tensors.filter((x) => x.size === size && x.shape.length === rank).map(storageOrder).find(Boolean);
+  if (!order) return fn([...tensors], (axis) => axis);
+  const place = (axis: number) => order.indexOf(axis);
+  const permuted = tensors.map((x) => {
+    const lead = Array(rank - x.shape.length).fill(1);
+    return lead.length === rank ? x : transpose(reshape(x, [...lead, ...x.shape]), order);
+  });
+  return transpose(fn(permuted, place), order.map((_, axis) => place(axis)));
+}

@@ -1,0 +1,67 @@
+// Ops that repeat a tensor's entries, or move them between space and channels.
+
+import { input } from "../graph/dispatch.ts";
+import { checkInteger, checkList } from "../tensor/arguments.ts";
+import { checkAxis, checkShape, sizeOf } from "../tensor/layout.ts";
+import { tidy } from "../tensor/scope.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { runOp } from "./call.ts";
+import { broadcastTo, reshape, transpose } from "./shape.ts";
+
+/** Multiplies the size of `axis` by repeating all that lies from the axis `first` on. */
+function copies(op: string, x: Tensor, count: number, axis: number, first: number): Tensor {
+  const shape = checkShape(op, x.shape.with(axis, x.shape[axis] * count));
+  const [outer, inner] = [sizeOf(x.shape, 0, first), sizeOf(x.shape, first)];
+  return reshape(count === 1 ? x : broadcastTo(reshape(x, [outer, 1, inner]), [outer, count, inner]), shape);
+}
+
+/**
+ * Copies of the whole tensor side by side, as NumPy's `tile`. The counts line up with the last axes.
+ *
+ * @example
+ * ```ts
+ * gb.tile(gb.tensor([1, 2]), [2, 2]); // [[1, 2, 1, 2], [1, 2, 1, 2]]
+ * ```
+ */
+export function tile(x: Tensor, counts: readonly number[]): Tensor {
+  return runOp("tile", arguments, [x, counts], (op) => {
+    const given = Array.from(checkList(op, "the counts", counts), (n) => checkInteger(op, "each count", n, 0));
+    const rank = Math.max(given.length, input(op, x).shape.length);
+    const widened = (sizes: readonly number[]): number[] => [...Array(rank - sizes.length).fill(1), ...sizes];
+    return tidy(() =>
+      widened(given).reduce((y, count, axis) => copies(op, y, count, axis, axis), reshape(x, widened(x.shape)))
+    );
+  });
+}
+
+/**
+ * Each entry of an axis `count` times in a row, as NumPy's `repeat`. Without an axis, it flattens the tensor first.
+ *
+ * @example
+ * ```ts
+ * gb.repeat(gb.tensor([1, 2]), 2, 0); // [1, 1, 2, 2]
+ * ```
+ */
+export function repeat(x: Tensor, count: number, axis?: number): Tensor {
+  return runOp("repeat", arguments, [x, count, axis], (op) =>
+    tidy(() => {
+      const { size } = input(op, x), source = axis === undefined ? reshape(x, [size]) : x;
+      const along = checkAxis(op, axis ?? 0, source.shape);
+      return copies(op, source, checkInteger(op, "the count", count, 0), along, along + 1);
+    }));
+}
+
+/** Spreads each cell's channels over a square of `block` cells. `channelsOutermost` is PyTorch's pixel shuffle. */
+export function depthToSpace(images: Tensor, block: number, channelsOutermost: boolean): Tensor {
+  const [batch, height, width, depth] = images.shape, channels = depth / block ** 2;
+  const blocks = channelsOutermost
+    ? transpose(reshape(images, [batch, height, width, channels, block, block]), [0, 1, 4, 2, 5, 3])
+    : transpose(reshape(images, [batch, height, width, block, block, channels]), [0, 1, 3, 2, 4, 5]);
+  return reshape(blocks, [batch, height * block, width * block, channels]);
+}
+
+export function spaceToDepth(images: Tensor, block: number): Tensor {
+  const [batch, height, width, channels] = images.shape, rows = height / block, columns = width / block;
+  const blocks = transpose(reshape(images, [batch, rows, block, columns, block, channels]), [0, 1, 3, 2, 4, 5]);
+  return reshape(blocks, [batch, rows, columns, channels * block ** 2]);
+}

@@ -1,0 +1,50 @@
+// Ops that tell a matrix's elements apart by their diagonal.
+
+import { input } from "../graph/dispatch.ts";
+import { checkInteger, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkShape } from "../tensor/layout.ts";
+import { checkUnmasked } from "../tensor/mask.ts";
+import { tidy } from "../tensor/scope.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { equal, greaterEqual, lessEqual, sub, where } from "./binary.ts";
+import { runOp } from "./call.ts";
+import { cast } from "./convert.ts";
+import { arange, creation, type CreationOptions, zeros } from "./create.ts";
+import type { TensorOrNumber } from "./elementwise.ts";
+import { unsqueeze } from "./shape.ts";
+
+/** Each element's column less its row. */
+function diagonals(rows: number, columns: number, device: string): Tensor {
+  return sub(arange(columns, { device }), unsqueeze(arange(rows, { device }), 1));
+}
+
+/** The identity matrix of `n` rows and columns. */
+export function eye(n: number, options?: CreationOptions): Tensor;
+/** `n` rows and `m` columns, with ones on the main diagonal. */
+export function eye(n: number, m?: number, options?: CreationOptions): Tensor;
+export function eye(n: number, m?: number | CreationOptions, options: CreationOptions = {}): Tensor {
+  return runOp("eye", arguments, isRecord(m) ? [n, m] : [n, m, options], (op) => {
+    const [dtype, device] = creation(op, isRecord(m) ? m : options);
+    const [rows, columns] = checkShape(op, [n, isRecord(m) || m === undefined ? n : m as number]);
+    return tidy(() => cast(equal(diagonals(rows, columns, device), 0), dtype));
+  });
+}
+
+/** `tril` or `triu`, from a diagonal that may be a tensor. */
+export function triangle(op: "tril" | "triu", x: Tensor, diagonal: TensorOrNumber): Tensor {
+  const { shape, dtype, device } = input(op, x), [rows, columns] = shape.slice(-2);
+  if (shape.length < 2) throw shapeMismatch(op, `it needs a matrix, or a batch of them, not ${shown(shape)}`);
+  checkUnmasked(op, x);
+  const keeps = op === "triu" ? greaterEqual : lessEqual;
+  return tidy(() => where(keeps(diagonals(rows, columns, device), diagonal), x, zeros([], { dtype, device })));
+}
+
+/** Zeroes what lies above a diagonal of the last two axes. 0 is the main one, and 1 the one above it. */
+export function tril(x: Tensor, diagonal = 0): Tensor {
+  return runOp("tril", arguments, [x, diagonal], (op) => triangle(op, x, checkInteger(op, "the diagonal", diagonal)));
+}
+
+/** Zeroes what lies below a diagonal of the last two axes. 0 is the main one, and 1 the one above it. */
+export function triu(x: Tensor, diagonal = 0): Tensor {
+  return runOp("triu", arguments, [x, diagonal], (op) => triangle(op, x, checkInteger(op, "the diagonal", diagonal)));
+}

@@ -1,0 +1,56 @@
+// Each fused op against its plain definition, at seeded shapes.
+
+import * as gb from "gabbro";
+import { composedAttention } from "../../src/ops/attention.ts";
+import { plainNorm } from "../../src/ops/norm.ts";
+import { assertClose } from "../support/close.ts";
+import { deviceTest } from "../support/each_device.ts";
+import { numbers } from "../support/fixtures.ts";
+
+const sizes = (seed, count) => numbers(seed, { shape: [count], low: 1, high: 20, whole: true });
+
+function assertSameFunction(fused, definition, inputs, what) {
+  const withGradients = (fn) =>
+    gb.jit(() => {
+      const { value, pullback } = gb.vjp((xs) => fn(...xs), inputs);
+      return [value, ...pullback(value.detach().cos())];
+    })();
+  const expected = withGradients(definition);
+  withGradients(fused).forEach((found, i) => assertClose(found, expected[i], 5e-5, `result ${i} of ${what}`));
+}
+
+deviceTest("fused attention is its definition", () => {
+  for (let seed = 0; seed < 6; seed++) {
+    gb.seed(seed);
+    const [queries, keys, width] = sizes(seed, 3);
+    const inputs = [queries, keys, keys].map((steps) => gb.randn([2, 3, steps, width]));
+    const mask = [undefined, gb.rand([2, 1, 1, keys]).less(0.7), gb.randn([queries, keys])][seed % 3];
+    const settings = { causal: seed % 2 === 1, mask, scale: 0.3 };
+    const [fused, composed] = [gb.attention, composedAttention].map((fn) => (q, k, v) => fn(q, k, v, settings));
+    assertSameFunction(fused, composed, inputs, `seed ${seed}`);
+  }
+});
+
+deviceTest("the fused norms are their definition", () => {
+  for (let seed = 0; seed < 3; seed++) {
+    gb.seed(seed);
+    const x = gb.randn(sizes(seed, 3).map((size) => size + 2)).add(seed * 3);
+    const cases = [[gb.layerNorm, [2], true], [gb.rmsNorm, [2], false], [gb.batchNorm, [0, 1], true]];
+    for (const [norm, axes, center] of cases) {
+      assertSameFunction((x) => norm(x), (x) => plainNorm(x, axes, 1e-5, center).y, [x], `${norm.name}, seed ${seed}`);
+    }
+  }
+});
+
+deviceTest("the second derivatives of recurrent layers match differences of their gradients", () => {
+  for (const make of [gb.layers.lstm, gb.layers.gru]) {
+    gb.seed(1);
+    const layer = make({ units: 3, returnSequences: true }),
+      mask = gb.tensor([[true, true, false], [true, true, true]]);
+    const x = gb.randn([2, 3, 2]), direction = gb.randn([2, 3, 2]);
+    const slope = gb.grad((x) => layer.apply(x, { mask }).square().sum());
+    const at = gb.jit(slope), step = 1 / 128;
+    const differences = at(x.add(direction.mul(step))).sub(at(x.sub(direction.mul(step)))).div(2 * step);
+    assertClose(gb.jit(gb.grad((x) => slope(x).mul(direction).sum()))(x), differences, 1e-3);
+  }
+});

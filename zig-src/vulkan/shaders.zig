@@ -1,0 +1,349 @@
+//! The shader table: each shader's constants and parameters, declared once, by name and type.
+//! `zig build generate` writes their GLSL declarations from it, and a test holds the SPIR-V to it.
+//!
+//! `Constants` are fixed when a pipeline is made, and `Parameters` are a dispatch's uniform block. In GLSL the
+//! constant `a.along_k` is `A_ALONG_K`, the value `.forward` of an enum `Pass` is `PASS_FORWARD`, a public `u32`
+//! is its name in capitals, and a parameter keeps its name.
+
+const std = @import("std");
+const table = @import("../graph/table.zig");
+const uniform = @import("uniform.zig");
+const Address = uniform.Address;
+const Divisor = uniform.Divisor;
+const Dtype = table.Dtype;
+const Pair = uniform.Pair;
+const Table = uniform.Table;
+
+/// The constants that every shader has ahead of its own.
+pub const Common = struct {
+    threads: u32,
+    /// The size of the subgroups if all are known to be full, else 1.
+    subgroup: u32,
+    /// Some region is so large that a byte offset into it may not fit 32 bits.
+    huge: bool,
+    /// The device is a CPU. It compiles slowly and gains nothing from unrolling.
+    software: bool,
+    shared_quads: u32,
+    /// Neighbouring positions that one call of the epilogue covers: 1 or 4.
+    lanes: u32,
+    division: Division,
+    keeps_f16_subnormals: bool,
+
+    pub const Division = @import("traits.zig").Division;
+    /// The word by which one launch calls for a later one that stands by. Scratch starts out arbitrary, so this is
+    /// a word that is unlikely there. Finding it by chance costs time, but changes no result.
+    pub const alarm_raised: u32 = 0xffa1_a53d;
+};
+
+/// An entry is shaders/NAME.comp or, if it `has_tiers`, NAME_plain.comp and NAME_cooperative.comp.
+pub const entries = struct {
+    pub const map = struct {
+        pub const Constants = struct {};
+        pub const Parameters = struct { first_position: u32, items: u32, table: Table = .{} };
+    };
+
+    pub const reduce = struct {
+        pub const Constants = struct {
+            kind: table.Reduction,
+            class: table.Class,
+            /// Neighbours along the axis that one call of the prologue covers. If 4, then `lanes` is 1.
+            axis_lanes: u32,
+            /// The second launch of an arg kind, which compares only the positions that won their parts.
+            has_finalists: bool,
+        };
+        pub const Parameters = struct {
+            inner_items: Divisor,
+            parts: Divisor,
+            finalists: Address,
+            items: u32,
+            size: u32,
+            inner: u32,
+            candidates: u32,
+            part_size: u32,
+            team_shift: u32,
+            spacing_shift: u32,
+            table: Table = .{},
+        };
+    };
+
+    pub const rows = struct {
+        pub const Constants = struct {
+            primitive: table.Primitive,
+            /// For a softmax and its gradient.
+            log: bool,
+            /// For a norm and its gradient.
+            center: bool,
+            x_dtype: Dtype,
+            grad_dtype: Dtype,
+        };
+        pub const Parameters = struct {
+            xs: Address,
+            grads: Address,
+            rows: u32,
+            columns: u32,
+            team_shift: u32,
+            eps: f32,
+            table: Table = .{},
+        };
+    };
+
+    pub const window = struct {
+        pub const Kind = enum { max, sum, depthwise };
+        /// `winners` gives the tap of each window's first largest cell.
+        /// `kernel_grad` gives partial sums over runs of pixels.
+        pub const Pass = enum { forward, winners, input_grad, kernel_grad };
+        pub const Constants = struct {
+            kind: Kind,
+            pass: Pass,
+            a_dtype: Dtype,
+            b_dtype: Dtype,
+            /// The side of a small square window, so that its loads are all in flight at once. Else 0.
+            side: u32,
+            /// For the gradient of `max`: `b` holds what `winners` gave, rather than the images.
+            known_winners: bool,
+        };
+        pub const Parameters = struct {
+            /// Results are `[any, grid_h, grid_w, channel_items]`.
+            channel_items: Divisor,
+            grid_w: Divisor,
+            grid_h: Divisor,
+            stride_h: Divisor,
+            stride_w: Divisor,
+            out_h: Divisor,
+            out_w: Divisor,
+            a: Address,
+            b: Address,
+            image: Pair,
+            kernel: Pair,
+            dilation: Pair,
+            padding: Pair,
+            items: u32,
+            channels: u32,
+            pixels: u32,
+            run: u32,
+            table: Table = .{},
+        };
+    };
+
+    pub const winograd = struct {
+        /// What it takes to work out one result of a convolution with no transforms.
+        pub const Direct = struct {
+            images: Address,
+            weights: Address,
+            size: Pair,
+            padding: Pair,
+            inputs: u32,
+            first_tap: u32,
+            tap_pitch: u32,
+            input_pitch: u32,
+            output_pitch: u32,
+        };
+        /// Two quads for each row.
+        pub const Matrix = [12][4]f32;
+        /// The transforms spread a NaN or an infinity to results that do not depend on it. A launch may guard against it.
+        pub const Guard = enum {
+            none,
+            /// Works out each result that is not finite from `direct`.
+            convolve,
+            /// Raises `alarm` for a cell that could lead to such a result.
+            watch,
+            /// Adds up each result that is not finite from `direct_sums`, and clears `alarm`.
+            take_direct_sums,
+        };
+        pub const Constants = struct { from: u32, to: u32, guard: Guard };
+        pub const Parameters = struct {
+            channel_quads: Divisor,
+            tiles_w: Divisor,
+            tiles_h: Divisor,
+            source: Address,
+            /// Of the side that is images.
+            size: Pair,
+            padding: Pair,
+            items: u32,
+            tiles: u32,
+            first_position: u32,
+            alarm: Address,
+            /// `direct_parts` partial sums of all the results.
+            direct_sums: Address,
+            direct_parts: u32,
+            matrix: Matrix,
+            direct: Direct,
+            table: Table = .{},
+        };
+    };
+
+    pub const scan = struct {
+        pub const Constants = struct { dtype: Dtype };
+        pub const Parameters = struct {
+            inner: Divisor,
+            runs: Divisor,
+            source: Address,
+            target: Address,
+            scanned_totals: Address,
+            items: u32,
+            size: u32,
+            run_size: u32,
+            totals_only: bool,
+        };
+    };
+
+    pub const top_k = struct {
+        pub const Constants = struct { dtype: Dtype };
+        pub const Parameters = struct {
+            columns: Divisor,
+            xs: Address,
+            /// Runs of half the size, unless this is the first pass.
+            sorted: Address,
+            target: Address,
+            items: u32,
+            k: u32,
+            run_shift: u32,
+            first_pass: bool,
+            target_pitch: u32,
+        };
+    };
+
+    pub const scatter = struct {
+        pub const Constants = struct {
+            dtype: Dtype,
+            mode: table.ScatterMode,
+            search: bool,
+            index_rank: u32,
+            source_rank: u32,
+        };
+        pub const Parameters = struct {
+            /// A block is `block_size` columns that share their indices.
+            blocks: Divisor,
+            classes: Divisor,
+            target: Address,
+            fault: Address,
+            items: u32,
+            size: u32,
+            inner: u32,
+            extent: u32,
+            block_size: u32,
+            first_step: u32,
+            end_step: u32,
+            guarded: bool,
+            table: Table = .{},
+        };
+    };
+
+    pub const product = struct {
+        pub const has_tiers = true;
+        pub const Form = enum { matrix, patches, taps };
+        pub const Operand = struct {
+            form: Form,
+            dtype: Dtype,
+            along_k: bool,
+            /// Chunks of a line can be read with one load.
+            aligned: bool,
+            batch_rank: u32,
+        };
+        /// How a convolution's patches map to pixels. Numbers that can be negative wrap.
+        pub const Geometry = struct {
+            grid_w: Divisor = .{},
+            grid_h: Divisor = .{},
+            channels: Divisor = .{},
+            taps_w: Divisor = .{},
+            image: Pair = .{},
+            stride: Pair = .{},
+            dilation: Pair = .{},
+            origin: Pair = .{},
+            tap_pitch: Pair = .{},
+            out_pixel_pitch: Pair = .{},
+        };
+        pub const Constants = struct {
+            a: Operand,
+            b: Operand,
+            tile: struct { m: u32, n: u32, k: u32 },
+            /// The part of the tile that one thread, or one subgroup, holds.
+            part: struct { m: u32, n: u32 },
+            /// Rows of each part that pass through shared memory together on their way to the epilogue.
+            drain_rows: u32,
+            /// Pairs of tiles in shared memory. With two, a step needs one barrier and not two.
+            stages: u32,
+            /// Of the cooperative matrices, or 0.
+            side: u32,
+            /// It does nothing unless `alarm` is raised.
+            stands_by: bool,
+        };
+        pub const Parameters = struct {
+            near_tiles: Divisor,
+            far_tiles: Divisor,
+            splits: Divisor,
+            m: u32,
+            n: u32,
+            k: u32,
+            split_size: u32,
+            a_pitch: u32,
+            b_pitch: u32,
+            rows_are_near: bool,
+            out_start: u32,
+            out_pitch: u32,
+            out_batch_pitch: u32,
+            out_split_pitch: u32,
+            out_image_pitch: u32,
+            geometry: Geometry,
+            alarm: Address,
+            table: Table = .{},
+        };
+    };
+
+    pub const attention = struct {
+        pub const has_tiers = true;
+        pub const Pass = enum { forward, query_grad, key_grad };
+        pub const Mask = enum { none, keep, add };
+        /// `[batch, heads, steps, width]`, strided.
+        pub const Heads = struct {
+            address: Address,
+            start: u32,
+            batch_stride: u32,
+            head_stride: u32,
+            step_stride: u32,
+            last_stride: u32,
+        };
+        pub const Constants = struct {
+            pass: Pass,
+            dtype: Dtype,
+            mask: Mask,
+            /// Chunks of a step can be read and written whole.
+            aligned: bool,
+            rows: u32,
+            columns: u32,
+            /// The head width, rounded up.
+            width: u32,
+            /// Of the cooperative matrices, or 0.
+            side: u32,
+        };
+        pub const Parameters = struct {
+            /// A head's scores are own * other^T, and their gradients come from own_pair * other_pair^T:
+            /// q goes with the output's gradient, and k with v.
+            own: Heads,
+            own_pair: Heads,
+            other: Heads,
+            other_pair: Heads,
+            result: Heads,
+            pair_result: Heads,
+            mask: Heads,
+            all_heads: Divisor,
+            heads: Divisor,
+            log_sums: Address,
+            /// `[batch, queries, heads]`: each output row's product with its gradient.
+            deltas: Address,
+            /// Query i sees key j only if j <= i + lead.
+            lead: i32,
+            queries: u32,
+            keys: u32,
+            width: u32,
+            row_tiles: u32,
+            scale: f32,
+        };
+    };
+};
+
+pub const Shader = std.meta.DeclEnum(entries);
+
+pub fn Entry(comptime shader: Shader) type {
+    return @field(entries, @tagName(shader));
+}
