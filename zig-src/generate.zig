@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const table = @import("graph/table.zig");
+const blockOf = @import("graph/formats.zig").blockOf;
 const interface = @import("generate/interface.zig");
 const capitals = @import("vulkan/constants.zig").capitals;
 const Writer = std.Io.Writer;
@@ -31,13 +32,19 @@ fn typescript(out: *Writer) !void {
         try out.print("  {s}: {d},\n", .{ name, @field(table.limits, name) });
     }
     try out.writeAll("} as const;\n");
-    inline for (shared_enums ++ .{"Status"}) |name| {
+    inline for (shared_enums ++ .{ "Format", "Status" }) |name| {
         try out.print("\nexport const {s}Code = {{\n", .{name});
         for (std.enums.values(@field(table, name))) |value| {
             try out.print("  {t}: {d},\n", .{ value, @backingInt(value) });
         }
         try out.writeAll("} as const;\n");
     }
+    try out.writeAll("\nexport const blockSizes = {\n");
+    for (std.enums.values(table.Format)) |format| {
+        const block = blockOf(format);
+        try out.print("  {t}: {{ weights: {d}, bytes: {d} }},\n", .{ format, block.weights, block.bytes });
+    }
+    try out.writeAll("} as const;\n");
 }
 
 fn glsl(out: *Writer) !void {

@@ -13,6 +13,10 @@ export interface Attributes {
   top_k: { shape: { rows: Size; columns: Size; }; k: Size; };
   scatter: { mode: keyof typeof codes.ScatterModeCode; axis: { outer: Size; size: Size; inner: Size; }; extent: Size; };
   matmul: undefined;
+  linear: { format: keyof typeof codes.FormatCode | undefined; transposed: boolean; m: Size; repeats: Size; };
+  expert_grad: { experts: Size; m: Size; n: Size; k: Size; repeats: Size; };
+  dequantize: { format: keyof typeof codes.FormatCode; shape: { rows: Size; columns: Size; }; };
+  quantize: { format: keyof typeof codes.FormatCode; };
   conv: { batch: Size; inH: Size; inW: Size; inChannels: Size; outH: Size; outW: Size; outChannels: Size; kernelH: Size; kernelW: Size; strideH: Size; strideW: Size; dilationH: Size; dilationW: Size; padTop: Size; padLeft: Size; groups: Size; };
   conv_input_grad: { batch: Size; inH: Size; inW: Size; inChannels: Size; outH: Size; outW: Size; outChannels: Size; kernelH: Size; kernelW: Size; strideH: Size; strideW: Size; dilationH: Size; dilationW: Size; padTop: Size; padLeft: Size; groups: Size; };
   conv_kernel_grad: { batch: Size; inH: Size; inW: Size; inChannels: Size; outH: Size; outW: Size; outChannels: Size; kernelH: Size; kernelW: Size; strideH: Size; strideW: Size; dilationH: Size; dilationW: Size; padTop: Size; padLeft: Size; groups: Size; };
@@ -59,6 +63,30 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.size(of.extent);
   },
   matmul(): void {
+  },
+  linear(out, of): void {
+    out.push(Number(of.format !== undefined));
+    if (of.format !== undefined) {
+      out.push(codes.FormatCode[of.format]);
+    }
+    out.push(Number(of.transposed));
+    out.size(of.m);
+    out.size(of.repeats);
+  },
+  expert_grad(out, of): void {
+    out.size(of.experts);
+    out.size(of.m);
+    out.size(of.n);
+    out.size(of.k);
+    out.size(of.repeats);
+  },
+  dequantize(out, of): void {
+    out.push(codes.FormatCode[of.format]);
+    out.size(of.shape.rows);
+    out.size(of.shape.columns);
+  },
+  quantize(out, of): void {
+    out.push(codes.FormatCode[of.format]);
   },
   conv(out, of): void {
     out.size(of.batch);

@@ -1,6 +1,6 @@
 // Generated from zig-src/graph/table.zig by `zig build generate`. Do not edit.
 
-export const abiVersion = 3;
+export const abiVersion = 4;
 
 export const limits = {
   rank: 8,
@@ -98,17 +98,37 @@ export const PrimitiveCode = {
   top_k: 4,
   scatter: 5,
   matmul: 6,
-  conv: 7,
-  conv_input_grad: 8,
-  conv_kernel_grad: 9,
-  pool: 10,
-  pool_grad: 11,
-  softmax: 12,
-  softmax_grad: 13,
-  norm: 14,
-  norm_grad: 15,
-  attention: 16,
-  attention_grad: 17,
+  linear: 7,
+  expert_grad: 8,
+  dequantize: 9,
+  quantize: 10,
+  conv: 11,
+  conv_input_grad: 12,
+  conv_kernel_grad: 13,
+  pool: 14,
+  pool_grad: 15,
+  softmax: 16,
+  softmax_grad: 17,
+  norm: 18,
+  norm_grad: 19,
+  attention: 20,
+  attention_grad: 21,
+} as const;
+
+export const FormatCode = {
+  q4_0: 0,
+  q4_1: 1,
+  q5_0: 2,
+  q5_1: 3,
+  q8_0: 4,
+  q2_k: 5,
+  q3_k: 6,
+  q4_k: 7,
+  q5_k: 8,
+  q6_k: 9,
+  iq4_nl: 10,
+  iq4_xs: 11,
+  mxfp4: 12,
 } as const;
 
 export const StatusCode = {
@@ -121,4 +141,20 @@ export const StatusCode = {
   no_device: 6,
   device_lost: 7,
   was_out_of_memory: 8,
+} as const;
+
+export const blockSizes = {
+  q4_0: { weights: 32, bytes: 18 },
+  q4_1: { weights: 32, bytes: 20 },
+  q5_0: { weights: 32, bytes: 22 },
+  q5_1: { weights: 32, bytes: 24 },
+  q8_0: { weights: 32, bytes: 34 },
+  q2_k: { weights: 256, bytes: 84 },
+  q3_k: { weights: 256, bytes: 110 },
+  q4_k: { weights: 256, bytes: 144 },
+  q5_k: { weights: 256, bytes: 176 },
+  q6_k: { weights: 256, bytes: 210 },
+  iq4_nl: { weights: 32, bytes: 18 },
+  iq4_xs: { weights: 256, bytes: 136 },
+  mxfp4: { weights: 32, bytes: 17 },
 } as const;

@@ -41,6 +41,7 @@ fn typeOf(comptime T: type) []const u8 {
         []const table.Instruction => "Instructions",
         []const Layout => "readonly Layout[]",
         else => {
+            if (@typeInfo(T) == .optional) return typeOf(@typeInfo(T).optional.child) ++ " | undefined";
             if (@typeInfo(T) == .@"enum") return "keyof typeof " ++ codesOf(T);
             const info = @typeInfo(T).@"struct";
             var text: []const u8 = "{";
@@ -63,6 +64,11 @@ fn encoding(comptime T: type, comptime path: []const u8) []const u8 {
         []const table.Instruction => call("append", path),
         []const Layout => call("layouts", path),
         else => {
+            if (@typeInfo(T) == .optional) {
+                const is_given = path ++ " !== undefined";
+                const value = encoding(@typeInfo(T).optional.child, path);
+                return encoding(bool, is_given) ++ "    if (" ++ is_given ++ ") {\n  " ++ value ++ "    }\n";
+            }
             if (@typeInfo(T) == .@"enum") return call("push", codesOf(T) ++ "[" ++ path ++ "]");
             const info = @typeInfo(T).@"struct";
             var text: []const u8 = "";

@@ -7,7 +7,8 @@
 //!     layout   rank start, then a size and a stride for each axis
 //!     write    input operand
 //!
-//! Attributes are the fields of the primitive's `Attributes`, in order, with a length before a list.
+//! Attributes are the fields of the primitive's `Attributes`, in order, with a length before a list, and a flag before
+//! what is optional.
 //! An instruction is four words: opcode | class << 8, a | b << 8 | c << 16, and the halves of imm.
 //! In a `gather` the high half is the step.
 
@@ -86,6 +87,7 @@ const Reader = struct {
             .bool => return try reader.word() != 0,
             .int, .float => return @bitCast(try reader.word()),
             .@"enum" => return code(T, try reader.word()),
+            .optional => |optional| return if (try reader.read(bool)) try reader.read(optional.child) else null,
             .pointer => |pointer| {
                 const items = try reader.arena.alloc(pointer.child, try reader.length());
                 for (items) |*item| item.* = try reader.read(pointer.child);

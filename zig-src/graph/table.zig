@@ -4,8 +4,10 @@
 const std = @import("std");
 const Layout = @import("layout.zig").Layout;
 
+pub const Format = @import("formats.zig").Format;
+
 /// Raised whenever the C ABI or the graph encoding changes.
-pub const abi_version = 3;
+pub const abi_version = 4;
 
 pub const limits = struct {
     /// Axes of a tensor.
@@ -249,6 +251,32 @@ pub const primitives = struct {
     };
     /// `[...batch, m, k]` by `[...batch, k, n]`.
     pub const matmul: Entry = .{ .Attributes = void, .operands = &.{ .of("a", .matrices), .of("b", .matrices) } };
+    /// Gives `[m, n]`: row i is row `i / repeats` of `x` times matrix `ids[i]` of `weights`. Without `ids`, or for one
+    /// out of range, that is matrix 0. Float weights are `[experts, k, n]`, and need `ids`. Those with a `format` are
+    /// the whole of a u8 value, as `[experts, n, bytes of k]` if `transposed`, and else as `[experts, k, bytes of n]`.
+    /// With them, `x` may be rounded so far as keeps the result within an NMSE of 1e-4.
+    pub const linear: Entry = .{
+        .Attributes = struct { format: ?Format, transposed: bool, m: u32, repeats: u32 },
+        .operands = &.{ .of("x", .dense), .of("weights", .matrices), ids },
+    };
+    /// The gradient of `linear`'s float weights, `[experts, k, n]`. Each expert sums its rows in rising order.
+    pub const expert_grad: Entry = .{
+        .Attributes = struct { experts: u32, m: u32, n: u32, k: u32, repeats: u32 },
+        .operands = &.{ .of("x", .dense), .of("grad", .dense), .of("ids", .dense) },
+    };
+    /// The weights that the u8 `blocks` hold as a matrix of that shape: all its rows, or those that `ids` name.
+    /// An id out of range counts as 0.
+    pub const dequantize: Entry = .{
+        .Attributes = struct { format: Format, shape: Rows },
+        .operands = &.{ .of("blocks", .dense), ids },
+    };
+    /// The u8 blocks nearest to the floats `x`. A block that cannot hold its weights gets a scale of NaN.
+    /// Only the CPU runs it, so that weights are the same on every device.
+    pub const quantize: Entry = .{
+        .Attributes = struct { format: Format },
+        .operands = &.{.of("x", .dense)},
+        .results = &.{"blocks"},
+    };
     /// a: images, b: the kernel, which is `[kernel_h, kernel_w, in_channels / groups, out_channels]`.
     pub const conv: Entry = .{ .Attributes = Window, .operands = &.{ .of("a", .dense), .of("b", .dense) } };
     /// a: gradient of the output, b: kernel. Gives the gradient of the images.
@@ -286,6 +314,7 @@ pub const primitives = struct {
         .results = &.{ "dq", "dk", "dv" },
     };
 
+    const ids: Input = .{ .name = "ids", .form = .dense, .optional = true };
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
     const mask: Input = .{ .name = "mask", .form = .in_memory, .optional = true };
 };

@@ -2,6 +2,7 @@
 //! kernel can touch memory outside its values.
 
 const std = @import("std");
+const formats = @import("formats.zig");
 const graphs = @import("graph.zig");
 const table = @import("table.zig");
 const failure = @import("../system/failure.zig");
@@ -63,6 +64,24 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             break :count total;
         },
         .matmul => try matmul(dtype, operands),
+        .linear => |attributes| try linear(attributes, dtype, operands),
+        .expert_grad => |e| count: {
+            try rowsOfLinear(e.m, e.repeats, e.k, operands[0], operands[2..]);
+            const expected = [_]u32{ operands[0].count(), try product(&.{ e.m, e.n }) };
+            break :count try floats(dtype, operands[0..2], &expected, try product(&.{ e.experts, e.k, e.n }));
+        },
+        .dequantize => |stored| count: {
+            const rows, const columns = .{ stored.shape.rows, stored.shape.columns };
+            _ = try product(&.{ rows, columns });
+            try sizes(operands[0..1], &.{try product(&.{ rows, try blockBytes(stored.format, columns) })});
+            try ensure(dtype.class() == .f32 and operands[0].dtype == .u8, "blocks are u8, and hold floats");
+            try ensure(operands.len == 1 or operands[1].dtype == .i32, "ids must be i32");
+            break :count try product(&.{ if (operands.len == 1) rows else operands[1].count(), columns });
+        },
+        .quantize => |stored| count: {
+            try ensure(dtype == .u8 and operands[0].dtype.class() == .f32, "blocks are u8, and hold floats");
+            break :count try blockBytes(stored.format, operands[0].count());
+        },
         .conv => |window| count: {
             const parts = try conv(window);
             break :count try floats(dtype, operands, &.{ parts.images, parts.kernel }, parts.output);
@@ -128,6 +147,38 @@ fn matmul(dtype: Dtype, operands: []const Operand) Error!u32 {
     var shape = a.sizes;
     shape[row + 1] = b.sizes[row + 1];
     return floats(dtype, operands, &.{ operands[0].count(), operands[1].count() }, try product(shape[0..a.rank]));
+}
+
+fn blockBytes(format: table.Format, weights: u32) Error!u32 {
+    const block = formats.blockOf(format);
+    try ensure(weights % block.weights == 0, "a row is not a whole number of blocks");
+    return product(&.{ weights / block.weights, block.bytes });
+}
+
+fn rowsOfLinear(m: u32, repeats: u32, k: u32, x: Operand, ids: []const Operand) Error!void {
+    try ensure(repeats > 0 and m % repeats == 0, "rows are not repeated evenly");
+    try sizes(&.{x}, &.{try product(&.{ m / repeats, k })});
+    if (ids.len == 0) return ensure(repeats == 1, "rows are repeated only for experts");
+    try ensure(ids[0].dtype == .i32 and ids[0].count() == m, "each row needs one i32 id");
+}
+
+fn linear(of: @FieldType(graphs.Op, "linear"), dtype: Dtype, operands: []const Operand) Error!u32 {
+    const weights = &operands[1];
+    try ensure(weights.view.rank == 3, "weights must be a stack of matrices");
+    const experts, const lines, var length = weights.view.sizes[0..3].*;
+    if (of.format) |format| {
+        const block = formats.blockOf(format);
+        const is_whole = weights.view.start == 0 and weights.view.merged().isContiguous();
+        try ensure(weights.dtype == .u8 and is_whole and length % block.bytes == 0, "weights are not rows of blocks");
+        length = try product(&.{ length / block.bytes, block.weights });
+        _ = try product(&.{ experts, lines, length });
+    } else {
+        const is_plain = weights.dtype.class() == .f32 and !of.transposed;
+        try ensure(is_plain and operands.len == 3, "weights without a format must be float experts");
+    }
+    const k, const n = if (of.transposed) .{ length, lines } else .{ lines, length };
+    try rowsOfLinear(of.m, of.repeats, k, operands[0], operands[2..]);
+    return floats(dtype, operands[0..1], &.{operands[0].count()}, try product(&.{ of.m, n }));
 }
 
 /// The elements of the images and of the output.

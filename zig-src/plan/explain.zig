@@ -49,6 +49,14 @@ fn writeSize(out: *Writer, each: *const kernel.Kernel) Writer.Error!f64 {
             try out.print("{d}x{d}{s} by {d}x{d}{s}", .{ mm.m, mm.k, a, mm.k, mm.n, b });
             return product(&.{ 2, mm.batch, mm.m, mm.n, mm.k });
         },
+        inline .linear, .expert_grad => |work| {
+            try out.print("{d}x{d} by {d}x{d}", .{ work.m, work.k, work.k, work.n });
+            if (work.experts > 1) try out.print(" of {d}", .{work.experts});
+            if (each.work == .linear and each.work.linear.weights == .blocks) {
+                try out.print(" in {t}", .{each.work.linear.weights.blocks.format});
+            }
+            return product(&.{ 2, work.m, work.n, work.k });
+        },
         .conv, .conv_input_grad, .conv_kernel_grad => |conv| {
             const w = conv.window;
             try writeWindow(out, w);

@@ -70,6 +70,27 @@ pub const Program = struct {
 /// A stack of matrices. `batches` maps a batch entry to its first element.
 pub const Matrices = struct { region: Region, dtype: Dtype, batches: Layout, row_stride: i32, column_stride: i32 };
 
+/// `[m, n]`, whose row i is row `i / repeats` of `x` times the `[k, n]` matrix of expert `ids[i]`.
+pub const Linear = struct {
+    m: u32,
+    n: u32,
+    k: u32,
+    /// Divides m. It is 1 without `ids`.
+    repeats: u32,
+    experts: u32,
+    /// `[m / repeats, k]`, of any float dtype.
+    x: Dense,
+    /// i32 `[m]`. Where there are none, or one is out of range, the expert is 0.
+    ids: ?Dense,
+    weights: union(enum) {
+        /// Its batch entries are the experts, and there are always `ids`.
+        floats: Matrices,
+        /// Rows of blocks with no gaps, from the region's start: `[experts, n, k]` if `along_k`, else
+        /// `[experts, k, n]`. They hold at most `limits.elements` weights.
+        blocks: struct { region: Region, format: table.Format, along_k: bool },
+    },
+};
+
 /// `[batch, heads, steps, width]`, strided. For all but a mask the last stride is 1.
 pub const Heads = struct { region: Region, dtype: Dtype, start: u32, strides: [4]i32 };
 
@@ -133,6 +154,7 @@ pub const strided_work = struct {
     };
     /// One of each operand's two strides is 1, unless that operand is a single row or column.
     pub const matmul = struct { batch: u32, m: u32, n: u32, k: u32, a: Matrices, b: Matrices };
+    pub const linear = Linear;
     pub const attention = Attention;
     /// Reads `forward.out` and `forward.log_sums`.
     pub const attention_grad = struct { forward: Attention, grad: Dense, dq: Dense, dk: Dense, dv: Dense };

@@ -99,6 +99,25 @@ pub const Builder = struct {
         };
     }
 
+    fn linear(builder: *Builder, node: *const graphs.Node) Error!kernel.Linear {
+        const of = node.op.linear;
+        const x, const weights = .{ &node.operands[0], &node.operands[1] };
+        const stack = try builder.matrices(weights);
+        return .{
+            .m = of.m,
+            .n = builder.graph.values[node.result].count / of.m,
+            .k = x.count() / (of.m / of.repeats),
+            .repeats = of.repeats,
+            .experts = weights.view.sizes[0],
+            .x = try builder.dense(x),
+            .ids = if (node.operands.len > 2) try builder.dense(&node.operands[2]) else null,
+            .weights = if (of.format) |format|
+                .{ .blocks = .{ .region = stack.region, .format = format, .along_k = of.transposed } }
+            else
+                .{ .floats = stack },
+        };
+    }
+
     fn heads(builder: *Builder, operand: *const Operand) Error!kernel.Heads {
         const region = try builder.read(builder.regions[operand.source.value]);
         return .{ .region = region, .dtype = operand.dtype, .start = operand.view.start, .strides = operand.view.strides[0..4].* };
@@ -199,6 +218,7 @@ pub const Builder = struct {
                     .b = try builder.matrices(&x[1]),
                 };
             },
+            .linear => return builder.linear(node),
             .attention => return builder.attention(node, attributes),
             .attention_grad => return .{
                 .forward = try builder.attention(node, attributes),

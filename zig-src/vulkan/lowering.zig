@@ -2,6 +2,7 @@
 
 const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
+const fail = @import("../system/failure.zig").fail;
 const Launcher = @import("launcher.zig").Launcher;
 const Traits = @import("traits.zig").Traits;
 const attention = @import("kernels/attention.zig");
@@ -23,12 +24,14 @@ pub fn lower(launcher: *Launcher) Error!void {
         .top_k => |work| indexing.topK(launcher, work),
         .scatter => |work| indexing.scatter(launcher, work),
         .matmul => |work| matmul.lower(launcher, work, epilogue),
+        .linear, .expert_grad, .dequantize => @panic("unwritten"),
         .conv => |work| convolution.forward(launcher, work, epilogue),
         .conv_input_grad => |work| convolution.inputGrad(launcher, work, epilogue),
         .conv_kernel_grad => |work| convolution.kernelGrad(launcher, work, epilogue),
         .pool => |work| window.pool(launcher, work, epilogue),
         .pool_grad => |work| window.poolGrad(launcher, work, epilogue),
         inline .softmax, .softmax_grad, .norm, .norm_grad => |work, tag| rows.lower(launcher, tag, work, epilogue),
+        .quantize => if (launcher.output != null) fail(error.InvalidGraph, "only the CPU quantises", .{}),
         .attention => |work| attention.forward(launcher, work),
         .attention_grad => |work| attention.backward(launcher, work),
     };

@@ -41,6 +41,12 @@ pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
     return switch (source.work) {
         .reduce => |work| reduce.scratchBytes(work.axis),
         .matmul => |work| matmul.scratchBytes(work),
+        .linear => |work| switch (work.weights) {
+            .floats => 0,
+            .blocks => 0,
+        },
+        .expert_grad => 0,
+        .dequantize, .quantize => 0,
         .conv => |work| conv.scratchBytes(.forward, work),
         .conv_input_grad => |work| conv.scratchBytes(.input_grad, work),
         .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work),
@@ -61,6 +67,16 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .top_k => |work| indexing.topK(job, work),
         .scatter => |*work| indexing.scatter(job, work),
         .matmul => |*work| matmul.run(job, work),
+        .linear => |*work| switch (work.weights) {
+            .floats => @panic("unwritten"),
+
+            .blocks => @panic("unwritten"),
+        },
+        .expert_grad => @panic("unwritten"),
+
+        .dequantize => @panic("unwritten"),
+
+        .quantize => @panic("unwritten"),
         .conv => |work| conv.run(job, .forward, work),
         .conv_input_grad => |work| conv.run(job, .input_grad, work),
         .conv_kernel_grad => |work| conv.run(job, .kernel_grad, work),
