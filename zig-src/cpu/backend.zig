@@ -8,7 +8,7 @@ const failure = @import("../system/failure.zig");
 const sync = @import("../system/sync.zig");
 const Device = @import("device.zig").Device;
 const interface = @import("interface.zig");
-const Isa = @import("isa.zig").Isa;
+const Level = @import("isa.zig").Level;
 const machine = @import("machine.zig");
 const max_threads = @import("pool.zig").max_threads;
 const Error = failure.Error;
@@ -17,7 +17,7 @@ const Error = failure.Error;
 const Survey = struct {
     description: backend.Description,
     /// Null if no instruction set that this machine runs matches `requested`.
-    isa: ?Isa,
+    level: ?Level,
     requested: []const u8,
     threads: u32,
 };
@@ -27,7 +27,7 @@ var survey: ?Survey = null;
 var device: ?Device = null;
 var name_buffer: [64]u8 = undefined;
 var requested_buffer: [32]u8 = undefined;
-var feature_buffer: [std.enums.values(Isa).len][]const u8 = undefined;
+var feature_buffer: [std.enums.values(Level).len][]const u8 = undefined;
 
 pub fn describe() backend.Description {
     mutex.lock();
@@ -40,8 +40,8 @@ pub fn open() Error!backend.Backend {
     defer mutex.unlock();
     if (device == null) {
         const found = surveyed();
-        const isa = found.isa orelse return noIsa(found);
-        device = try .init(kernelsFor(isa).?, found.description.memory, found.threads);
+        const level = found.level orelse return noLevel(found);
+        device = try .init(kernelsFor(level).?, level, found.description.memory, found.threads);
     }
     return .of(&device.?);
 }
@@ -63,13 +63,13 @@ pub fn setThreads(count: u32) Error!void {
 }
 
 /// Null unless they are in this build and run on this processor.
-pub fn kernelsFor(isa: Isa) ?*const interface.Kernels {
-    switch (isa) {
+pub fn kernelsFor(level: Level) ?*const interface.Kernels {
+    switch (level.isa()) {
         inline else => |known| {
             if (comptime !@field(built_isas, @tagName(known))) return null;
             const Entry = *const fn () callconv(.c) *const interface.Kernels;
             const entry = @extern(Entry, .{ .name = "gabbro_kernels_" ++ @tagName(known), .visibility = .hidden });
-            return if (known.isSupported()) entry() else null;
+            return if (level.isSupported()) entry() else null;
         },
     }
 }
@@ -81,30 +81,31 @@ fn surveyed() *Survey {
     const requested = requested_buffer[0..@min(setting.len, requested_buffer.len)];
     @memcpy(requested, setting[0..requested.len]);
 
-    var chosen: ?Isa = null;
+    var chosen: ?Level = null;
     var features: std.ArrayList([]const u8) = .initBuffer(&feature_buffer);
-    var fastest_first = std.mem.reverseIterator(std.enums.values(Isa));
-    while (fastest_first.next()) |isa| {
-        if (kernelsFor(isa) == null) continue;
+    var fastest_first = std.mem.reverseIterator(std.enums.values(Level));
+    while (fastest_first.next()) |level| {
+        if (kernelsFor(level) == null) continue;
         // NEON is the baseline of 64-bit Arm.
-        const named = std.mem.eql(u8, requested, @tagName(isa)) or (isa == .neon and std.mem.eql(u8, requested, "baseline"));
-        const choose = chosen == null and (requested.len == 0 or named);
-        if (choose) chosen = isa;
-        features.insertAssumeCapacity(if (choose) 0 else features.items.len, @tagName(isa));
+        const named = std.mem.eql(u8, requested, @tagName(level)) or
+            (level == .neon and std.mem.eql(u8, requested, "baseline"));
+        const choose = chosen == null and if (requested.len == 0) level.isAutomatic() else named;
+        if (choose) chosen = level;
+        features.insertAssumeCapacity(if (choose) 0 else features.items.len, @tagName(level));
     }
     survey = .{
         .description = .{ .name = machine.name(&name_buffer), .kind = .cpu, .memory = machine.memory(), .features = features.items },
-        .isa = chosen,
+        .level = chosen,
         .requested = requested,
         .threads = @min(machine.cores(), max_threads),
     };
     return &survey.?;
 }
 
-fn noIsa(found: *const Survey) Error {
+fn noLevel(found: *const Survey) Error {
     const features = found.description.features;
     if (features.len == 0) return failure.fail(error.NoDevice, "this build has no kernels that this processor can run", .{});
-    var buffer: [64]u8 = undefined;
+    var buffer: [128]u8 = undefined;
     var fixed: std.heap.FixedBufferAllocator = .init(&buffer);
     const choices = try std.mem.join(fixed.allocator(), ", ", features);
     return failure.fail(error.InvalidArgument, "GABBRO_CPU is \"{s}\", but the choices on this machine are: {s}", .{ found.requested, choices });

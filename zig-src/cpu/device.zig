@@ -5,10 +5,12 @@ const std = @import("std");
 const backend = @import("../backend.zig");
 const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
+const fail = @import("../system/failure.zig").fail;
 const allocator = @import("../system/heap.zig").allocator;
 const sync = @import("../system/sync.zig");
 const Heap = @import("heap.zig").Heap;
 const interface = @import("interface.zig");
+const Level = @import("isa.zig").Level;
 const Pool = @import("pool.zig").Pool;
 const Memory = backend.Memory;
 
@@ -47,16 +49,18 @@ extern "c" fn memset(to: *anyopaque, byte: c_int, bytes: usize) *anyopaque;
 
 pub const Device = struct {
     kernels: *const interface.Kernels,
+    level: Level,
     heap: Heap,
     pool: Pool,
     serial: u64 = 0,
     /// Stands in for a missing stamp on the running kernel's weights.
     local_stamp: u64 = 0,
 
-    pub fn init(kernels: *const interface.Kernels, memory_limit: u64, threads: u32) Error!Device {
+    pub fn init(kernels: *const interface.Kernels, level: Level, memory_limit: u64, threads: u32) Error!Device {
+        if (!level.enable()) return fail(error.NoDevice, "the system does not let this process use {t}", .{level});
         var pool: Pool = .{ .workspace_bytes = kernels.workspace_bytes };
         try pool.resize(threads);
-        return .{ .kernels = kernels, .heap = .{ .limit = memory_limit }, .pool = pool };
+        return .{ .kernels = kernels, .level = level, .heap = .{ .limit = memory_limit }, .pool = pool };
     }
 
     pub fn deinit(device: *Device) void {
@@ -124,6 +128,7 @@ pub const Device = struct {
             .feeds = executable.feeds.ptr,
             .serial = undefined,
             .threads = device.pool.members.len,
+            .level = device.level,
             .workspace = device.pool.members[0].workspace,
             .parallel = parallel,
             .packedCopy = packedCopy,

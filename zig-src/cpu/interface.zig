@@ -2,6 +2,7 @@
 //! the C convention and carry no Zig errors.
 
 const Binding = @import("../backend.zig").Binding;
+const Level = @import("isa.zig").Level;
 const kernel = @import("../plan/kernel.zig");
 
 /// Kernels load whole vectors, so every allocation is followed by this many readable bytes.
@@ -49,6 +50,7 @@ pub const Host = extern struct {
     /// Differs for every run of every kernel, and is never 0.
     serial: u64,
     threads: usize,
+    level: Level,
     /// That of the calling thread.
     workspace: *anyopaque,
     /// Returns when `task` has run for every index below `count`.

@@ -13,23 +13,104 @@ pub const Isa = enum {
     pub fn architecture(isa: Isa) std.Target.Cpu.Arch {
         return if (isa == .neon) .aarch64 else .x86_64;
     }
+};
 
-    pub fn isSupported(isa: Isa) bool {
-        if (isa.architecture() != builtin.cpu.arch) return false;
-        if (builtin.cpu.arch != .x86_64 or isa == .baseline) return true;
+/// What `GABBRO_CPU` chooses: an instruction set, and the extensions to it that kernels may use. Each level has all
+/// that the earlier ones of its set have. The compiler is not told of extensions, so it cannot use them by itself:
+/// kernels reach them through inline assembly, after asking `Job.has`.
+pub const Level = enum(u8) {
+    baseline,
+    avx2,
+    avx512,
+    avx512_vnni,
+    avx512_bf16,
+    amx,
+    neon,
+    neon_dotprod,
 
-        // Kernels are compiled for the levels x86-64-v3 and v4, which no processor with these features falls short of.
-        const fma_movbe_osxsave_avx_f16c = bits(&.{ 12, 22, 27, 28, 29 });
-        const bmi1_avx2_bmi2 = bits(&.{ 3, 5, 8 });
-        const avx512_f_dq_cd_bw_vl = bits(&.{ 16, 17, 28, 30, 31 });
-        if (cpuid(0)[0] < 7 or !hasAll(cpuid(1)[2], fma_movbe_osxsave_avx_f16c)) return false;
-        if (!hasAll(cpuid(7)[1], bmi1_avx2_bmi2) or !hasAll(savedState(), bits(&.{ 1, 2 }))) return false;
-        if (isa == .avx2) return true;
-        // macOS starts to save the AVX-512 registers only once a thread has used them.
-        const saved = builtin.os.tag == .macos or hasAll(savedState(), bits(&.{ 5, 6, 7 }));
-        return saved and hasAll(cpuid(7)[1], avx512_f_dq_cd_bw_vl);
+    pub fn isa(level: Level) Isa {
+        return switch (level) {
+            .baseline => .baseline,
+            .avx2 => .avx2,
+            .avx512, .avx512_vnni, .avx512_bf16, .amx => .avx512,
+            .neon, .neon_dotprod => .neon,
+        };
+    }
+
+    pub fn isExtension(level: Level) bool {
+        return !std.mem.eql(u8, @tagName(level), @tagName(level.isa()));
+    }
+
+    pub fn isSupported(level: Level) bool {
+        if (level.isa().architecture() != builtin.cpu.arch) return false;
+        if (builtin.cpu.arch == .aarch64) return level == .neon or hasArmDotProduct();
+        return switch (level) {
+            .baseline => true,
+            .avx2 => hasAvx2(),
+            .avx512 => hasAvx2() and hasAvx512(),
+            .avx512_vnni => isSupported(.avx512) and hasAll(cpuid(7, 0)[2], bits(&.{11})),
+            .avx512_bf16 => isSupported(.avx512_vnni) and cpuid(7, 0)[0] >= 1 and hasAll(cpuid(7, 1)[0], bits(&.{5})),
+            .amx => isSupported(.avx512_bf16) and hasAmx(),
+            .neon, .neon_dotprod => unreachable,
+        };
+    }
+
+    /// Whether a level that is supported is also chosen without being asked for.
+    pub fn isAutomatic(level: Level) bool {
+        return switch (level) {
+            // Intel's `vdpbf16ps` does no more in a cycle than its FMA, and on some cores less.
+            .avx512_bf16 => builtin.cpu.arch == .x86_64 and cpuid(0, 0)[1] == std.mem.bytesToValue(u32, "Auth"),
+            // Its kernels have run only in an emulator.
+            .amx => false,
+            else => true,
+        };
+    }
+
+    /// Linux lets a process use tiles only once it has asked, and may refuse. Asking makes every signal stack of the
+    /// process need more room, so it waits until the level is chosen.
+    pub fn enable(level: Level) bool {
+        if (builtin.os.tag != .linux or builtin.cpu.arch != .x86_64 or level != .amx) return true;
+        const request_state_permission = 0x1023;
+        return archPrctl(request_state_permission, tile_data_state);
     }
 };
+
+// Kernels are compiled for the levels x86-64-v3 and v4, which no processor with these features falls short of.
+fn hasAvx2() bool {
+    const fma_movbe_osxsave_avx_f16c = bits(&.{ 12, 22, 27, 28, 29 });
+    const bmi1_avx2_bmi2 = bits(&.{ 3, 5, 8 });
+    if (cpuid(0, 0)[0] < 7 or !hasAll(cpuid(1, 0)[2], fma_movbe_osxsave_avx_f16c)) return false;
+    return hasAll(cpuid(7, 0)[1], bmi1_avx2_bmi2) and hasAll(savedState(), bits(&.{ 1, 2 }));
+}
+
+fn hasAvx512() bool {
+    const f_dq_cd_bw_vl = bits(&.{ 16, 17, 28, 30, 31 });
+    // macOS starts to save the AVX-512 registers only once a thread has used them.
+    const saved = builtin.os.tag == .macos or hasAll(savedState(), bits(&.{ 5, 6, 7 }));
+    return saved and hasAll(cpuid(7, 0)[1], f_dq_cd_bw_vl);
+}
+
+const tile_data_state = 18;
+
+fn hasAmx() bool {
+    const bf16_tile_int8 = bits(&.{ 22, 24, 25 });
+    const get_supported_state = 0x1021;
+    var state: u64 = savedState();
+    if (builtin.os.tag == .linux and !archPrctl(get_supported_state, @intFromPtr(&state))) return false;
+    return state >> tile_data_state & 1 == 1 and hasAll(cpuid(7, 0)[3], bf16_tile_int8);
+}
+
+extern "c" fn syscall(number: c_long, ...) c_long;
+
+fn archPrctl(request: usize, argument: usize) bool {
+    return syscall(@backingInt(std.os.linux.SYS.arch_prctl), request, argument) == 0;
+}
+
+fn hasArmDotProduct() bool {
+    const hwcap_asimddp = 1 << 20;
+    if (builtin.os.tag == .linux) return std.c.getauxval(std.elf.AT.HWCAP) & hwcap_asimddp != 0;
+    return builtin.os.tag == .macos;
+}
 
 fn bits(positions: []const u5) u32 {
     var mask: u32 = 0;
@@ -42,7 +123,7 @@ fn hasAll(word: u32, mask: u32) bool {
 }
 
 /// eax, ebx, ecx and edx.
-pub fn cpuid(leaf: u32) [4]u32 {
+pub fn cpuid(leaf: u32, subleaf: u32) [4]u32 {
     var eax: u32 = undefined;
     var ebx: u32 = undefined;
     var ecx: u32 = undefined;
@@ -53,7 +134,7 @@ pub fn cpuid(leaf: u32) [4]u32 {
           [_] "={ecx}" (ecx),
           [_] "={edx}" (edx),
         : [_] "{eax}" (leaf),
-          [_] "{ecx}" (@as(u32, 0)),
+          [_] "{ecx}" (subleaf),
     );
     return .{ eax, ebx, ecx, edx };
 }

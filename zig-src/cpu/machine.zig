@@ -31,7 +31,7 @@ pub fn room() u64 {
 pub fn name(buffer: *[64]u8) []const u8 {
     buffer.* = @splat(0);
     if (builtin.cpu.arch == .x86_64) {
-        for (0..3) |part| buffer[part * 16 ..][0..16].* = std.mem.toBytes(cpuid(@intCast(0x8000_0002 + part)));
+        for (0..3) |part| buffer[part * 16 ..][0..16].* = std.mem.toBytes(cpuid(@intCast(0x8000_0002 + part), 0));
     } else if (builtin.os.tag == .macos) {
         var length: usize = buffer.len - 1;
         _ = std.c.sysctlbyname("machdep.cpu.brand_string", buffer, &length, null, 0);

@@ -4,6 +4,7 @@ const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const Fault = @import("../../graph/table.zig").Fault;
 const interface = @import("../interface.zig");
+const Level = @import("../isa.zig").Level;
 const Program = @import("program/compile.zig").Program;
 const Frame = @import("program/frame.zig").Frame;
 const Tile = @import("program/access.zig").Tile;
@@ -52,6 +53,12 @@ pub const Job = struct {
     kernel: *const kernel.Kernel,
     prologue: *const Program,
     epilogue: *const Program,
+
+    /// Whether kernels may use the instructions of `level`. In the build for another instruction set this is false at
+    /// compile time, which leaves out the code behind it.
+    pub inline fn has(job: *const Job, comptime level: Level) bool {
+        return (comptime level.isa() == simd.isa) and @backingInt(job.host.level) >= @backingInt(level);
+    }
 
     pub inline fn address(job: *const Job, region: kernel.Region) usize {
         const base = if (region.slot == kernel.slots.feeds) @intFromPtr(job.host.feeds) else job.host.bindings[region.slot].memory.address;

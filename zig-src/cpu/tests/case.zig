@@ -7,7 +7,7 @@ const Binding = @import("../../backend.zig").Binding;
 const kernel = @import("../../plan/kernel.zig");
 const table = @import("../../graph/table.zig");
 const Device = @import("../device.zig").Device;
-const Isa = @import("../isa.zig").Isa;
+const Level = @import("../isa.zig").Level;
 const kernelsFor = @import("../backend.zig").kernelsFor;
 
 const poison = 0xff;
@@ -25,6 +25,8 @@ pub const Case = struct {
     nmse: f64 = 1e-12,
     /// If set, the most that any element may be off, in units in the last place of an f32.
     ulps: ?f64 = null,
+    /// Whether it also runs at the levels that only add extensions, which most kernels ignore.
+    extensions: bool = false,
 
     pub fn deinit(case: *Case) void {
         case.arena.deinit();
@@ -82,11 +84,12 @@ pub const Case = struct {
     }
 
     pub fn check(case: *Case, work: kernel.Work, epilogue: kernel.Program) !void {
-        for (std.enums.values(Isa)) |isa| {
-            errdefer std.debug.print("with {t}: {any}\n", .{ isa, work });
+        for (std.enums.values(Level)) |level| {
+            if (level.isExtension() and !case.extensions) continue;
+            errdefer std.debug.print("with {t}: {any}\n", .{ level, work });
             var first_digest: ?u64 = null;
             for ([_]u32{ 1, 3 }) |threads| {
-                const device = try deviceFor(isa, threads) orelse break;
+                const device = try deviceFor(level, threads) orelse break;
                 try case.runOn(device, .{ .work = work, .epilogue = epilogue }, if (threads == 1) 1 else 3, &first_digest);
             }
         }
@@ -165,12 +168,12 @@ fn guarded(binding: Binding) ![]const u8 {
 }
 
 /// Kept for the whole run, so that each kernel meets a workspace that others have used.
-pub fn deviceFor(isa: Isa, threads: u32) !?*Device {
+pub fn deviceFor(level: Level, threads: u32) !?*Device {
     const kept = struct {
-        var devices: [std.enums.values(Isa).len][2]?Device = @splat(@splat(null));
+        var devices: [std.enums.values(Level).len][2]?Device = @splat(@splat(null));
     };
-    const device = &kept.devices[@backingInt(isa)][@intFromBool(threads > 1)];
-    if (device.* == null) device.* = try .init(kernelsFor(isa) orelse return null, 1 << 30, threads);
+    const device = &kept.devices[@backingInt(level)][@intFromBool(threads > 1)];
+    if (device.* == null) device.* = try .init(kernelsFor(level) orelse return null, level, 1 << 30, threads);
     return &device.*.?;
 }
 

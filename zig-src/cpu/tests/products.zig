@@ -85,8 +85,8 @@ test "weights that a plan reads often are packed again after it writes them" {
         .stores = &.{.{ .register = 1, .to = all_weights }},
     } };
 
-    for (std.enums.values(@import("../isa.zig").Isa)) |isa| {
-        const device = try cases.deviceFor(isa, 3) orelse continue;
+    for (std.enums.values(@import("../isa.zig").Level)) |level| {
+        const device = try cases.deviceFor(level, 3) orelse continue;
         var bindings: [first + 3]@import("../../backend.zig").Binding = undefined;
         for (&bindings) |*binding| binding.* = .{ .memory = try device.allocate(kernels.len * x.bytes) };
         defer for (bindings) |binding| device.release(binding.memory);
