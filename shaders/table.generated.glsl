@@ -4,7 +4,7 @@
 #define MAX_INSTRUCTIONS 96u
 #define MAX_LOADS 16u
 #define MAX_STORES 6u
-#define MAX_ATTENTION_WIDTH 128u
+#define MAX_ATTENTION_WIDTH 256u
 #define MAX_NODES 4194304u
 
 #define DTYPE_F32 0u

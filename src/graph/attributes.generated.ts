@@ -26,8 +26,8 @@ export interface Attributes {
   softmax_grad: { shape: { rows: Size; columns: Size; }; log: boolean; };
   norm: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
   norm_grad: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
-  attention: { scale: number; causal: boolean; };
-  attention_grad: { scale: number; causal: boolean; };
+  attention: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; };
+  attention_grad: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; };
 }
 
 export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes[Name]) => void } = {
@@ -205,9 +205,19 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
   attention(out, of): void {
     out.float(of.scale);
     out.push(Number(of.causal));
+    out.size(of.window);
+    out.float(of.softcap);
+    out.float(of.dropout);
+    out.push(Number(of.hasMask));
+    out.push(Number(of.hasLengths));
   },
   attention_grad(out, of): void {
     out.float(of.scale);
     out.push(Number(of.causal));
+    out.size(of.window);
+    out.float(of.softcap);
+    out.float(of.dropout);
+    out.push(Number(of.hasMask));
+    out.push(Number(of.hasLengths));
   },
 };

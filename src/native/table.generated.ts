@@ -8,7 +8,7 @@ export const limits = {
   instructions: 96,
   loads: 16,
   stores: 6,
-  attention_width: 128,
+  attention_width: 256,
   nodes: 4194304,
 } as const;
 

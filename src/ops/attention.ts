@@ -47,7 +47,8 @@ function fusedAttention(q: Tensor, k: Tensor, v: Tensor, { causal, mask, scale }
   const masks = mask ? [input(op, mask.dtype === "bool" ? mask : cast(mask, "f32"))] : [];
   // The primitive broadcasts it, because the scores may be more than a view can count.
   const maskOperands = () => masks.map((each) => operand(each, broadcast(each, [1, 1, 1, 1, ...each.shape].slice(-4))));
-  const node = { op, attributes: { scale, causal }, device: q.device };
+  const attributes = { scale, causal, window: 0, softcap: 0, dropout: 0, hasMask: !!mask, hasLengths: false };
+  const node = { op, attributes, device: q.device };
   const [out, logSums] = dispatch({
     ...node,
     primitive: "attention",
@@ -137,7 +138,7 @@ export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOpt
     commonDevice(op, [q, k, v, mask]);
     const settings = { causal: checkBoolean(op, "causal", causal), mask, scale: checkNumber(op, "scale", scale) };
     const dtype = promote(q.dtype, promote(k.dtype, v.dtype));
-    const canFuse = width === valueShape[3] && width <= limits.attention_width && q.size * k.size > 0 &&
+    const canFuse = width === valueShape[3] && width <= limits.attention_width / 2 && q.size * k.size > 0 &&
       !isTaped([mask]);
     return tidy(() => {
       const [sharedK, sharedV] = [k, v].map((x) => forEachHead(cast(x, dtype), batch, heads));

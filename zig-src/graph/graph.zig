@@ -50,6 +50,11 @@ pub const Node = struct {
     /// The first of its results, which are numbered consecutively.
     result: ValueId,
 
+    /// The operand that the table gives this name, if the node has it.
+    pub fn named(node: *const Node, name: []const u8) ?*const Operand {
+        return &node.operands[table.Inputs.of(node.op).?.find(name) orelse return null];
+    }
+
     /// Whether its result passes through a program, to which more maps can be added.
     pub fn hasEpilogue(node: *const Node) bool {
         return table.lookUp(node.op, .results).len == 0;

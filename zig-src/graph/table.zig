@@ -18,8 +18,8 @@ pub const limits = struct {
     pub const instructions = 96;
     pub const loads = 16;
     pub const stores = 6;
-    /// Head width of the attention primitive; wider heads are composed from matmul and softmax.
-    pub const attention_width = 128;
+    /// Key and value widths of the attention primitive; wider heads are composed from matmul and softmax.
+    pub const attention_width = 256;
     /// Nodes of one graph, which bounds the planner's own memory.
     pub const nodes = 1 << 22;
 };
@@ -169,14 +169,40 @@ pub const Instruction = extern struct {
 pub const Rows = struct { rows: u32, columns: u32 };
 pub const Softmax = struct { shape: Rows, log: bool };
 pub const Norm = struct { shape: Rows, center: bool, eps: f32 };
-pub const Pool = struct { kind: Pooling, window: Window };
-pub const Attention = struct { scale: f32, causal: bool };
+
+pub const Pool = struct {
+    kind: Pooling,
+    window: Window,
+
+    fn takes(pool: Pool, comptime _: []const u8) bool {
+        return pool.kind == .max;
+    }
+};
+
+/// See `Attention` in plan/kernel.zig.
+pub const Attention = struct {
+    scale: f32,
+    causal: bool,
+    window: u32,
+    softcap: f32,
+    dropout: f32,
+    has_mask: bool,
+    has_lengths: bool,
+
+    fn takes(attention: Attention, comptime operand: []const u8) bool {
+        return switch (@field(enum { mask, lengths, seeds }, operand)) {
+            .mask => attention.has_mask,
+            .lengths => attention.has_lengths,
+            .seeds => attention.dropout > 0,
+        };
+    }
+};
 
 /// An operand of a primitive. The planner copies one that is not in the form that its kernel needs.
 pub const Input = struct {
     name: []const u8,
     form: Form,
-    /// Only the last may be.
+    /// A node has it only if the function `takes` of its attributes says so. Later operands close the gap.
     optional: bool = false,
 
     pub const Form = enum {
@@ -194,6 +220,10 @@ pub const Input = struct {
 
     fn of(name: []const u8, form: Form) Input {
         return .{ .name = name, .form = form };
+    }
+
+    fn maybe(name: []const u8, form: Form) Input {
+        return .{ .name = name, .form = form, .optional = true };
     }
 };
 
@@ -289,7 +319,7 @@ pub const primitives = struct {
     /// for `sum` there is no `x`.
     pub const pool_grad: Entry = .{
         .Attributes = Pool,
-        .operands = &.{ .of("grad", .dense), .{ .name = "x", .form = .dense, .optional = true } },
+        .operands = &.{ .of("grad", .dense), .maybe("x", .dense) },
     };
     /// A row of nothing but -inf gives NaN.
     pub const softmax: Entry = .{ .Attributes = Softmax, .operands = &.{.of("x", .dense)} };
@@ -303,20 +333,20 @@ pub const primitives = struct {
     /// can count.
     pub const attention: Entry = .{
         .Attributes = Attention,
-        .operands = &(queries_keys_values ++ .{mask}),
+        .operands = &(queries_keys_values ++ attention_options),
         .results = &.{ "out", "log_sums" },
     };
-    /// `grad` is laid out like `out`. The results are `[batch, steps, heads, width]`, in q's dtype.
+    /// `grad` is laid out like `out`. Each result has its operand's dtype, and its shape with steps before heads.
     pub const attention_grad: Entry = .{
         .Attributes = Attention,
         .operands = &(queries_keys_values ++
-            [_]Input{ .of("out", .dense), .of("log_sums", .dense), .of("grad", .dense), mask }),
+            [_]Input{ .of("out", .dense), .of("log_sums", .dense), .of("grad", .dense) } ++ attention_options),
         .results = &.{ "dq", "dk", "dv" },
     };
 
     const ids: Input = .{ .name = "ids", .form = .dense, .optional = true };
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
-    const mask: Input = .{ .name = "mask", .form = .in_memory, .optional = true };
+    const attention_options = [_]Input{ .maybe("mask", .in_memory), .maybe("lengths", .dense), .maybe("seeds", .dense) };
 };
 
 const primitive_names = @typeInfo(primitives).@"struct".decl_names;
@@ -347,6 +377,33 @@ fn AttributesOf(comptime primitive: Primitive) type {
 
 /// A primitive with its attributes.
 pub const Op = UnionOf(AttributesOf);
+
+/// The declared operands that a node has, in order.
+pub const Inputs = struct {
+    items: [9]Input = undefined,
+    count: usize = 0,
+
+    /// Null if the primitive takes any number.
+    pub fn of(op: Op) ?Inputs {
+        var inputs: Inputs = .{};
+        switch (op) {
+            inline else => |attributes, primitive| {
+                const declared = (comptime entryOf(primitive).operands) orelse return null;
+                comptime std.debug.assert(declared.len <= inputs.items.len);
+                inline for (declared) |input| if (!input.optional or attributes.takes(input.name)) {
+                    inputs.items[inputs.count] = input;
+                    inputs.count += 1;
+                };
+            },
+        }
+        return inputs;
+    }
+
+    pub fn find(inputs: *const Inputs, name: []const u8) ?usize {
+        for (inputs.items[0..inputs.count], 0..) |input, index| if (std.mem.eql(u8, input.name, name)) return index;
+        return null;
+    }
+};
 
 /// `max` and `min` give NaN if any element is. The two `arg` kinds give the first best position,
 /// and count NaN as best.

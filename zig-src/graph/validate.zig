@@ -18,11 +18,7 @@ pub fn ensure(holds: bool, problem: []const u8) Error!void {
 
 /// Only as many as the primitive has are meaningful. Also marks the operands that are gathered from.
 pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const Value) Error![3]Value {
-    if (table.lookUp(op, .operands)) |declared| {
-        const required = declared.len - @intFromBool(declared[declared.len - 1].optional);
-        const is_allowed = operands.len >= required and operands.len <= declared.len;
-        try ensure(is_allowed, "a node has the wrong number of operands");
-    }
+    if (table.Inputs.of(op)) |inputs| try ensure(operands.len == inputs.count, "a node has the wrong number of operands");
     const count: u32 = switch (op) {
         .map => |map| count: {
             for (operands) |*operand| try ensure(operand.count() == map.count, "a map's operands differ in size");
@@ -106,7 +102,7 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             const expected = [_]u32{ total, total };
             break :count try floats(dtype, operands, expected[0..operands.len], total);
         },
-        .attention, .attention_grad => return attention(op == .attention_grad, dtype, operands),
+        .attention, .attention_grad => |options| return attention(&.{ .op = op, .operands = operands, .result = 0 }, options, dtype),
     };
     return @splat(.{ .dtype = dtype, .count = count });
 }
@@ -206,31 +202,42 @@ fn conv(w: table.Window) Error!struct { images: u32, kernel: u32, output: u32 } 
     return .{ .images = images, .output = output, .kernel = try product(&.{ w.kernel_h, w.kernel_w, w.in_channels / w.groups, w.out_channels }) };
 }
 
-fn attention(backward: bool, dtype: Dtype, operands: []const Operand) Error![3]Value {
-    const required: usize = if (backward) 6 else 3;
-    const batch, const heads, const queries, const width = operands[0].view.sizes[0..4].*;
-    const keys = operands[1].view.sizes[2];
-    try ensure(dtype.class() == .f32 and width <= limits.attention_width, "attention needs floats and narrow heads");
-    for (operands[0..3], [_]u32{ queries, keys, keys }) |*operand, steps| {
-        try ensure(operand.dtype == dtype and operand.count() > 0, "attention's operands are empty or mix dtypes");
-        try ensure(operand.view.rank == 4 and std.mem.eql(u32, operand.view.sizes[0..4], &.{ batch, heads, steps, width }), "attention's shapes differ");
+fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) Error![3]Value {
+    const q, const k, const v = node.operands[0..3].*;
+    for (node.operands[0..3]) |*operand| {
+        const is_float = operand.dtype.class() == .f32;
+        try ensure(is_float and operand.view.rank == 4 and operand.count() > 0, "attention needs floats on four axes");
+        try ensure(operand.view.sizes[3] <= limits.attention_width, "attention's heads are too wide");
     }
-    if (operands.len > required) {
-        const mask = &operands[required];
+    const batch, const heads, const queries, const width = q.view.sizes[0..4].*;
+    const kv_heads, const keys, const value_width = v.view.sizes[1..4].*;
+    const keys_fit = std.mem.eql(u32, k.view.sizes[0..4], &.{ batch, kv_heads, keys, width });
+    try ensure(keys_fit and v.view.sizes[0] == batch and heads % kv_heads == 0, "attention's shapes differ");
+    try ensure(q.dtype == dtype and k.dtype == v.dtype and (k.dtype == dtype or dtype == .f32), "attention mixes dtypes");
+    try ensure(options.softcap >= 0 and options.dropout >= 0 and options.dropout <= 1, "a softcap or a rate is out of range");
+
+    const rows = q.count() / width;
+    var planes: u32 = 1;
+    if (node.named("mask")) |mask| {
         try ensure((mask.dtype == .f32 or mask.dtype == .bool) and mask.view.rank == 4, "a mask must be f32 or bool, of rank 4");
         for (mask.view.sizes[0..4], [_]u32{ batch, heads, queries, keys }) |size, full| {
             try ensure(size == full or size == 1, "a mask does not broadcast to the scores");
         }
+        if (mask.dtype == .f32) planes = 2;
     }
-    const out: Value = .{ .dtype = dtype, .count = operands[0].count() };
-    const planes: u32 = if (operands.len > required and operands[required].dtype == .f32) 2 else 1;
-    try ensure(out.count / width <= limits.elements / planes, "attention has too many rows");
-    const log_sums: Value = .{ .dtype = .f32, .count = out.count / width * planes };
-    if (!backward) return .{ out, log_sums, out };
-    try sizes(operands[3..6], &.{ out.count, log_sums.count, out.count });
-    try ensure(operands[3].dtype == dtype and operands[4].dtype == .f32 and operands[5].dtype == dtype, "attention's gradient mixes dtypes");
-    const like_keys: Value = .{ .dtype = dtype, .count = operands[1].count() };
-    return .{ out, like_keys, like_keys };
+    if (node.named("lengths")) |lengths| try holding(lengths, .{ .dtype = .i32, .count = batch });
+    if (node.named("seeds")) |seeds| try holding(seeds, .{ .dtype = .i32, .count = rows });
+    const out: Value = .{ .dtype = dtype, .count = try product(&.{ rows, value_width }) };
+    const log_sums: Value = .{ .dtype = .f32, .count = try product(&.{ rows, planes }) };
+    if (node.op == .attention) return .{ out, log_sums, out };
+    for (node.operands[3..6], [_]Value{ out, log_sums, out }) |*operand, expected| try holding(operand, expected);
+    var grads: [3]Value = undefined;
+    for (&grads, node.operands[0..3]) |*grad, *operand| grad.* = .{ .dtype = operand.dtype, .count = operand.count() };
+    return grads;
+}
+
+fn holding(operand: *const Operand, expected: Value) Error!void {
+    try ensure(operand.dtype == expected.dtype and operand.count() == expected.count, "an operand has the wrong size or dtype");
 }
 
 fn program(instructions: []const table.Instruction, dtype: Dtype, operands: []Operand, values: []const Value) Error!void {

@@ -94,29 +94,77 @@ pub const Linear = struct {
 /// `[batch, heads, steps, width]`, strided. For all but a mask the last stride is 1.
 pub const Heads = struct { region: Region, dtype: Dtype, start: u32, strides: [4]i32 };
 
-/// softmax(scale * q k^T + mask) v. A row whose keys are all masked gives zeros.
+/// softmax(scale * q k^T + mask) v. For a query and each key that it sees, in this order:
+///
+///     score  = scale * (q . k)
+///     score  = softcap * tanh(score / softcap)             if softcap > 0
+///     score += mask, or -inf where a bool mask is false
+///     weight = softmax of the scores                       `log_sums` is of this step
+///     weight = kept ? weight * keptScale() : 0             if there are `seeds`
+///
+/// Query i of an entry with `length` keys stands at position p = i + length - queries, which may be negative. It sees
+/// key j if 0 <= j < length and p - behind() <= j <= p + ahead(). A query with no key left gives zeros.
 pub const Attention = struct {
     batch: u32,
     heads: u32,
+    /// It divides `heads`. Query head h reads key-value head h / group().
+    kv_heads: u32,
     queries: u32,
+    /// The capacity, if there are `lengths`.
     keys: u32,
-    /// Of q, k and v alike; at most `limits.attention_width`.
+    /// Of q and k, and of v and `out`. Each is at most `limits.attention_width`.
     width: u32,
+    value_width: u32,
     scale: f32,
-    /// Query i sees key j only if j <= i + keys - queries.
     causal: bool,
-    /// These three share one float dtype.
+    /// 0 for none. Otherwise a query sees only keys fewer than this many steps away, on either side.
+    window: u32 = 0,
+    softcap: f32 = 0,
+    /// From 0 to 1.
+    dropout: f32 = 0,
+    /// k and v share a float dtype, which is q's unless q is f32. Any stride but the last may be 0: keys that the whole
+    /// batch shares have a batch stride of 0.
     q: Heads,
     k: Heads,
     v: Heads,
     /// `[batch, heads, queries, keys]`: bool keeps where true, f32 is added.
-    mask: ?Heads,
-    /// `[batch, queries, heads, width]`, in q's dtype: heads come out already merged.
+    mask: ?Heads = null,
+    /// i32 `[batch]`: each entry's `length`, which a kernel clamps to 0..keys. Nothing that k, v or the mask holds past
+    /// it, NaN included, reaches a result, and dk and dv are 0 there. The cost follows it, and not `keys`.
+    lengths: ?Dense = null,
+    /// i32 `[batch, heads, queries]`, there if dropout > 0: random bits for each query. In wrapping u32 arithmetic:
+    ///
+    ///     x = seed + key * 0x9e3779b9;  x ^= x >> 16;  x *= 0x7feb352d;  x ^= x >> 15;  x *= 0x846ca68b
+    ///     kept = x >> 8 >= keptFrom()
+    seeds: ?Dense = null,
+    /// `[batch, queries, heads, value_width]`, in q's dtype: heads come out already merged.
     out: Dense,
     /// f32 `[batch, heads, queries]`: the log of each row's sum of exponentials; -inf if all masked.
     /// A float mask may be so large that a sum with it would round the logarithm away. Under one, the exponentials
     /// are of the scores less a pivot, and a second such plane holds those: each row's largest score, or 0 for -inf.
     log_sums: Dense,
+
+    pub fn group(attention: *const Attention) u32 {
+        return attention.heads / attention.kv_heads;
+    }
+
+    /// How far before its position a query sees. Never more than `keys`, which hides nothing.
+    pub fn behind(attention: *const Attention) u32 {
+        return @min(attention.window -% 1, attention.keys);
+    }
+
+    /// How far after its position a query sees. Never more than `queries`, which hides nothing.
+    pub fn ahead(attention: *const Attention) u32 {
+        return if (attention.causal) 0 else @min(attention.window -% 1, attention.queries);
+    }
+
+    pub fn keptFrom(attention: *const Attention) u32 {
+        return @intFromFloat(@ceil(attention.dropout * (1 << 24)));
+    }
+
+    pub fn keptScale(attention: *const Attention) f32 {
+        return if (attention.dropout < 1) 1 / (1 - attention.dropout) else 0;
+    }
 
     pub fn hasPivots(attention: *const Attention) bool {
         return if (attention.mask) |mask| mask.dtype == .f32 else false;
@@ -156,7 +204,9 @@ pub const strided_work = struct {
     pub const matmul = struct { batch: u32, m: u32, n: u32, k: u32, a: Matrices, b: Matrices };
     pub const linear = Linear;
     pub const attention = Attention;
-    /// Reads `forward.out` and `forward.log_sums`.
+    /// Reads `forward.out` and `forward.log_sums`. `grad` is like `out`; dq is `[batch, queries, heads, width]` in q's
+    /// dtype. dk and dv are `[batch, keys, kv_heads, width or value_width]` in k's dtype, summed over each group of
+    /// heads but never over the batch, and written in full: zeros for a key that no query sees.
     pub const attention_grad = struct { forward: Attention, grad: Dense, dq: Dense, dk: Dense, dv: Dense };
 };
 

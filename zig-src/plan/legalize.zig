@@ -40,7 +40,7 @@ pub fn legalize(arena: std.mem.Allocator, graph: *const Graph) Error!Graph {
 const Claim = enum { no, output, any };
 
 fn formNeeded(op: graphs.Op, index: usize) table.Input.Form {
-    return if (table.lookUp(op, .operands)) |declared| declared[index].form else .any;
+    return if (table.Inputs.of(op)) |inputs| inputs.items[index].form else .any;
 }
 
 fn satisfies(operand: *const Operand, needed: table.Input.Form) bool {

@@ -134,19 +134,25 @@ pub const Builder = struct {
     fn attention(builder: *Builder, node: *const graphs.Node, options: table.Attention) Error!kernel.Attention {
         const x = node.operands;
         const forward = node.op == .attention;
-        const required: usize = if (forward) 3 else 6;
         return .{
             .batch = x[0].view.sizes[0],
             .heads = x[0].view.sizes[1],
+            .kv_heads = x[1].view.sizes[1],
             .queries = x[0].view.sizes[2],
             .keys = x[1].view.sizes[2],
             .width = x[0].view.sizes[3],
+            .value_width = x[2].view.sizes[3],
             .scale = options.scale,
             .causal = options.causal,
+            .window = options.window,
+            .softcap = options.softcap,
+            .dropout = options.dropout,
             .q = try builder.heads(&x[0]),
             .k = try builder.heads(&x[1]),
             .v = try builder.heads(&x[2]),
-            .mask = if (x.len > required) try builder.mask(&x[required]) else null,
+            .mask = if (node.named("mask")) |given| try builder.mask(given) else null,
+            .lengths = if (node.named("lengths")) |given| try builder.dense(given) else null,
+            .seeds = if (node.named("seeds")) |given| try builder.dense(given) else null,
             .out = if (forward) try builder.result(node.result) else try builder.dense(&x[3]),
             .log_sums = if (forward) try builder.result(node.result + 1) else try builder.dense(&x[4]),
         };
@@ -179,9 +185,9 @@ pub const Builder = struct {
         } else inline for (@typeInfo(entry.Attributes).@"struct".field_names) |name| {
             @field(built, name) = @field(attributes, name);
         }
-        inline for (entry.operands.?, 0..) |operand, index| {
-            const is_absent = operand.optional and index >= node.operands.len;
-            @field(built, operand.name) = if (is_absent) null else try builder.dense(&node.operands[index]);
+        inline for (entry.operands.?) |operand| {
+            const given = node.named(operand.name);
+            @field(built, operand.name) = if (operand.optional and given == null) null else try builder.dense(given.?);
         }
         inline for (entry.results, 0..) |name, index| {
             @field(built, name) = try builder.result(node.result + @as(u32, index));

@@ -67,9 +67,11 @@ fn check(shape: Shape) !void {
     const forward: kernel.Attention = .{
         .batch = 1,
         .heads = shape.heads,
+        .kv_heads = shape.heads,
         .queries = shape.queries,
         .keys = shape.keys,
         .width = width,
+        .value_width = width,
         .scale = scale,
         .causal = shape.causal,
         .q = headsOf(q, shape),

@@ -16,7 +16,7 @@ const signed = simd.signed;
 /// A block of scores takes 12 KiB, or 24 with AVX-512.
 pub const block_queries = @max(32, micro.panel_columns);
 pub const block_keys = 96;
-pub const max_width = @import("../../../graph/table.zig").limits.attention_width;
+pub const max_width = 128;
 
 /// A value for each query of a block. Lanes past the last query hold anything, and are never written out.
 pub const Row = @Vector(block_queries, f32);
