@@ -1,6 +1,6 @@
 import { untaped } from "../autograd/tape.ts";
 import { asOneGraph, commonDevice, input, mapTo, overwrite } from "../graph/dispatch.ts";
-import { Formula, position } from "../graph/formula.ts";
+import { type Expression, Formula, position } from "../graph/formula.ts";
 import { operand, Scalar } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
 import { checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
@@ -11,15 +11,18 @@ import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
 import { cast, to } from "./convert.ts";
 import { upload } from "./create.ts";
-import { alongAxis, indexTensor, scatterUntaped } from "./indexing.ts";
+import { indexTensor, type Indices, scatterUntaped } from "./indexing.ts";
 import { hostData, type Values } from "./values.ts";
 
 /** The range that `assign` overwrites. */
 export interface AssignOptions {
   /** The axis along which the range lies; 0 unless given. */
   axis?: number;
-  /** Where it begins. Under `jit`, pass a start that changes as an integer tensor of one element. */
-  start?: number | Tensor;
+  /**
+   * Where it begins: one position, or `[n]` with one for each row of axis 0. Under `jit`, pass a start that changes as
+   * an integer tensor.
+   */
+  start?: Indices;
 }
 
 export function assign(target: Tensor, values: Tensor | Values, options: AssignOptions = {}): Tensor {
@@ -49,36 +52,45 @@ export function assign(target: Tensor, values: Tensor | Values, options: AssignO
   });
 }
 
-function assignRange(target: Tensor, patch: Tensor, axis: number, start: number | Tensor): void {
+/** The start as numbers that have been checked, or as a tensor that the device will check. */
+function startOf(target: Tensor, axis: number, length: number, start: Indices): Scalar | Tensor {
+  const op = "assign", extent = target.shape[axis];
+  const checked = (from: unknown): number => {
+    const first = checkInteger(op, "start", from);
+    if (first >= 0 && first + length <= extent) return first;
+    const problem = `${length} entries from ${first} do not fit an axis of size ${extent}`;
+    throw new GabbroError("index_out_of_range", `${op}: ${problem}`);
+  };
+  if (typeof start !== "object") {
+    const first = checked(start);
+    return new Scalar(() => first, "i32");
+  }
+  const given = indexTensor(op, start, target), rows = target.shape.slice(0, axis > 0 ? 1 : 0);
+  if (given.size !== 1 && !sameShape(given.shape, rows)) {
+    const wanted = axis > 0 ? `one element or ${shown(rows)}, one for each row` : "one element, as axis 0 needs";
+    throw shapeMismatch(op, `start has shape ${shown(given.shape)}, not ${wanted}`);
+  }
+  if (!(start instanceof Tensor)) Array.from(start as ArrayLike<number>, Number).forEach(checked);
+  return to(given, target.device);
+}
+
+function assignRange(target: Tensor, patch: Tensor, axis: number, start: Indices): void {
   const op = "assign";
-  const length = patch.shape[axis], extent = target.shape[axis];
-  if (!sameShape(target.shape.with(axis, length), patch.shape) || length > extent) {
-    throw shapeMismatch(op, `${shown(patch.shape)} is no range of ${shown(target.shape)} along axis ${axis}`);
+  const { shape } = patch, length = shape[axis], extent = target.shape[axis];
+  if (!sameShape(target.shape.with(axis, length), shape) || length > extent) {
+    throw shapeMismatch(op, `${shown(shape)} is no range of ${shown(target.shape)} along axis ${axis}`);
   }
-  if (start instanceof Tensor) {
-    if (indexTensor(op, start, target).size !== 1) {
-      throw shapeMismatch(op, `start has shape ${shown(start.shape)}, not one element`);
-    }
-  } else if (checkInteger(op, "start", start) < 0 || start + length > extent) {
-    throw new GabbroError(
-      "index_out_of_range",
-      `${op}: ${length} entries from ${start} do not fit an axis of size ${extent}`,
-    );
-  }
-  const first = start instanceof Tensor ? to(start, target.device) : new Scalar(() => start, "i32");
+  const first = startOf(target, axis, length, start), rows = first instanceof Tensor ? first.size : 1;
   // The end of the range is what overruns, so that is the index an error should name.
-  const positions = first instanceof Scalar
-    ? new Formula((from) => from.add(position))
-    : new Formula((from) => from.lt(0).select(from, from.add(length - 1)).bound(extent).sub(length - 1).add(position));
+  const checked = (from: Expression) => from.lt(0).select(from, from.add(length - 1)).bound(extent).sub(length - 1);
+  const step = rows === 1 ? position : position.sub(position.div(length).mul(length));
+  const positions = new Formula((from) => (start instanceof Tensor ? checked(from) : from).add(step));
   asOneGraph(op, (trace) => {
     const from = first instanceof Tensor ? input(op, first) : first;
-    const everywhere = operand(from, { shape: [length], strides: [0], start: from.start });
-    const indices = mapTo(op, positions, [everywhere], [length], "i32", commonDevice(op, [target, from]));
-    overwrite(
-      op,
-      trace,
-      target,
-      scatterUntaped(op, "set", target, alongAxis(indices, patch.shape, axis), cast(patch, target.dtype), axis),
-    );
+    const starts = { shape: [rows, length], strides: [rows === 1 ? 0 : from.strides[0], 0], start: from.start };
+    const table = mapTo(op, positions, [operand(from, starts)], starts.shape, "i32", commonDevice(op, [target, from]));
+    const strides = shape.map((_, each) => each === axis ? 1 : each === 0 && rows > 1 ? length : 0);
+    const indices = operand(table, { shape, strides, start: 0 });
+    overwrite(op, trace, target, scatterUntaped(op, "set", target, indices, cast(patch, target.dtype), axis));
   });
 }

@@ -1,24 +1,21 @@
 import { recordFused } from "../autograd/fused.ts";
 import { isTaped, type Rule } from "../autograd/tape.ts";
-import { commonDevice, dispatch, input } from "../graph/dispatch.ts";
+import { commonDevice, dispatch, input, map } from "../graph/dispatch.ts";
+import { Formula } from "../graph/formula.ts";
 import { operand, type Result } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
 import { limits } from "../native/table.generated.ts";
-import { checkBoolean, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { isFloat, promote } from "../tensor/dtype.ts";
-import { broadcast, canBroadcast, permuted, rowMajor, sameShape } from "../tensor/layout.ts";
-import { checkUnmasked } from "../tensor/mask.ts";
+import { checkBoolean, checkInteger, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { type Dtype, isFloat, promote } from "../tensor/dtype.ts";
+import { broadcast, canBroadcast, permuted, rowMajor, sameShape, type Shape } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
-import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
-import { tanh } from "./activations.ts";
-import { add, div, equal, lessEqual, mul, where } from "./binary.ts";
+import { checkFloatTensor, Tensor } from "../tensor/tensor.ts";
+import { composedAttention, type Settings } from "./attention_definition.ts";
 import { runOp } from "./call.ts";
-import { cast } from "./convert.ts";
-import { arange } from "./create.ts";
-import { matmul } from "./matmul.ts";
-import { reduce, reductionOver } from "./reduction.ts";
-import { broadcastTo, swapAxes, unsqueeze, withShape } from "./shape.ts";
-import { softmax } from "./softmax.ts";
+import { cast, to } from "./convert.ts";
+import { indexTensor, type Indices } from "./indexing.ts";
+import { querySeeds } from "./random.ts";
+import { broadcastTo } from "./shape.ts";
 import { checkRank } from "./window.ts";
 
 /** Options of {@linkcode attention}. */
@@ -29,122 +26,139 @@ export interface AttentionOptions {
   mask?: Tensor;
   /** Multiplies the scores; one over the root of the width unless given. */
   scale?: number;
+  /**
+   * Integers `[n]`. Row `i` is as if it had only its first `lengths[i]` keys, whatever the rest hold, and costs only
+   * those. Under `jit`, pass lengths that change as a tensor.
+   */
+  lengths?: Indices;
+  /** With 4, a query sees its own position and the three before. With `causal: false` it also sees the three after. */
+  window?: number;
+  /** Squashes each scaled score to `softcap * tanh(score / softcap)`, before the mask. 0 leaves them alone. */
+  softcap?: number;
+  /** The share of weights to zero at random, after the softmax, scaling up the rest. It applies in any mode. */
+  dropout?: number;
 }
 
-type Settings = AttentionOptions & { causal: boolean; scale: number };
-
 const op = "attention";
+const optionNames = ["causal", "mask", "scale", "lengths", "window", "softcap", "dropout"] as const;
 /** The primitives write steps before heads, so that merging the heads afterwards costs no copy. */
 const stepsFirst = [0, 2, 1, 3];
 
-function resultLike({ shape, dtype }: Tensor): Result {
+function result(shape: Shape, dtype: Dtype): Result {
   return { layout: permuted(rowMajor(stepsFirst.map((axis) => shape[axis])), stepsFirst), dtype };
 }
 
-function fusedAttention(q: Tensor, k: Tensor, v: Tensor, { causal, mask, scale }: Settings): Tensor {
+function fusedAttention(q: Tensor, k: Tensor, v: Tensor, settings: Settings): Tensor {
+  const { causal, scale, window = 0, softcap = 0, dropout = 0, lengths, seeds } = settings;
+  const mask = settings.mask && input(op, settings.mask.dtype === "bool" ? settings.mask : cast(settings.mask, "f32"));
   // A float mask makes it save each row's largest score too.
-  const rows = [mask && mask.dtype !== "bool" ? 2 : 1, ...q.shape.slice(0, 3)];
-  const masks = mask ? [input(op, mask.dtype === "bool" ? mask : cast(mask, "f32"))] : [];
-  // The primitive broadcasts it, because the scores may be more than a view can count.
-  const maskOperands = () => masks.map((each) => operand(each, broadcast(each, [1, 1, 1, 1, ...each.shape].slice(-4))));
-  const attributes = { scale, causal, window: 0, softcap: 0, dropout: 0, hasMask: !!mask, hasLengths: false };
+  const rows = [mask?.dtype === "f32" ? 2 : 1, ...q.shape.slice(0, 3)];
+  const options = [mask, lengths, seeds].filter((x) => x !== undefined);
+  // The primitive broadcasts the mask, because the scores may be more than a view can count.
+  const optionOperands = () =>
+    options.map((x) => operand(x, x === mask ? broadcast(x, [1, 1, 1, 1, ...x.shape].slice(-4)) : x));
+  const attributes = { scale, causal, window, softcap, dropout, hasMask: !!mask, hasLengths: !!lengths };
   const node = { op, attributes, device: q.device };
   const [out, logSums] = dispatch({
     ...node,
     primitive: "attention",
-    operands: [...[q, k, v].map((x) => operand(x)), ...maskOperands()],
-    results: [resultLike(q), { layout: rowMajor(rows), dtype: "f32" }],
+    operands: [...[q, k, v].map((x) => operand(x)), ...optionOperands()],
+    results: [result(q.shape.with(3, v.shape[3]), q.dtype), { layout: rowMajor(rows), dtype: "f32" }],
   });
   const rule: Rule = ([g]) => {
     const [outRows, gradientRows] = [out, g].map((x) => input(op, x)).map((x) => operand(x, permuted(x, stepsFirst)));
-    const operands = [...[q, k, v].map((x) => operand(x)), outRows, operand(logSums), gradientRows, ...maskOperands()];
-    return dispatch({ ...node, primitive: "attention_grad", operands, results: [q, k, v].map(resultLike) });
+    return dispatch({
+      ...node,
+      primitive: "attention_grad",
+      operands: [...[q, k, v].map((x) => operand(x)), outRows, operand(logSums), gradientRows, ...optionOperands()],
+      results: [q, k, v].map(({ shape, dtype }) => result(shape, dtype)),
+    });
   };
-  recordFused(op, [out], [q, k, v], [out, logSums, ...masks], rule, (inputs) => [
-    composedAttention(...inputs as [Tensor, Tensor, Tensor], { causal, mask: masks.at(0), scale }),
+  recordFused(op, [out], [q, k, v], [out, logSums, ...options], rule, (inputs) => [
+    composedAttention(...inputs as [Tensor, Tensor, Tensor], { ...settings, mask }),
   ]);
   return out;
 }
 
-/** The steps of the definition, in f32. With a `softcap`, the scores are squashed to below it before they are masked. */
-export function attentionStages(
-  q: Tensor,
-  k: Tensor,
-  v: Tensor,
-  { causal, mask, scale, softcap }: Settings & { softcap?: number },
-): Record<"scores" | "capped" | "masked" | "shares" | "output", Tensor> {
-  const [batch, heads, queries] = q.shape, keys = k.shape[2], { device } = q;
-  for (const x of [q, k, v]) checkUnmasked(op, x);
-  const scores = mul(matmul(cast(q, "f32"), swapAxes(forEachHead(k, batch, heads), 2, 3)), scale);
-  const capped = softcap ? mul(tanh(div(scores, softcap)), softcap) : scores;
-  let masked = capped;
-  if (mask) masked = mask.dtype === "bool" ? where(mask, masked, -Infinity) : add(masked, mask);
-  if (causal) {
-    const lastSeen = unsqueeze(arange(keys - queries, keys, { device }), 1);
-    masked = where(lessEqual(arange(keys, { device }), lastSeen), masked, -Infinity);
-  }
-  const seesNothing = equal(reduce("max", masked, reductionOver(op, masked.shape, [3], true), "f32"), -Infinity);
-  const shares = where(seesNothing, 0, softmax(where(seesNothing, 0, masked)));
-  return { scores, capped, masked, shares, output: matmul(shares, forEachHead(v, batch, heads)) };
-}
-
-/** The definition, which stores its scores. It also serves where the primitive does not. */
-export function composedAttention(q: Tensor, k: Tensor, v: Tensor, settings: Settings): Tensor {
-  return cast(attentionStages(q, k, v, settings).output, q.dtype);
-}
-
-/** Keys or values for every batch entry and query head. */
-function forEachHead(x: Tensor, batch: number, heads: number): Tensor {
-  const [entries, own, steps, width] = x.shape;
-  if (entries === batch && own === heads) return x;
-  return withShape(op, broadcastTo(unsqueeze(x, 2), [batch, own, heads / own, steps, width]), [
-    batch,
-    heads,
-    steps,
-    width,
-  ]);
-}
-
 /**
  * `softmax(scale * q k^T + mask) v` on tensors `[n, heads, steps, width]`, without storing the scores. Keys and values
- * may have fewer heads, each serving a group of query heads. A query whose keys are all masked gives zeros.
+ * may have fewer heads, each serving a group of query heads, and one batch entry that all share. Values may have a
+ * width of their own. A query whose keys are all masked gives zeros.
  *
  * @example
  * ```ts
  * const [q, k, v] = [0, 1, 2].map(() => gb.randn([2, 4, 16, 32]));
  * gb.attention(q, k, v, { causal: true });
+ * gb.attention(gb.randn([2, 8, 1, 32]), k, v, { lengths: [5, 11], window: 4 }); // one new step for each row of a cache
  * ```
  */
 export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions = {}): Tensor {
-  return runOp("attention", arguments, [q, k, v, options], () => {
-    const [[batch, heads, queries, width], keyShape, valueShape] = Object.entries({ q, k, v }).map(([name, x]) => {
-      return checkRank(op, name, checkFloatTensor(op, input(op, x, name), name), ["n", "heads", "steps", "width"]);
-    });
-    const [entries, keyHeads, keys, keyWidth] = keyShape;
-    const fits = (entries === batch || entries === 1) && (keyHeads === heads || heads % keyHeads === 0) &&
-      keyWidth === width;
-    if (!fits || !sameShape(keyShape.slice(0, 3), valueShape.slice(0, 3))) {
-      throw shapeMismatch(
-        op,
-        `q ${shown(q.shape)}, k ${shown(keyShape)} and v ${shown(valueShape)} do not fit together`,
-      );
-    }
-    const { causal = false, mask, scale = 1 / Math.sqrt(width || 1) } = checkOptions(op, options, [
-      "causal",
-      "mask",
-      "scale",
-    ]);
-    if (mask !== undefined) checkMask(mask, [batch, heads, queries, keys]);
-    commonDevice(op, [q, k, v, mask]);
-    const settings = { causal: checkBoolean(op, "causal", causal), mask, scale: checkNumber(op, "scale", scale) };
-    const dtype = promote(q.dtype, promote(k.dtype, v.dtype));
-    const canFuse = width === valueShape[3] && width <= limits.attention_width / 2 && q.size * k.size > 0 &&
-      !isTaped([mask]);
-    return tidy(() => {
-      const [sharedK, sharedV] = [k, v].map((x) => forEachHead(cast(x, dtype), batch, heads));
-      return (canFuse ? fusedAttention : composedAttention)(cast(q, dtype), sharedK, sharedV, settings);
-    });
+  return runOp("attention", arguments, [q, k, v, options], () =>
+    tidy(() => {
+      const settings = settingsFor(q, k, v, options);
+      const dtype = promote(q.dtype, promote(k.dtype, v.dtype));
+      // A 16-bit cache is read as it is, since a cast would cost its whole capacity.
+      const [keys, values] = [k, v].map((x) => k.dtype === v.dtype && dtype === "f32" ? x : cast(x, dtype));
+      const queries = cast(q, dtype), batch = q.shape[0];
+      const canFuse = Math.max(k.shape[3], v.shape[3]) <= limits.attention_width && q.size * k.size * v.size > 0 &&
+        !isTaped([settings.mask]);
+      // Until both backends run the whole primitive.
+      const isPlain = sameShape(k.shape, v.shape) && k.shape[3] <= 128 && !settings.lengths && !settings.seeds &&
+        !settings.window && !settings.softcap;
+      if (!canFuse || !isPlain) return composedAttention(queries, keys, values, settings);
+      const repeated = (x: Tensor) => {
+        if (x.shape[1] === q.shape[1]) return cast(x, dtype);
+        const [n, own, ...rest] = x.shape, heads = q.shape[1];
+        return cast(x, dtype).unsqueeze(2).broadcastTo([n, own, heads / own, ...rest]).reshape([n, heads, ...rest]);
+      };
+      const forEachEntry = (x: Tensor) => x.shape[0] === batch ? x : broadcastTo(x, x.shape.with(0, batch));
+      return fusedAttention(queries, forEachEntry(repeated(keys)), forEachEntry(repeated(values)), settings);
+    }));
+}
+
+function settingsFor(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Settings {
+  const [[batch, heads, queries, width], keyShape, valueShape] = Object.entries({ q, k, v }).map(([name, x]) => {
+    return checkRank(op, name, checkFloatTensor(op, input(op, x, name), name), ["n", "heads", "steps", "width"]);
   });
+  const [entries, keyHeads, keys, keyWidth] = keyShape;
+  const fits = (entries === batch || entries === 1) && (keyHeads === heads || heads % keyHeads === 0) &&
+    keyWidth === width;
+  if (!fits || !sameShape(keyShape.slice(0, 3), valueShape.slice(0, 3))) {
+    throw shapeMismatch(op, `q ${shown(q.shape)}, k ${shown(keyShape)} and v ${shown(valueShape)} do not fit together`);
+  }
+  const { mask, lengths, window, scale = 1 / Math.sqrt(width || 1) } = checkOptions(op, options, optionNames);
+  const { causal = window !== undefined, softcap = 0, dropout = 0 } = options;
+  if (mask !== undefined) checkMask(mask, [batch, heads, queries, keys]);
+  const device = commonDevice(op, [q, k, v, mask]);
+  const isWindowed = window !== undefined && checkInteger(op, "window", window, 1) < Math.max(queries, keys);
+  // The kernels take f32, and would divide by a cap that is subnormal or multiply by one that is infinite.
+  if (softcap !== 0) checkNumber(op, "softcap", softcap, 1e-30, 1e30);
+  const rate = Math.fround(checkNumber(op, "dropout", dropout, 0, 1));
+  return {
+    causal: checkBoolean(op, "causal", causal),
+    scale: checkNumber(op, "scale", scale),
+    window: isWindowed ? window : 0,
+    softcap,
+    dropout: rate,
+    mask,
+    lengths: lengths === undefined ? undefined : checkedLengths(lengths, batch, keys, device),
+    seeds: rate > 0 ? querySeeds(op, [batch, heads, queries], device) : undefined,
+  };
+}
+
+/** A new i32 tensor. Lengths in a tensor are checked on the device, where an error names the last key that one needs. */
+function checkedLengths(lengths: Indices, batch: number, keys: number, device: string): Tensor {
+  const given = to(indexTensor(op, lengths, { device }), device);
+  if (!sameShape(given.shape, [batch])) {
+    throw shapeMismatch(op, `lengths has shape ${shown(given.shape)}, not ${shown([batch])}, one for each row`);
+  }
+  if (lengths instanceof Tensor) {
+    const check = new Formula((n) => keys === 0 ? n.bound(1) : n.sub(n.gt(0)).bound(keys).add(n.gt(0)));
+    return map(op, check, [given], "i32");
+  }
+  const wrong = Array.from(lengths as ArrayLike<number>).find((length) => length < 0 || length > keys);
+  if (wrong === undefined) return given;
+  throw new GabbroError("index_out_of_range", `${op}: a length of ${wrong} does not fit ${keys} keys`);
 }
 
 function checkMask(mask: Tensor, scores: readonly number[]): void {

@@ -85,6 +85,23 @@ export function droppedOut(op: string, x: Tensor, rate: number, positions?: Tens
   });
 }
 
+/** A draw has 24 bits, so two make a seed. */
+const seedOfQuery = new Formula((key, number, heads, queries) => {
+  const head = position.div(queries), fromEnd = head.add(1).mul(queries).sub(position).sub(1);
+  const place = fromEnd.mul(heads).add(head);
+  const [low, high] = [place, place.xor(-1)].map((index) => uniform(index, number, key).mul(2 ** 24).to("i32"));
+  return low.xor(high.mul(256));
+});
+
+/**
+ * 32 random bits for each query of `[n, heads, queries]`, from which attention works out what to drop. Queries count
+ * from the end, so that padding before them changes no draw.
+ */
+export function querySeeds(op: string, shape: Shape, device: string): Tensor {
+  const sizes = [shape[0] * shape[1], shape[2]].map((size) => new Scalar(size, "i32"));
+  return mapTo(op, seedOfQuery, [...draw(), ...sizes], shape, "i32", device);
+}
+
 /** The largest of the logits plus Gumbel noise is a sample of their softmax. */
 const perturbed = new Formula((key, number, logits) => logits.sub(first(key, number).max(2 ** -25).log().neg().log()));
 

@@ -1,7 +1,7 @@
 // Each fused op against its plain definition, at seeded shapes.
 
 import * as gb from "gabbro";
-import { composedAttention } from "../../src/ops/attention.ts";
+import { composedAttention } from "../../src/ops/attention_definition.ts";
 import { plainNorm } from "../../src/ops/norm.ts";
 import { assertClose } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";

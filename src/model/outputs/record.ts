@@ -25,7 +25,11 @@ export function isConversion(call: OpCall): call is OpCall<"cast" | "to"> {
   return call.name === "to" || (call.name === "cast" && isFloat(call.result.dtype));
 }
 
-const randomOps: readonly OpName[] = ["dropout", "rand", "randn", "categorical"];
+function isRandom(call: OpCall): boolean {
+  if (call.name === "attention") return Boolean(call.args[3]?.dropout);
+  return ["dropout", "rand", "randn", "categorical"].includes(call.name);
+}
+
 /** Far enough to see that `z.sub(z.max(-1)).exp()`, written twice, is one value. */
 const signatureDepth = 4;
 
@@ -70,7 +74,7 @@ export class OpRecord {
   /** Tensors with the same signature hold the same values, up to rounding. */
   signatureOf(given: Tensor, depth: number = signatureDepth): string {
     const x = this.before(given, ["detach"]), call = depth > 0 ? this.producerOf(x) : undefined;
-    const isRepeatable = call?.result === x && !randomOps.includes(call.name) && call.args[0] instanceof Tensor;
+    const isRepeatable = call?.result === x && !isRandom(call) && call.args[0] instanceof Tensor;
     if (!isRepeatable) return this.isAssigned(x) ? `@${this.#assignedSignatures++}` : `#${x.order}`;
     const shown = (item: unknown): string =>
       item instanceof Tensor

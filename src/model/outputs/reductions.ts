@@ -142,6 +142,7 @@ export const reductionRules: Rules = {
 
   matmul: matrixProduct,
   einsum: summedProduct,
+  // As for `dropout`, the scaling up of the weights that are kept is left out.
   attention: ({ args: [, , values] }, _y, known) => meanWithZeros(known.of(values)),
   ...each(["conv1d", "conv2d", "conv3d", "convTranspose2d", "expertMatmul"], withWeights),
   ...each(["batchNorm", "layerNorm", "rmsNorm", "groupNorm"], withWeights),

@@ -1,9 +1,9 @@
 import { attention } from "../../ops/mod.ts";
 import { sequenceAxes } from "../../ops/window.ts";
-import { checkArguments, checkBoolean, checkInteger, invalidArgument } from "../../tensor/arguments.ts";
+import { checkArguments, checkBoolean, checkInteger, checkNumber, invalidArgument } from "../../tensor/arguments.ts";
 import type { Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { Layer, type LayerOptions } from "../layer.ts";
+import { Layer, type LayerContext, type LayerOptions } from "../layer.ts";
 import { listOf, type Tensors } from "../symbolic.ts";
 import { checkAxisNames, checkLayerOptions } from "./builtin.ts";
 import { dense } from "./linear.ts";
@@ -16,6 +16,8 @@ export interface MultiHeadAttentionOptions extends LayerOptions {
   keyDim: number;
   /** Hides later steps from each query. */
   causal?: boolean;
+  /** In training, the share of attention weights to zero at random; 0 unless given. */
+  dropout?: number;
   /** True unless given. */
   useBias?: boolean;
 }
@@ -28,6 +30,7 @@ class MultiHeadAttention extends Layer<Tensors> {
   readonly #heads: number;
   readonly #width: number;
   readonly #causal: boolean;
+  readonly #dropout: number;
   readonly #useBias: boolean;
 
   constructor(options: MultiHeadAttentionOptions) {
@@ -35,6 +38,8 @@ class MultiHeadAttention extends Layer<Tensors> {
     this.#heads = checkInteger(this.kind, "numHeads", options.numHeads, 1);
     this.#width = checkInteger(this.kind, "keyDim", options.keyDim, 1);
     this.#causal = checkBoolean(this.kind, "causal", options.causal ?? false);
+    this.#dropout = checkNumber(this.kind, "dropout", options.dropout ?? 0, 0, 1);
+    if (this.#dropout === 1) throw invalidArgument(this.kind, "dropout must be below 1, or nothing would pass");
     this.#useBias = checkBoolean(this.kind, "useBias", options.useBias ?? true);
     [this.query, this.key, this.value] = ["query", "key", "value"].map((part) =>
       this.#projection(part, this.#heads * this.#width)
@@ -55,11 +60,16 @@ class MultiHeadAttention extends Layer<Tensors> {
     this.output = this.#projection("output", query[2]);
   }
 
-  protected forward(inputs: Tensors): Tensor {
+  protected forward(inputs: Tensors, { training }: LayerContext): Tensor {
     const [query, value = query, key = value] = listOf(inputs);
     const byHead = (x: Tensor) => x.reshape([x.shape[0], x.shape[1], this.#heads, this.#width]).transpose([0, 2, 1, 3]);
     const [q, k, v] = [this.query.apply(query), this.key.apply(key), this.value.apply(value)].map(byHead);
-    const mixed = attention(q, k, v, { causal: this.#causal }).transpose([0, 2, 1, 3]);
+    const mixed = attention(q, k, v, { causal: this.#causal, dropout: training ? this.#dropout : 0 }).transpose([
+      0,
+      2,
+      1,
+      3,
+    ]);
     return this.output.apply(mixed.reshape([query.shape[0], query.shape[1], this.#heads * this.#width]));
   }
 }
@@ -75,6 +85,6 @@ class MultiHeadAttention extends Layer<Tensors> {
  */
 export function multiHeadAttention(options: MultiHeadAttentionOptions): Layer<Tensors> {
   checkArguments("multiHeadAttention", arguments, 1);
-  const known = ["numHeads", "keyDim", "causal", "useBias"] as const;
+  const known = ["numHeads", "keyDim", "causal", "dropout", "useBias"] as const;
   return new MultiHeadAttention(checkLayerOptions("multiHeadAttention", options, known));
 }

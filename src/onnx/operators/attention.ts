@@ -1,5 +1,5 @@
-import { attentionStages } from "../../ops/attention.ts";
-import { along, padAxis, sliceAxis } from "../../ops/axes.ts";
+import { attentionStages } from "../../ops/attention_definition.ts";
+import { padAxis, sliceAxis } from "../../ops/axes.ts";
 import * as ops from "../../ops/mod.ts";
 import { rotatePairs } from "../../ops/position.ts";
 import { swapAxes } from "../../ops/shape.ts";
@@ -36,8 +36,7 @@ const pastSteps = (call: Call) => call.has(4) ? call.value(4).shape[2] : 0;
 
 /** What to add to the scores. If `isCausal`, a query sees the keys that were cached before it, and its own. */
 function biasOf(call: Call, queries: number, keys: number, isCausal: boolean): Tensor | undefined {
-  const { device } = call, mask = call.optional(3), places = ops.arange(keys, { device }), biases: Tensor[] = [];
-  const lengths = call.has(6) ? along(call.input(6), 0, 4) : undefined;
+  const { device } = call, mask = call.optional(3), biases: Tensor[] = [];
   const hiding = (keeps: Tensor) => ops.where(keeps, ops.zeros([], { dtype: "f32", device }), -Infinity);
   if (mask) {
     // From opset 24 a short mask hides the keys past its end. Before that it can only broadcast.
@@ -45,10 +44,9 @@ function biasOf(call: Call, queries: number, keys: number, isCausal: boolean): T
     biases.push(padAxis(mask.dtype === "bool" ? hiding(mask) : mask.cast("f32"), last, 0, shortfall, -Infinity));
   }
   if (isCausal) {
-    const cached = lengths?.sub(queries) ?? pastSteps(call);
-    biases.push(hiding(places.lessEqual(ops.arange(queries, { device }).unsqueeze(1).add(cached))));
+    const lastSeen = ops.arange(queries, { device }).unsqueeze(1).add(pastSteps(call));
+    biases.push(hiding(ops.arange(keys, { device }).lessEqual(lastSeen)));
   }
-  if (lengths) biases.push(hiding(places.less(lengths)));
   return biases.length > 0 ? biases.reduce((sum, bias) => sum.add(bias)) : undefined;
 }
 
@@ -58,12 +56,16 @@ function attention(call: Call, given: AttributesOf<typeof attentionAttributes>):
     const own = withHeads(call, input, given.kv_num_heads);
     return call.has(input + 3) ? ops.concat([call.input(input + 3), own], 2) : own;
   });
-  const { softcap, scale = 1 / Math.sqrt(width) } = given, keys = k.shape[2];
-  // The op lines up the last query with the last key, and ONNX the first query with the first new key.
-  const causal = given.is_causal && !call.has(6) && pastSteps(call) + queries === keys;
-  const options = { causal, scale, mask: biasOf(call, queries, keys, given.is_causal && !causal) };
-  if (softcap === 0 && !call.wants(3)) return [asGiven(call, ops.attention(q, k, v, options)), k, v];
-  const { scores, capped, masked, shares, output } = attentionStages(q, k, v, { ...options, softcap });
+  const { softcap, scale = 1 / Math.sqrt(width) } = given, keys = k.shape[2], lengths = call.optional(6);
+  // The op lines up the last query with the last key. So does ONNX with lengths, and otherwise the first query with
+  // the first new key.
+  const causal = given.is_causal && (lengths !== undefined || pastSteps(call) + queries === keys);
+  const mask = biasOf(call, queries, keys, given.is_causal && !causal);
+  const options = { causal, scale, mask, lengths, softcap: Math.abs(softcap) };
+  if (!call.wants(3)) return [asGiven(call, ops.attention(q, k, v, options)), k, v];
+  const { masked, shares, output } = attentionStages(q, k, v, options);
+  // The scores before the mask are of all the keys, also those past the lengths.
+  const { scores, capped } = attentionStages(q, k, v, { ...options, lengths: undefined });
   return [asGiven(call, output), k, v, [scores, capped, masked, shares][given.qk_matmul_output_mode].cast(q.dtype)];
 }
 

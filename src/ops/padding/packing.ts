@@ -75,8 +75,17 @@ export function packed(x: Tensor, mask: Mask, { size, before = 0, standIn = 0 }:
   return carried(x, mask, pack, unpack, standIn);
 }
 
-/** Lays the first steps of each sequence out where `real` is true, with zeros between. `others` are its other masks. */
-export function unpacked(packed: Tensor, mask: Mask, real: Tensor, others: readonly Mask[]): Tensor {
-  const { pack, unpack } = routes(real, packed.shape[mask.steps.axis], 0);
+/**
+ * Lays the steps of each sequence, from `before` on, out where `real` is true, with zeros between. `others` are its
+ * other masks.
+ */
+export function unpacked(
+  packed: Tensor,
+  mask: Mask,
+  real: Tensor,
+  others: readonly Mask[],
+  before: Tensor | number = 0,
+): Tensor {
+  const { pack, unpack } = routes(real, packed.shape[mask.steps.axis], before);
   return marked(carried(packed, mask, unpack, pack, 0), [...others, { ...mask, real: kept(real) }]);
 }

@@ -2,15 +2,17 @@
 
 import { isRecord } from "../../tensor/arguments.ts";
 import { isFloat } from "../../tensor/dtype.ts";
+import { canBroadcast } from "../../tensor/layout.ts";
 import { DependsOnPadding, type Mask, noteMaskDropped } from "../../tensor/mask.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { attention } from "../attention.ts";
+import { attention, type AttentionOptions } from "../attention.ts";
 import { lessEqual, mul, sub } from "../binary.ts";
 import { arange } from "../create.ts";
 import { einsum, parseEquation } from "../einsum.ts";
 import { matmul } from "../matmul.ts";
-import { swapAxes, unsqueeze } from "../shape.ts";
+import { broadcastTo, squeeze, swapAxes, unsqueeze } from "../shape.ts";
 import { checkRowsAreReal } from "./elementwise.ts";
+import { packed, unpacked } from "./packing.ts";
 import {
   chosen,
   filledWith,
@@ -22,9 +24,11 @@ import {
   moved,
   partition,
   ranksOf,
+  rowsAlong,
   type Rules,
   spread,
   stepsAlong,
+  whole,
 } from "./views.ts";
 
 /** A factor with zeros for the padding along the axis that is summed, and its other masks. */
@@ -44,6 +48,34 @@ function stepMask(x: Tensor, masks: readonly Mask[]): Mask | undefined {
 function distancesFromEnd(x: Tensor, mask: Mask | undefined): Tensor {
   if (!mask) return unsqueeze(arange(x.shape[2] - 1, -1, -1, { device: x.device }), 1);
   return spread(sub(sub(lengthsOf(mask.real), 1), ranksOf(mask.real)), mask, x.shape);
+}
+
+/**
+ * For the options that count steps. The real keys go to the front, where lengths set them apart, and the real queries
+ * to the back, so that the last of each line up.
+ */
+function packedAttention(
+  q: Tensor,
+  k: Tensor,
+  v: Tensor,
+  options: AttentionOptions,
+  queries?: Mask,
+  keys?: Mask,
+): Tensor {
+  const scores = q.shape.with(3, k.shape[2]), before = queries && sub(q.shape[2], lengthsOf(queries.real));
+  let { mask, lengths } = options;
+  if (mask && !(mask instanceof Tensor && canBroadcast(mask.shape, scores))) return attention(q, k, v, options);
+  if (keys) {
+    if (lengths !== undefined) throw new DependsOnPadding("lengths would count it among the keys");
+    if (keys.real.shape[0] > 1 && !hasBatchIn(keys, 0)) throw new DependsOnPadding("its sequences are not in axis 0");
+    lengths = broadcastTo(squeeze(lengthsOf(rowsAlong(k, keys, 0)), 1), [scores[0]]);
+    [k, v] = [k, v].map((x) => packed(x, keys));
+    mask &&= packed(broadcastTo(mask, scores), { ...keys, steps: whole(3) });
+  }
+  if (!queries) return marked(attention(q, k, v, { ...options, mask, lengths }), q.masks);
+  mask &&= packed(broadcastTo(mask, scores), queries, { before });
+  const y = attention(packed(q, queries, { before }), k, v, { ...options, mask, lengths });
+  return marked(unpacked(y, queries, queries.real, [], before), q.masks);
 }
 
 export const productRules: Rules<"matmul" | "einsum" | "attention"> = {
@@ -80,6 +112,8 @@ export const productRules: Rules<"matmul" | "einsum" | "attention"> = {
     if (![q, k, v].every((x) => x instanceof Tensor && x.shape.length === 4) || !isRecord(options)) return run();
     [q, k, v].forEach(checkRowsAreReal);
     const queries = stepMask(q, masksOf(q)), keys = stepMask(k, merged([...masksOf(k), ...masksOf(v)]));
+    const countsSteps = options.lengths !== undefined || options.window !== undefined || options.dropout;
+    if (countsSteps) return packedAttention(q, k, v, options, queries, keys);
     const visible = keys ? [swapAxes(spread(keys.real, keys, k.shape), 2, 3)] : [];
     // The last real query lines up with the last real key. Sequences that are padded alike do so as they lie.
     const arePaddedAlike = queries && keys ? queries.real === keys.real : q.shape[2] === k.shape[2] || queries === keys;
