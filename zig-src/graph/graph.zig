@@ -52,7 +52,7 @@ pub const Node = struct {
 
     /// The operand that the table gives this name, if the node has it.
     pub fn named(node: *const Node, name: []const u8) ?*const Operand {
-        return &node.operands[table.Inputs.of(node.op).?.find(name) orelse return null];
+        return &node.operands[table.Inputs.of(node.op, node.operands.len).?.find(name) orelse return null];
     }
 
     /// Whether its result passes through a program, to which more maps can be added.

@@ -169,15 +169,7 @@ pub const Instruction = extern struct {
 pub const Rows = struct { rows: u32, columns: u32 };
 pub const Softmax = struct { shape: Rows, log: bool };
 pub const Norm = struct { shape: Rows, center: bool, eps: f32 };
-
-pub const Pool = struct {
-    kind: Pooling,
-    window: Window,
-
-    fn takes(pool: Pool, comptime _: []const u8) bool {
-        return pool.kind == .max;
-    }
-};
+pub const Pool = struct { kind: Pooling, window: Window };
 
 /// See `Attention` in plan/kernel.zig.
 pub const Attention = struct {
@@ -189,7 +181,7 @@ pub const Attention = struct {
     has_mask: bool,
     has_lengths: bool,
 
-    fn takes(attention: Attention, comptime operand: []const u8) bool {
+    pub fn takes(attention: Attention, comptime operand: []const u8) bool {
         return switch (@field(enum { mask, lengths, seeds }, operand)) {
             .mask => attention.has_mask,
             .lengths => attention.has_lengths,
@@ -202,7 +194,8 @@ pub const Attention = struct {
 pub const Input = struct {
     name: []const u8,
     form: Form,
-    /// A node has it only if the function `takes` of its attributes says so. Later operands close the gap.
+    /// One alone may be left off the end. Where there are several, the function `takes` of the attributes says which a
+    /// node has, and later ones close the gaps.
     optional: bool = false,
 
     pub const Form = enum {
@@ -344,7 +337,7 @@ pub const primitives = struct {
         .results = &.{ "dq", "dk", "dv" },
     };
 
-    const ids: Input = .{ .name = "ids", .form = .dense, .optional = true };
+    const ids: Input = .maybe("ids", .dense);
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
     const attention_options = [_]Input{ .maybe("mask", .in_memory), .maybe("lengths", .dense), .maybe("seeds", .dense) };
 };
@@ -383,17 +376,19 @@ pub const Inputs = struct {
     items: [9]Input = undefined,
     count: usize = 0,
 
-    /// Null if the primitive takes any number.
-    pub fn of(op: Op) ?Inputs {
+    /// Of a node with that many operands. Null if the primitive takes any number.
+    pub fn of(op: Op, given: usize) ?Inputs {
         var inputs: Inputs = .{};
         switch (op) {
             inline else => |attributes, primitive| {
                 const declared = (comptime entryOf(primitive).operands) orelse return null;
                 comptime std.debug.assert(declared.len <= inputs.items.len);
-                inline for (declared) |input| if (!input.optional or attributes.takes(input.name)) {
+                const chooses = comptime std.meta.hasFn(@TypeOf(attributes), "takes");
+                inline for (declared) |input| {
+                    const is_there = !input.optional or if (chooses) attributes.takes(input.name) else inputs.count < given;
                     inputs.items[inputs.count] = input;
-                    inputs.count += 1;
-                };
+                    inputs.count += @intFromBool(is_there);
+                }
             },
         }
         return inputs;

@@ -18,7 +18,9 @@ pub fn ensure(holds: bool, problem: []const u8) Error!void {
 
 /// Only as many as the primitive has are meaningful. Also marks the operands that are gathered from.
 pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const Value) Error![3]Value {
-    if (table.Inputs.of(op)) |inputs| try ensure(operands.len == inputs.count, "a node has the wrong number of operands");
+    if (table.Inputs.of(op, operands.len)) |inputs| {
+        try ensure(operands.len == inputs.count, "a node has the wrong number of operands");
+    }
     const count: u32 = switch (op) {
         .map => |map| count: {
             for (operands) |*operand| try ensure(operand.count() == map.count, "a map's operands differ in size");

@@ -39,8 +39,8 @@ pub fn legalize(arena: std.mem.Allocator, graph: *const Graph) Error!Graph {
 /// What a node's result may become without a copy. A write needs a store that can be guarded.
 const Claim = enum { no, output, any };
 
-fn formNeeded(op: graphs.Op, index: usize) table.Input.Form {
-    return if (table.Inputs.of(op)) |inputs| inputs.items[index].form else .any;
+fn formNeeded(node: Node, index: usize) table.Input.Form {
+    return if (table.Inputs.of(node.op, node.operands.len)) |inputs| inputs.items[index].form else .any;
 }
 
 fn satisfies(operand: *const Operand, needed: table.Input.Form) bool {
@@ -79,7 +79,7 @@ const Pass = struct {
         }
         const operands = try pass.arena.dupe(Operand, node.operands);
         for (operands, 0..) |*operand, index| {
-            if (satisfies(operand, formNeeded(node.op, index))) continue;
+            if (satisfies(operand, formNeeded(node, index))) continue;
             const known = try pass.copies.getOrPut(pass.arena, operand.*);
             if (!known.found_existing) known.value_ptr.* = try pass.copy(operand.*);
             operand.* = known.value_ptr.*;
