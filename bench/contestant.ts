@@ -90,12 +90,14 @@ export class Peer {
 
   /** One contestant for each way in which it runs the workload; none if it has no such workload. */
   async prepare({ kind, settings }: Pick<Workload, "kind" | "settings">, file: string): Promise<Contestant[]> {
-    const modes = await this.#ask<Record<string, Prepared>>({ kind, settings, file, checkedSteps, checkedElements });
-    return Object.entries(modes).map(([mode, prepared]) => ({
-      ...prepared,
-      name: `${this.name} ${mode}`.trim(),
-      time: (calls) => this.#ask<number>({ mode, calls }),
-    }));
+    const request = { kind, settings, file, checkedSteps, checkedElements };
+    const modes = await this.#ask<Record<string, Prepared | { failure: string }>>(request);
+    return Object.entries(modes).flatMap(([mode, prepared]): Contestant[] => {
+      const name = `${this.name} ${mode}`.trim();
+      if ("check" in prepared) return [{ ...prepared, name, time: (calls) => this.#ask<number>({ mode, calls }) }];
+      console.error(`Without ${name}: ${prepared.failure}`);
+      return [];
+    });
   }
 
   stop(): void {

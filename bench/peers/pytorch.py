@@ -1,7 +1,12 @@
-"""PyTorch's side of the benchmark: channels-last, fused Adam, TF32 off. Usage: pytorch.py cpu|cuda THREADS"""
+"""PyTorch's side of the benchmark: channels-last, fused Adam, TF32 off.
 
+Usage: pytorch.py cpu|cuda THREADS yes|no, where the last says whether to run torch.compile too.
+"""
+
+import gc
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -19,6 +24,7 @@ Call = Callable[[], Tensor]
 
 device = sys.argv[1]
 torch.set_num_threads(int(sys.argv[2]))
+compiles = sys.argv[3] == "yes"
 torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = False
 torch.backends.cuda.matmul.allow_tf32 = False
@@ -43,7 +49,7 @@ def load(file: str, trains: bool) -> Tensors:
 
 
 def dense(t: Tensors, name: str, x: Tensor) -> Tensor:
-    return F.linear(x, t[f"{name}.kernel"], t[f"{name}.bias"])
+    return F.linear(x, t[f"{name}.kernel"], t.get(f"{name}.bias"))
 
 
 def mlp(t: Tensors, _: Settings) -> Tensor:
@@ -105,24 +111,73 @@ def gpt(t: Tensors, settings: Settings) -> Tensor:
     return F.linear(layer_norm("final", x), t["tokens"])
 
 
-MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, gpt)}
-KERNELS: dict[str, Callable[[Tensors], Tensor]] = {
-    "matmul": lambda t: t["a"] @ t["b"],
-    "multiply": lambda t: t["a"] * t["b"],
-    "conv": lambda t: F.conv2d(t["x"], t["kernel"], padding=1).permute(0, 2, 3, 1),
+def llama(t: Tensors, settings: Settings) -> Tensor:
+    """The residual stream is bf16, as Gabbro's is. Autocast alone would leave it f32."""
+    half = settings["width"] // settings["heads"] // 2
+    speeds = (torch.arange(half, device=device) * (-math.log(10_000) / half)).exp()
+    angles = torch.arange(settings["context"], device=device)[:, None] * speeds
+    cosines, sines = angles.cos(), angles.sin()
+
+    def rope(x: Tensor) -> Tensor:
+        first, second = x.chunk(2, -1)
+        return torch.cat([first * cosines - second * sines, first * sines + second * cosines], -1).to(x.dtype)
+
+    def rms_norm(name: str, x: Tensor) -> Tensor:
+        with torch.autocast(device, enabled=False):
+            return F.rms_norm(x, x.shape[-1:], t[f"{name}.weight"].to(x.dtype), 1e-5)
+
+    x = F.embedding(t["x"], t["tokens"]).bfloat16()
+    for block in range(settings["blocks"]):
+        h = rms_norm(f"{block}.norm1", x)
+        q, k, v = (dense(t, f"{block}.{name}", h).unflatten(-1, (-1, 2 * half)).transpose(1, 2) for name in "qkv")
+        attended = F.scaled_dot_product_attention(rope(q), rope(k), v, is_causal=True).transpose(1, 2).flatten(2)
+        x = x + dense(t, f"{block}.merge", attended)
+        h = rms_norm(f"{block}.norm2", x)
+        x = x + dense(t, f"{block}.down", F.silu(dense(t, f"{block}.gate", h)) * dense(t, f"{block}.up", h))
+    return dense(t, "head", rms_norm("final", x))
+
+
+def matmul(t: Tensors, settings: Settings) -> Tensor:
+    a, b = (t[name].t() if settings["transposed"] == name else t[name] for name in "ab")
+    return a @ b
+
+
+MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, gpt, llama)}
+KERNELS: dict[str, Callable[[Tensors, Settings], Tensor]] = {
+    "matmul": matmul,
+    "multiply": lambda t, _: t["a"] * t["b"],
+    "conv": lambda t, _: F.conv2d(t["x"], t["kernel"], padding=1).permute(0, 2, 3, 1),
 }
 
 
-def training_step(kind: str, settings: Settings, t: Tensors) -> Call:
+def compiled(call: Call, t: Tensors) -> Call:
+    """With fixed addresses, or each replay of its CUDA graphs would copy the weights in."""
+    for each in t.values():
+        torch._dynamo.mark_static_address(each)
+    inner = torch.compile(call, mode="reduce-overhead", dynamic=False)
+
+    def outer() -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        return inner()
+
+    return outer
+
+
+def training_step(kind: str, settings: Settings, t: Tensors, compile_loss: bool = False) -> Call:
     if kind == "lstm":
-        settings["layer"] = adopt_recurrent_weights(t)
+        settings = {**settings, "layer": adopt_recurrent_weights(t)}
     rule = torch.optim.AdamW if settings.get("optimizer") == "adamw" else torch.optim.Adam
     optimizer = rule([each for each in t.values() if each.requires_grad], fused=True, capturable=device == "cuda")
 
+    def plain_loss() -> Tensor:
+        with torch.autocast(device, torch.bfloat16, enabled=settings.get("dtype") == "bf16", cache_enabled=False):
+            return F.cross_entropy(MODELS[kind](t, settings).flatten(0, -2), t["y"].flatten())
+
+    forward = compiled(plain_loss, t) if compile_loss else plain_loss
+
     def step() -> Tensor:
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=settings.get("dtype") == "bf16", cache_enabled=False):
-            loss = F.cross_entropy(MODELS[kind](t, settings).flatten(0, -2), t["y"].flatten())
+        loss = forward()
         loss.backward()
         optimizer.step()
         return loss.detach()
@@ -192,18 +247,27 @@ def prepare_inference(request: dict) -> tuple[dict[str, Callable], dict[str, dic
 
 
 def prepare(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
-    kind = request["kind"]
+    kind, settings = request["kind"], request["settings"]
     if kind == "onnx":
         return prepare_inference(request)
+    if device == "cpu" and settings.get("dtype") == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return {}, {"": {"failure": "it has no tuned bf16 products for this processor, and would take minutes"}}
     t = load(request["file"], kind in MODELS)
     if kind in KERNELS:
-        check = sampled(KERNELS[kind](t), request)
-        return {"": lambda: KERNELS[kind](t)}, {"": {"check": check}}
-    step = training_step(kind, request["settings"], t)
+        check = sampled(KERNELS[kind](t, settings), request)
+        return {"": lambda: KERNELS[kind](t, settings)}, {"": {"check": check}}
+    step = training_step(kind, settings, t)
     check = [step().item() for _ in range(request["checkedSteps"])]
     calls, answer = {"": step}, {"": {"check": check, "peakBytes": peak_bytes(step, t)}}
     if device == "cuda":
         calls["CUDA graph"], answer["CUDA graph"] = recorded(step), {"check": check}
+    if compiles:
+        try:
+            fresh = training_step(kind, settings, load(request["file"], True), compile_loss=True)
+            answer["compiled"] = {"check": [fresh().item() for _ in range(request["checkedSteps"])]}
+            calls["compiled"] = fresh
+        except Exception as error:  # It needs a C compiler, and on a GPU Triton.
+            answer["compiled"] = {"failure": repr(error)[:500]}
     return calls, answer
 
 
@@ -217,17 +281,26 @@ def seconds(call: Callable, count: int) -> float:
 
 
 def serve() -> None:
+    # Whatever a compiler prints must stay out of the answers.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     torch.zeros(1, device=device)
-    print(json.dumps(torch.__version__), flush=True)
+    print(json.dumps(torch.__version__), file=answers, flush=True)
     calls: dict[str, Callable] = {}
     for line in sys.stdin:
         request = json.loads(line)
         if "kind" in request:
             calls.clear()
-            calls, answer = prepare(request)
-            print(json.dumps(answer), flush=True)
+            if compiles:
+                torch.compiler.reset()
+            gc.collect()
+            try:
+                calls, answer = prepare(request)
+            except Exception as error:  # The next row may still run.
+                answer = {"": {"failure": repr(error)[:500]}}
+            print(json.dumps(answer), file=answers, flush=True)
         else:
-            print(json.dumps(seconds(calls[request["mode"]], request["calls"])), flush=True)
+            print(json.dumps(seconds(calls[request["mode"]], request["calls"])), file=answers, flush=True)
 
 
 if __name__ == "__main__":

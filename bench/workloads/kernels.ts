@@ -3,15 +3,23 @@
 import * as gb from "gabbro";
 import type { Workload } from "./workload.ts";
 
-export function matmul(m: number, k = m, n = m, dtype: gb.FloatDtype = "f32"): Workload {
+/** `transposed` names the operand that is stored as its transpose, as one is in each gradient of a product. */
+export function matmul(m: number, k = m, n = m, dtype: gb.FloatDtype = "f32", transposed?: "a" | "b"): Workload {
+  const sizes = m === k && k === n ? m : `${m}x${k}x${n}`;
   return {
-    name: `matmul ${m === k && k === n ? m : `${m}x${k}x${n}`}${dtype === "f32" ? "" : ` ${dtype}`}`,
+    name: `matmul ${sizes}${dtype === "f32" ? "" : ` ${dtype}`}${transposed ? `, ${transposed} transposed` : ""}`,
     kind: "matmul",
-    settings: { dtype },
-    gpuOnly: dtype !== "f32",
+    settings: { dtype, transposed: transposed ?? "" },
+    gpuOnly: dtype === "f16" || m * k * n > 4096 ** 3,
     flops: 2 * m * k * n,
-    tensors: () => ({ a: gb.randn([m, k], { dtype }), b: gb.randn([k, n], { dtype }) }),
-    build: ({ a, b }) => () => gb.matmul(a, b),
+    tensors: () => ({
+      a: gb.randn(transposed === "a" ? [k, m] : [m, k], { dtype }),
+      b: gb.randn(transposed === "b" ? [n, k] : [k, n], { dtype }),
+    }),
+    build(t) {
+      const a = transposed === "a" ? t.a.transpose() : t.a, b = transposed === "b" ? t.b.transpose() : t.b;
+      return () => gb.matmul(a, b);
+    },
   };
 }
 

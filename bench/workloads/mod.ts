@@ -1,5 +1,5 @@
 import { conv, matmul, multiply } from "./kernels.ts";
-import { gpt, gpt2, lstm, smallGpt } from "./text.ts";
+import { gpt, gpt2, llama, llamaTrain, lstm, smallGpt } from "./text.ts";
 import { cnn, mlp, resnet18Train } from "./vision.ts";
 import type { Workload } from "./workload.ts";
 
@@ -9,13 +9,21 @@ export const standard: Workload[] = [
   matmul(4096),
   matmul(4096, 4096, 4096, "f16"),
   matmul(4096, 4096, 4096, "bf16"),
+  // Products of a transformer's training step: forward, to the input, to the weight, and over the vocabulary.
+  matmul(8192, 1024, 3072, "bf16"),
+  matmul(8192, 3072, 1024, "bf16", "b"),
+  matmul(1024, 8192, 3072, "bf16", "a"),
+  matmul(768, 8192, 768, "bf16", "a"),
+  matmul(8192, 768, 50304, "bf16", "b"),
   conv(64, 28, 128, 128),
   mlp(),
   cnn(),
   lstm(),
   gpt("gpt", smallGpt),
   resnet18Train(),
+  resnet18Train(64, "bf16"),
   gpt("gpt2-train", gpt2),
+  llama("llama-train", llamaTrain),
 ];
 
 /** Odd, small and large sizes around the standard ones, to show any cliff. */
@@ -39,5 +47,7 @@ export const sweep: Workload[] = [
   gpt("gpt batch 1", { ...smallGpt, batch: 1 }),
   gpt("gpt odd", { ...smallGpt, width: 150, heads: 5, context: 99, vocabulary: 301, batch: 13 }),
   gpt("gpt context 1280", { ...smallGpt, context: 1280, batch: 4 }),
+  llama("llama odd", { blocks: 2, width: 168, heads: 3, hidden: 440, context: 99, vocabulary: 1001, batch: 3 }),
   resnet18Train(5),
+  resnet18Train(5, "bf16"),
 ];

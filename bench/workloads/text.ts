@@ -1,7 +1,7 @@
 // Training steps of sequence models.
 
 import * as gb from "gabbro";
-import { applyDense, dense, labels, norm, type Tensors, type Workload } from "./workload.ts";
+import { applyDense, dense, labels, norm, type Tensors, weight, type Workload } from "./workload.ts";
 
 export const smallGpt = {
   blocks: 4,
@@ -80,6 +80,72 @@ export function gpt(name: string, settings: GptSettings, wrapBlock = (block: Blo
       ),
     build(t) {
       const optimizer = gb[settings.optimizer]();
+      return () => optimizer.minimize(() => gb.crossEntropy(logits(t), t.y));
+    },
+  };
+}
+
+export const llamaTrain = {
+  blocks: 8,
+  width: 1024,
+  heads: 8,
+  hidden: 3072,
+  context: 2048,
+  vocabulary: 32000,
+  batch: 4,
+} as const;
+
+/** Causal blocks with RMS norm, RoPE and a gated MLP, in bf16. Nothing has a bias, and no weight is shared. */
+export function llama(name: string, settings: Record<keyof typeof llamaTrain, number>): Workload {
+  const { blocks, width, heads, hidden, context, vocabulary, batch } = settings, dtype = "bf16";
+  const scale = () => gb.param(gb.ones([width]), { dtype });
+  const rmsNorm = (t: Tensors, name: string, x: gb.Tensor) => gb.rmsNorm(x, { weight: t[`${name}.weight`] });
+
+  function applyBlock(t: Tensors, block: number, x: gb.Tensor, positions: gb.Tensor): gb.Tensor {
+    const project = (name: string, from: gb.Tensor) => from.matmul(t[`${block}.${name}.kernel`]);
+    const first = rmsNorm(t, `${block}.norm1`, x);
+    const [q, k, v] = ["q", "k", "v"]
+      .map((name) => project(name, first).reshape([batch, context, heads, -1]).transpose([0, 2, 1, 3]));
+    const attended = gb.attention(gb.rope(q, positions), gb.rope(k, positions), v, { causal: true });
+    x = x.add(project("merge", attended.transpose([0, 2, 1, 3]).reshape(x.shape)));
+    const second = rmsNorm(t, `${block}.norm2`, x);
+    return x.add(project("down", project("gate", second).silu().mul(project("up", second))));
+  }
+
+  function logits(t: Tensors): gb.Tensor {
+    const positions = gb.arange(context);
+    let x = t.tokens.take(t.x);
+    for (let block = 0; block < blocks; block++) x = applyBlock(t, block, x, positions);
+    return rmsNorm(t, "final", x).matmul(t["head.kernel"]);
+  }
+
+  return {
+    name,
+    kind: "llama",
+    settings: { ...settings, dtype },
+    gpuOnly: batch * context > 1024,
+    tensors: () =>
+      Object.assign(
+        {
+          x: labels([batch, context], vocabulary),
+          y: labels([batch, context], vocabulary),
+          tokens: gb.param(gb.randn([vocabulary, width]), { dtype }),
+          "final.weight": scale(),
+          "head.kernel": weight([width, vocabulary], dtype),
+        },
+        ...Array.from({ length: blocks }, (_, block) => ({
+          [`${block}.norm1.weight`]: scale(),
+          ...Object.fromEntries(
+            ["q", "k", "v", "merge"].map((name) => [`${block}.${name}.kernel`, weight([width, width], dtype)]),
+          ),
+          [`${block}.norm2.weight`]: scale(),
+          [`${block}.gate.kernel`]: weight([width, hidden], dtype),
+          [`${block}.up.kernel`]: weight([width, hidden], dtype),
+          [`${block}.down.kernel`]: weight([hidden, width], dtype),
+        })),
+      ),
+    build(t) {
+      const optimizer = gb.adam();
       return () => optimizer.minimize(() => gb.crossEntropy(logits(t), t.y));
     },
   };

@@ -54,9 +54,10 @@ export function cnn(batch = 128, filters = 32): Workload {
 /** The width of each of ResNet-18's blocks. One that widens also halves the image. */
 const blockWidths = [64, 64, 128, 128, 256, 256, 512, 512];
 
-function convNormTensors(name: string, size: number, inputs: number, outputs: number): Tensors {
+/** The norm stays f32, as it does under PyTorch's autocast. */
+function convNormTensors(name: string, size: number, inputs: number, outputs: number, dtype: gb.FloatDtype): Tensors {
   const statistics = { [`${name}.mean`]: gb.zeros([outputs]), [`${name}.variance`]: gb.ones([outputs]) };
-  return { [`${name}.kernel`]: weight([size, size, inputs, outputs]), ...norm(name, outputs), ...statistics };
+  return { [`${name}.kernel`]: weight([size, size, inputs, outputs], dtype), ...norm(name, outputs), ...statistics };
 }
 
 function convNorm(t: Tensors, name: string, x: gb.Tensor, stride: number): gb.Tensor {
@@ -70,26 +71,26 @@ function convNorm(t: Tensors, name: string, x: gb.Tensor, stride: number): gb.Te
   });
 }
 
-export function resnet18Train(batch = 64): Workload {
+export function resnet18Train(batch = 64, dtype: gb.FloatDtype = "f32"): Workload {
   return {
-    name: batch === 64 ? "resnet18-train" : `resnet18-train batch ${batch}`,
+    name: `resnet18-train${batch === 64 ? "" : ` batch ${batch}`}${dtype === "f32" ? "" : ` ${dtype}`}`,
     kind: "resnet18_train",
-    settings: {},
+    settings: { dtype },
     gpuOnly: batch > 8,
     tensors: () =>
       Object.assign(
         {
-          x: gb.randn([batch, 224, 224, 3]),
+          x: gb.randn([batch, 224, 224, 3], { dtype }),
           y: labels([batch], 1000),
-          ...convNormTensors("stem", 7, 3, 64),
-          ...dense("head", 512, 1000),
+          ...convNormTensors("stem", 7, 3, 64, dtype),
+          ...dense("head", 512, 1000, dtype),
         },
         ...blockWidths.map((width, block) => {
           const inputs = blockWidths[block - 1] ?? 64;
-          const shortcut = inputs === width ? {} : convNormTensors(`${block}.shortcut`, 1, inputs, width);
+          const shortcut = inputs === width ? {} : convNormTensors(`${block}.shortcut`, 1, inputs, width, dtype);
           return {
-            ...convNormTensors(`${block}.first`, 3, inputs, width),
-            ...convNormTensors(`${block}.second`, 3, width, width),
+            ...convNormTensors(`${block}.first`, 3, inputs, width, dtype),
+            ...convNormTensors(`${block}.second`, 3, width, width, dtype),
             ...shortcut,
           };
         }),
