@@ -32,6 +32,7 @@ export {
 } from "./src/tensor/device.ts";
 export type { Dtype, FloatDtype } from "./src/tensor/dtype.ts";
 export type { Shape } from "./src/tensor/layout.ts";
+export { Quantized, type QuantizedFormat } from "./src/tensor/quantized.ts";
 export { type RandomState, randomState, seed, setRandomState } from "./src/tensor/random_state.ts";
 export { scope } from "./src/tensor/scope.ts";
 export { Tensor } from "./src/tensor/tensor.ts";
@@ -57,7 +58,13 @@ export {
 } from "./src/optim/rules.ts";
 
 export type { FilePath } from "./src/io/errors.ts";
-export { type Gguf, type GgufTensorInfo, type GgufTensorOptions, openGguf } from "./src/io/gguf/gguf.ts";
+export {
+  type Gguf,
+  type GgufQuantizedOptions,
+  type GgufTensorInfo,
+  type GgufTensorOptions,
+  openGguf,
+} from "./src/io/gguf/gguf.ts";
 export type { GgufValue } from "./src/io/gguf/header.ts";
 export {
   loadSafetensors,

@@ -3,6 +3,7 @@
 import { checkDepth, isRecord } from "../tensor/arguments.ts";
 import type { Shape } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
+import { checkLive, Quantized } from "../tensor/quantized.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 
 const identities = new WeakMap<WeakKey, number>();
@@ -26,6 +27,7 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
       }`;
       return item.masks ? own + describe(item.masks, depth) : own;
     }
+    if (item instanceof Quantized) return item.format + describe(checkLive("jit", item).blocks, depth);
     checkDepth("jit", "an argument", depth);
     const inner = (value: unknown) => describe(value, depth + 1);
     if (Array.isArray(item)) return `[${item.map(inner)}]`;

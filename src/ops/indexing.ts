@@ -7,10 +7,11 @@ import { type Expression, Formula, position } from "../graph/formula.ts";
 import { type Operand, operand } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
 import type { ScatterModeCode } from "../native/table.generated.ts";
-import { checkInteger, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { defaultDevice } from "../tensor/device.ts";
+import { checkInteger, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { defaultDevice, defaultDtype } from "../tensor/device.ts";
 import { classOf, isFloat, promote } from "../tensor/dtype.ts";
 import { checkAxis, checkLimits, type Layout, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { Quantized } from "../tensor/quantized.ts";
 import { tidy } from "../tensor/scope.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
@@ -18,6 +19,7 @@ import { cast, to } from "./convert.ts";
 import { creation, type CreationOptions, upload } from "./create.ts";
 import { aroundAxis } from "./order.ts";
 import { pad } from "./pad.ts";
+import { dequantized } from "./quantized.ts";
 import { broadcastTo, slice } from "./shape.ts";
 import { hostData, type Values } from "./values.ts";
 
@@ -80,7 +82,8 @@ function checkNotFromNothing(op: string, extent: number, indexCount: number): vo
 
 /**
  * Whole entries of one axis, as NumPy's `take`: that axis is replaced by the indices' shape. A negative index
- * counts from the end, and one out of range is an error.
+ * counts from the end, and one out of range is an error. Of quantised weights it takes entries of the first axis, and
+ * gives them in the default dtype.
  *
  * @example
  * ```ts
@@ -88,17 +91,35 @@ function checkNotFromNothing(op: string, extent: number, indexCount: number): vo
  * gb.take(table, [[5, 7], [7, 99]]); // shape [2, 2, 8]
  * ```
  */
-export function take(x: Tensor, indices: Indices, axis = 0): Tensor {
-  return runOp("take", arguments, [x, indices, axis], (op) => takeEntries(op, x, indices, axis, true));
+export function take(x: Tensor | Quantized, indices: Indices, axis = 0): Tensor {
+  return runOp("take", arguments, [x, indices, axis], (op) => {
+    if (!(x instanceof Quantized)) return takeEntries(op, x, indices, axis, true);
+    if (checkAxis(op, axis, x.shape) !== 0 || x.shape.length < 2) {
+      throw invalidArgument(op, `only whole rows can be taken of ${x}, along axis 0; dequantize() it for others`);
+    }
+    return tidy(() => {
+      return dequantized(op, x, defaultDtype(), boundedIndices(op, indexTensor(op, indices, x), x.shape[0], true));
+    });
+  });
+}
+
+/** Counts a negative index from the end, if that is allowed. */
+function wrapping(extent: number, allowsNegative: boolean): (index: Expression) => Expression {
+  return (index) => allowsNegative ? index.lt(0).and(index.ge(-extent)).select(index.add(extent), index) : index;
+}
+
+/** The indices in i32, for a primitive that reads at them. One out of range fails the run. */
+export function boundedIndices(op: string, at: Tensor, extent: number, allowsNegative: boolean): Tensor {
+  checkNotFromNothing(op, extent, at.size);
+  const wrap = wrapping(extent, allowsNegative);
+  return map(op, new Formula((index) => wrap(index).bound(extent)), [at], "i32");
 }
 
 /** `take`, in which a negative index may be an error too, as a token id's is. */
 export function takeEntries(op: string, x: Tensor, indices: Indices, axis: number, allowsNegative: boolean): Tensor {
   const { shape: from, device } = input(op, x);
   const along = checkAxis(op, axis, from);
-  const extent = from[along];
-  const wrap = (index: Expression) =>
-    allowsNegative ? index.lt(0).and(index.ge(-extent)).select(index.add(extent), index) : index;
+  const wrap = wrapping(from[along], allowsNegative);
   return tidy(() => {
     const at = indexTensor(op, indices, x);
     const shape = from.toSpliced(along, 1, ...at.shape);
@@ -187,13 +208,12 @@ export function scatterElements(
 ): Tensor {
   const dtype = promote(x.dtype, source.dtype), extent = x.shape[axis];
   corner(op, x, at, axis);
-  checkNotFromNothing(op, extent, at.size);
   const [base, sent] = [x, corner(op, source, at, -1)].map((each) =>
     cast(each, mode === "add" ? classOf(dtype) : dtype)
   );
   // Indices that are broadcast are checked, and stored, only once.
   const distinct = slice(at, [], at.shape.map((size, each) => at.strides[each] === 0 ? 1 : size));
-  const checked = broadcastTo(map(op, new Formula((index) => index.bound(extent)), [distinct], "i32"), at.shape);
+  const checked = broadcastTo(boundedIndices(op, distinct, extent, false), at.shape);
   // Where the indices do not reach, the primitive is given -1, which it skips.
   const paddings = x.shape.map((size, each) => [0, each === axis ? 0 : size - at.shape[each]]);
   const widen = (part: Tensor, value: number) =>

@@ -12,9 +12,8 @@ import { sliceAxis } from "./axes.ts";
 import { add, mul } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
-import { gatherElements, indexTensor, type Indices, takeEntries } from "./indexing.ts";
 import { reduce, reductionOver, sumTo } from "./reduction.ts";
-import { broadcastTo, narrow, swapAxes, transpose, unsqueeze, withShape } from "./shape.ts";
+import { broadcastTo, narrow, swapAxes, unsqueeze, withShape } from "./shape.ts";
 
 const op = "matmul";
 
@@ -138,41 +137,6 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
       if (!isFloat(dtype)) return withShape(op, integerProduct(rowsOfA, columnsOfB, dtype), shape);
       const factor = (x: Tensor) => plain(isFloat(x.dtype) ? x : cast(x, dtype));
       return withShape(op, floatProduct(factor(rowsOfA), factor(columnsOfB), dtype), shape);
-    });
-  });
-}
-
-/**
- * Multiplies each token by the experts chosen for it: `x` is `[t, k]`, `experts` `[e, k, n]` and `ids` `[t, used]`,
- * and the result `[t, used, n]`.
- *
- * @example
- * ```ts
- * gb.expertMatmul(gb.randn([2, 16]), gb.randn([4, 16, 8]), [[0, 3], [2, 2]]); // shape [2, 2, 8]
- * ```
- */
-export function expertMatmul(x: Tensor, experts: Tensor, ids: Indices): Tensor {
-  return runOp("expertMatmul", arguments, [x, experts, ids], (op) => {
-    return tidy(() => {
-      const chosen = indexTensor(op, ids, input(op, x));
-      const [tokens, k] = x.shape, [count, rows, n] = input(op, experts).shape, used = chosen.shape[1];
-      if (
-        x.shape.length !== 2 || experts.shape.length !== 3 || rows !== k || !sameShape(chosen.shape, [tokens, used])
-      ) {
-        const given = [x, experts, chosen].map(({ shape }) => shown(shape)).join(", ");
-        throw shapeMismatch(op, `it needs x [t, k], experts [e, k, n] and ids [t, used], not ${given}`);
-      }
-      // Few tokens fetch their own experts. Many are quicker through every expert as large products, and then choose.
-      if (tokens * used <= count) {
-        const products = matmul(withShape(op, x, [tokens, 1, 1, k]), takeEntries(op, experts, chosen, 0, false));
-        return withShape(op, products, [tokens, used, n]);
-      }
-      return gatherElements(
-        op,
-        transpose(matmul(x, experts), [1, 0, 2]),
-        broadcastTo(unsqueeze(chosen, 2), [tokens, used, n]),
-        1,
-      );
     });
   });
 }

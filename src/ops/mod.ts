@@ -40,10 +40,11 @@ export { gridSample, type GridSampleOptions } from "./grid_sample.ts";
 export { gather, type Indices, oneHot, scatterAdd, take } from "./indexing.ts";
 export { concat, split, stack } from "./join.ts";
 export { pad, type PadOptions } from "./pad.ts";
+export { expertMatmul, linear } from "./linear.ts";
 export { isInf, logicalAnd, logicalNot, logicalOr, logicalXor } from "./logic.ts";
 export * from "./loss.ts";
 export { withMask } from "./mask.ts";
-export { expertMatmul, matmul } from "./matmul.ts";
+export { matmul } from "./matmul.ts";
 export type { TensorMethods } from "./methods.ts";
 export {
   batchNorm,
@@ -60,6 +61,7 @@ export { type AveragePoolOptions, avgPool2d, maxPool2d, type PoolOptions } from 
 export { avgPool3d, maxPool3d } from "./pool_nd.ts";
 export { relPosBias, rope, type RopeOptions } from "./position.ts";
 export { cumprod, prod } from "./product.ts";
+export { type DequantizeOptions, quantize, type QuantizedMethods } from "./quantized.ts";
 export { categorical, dropout, rand, randn } from "./random.ts";
 export type { NestedNumbers, TypedArrays } from "./read.ts";
 export {

@@ -1,6 +1,7 @@
-// Tensors nested in arrays, records and Maps.
+// Tensors nested in arrays, records, Maps and quantised weights.
 
 import { checkDepth, isRecord } from "./arguments.ts";
+import { Quantized } from "./quantized.ts";
 import { Tensor } from "./tensor.ts";
 
 /** A copy of the containers with each tensor replaced. A Map's keys go through `replaceKey`. */
@@ -12,6 +13,10 @@ export function mapTensors(
 ): unknown {
   const visit = (item: unknown, depth: number): unknown => {
     if (item instanceof Tensor) return replace(item);
+    if (item instanceof Quantized) {
+      const blocks = replace(item.blocks);
+      return blocks instanceof Tensor ? new Quantized(blocks, item.format, item.shape) : item;
+    }
     checkDepth(op, name, depth);
     const inner = (value: unknown) => visit(value, depth + 1);
     if (Array.isArray(item)) return item.map(inner);

@@ -2,17 +2,17 @@ import { resolve } from "node:path";
 import { GabbroError } from "../../native/error.ts";
 import { cast } from "../../ops/convert.ts";
 import { persistent } from "../../ops/create.ts";
+import { dequantized } from "../../ops/quantized.ts";
 import { inBackground } from "../../ops/read.ts";
 import { checkArguments, checkChoice, checkOptions, invalidArgument, shown } from "../../tensor/arguments.ts";
 import { defaultDtype, type Device, resolveDevice } from "../../tensor/device.ts";
-import { type FloatDtype, floatDtypes } from "../../tensor/dtype.ts";
+import { type Dtype, type FloatDtype, floatDtypes } from "../../tensor/dtype.ts";
 import type { Shape } from "../../tensor/layout.ts";
+import { Quantized, quantizedFormats, shapeInBytes } from "../../tensor/quantized.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { checkPath, type FilePath } from "../errors.ts";
 import { Input } from "../input.ts";
-import { dequantize, quantizedTypes } from "./dequantize.ts";
-import { type GgufValue, type Header, readHeader } from "./header.ts";
-import { tensorTypes } from "./types.ts";
+import { type Entry, type GgufValue, type Header, readHeader } from "./header.ts";
 
 /** A tensor of a GGUF file. */
 export interface GgufTensorInfo {
@@ -26,10 +26,23 @@ export interface GgufTensorInfo {
 
 /** Options of `Gguf.tensor`. */
 export interface GgufTensorOptions {
-  /** Unless given, a float type keeps its own, and a quantised one becomes the default dtype. */
+  /** Unless given, a plain type keeps its own, and a quantised one becomes the default dtype. */
   dtype?: FloatDtype;
   /** The default device unless given. */
   device?: Device;
+}
+
+/** Options of `Gguf.quantized`. */
+export interface GgufQuantizedOptions {
+  /** The default device unless given. */
+  device?: Device;
+}
+
+const plainDtypes: readonly Dtype[] = [...floatDtypes, "i8", "i32", "i64"];
+
+/** The dtype or format that GGUF calls `type`. */
+function named<Name extends string>(names: readonly Name[], type: string): Name | undefined {
+  return names.find((name) => name.toUpperCase() === type);
 }
 
 /** A GGUF file whose header has been read. {@linkcode openGguf} makes one. */
@@ -54,30 +67,52 @@ export class Gguf {
 
   /** Reads one tensor, and dequantises it on its device. */
   async tensor(name: string, options: GgufTensorOptions = {}): Promise<Tensor> {
-    checkArguments("gguf.tensor", arguments, 2);
-    const op = "gguf.tensor", entry = this.#entries.get(name);
-    if (this.#isDisposed) throw new GabbroError("disposed", `${op}: the GGUF file has been disposed`);
-    if (!entry) {
-      throw invalidArgument(op, `there is no tensor ${shown(name)}; there are ${shown([...this.#entries.keys()])}`);
-    }
-    const { type, position, bytes } = entry, stored = floatDtypes.find((each) => each.toUpperCase() === type);
-    const { dtype = stored ?? defaultDtype(), device } = checkOptions(op, options, ["dtype", "device"]);
-    const id = resolveDevice(op, device);
-    checkChoice(op, "dtype", dtype, floatDtypes);
+    const op = "gguf.tensor";
+    checkArguments(op, arguments, 2);
+    const { dtype, device } = checkOptions(op, options, ["dtype", "device"]);
+    if (dtype !== undefined) checkChoice(op, "dtype", dtype, floatDtypes);
+    const ofBlocks = dtype ?? defaultDtype();
+    using stored = await this.#read(op, this.#entry(op, name), resolveDevice(op, device));
+    return persistent(() =>
+      inBackground(() =>
+        stored instanceof Quantized
+          ? dequantized(op, stored, ofBlocks)
+          : cast(stored, dtype ?? stored.dtype).reshape(stored.shape)
+      )
+    );
+  }
 
+  /** Reads a quantised tensor as it is in the file, for `linear`, `take` and `expertMatmul`. */
+  async quantized(name: string, options: GgufQuantizedOptions = {}): Promise<Quantized> {
+    const op = "gguf.quantized";
+    checkArguments(op, arguments, 2);
+    const entry = this.#entry(op, name), { device } = checkOptions(op, options, ["device"]);
+    if (named(plainDtypes, entry.type)) {
+      throw invalidArgument(op, `the tensor ${shown(name)} is ${entry.type}, which is not quantised; use tensor()`);
+    }
+    return await this.#read(op, entry, resolveDevice(op, device)) as Quantized;
+  }
+
+  #entry(op: string, name: string): Entry {
+    if (this.#isDisposed) throw new GabbroError("disposed", `${op}: the GGUF file has been disposed`);
+    const entry = this.#entries.get(name);
+    if (entry) return entry;
+    throw invalidArgument(op, `there is no tensor ${shown(name)}; there are ${shown([...this.#entries.keys()])}`);
+  }
+
+  async #read(op: string, entry: Entry, device: string): Promise<Tensor | Quantized> {
+    const { name, type, position } = entry;
     // Opening it for each tensor leaves no descriptor to leak.
     await using file = await Input.open(op, this.#path);
     if (file.edition !== this.#edition) throw file.invalid("has changed since it was opened");
-    if (!stored && !quantizedTypes.includes(type)) {
-      const supported = ["F32", "F16", "BF16", ...quantizedTypes].join(", ");
+    const dtype = named(plainDtypes, type), format = named(quantizedFormats, type);
+    if (dtype) return await file.tensor(position, file.checkShape(name, entry.shape), dtype, device);
+    if (!format) {
+      const supported = [...plainDtypes, ...quantizedFormats].join(", ").toUpperCase();
       throw file.unsupported(`stores the tensor ${shown(name)} as ${type}; the types supported are ${supported}`);
     }
-    const shape = file.checkShape(name, entry.shape);
-    const blockBytes = Object.values(tensorTypes).find((each) => each?.[0] === type)?.[2] as number;
-    using raw = await file.tensor(position, stored ? shape : [bytes / blockBytes, blockBytes], stored ?? "u8", id);
-    return persistent(() =>
-      inBackground(() => (stored ? cast(raw, dtype) : dequantize(type, raw, dtype)).reshape(shape))
-    );
+    const shape = file.checkShape(name, entry.shape), inBytes = file.checkShape(name, shapeInBytes(shape, format));
+    return new Quantized(await file.tensor(position, inBytes, "u8", device), format, shape);
   }
 
   /** Refuses further reads. Tensors that were read, or are being read, stay valid. */

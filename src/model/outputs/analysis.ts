@@ -26,7 +26,7 @@ import { reductionRules } from "./reductions.ts";
 
 const rules: Rules = { ...elementwiseRules, ...movementRules, ...reductionRules };
 /** Products whose second argument is a layer's kernel. */
-const layerOps: readonly OpName[] = ["matmul", "conv1d", "conv2d", "conv3d", "convTranspose2d"];
+const layerOps: readonly OpName[] = ["matmul", "linear", "conv1d", "conv2d", "conv3d", "convTranspose2d"];
 /** Nothing that levels off at both ends can be written without one of these. */
 const curvingOps: readonly OpName[] = [
   ...["exp", "div", "reciprocal", "pow", "rsqrt", "sqrt", "tanh", "atan", "atan2", "erf", "sin", "cos"] as const,
@@ -84,7 +84,7 @@ export class Analysis implements Known {
       const place = record.placeOf(y), call = record.trace.calls[place ?? -1];
       if (place === undefined) {
         if (y.traced.origin.kind !== "number") return undefined;
-      } else if (layerOps.includes(call.name) && isWeight(record.before(call.args[1] as Tensor, ["transpose"]))) {
+      } else if (layerOps.includes(call.name) && isWeight(record.before(tensorsAmong(call.args)[1], ["transpose"]))) {
         this.#note(y, leaf(scores, weightsBit | inputsBit));
       } else {
         places.add(place);

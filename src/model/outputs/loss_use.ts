@@ -28,7 +28,7 @@ const ofLogits: readonly OpName[] = [
 ];
 const comparisons: readonly OpName[] = ["sub", "mse", "mae", "huber"];
 /** What comes out of another network says nothing of the output. */
-const products: readonly OpName[] = ["matmul", "conv1d", "conv2d", "conv3d", "convTranspose2d", "attention"];
+const products: readonly OpName[] = ["matmul", "linear", "conv1d", "conv2d", "conv3d", "convTranspose2d", "attention"];
 
 const fromOutput = 1, fromTarget = 2;
 

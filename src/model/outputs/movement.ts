@@ -99,6 +99,7 @@ export const movementRules: Rules = {
   },
   topK: ({ args: [x], result }, y, known) => y === result.values ? shortened(x, y, known) : undefined,
   take({ args: [x, indices, axis = 0] }, y, known) {
+    if (!(x instanceof Tensor)) return undefined;
     const facts = known.of(x), [along] = axesFromEnd(axis, x.shape), added = y.shape.length - x.shape.length;
     if (facts.totals.length === 0) return moved(facts, []);
     const count = x.shape.at(along) as number;

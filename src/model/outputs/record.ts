@@ -4,6 +4,7 @@ import type { Trace } from "../../graph/trace.ts";
 import type { OpCall, OpName } from "../../ops/call.ts";
 import { isRecord } from "../../tensor/arguments.ts";
 import { isFloat } from "../../tensor/dtype.ts";
+import { Quantized } from "../../tensor/quantized.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 
 /** The tensors among a call's arguments or results, also those in a list or an options object. */
@@ -11,6 +12,7 @@ export function tensorsAmong(items: readonly unknown[]): Tensor[] {
   const found: Tensor[] = [];
   for (const item of items) {
     if (item instanceof Tensor) found.push(item);
+    else if (item instanceof Quantized) found.push(item.blocks);
     else if (Array.isArray(item) ? item[0] instanceof Tensor : isRecord(item)) {
       for (const inner of Object.values(item as object)) if (inner instanceof Tensor) found.push(inner);
     }

@@ -144,6 +144,6 @@ export const reductionRules: Rules = {
   einsum: summedProduct,
   // As for `dropout`, the scaling up of the weights that are kept is left out.
   attention: ({ args: [, , values] }, _y, known) => meanWithZeros(known.of(values)),
-  ...each(["conv1d", "conv2d", "conv3d", "convTranspose2d", "expertMatmul"], withWeights),
+  ...each(["conv1d", "conv2d", "conv3d", "convTranspose2d", "linear", "expertMatmul"], withWeights),
   ...each(["batchNorm", "layerNorm", "rmsNorm", "groupNorm"], withWeights),
 };

@@ -78,7 +78,7 @@ function headOf(output: Tensor, analysis: Analysis): [Graph, Maker[]] {
   }
   for (const x of analysis.inputs) makers.set(x.traced as TraceValue, madeUp(x.traced as TraceValue, x));
   for (const { primitive, results: [value] } of whole.nodes) {
-    if (primitive !== "matmul" && primitive !== "conv") continue;
+    if (!["matmul", "linear", "conv"].includes(primitive)) continue;
     const x = analysis.tensorViewing(value), bounds = x ? analysis.of(x).bounds : unbounded;
     if (bounds.every((end) => !Number.isFinite(end))) makers.set(value, madeUp(value, x));
   }

@@ -162,6 +162,6 @@ function workOf(computation: Computation): number {
 /** For a product, the root of its three sizes' product is the number of multiplications. Others come near that. */
 function workOfNode({ primitive, operands, results: [{ count }] }: TraceNode): number {
   const [first = 1, second = 1] = operands.map(({ layout }) => sizeOf(layout.shape));
-  const products = /^(matmul|conv|attention)/.test(primitive) ? Math.sqrt(first * second * count) : 0;
+  const products = /^(matmul|linear|conv|attention)/.test(primitive) ? Math.sqrt(first * second * count) : 0;
   return products + workOfElement * count / (primitive === "map" ? 10 : 1);
 }

@@ -3,7 +3,7 @@
 import { along, sliceAxis } from "../../ops/axes.ts";
 import { byteProduct } from "../../ops/matmul.ts";
 import * as ops from "../../ops/mod.ts";
-import { byteConvolution, byteRangeOf, fromIntegers, toBytes } from "../../ops/quantization.ts";
+import { byteConvolution, byteRangeOf, fromIntegers, toBytes } from "../../ops/affine_quantization.ts";
 import { inStorageOrder } from "../../ops/storage_order.ts";
 import type { Dtype } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";

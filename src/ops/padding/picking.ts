@@ -3,6 +3,7 @@
 import { checkAxis, sameShape } from "../../tensor/layout.ts";
 import { DependsOnPadding, type Mask, noteMaskDropped, type Place } from "../../tensor/mask.ts";
 import { modes } from "../../tensor/modes.ts";
+import { Quantized } from "../../tensor/quantized.ts";
 import { checkTensor, Tensor } from "../../tensor/tensor.ts";
 import { add, greaterEqual, less, mul, sub } from "../binary.ts";
 import { zeros } from "../create.ts";
@@ -105,6 +106,9 @@ export const pickingRules: Rules<"slice" | "split" | "take" | "gather" | "scatte
     });
   },
   take({ op }, x, indices, axis = 0) {
+    if (x instanceof Quantized) {
+      return marked(take(x, filledWith(indices as Tensor, 0), axis), (indices as Tensor).masks);
+    }
     const along = checkAxis(op, axis, checkTensor(op, x).shape);
     const at = indexTensor(op, indices, x), rank = at.shape.length;
     const [own, rest] = partition(masksOf(x), along);
