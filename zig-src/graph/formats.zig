@@ -38,6 +38,17 @@ pub const Place = struct {
     }
 };
 
+/// Where a number's low bits are, and any others.
+pub const Places = struct { Place, ?Place };
+
+/// Sets a number's bits in a block that has zeros there.
+pub fn write(block: [*]u8, places: Places, stored: u8) void {
+    const low, const rest = places;
+    block[low.byte] |= @intCast((stored & low.mask()) << @intCast(low.bit));
+    const high = rest orelse return;
+    block[high.byte] |= @intCast((stored >> @intCast(low.width) & high.mask()) << @intCast(high.bit));
+}
+
 /// A list of small integers in a block.
 pub const Numbers = union(enum) {
     /// `high` has the bits above those of `low`, and `bias` is subtracted from the two together.
@@ -49,8 +60,7 @@ pub const Numbers = union(enum) {
     /// bits above a nibble of bytes 8 to 11: the low one for 4 to 7, and the high one for 12 to 15.
     six_bits: u32,
 
-    /// Where a number's low bits are, and any others.
-    pub fn places(numbers: Numbers, index: u32) struct { Place, ?Place } {
+    pub fn places(numbers: Numbers, index: u32) Places {
         switch (numbers) {
             .planes => |planes| return .{ planes.low.place(index), if (planes.high) |high| high.place(index) else null },
             .signed_bytes => |at| return .{ .{ .byte = at + index, .bit = 0, .width = 8 }, null },
@@ -73,6 +83,11 @@ pub const Numbers = union(enum) {
             .six_bits => 0,
         };
         return .{ least, least + count - 1 };
+    }
+
+    /// The bits that stand for a number.
+    pub fn encode(numbers: Numbers, number: i32) u8 {
+        return @truncate(@as(u32, @bitCast(number + if (numbers == .planes) numbers.planes.bias else 0)));
     }
 
     pub fn read(numbers: Numbers, block: [*]const u8, index: u32) i32 {

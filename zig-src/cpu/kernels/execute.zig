@@ -12,6 +12,7 @@ const Job = @import("job.zig").Job;
 const map = @import("program/map.zig");
 const matmul = @import("gemm/matmul.zig");
 const Program = @import("program/compile.zig").Program;
+const quantize = @import("quantized/quantize.zig");
 const reduce = @import("reduce.zig");
 const rows = @import("rows.zig");
 
@@ -76,7 +77,7 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
 
         .dequantize => @panic("unwritten"),
 
-        .quantize => @panic("unwritten"),
+        .quantize => |*work| quantize.run(job, work),
         .conv => |work| conv.run(job, .forward, work),
         .conv_input_grad => |work| conv.run(job, .input_grad, work),
         .conv_kernel_grad => |work| conv.run(job, .kernel_grad, work),

@@ -57,7 +57,7 @@ const Task = struct {
         const block = &task.block;
         const present = @min(batch_groups, task.groups - first_group);
         const weights: [*]f32 = &worker.strip;
-        task.from.from(first_group * block.group).copyInto(weights, present * block.group);
+        task.from.from(first_group * block.group).widenInto(weights, present * block.group);
 
         var groups: [batch_vectors]fit.Groups = undefined;
         var scales: PerGroup = undefined;
