@@ -92,12 +92,9 @@ pub const Groups = struct {
         for (into, groups.weights[0..groups.count]) |*quant, x| quant.* = groups.grid.nearest((x + own.minimum) * inverse);
     }
 
-    /// Comparable within a lane only.
+    /// In the square of each group's unit.
     pub fn squaredError(groups: *const Groups, line: Line) F {
-        return groups.errorOf(line.times(splat(1) / groups.unit));
-    }
-
-    fn errorOf(groups: *const Groups, own: Line) F {
+        const own = line.times(splat(1) / groups.unit);
         const inverse = quotientOrZero(splat(1), own.scale);
         var total = zero;
         for (groups.weights[0..groups.count]) |x| {
@@ -108,8 +105,8 @@ pub const Groups = struct {
     }
 
     /// Tries lines that put the extreme weights at, a little within and a little beyond the ends of the grid, each
-    /// refitted by least squares to the quants that it gives.
-    pub fn bestLine(groups: *const Groups, minimum: Minimum) Line {
+    /// refitted by least squares to the quants that it gives. Returns the best, and the first.
+    pub fn lines(groups: *const Groups, minimum: Minimum) [2]Line {
         var low = groups.weights[0];
         var high = low;
         for (groups.weights[1..groups.count]) |x| {
@@ -131,7 +128,7 @@ pub const Groups = struct {
             if (stretch != 0) search.attempt(.{ .scale = scale, .minimum = scale * splat(grid.most) - high });
         }
         search.attempt(search.best);
-        return search.best.times(groups.unit);
+        return .{ search.best.times(groups.unit), search.first.?.times(groups.unit) };
     }
 };
 
@@ -141,6 +138,7 @@ const stretches = [_]f32{ 0, 0.3, -0.3, 0.6, -0.6, 0.15, -0.15, 0.45, -0.45, 0.7
 const Search = struct {
     groups: *const Groups,
     minimum: Minimum,
+    first: ?Line = null,
     best: Line = .{ .scale = zero },
     least_error: F = splat(simd.infinity),
 
@@ -170,6 +168,7 @@ const Search = struct {
         const remaining = simd.larger(sum_rr - growth * sum_rq, zero);
         const is_better = remaining < search.least_error;
         const refitted: Line = .{ .scale = line.scale + growth, .minimum = line.minimum - shift };
+        if (search.first == null) search.first = refitted;
         search.best = refitted.where(is_better, search.best);
         search.least_error = select(is_better, remaining, search.least_error);
     }

@@ -60,23 +60,18 @@ const Task = struct {
         task.from.from(first_group * block.group).widenInto(weights, present * block.group);
 
         var groups: [batch_vectors]fit.Groups = undefined;
-        var scales: PerGroup = undefined;
-        var minimums: PerGroup = undefined;
-        const minimum: fit.Minimum = if (block.minimum == null) .none else if (block.groups() == 1) .any else .not_negative;
         for (&groups, 0..) |*some, vector| {
             some.load(&task.grid, weights + vector * lanes * block.group, block.group, present -| vector * lanes);
-            const line = some.bestLine(minimum);
-            scales[vector * lanes ..][0..lanes].* = line.scale;
-            minimums[vector * lanes ..][0..lanes].* = line.minimum;
         }
+        const wanted = wantedLines(block, &groups);
 
         const blocks = task.to + first_group / block.groups() * block.bytes;
         @memset(blocks[0 .. present / block.groups() * block.bytes], 0);
         var is_spoilt: [batch_groups]bool = @splat(false);
         for (&groups, 0..) |*some, vector| {
-            const of_scale: Choices = .around(block, block.scale, &scales, vector);
-            const of_minimum: ?Choices = if (block.minimum) |factor| .around(block, factor, &minimums, vector) else null;
-            const line, const is_stored = bestStorable(some, of_scale, of_minimum);
+            const stored: Storable = .best(block, some, &wanted, vector);
+            const line = stored.line;
+            const is_stored: [lanes]bool = (stored.squared_error < splat(simd.infinity)) & some.areFinite();
             var quants: [32]F = undefined;
             some.quants(line, quants[0..block.group]);
             const values: *const [32][lanes]f32 = @ptrCast(&quants);
@@ -85,8 +80,8 @@ const Task = struct {
                 const group: u32 = @intCast((vector * lanes + lane) % block.groups());
                 const bytes = blocks + owner * block.bytes;
                 is_spoilt[owner] |= !is_stored[lane];
-                of_scale.write(bytes, group, line.scale, lane);
-                if (of_minimum) |choices| choices.write(bytes, block.groups() + group, line.minimum, lane);
+                stored.scales.write(bytes, group, line.scale, lane);
+                if (stored.minimums) |choices| choices.write(bytes, block.groups() + group, line.minimum, lane);
                 for (task.places[group * block.group ..][0..block.group], values[0..block.group]) |places, *row| {
                     const quant: i8 = @intFromFloat(row[lane]);
                     formats.write(bytes, places, task.codes[@as(u8, @bitCast(quant))]);
@@ -97,19 +92,57 @@ const Task = struct {
     }
 };
 
-/// The line, and whether there is one that gives finite weights.
-fn bestStorable(groups: *const fit.Groups, of_scale: Choices, of_minimum: ?Choices) struct { fit.Line, [lanes]bool } {
-    const offsets = [_]f32{ 0, 1, -1 };
-    var best: fit.Line = .{ .scale = simd.zero };
-    var least_error = splat(simd.infinity);
-    for (offsets) |up| for (offsets[0..if (of_minimum == null) 1 else offsets.len]) |along| {
-        const line: fit.Line = .{ .scale = of_scale.at(up), .minimum = if (of_minimum) |m| m.at(along) else simd.zero };
-        const found = groups.squaredError(line);
-        best = line.where(found < least_error, best);
-        least_error = simd.smaller(found, least_error);
+const Lines = struct { scales: PerGroup, minimums: PerGroup };
+
+/// Where groups share their factors, lines that are best alone can lie so far apart that the multipliers serve them
+/// badly. So each such block takes the plainest lines instead, if those come out better.
+fn wantedLines(block: *const formats.Block, groups: *const [batch_vectors]fit.Groups) Lines {
+    const minimum: fit.Minimum = if (block.minimum == null) .none else if (block.groups() == 1) .any else .not_negative;
+    var proposals: [2]Lines = undefined;
+    for (groups, 0..) |*some, vector| for (&proposals, some.lines(minimum)) |*proposal, line| {
+        proposal.scales[vector * lanes ..][0..lanes].* = line.scale;
+        proposal.minimums[vector * lanes ..][0..lanes].* = line.minimum;
     };
-    return .{ best, (least_error < splat(simd.infinity)) & groups.areFinite() };
+    if (block.groups() == 1) return proposals[0];
+
+    var gains: [batch_groups]f32 = @splat(0);
+    for (groups, 0..) |*some, vector| {
+        var errors: [2]F = undefined;
+        for (&errors, &proposals) |*found, *lines| found.* = Storable.best(block, some, lines, vector).squared_error;
+        const own: [lanes]f32 = (errors[0] - errors[1]) * some.unit * some.unit;
+        for (own, vector * lanes..) |gain, group| gains[group / block.groups()] += gain;
+    }
+    for (0..batch_groups) |group| if (gains[group / block.groups()] > 0) {
+        proposals[0].scales[group] = proposals[1].scales[group];
+        proposals[0].minimums[group] = proposals[1].minimums[group];
+    };
+    return proposals[0];
 }
+
+/// A line that the block can store, for each group of a vector.
+const Storable = struct {
+    scales: Choices,
+    minimums: ?Choices,
+    line: fit.Line = .{ .scale = simd.zero },
+    /// Infinite where no line gives finite weights.
+    squared_error: F = splat(simd.infinity),
+
+    fn best(block: *const formats.Block, groups: *const fit.Groups, wanted: *const Lines, vector: usize) Storable {
+        var found: Storable = .{
+            .scales = .around(block, block.scale, &wanted.scales, vector),
+            .minimums = if (block.minimum) |factor| .around(block, factor, &wanted.minimums, vector) else null,
+        };
+        const offsets = [_]f32{ 0, 1, -1 };
+        for (offsets) |up| for (offsets[0..if (found.minimums == null) 1 else offsets.len]) |along| {
+            const minimum = if (found.minimums) |choices| choices.at(along) else simd.zero;
+            const line: fit.Line = .{ .scale = found.scales.at(up), .minimum = minimum };
+            const squared_error = groups.squaredError(line);
+            found.line = line.where(squared_error < found.squared_error, found.line);
+            found.squared_error = simd.smaller(squared_error, found.squared_error);
+        };
+        return found;
+    }
+};
 
 /// Bytes of all ones make each factor NaN, or else the largest power of two, by which the quants then overflow.
 fn spoil(block: *const formats.Block, bytes: [*]u8) void {
