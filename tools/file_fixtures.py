@@ -33,7 +33,7 @@ def write_gguf():
     writer.add_int64("test.small", -5)
     writer.add_float32("test.float", 0.25)
     writer.add_bool("test.flag", True)
-    for name in "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL".split():
+    for name in "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4 TQ2_0".split():
         type = gguf.GGMLQuantizationType[name]
         elements, size = gguf.GGML_QUANT_SIZES[type]
         while True:
@@ -46,6 +46,9 @@ def write_gguf():
                 break
         writer.add_tensor(name, data, raw_dtype=type)
         expected[name] = values
+    for name, type in {"I8": np.int8, "I32": np.int32, "I64": np.int64}.items():
+        expected[name] = np.array([[np.iinfo(type).min, -1, np.iinfo(type).max]], type)
+        writer.add_tensor(name, expected[name])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

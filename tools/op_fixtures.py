@@ -251,6 +251,8 @@ def products() -> None:
         case("einsum", [equation, *(R(*shape) for shape in operands)], lambda *xs: torch.einsum(equation, *xs))
     for tokens in (1, 6):
         case("expertMatmul", [R(tokens, 5), R(3, 5, 4), ints(0, 3, tokens, 2)], lambda x, experts, ids: torch.einsum("tk,tukn->tun", x, experts[ids]))
+    case("expertMatmul", [R(4, 2, 5), R(3, 5, 4), ints(0, 3, 4, 2)], lambda x, experts, ids: torch.einsum("tuk,tukn->tun", x, experts[ids]))
+    case("linear", [R(2, 3, 5), R(4, 5), R(4)], F.linear)
 
 
 def channels_first(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -17,7 +17,10 @@ export interface Input {
 }
 
 export interface Case {
-  /** It ends in `_as_f16` or `_as_bf16` if, and only if, results or intermediates are rounded to 16 bits. */
+  /**
+   * It ends in `_as_f16` or `_as_bf16` if, and only if, results or intermediates are rounded to 16 bits, and in
+   * `_quantized` if it has a product with quantised weights.
+   */
   readonly name: string;
   readonly inputs: readonly Input[];
   /** Traced once. Every tensor that it returns is compared. */

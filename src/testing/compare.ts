@@ -28,7 +28,7 @@ const unsupported = "unsupported by backend";
 /** The largest NMSE that a case may have. */
 export function nmseLimit(op: string): number {
   checkArguments("nmseLimit", arguments, 1);
-  return op.endsWith("_as_bf16") ? 1e-4 : op.endsWith("_as_f16") ? 1e-5 : 1e-6;
+  return op.endsWith("_as_bf16") || op.endsWith("_quantized") ? 1e-4 : op.endsWith("_as_f16") ? 1e-5 : 1e-6;
 }
 
 /** Whether a row is a failure: over its limit, or without a figure for any reason but lack of support. */

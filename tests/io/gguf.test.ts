@@ -44,14 +44,14 @@ test("metadata and the tensor list are read as Python wrote them", async () => {
     "test.float": 0.25,
     "test.flag": true,
   });
-  assertEquals([gguf.tensors.length, gguf.tensors[10]], [14, { name: "Q4_K", shape: [2, 256], type: "Q4_K" }]);
+  assertEquals([gguf.tensors.length, gguf.tensors[10]], [20, { name: "Q4_K", shape: [2, 256], type: "Q4_K" }]);
 });
 
 deviceTest(
   "each type has exactly the values that Python gives it, and any other is refused by name",
   async (device) => {
     using gguf = await gb.openGguf(fixture("types.gguf"));
-    const { IQ4_NL: _, ...expected } = (await gb.loadSafetensors(fixture("types.safetensors"))).tensors;
+    const { TQ2_0: _, I8, I32, I64, ...expected } = (await gb.loadSafetensors(fixture("types.safetensors"))).tensors;
     const before = gb.memory(device).tensors;
     for (const [name, values] of Object.entries(expected)) {
       using x = await gguf.tensor(name, { dtype: "f32" });
@@ -61,9 +61,23 @@ deviceTest(
     assertEquals(gb.memory(device).tensors, before);
     assertEquals([(await gguf.tensor("BF16")).dtype, (await gguf.tensor("Q6_K")).dtype], ["bf16", "f32"]);
     assertClose(await gguf.tensor("Q8_0", { dtype: "bf16" }), expected.Q8_0.cast("bf16"), 0);
-    await assertRefuses(gguf.tensor("IQ4_NL"), "unsupported", /as IQ4_NL/);
+    for (const [name, values] of Object.entries({ I8, I32, I64 })) {
+      assertEquals((await gguf.tensor(name)).data(), values.data());
+    }
+    await assertRefuses(gguf.tensor("TQ2_0"), "unsupported", /as TQ2_0/);
   },
 );
+
+deviceTest("a quantised tensor can be read as it is stored, and no other", async (device) => {
+  using gguf = await gb.openGguf(fixture("types.gguf"));
+  const expected = (await gb.loadSafetensors(fixture("types.safetensors"))).tensors;
+  using w = await gguf.quantized("Q6_K");
+  assertEquals([w.shape, w.format, w.bytes, w.device], [[2, 256], "q6_k", 420, device]);
+  assertClose(w.dequantize(), expected.Q6_K, 0);
+  assertEquals((await gguf.quantized("MXFP4", { device: "cpu" })).device, "cpu");
+  await assertRefuses(gguf.quantized("F16"), "invalid_argument", /F16, which is not quantised; use tensor\(\)/);
+  await assertRefuses(gguf.quantized("TQ2_0"), "unsupported", /as TQ2_0/);
+});
 
 deviceTest("a byte holds elements 0 and 16, and a scale may be subnormal or infinite", async () => {
   const block = async (type: number, ...head: number[]) => {

@@ -6,6 +6,7 @@ import { cpuPathCases } from "./cpu_paths.ts";
 import { elementwiseCases } from "./elementwise.ts";
 import { matmulCases } from "./matmul.ts";
 import { movementCases } from "./movement.ts";
+import { quantizedCases } from "./quantized.ts";
 import { reductionCases } from "./reduction.ts";
 import { vulkanPathCases } from "./vulkan_paths.ts";
 
@@ -14,6 +15,7 @@ export const cases: readonly Case[] = [
   ...movementCases,
   ...reductionCases,
   ...matmulCases,
+  ...quantizedCases,
   ...convolutionCases,
   ...attentionCases,
   ...compositeCases,
