@@ -9,7 +9,7 @@ import { safeBuild } from "./lib/safe_build.ts";
 import { bunTests, denoTests, finish, type Outcome, runStage, type Stage, zigTests } from "./lib/stages.ts";
 
 const OPS = ["./tests/ops"];
-const INSTRUCTION_SETS = ["baseline", "avx2", "avx512"];
+const INSTRUCTION_SETS = ["baseline", "avx2", "avx512", "avx512_vnni", "avx512_bf16", "amx"];
 
 function conformance(name: string, device: string, env: Record<string, string>): Stage {
   return {
@@ -40,14 +40,15 @@ function arm64UnderQemu(): Stage[] {
 process.env.GABBRO_LIBRARY = libraryPath();
 const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()[0].features.includes(set));
 
-// The stages of a job run in order. The longest jobs come first, so that both lanes end together.
+// The stages of a job run in order. The suite with safety checks comes late, so that in CI it finds its shaders
+// already compiled by the plain suite.
 const allJobs = [
-  withSafetyChecks(),
   ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
   variant("subgroups of 4", "vulkan", { LP_NATIVE_VECTOR_WIDTH: "128" }),
   // Each size compiles every shader anew, and the suite has already run the op tests at lavapipe's own.
   ...[8, 16].map((size) => [conformance(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })]),
   variant("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" }, denoTests),
+  withSafetyChecks(),
   ...cpuSets.map((set) => variant(`CPU ${set}`, "cpu", { GABBRO_CPU: set }, denoTests)),
 ];
 const jobs = allJobs.filter((job) => job.some((stage) => stage.name.includes(Deno.args[0] ?? "")));
