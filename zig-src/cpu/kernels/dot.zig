@@ -37,3 +37,12 @@ pub inline fn pairs(sum: F, a: U, b: U) F {
           [b] "v" (b),
     );
 }
+
+/// `avx512_bf16`: the nearest bf16 to each lane of `first`, and then of `second`. Subnormals give zero.
+pub inline fn roundToBf16(first: F, second: F) U {
+    return asm volatile ("vcvtne2ps2bf16 %[first], %[second], %[result]"
+        : [result] "=v" (-> U),
+        : [first] "v" (first),
+          [second] "v" (second),
+    );
+}

@@ -7,6 +7,7 @@ const attention = @import("attention/forward.zig");
 const attention_grad = @import("attention/grad.zig");
 const channelwise = @import("conv/channelwise.zig");
 const conv = @import("conv/conv.zig");
+const experts = @import("gemm/experts.zig");
 const indexing = @import("indexing.zig");
 const Job = @import("job.zig").Job;
 const map = @import("program/map.zig");
@@ -14,6 +15,7 @@ const matmul = @import("gemm/matmul.zig");
 const Program = @import("program/compile.zig").Program;
 const quantize = @import("quantized/quantize.zig");
 const reduce = @import("reduce.zig");
+const Routing = @import("gemm/routing.zig").Routing;
 const rows = @import("rows.zig");
 
 const Step = struct { kernel: *const kernel.Kernel, prologue: Program, epilogue: Program };
@@ -43,10 +45,10 @@ pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
         .reduce => |work| reduce.scratchBytes(work.axis),
         .matmul => |work| matmul.scratchBytes(work),
         .linear => |work| switch (work.weights) {
-            .floats => 0,
+            .floats => Routing.scratchBytes(work.m, work.experts),
             .blocks => 0,
         },
-        .expert_grad => 0,
+        .expert_grad => |work| Routing.scratchBytes(work.m, work.experts),
         .dequantize, .quantize => 0,
         .conv => |work| conv.scratchBytes(.forward, work),
         .conv_input_grad => |work| conv.scratchBytes(.input_grad, work),
@@ -69,11 +71,11 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .scatter => |*work| indexing.scatter(job, work),
         .matmul => |*work| matmul.run(job, work),
         .linear => |*work| switch (work.weights) {
-            .floats => @panic("unwritten"),
+            .floats => experts.run(job, work),
 
             .blocks => @panic("unwritten"),
         },
-        .expert_grad => @panic("unwritten"),
+        .expert_grad => |*work| experts.runGrad(job, work),
 
         .dequantize => @panic("unwritten"),
 

@@ -28,7 +28,7 @@ pub const Worker = extern struct {
     /// Results that are still being added up while `tile` is in use.
     band: [band_floats + slack]f32 align(64),
     /// Which run, and which part of its operand, `panels` holds.
-    held: [3]u64,
+    held: [4]u64,
     prologue: Frame,
     epilogue: Frame,
 

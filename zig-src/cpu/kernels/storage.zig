@@ -19,6 +19,10 @@ pub const Float = enum {
         return if (dtype == .f16) .f16 else if (dtype == .bf16) .bf16 else .f32;
     }
 
+    pub inline fn size(float: Float) usize {
+        return if (float == .f32) 4 else 2;
+    }
+
     pub fn general(comptime float: Float) Dtype {
         return @field(Dtype, @tagName(float));
     }

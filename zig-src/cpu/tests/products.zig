@@ -1,6 +1,7 @@
 const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const table = @import("../../graph/table.zig");
+const Level = @import("../isa.zig").Level;
 const cases = @import("case.zig");
 const Case = cases.Case;
 
@@ -19,27 +20,144 @@ fn indexOf(matrices: kernel.Matrices, entry: usize, row: usize, column: usize) u
     return entry * @abs(matrices.batches.strides[0]) + row * @abs(matrices.row_stride) + column * @abs(matrices.column_stride);
 }
 
+/// `size` is the batch, m, n and k. The bits of `form` transpose the operands, and with neither the right one is shared.
+fn checkMatmul(size: [4]u32, form: usize, left: table.Dtype, right: table.Dtype) !void {
+    var case: Case = .{ .extensions = left == .bf16 and right == .bf16 };
+    defer case.deinit();
+    const batch, const m, const n, const k = size;
+    const x = case.input(left, batch * m * k);
+    const y = case.input(right, (if (form == 0) 1 else batch) * k * n);
+    const a = stack(x, batch, m, k, form & 1 == 1);
+    const b = stack(y, batch, k, n, form & 2 == 2);
+    const expected = case.zeros(batch * m * n);
+    for (0..batch) |entry| for (0..m) |i| for (0..k) |step| for (0..n) |j| {
+        const term = x.values[indexOf(a, entry, i, step)] * y.values[indexOf(b, entry, step, j)];
+        expected[(entry * m + i) * n + j] += term;
+    };
+    if (expected.len == 1) case.nmse = 1e-10;
+    try case.checkResults(.{ .matmul = .{ .batch = batch, .m = m, .n = n, .k = k, .a = a, .b = b } }, expected);
+}
+
 test "matmul of awkward sizes, transposed and in 16 bits" {
     const sizes = [_][4]u32{
         .{ 1, 1, 1, 1 },      .{ 1, 7, 5, 3 },     .{ 3, 13, 17, 9 },   .{ 1, 1, 301, 1100 }, .{ 2, 3, 70, 130 },
         .{ 1, 2500, 1, 70 },  .{ 1, 50, 2, 1200 }, .{ 1, 1, 1, 9000 },  .{ 1, 67, 131, 401 }, .{ 4, 20, 96, 50 },
         .{ 1, 25, 33, 2100 }, .{ 1, 301, 80, 33 }, .{ 1, 8, 2100, 20 }, .{ 1, 40, 40, 1 },
     };
+    const dtypes = [_]table.Dtype{ .f32, .f16, .f32, .bf16, .f32 };
     for (sizes, 0..) |size, index| for (0..4) |form| {
-        var case: Case = .{};
+        try checkMatmul(size, form, dtypes[(index + form) % 5], dtypes[(index + 2 * form) % 5]);
+    };
+}
+
+test "large 16-bit weights give the same bits from their kept copy" {
+    try checkMatmul(.{ 1, 5, 601, 270 }, 2, .f32, .f16);
+    try checkMatmul(.{ 1, 5, 2300, 70 }, 0, .f32, .bf16);
+}
+
+test "matmul in bf16, at random sizes" {
+    var generator: std.Random.DefaultPrng = .init(1);
+    const random = generator.random();
+    // Emulated processors have no bf16 arithmetic, and would take long.
+    const rounds: usize = if (Level.avx512_bf16.isSupported()) 20 else 1;
+    for (0..rounds) |_| for ([_][4]u32{ .{ 3, 70, 140, 70 }, .{ 1, 210, 40, 1300 }, .{ 1, 36, 900, 600 } }) |most| {
+        var size = most;
+        for (&size) |*each| each.* = random.intRangeAtMost(u32, 1, each.*);
+        try checkMatmul(size, random.uintLessThan(usize, 4), .bf16, .bf16);
+    };
+}
+
+test "a NaN in a bf16 operand reaches only its own row or column, at an odd depth too" {
+    for ([_]u32{ 33, 34 }) |k| for (0..4) |form| {
+        var case: Case = .{ .extensions = true };
         defer case.deinit();
-        const batch, const m, const n, const k = size;
-        const dtypes = [_]table.Dtype{ .f32, .f16, .f32, .bf16, .f32 };
-        const x = case.input(dtypes[(index + form) % 5], batch * m * k);
-        const y = case.input(dtypes[(index + 2 * form) % 5], (if (form == 0) 1 else batch) * k * n);
-        const a = stack(x, batch, m, k, form & 1 == 1);
-        const b = stack(y, batch, k, n, form & 2 == 2);
-        const expected = case.zeros(batch * m * n);
-        for (0..batch) |entry| for (0..m) |i| for (0..k) |step| for (0..n) |j| {
-            expected[(entry * m + i) * n + j] += x.values[indexOf(a, entry, i, step)] * y.values[indexOf(b, entry, step, j)];
+        const m, const n = .{ 9, 18 };
+        const x = case.input(.bf16, m * k);
+        const y = case.input(.bf16, k * n);
+        const a = stack(x, 1, m, k, form & 1 == 1);
+        const b = stack(y, 1, k, n, form & 2 == 2);
+        x.values[indexOf(a, 0, 3, 0)] = std.math.nan(f64);
+        y.values[indexOf(b, 0, 0, 5)] = std.math.nan(f64);
+        x.values[indexOf(a, 0, 7, k - 1)] = std.math.inf(f64);
+        y.values[indexOf(b, 0, k - 1, 11)] = std.math.inf(f64);
+        const expected = case.zeros(m * n);
+        for (0..m) |i| for (0..k) |step| for (0..n) |j| {
+            expected[i * n + j] += x.values[indexOf(a, 0, i, step)] * y.values[indexOf(b, 0, step, j)];
         };
-        if (expected.len == 1) case.nmse = 1e-10;
-        try case.checkResults(.{ .matmul = .{ .batch = batch, .m = m, .n = n, .k = k, .a = a, .b = b } }, expected);
+        try case.checkResults(.{ .matmul = .{ .batch = 1, .m = m, .n = n, .k = k, .a = a, .b = b } }, expected);
+    };
+}
+
+const Experts = struct {
+    experts: u32,
+    tokens: u32,
+    used: u32,
+    n: u32,
+    k: u32,
+    /// How many of the rows choose the last expert. The rest choose at random, some out of range.
+    skew: f32 = 0,
+};
+
+fn checkExperts(shape: Experts, transposed: bool, left: table.Dtype, right: table.Dtype) !void {
+    var case: Case = .{ .extensions = left == .bf16 and right == .bf16 };
+    defer case.deinit();
+    const experts, const repeats, const n, const k = .{ shape.experts, shape.used, shape.n, shape.k };
+    const m = shape.tokens * repeats;
+    const x = case.input(left, shape.tokens * k);
+    const weights = case.input(right, experts * k * n);
+    const grad = case.input(right, m * n);
+    const ids = case.input(.i32, m);
+    const random = case.random.random();
+    const matrices = stack(weights, experts, k, n, transposed);
+    const out = case.zeros(m * n);
+    const dw = case.zeros(weights.values.len);
+    for (ids.values, 0..) |*id, row| {
+        const any = random.intRangeAtMost(i64, -1, experts);
+        const chosen = if (random.float(f32) < shape.skew) experts - 1 else any;
+        id.* = @floatFromInt(chosen);
+        const expert: usize = if (chosen < 0 or chosen >= experts) 0 else @intCast(chosen);
+        for (x.values[row / repeats * k ..][0..k], 0..) |value, step| for (0..n) |j| {
+            out[row * n + j] += value * weights.values[indexOf(matrices, expert, step, j)];
+            dw[(expert * k + step) * n + j] += value * grad.values[row * n + j];
+        };
+    }
+    const operands = case.slots.items.len;
+    try case.checkResults(.{ .linear = .{
+        .m = m,
+        .n = n,
+        .k = k,
+        .repeats = repeats,
+        .experts = experts,
+        .x = x.dense,
+        .ids = ids.dense,
+        .weights = .{ .floats = matrices },
+    } }, out);
+    case.slots.shrinkRetainingCapacity(operands);
+    try case.checkResults(.{ .expert_grad = .{
+        .experts = experts,
+        .m = m,
+        .n = n,
+        .k = k,
+        .repeats = repeats,
+        .x = x.dense,
+        .grad = grad.dense,
+        .ids = ids.dense,
+    } }, dw);
+}
+
+test "products by chosen experts, and their gradient" {
+    const dtypes = [_][2]table.Dtype{ .{ .f32, .f32 }, .{ .bf16, .bf16 }, .{ .f32, .f16 } };
+    for ([_]Experts{
+        .{ .experts = 9, .tokens = 1, .used = 2, .n = 300, .k = 70 },
+        .{ .experts = 40, .tokens = 60, .used = 3, .n = 19, .k = 33 },
+        .{ .experts = 3, .tokens = 45, .used = 2, .n = 80, .k = 530 },
+        .{ .experts = 5, .tokens = 1300, .used = 1, .n = 70, .k = 20, .skew = 0.95 },
+        .{ .experts = 4, .tokens = 20, .used = 2, .n = 650, .k = 101, .skew = 1 },
+        .{ .experts = 2, .tokens = 30, .used = 2, .n = 1, .k = 90 },
+        .{ .experts = 1, .tokens = 30, .used = 1, .n = 40, .k = 1 },
+    }) |shape| for (dtypes, 0..) |pair, index| {
+        try checkExperts(shape, index == 2, pair[0], pair[1]);
+        if (index < 2) try checkExperts(shape, true, pair[0], pair[1]);
     };
 }
 
@@ -85,7 +203,7 @@ test "weights that a plan reads often are packed again after it writes them" {
         .stores = &.{.{ .register = 1, .to = all_weights }},
     } };
 
-    for (std.enums.values(@import("../isa.zig").Level)) |level| {
+    for (std.enums.values(Level)) |level| {
         const device = try cases.deviceFor(level, 3) orelse continue;
         var bindings: [first + 3]@import("../../backend.zig").Binding = undefined;
         for (&bindings) |*binding| binding.* = .{ .memory = try device.allocate(kernels.len * x.bytes) };
@@ -148,7 +266,7 @@ fn pixelUnder(w: table.Window, pixel: usize, tap: usize) ?usize {
 
 /// `spoil` may change the images, the kernel and the output's gradient first.
 fn checkConv(shape: Shape, spoil: ?*const fn (operands: [3][]f64) void) !void {
-    var case: Case = .{ .nmse = shape.nmse };
+    var case: Case = .{ .nmse = shape.nmse, .extensions = shape.dtype == .bf16 };
     defer case.deinit();
     const w = shape.window();
     const channels = w.in_channels / w.groups;
@@ -195,6 +313,21 @@ test "convolution and its gradients" {
         .{ .image = .{ 1, 7, 6, 76 }, .groups = 19, .pad = 1 },
         .{ .image = .{ 1, 6, 6, 4 }, .filters = 8, .groups = 4, .pad = 1 },
     }) |shape| try checkConv(shape, null);
+}
+
+test "convolution and its gradients in bf16" {
+    for ([_]Shape{
+        .{ .image = .{ 2, 37, 21, 3 }, .filters = 19, .kernel = .{ 7, 5 }, .stride = 2, .pad = 3 },
+        .{ .image = .{ 1, 9, 7, 67 }, .filters = 37, .stride = 2, .pad = 1 },
+        .{ .image = .{ 5, 11, 13, 6 }, .filters = 10, .dilation = 2, .pad = 2, .groups = 2 },
+        .{ .image = .{ 2, 5, 5, 33 }, .filters = 48, .kernel = .{ 1, 1 } },
+        .{ .image = .{ 2, 5, 5, 30 }, .filters = 21, .kernel = .{ 1, 1 }, .groups = 3 },
+        .{ .image = .{ 3, 13, 13, 32 }, .filters = 64, .pad = 1, .nmse = 1e-11 },
+    }) |given| {
+        var shape = given;
+        shape.dtype = .bf16;
+        try checkConv(shape, null);
+    }
 }
 
 test "the gradient of a kernel with thousands of filters and few pixels" {

@@ -3,6 +3,7 @@
 
 const kernel = @import("../../../plan/kernel.zig");
 const Window = @import("../../../graph/table.zig").Window;
+const Engine = @import("../gemm/engine.zig").Engine;
 const matmul = @import("../gemm/matmul.zig");
 const micro = @import("../gemm/micro.zig");
 const products = @import("../gemm/product.zig");
@@ -16,6 +17,8 @@ const patches = @import("patches.zig");
 const winograd = @import("winograd.zig");
 const winograd_kernel_grad = @import("winograd_kernel_grad.zig");
 const Product = products.Product;
+const columnGroups = matmul.columnGroups;
+const transposed = matmul.transposed;
 
 pub const Pass = enum { forward, input_grad, kernel_grad };
 
@@ -43,10 +46,10 @@ const Method = union(enum) {
     winograd: winograd.Side,
     direct,
 
-    fn of(pass: Pass, window: Window) Method {
+    fn of(pass: Pass, window: Window, engine: Engine) Method {
         if (window.groups > 1 and window.groups == window.in_channels and window.groups == window.out_channels) return .depthwise;
         if (pass == .forward and channelwise.hasNarrowGroups(window)) return .narrow_groups;
-        return .{ .winograd = winograd.choose(pass, window) orelse return .direct };
+        return .{ .winograd = winograd.choose(pass, window, engine.speed()) orelse return .direct };
     }
 };
 
@@ -58,19 +61,20 @@ fn isPointwise(window: Window) bool {
 
 pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
     const window = work.window;
-    return switch (Method.of(pass, window)) {
+    return switch (Method.of(pass, window, .floats)) {
         .depthwise => channelwise.depthwiseScratchBytes(pass, window),
         .narrow_groups => 0,
-        .winograd => |side| if (pass == .kernel_grad)
-            @max(winograd_kernel_grad.scratchBytes(@backingInt(side), window), directScratchBytes(pass, window))
+        // A faster engine may take the direct method after all, and so does a kernel's gradient that is not finite.
+        .winograd => |side| @max(directScratchBytes(pass, window), if (pass == .kernel_grad)
+            winograd_kernel_grad.scratchBytes(@backingInt(side), window)
         else
-            winograd.scratchBytes(side, pass == .input_grad, window),
+            winograd.scratchBytes(side, pass == .input_grad, window)),
         .direct => directScratchBytes(pass, window),
     };
 }
 
 pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
-    switch (Method.of(pass, work.window)) {
+    switch (Method.of(pass, work.window, .of(job, .of(work.a.dtype), .of(work.b.dtype)))) {
         .depthwise => channelwise.depthwise(job, pass, work),
         .narrow_groups => channelwise.narrowGroups(job, work),
         .winograd => |side| switch (side) {
@@ -111,7 +115,7 @@ fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
                 .n = sizes.filters,
                 .k = if (forward) sizes.patch else sizes.pixels,
                 .left = if (pointwise) .{ .matrices = &matrices } else if (forward) .{ .patches = unfolded } else .{ .transposed_patches = unfolded },
-                .right = &filters,
+                .right = .{ .matrices = &filters },
             }, window.groups, .{ .pitch = window.out_channels, .entry_step = sizes.filters });
         },
         .input_grad => {
@@ -121,29 +125,16 @@ fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
                 .n = sizes.patch,
                 .k = sizes.filters,
                 .left = .{ .matrices = &columnGroups(work.a, window.out_channels, window.groups) },
-                .right = &transposed(filters),
+                .right = .{ .matrices = &transposed(filters) },
                 .revisits_columns = true,
             };
             if (pointwise) return matmul.runStack(product, window.groups, .{ .pitch = window.in_channels, .entry_step = sizes.patch });
-            product.block = product.depthBlock(1);
+            product.plan(1);
             const bands: Bands = .of(window.*, band_pixels);
             const operations = sizes.patch * window.groups * (sizes.filters / 2 + 2);
             bands.run(job, operations, &InputGrad{ .product = &product, .window = &bands.window }, InputGrad.accumulate);
         },
     }
-}
-
-/// A dense matrix as a stack of its groups of columns.
-fn columnGroups(dense: kernel.Dense, columns: u32, groups: u32) kernel.Matrices {
-    const batches: kernel.Layout = .{ .start = 0, .rank = 1, .sizes = @splat(groups), .strides = @splat(@intCast(columns / groups)) };
-    return .{ .region = dense.region, .dtype = dense.dtype, .batches = batches, .row_stride = @intCast(columns), .column_stride = 1 };
-}
-
-fn transposed(matrices: kernel.Matrices) kernel.Matrices {
-    var result = matrices;
-    result.row_stride = matrices.column_stride;
-    result.column_stride = matrices.row_stride;
-    return result;
 }
 
 const InputGrad = struct {

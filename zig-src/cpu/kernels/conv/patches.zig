@@ -5,43 +5,62 @@ const Window = @import("../../../graph/table.zig").Window;
 const Range = @import("../gemm/product.zig").Range;
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
-const lanes = simd.lanes;
 const signed = simd.signed;
 
 pub const Patches = struct {
     window: *const Window,
     images: storage.Floats,
 
-    /// Writes whole vectors from any column on, so `pitch` leaves `lanes - 1` floats after the last.
-    pub fn gather(patches: *const Patches, to: [*]f32, pitch: usize, group: usize, pixels: Range, columns: Range) void {
+    /// Into f32, or into u16 for 16-bit elements as they are. It writes whole registers from any column on, so
+    /// `pitch` leaves all but one element of a register after the last.
+    pub fn gather(patches: *const Patches, to: anytype, pitch: usize, group: usize, pixels: Range, columns: Range) void {
+        if (@TypeOf(to) == [*]u16) {
+            const copying: Gather(null) = .{ .to = to, .pitch = pitch, .images = patches.images };
+            return visit(patches.window, group, pixels, columns, copying);
+        }
         switch (patches.images.dtype) {
-            inline else => |dtype| visit(patches.window, group, pixels, columns, Gather(dtype){ .to = to, .pitch = pitch, .images = patches.images }),
+            inline else => |dtype| {
+                const widening: Gather(dtype) = .{ .to = to, .pitch = pitch, .images = patches.images };
+                visit(patches.window, group, pixels, columns, widening);
+            },
         }
     }
 };
 
-fn Gather(comptime dtype: storage.Float) type {
+fn Gather(comptime widened: ?storage.Float) type {
     return struct {
-        to: [*]f32,
+        const Element = if (widened == null) u16 else f32;
+        const step = @sizeOf(simd.F) / @sizeOf(Element);
+
+        to: [*]Element,
         pitch: usize,
         images: storage.Floats,
+
+        inline fn load(gather: @This(), element: usize) simd.F {
+            if (widened) |dtype| return gather.images.loadAs(dtype, element);
+            return @as(*align(1) const simd.F, @ptrFromInt(gather.images.address + element * @sizeOf(u16))).*;
+        }
+
+        inline fn store(to: [*]Element, value: simd.F) void {
+            @as(*align(1) simd.F, @ptrCast(to)).* = value;
+        }
 
         inline fn inside(gather: @This(), row: usize, column: usize, element: usize, count: usize) void {
             const to = gather.to + row * gather.pitch + column;
             var i: usize = 0;
-            while (i + 4 * lanes <= count) : (i += 4 * lanes) {
-                inline for (0..4) |j| simd.store(to + i + j * lanes, gather.images.loadAs(dtype, element + i + j * lanes));
+            while (i + 4 * step <= count) : (i += 4 * step) {
+                inline for (0..4) |j| store(to + i + j * step, gather.load(element + i + j * step));
             }
-            while (i < count) : (i += lanes) {
-                simd.store(to + i, gather.images.loadAs(dtype, element + i));
+            while (i < count) : (i += step) {
+                store(to + i, gather.load(element + i));
                 simd.keepLoop();
             }
         }
 
         inline fn padding(gather: @This(), row: usize, column: usize, count: usize) void {
             var i: usize = 0;
-            while (i < count) : (i += lanes) {
-                simd.store(gather.to + row * gather.pitch + column + i, simd.zero);
+            while (i < count) : (i += step) {
+                store(gather.to + row * gather.pitch + column + i, simd.zero);
                 simd.keepLoop();
             }
         }

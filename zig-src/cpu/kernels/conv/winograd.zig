@@ -32,8 +32,9 @@ const piece_channels = @max(lanes, 256 / micro.panel_columns);
 
 pub const Side = enum(u8) { two = 2, four = 4 };
 
-/// Null where the direct method is as fast. It depends on the shape alone, so that bits never vary.
-pub fn choose(pass: Pass, given: Window) ?Side {
+/// Null where the direct method is as fast, if that has `direct_speed` times the arithmetic of f32. Transformed
+/// values would lose too much in 16 bits. Threads play no part in the choice, so that bits never vary.
+pub fn choose(pass: Pass, given: Window, direct_speed: usize) ?Side {
     if (given.kernel_h != 3 or given.kernel_w != 3 or given.groups != 1 or given.pad_top > 2 or given.pad_left > 2) return null;
     if (given.stride_h != 1 or given.stride_w != 1 or given.dilation_h != 1 or given.dilation_w != 1) return null;
     const window = if (pass == .input_grad) reversed(given) else given;
@@ -46,6 +47,7 @@ pub fn choose(pass: Pass, given: Window) ?Side {
     var best: ?Side = null;
     const weight_cost: f32 = if (pass == .kernel_grad) 32 else 8;
     var least = 0.9 * 9 * pairs * (@as(f32, @floatFromInt(@as(usize, given.batch) * given.out_h * given.out_w)) + 8);
+    least /= @floatFromInt(direct_speed);
     for ([_]Side{ .two, .four }) |side| {
         const tiles: f32 = @floatFromInt(Tiling.of(window, @backingInt(side)).count);
         const cells: usize = (@backingInt(side) + 2) * (@backingInt(side) + 2);

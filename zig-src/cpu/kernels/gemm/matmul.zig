@@ -5,6 +5,8 @@ const kernel = @import("../../../plan/kernel.zig");
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
+const storage = @import("../storage.zig");
+const lefts = @import("left.zig");
 const micro = @import("micro.zig");
 const partials = @import("partials.zig");
 const products = @import("product.zig");
@@ -24,15 +26,41 @@ pub fn scratchBytes(work: Matmul) u64 {
 pub fn run(job: *const Job, work: *const Matmul) void {
     const a = withUnitStride(work.a, work.m, work.k);
     const b = withUnitStride(work.b, work.k, work.n);
-    const product: Product = .{ .job = job, .m = work.m, .n = work.n, .k = work.k, .left = .{ .matrices = &a }, .right = &b };
+    const product: Product = .{
+        .job = job,
+        .m = work.m,
+        .n = work.n,
+        .k = work.k,
+        .left = .{ .matrices = &a },
+        .right = .{ .matrices = &b },
+    };
     runStack(product, work.batch, .{ .pitch = work.n, .entry_step = @as(usize, work.m) * work.n });
 }
 
 /// The stride of an axis of size 1 is free, so it is made 1 exactly when the other one is not.
-fn withUnitStride(matrices: kernel.Matrices, rows: usize, columns: usize) kernel.Matrices {
+pub fn withUnitStride(matrices: kernel.Matrices, rows: usize, columns: usize) kernel.Matrices {
     var result = matrices;
     if (rows == 1) result.row_stride = if (matrices.column_stride == 1) 0 else 1;
     if (columns == 1) result.column_stride = if (result.row_stride == 1) 0 else 1;
+    return result;
+}
+
+/// A dense matrix as a stack of its groups of columns.
+pub fn columnGroups(dense: kernel.Dense, columns: u32, groups: u32) kernel.Matrices {
+    const step = if (groups == 1) 0 else columns / groups;
+    return .{
+        .region = dense.region,
+        .dtype = dense.dtype,
+        .batches = .{ .start = 0, .rank = 1, .sizes = @splat(groups), .strides = @splat(@intCast(step)) },
+        .row_stride = @intCast(columns),
+        .column_stride = 1,
+    };
+}
+
+pub fn transposed(matrices: kernel.Matrices) kernel.Matrices {
+    var result = matrices;
+    result.row_stride = matrices.column_stride;
+    result.column_stride = matrices.row_stride;
     return result;
 }
 
@@ -51,19 +79,36 @@ pub fn scratchBytesFor(entries: usize, m: usize, n: usize, k: usize) u64 {
 }
 
 pub fn runStack(product: Product, entries: usize, placement: partials.Placement) void {
-    const parts = partsFor(entries, product.m, product.n, product.k);
-    const block = product.depthBlock(parts);
-    const part_depth = simd.roundUp(divCeil(product.k, parts), block);
-    var stack: Stack = .{ .product = product, .entries = entries, .placement = placement, .part_depth = part_depth, .parts = divCeil(product.k, part_depth) };
-    stack.product.block = block;
-    var streams: [Job.max_streams]micro.Stream = undefined;
-    stack.streams = product.job.streams(&streams);
-    stack.findPackedRight();
-    stack.chooseTiles();
     const job = product.job;
+    var streams: [Job.max_streams]micro.Stream = undefined;
+    var stack: Stack = .init(product, entries, placement, partsFor(entries, product.m, product.n, product.k));
+    stack.streams = job.streams(&streams);
+    stack.findPackedRight();
+    stack.chooseTiles(@min(job.tasksFor(stack.operations()), 4 * job.host.threads), job.host.threads);
     const tasks = entries * stack.parts * stack.down * stack.across;
     job.parallelRanges(tasks, stack.operations() / tasks + 1, &stack, Stack.computeTiles);
     if (stack.parts > 1) partials.merge(job, stack.parts, entries, product.m, product.n, placement);
+}
+
+pub const Share = struct { index: usize, count: usize };
+
+/// Computes one share of one entry, on the calling thread. Row i of it goes to row `result_rows[i]`, if there are any.
+pub fn runShare(
+    product: Product,
+    worker: *Worker,
+    entry: usize,
+    share: Share,
+    placement: partials.Placement,
+    result_rows: ?[*]const u32,
+) void {
+    var streams: [Job.max_streams]micro.Stream = undefined;
+    var stack: Stack = .init(product, 1, placement, 1);
+    stack.result_rows = result_rows;
+    if (result_rows == null) stack.streams = product.job.streams(&streams);
+    stack.chooseTiles(share.count, share.count);
+    const tiles = stack.down * stack.across;
+    const first = entry * tiles;
+    stack.computeTiles(first + tiles * share.index / share.count, first + tiles * (share.index + 1) / share.count, worker);
 }
 
 const Stack = struct {
@@ -72,75 +117,94 @@ const Stack = struct {
     placement: partials.Placement,
     part_depth: usize,
     parts: usize,
+    result_rows: ?[*]const u32 = null,
     streams: []const micro.Stream = &.{},
     tile_rows: usize = undefined,
     tile_columns: usize = undefined,
     down: usize = undefined,
     across: usize = undefined,
 
+    fn init(unplanned: Product, entries: usize, placement: partials.Placement, most_parts: usize) Stack {
+        var product = unplanned;
+        product.plan(most_parts);
+        const part_depth = simd.roundUp(divCeil(product.k, most_parts), product.block);
+        const parts = divCeil(product.k, part_depth);
+        return .{ .product = product, .entries = entries, .placement = placement, .part_depth = part_depth, .parts = parts };
+    }
+
     /// In the units of elementwise work: a multiply-add takes half as long as a simple operation.
     fn operations(stack: *const Stack) usize {
         const product = &stack.product;
-        return stack.entries * (product.m + 4) * simd.padded(product.n) * (product.k / 2 + product.job.epilogue.cost);
+        const each = product.engine.words(product.k) / 2 + product.job.epilogue.cost;
+        return stack.entries * (product.m + 4) * simd.padded(product.n) * each;
     }
 
-    /// Starts from the largest tiles that the caches allow, and cuts until every thread has a few.
-    fn chooseTiles(stack: *Stack) void {
+    /// Starts from the largest tiles that the caches allow, and cuts until there are `wanted` that `threads` can share.
+    fn chooseTiles(stack: *Stack, wanted: usize, threads: usize) void {
         const product = &stack.product;
-        const threads = product.job.host.threads;
-        const wanted = @min(product.job.tasksFor(stack.operations()), 4 * threads);
+        const panel_rows = product.engine.panelRows();
         var across = divCeil(product.n, product.maxColumns());
         var down: usize = 1;
         // Another cut across reads the left operand again; another cut down packs the right one again.
-        const left_cost: usize = if (product.copiesLeft()) 3 else 1;
+        const left_cost: usize = if (lefts.isCopied(product)) 3 else 1;
         // When that costs nothing, a thread does best with the rows that it has in other kernels.
-        const prefers_down = product.packed_right != null and product.k * product.n <= products.block_floats;
+        const prefers_down = product.packed_right != null and product.packedWords() <= products.block_floats;
         while (true) {
             stack.tile_columns = simd.roundUp(divCeil(product.n, across), micro.panel_columns);
             const most_rows = product.maxRows(stack.tile_columns);
             const rows = divCeil(product.m, down);
-            stack.tile_rows = simd.roundUp(rows, if (rows < 8 * micro.panel_rows) 2 else micro.panel_rows);
-            if (@min(stack.tile_rows, product.m) > most_rows) stack.tile_rows = simd.evenPiece(product.m, most_rows, micro.panel_rows);
+            const is_short = rows < 8 * micro.panel_rows and !product.engine.is(.tiles);
+            stack.tile_rows = simd.roundUp(rows, if (is_short) 2 else panel_rows);
+            if (@min(stack.tile_rows, product.m) > most_rows) {
+                stack.tile_rows = simd.evenPiece(product.m, most_rows, panel_rows);
+            }
             stack.down = divCeil(product.m, stack.tile_rows);
             stack.across = divCeil(product.n, stack.tile_columns);
             const tasks = stack.entries * stack.parts * stack.down * stack.across;
-            const can_cut_down = stack.tile_rows > 3 * micro.panel_rows;
+            const can_cut_down = stack.tile_rows > @max(3 * micro.panel_rows, panel_rows);
             const can_cut_across = stack.tile_columns > micro.panel_columns;
             const even = tasks % threads == 0 or tasks >= 4 * threads or wanted < threads;
             if (prefers_down and !can_cut_down and tasks >= threads) break;
             if ((tasks >= wanted and even) or !(can_cut_down or can_cut_across)) break;
-            if (!can_cut_across or (can_cut_down and (prefers_down or stack.tile_rows * left_cost > stack.tile_columns * 2))) {
+            const is_tall = stack.tile_rows * left_cost > stack.tile_columns * 2;
+            if (!can_cut_across or (can_cut_down and (prefers_down or is_tall))) {
                 down = @max(down, stack.down) + 1;
             } else across += 1;
         }
-        product.revisits_columns = stack.down > 1 or (stack.entries > 1 and stack.across == 1 and product.right.batches.isScalar());
+        const shares_right = product.right == .matrices and product.right.matrices.batches.isScalar();
+        product.revisits_columns = stack.down > 1 or (stack.entries > 1 and stack.across == 1 and shares_right);
     }
 
     fn findPackedRight(stack: *Stack) void {
         const product = &stack.product;
-        const right = product.right;
+        if (product.right != .matrices or product.isThin() or product.m > max_rows_for_kept_packing) return;
+        const right = product.right.matrices;
         const fits_l1 = product.k * product.n <= 4 << 10;
-        if (fits_l1 or product.isThin() or product.m > max_rows_for_kept_packing or right.batches.rank > 1) return;
+        if (fits_l1 or right.batches.rank > 1) return;
         const distinct = if (right.batches.isScalar()) 1 else stack.entries;
+        const words = distinct * product.packedWords();
+        // Widening a block again costs less than fetching twice the bytes from beyond the L2 cache.
+        const stays_narrow = product.engine.is(.floats) and words > products.block_floats;
+        const dtype: storage.Float = if (stays_narrow) .of(right.dtype) else .f32;
         const copy = product.job.packedCopy(right.region, .{
             right.region.offset,
             right.batches.start,
-            @backingInt(right.dtype),
+            @as(u64, @backingInt(right.dtype)) | @as(u64, @backingInt(product.engine)) << 32,
             product.k | product.block << 32,
             product.n,
             distinct,
             @bitCast([2]i32{ right.row_stride, right.column_stride }),
             @as(u32, @bitCast(right.batches.strides[0])),
-        }, distinct * product.packedFloats());
-        product.packed_right = copy.data orelse return;
-        const blocks = divCeil(product.k, product.block);
-        if (!copy.filled) product.job.parallelRanges(distinct * blocks, product.packedFloats() / blocks * 4, product, packBlocks);
+        }, words * dtype.size() / @sizeOf(f32));
+        const data = copy.data orelse return;
+        product.packed_right = .{ .address = @intFromPtr(data), .dtype = dtype };
+        const blocks = distinct * divCeil(product.k, product.block);
+        if (!copy.filled) product.job.parallelRanges(blocks, words / blocks * 4, product, packBlocks);
     }
 
-    fn packBlocks(product: *const Product, first: usize, end: usize, _: *Worker) void {
-        const block = product.block;
-        const blocks = divCeil(product.k, block);
-        for (first..end) |index| product.packBlock(index / blocks, .{ .first = 0, .count = product.n }, .piece(index % blocks, block, product.k));
+    fn packBlocks(product: *const Product, first: usize, end: usize, worker: *Worker) void {
+        const blocks = divCeil(product.k, product.block);
+        for (first..end) |index| product.packBlock(worker, index / blocks, .piece(index % blocks, product.block, product.k));
     }
 
     fn computeTiles(stack: *const Stack, first: usize, end: usize, worker: *Worker) void {
@@ -160,16 +224,18 @@ const Stack = struct {
 
     fn sinkFor(stack: *const Stack, part: Part, layer: usize) products.Sink {
         const product = &stack.product;
+        if (stack.result_rows != null) return .{ .callback = .{ .context = stack, .take = emitScattered } };
         if (stack.parts > 1) {
             const pitch = simd.padded(product.n);
             const row = (layer * stack.entries + part.entry) * product.m + part.rows.first;
             return .{ .memory = .{ .data = product.job.scratch(f32) + row * pitch + part.columns.first, .pitch = pitch } };
         }
-        if (product.job.destination()) |results| if (part.columns.count % simd.lanes == 0) {
-            return .{ .memory = .{ .data = results + stack.placement.at(part.entry, part.rows.first, part.columns.first), .pitch = stack.placement.pitch } };
-        };
         const corner = stack.placement.at(part.entry, part.rows.first, part.columns.first);
-        return .{ .callback = .{ .context = stack, .take = emit, .streams = stack.streams, .corner = corner, .pitch = stack.placement.pitch } };
+        const pitch = stack.placement.pitch;
+        if (product.job.destination()) |results| if (part.columns.count % simd.lanes == 0) {
+            return .{ .memory = .{ .data = results + corner, .pitch = pitch } };
+        };
+        return .{ .callback = .{ .context = stack, .take = emit, .streams = stack.streams, .corner = corner, .pitch = pitch } };
     }
 
     fn emit(context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void {
@@ -180,5 +246,14 @@ const Stack = struct {
             .columns = part.columns.count,
             .pitch = stack.placement.pitch,
         }, values, pitch);
+    }
+
+    fn emitScattered(context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void {
+        const stack: *const Stack = @ptrCast(@alignCast(context));
+        var one = part;
+        for (stack.result_rows.?[part.rows.first..part.rows.end()], 0..) |row, index| {
+            one.rows = .{ .first = row, .count = 1 };
+            emit(context, worker, one, values + index * pitch, pitch);
+        }
     }
 };

@@ -5,6 +5,7 @@
 //! element at a time, so it can be read where it lies, with any strides. Only the right one is packed.
 
 const std = @import("std");
+const dot = @import("../dot.zig");
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
 const F = simd.F;
@@ -53,6 +54,39 @@ pub const Ahead = struct {
     /// Bytes from their start to the results' corner, and from one row to the next.
     corner: usize = 0,
     pitch: usize = 0,
+    /// Of operands that will be copied next.
+    rows: [2]Rows = @splat(.{}),
+
+    /// Rows of a matrix, of which a few are prefetched before each run of a microkernel.
+    pub const Rows = struct {
+        matrix: Matrix = undefined,
+        remaining: usize = 0,
+        columns: usize = 0,
+        each_time: usize = 0,
+
+        /// Whichever way the corner of `matrix` is contiguous.
+        pub fn over(matrix: Matrix, rows: usize, columns: usize, calls: usize) Rows {
+            const turned = !matrix.hasContiguousRows();
+            const count = if (turned) columns else rows;
+            return .{
+                .matrix = if (turned) matrix.transposed() else matrix,
+                .remaining = count,
+                .columns = if (turned) rows else columns,
+                .each_time = simd.divCeil(count, calls),
+            };
+        }
+
+        noinline fn fetch(rows: *Rows) void {
+            const count = @min(rows.each_time, rows.remaining);
+            rows.matrix.prefetchRows(count, rows.columns, false);
+            rows.matrix = rows.matrix.from(count, 0);
+            rows.remaining -= count;
+        }
+    };
+
+    pub inline fn fetchRows(ahead: *Ahead) void {
+        inline for (&ahead.rows) |*rows| if (rows.remaining > 0) rows.fetch();
+    }
 
     /// Spreads `bytes` over products that add up to `size`.
     pub fn over(address: usize, bytes: usize, size: Size) Ahead {
@@ -73,6 +107,16 @@ pub inline fn multiply(size: Size, left: Left, right: Right, out: Out) void {
 }
 
 pub fn multiplyFetching(size: Size, left: Left, right: Right, out: Out, ahead: *Ahead) void {
+    multiplyWords(false, size, left, right, out, ahead);
+}
+
+/// Each f32 of the operands stands for two bf16, and the depth counts those pairs. It needs `avx512_bf16`.
+pub fn multiplyPairs(size: Size, left: Left, right: Right, out: Out, ahead: *Ahead) void {
+    multiplyWords(true, size, left, right, out, ahead);
+}
+
+inline fn multiplyWords(comptime paired: bool, size: Size, left: Left, right: Right, out: Out, ahead: *Ahead) void {
+    const vectors = simd.divCeil(size.columns, lanes);
     var a = left;
     var c = out;
     var remaining = size.rows;
@@ -81,7 +125,7 @@ pub fn multiplyFetching(size: Size, left: Left, right: Right, out: Out, ahead: *
         const halves = remaining > panel_rows and remaining <= panel_rows + 2 and left.panel_stride == null;
         const rows: usize = if (halves) 4 else @min(panel_rows, remaining);
         switch (rows) {
-            inline 1...panel_rows => |known| sweep(known, simd.divCeil(size.columns, lanes), size.depth, &a, &right, &c, ahead),
+            inline 1...panel_rows => |known| sweep(paired, known, vectors, size.depth, &a, &right, &c, ahead),
             else => unreachable,
         }
         a.data = simd.offset(a.data, left.panel_stride orelse signed(rows) * left.row_stride);
@@ -91,7 +135,16 @@ pub fn multiplyFetching(size: Size, left: Left, right: Right, out: Out, ahead: *
     }
 }
 
-noinline fn sweep(comptime rows: usize, vectors: usize, depth: usize, left: *const Left, right: *const Right, out: *const Out, ahead: *Ahead) void {
+noinline fn sweep(
+    comptime paired: bool,
+    comptime rows: usize,
+    vectors: usize,
+    depth: usize,
+    left: *const Left,
+    right: *const Right,
+    out: *const Out,
+    ahead: *Ahead,
+) void {
     var b = right.data;
     var c = out.data;
     for (0..vectors / panel_vectors) |panel| {
@@ -110,18 +163,30 @@ noinline fn sweep(comptime rows: usize, vectors: usize, depth: usize, left: *con
                 },
             }
         }
-        kernel(rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
+        kernel(paired, rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
         b += right.panel_stride;
         c += panel_columns;
     }
     inline for (1..panel_vectors) |rest| {
-        if (vectors % panel_vectors == rest) kernel(rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
+        if (vectors % panel_vectors == rest) kernel(paired, rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
     }
 }
 
-inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, left: *const Left, panel: [*]const f32, panel_step: isize, c: [*]f32, out: *const Out, ahead: *Ahead) void {
+inline fn kernel(
+    comptime paired: bool,
+    comptime rows: usize,
+    comptime vectors: usize,
+    depth: usize,
+    left: *const Left,
+    panel: [*]const f32,
+    panel_step: isize,
+    c: [*]f32,
+    out: *const Out,
+    ahead: *Ahead,
+) void {
     @setRuntimeSafety(false);
     @setEvalBranchQuota(50_000);
+    ahead.fetchRows();
     var sums: [rows][vectors]F = @splat(@splat(simd.zero));
     const row_stride = left.row_stride;
     const depth_stride = left.depth_stride;
@@ -140,7 +205,7 @@ inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, le
                 inline for (&right, 0..) |*vector, j| vector.* = simd.load(b + j * lanes);
                 inline for (&sums, 0..) |*row_sums, row| {
                     const element = simd.splat(simd.offset(a, row_stride * row)[0]);
-                    inline for (row_sums, right) |*sum, vector| sum.* = simd.mulAdd(element, vector, sum.*);
+                    inline for (row_sums, right) |*sum, vector| sum.* = addProduct(paired, sum.*, element, vector);
                 }
                 a = opaquely(simd.offset(a, depth_stride));
                 b = opaquely(simd.offset(b, panel_step));
@@ -162,6 +227,10 @@ inline fn kernel(comptime rows: usize, comptime vectors: usize, depth: usize, le
     }
 }
 
+inline fn addProduct(comptime paired: bool, sum: F, a: F, b: F) F {
+    return if (paired) dot.pairs(sum, @bitCast(a), @bitCast(b)) else simd.mulAdd(a, b, sum);
+}
+
 /// Hides where a value came from. The compiler would otherwise work out an address for every load of
 /// the unrolled loop, and run out of registers.
 inline fn opaquely(value: anytype) @TypeOf(value) {
@@ -176,22 +245,51 @@ pub const Matrix = struct {
     elements: storage.Floats,
     row_stride: isize,
     column_stride: isize,
+    /// If set, row i is the one that would otherwise be `row_picks[i]`. Rows are then contiguous, and only `rowAt`
+    /// finds them. For prefetching, the list is read a little past its end.
+    row_picks: ?[*]const u32 = null,
+    column_picks: ?[*]const u32 = null,
 
-    pub fn from(matrix: Matrix, row: usize, column: usize) Matrix {
+    pub inline fn from(matrix: Matrix, row: usize, column: usize) Matrix {
         var corner = matrix;
-        corner.elements = matrix.elements.skip(signed(row) * matrix.row_stride + signed(column) * matrix.column_stride);
+        var skipped: isize = 0;
+        if (corner.row_picks) |*picks| picks.* += row else skipped += signed(row) * matrix.row_stride;
+        if (corner.column_picks) |*picks| picks.* += column else skipped += signed(column) * matrix.column_stride;
+        corner.elements = matrix.elements.skip(skipped);
         return corner;
     }
 
-    pub fn transposed(matrix: Matrix) Matrix {
-        return .{ .elements = matrix.elements, .row_stride = matrix.column_stride, .column_stride = matrix.row_stride };
+    pub inline fn transposed(matrix: Matrix) Matrix {
+        return .{
+            .elements = matrix.elements,
+            .row_stride = matrix.column_stride,
+            .column_stride = matrix.row_stride,
+            .row_picks = matrix.column_picks,
+            .column_picks = matrix.row_picks,
+        };
+    }
+
+    pub inline fn hasPicks(matrix: Matrix) bool {
+        return matrix.row_picks != null or matrix.column_picks != null;
+    }
+
+    pub inline fn hasContiguousRows(matrix: Matrix) bool {
+        return matrix.column_stride == 1 and matrix.column_picks == null;
+    }
+
+    pub inline fn rowAt(matrix: Matrix, row: usize) storage.Floats {
+        const index: usize = if (matrix.row_picks) |picks| picks[row] else row;
+        var first = matrix.elements;
+        first.address +%= index *% @as(usize, @bitCast(matrix.row_stride)) *% first.dtype.size();
+        return first;
     }
 
     /// Of rows that are contiguous but far apart, which the processor would not see coming.
     pub fn prefetchRows(matrix: Matrix, rows: usize, columns: usize, comptime to_write: bool) void {
         for (0..rows) |row| {
-            var address = matrix.from(row, 0).elements.address;
-            while (address < matrix.from(row, columns).elements.address) : (address += 64) {
+            const first = matrix.rowAt(row);
+            var address = first.address;
+            while (address < first.from(columns).address) : (address += 64) {
                 if (to_write) simd.prefetchToWrite(address) else prefetch(address);
             }
         }
@@ -202,7 +300,7 @@ pub const Matrix = struct {
         if (matrix.column_stride != 1 and columns > 1) {
             return storage.transposeInto(to, pitch, matrix.elements, matrix.column_stride, columns, rows);
         }
-        for (0..rows) |row| matrix.elements.skip(signed(row) * matrix.row_stride).widenInto(to + row * pitch, columns);
+        for (0..rows) |row| matrix.rowAt(row).widenInto(to + row * pitch, columns);
     }
 };
 
@@ -212,10 +310,10 @@ pub fn packRows(to: [*]f32, matrix: Matrix, rows: usize, depth: usize) Left {
     const panel_stride = depth * panel_rows + left_gap;
     switch (matrix.elements.dtype) {
         inline else => |dtype| for (0..depth) |k| {
-            var column = matrix.elements;
-            column.dtype = dtype;
-            column = column.skip(signed(k) * matrix.column_stride);
-            for (0..rows / 16 + 1) |line| prefetch(column.skip(12 * matrix.column_stride).from(line * 16).address);
+            var columns = matrix.transposed();
+            columns.elements.dtype = dtype;
+            const column = columns.rowAt(k);
+            for (0..rows / 16 + 1) |line| prefetch(columns.rowAt(k + 12).from(line * 16).address);
             for (0..simd.divCeil(rows, panel_rows)) |panel| {
                 inline for (0..comptime simd.divCeil(panel_rows, lanes)) |j| {
                     const piece = std.simd.extract(column.loadAs(dtype, panel * panel_rows + j * lanes), 0, @min(lanes, 8));
@@ -255,16 +353,17 @@ pub fn pack(to: [*]f32, matrix: Matrix, depth: usize, columns: usize, width: usi
 /// Takes a few rows at a time, so that both the reads and the writes come in runs.
 fn packWholePanels(comptime dtype: storage.Float, to: [*]f32, matrix: Matrix, depth: usize, columns: usize) void {
     const together = 8;
+    var rows = matrix;
+    rows.elements.dtype = dtype;
     var top: usize = 0;
     while (top < depth) : (top += together) {
         var column: usize = 0;
         while (column < columns) : (column += panel_columns) {
             for (top..@min(depth, top + together)) |k| {
-                var row = matrix.elements;
-                row.dtype = dtype;
-                row = row.skip(signed(k) * matrix.row_stride + signed(column));
+                const row = rows.rowAt(k).from(column);
+                const later = rows.rowAt(k + together).from(column);
                 inline for (0..panel_vectors) |j| {
-                    if (j * lanes % 16 == 0) prefetch(row.skip(together * matrix.row_stride + j * lanes).address);
+                    if (j * lanes % 16 == 0) prefetch(later.from(j * lanes).address);
                     simd.store(to + column * depth + k * panel_columns + j * lanes, row.loadAs(dtype, j * lanes));
                 }
             }

@@ -3,16 +3,22 @@
 //! The depth is cut into blocks by shape alone, and each block's sum is added to the total in order.
 //! So how the result is cut into tiles, which follows the thread count, cannot change a bit of it.
 
+const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
-const Patches = @import("../conv/patches.zig").Patches;
+const amx = @import("../amx.zig");
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
+const storage = @import("../storage.zig");
+const Engine = @import("engine.zig").Engine;
+const lefts = @import("left.zig");
 const micro = @import("micro.zig");
+const pairs = @import("pairs.zig");
 const thin = @import("thin.zig");
+const tiles = @import("tiles.zig");
 const lanes = simd.lanes;
-const signed = simd.signed;
 
+// Depths and blocks are in words: see `engine.zig`.
 /// Six rows this deep take 12 KiB of the L1 cache.
 const max_depth = 512;
 /// A left operand that must be copied calls for wide blocks instead, which use each copy more often.
@@ -21,16 +27,32 @@ const max_copied_depth = 256;
 const max_streamed_depth = 64;
 /// A packed block takes about half of the L2 cache: 512 KiB or more, and 1 MiB or more with AVX-512.
 pub const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
-/// Rows of a transposed left operand that are copied together: three cache lines.
-const transposed_strip_rows = 48;
 const thin_depth = 1024;
+/// With fewer, there is too little arithmetic to hide the fetching of the next block behind.
+const min_foreseeing_rows = 48;
+/// With fewer, rounding a decoded block to bf16 costs more than the faster arithmetic saves.
+const min_rounded_rows = 16;
 
-pub const Left = union(enum) {
+pub const Right = union(enum) {
     matrices: *const kernel.Matrices,
-    /// A row for each output pixel.
-    patches: Patches,
-    /// A column for each output pixel.
-    transposed_patches: Patches,
+    decoded: *const Decoder,
+};
+
+/// A right operand that something else unpacks into f32, a block at a time. Where bf16 arithmetic is faster, both
+/// operands are rounded to bf16. The left one has contiguous rows.
+pub const Decoder = struct {
+    context: *const anyopaque,
+    /// Writes panels of `width` columns, as `micro.pack` does. The columns start on a panel.
+    pack: *const fn (context: *const anyopaque, entry: usize, columns: Range, depth: Range, width: usize, to: [*]f32) void,
+    /// Each block's depth starts on a multiple of this, which is 32, 64, 128 or 256.
+    depth_unit: usize,
+};
+
+/// Lists that stand between the product and its matrices: see `micro.Matrix`.
+pub const Picks = struct {
+    left_rows: ?[*]const u32 = null,
+    left_columns: ?[*]const u32 = null,
+    right_rows: ?[*]const u32 = null,
 };
 
 pub const Range = struct {
@@ -78,37 +100,54 @@ pub const Product = struct {
     m: usize,
     n: usize,
     k: usize,
-    /// From `depthBlock`.
+    left: lefts.Left,
+    right: Right,
+    picks: Picks = .{},
+    /// From `plan`.
+    engine: Engine = undefined,
+    /// The depth of a block, from `plan`.
     block: usize = undefined,
-    left: Left,
-    right: *const kernel.Matrices,
-    /// The whole right operand of every entry, if it is constant and has been packed.
-    packed_right: ?[*]f32 = null,
+    /// The whole right operand of every entry, if it is constant and has been packed. Its elements are words, or
+    /// else 16-bit floats that `compute` widens into words.
+    packed_right: ?storage.Floats = null,
     /// Whether a thread is likely to need the same columns again for its next part.
     revisits_columns: bool = false,
 
-    /// The depth of a block, such that each of `parts` has the same number of them.
-    pub fn depthBlock(product: *const Product, parts: usize) usize {
-        const streams_right = product.m <= 4 * micro.panel_rows and product.n > 256 and product.right.column_stride == 1;
-        const limit: usize = if (streams_right) max_streamed_depth else if (product.copiesLeft()) max_copied_depth else max_depth;
-        return simd.divCeil(product.k, simd.roundUp(simd.divCeil(product.k, limit), parts));
-    }
+    /// Chooses the engine, and blocks such that each of `parts` of the depth has about the same number of them.
+    pub fn plan(product: *Product, parts: usize) void {
+        const left_dtype: storage.Float = switch (product.left) {
+            .matrices => |matrices| .of(matrices.dtype),
+            .patches, .transposed_patches => |patches| patches.images.dtype,
+        };
+        const engine: Engine = switch (product.right) {
+            .matrices => |right| if (product.isThin()) .floats else .of(product.job, left_dtype, .of(right.dtype)),
+            .decoded => if (product.m >= min_rounded_rows) .of(product.job, .bf16, .bf16) else .floats,
+        };
+        product.engine = engine;
 
-    pub fn copiesLeft(product: *const Product) bool {
-        return product.left != .matrices or product.left.matrices.column_stride != 1 or product.left.matrices.dtype != .f32;
+        const streams_right = product.m <= 4 * micro.panel_rows and product.n > 256 and
+            product.right == .matrices and product.right.matrices.column_stride == 1;
+        var limit: usize = if (lefts.isCopied(product) or product.right == .decoded) max_copied_depth else max_depth;
+        if (streams_right) limit = max_streamed_depth;
+        if (engine.is(.tiles)) limit = tiles.max_depth_words;
+        const blocks = simd.roundUp(simd.divCeil(product.k, limit * engine.termsPerWord()), parts);
+        const unit = if (product.right == .decoded) product.right.decoded.depth_unit else engine.depthUnit();
+        product.block = simd.roundUp(simd.divCeil(product.k, blocks), unit);
     }
 
     pub fn isThin(product: *const Product) bool {
-        if (product.left != .matrices) return false;
+        if (product.left != .matrices or product.right != .matrices or product.picks.right_rows != null) return false;
+        if (product.m <= thin.max_rows) return true;
         // Few columns fill vectors badly, unless the matrix can be read along its depth or its rows.
         const long_enough = if (product.left.matrices.row_stride == 1) product.m >= lanes else product.k >= 4 * lanes;
-        return product.m <= thin.max_rows or (product.n <= @min(thin.max_rows, lanes / 4) and long_enough);
+        return product.n <= @min(thin.max_rows, lanes / 4) and long_enough and product.picks.left_rows == null;
     }
 
     /// The most columns that a part may have.
     pub fn maxColumns(product: *const Product) usize {
         if (product.isThin()) return 2048;
-        return @min(2048, block_floats / product.block / micro.panel_columns * micro.panel_columns);
+        const words: usize = if (product.engine.is(.tiles)) tiles.block_words else block_floats;
+        return @min(2048, words / product.engine.words(product.block) / micro.panel_columns * micro.panel_columns);
     }
 
     /// The most rows that a part with a callback may have.
@@ -117,75 +156,97 @@ pub const Product = struct {
         return if (product.k <= product.block) product.m else Worker.tile_floats / (simd.padded(columns) + lanes);
     }
 
-    /// Floats of one entry's right operand when packed.
-    pub fn packedFloats(product: *const Product) usize {
-        return product.k * simd.roundUp(product.n, micro.panelWidth(product.n));
+    fn panelWidth(product: *const Product) usize {
+        return product.engine.panelWidth(product.n);
     }
 
-    /// Fills one block of `packed_right`.
-    pub fn packBlock(product: *const Product, entry: usize, columns: Range, depth: Range) void {
-        const matrix = product.matrixOf(product.right, entry).from(depth.first, columns.first);
-        micro.pack(product.packedBlock(entry, columns, depth), matrix, depth.count, columns.count, micro.panelWidth(product.n));
+    /// Of one entry's right operand.
+    pub fn packedWords(product: *const Product) usize {
+        return product.engine.words(product.k) * simd.roundUp(product.n, product.panelWidth());
     }
 
-    fn packedBlock(product: *const Product, entry: usize, columns: Range, depth: Range) [*]f32 {
-        const floats = product.packedFloats();
-        const distinct_entry = if (product.right.batches.isScalar()) 0 else entry;
-        return product.packed_right.? + distinct_entry * floats + depth.first * (floats / product.k) + columns.first * depth.count;
-    }
-
-    /// The packed block after this one: further down, or else at the top of the next columns, which
-    /// the same thread is likely to take.
-    fn nextPackedBlock(product: *const Product, part: Part, depth: Range) ?micro.Ahead {
-        if (product.packed_right == null) return null;
-        var columns = part.columns;
-        var first = depth.end();
-        if (first == part.depth.end()) {
-            if (columns.end() == product.n or part.rows.end() < product.m) return null;
-            columns = .{ .first = part.columns.end(), .count = @min(part.columns.count, product.n - part.columns.end()) };
-            first = part.depth.first;
+    /// Fills the part of `packed_right` that belongs to one block of the depth.
+    pub fn packBlock(product: *const Product, worker: *Worker, entry: usize, depth: Range) void {
+        const all: Range = .{ .first = 0, .count = product.n };
+        if (product.packedBlock(entry, all, depth).direct()) |room| return product.pack(worker, room, entry, all, depth);
+        const most = product.maxColumns();
+        for (0..simd.divCeil(product.n, most)) |index| {
+            const columns: Range = .piece(index, most, product.n);
+            product.pack(worker, &worker.panels, entry, columns, depth);
+            const count = simd.roundUp(columns.count, product.panelWidth()) * depth.count;
+            product.packedBlock(entry, columns, depth).write(&worker.panels, count);
         }
-        const next: Range = .{ .first = first, .count = @min(product.block, product.k - first) };
-        const size: micro.Size = .{ .rows = part.rows.count, .columns = part.columns.count, .depth = depth.count };
-        return .over(@intFromPtr(product.packedBlock(part.entry, columns, next)), columns.count * next.count * @sizeOf(f32), size);
     }
 
-    fn matrixOf(product: *const Product, matrices: *const kernel.Matrices, entry: usize) micro.Matrix {
-        const first = if (entry == 0) matrices.batches.start else matrices.batches.at(@intCast(entry));
-        return .{ .elements = product.job.floats(matrices).from(first), .row_stride = matrices.row_stride, .column_stride = matrices.column_stride };
+    fn pack(product: *const Product, worker: *Worker, to: [*]f32, entry: usize, columns: Range, depth: Range) void {
+        const width = product.panelWidth();
+        const paired: pairs.Depth = .{ .terms = depth.count, .words = product.engine.words(depth.count) };
+        if (product.right == .decoded) {
+            const decoder = product.right.decoded;
+            if (product.engine.is(.floats)) return decoder.pack(decoder.context, entry, columns, depth, width, to);
+            for (0..simd.divCeil(columns.count, micro.panel_columns)) |index| {
+                const panel: Range = .piece(index, micro.panel_columns, columns.count);
+                const source: Range = .{ .first = columns.first + panel.first, .count = panel.count };
+                decoder.pack(decoder.context, entry, source, depth, micro.panel_columns, &worker.strip);
+                pairs.roundPanel(to + panel.first * paired.words, &worker.strip, paired, panel.count, width);
+            }
+            return;
+        }
+        const matrix = product.rightMatrix(entry).from(depth.first, columns.first);
+        if (product.engine.is(.floats)) return micro.pack(to, matrix, depth.count, columns.count, width);
+        pairs.packRight(to, matrix, paired, columns.count, width);
+    }
+
+    fn packedBlock(product: *const Product, entry: usize, columns: Range, depth: Range) storage.Floats {
+        const above = product.engine.words(depth.first) * simd.roundUp(product.n, product.panelWidth());
+        const before = columns.first * product.engine.words(depth.count);
+        return product.packed_right.?.from(product.distinctEntry(entry) * product.packedWords() + above + before);
+    }
+
+    /// Entries that share their right operand count as one.
+    fn distinctEntry(product: *const Product, entry: usize) usize {
+        const is_shared = product.right == .matrices and product.right.matrices.batches.isScalar();
+        return if (is_shared and product.picks.right_rows == null) 0 else entry;
+    }
+
+    pub fn matrixOf(product: *const Product, matrices: *const kernel.Matrices, entry: usize) micro.Matrix {
+        const batches = &matrices.batches;
+        const first = if (entry == 0 or batches.isScalar()) batches.start else batches.at(@intCast(entry));
+        return .{
+            .elements = product.job.floats(matrices).from(first),
+            .row_stride = matrices.row_stride,
+            .column_stride = matrices.column_stride,
+        };
+    }
+
+    fn rightMatrix(product: *const Product, entry: usize) micro.Matrix {
+        var matrix = product.matrixOf(product.right.matrices, entry);
+        matrix.row_picks = product.picks.right_rows;
+        return matrix;
     }
 
     /// The part's depth starts on a block, and its columns on a panel.
     pub fn compute(product: *const Product, worker: *Worker, part: Part, sink: Sink) void {
         if (product.isThin()) return product.computeThin(worker, part, sink);
+        const engine = product.engine;
+        if (engine.is(.tiles)) amx.configure();
+        defer if (engine.is(.tiles)) amx.release();
         const block = product.block;
-        const width = simd.roundUp(part.columns.count, micro.panelWidth(product.n));
-        const right = product.matrixOf(product.right, part.entry).from(part.depth.first, part.columns.first);
-        const holds = product.revisits_columns and width * part.depth.count <= Worker.panel_floats;
-        const identity = [3]u64{ product.job.host.serial, right.elements.address, part.columns.count | part.depth.count << 32 };
-        const held = holds and worker.held[0] == identity[0] and worker.held[1] == identity[1] and worker.held[2] == identity[2];
-        worker.held = if (holds) identity else @splat(0);
-
+        const holding = product.hold(worker, part);
         const pitch = simd.padded(part.columns.count) + (if (part.columns.count % 256 == 0) @as(usize, lanes) else 0);
-        // A strip's results must fit the worker's tile, with the two rows that may join the last one.
-        const fitting_rows = (Worker.tile_floats / pitch - 2) / micro.panel_rows * micro.panel_rows;
-        const strip_rows = @min(product.stripRows(part.columns.count, block), fitting_rows);
+        // One or two rows that would be left over join the last strip, whose results must still fit the worker's tile.
+        const joining: usize = if (engine.is(.tiles)) 0 else 2;
+        const fitting_rows = (Worker.tile_floats / pitch - joining) / engine.panelRows() * engine.panelRows();
+        const strip_rows = @min(lefts.stripRows(product, part.columns.count), fitting_rows);
+        const copies_left = lefts.isCopied(product);
         var done: usize = 0;
         while (done < part.depth.count) : (done += block) {
             const depth: Range = .{ .first = part.depth.first + done, .count = @min(block, part.depth.count - done) };
-            var panels = micro.panelsAt(&worker.panels, depth.count, micro.panelWidth(product.n));
-            if (product.packed_right != null) {
-                panels.data = product.packedBlock(part.entry, part.columns, depth);
-            } else if (product.usesRightInPlace(right)) {
-                panels = .rowMajor(right.from(done, 0).elements.direct().?, right.row_stride);
-            } else {
-                const room = worker.panels[if (holds) done * width else 0..].ptr;
-                if (!held) micro.pack(room, right.from(done, 0), depth.count, part.columns.count, micro.panelWidth(product.n));
-                panels.data = room;
-            }
-
-            var ahead = product.nextPackedBlock(part, depth) orelse micro.Ahead{ .address = @intFromPtr(panels.data), .follows_left = !product.copiesLeft() };
-            if (sink == .callback and depth.end() == part.depth.end()) {
+            const is_last = depth.end() == part.depth.end();
+            const panels = product.fetchRight(worker, part, depth, holding);
+            var ahead: micro.Ahead = .{ .address = @intFromPtr(panels.data), .follows_left = !copies_left };
+            if (holding != .held) product.foreseeRight(&ahead, part, depth);
+            if (sink == .callback and is_last) {
                 ahead.streams = sink.callback.streams;
                 ahead.corner = sink.callback.corner * @sizeOf(f32);
                 ahead.pitch = sink.callback.pitch * @sizeOf(f32);
@@ -193,71 +254,94 @@ pub const Product = struct {
             var row: usize = 0;
             while (row < part.rows.count) {
                 const remaining = part.rows.count - row;
+                const rows = if (remaining <= strip_rows + joining) remaining else strip_rows;
                 var strip = part;
-                strip.rows = .{ .first = part.rows.first + row, .count = if (remaining <= strip_rows + 2) remaining else strip_rows };
-                const out: micro.Out = switch (sink) {
-                    .memory => |corner| .{ .data = corner.data + row * corner.pitch, .pitch = corner.pitch, .accumulate = done > 0 },
-                    .callback => .{ .data = worker.tile[if (part.depth.count > block) row * pitch else 0..].ptr, .pitch = pitch, .accumulate = done > 0 },
-                };
-                const size: micro.Size = .{ .rows = strip.rows.count, .columns = part.columns.count, .depth = depth.count };
-                micro.multiplyFetching(size, product.fetchLeft(worker, part.entry, strip.rows, depth), panels, out, &ahead);
-                if (sink == .callback and depth.end() == part.depth.end()) sink.callback.take(sink.callback.context, worker, strip, out.data, pitch);
-                row += strip.rows.count;
+                strip.rows = .{ .first = part.rows.first + row, .count = rows };
+                var out: micro.Out = .{ .data = &worker.tile, .pitch = pitch };
+                if (sink == .memory) out = sink.memory;
+                if (sink == .memory or part.depth.count > block) out.data += row * out.pitch;
+                out.accumulate = done > 0;
+                const size: micro.Size = .{ .rows = rows, .columns = part.columns.count, .depth = engine.words(depth.count) };
+                if (copies_left and product.left == .matrices and rows < remaining) {
+                    const next = lefts.matrixOf(product, part.entry).from(strip.rows.end(), depth.first);
+                    ahead.rows[0] = .over(next, @min(strip_rows, remaining - rows), depth.count, engine.calls(size));
+                }
+                engine.multiply(size, lefts.fetch(product, worker, part.entry, strip.rows, depth), panels, out, &ahead);
+                if (sink == .callback and is_last) sink.callback.take(sink.callback.context, worker, strip, out.data, pitch);
+                row += rows;
             }
         }
     }
 
-    /// Packing gains nothing for a matrix that is one panel wide already, or that fits L1 as it is.
-    fn usesRightInPlace(product: *const Product, right: micro.Matrix) bool {
-        if (right.elements.dtype != .f32 or right.column_stride != 1) return false;
-        return @abs(right.row_stride) * product.k <= 4 << 10 or (@abs(right.row_stride) <= micro.panel_columns and product.n % lanes == 0);
-    }
+    /// Whether the worker's panels take one block at a time, or are to hold all of a part's, or do so already.
+    const Holding = enum { none, filling, held };
 
-    /// Rows that are fetched, multiplied and handed on together, all within the L1 cache.
-    fn stripRows(product: *const Product, columns: usize, depth: usize) usize {
-        const gathered = switch (product.left) {
-            .matrices => |matrices| if (matrices.column_stride != 1) return transposed_strip_rows else matrices.dtype != .f32,
-            .patches => true,
-            .transposed_patches => return 2 * transposed_strip_rows,
+    fn hold(product: *const Product, worker: *Worker, part: Part) Holding {
+        const words = simd.roundUp(part.columns.count, product.panelWidth()) * product.engine.words(part.depth.count);
+        const holds = product.revisits_columns and words <= Worker.panel_floats;
+        const identity = [4]u64{
+            product.job.host.serial,
+            product.distinctEntry(part.entry) | product.block << 32,
+            part.columns.first | part.columns.count << 32,
+            part.depth.first | part.depth.count << 32,
         };
-        const row_floats = simd.padded(columns) + if (gathered) simd.padded(depth) + lanes else 0;
-        return @max(1, (4 << 10) / row_floats / micro.panel_rows) * micro.panel_rows;
+        const held = holds and std.mem.eql(u64, &worker.held, &identity);
+        worker.held = if (holds) identity else @splat(0);
+        return if (held) .held else if (holds) .filling else .none;
     }
 
-    fn fetchLeft(product: *const Product, worker: *Worker, entry: usize, rows: Range, depth: Range) micro.Left {
-        const strip: [*]f32 = &worker.strip;
-        const row_pitch = simd.padded(depth.count) + lanes;
-        const column_pitch = simd.roundUp(rows.count + lanes - 1, lanes);
-        const by_rows: micro.Left = .{ .data = strip, .row_stride = signed(row_pitch), .depth_stride = 1 };
-        const by_columns: micro.Left = .{ .data = strip, .row_stride = 1, .depth_stride = signed(column_pitch) };
-        switch (product.left) {
-            .patches => |*patches| {
-                patches.gather(strip, row_pitch, entry, rows, depth);
-                return by_rows;
-            },
-            .transposed_patches => |*patches| {
-                patches.gather(strip, column_pitch, entry, depth, rows);
-                return by_columns;
-            },
-            .matrices => |matrices| {
-                const matrix = product.matrixOf(matrices, entry).from(rows.first, depth.first);
-                // Walking down long columns in place would crowd a few cache sets.
-                if (matrix.elements.direct()) |data| if (@abs(matrix.column_stride) <= 64) {
-                    return .{ .data = data, .row_stride = matrix.row_stride, .depth_stride = matrix.column_stride };
-                };
-                if (matrix.column_stride == 1) {
-                    matrix.copyInto(strip, row_pitch, rows.count, depth.count);
-                    return by_rows;
-                }
-                return micro.packRows(strip, matrix, rows.count, depth.count);
-            },
+    fn fetchRight(product: *const Product, worker: *Worker, part: Part, depth: Range, holding: Holding) micro.Right {
+        const words = product.engine.words(depth.count);
+        const width = simd.roundUp(part.columns.count, product.panelWidth());
+        const above = if (holding == .none) 0 else product.engine.words(depth.first - part.depth.first) * width;
+        const room = worker.panels[above..].ptr;
+        if (product.packed_right != null) {
+            const kept = product.packedBlock(part.entry, part.columns, depth);
+            if (kept.direct()) |data| return micro.panelsAt(data, words, product.panelWidth());
+            if (holding != .held) kept.widenInto(room, width * words);
+        } else if (product.usesRightInPlace()) {
+            const corner = product.rightMatrix(part.entry).from(depth.first, part.columns.first);
+            return .rowMajor(corner.elements.direct().?, corner.row_stride);
+        } else if (holding != .held) product.pack(worker, room, part.entry, part.columns, depth);
+        return micro.panelsAt(room, words, product.panelWidth());
+    }
+
+    /// Packing gains nothing for a matrix that is one panel wide already, or that fits L1 as it is.
+    fn usesRightInPlace(product: *const Product) bool {
+        if (product.right != .matrices or product.picks.right_rows != null) return false;
+        const right = product.right.matrices;
+        if (right.dtype != .f32 or right.column_stride != 1) return false;
+        const pitch: usize = @abs(right.row_stride);
+        return pitch * product.k <= 4 << 10 or (pitch <= micro.panel_columns and product.n % lanes == 0);
+    }
+
+    /// Has the block after this one prefetched: further down, or else at the top of the next columns, which the same
+    /// thread is likely to take.
+    fn foreseeRight(product: *const Product, ahead: *micro.Ahead, part: Part, depth: Range) void {
+        const engine = product.engine;
+        var columns = part.columns;
+        var first = depth.end();
+        if (first == part.depth.end()) {
+            if (columns.end() == product.n or part.rows.end() < product.m) return;
+            columns = .{ .first = part.columns.end(), .count = @min(part.columns.count, product.n - part.columns.end()) };
+            first = part.depth.first;
+        }
+        const next: Range = .{ .first = first, .count = @min(product.block, product.k - first) };
+        const size: micro.Size = .{ .rows = part.rows.count, .columns = part.columns.count, .depth = engine.words(depth.count) };
+        if (product.packed_right != null) {
+            const kept = product.packedBlock(part.entry, columns, next);
+            const spread: micro.Ahead = .over(kept.address, columns.count * engine.words(next.count) * kept.dtype.size(), size);
+            ahead.address, ahead.step, ahead.follows_left = .{ spread.address, spread.step, false };
+        } else if (product.right == .matrices and part.rows.count >= min_foreseeing_rows) {
+            const corner = product.rightMatrix(part.entry).from(next.first, columns.first);
+            ahead.rows[1] = .over(corner, next.count, columns.count, engine.calls(size));
         }
     }
 
     /// With few columns it works on the transposed product.
     fn computeThin(product: *const Product, worker: *Worker, part: Part, sink: Sink) void {
-        const a = product.matrixOf(product.left.matrices, part.entry).from(part.rows.first, part.depth.first);
-        const b = product.matrixOf(product.right, part.entry).from(part.depth.first, part.columns.first);
+        const a = lefts.matrixOf(product, part.entry).from(part.rows.first, part.depth.first);
+        const b = product.rightMatrix(part.entry).from(part.depth.first, part.columns.first);
         const swapped = product.m > thin.max_rows;
         const vectors, const matrix = if (swapped) .{ b.transposed(), a.transposed() } else .{ a, b };
         const count, const length = if (swapped) .{ part.columns.count, part.rows.count } else .{ part.rows.count, part.columns.count };
