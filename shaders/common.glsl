@@ -34,6 +34,12 @@ uint global_index() { return group_index() * THREADS + gl_LocalInvocationID.x; }
 bool is_nan(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
 bool is_finite(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
 
+// For n from -126 to 127.
+float power_of_two(const int n) { return intBitsToFloat((n + 127) << 23); }
+
+// The exponent of a factor that gives a float, whose bits are `size`, the exponent `wanted` or as near as it can.
+int gain_to(const int wanted, const uint size) { return min(wanted + 127 - int(size >> 23 & 0xffu), 126); }
+
 uint quotient(const uint n, const Divisor by) {
   uint high, low;
   umulExtended(n, by.y, high, low);
@@ -52,6 +58,7 @@ layout(buffer_reference, buffer_reference_align = 8) buffer Pairs { uvec2 at[]; 
 layout(buffer_reference, buffer_reference_align = 16) buffer Quads { uvec4 at[]; };
 
 // For what nothing writes while the kernel runs, which a GPU can cache harder and load earlier.
+layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer FixedWords { uint at[]; };
 layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer FixedPairs { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer FixedQuads { uvec4 at[]; };
 

@@ -178,28 +178,75 @@ layout(binding = 0, std140) uniform Parameters {
 };
 
 #elif defined(SHADER_PRODUCT)
+#define FACTOR_NONE 0u
+#define FACTOR_HALF 1u
+#define FACTOR_NEGATED_HALF 2u
+#define FACTOR_EXPONENT 3u
+#define PACKING_NONE 0u
+#define PACKING_PLANES 1u
+#define PACKING_SIX_BITS 2u
 #define FORM_MATRIX 0u
 #define FORM_PATCHES 1u
 #define FORM_TAPS 2u
+#define FORM_BLOCKS 3u
+#define ROUTED_NOTHING 0u
+#define ROUTED_ROWS 1u
+#define ROUTED_SUMS 2u
 layout(constant_id = 8) const uint A_FORM = 16u;
 layout(constant_id = 9) const uint A_DTYPE = 16u;
 layout(constant_id = 10) const bool A_ALONG_K = false;
 layout(constant_id = 11) const bool A_ALIGNED = false;
 layout(constant_id = 12) const uint A_BATCH_RANK = 16u;
-layout(constant_id = 13) const uint B_FORM = 16u;
-layout(constant_id = 14) const uint B_DTYPE = 16u;
-layout(constant_id = 15) const bool B_ALONG_K = false;
-layout(constant_id = 16) const bool B_ALIGNED = false;
-layout(constant_id = 17) const uint B_BATCH_RANK = 16u;
-layout(constant_id = 18) const uint TILE_M = 16u;
-layout(constant_id = 19) const uint TILE_N = 16u;
-layout(constant_id = 20) const uint TILE_K = 16u;
-layout(constant_id = 21) const uint PART_M = 16u;
-layout(constant_id = 22) const uint PART_N = 16u;
-layout(constant_id = 23) const uint DRAIN_ROWS = 16u;
-layout(constant_id = 24) const uint STAGES = 16u;
-layout(constant_id = 25) const uint SIDE = 16u;
-layout(constant_id = 26) const bool STANDS_BY = false;
+layout(constant_id = 13) const bool A_GATHERED = false;
+layout(constant_id = 14) const uint B_FORM = 16u;
+layout(constant_id = 15) const uint B_DTYPE = 16u;
+layout(constant_id = 16) const bool B_ALONG_K = false;
+layout(constant_id = 17) const bool B_ALIGNED = false;
+layout(constant_id = 18) const uint B_BATCH_RANK = 16u;
+layout(constant_id = 19) const bool B_GATHERED = false;
+layout(constant_id = 20) const uint TILE_M = 16u;
+layout(constant_id = 21) const uint TILE_N = 16u;
+layout(constant_id = 22) const uint TILE_K = 16u;
+layout(constant_id = 23) const uint PART_M = 16u;
+layout(constant_id = 24) const uint PART_N = 16u;
+layout(constant_id = 25) const uint DRAIN_ROWS = 16u;
+layout(constant_id = 26) const uint STAGES = 16u;
+layout(constant_id = 27) const uint SIDE = 16u;
+layout(constant_id = 28) const bool STANDS_BY = false;
+layout(constant_id = 29) const uint ROUTED = 16u;
+layout(constant_id = 30) const bool A_HAS_GAINS = false;
+layout(constant_id = 31) const uint BLOCK_WEIGHTS = 16u;
+layout(constant_id = 32) const uint BLOCK_BYTES = 16u;
+layout(constant_id = 33) const uint BLOCK_GROUP = 16u;
+layout(constant_id = 34) const uint BLOCK_SCALE_KIND = 16u;
+layout(constant_id = 35) const uint BLOCK_SCALE_AT = 16u;
+layout(constant_id = 36) const uint BLOCK_MINIMUM_KIND = 16u;
+layout(constant_id = 37) const uint BLOCK_MINIMUM_AT = 16u;
+layout(constant_id = 38) const uint BLOCK_PACKING = 16u;
+layout(constant_id = 39) const uint BLOCK_MULTIPLIERS_LOW_AT = 16u;
+layout(constant_id = 40) const uint BLOCK_MULTIPLIERS_LOW_WIDTH = 16u;
+layout(constant_id = 41) const uint BLOCK_MULTIPLIERS_LOW_RUN = 16u;
+layout(constant_id = 42) const bool BLOCK_MULTIPLIERS_HAS_HIGH = false;
+layout(constant_id = 43) const uint BLOCK_MULTIPLIERS_HIGH_AT = 16u;
+layout(constant_id = 44) const uint BLOCK_MULTIPLIERS_HIGH_WIDTH = 16u;
+layout(constant_id = 45) const uint BLOCK_MULTIPLIERS_HIGH_RUN = 16u;
+layout(constant_id = 46) const uint BLOCK_MULTIPLIERS_SIGN = 16u;
+layout(constant_id = 47) const uint BLOCK_MULTIPLIERS_BIAS = 16u;
+layout(constant_id = 48) const uint BLOCK_QUANTS_LOW_AT = 16u;
+layout(constant_id = 49) const uint BLOCK_QUANTS_LOW_WIDTH = 16u;
+layout(constant_id = 50) const uint BLOCK_QUANTS_LOW_RUN = 16u;
+layout(constant_id = 51) const bool BLOCK_QUANTS_HAS_HIGH = false;
+layout(constant_id = 52) const uint BLOCK_QUANTS_HIGH_AT = 16u;
+layout(constant_id = 53) const uint BLOCK_QUANTS_HIGH_WIDTH = 16u;
+layout(constant_id = 54) const uint BLOCK_QUANTS_HIGH_RUN = 16u;
+layout(constant_id = 55) const uint BLOCK_QUANTS_SIGN = 16u;
+layout(constant_id = 56) const uint BLOCK_QUANTS_BIAS = 16u;
+layout(constant_id = 57) const uint BLOCK_LARGEST_QUANT = 16u;
+layout(constant_id = 58) const bool BLOCK_HAS_LEVELS = false;
+layout(constant_id = 59) const uint BLOCK_LEVELS_X = 16u;
+layout(constant_id = 60) const uint BLOCK_LEVELS_Y = 16u;
+layout(constant_id = 61) const uint BLOCK_LEVELS_Z = 16u;
+layout(constant_id = 62) const uint BLOCK_LEVELS_W = 16u;
 struct Geometry {
   Divisor grid_w;
   Divisor grid_h;
@@ -230,7 +277,155 @@ layout(binding = 0, std140) uniform Parameters {
   uint out_image_pitch;
   Geometry geometry;
   Address alarm;
+  Address a_gains;
+  Address order;
+  Address spans;
+  Address owners;
+  Divisor repeats;
   uvec4 table[480];
+};
+
+#elif defined(SHADER_MATVEC)
+#define FACTOR_NONE 0u
+#define FACTOR_HALF 1u
+#define FACTOR_NEGATED_HALF 2u
+#define FACTOR_EXPONENT 3u
+#define PACKING_NONE 0u
+#define PACKING_PLANES 1u
+#define PACKING_SIX_BITS 2u
+layout(constant_id = 8) const uint X_DTYPE = 16u;
+layout(constant_id = 9) const uint DTYPE = 16u;
+layout(constant_id = 10) const uint BLOCK_WEIGHTS = 16u;
+layout(constant_id = 11) const uint BLOCK_BYTES = 16u;
+layout(constant_id = 12) const uint BLOCK_GROUP = 16u;
+layout(constant_id = 13) const uint BLOCK_SCALE_KIND = 16u;
+layout(constant_id = 14) const uint BLOCK_SCALE_AT = 16u;
+layout(constant_id = 15) const uint BLOCK_MINIMUM_KIND = 16u;
+layout(constant_id = 16) const uint BLOCK_MINIMUM_AT = 16u;
+layout(constant_id = 17) const uint BLOCK_PACKING = 16u;
+layout(constant_id = 18) const uint BLOCK_MULTIPLIERS_LOW_AT = 16u;
+layout(constant_id = 19) const uint BLOCK_MULTIPLIERS_LOW_WIDTH = 16u;
+layout(constant_id = 20) const uint BLOCK_MULTIPLIERS_LOW_RUN = 16u;
+layout(constant_id = 21) const bool BLOCK_MULTIPLIERS_HAS_HIGH = false;
+layout(constant_id = 22) const uint BLOCK_MULTIPLIERS_HIGH_AT = 16u;
+layout(constant_id = 23) const uint BLOCK_MULTIPLIERS_HIGH_WIDTH = 16u;
+layout(constant_id = 24) const uint BLOCK_MULTIPLIERS_HIGH_RUN = 16u;
+layout(constant_id = 25) const uint BLOCK_MULTIPLIERS_SIGN = 16u;
+layout(constant_id = 26) const uint BLOCK_MULTIPLIERS_BIAS = 16u;
+layout(constant_id = 27) const uint BLOCK_QUANTS_LOW_AT = 16u;
+layout(constant_id = 28) const uint BLOCK_QUANTS_LOW_WIDTH = 16u;
+layout(constant_id = 29) const uint BLOCK_QUANTS_LOW_RUN = 16u;
+layout(constant_id = 30) const bool BLOCK_QUANTS_HAS_HIGH = false;
+layout(constant_id = 31) const uint BLOCK_QUANTS_HIGH_AT = 16u;
+layout(constant_id = 32) const uint BLOCK_QUANTS_HIGH_WIDTH = 16u;
+layout(constant_id = 33) const uint BLOCK_QUANTS_HIGH_RUN = 16u;
+layout(constant_id = 34) const uint BLOCK_QUANTS_SIGN = 16u;
+layout(constant_id = 35) const uint BLOCK_QUANTS_BIAS = 16u;
+layout(constant_id = 36) const uint BLOCK_LARGEST_QUANT = 16u;
+layout(constant_id = 37) const bool BLOCK_HAS_LEVELS = false;
+layout(constant_id = 38) const uint BLOCK_LEVELS_X = 16u;
+layout(constant_id = 39) const uint BLOCK_LEVELS_Y = 16u;
+layout(constant_id = 40) const uint BLOCK_LEVELS_Z = 16u;
+layout(constant_id = 41) const uint BLOCK_LEVELS_W = 16u;
+layout(constant_id = 42) const uint ROWS = 16u;
+layout(constant_id = 43) const uint COLUMNS = 16u;
+layout(constant_id = 44) const uint TEAM = 16u;
+layout(constant_id = 45) const uint PIECES = 16u;
+layout(constant_id = 46) const uint SPACING = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor row_tiles;
+  Divisor column_tiles;
+  Divisor repeats;
+  Address xs;
+  Address weights;
+  Address ids;
+  bool has_ids;
+  uint experts;
+  uint m;
+  uint n;
+  uint k;
+  uint split_size;
+  uint x_start;
+  uint x_pitch;
+  uint start;
+  uint pitch;
+  uint expert_pitch;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_DEQUANTIZE)
+#define FACTOR_NONE 0u
+#define FACTOR_HALF 1u
+#define FACTOR_NEGATED_HALF 2u
+#define FACTOR_EXPONENT 3u
+#define PACKING_NONE 0u
+#define PACKING_PLANES 1u
+#define PACKING_SIX_BITS 2u
+layout(constant_id = 8) const uint BLOCK_WEIGHTS = 16u;
+layout(constant_id = 9) const uint BLOCK_BYTES = 16u;
+layout(constant_id = 10) const uint BLOCK_GROUP = 16u;
+layout(constant_id = 11) const uint BLOCK_SCALE_KIND = 16u;
+layout(constant_id = 12) const uint BLOCK_SCALE_AT = 16u;
+layout(constant_id = 13) const uint BLOCK_MINIMUM_KIND = 16u;
+layout(constant_id = 14) const uint BLOCK_MINIMUM_AT = 16u;
+layout(constant_id = 15) const uint BLOCK_PACKING = 16u;
+layout(constant_id = 16) const uint BLOCK_MULTIPLIERS_LOW_AT = 16u;
+layout(constant_id = 17) const uint BLOCK_MULTIPLIERS_LOW_WIDTH = 16u;
+layout(constant_id = 18) const uint BLOCK_MULTIPLIERS_LOW_RUN = 16u;
+layout(constant_id = 19) const bool BLOCK_MULTIPLIERS_HAS_HIGH = false;
+layout(constant_id = 20) const uint BLOCK_MULTIPLIERS_HIGH_AT = 16u;
+layout(constant_id = 21) const uint BLOCK_MULTIPLIERS_HIGH_WIDTH = 16u;
+layout(constant_id = 22) const uint BLOCK_MULTIPLIERS_HIGH_RUN = 16u;
+layout(constant_id = 23) const uint BLOCK_MULTIPLIERS_SIGN = 16u;
+layout(constant_id = 24) const uint BLOCK_MULTIPLIERS_BIAS = 16u;
+layout(constant_id = 25) const uint BLOCK_QUANTS_LOW_AT = 16u;
+layout(constant_id = 26) const uint BLOCK_QUANTS_LOW_WIDTH = 16u;
+layout(constant_id = 27) const uint BLOCK_QUANTS_LOW_RUN = 16u;
+layout(constant_id = 28) const bool BLOCK_QUANTS_HAS_HIGH = false;
+layout(constant_id = 29) const uint BLOCK_QUANTS_HIGH_AT = 16u;
+layout(constant_id = 30) const uint BLOCK_QUANTS_HIGH_WIDTH = 16u;
+layout(constant_id = 31) const uint BLOCK_QUANTS_HIGH_RUN = 16u;
+layout(constant_id = 32) const uint BLOCK_QUANTS_SIGN = 16u;
+layout(constant_id = 33) const uint BLOCK_QUANTS_BIAS = 16u;
+layout(constant_id = 34) const uint BLOCK_LARGEST_QUANT = 16u;
+layout(constant_id = 35) const bool BLOCK_HAS_LEVELS = false;
+layout(constant_id = 36) const uint BLOCK_LEVELS_X = 16u;
+layout(constant_id = 37) const uint BLOCK_LEVELS_Y = 16u;
+layout(constant_id = 38) const uint BLOCK_LEVELS_Z = 16u;
+layout(constant_id = 39) const uint BLOCK_LEVELS_W = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor row_quads;
+  Address blocks;
+  Address ids;
+  bool has_ids;
+  uint items;
+  uint rows;
+  uint row_bytes;
+  uvec4 table[480];
+};
+
+#elif defined(SHADER_NARROW)
+layout(constant_id = 8) const uint DTYPE = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Address xs;
+  Address halves;
+  Address gains;
+  uint rows;
+  uint columns;
+  uint pitch;
+  uint team_shift;
+};
+
+#elif defined(SHADER_ROUTE)
+layout(binding = 0, std140) uniform Parameters {
+  Address ids;
+  Address order;
+  Address spans;
+  Address owners;
+  uint rows;
+  uint experts;
+  uint run;
+  uint tile_shift;
 };
 
 #elif defined(SHADER_ATTENTION)

@@ -3,19 +3,31 @@
 // An operand is a set of lines, each contiguous along either k or its other axis. Convolution never
 // builds its patch matrix: a line of patches is a pixel, and runs along (tap row, tap column, channel).
 // A line of taps is an input channel of the kernel, and runs along (tap row, tap column, output channel).
+//
+// With experts, route.comp has sorted the rows of `x`. Either a tile's rows are some of one expert's, or each batch
+// entry is an expert and sums over its own. A gathered operand takes its lines in that order.
 
 #include "program.glsl"
+
+// They end the shared memory.
+#define LEVEL(code) tile[SHARED_QUADS - 4u + ((code) >> 2)][(code) & 3u]
+#include "blocks.glsl"
+
+const bool BLOCKS = B_FORM == FORM_BLOCKS, HAS_GAINS = BLOCKS && SIDE > 0;
 
 const uint A = 0, B = 1;
 #define OF(operand, name) (operand == A ? A_##name : B_##name)
 
 // This workgroup's share.
 uint first_row, first_column, first_k, end_k, out_base;
-uvec2 operand_start;
+uvec2 operand_start, span;
+
+uint end_row() { return ROUTED == ROUTED_ROWS ? span.y : m; }
 
 bool is_needed() { return !STANDS_BY || read_word(alarm, 0u) == ALARM_RAISED; }
 
-void find_share() {
+// Returns false if there is none.
+bool find_share() {
   // Neighbouring workgroups sweep the smaller operand, so that the larger is read from memory once.
   uint entry = group_index();
   const uint near = peel(entry, near_tiles), far = peel(entry, far_tiles), split = peel(entry, splits);
@@ -24,15 +36,37 @@ void find_share() {
   first_k = split * split_size;
   end_k = min(k, first_k + split_size);
   out_base = out_start + entry * out_batch_pitch + split * out_split_pitch;
+  if (ROUTED == ROUTED_ROWS) {
+    const uint slot = rows_are_near ? near : far;
+    span = read_fixed_pair(spans, slot);
+    entry = read_word(owners, slot);
+    first_row = span.x;
+  } else if (ROUTED == ROUTED_SUMS) {
+    span = read_fixed_pair(spans, entry);
+    const uint size = quotient((span.y - span.x + TILE_K - 1u) / TILE_K + splits.x - 1u, splits) * TILE_K;
+    first_k = min(span.y, span.x + split * size);
+    end_k = min(span.y, first_k + size);
+  }
   operand_start = uvec2(element_of(0u, A_BATCH_RANK, entry), element_of(A_BATCH_RANK, B_BATCH_RANK, entry));
+  return ROUTED != ROUTED_ROWS || span.x < span.y;
 }
 
 Address operand_address(const uint operand) { return address_of(operand == A ? 0u : A_BATCH_RANK); }
 
+// The line of an operand that stands at some place in the sorted order.
+uint line_of(const uint operand, const uint sorted) {
+  if (!OF(operand, GATHERED)) return sorted;
+  const uint row = AT(FixedWords, 4u, order, sorted);
+  return operand == A ? quotient(row, repeats) : row;
+}
+
 // Finds (line, along) of the tile that starts at `tile_k`, counted in units of `chunk` elements, and
 // returns false where it counts as 0. Past the last row or column it repeats that one, whose results
 // are dropped. What does not depend on `tile_k` is kept apart, for the compiler to lift out of the loop.
-bool locate(const uint operand, const uint tile_k, const uvec2 in_tile, const uint chunk, out uint found) {
+// The caller has already found the line of a gathered operand.
+bool locate(
+  const uint operand, const uint tile_k, const uvec2 in_tile, const uint gathered, const uint chunk, out uint found
+) {
   const bool along_k = OF(operand, ALONG_K);
   const uint pitch = operand == A ? a_pitch : b_pitch, start = operand_start[operand];
   const uint last_side = (operand == A ? m : n) - (along_k ? 1u : chunk), own_k = along_k ? in_tile.y : in_tile.x;
@@ -40,6 +74,10 @@ bool locate(const uint operand, const uint tile_k, const uvec2 in_tile, const ui
   const bool inside = int(own_k) < int(end_k - tile_k);
   if (OF(operand, FORM) == FORM_MATRIX) {
     const uint chunk_pitch = uint(int(pitch) >> findLSB(chunk));
+    if (OF(operand, GATHERED)) {
+      found = (start / chunk + gathered * chunk_pitch + (along_k ? own_k : side) / chunk) + (along_k ? tile_k / chunk : 0u);
+      return inside;
+    }
     found = along_k ? (start / chunk + side * chunk_pitch + own_k / chunk) + tile_k / chunk
                     : (start / chunk + own_k * chunk_pitch + side / chunk) + tile_k * chunk_pitch;
     return inside;
@@ -63,7 +101,8 @@ bool locate(const uint operand, const uint tile_k, const uvec2 in_tile, const ui
 void emit(const uint tile_row, const uint tile_column, const vec4 result) {
   uint row = first_row + tile_row;
   const uint column = first_column + tile_column;
-  if (row >= m || column >= n) return;
+  if (row >= end_row() || column >= n) return;
+  if (ROUTED == ROUTED_ROWS) row = AT(FixedWords, 4u, order, row);
   uint position = out_base + column;
   if (B_FORM == FORM_TAPS) {
     // The rows are one phase of a strided convolution's input.

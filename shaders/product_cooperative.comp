@@ -8,7 +8,7 @@
 #include "team.glsl"
 #include "product.glsl"
 
-const uint ACROSS = TILE_N / PART_N, BLOCKS_M = PART_M / SIDE, BLOCKS_N = PART_N / SIDE;
+const uint ACROSS = TILE_N / PART_N, MATRICES_M = PART_M / SIDE, MATRICES_N = PART_N / SIDE;
 
 // A chunk is the eight elements of one quad. A spare one ends each line, to spread lines over the banks.
 const uint A_LINE = (A_ALONG_K ? TILE_K : TILE_M) / 8, B_LINE = (B_ALONG_K ? TILE_K : TILE_N) / 8;
@@ -18,19 +18,23 @@ const uint A_LOADS = A_CHUNKS / THREADS, B_LOADS = B_CHUNKS / THREADS;
 
 // Which part of the tile is this subgroup's.
 uint down, across;
-Sums sums[BLOCKS_M * BLOCKS_N];
+Sums sums[MATRICES_M * MATRICES_N];
 
 // The threads take a tile's chunks in rounds, each of whole lines.
-uvec4 fetch(const uint operand, const uint tile_k, const uint round) {
+uvec2 place_of(const uint operand, const uint round) {
   const uint thread = gl_LocalInvocationID.x, line = OF(operand, LINE);
-  const uvec2 place = uvec2(thread / line + round * (THREADS / line), thread % line * 8u);
+  return uvec2(thread / line + round * (THREADS / line), thread % line * 8u);
+}
+
+uvec4 fetch(const uint operand, const uint tile_k, const uint round, const uint gathered) {
+  const uvec2 place = place_of(operand, round);
   uvec4 bits = uvec4(0u);
   uint found;
   if (OF(operand, ALIGNED)) {
-    if (locate(operand, tile_k, place, 8u, found)) bits = read_fixed_quad(operand_address(operand), found);
+    if (locate(operand, tile_k, place, gathered, 8u, found)) bits = read_fixed_quad(operand_address(operand), found);
   } else {
     UNROLLED_ON_GPU(lane, 8u) {
-      if (locate(operand, tile_k, place + uvec2(0u, lane), 1u, found)) {
+      if (locate(operand, tile_k, place + uvec2(0u, lane), gathered, 1u, found)) {
         bits[lane / 2u] |= read_half(operand_address(operand), found) << lane % 2u * 16u;
       }
     }
@@ -43,6 +47,18 @@ void stash(const uint operand, const uint stage, const uint round, const uvec4 b
   tile[stage + (thread + thread / line) + ((operand == A ? 0u : B_BASE) + round * (THREADS + THREADS / line))] = bits;
 }
 
+// Weights from blocks are always f16.
+void stash_piece(const uint stage, const uvec2 place, const Piece piece) {
+  const vec2 line = line_to_weights(piece);
+  [[unroll]] for (uint i = 0u; i < 2u; i++) {
+    const vec4 a = on_line(line, values_of(piece, i * 2u)), b = on_line(line, values_of(piece, i * 2u + 1u));
+    const uvec4 halves = uvec4(packHalf2x16(a.xy), packHalf2x16(a.zw), packHalf2x16(b.xy), packHalf2x16(b.zw));
+    tile[stage + (place.x * (B_LINE + 1u) + place.y / 8u) + (B_BASE + i)] = halves;
+  }
+}
+
+#include "product_blocks.glsl"
+
 // Where an operand's matrix starts in its tile, in quads.
 uint offset_of(const uint operand, const uint side, const uint step) {
   const uint pitch = OF(operand, LINE) + 1u;
@@ -50,21 +66,23 @@ uint offset_of(const uint operand, const uint side, const uint step) {
 }
 
 void multiply(const uint stage) {
+  // An expert's last tile may have few rows.
+  if (ROUTED == ROUTED_ROWS && first_row + down * PART_M >= end_row()) return;
   const uint a_base = stage + down * offset_of(A, PART_M, 0u), b_base = stage + across * offset_of(B, PART_N, 0u);
   UNROLLED_ON_GPU(block, TILE_K / SIDE) {
-    Right b[BLOCKS_N];
-    [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) {
+    Right b[MATRICES_N];
+    [[unroll]] for (uint j = 0u; j < MATRICES_N; j++) {
       const uint at = b_base + (B_BASE + offset_of(B, j * SIDE, block * SIDE));
       if (B_ALONG_K) coopMatLoad(b[j], tile, at, B_LINE + 1u, BY_COLUMNS);
       else coopMatLoad(b[j], tile, at, B_LINE + 1u, BY_ROWS);
     }
-    [[unroll]] for (uint i = 0u; i < BLOCKS_M; i++) {
+    [[unroll]] for (uint i = 0u; i < MATRICES_M; i++) {
       const uint at = a_base + offset_of(A, i * SIDE, block * SIDE);
       Left a;
       if (A_ALONG_K) coopMatLoad(a, tile, at, A_LINE + 1u, BY_ROWS);
       else coopMatLoad(a, tile, at, A_LINE + 1u, BY_COLUMNS);
-      [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) {
-        sums[i * BLOCKS_N + j] = coopMatMulAdd(a, b[j], sums[i * BLOCKS_N + j]);
+      [[unroll]] for (uint j = 0u; j < MATRICES_N; j++) {
+        sums[i * MATRICES_N + j] = coopMatMulAdd(a, b[j], sums[i * MATRICES_N + j]);
       }
     }
   }
@@ -75,18 +93,20 @@ void drain() {
   const uint pitch = TILE_N / 4u + 2u, lines = TILE_M / PART_M * DRAIN_ROWS;
   [[dont_unroll]] for (uint first = 0u; first < PART_M; first += DRAIN_ROWS) {
     if (first > 0u) barrier();
-    [[unroll]] for (uint i = 0u; i < BLOCKS_M; i++) {
+    [[unroll]] for (uint i = 0u; i < MATRICES_M; i++) {
       if (i * SIDE / DRAIN_ROWS * DRAIN_ROWS != first) continue;
       const uint base = (down * DRAIN_ROWS + i * SIDE % DRAIN_ROWS) * pitch + across * (PART_N / 4u);
-      [[unroll]] for (uint j = 0u; j < BLOCKS_N; j++) {
-        coopMatStore(sums[i * BLOCKS_N + j], tile, base + j * SIDE / 4u, pitch, BY_ROWS);
+      [[unroll]] for (uint j = 0u; j < MATRICES_N; j++) {
+        coopMatStore(sums[i * MATRICES_N + j], tile, base + j * SIDE / 4u, pitch, BY_ROWS);
       }
     }
     barrier();
     [[dont_unroll]] for (uint at = gl_LocalInvocationID.x * LANES; at < lines * TILE_N; at += THREADS * LANES) {
       const uint line = at / TILE_N;
       const vec4 sum = uintBitsToFloat(tile[line * pitch + at % TILE_N / 4u]);
-      emit(line / DRAIN_ROWS * PART_M + first + line % DRAIN_ROWS, at % TILE_N, LANES == 4u ? sum : vec4(sum[at % 4u]));
+      const uint row = line / DRAIN_ROWS * PART_M + first + line % DRAIN_ROWS;
+      const vec4 result = LANES == 4u ? sum : vec4(sum[at % 4u]);
+      emit(row, at % TILE_N, HAS_GAINS ? without_gains(row, at % TILE_N, result) : result);
     }
   }
 }
@@ -94,11 +114,15 @@ void drain() {
 #include "product_loop.glsl"
 
 void main() {
-  if (!is_needed()) return;
-  find_share();
+  if (!is_needed() || !find_share()) return;
   down = gl_SubgroupID / ACROSS;
   across = gl_SubgroupID % ACROSS;
-  [[unroll]] for (uint i = 0u; i < BLOCKS_M * BLOCKS_N; i++) sums[i] = Sums(0.0);
-  multiply_all();
+  if (BLOCKS) start_blocks();
+  uint attempts = 0u;
+  do {
+    [[unroll]] for (uint i = 0u; i < MATRICES_M * MATRICES_N; i++) sums[i] = Sums(0.0);
+    multiply_all();
+    attempts++;
+  } while (HAS_GAINS && attempts == 1u && fit_gains());
   drain();
 }

@@ -33,21 +33,25 @@ uvec2 chunk_place(const uint operand, const uint chunk) {
   return uvec2(chunk / run % side, (chunk / (run * side) * run + chunk % run) * 4u);
 }
 
+// All sizes are powers of two, so a round adds a constant to the thread's own place.
+uvec2 place_of(const uint operand, const uint round) {
+  return chunk_place(operand, gl_LocalInvocationID.x) + chunk_place(operand, round * THREADS);
+}
+
 // Aligned chunks stay as they are stored, so that nothing waits for them before `stash`.
-uvec4 fetch(const uint operand, const uint tile_k, const uint round) {
-  // All sizes are powers of two, so a round adds a constant to the thread's own place.
-  const uvec2 place = chunk_place(operand, gl_LocalInvocationID.x) + chunk_place(operand, round * THREADS);
+uvec4 fetch(const uint operand, const uint tile_k, const uint round, const uint gathered) {
+  const uvec2 place = place_of(operand, round);
   const Address address = operand_address(operand);
   uvec4 bits = uvec4(0u);
   uint found;
   if (!has_chunk(operand, round)) return bits;
   if (OF(operand, ALIGNED)) {
-    if (locate(operand, tile_k, place, 4u, found)) {
+    if (locate(operand, tile_k, place, gathered, 4u, found)) {
       bits = OF(operand, DTYPE) == DTYPE_F32 ? read_fixed_quad(address, found) : read_fixed_pair(address, found).xyxy;
     }
   } else {
     UNROLLED_ON_GPU(lane, 4u) {
-      if (locate(operand, tile_k, place + uvec2(0u, lane), 1u, found)) {
+      if (locate(operand, tile_k, place + uvec2(0u, lane), gathered, 1u, found)) {
         bits[lane] = floatBitsToUint(read_float(OF(operand, DTYPE), address, found));
       }
     }
@@ -68,14 +72,32 @@ void stash(const uint operand, const uint stage, const uint round, const uvec4 f
   }
 }
 
+void stash_piece(const uint stage, const uvec2 place, const Piece piece) {
+  const uint base = stage + TILE_K * A_ROW;
+  const vec2 line = line_to_weights(piece);
+  UNROLLED_ON_GPU(quad, 4u) {
+    const uvec4 bits = floatBitsToUint(on_line(line, values_of(piece, quad)));
+    if (B_ALONG_K) {
+      const uint at = base + (place.y * B_ROW + place.x / 4u);
+      UNROLLED_ON_GPU(lane, 4u) tile[at + (quad * 4u + lane) * B_ROW][place.x % 4u] = bits[lane];
+    } else {
+      tile[base + (place.x * B_ROW + place.y / 4u) + quad] = bits;
+    }
+  }
+}
+
+#include "product_blocks.glsl"
+
 // A thread's quads are spread over the tile, so that neighbouring threads read neighbouring quads.
-void multiply(const uint stage) {
+// It takes all its quads of rows if `only` is QUADS_M, and else that one.
+void multiply_rows(const uint stage, const uint only) {
   const uint a_base = stage + slice * SLICE_K * A_ROW + down;
   const uint b_base = stage + TILE_K * A_ROW + slice * SLICE_K * B_ROW + across;
   UNROLLED_ON_GPU(step, SLICE_K) {
     vec4 b[QUADS_N];
     [[unroll]] for (uint j = 0u; j < QUADS_N; j++) b[j] = uintBitsToFloat(tile[b_base + step * B_ROW + j * ACROSS]);
     [[unroll]] for (uint i = 0u; i < QUADS_M; i++) {
+      if (only != QUADS_M && only != i) continue;
       const vec4 a = uintBitsToFloat(tile[a_base + step * A_ROW + i * DOWN]);
       [[unroll]] for (uint lane = 0u; lane < 4u; lane++) {
         [[unroll]] for (uint j = 0u; j < QUADS_N; j++) {
@@ -84,6 +106,16 @@ void multiply(const uint stage) {
         }
       }
     }
+  }
+}
+
+void multiply(const uint stage) {
+  // An expert's last tile may have few rows.
+  const uint rows = end_row() - first_row;
+  if (ROUTED != ROUTED_ROWS || rows > TILE_M - DOWN * 4u) {
+    multiply_rows(stage, QUADS_M);
+  } else {
+    [[unroll]] for (uint i = 0u; i + 1u < QUADS_M; i++) if (rows > i * DOWN * 4u) multiply_rows(stage, i);
   }
 }
 
@@ -112,8 +144,8 @@ void drain() {
 #include "product_loop.glsl"
 
 void main() {
-  if (!is_needed()) return;
-  find_share();
+  if (!is_needed() || !find_share()) return;
+  if (BLOCKS) start_blocks();
   // Runs of 32 threads form blocks 8 wide, which read the fewest distinct quads.
   const uint part = gl_LocalInvocationID.x % (ACROSS * DOWN), wide = min(ACROSS, 8u);
   slice = SLICES == 1u ? 0u : gl_LocalInvocationID.x / (ACROSS * DOWN);

@@ -35,9 +35,6 @@ float signed_like(const float size, const float of) {
   return uintBitsToFloat(floatBitsToUint(size) ^ (floatBitsToUint(of) & 0x80000000u));
 }
 
-// For n from -126 to 127.
-float power_of_two(const int n) { return intBitsToFloat((n + 127) << 23); }
-
 // a * b as a rounded product and what the rounding lost. Halves of 12 bits multiply exactly.
 vec2 exact_product(const float a, const float b) {
   precise const vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xfffff000u), low = vec2(a, b) - high;

@@ -35,6 +35,39 @@ pub const Common = struct {
     pub const alarm_raised: u32 = 0xffa1_a53d;
 };
 
+/// A block format, as shaders/blocks.glsl reads it. kernels/blocks.zig fills it in from graph/formats.zig.
+pub const Block = struct {
+    weights: u32 = 32,
+    bytes: u32 = 32,
+    group: u32 = 32,
+    scale: Field = .{},
+    minimum: Field = .{},
+    packing: Packing = .none,
+    /// For `six_bits`, only where they start.
+    multipliers: Numbers = .{},
+    quants: Numbers = .{},
+    /// The largest size of a quant.
+    largest_quant: u32 = 0,
+    has_levels: bool = false,
+    /// Four bytes to a word.
+    levels: struct { x: u32 = 0, y: u32 = 0, z: u32 = 0, w: u32 = 0 } = .{},
+
+    pub const Factor = enum { none, half, negated_half, exponent };
+    /// How the multipliers are stored.
+    pub const Packing = enum { none, planes, six_bits };
+    pub const Field = struct { kind: Factor = .none, at: u32 = 0 };
+    /// A number is its bits, with those of `sign` flipped, less `bias`.
+    pub const Numbers = struct {
+        low: Plane = bytes_from_start,
+        has_high: bool = false,
+        high: Plane = bytes_from_start,
+        sign: u32 = 0,
+        bias: u32 = 0,
+    };
+    const Plane = @import("../graph/formats.zig").Plane;
+    const bytes_from_start: Plane = .{ .at = 0, .width = 8, .run = 16 };
+};
+
 /// An entry is shaders/NAME.comp or, if it `has_tiers`, NAME_plain.comp and NAME_cooperative.comp.
 pub const entries = struct {
     pub const map = struct {
@@ -231,7 +264,11 @@ pub const entries = struct {
 
     pub const product = struct {
         pub const has_tiers = true;
-        pub const Form = enum { matrix, patches, taps };
+        pub const Factor = Block.Factor;
+        pub const Packing = Block.Packing;
+        pub const Form = enum { matrix, patches, taps, blocks };
+        /// What is sorted by expert: the rows of the result, or the terms of its sums.
+        pub const Routed = enum { nothing, rows, sums };
         pub const Operand = struct {
             form: Form,
             dtype: Dtype,
@@ -239,6 +276,8 @@ pub const entries = struct {
             /// Chunks of a line can be read with one load.
             aligned: bool,
             batch_rank: u32,
+            /// Its lines are taken in `order`.
+            gathered: bool,
         };
         /// How a convolution's patches map to pixels. Numbers that can be negative wrap.
         pub const Geometry = struct {
@@ -267,6 +306,10 @@ pub const entries = struct {
             side: u32,
             /// It does nothing unless `alarm` is raised.
             stands_by: bool,
+            routed: Routed,
+            /// narrow.comp has made the first operand.
+            a_has_gains: bool,
+            block: Block,
         };
         pub const Parameters = struct {
             near_tiles: Divisor,
@@ -286,7 +329,99 @@ pub const entries = struct {
             out_image_pitch: u32,
             geometry: Geometry,
             alarm: Address,
+            a_gains: Address,
+            /// As `route` leaves them.
+            order: Address,
+            spans: Address,
+            owners: Address,
+            /// Rows in `order` for each line of the first operand.
+            repeats: Divisor,
             table: Table = .{},
+        };
+    };
+
+    pub const matvec = struct {
+        pub const Factor = Block.Factor;
+        pub const Packing = Block.Packing;
+        pub const Constants = struct {
+            x_dtype: Dtype,
+            /// Of the weights: u8 for blocks.
+            dtype: Dtype,
+            block: Block,
+            rows: u32,
+            columns: u32,
+            team: u32,
+            pieces: u32,
+            spacing: u32,
+        };
+        pub const Parameters = struct {
+            row_tiles: Divisor,
+            column_tiles: Divisor,
+            repeats: Divisor,
+            xs: Address,
+            weights: Address,
+            ids: Address,
+            has_ids: bool,
+            experts: u32,
+            m: u32,
+            n: u32,
+            k: u32,
+            split_size: u32,
+            x_start: u32,
+            x_pitch: u32,
+            /// Of the weights, in elements of their dtype.
+            start: u32,
+            pitch: u32,
+            expert_pitch: u32,
+            table: Table = .{},
+        };
+    };
+
+    pub const dequantize = struct {
+        pub const Factor = Block.Factor;
+        pub const Packing = Block.Packing;
+        pub const Constants = struct { block: Block };
+        pub const Parameters = struct {
+            row_quads: Divisor,
+            blocks: Address,
+            ids: Address,
+            has_ids: bool,
+            items: u32,
+            rows: u32,
+            row_bytes: u32,
+            table: Table = .{},
+        };
+    };
+
+    pub const narrow = struct {
+        pub const Constants = struct { dtype: Dtype };
+        pub const Parameters = struct {
+            xs: Address,
+            /// `[rows, pitch]`, padded with zeros.
+            halves: Address,
+            /// The exponent of the factor that each row was given.
+            gains: Address,
+            rows: u32,
+            columns: u32,
+            pitch: u32,
+            team_shift: u32,
+        };
+    };
+
+    pub const route = struct {
+        pub const Constants = struct {};
+        pub const Parameters = struct {
+            ids: Address,
+            /// The rows, sorted.
+            order: Address,
+            /// For each tile, where its rows start and end in `order`, and its expert.
+            spans: Address,
+            owners: Address,
+            rows: u32,
+            experts: u32,
+            /// Rows for each thread: a multiple of 4.
+            run: u32,
+            tile_shift: u32,
         };
     };
 

@@ -1,8 +1,9 @@
-//! Matmul as a tiled product or, with a vector on one side, as a reduction.
+//! Matmul as a tiled product or, with a vector or a few rows on one side, by streaming the other.
 
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
+const matvec = @import("matvec.zig");
 const product = @import("product.zig");
 const reduce = @import("reduce.zig");
 const Launcher = @import("../launcher.zig").Launcher;
@@ -13,6 +14,14 @@ const Work = kernel.WorkOf(.matmul);
 pub fn lower(launcher: *Launcher, work: Work, epilogue: kernel.Program) Error!void {
     const a = operand(work.a, work.m, work.a.row_stride, work.k, work.a.column_stride);
     const b = operand(work.b, work.n, work.b.column_stride, work.k, work.b.row_stride);
+    if (work.batch == 1) {
+        // With one column, the transposed product has the same positions.
+        const streamed: matvec.Work = if (work.n == 1)
+            .{ .m = 1, .n = work.m, .k = work.k, .x = b, .weights = a }
+        else
+            .{ .m = work.m, .n = work.n, .k = work.k, .x = a, .weights = b };
+        if (matvec.suits(launcher, streamed)) return matvec.lower(launcher, streamed, epilogue);
+    }
     const products = @as(u64, work.batch) * work.m * work.n * work.k;
     const has_room = @max(work.a.batches.rank, work.b.batches.rank) + 2 <= table.limits.rank and
         products <= table.limits.elements;
@@ -30,7 +39,8 @@ pub fn lower(launcher: *Launcher, work: Work, epilogue: kernel.Program) Error!vo
     }, epilogue);
 }
 
-fn operand(matrices: kernel.Matrices, size: u32, stride: i32, k: u32, k_stride: i32) product.Operand {
+/// `size` and `stride` are of the axis that is not k.
+pub fn operand(matrices: kernel.Matrices, size: u32, stride: i32, k: u32, k_stride: i32) product.Operand {
     const along_k = if (k > 1 and k_stride == 1) true else !(stride == 1 or size == 1);
     return .{
         .access = .{ .region = matrices.region, .dtype = matrices.dtype, .layout = matrices.batches },

@@ -1,8 +1,10 @@
-//! Launches the tiled product that serves matmul and convolution alike: see shaders/product.glsl.
+//! Launches the tiled product that serves matmul, convolution, experts and quantised weights: see shaders/product.glsl.
 
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
+const blocks = @import("blocks.zig");
+const routing = @import("routing.zig");
 const reduce = @import("reduce.zig");
 const tilings = @import("tiling.zig");
 const shader = @import("../shaders.zig").entries.product;
@@ -19,8 +21,10 @@ pub const Operand = struct {
     pitch: u32,
     /// How many elements of a line are contiguous.
     run: u32,
+    /// For the form `blocks`, whose elements are bytes.
+    format: ?table.Format = null,
 
-    fn isAligned(operand: *const Operand, chunk: u32) bool {
+    pub fn isAligned(operand: *const Operand, chunk: u32) bool {
         const layout = &operand.access.layout;
         var offsets = layout.start | operand.pitch | operand.run;
         for (layout.sizes[0..layout.rank], layout.strides[0..layout.rank]) |size, stride| offsets |= if (size > 1)
@@ -36,6 +40,10 @@ pub const Placement = struct { start: u32 = 0, pitch: u32, batch_pitch: u32, ima
 
 pub const Geometry = shader.Geometry;
 
+/// With `rows`, the second operand's batch entries are the experts. With `sums`, the result's are, and both operands'
+/// lines are rows that have chosen one.
+pub const Experts = struct { routed: shader.Routed, choices: routing.Choices };
+
 pub const Product = struct {
     shape: tilings.Shape,
     a: Operand,
@@ -46,23 +54,38 @@ pub const Product = struct {
     whole: bool = true,
     /// A word of scratch. If given, the product is worked out only when an earlier launch has raised it.
     alarm: ?kernel.Region = null,
+    experts: ?Experts = null,
+    /// If shaders/narrow.comp has made the first operand. Earlier launches make both, and `lower` waits for them.
+    a_gains: ?kernel.Region = null,
+
+    fn routed(product: *const Product) shader.Routed {
+        return if (product.experts) |experts| experts.routed else .nothing;
+    }
 };
 
 /// The tiling, and the side of the cooperative matrices that it is for, or 0.
 fn choose(launcher: *const Launcher, product: Product) struct { tilings.Tiling, u32 } {
     const dtype = product.a.access.dtype;
+    const b_dtype: table.Dtype = if (product.b.form == .blocks) .f16 else product.b.access.dtype;
     var request: tilings.Request = .{
         .shape = product.shape,
-        .side = if (dtype == product.b.access.dtype) launcher.traits.matrixSide(dtype) else 0,
+        .side = if (dtype == b_dtype) launcher.traits.matrixSide(dtype) else 0,
         .a_along_k = product.a.along_k,
         .b_along_k = product.b.along_k,
         .splitting = if (!product.whole) .never else if (product.alarm != null) .if_needed else .if_faster,
         .lean = product.a.form == .matrix and product.b.form == .matrix and
-            product.a.isAligned(4) and product.b.isAligned(4),
+            product.a.isAligned(4) and product.b.isAligned(4) and product.routed() != .sums,
+        .decodes = product.b.form == .blocks,
+        .routed = product.routed(),
+        .experts = if (product.experts) |experts| experts.choices.experts else 1,
     };
     if (tilings.choose(launcher.traits, request)) |tiling| return .{ tiling, request.side };
     request.side = 0;
     return .{ tilings.choose(launcher.traits, request).?, 0 };
+}
+
+pub fn isCooperative(launcher: *const Launcher, product: Product) bool {
+    return choose(launcher, product)[1] > 0;
 }
 
 /// An estimate of its time.
@@ -77,9 +100,7 @@ pub fn lower(launcher: *Launcher, product: Product, epilogue: kernel.Program) Er
     const results = shape.batch * shape.m * shape.n;
     const partials = launcher.scratch(.f32, tiling.splits * results);
     try launch(launcher, &product, tiling, side, partials.writer());
-    launcher.barrier();
-    const axis: table.Axis = .{ .outer = 1, .size = tiling.splits, .inner = results };
-    try reduce.lower(launcher, .sum, axis, partials.reader(), epilogue);
+    try reduce.finishSplit(launcher, &partials, tiling.splits, epilogue);
 }
 
 /// A product that is seldom needed. Its launch is always recorded, but returns at once unless `alarm` is raised.
@@ -116,16 +137,22 @@ fn launch(
     const shape = product.shape;
     const tile = tiling.tile;
     const chunk: u32 = if (side == 0) 4 else 8;
-    const row_tiles = divCeil(shape.m, tile.m);
+    const routed = product.routed();
+    const sorted: routing.Sorted = if (product.experts) |experts|
+        try routing.sort(launcher, experts.choices, if (routed == .rows) tile.m else null)
+    else
+        .{};
+    if (product.experts != null or product.a_gains != null) launcher.barrier();
+    const row_tiles = if (routed == .rows) sorted.tiles else divCeil(shape.m, tile.m);
     const column_tiles = divCeil(shape.n, tile.n);
     const rows_are_near = shape.m < shape.n;
-    const groups = tilings.groupCount(shape, tiling);
+    const groups = row_tiles * column_tiles * shape.batch * tiling.splits;
     try launcher.launch(.product, .{
         .tier = if (side == 0) .plain else .cooperative(product.a.access.dtype),
         .threads = tiling.threads,
         .groups = groups,
         .cost = @as(u64, groups) * tile.m * tile.n * (tiling.split_size + 64) / @as(u64, if (side == 0) 1 else 4) * 2,
-        .turns = @as(u64, tiling.split_size) * 5,
+        .turns = @as(u64, divCeil(shape.k, tiling.splits) + tile.k) * 5,
         .stands_by = product.alarm != null,
         .uses_subgroups = side > 0,
         .shared_quads = tiling.shared_quads,
@@ -133,14 +160,17 @@ fn launch(
         .epilogue = epilogue,
         .lanes = if (shape.n % 4 == 0) 4 else 1,
     }, .{
-        .a = constantsOf(&product.a, chunk),
-        .b = constantsOf(&product.b, chunk),
+        .a = constantsOf(&product.a, chunk, routed != .nothing),
+        .b = constantsOf(&product.b, chunk, routed == .sums),
         .tile = .{ .m = tile.m, .n = tile.n, .k = tile.k },
         .part = .{ .m = tile.part_m, .n = tile.part_n },
         .drain_rows = tiling.drain_rows,
         .stages = tile.stages,
         .side = side,
         .stands_by = product.alarm != null,
+        .routed = routed,
+        .a_has_gains = product.a_gains != null,
+        .block = if (product.b.format) |format| blocks.constantsOf(format) else .{},
     }, .{
         .near_tiles = .of(if (rows_are_near) row_tiles else column_tiles),
         .far_tiles = .of(if (rows_are_near) column_tiles else row_tiles),
@@ -159,15 +189,21 @@ fn launch(
         .out_image_pitch = product.out.image_pitch,
         .geometry = product.geometry,
         .alarm = if (product.alarm) |alarm| .of(alarm) else .none,
+        .a_gains = if (product.a_gains) |gains| .of(gains) else .none,
+        .order = sorted.order,
+        .spans = sorted.spans,
+        .owners = sorted.owners,
+        .repeats = .of(if (product.experts) |experts| experts.choices.repeats else 1),
     });
 }
 
-fn constantsOf(operand: *const Operand, chunk: u32) shader.Operand {
+fn constantsOf(operand: *const Operand, chunk: u32, gathered: bool) shader.Operand {
     return .{
         .form = operand.form,
         .dtype = operand.access.dtype,
         .along_k = operand.along_k,
-        .aligned = operand.isAligned(chunk),
+        .aligned = operand.form != .blocks and operand.isAligned(chunk),
         .batch_rank = operand.access.layout.rank,
+        .gathered = gathered,
     };
 }

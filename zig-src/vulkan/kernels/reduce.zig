@@ -3,6 +3,7 @@
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
+const Buffer = @import("../buffer.zig").Buffer;
 const Launcher = @import("../launcher.zig").Launcher;
 const ceilPowerOfTwo = @import("../sizes.zig").ceilPowerOfTwo;
 const divCeil = @import("../sizes.zig").divCeil;
@@ -97,6 +98,13 @@ pub fn lower(
     pass.epilogue = epilogue;
     pass.finalists = .{ .region = partials.region(), .count = parts };
     try launch(launcher, pass, .of(launcher, pass), 1);
+}
+
+/// Waits for the earlier launches, and adds up the `splits` partial sums of all the results that they left.
+pub fn finishSplit(launcher: *Launcher, partials: *const Buffer, splits: u32, epilogue: kernel.Program) Error!void {
+    launcher.barrier();
+    const results: u32 = @intCast(partials.store.to.layout.count() / splits);
+    try lower(launcher, .sum, .{ .outer = 1, .size = splits, .inner = results }, partials.reader(), epilogue);
 }
 
 fn launch(launcher: *Launcher, pass: Pass, split: Split, parts: u32) Error!void {

@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const Traits = @import("../traits.zig").Traits;
+const Routed = @import("../shaders.zig").entries.product.Routed;
 const divCeil = @import("../sizes.zig").divCeil;
 
 pub const Shape = struct { batch: u32, m: u32, n: u32, k: u32 };
@@ -68,6 +69,21 @@ pub const Request = struct {
     splitting: enum { never, if_needed, if_faster },
     /// Both operands are aligned matrices, which take the fewest registers to address.
     lean: bool,
+    /// The second operand is blocks.
+    decodes: bool = false,
+    /// What the `experts` share among them: m or k.
+    routed: Routed = .nothing,
+    experts: u32 = 1,
+
+    /// The k to expect.
+    fn depth(request: Request) u32 {
+        return if (request.routed == .sums) divCeil(request.shape.k, request.experts) else request.shape.k;
+    }
+
+    /// Shared memory that shaders/product_blocks.glsl adds: the levels, a flag and a word for each column.
+    fn spareQuads(request: Request, tile: Tile) u32 {
+        return if (request.decodes) 5 + tile.n / 4 else 0;
+    }
 };
 
 /// Null only if no cooperative tile fits the device.
@@ -76,8 +92,9 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const results = @as(u64, shape.batch) * shape.m * shape.n;
     // Splitting bounds a workgroup's time and rounding error, but partial sums take memory and must be countable.
     const longest_split: u32 = if (traits.software) 8192 else 65536;
+    const longest_sum = if (traits.limits_loops) shape.k else request.depth();
     const least_splits: u32 = if (request.splitting != .never)
-        @intCast(std.math.clamp(divCeil(shape.k, longest_split), 1, std.math.maxInt(i32) / results))
+        @intCast(std.math.clamp(divCeil(longest_sum, longest_split), 1, std.math.maxInt(i32) / results))
     else
         1;
     const most_splits = @max(least_splits, if (request.splitting == .if_faster) (1 << 26) / results else 1);
@@ -85,23 +102,31 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const emulated = traits.software and request.side == 8;
     const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (emulated) &emulated_tiles else &cooperative_tiles;
     for (tiles) |tile| {
-        var tiling = (if (request.side == 0) fitPlain(traits, tile) else fitCooperative(traits, tile, request)) orelse continue;
+        const fitted = if (request.side == 0) fitPlain(traits, tile, request) else fitCooperative(traits, tile, request);
+        var tiling = fitted orelse continue;
+        // A line of the tile holds whole pieces of 16 weights.
+        if (request.decodes and (if (request.b_along_k) tiling.tile.k else tile.n) < 16) continue;
         if (sumsEach(tiling) > @as(u32, if (request.side > 0 or (request.lean and traits.many_registers)) 128 else 64)) continue;
-        const steps = @max(1, divCeil(shape.k, tiling.tile.k));
+        const steps = @max(1, divCeil(longest_sum, tiling.tile.k));
         var splits: u32 = least_splits;
         while (splits <= @min(steps, most_splits)) : (splits += 1 + splits / 8) {
             tiling.split_size = divCeil(steps, splits) * tiling.tile.k;
             tiling.splits = divCeil(steps, divCeil(steps, splits));
             tiling.cycles = estimate(traits, request, tiling);
             if (best == null or tiling.cycles < best.?.cycles) best = tiling;
-            if (groupCount(shape, tiling) > traits.units * 16) break;
+            if (groupCount(request, tiling) > traits.units * 16) break;
         }
     }
     return best;
 }
 
-pub fn groupCount(shape: Shape, tiling: Tiling) u32 {
-    return divCeil(shape.m, tiling.tile.m) * divCeil(shape.n, tiling.tile.n) * shape.batch * tiling.splits;
+/// Those that have work to do. An expert's last tile is partly empty, and so counts for less.
+fn groupCount(request: Request, tiling: Tiling) u32 {
+    const shape = request.shape;
+    const used = @min(request.experts, shape.m);
+    const whole = divCeil(shape.m, tiling.tile.m);
+    const row_tiles = if (request.routed == .rows) @max(used, whole + used / 3) else whole;
+    return row_tiles * divCeil(shape.n, tiling.tile.n) * shape.batch * tiling.splits;
 }
 
 fn sumsEach(tiling: Tiling) u32 {
@@ -109,7 +134,7 @@ fn sumsEach(tiling: Tiling) u32 {
 }
 
 /// Makes the tile shallower until the device can hold it. The sizes mirror shaders/product_plain.comp.
-fn fitPlain(traits: *const Traits, wanted: Tile) ?Tiling {
+fn fitPlain(traits: *const Traits, wanted: Tile, request: Request) ?Tiling {
     var tile = wanted;
     while (tile.slices > 1 and tile.parts() * tile.slices > traits.threads) tile.slices /= 2;
     const line_quads = tile.stages * (tile.m / 4 + tile.n / 4 + 2);
@@ -117,7 +142,7 @@ fn fitPlain(traits: *const Traits, wanted: Tile) ?Tiling {
     const threads = tile.parts() * tile.slices;
     const row_quads = threads * tile.part_n / 4;
     const drain_rows: u32 = if (4 * row_quads <= @max(1024, tile.k * line_quads)) 4 else 2;
-    const quads = @max(tile.k * line_quads, drain_rows * row_quads);
+    const quads = @max(tile.k * line_quads, drain_rows * row_quads) + request.spareQuads(tile);
     if (threads > traits.threads or quads * 16 > traits.shared_bytes) return null;
     return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
 }
@@ -130,7 +155,7 @@ fn fitCooperative(traits: *const Traits, tile: Tile, request: Request) ?Tiling {
     const row_quads = tile.m / tile.part_m * (tile.n / 4 + 2);
     var drain_rows = tile.part_m;
     while (drain_rows > request.side and drain_rows * row_quads > @max(stages, 1100)) drain_rows /= 2;
-    const quads = @max(stages, drain_rows * row_quads);
+    const quads = @max(stages, drain_rows * row_quads) + request.spareQuads(tile);
     if (threads > traits.threads or quads * 16 > traits.shared_bytes or @min(tile.m, tile.n) * tile.k / 8 < threads) return null;
     return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
 }
@@ -181,6 +206,8 @@ const Costs = struct {
         .lone_result = 0.055,
         .fetched_per_register = 1,
     };
+    /// For a weight from blocks: counted, at five operations, and not fitted.
+    const decode = 0.04;
     /// Of the launch that adds up a split product.
     const finish_latency = 5800;
     const finish_sum = 0.25;
@@ -196,9 +223,10 @@ fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
     const threads = float(tiling.threads);
     const steps = float(tiling.split_size / tile.k);
     const reads_per_product = 1 / float(tile.part_m) + 1 / float(tile.part_n);
-    const step = area * float(tile.k) * (costs.product + costs.shared_read * reads_per_product) + fetched * costs.fetch;
+    const loading = fetched * costs.fetch + if (request.decodes) float(tile.n * tile.k) * Costs.decode else 0;
+    const step = area * float(tile.k) * (costs.product + costs.shared_read * reads_per_product) + loading;
 
-    const per_unit = float(divCeil(groupCount(shape, tiling), traits.units));
+    const per_unit = float(divCeil(groupCount(request, tiling), traits.units));
     const registers = @min(255, 48 + 1.5 * float(sumsEach(tiling)) + fetched / threads / costs.fetched_per_register);
     const rounds = @ceil(per_unit / @max(1, @floor(65536 / threads / registers)));
     const busy = per_unit * (steps * step + area * (costs.result + costs.sum * float(tile.slices)));
