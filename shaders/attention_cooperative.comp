@@ -3,83 +3,60 @@
 // A subgroup keeps SIDE rows in registers, and the workgroup stages the other side in shared memory
 // while it fetches the next tile. Which thread holds which element of a matrix is the driver's secret,
 // so a number for each row or column is spread into a whole matrix, and a matrix of places shows the rest.
+//
+// Given a STRIP, the pass over queries stores its weights and the scores' gradients for
+// attention_stored_cooperative.comp, and there is no pass over keys here to work them out again.
 #version 460
 #extension GL_KHR_shader_subgroup_vote : require
 #include "cooperative.glsl"
 #include "common.glsl"
 #include "team.glsl"
 #include "attention.glsl"
+#include "attention_matrices.glsl"
 
-const uint WIDTH_BLOCKS = WIDTH / SIDE, COLUMN_BLOCKS = 2;
-const uint CHUNKS = WIDTH / 8, LOADS = (COLUMNS * CHUNKS + THREADS - 1) / THREADS;
+#define BLOCKS(pair) ((pair ? VALUE_WIDTH : WIDTH) / SIDE)
+const uint RESULT_BLOCKS = BLOCKS(PASS == PASS_FORWARD), COLUMN_BLOCKS = 2;
+const uint LOADS = ROUNDS(COLUMNS * CHUNKS(false)), PAIR_LOADS = ROUNDS(COLUMNS * CHUNKS(true));
 
-// Shared memory, in quads. Lines have a spare quad, to spread them over the banks.
-const uint PITCH = CHUNKS + 1, SUM_PITCH = SIDE / 4 + 1;
-const uint OTHER = 0, OTHER_PAIR = COLUMNS * PITCH, PIVOTS = 2 * OTHER_PAIR, DELTAS = PIVOTS + 16;
-// Each subgroup has its scratch: room for one matrix of sums, and for what is made from it.
-const uint SCRATCH = DELTAS + 16, MADE = SIDE * SUM_PITCH, SCRATCH_QUADS = MADE + SIDE * SIDE / 8;
+// Shared memory, in quads. The workgroup's own steps pass through all that lies from OTHER on, before it is used.
+const uint PIVOTS = 0, DELTAS = ROWS / 4, SEEDS = 2 * DELTAS;
+const uint OTHER = 3 * DELTAS, OTHER_PAIR = OTHER + COLUMNS * PITCH(false);
+// Each subgroup's scratch has room for one matrix of sums, and for what is made from it.
+const uint SCRATCH = OTHER_PAIR + COLUMNS * PITCH(true), MADE = SIDE * SUM_PITCH;
+const uint SCRATCH_QUADS = MADE + SIDE * SIDE / 8;
 
-uint scratch, own_first;
-Left own_rows[WIDTH_BLOCKS], pair_rows[WIDTH_BLOCKS];
-Sums sums[WIDTH_BLOCKS], pair_sums[WIDTH_BLOCKS];
+uint own_first;
+Left own_rows[BLOCKS(false)], pair_rows[BLOCKS(true)];
+Sums sums[RESULT_BLOCKS], pair_sums[BLOCKS(true)];
 // Each element's row * SIDE + column.
 Sums places;
 // Each thread holds the same places of a Left as of a Sums.
 bool places_agree;
 
-#define EACH(i, count) [[unroll]] for (uint i = 0u; i < count; i++)
 #define EACH_HELD(i) [[unroll]] for (int i = 0; i < places.length(); i++)
-#define EACH_IN_TURN(i, count) for (uint i = gl_SubgroupInvocationID; i < count; i += SUBGROUP)
 // A tile has two blocks. Drivers may leave a long loop rolled, and then keep the matrices it indexes in memory.
 #define EACH_BLOCK(statement) { uint block = 0u; statement; } { uint block = 1u; statement; }
 
-void put_float(const uint base, const uint index, const float value) {
-  tile[base + index / 4u][index % 4u] = floatBitsToUint(value);
-}
+void put_word(const uint base, const uint index, const uint bits) { tile[base + index / 4u][index % 4u] = bits; }
+void put_float(const uint base, const uint index, const float value) { put_word(base, index, floatBitsToUint(value)); }
 
 // SIDE floats as a matrix: BY_ROWS gives one to each column, BY_COLUMNS one to each row.
 #define SPREAD(matrix, at, order) coopMatLoad(matrix, tile, at, 0u, order)
-
-// The threads take the chunks of eight elements in rounds.
-uvec4 fetch(const Heads from, const uint first, const uint steps, const uint round) {
-  const uint thread = gl_LocalInvocationID.x, chunk = thread + round * THREADS;
-  const bool whole_lines = THREADS % CHUNKS == 0u;
-  const uint line = whole_lines ? thread / CHUNKS + round * (THREADS / CHUNKS) : chunk / CHUNKS;
-  const uint along = (whole_lines ? thread : chunk) % CHUNKS * 8u;
-  uvec4 bits = uvec4(0u);
-  if (first + line < steps && along < width) {
-    bits = read_fixed_quad(from.address, (step_element(from, first + line) + along) / 8u);
-  }
-  return bits;
-}
-
-void stash(const uint base, const uint lines, const uint round, const uvec4 bits) {
-  const uint thread = gl_LocalInvocationID.x, chunk = thread + round * THREADS;
-  if (lines * CHUNKS % THREADS != 0u && chunk >= lines * CHUNKS) return;
-  if (THREADS % CHUNKS == 0u) tile[(thread + thread / CHUNKS) + (base + round * (THREADS / CHUNKS) * PITCH)] = bits;
-  else tile[base + chunk + chunk / CHUNKS] = bits;
-}
 
 void stash_statistics(const uint index, const vec2 statistics) {
   put_float(PIVOTS, index, statistics.x);
   put_float(DELTAS, index, statistics.y);
 }
 
-void load_own(const Heads from, const bool pair) {
+void load_own(const bool pair) {
+  UNROLLED_ON_GPU(i, ROUNDS(ROWS * CHUNKS(pair))) stash(OTHER, pair, ROWS, i, fetch(true, pair, first_row, i));
   barrier();
-  UNROLLED_ON_GPU(i, (ROWS * CHUNKS + THREADS - 1u) / THREADS) stash(0u, ROWS, i, fetch(from, first_row, OWN_STEPS, i));
-  barrier();
-  EACH(block, WIDTH_BLOCKS) {
-    const uint at = gl_SubgroupID * SIDE * PITCH + block * SIDE / 8u;
-    if (pair) coopMatLoad(pair_rows[block], tile, at, PITCH, BY_ROWS);
-    else coopMatLoad(own_rows[block], tile, at, PITCH, BY_ROWS);
+  EACH(block, BLOCKS(pair)) {
+    const uint at = OTHER + gl_SubgroupID * SIDE * PITCH(pair) + block * SIDE / 8u;
+    if (pair) coopMatLoad(pair_rows[block], tile, at, PITCH(true), BY_ROWS);
+    else coopMatLoad(own_rows[block], tile, at, PITCH(false), BY_ROWS);
   }
-}
-
-void store_scratch(const Sums matrix) {
-  subgroupBarrier();
-  coopMatStore(matrix, tile, scratch, SUM_PITCH, BY_ROWS);
-  subgroupBarrier();
+  barrier();
 }
 
 // Each row's largest element or its sum, spread over the row.
@@ -94,28 +71,47 @@ Sums across_rows(const Sums matrix, const bool largest) {
     }
     put_float(results, row, largest ? max(max(all.x, all.y), max(all.z, all.w)) : (all.x + all.y) + (all.z + all.w));
   }
-  subgroupBarrier();
+  scratch_barrier();
   Sums spread;
   SPREAD(spread, results, BY_COLUMNS);
   return spread;
 }
 
+// The staged matrix of a block of columns and a block of the width.
+uint staged_at(const bool pair, const uint block, const uint step) {
+  return (pair ? OTHER_PAIR : OTHER) + block * SIDE * PITCH(pair) + step * SIDE / 8u;
+}
+
 Sums products(const bool pair, const uint block) {
   Sums sum = Sums(0.0);
-  EACH(step, WIDTH_BLOCKS) {
+  EACH(step, BLOCKS(pair)) {
     Right theirs;
-    coopMatLoad(theirs, tile, (pair ? OTHER_PAIR : OTHER) + block * SIDE * PITCH + step * SIDE / 8u, PITCH, BY_COLUMNS);
-    sum = coopMatMulAdd(pair ? pair_rows[step] : own_rows[step], theirs, sum);
+    coopMatLoad(theirs, tile, staged_at(pair, block, step), PITCH(pair), BY_COLUMNS);
+    if (pair) sum = coopMatMulAdd(pair_rows[step], theirs, sum);
+    else sum = coopMatMulAdd(own_rows[step], theirs, sum);
   }
   return sum;
 }
 
-Sums masked_scores(Sums result, const uint first) {
+Sums scores_of(const uint block) {
+  Sums scores = products(false, block) * scale;
+  if (HAS_SOFTCAP) EACH_HELD(i) scores[i] = capped(scores[i]);
+  return scores;
+}
+
+Sums masked_scores(Sums scores, const uint first) {
   EACH_HELD(i) {
     const uint place = uint(places[i]);
-    result[i] = score(result[i], own_first + place / SIDE, first + place % SIDE);
+    scores[i] = masked(scores[i], own_first + place / SIDE, first + place % SIDE);
   }
-  return result;
+  return scores;
+}
+
+bool is_kept_at(const uint column, const uint block, const uint place) {
+  if (!HAS_DROPOUT) return true;
+  const uint ours = gl_SubgroupID * SIDE + place / SIDE, theirs = block * SIDE + place % SIDE;
+  const uint row = OWNS_KEYS ? theirs : ours;
+  return is_kept(tile[SEEDS + row / 4u][row % 4u], OWNS_KEYS ? first_row + ours : column + theirs);
 }
 
 Left narrow_in_scratch(const Sums matrix) {
@@ -126,31 +122,39 @@ Left narrow_in_scratch(const Sums matrix) {
     tile[scratch + MADE + chunk] = uvec4(pack_halves(DTYPE, low.xy), pack_halves(DTYPE, low.zw),
                                       pack_halves(DTYPE, high.xy), pack_halves(DTYPE, high.zw));
   }
-  subgroupBarrier();
+  scratch_barrier();
   Left narrowed;
   coopMatLoad(narrowed, tile, scratch + MADE, SIDE / 8u, BY_ROWS);
   return narrowed;
 }
 
-void compare_places() {
+void find_places() {
+  EACH_IN_TURN(place, SIDE * SIDE) put_float(scratch, place, float(place));
+  scratch_barrier();
+  coopMatLoad(places, tile, scratch, SIDE / 4u, BY_ROWS);
   const Left narrowed = narrow_in_scratch(places);
   bool same = narrowed.length() == places.length();
   EACH_HELD(i) if (i < narrowed.length()) same = same && float(narrowed[i]) == places[i];
   places_agree = subgroupAll(same);
 }
 
-void accumulate(const bool pair, const uint columns, const uint block, const Sums weights) {
+Left narrow(const Sums matrix) {
   Left narrowed = Left(HALF(0.0));
   if (places_agree) {
-    EACH_HELD(i) if (i < narrowed.length()) narrowed[i] = HALF(weights[i]);
+    EACH_HELD(i) if (i < narrowed.length()) narrowed[i] = HALF(matrix[i]);
   } else {
-    narrowed = narrow_in_scratch(weights);
+    narrowed = narrow_in_scratch(matrix);
   }
-  EACH(j, WIDTH_BLOCKS) {
+  return narrowed;
+}
+
+// Adds to one of the results the weighted steps of the other side or, `of_pair`, of its pair.
+void accumulate(const bool pair, const bool of_pair, const uint block, const Left weights) {
+  EACH(j, BLOCKS(of_pair)) {
     Right values;
-    coopMatLoad(values, tile, columns + block * SIDE * PITCH + j * SIDE / 8u, PITCH, BY_ROWS);
-    if (pair) pair_sums[j] = coopMatMulAdd(narrowed, values, pair_sums[j]);
-    else sums[j] = coopMatMulAdd(narrowed, values, sums[j]);
+    coopMatLoad(values, tile, staged_at(of_pair, block, j), PITCH(of_pair), BY_ROWS);
+    if (pair) pair_sums[j] = coopMatMulAdd(weights, values, pair_sums[j]);
+    else sums[j] = coopMatMulAdd(weights, values, sums[j]);
   }
 }
 
@@ -160,10 +164,8 @@ Sums pivots, totals;
 
 void step_forward(const uint column, const bool all_seen) {
   Sums weights[COLUMN_BLOCKS], top = pivots;
-  EACH(block, COLUMN_BLOCKS) weights[block] = products(false, block);
-  if (all_seen) {
-    EACH(block, COLUMN_BLOCKS) weights[block] = weights[block] * scale;
-  } else {
+  EACH_BLOCK(weights[block] = scores_of(block))
+  if (!all_seen) {
     EACH_BLOCK(weights[block] = masked_scores(weights[block], column + block * SIDE))
   }
   EACH(block, COLUMN_BLOCKS) EACH_HELD(i) top[i] = max(top[i], weights[block][i]);
@@ -171,39 +173,61 @@ void step_forward(const uint column, const bool all_seen) {
   EACH_HELD(i) {
     const float pivot = finite_pivot(top[i]), decay = exp(pivots[i] - pivot);
     totals[i] *= decay;
-    EACH(j, WIDTH_BLOCKS) sums[j][i] *= decay;
+    EACH(j, RESULT_BLOCKS) sums[j][i] *= decay;
     EACH(block, COLUMN_BLOCKS) {
       weights[block][i] = exp(weights[block][i] - pivot);
       totals[i] += weights[block][i];
     }
   }
   pivots = top;
-  EACH_BLOCK(accumulate(false, OTHER_PAIR, block, weights[block]))
+  if (HAS_DROPOUT) {
+    EACH_BLOCK(EACH_HELD(i) weights[block][i] = mix(0.0, weights[block][i], is_kept_at(column, block, uint(places[i]))))
+  }
+  EACH_BLOCK(accumulate(false, true, block, narrow(weights[block])))
+}
+
+// The two matrices lie side by side in the scratch, so that each thread stores whole quads next to its neighbours'.
+void store_for_keys(const uint first_key, const Left weights, const Left grads) {
+  scratch_barrier();
+  coopMatStore(weights, tile, scratch, SUM_PITCH, BY_ROWS);
+  coopMatStore(grads, tile, scratch + SIDE / 8u, SUM_PITCH, BY_ROWS);
+  scratch_barrier();
+  const uint first_chunk = (first_key - strip_keys(first_row).x) / 8u;
+  EACH(round, (SIDE * SIDE / 8u + SUBGROUP - 1u) / SUBGROUP) {
+    const uint at = round * SUBGROUP + gl_SubgroupInvocationID, row = at % SIDE, chunk = at / SIDE;
+    if (SIDE * SIDE / 8u % SUBGROUP != 0u && chunk >= SIDE / 8u) continue;
+    const uint from = scratch + row * SUM_PITCH + chunk, to = stored_quad(own_first + row, first_chunk + chunk);
+    write_quad(stored_pair, to, tile[from]);
+    write_quad(stored, to, tile[from + SIDE / 8u]);
+  }
 }
 
 void step_backward(const uint column, const uint block, const bool all_seen) {
-  Sums weights = products(false, block), grads = products(true, block);
+  const Sums scores = scores_of(block);
+  Sums weights = scores, grads = products(true, block);
   if (OWNS_KEYS) {
     SPREAD(pivots, PIVOTS + block * SIDE / 4u, BY_ROWS);
     SPREAD(totals, DELTAS + block * SIDE / 4u, BY_ROWS);
   }
-  if (all_seen) weights = weights * scale;
-  else weights = masked_scores(weights, column + block * SIDE);
+  if (!all_seen) weights = masked_scores(weights, column + block * SIDE);
   EACH_HELD(i) {
-    weights[i] = exp(weights[i] - pivots[i]);
-    grads[i] = weights[i] * (grads[i] - totals[i]);
+    const bool kept = is_kept_at(column, block, uint(places[i]));
+    const vec2 both = weight_and_grad(scores[i], weights[i], grads[i], vec2(pivots[i], totals[i]), kept);
+    weights[i] = both.x;
+    grads[i] = both.y;
   }
-  accumulate(false, OTHER, block, grads);
-  if (OWNS_KEYS) accumulate(true, OTHER_PAIR, block, weights);
+  const Left score_grads = narrow(grads);
+  if (STRIP != 0u) store_for_keys(column + block * SIDE, narrow(weights), score_grads);
+  accumulate(false, false, block, score_grads);
+  if (OWNS_KEYS) accumulate(true, true, block, narrow(weights));
 }
 
-void write_block(const Heads to, const uint block, const Sums matrix) {
-  store_scratch(matrix);
-  EACH_IN_TURN(at, SIDE * SIDE / 4u) {
-    const uint row = at / (SIDE / 4u), quad = at % (SIDE / 4u);
-    const vec4 value = uintBitsToFloat(tile[scratch + row * SUM_PITCH + quad]);
-    write_result(to, own_first + row, block * SIDE + quad * 4u, value);
-  }
+// Whether no score of this subgroup with a tile needs masking. Its own steps past the end reach no result.
+bool sees_all(const uint column) {
+  const uvec2 ours = uvec2(own_first, own_first + SIDE - 1u), theirs = uvec2(column, column + COLUMNS - 1u);
+  const uvec2 tile_rows = OWNS_KEYS ? theirs : ours, tile_keys = OWNS_KEYS ? ours : theirs;
+  return MASK == MASK_NONE && theirs.y < OTHER_STEPS && distance_of(tile_rows.x, tile_keys.y) <= ahead &&
+         (!HAS_WINDOW || distance_of(tile_rows.y, tile_keys.x) >= -behind);
 }
 
 void write_results() {
@@ -212,46 +236,54 @@ void write_results() {
     totals = across_rows(totals, false);
     EACH_HELD(i) {
       const uint place = uint(places[i]), row = own_first + place / SIDE;
-      factors[i] = totals[i] == 0.0 ? 0.0 : 1.0 / totals[i];
-      if (place % SIDE == 0u && row < queries) write_log_sum(row, pivots[i], totals[i]);
+      factors[i] = normaliser(totals[i]);
+      if (place % SIDE == 0u && row < QUERY_ROWS) write_log_sum(row, pivots[i], totals[i]);
     }
   }
   // The matrices shift down, so that none is indexed by the loop's counter.
-  [[dont_unroll]] for (uint block = 0u; block < WIDTH_BLOCKS; block++) {
-    write_block(result, block, sums[0] * factors);
-    if (OWNS_KEYS) write_block(pair_result, block, pair_sums[0]);
-    EACH(j, WIDTH_BLOCKS - 1u) {
-      sums[j] = sums[j + 1u];
-      pair_sums[j] = pair_sums[j + 1u];
-    }
+  [[dont_unroll]] for (uint block = 0u; block < RESULT_BLOCKS; block++) {
+    write_block(false, own_first, block, sums[0] * factors);
+    EACH(j, RESULT_BLOCKS - 1u) sums[j] = sums[j + 1u];
+  }
+  [[dont_unroll]] for (uint block = 0u; OWNS_KEYS && block < BLOCKS(true); block++) {
+    write_block(true, own_first, block, pair_sums[0] * KEPT_SCALE);
+    EACH(j, BLOCKS(true) - 1u) pair_sums[j] = pair_sums[j + 1u];
   }
 }
 
-uvec4 chunks[LOADS], pair_chunks[LOADS];
+uvec4 chunks[LOADS], pair_chunks[PAIR_LOADS];
 vec2 column_statistics;
+uint column_seed;
 
-void prefetch(const uint column) {
-  EACH(i, LOADS) {
-    chunks[i] = fetch(other, column, end_column, i);
-    pair_chunks[i] = fetch(other_pair, column, end_column, i);
-  }
-  if (OWNS_KEYS) column_statistics = query_statistics(column + gl_LocalInvocationID.x % COLUMNS);
+void fetch_tile(const uint column) {
+  EACH(i, LOADS) chunks[i] = fetch(false, false, column, i);
+  EACH(i, PAIR_LOADS) pair_chunks[i] = fetch(false, true, column, i);
+  if (!OWNS_KEYS) return;
+  column_statistics = row_statistics(column + gl_LocalInvocationID.x % COLUMNS);
+  column_seed = seed_of(column + gl_LocalInvocationID.x % COLUMNS);
+}
+
+void stash_tile() {
+  EACH(i, LOADS) stash(OTHER, false, COLUMNS, i, chunks[i]);
+  EACH(i, PAIR_LOADS) stash(OTHER_PAIR, true, COLUMNS, i, pair_chunks[i]);
+  if (!OWNS_KEYS || gl_LocalInvocationID.x >= COLUMNS) return;
+  stash_statistics(gl_LocalInvocationID.x, column_statistics);
+  if (HAS_DROPOUT) put_word(SEEDS, gl_LocalInvocationID.x, column_seed);
 }
 
 void main() {
-  find_share();
-  const uint thread = gl_LocalInvocationID.x;
+  find_share(false);
   scratch = SCRATCH + gl_SubgroupID * SCRATCH_QUADS;
   own_first = first_row + gl_SubgroupID * SIDE;
-  EACH_IN_TURN(place, SIDE * SIDE) put_float(scratch, place, float(place));
-  for (uint row = thread; PASS == PASS_QUERY_GRAD && row < ROWS; row += THREADS) {
-    stash_statistics(row, query_statistics(first_row + row));
+  for (uint row = gl_LocalInvocationID.x; !OWNS_KEYS && row < ROWS; row += THREADS) {
+    if (PASS == PASS_QUERY_GRAD) stash_statistics(row, row_statistics(first_row + row));
+    if (HAS_DROPOUT) put_word(SEEDS, row, seed_of(first_row + row));
   }
-  load_own(own, false);
-  if (PASS != PASS_FORWARD) load_own(own_pair, true);
-  coopMatLoad(places, tile, scratch, SIDE / 4u, BY_ROWS);
-  compare_places();
-  EACH(block, WIDTH_BLOCKS) sums[block] = pair_sums[block] = Sums(0.0);
+  load_own(false);
+  if (PASS != PASS_FORWARD) load_own(true);
+  find_places();
+  EACH(block, RESULT_BLOCKS) sums[block] = Sums(0.0);
+  if (OWNS_KEYS) EACH(block, BLOCKS(true)) pair_sums[block] = Sums(0.0);
   pivots = Sums(-INFINITY);
   totals = Sums(0.0);
   if (PASS == PASS_QUERY_GRAD) {
@@ -259,20 +291,14 @@ void main() {
     SPREAD(totals, DELTAS + gl_SubgroupID * SIDE / 4u, BY_COLUMNS);
   }
 
-  prefetch(first_column);
+  if (PREFETCHES) fetch_tile(first_column);
   [[dont_unroll]] for (uint column = first_column; column < end_column; column += COLUMNS) {
+    if (!PREFETCHES) fetch_tile(column);
     barrier();
-    EACH(i, LOADS) {
-      stash(OTHER, COLUMNS, i, chunks[i]);
-      stash(OTHER_PAIR, COLUMNS, i, pair_chunks[i]);
-    }
-    if (OWNS_KEYS && thread < COLUMNS) stash_statistics(thread, column_statistics);
+    stash_tile();
     barrier();
-    prefetch(column + COLUMNS);
-    const uint first_query = OWNS_KEYS ? column : own_first;
-    const uint last_key = (OWNS_KEYS ? own_first + SIDE : column + COLUMNS) - 1u;
-    const bool all_seen = MASK == MASK_NONE && column + COLUMNS <= OTHER_STEPS &&
-                          int(last_key) <= int(first_query) + lead;
+    if (PREFETCHES) fetch_tile(column + COLUMNS);
+    const bool all_seen = sees_all(column);
     if (PASS == PASS_FORWARD) step_forward(column, all_seen);
     else for (uint block = 0u; block < COLUMN_BLOCKS; block++) step_backward(column, block, all_seen);
   }

@@ -437,12 +437,23 @@ layout(binding = 0, std140) uniform Parameters {
 #define MASK_ADD 2u
 layout(constant_id = 8) const uint PASS = 16u;
 layout(constant_id = 9) const uint DTYPE = 16u;
-layout(constant_id = 10) const uint MASK = 16u;
-layout(constant_id = 11) const bool ALIGNED = false;
-layout(constant_id = 12) const uint ROWS = 16u;
-layout(constant_id = 13) const uint COLUMNS = 16u;
-layout(constant_id = 14) const uint WIDTH = 16u;
-layout(constant_id = 15) const uint SIDE = 16u;
+layout(constant_id = 10) const uint KEY_DTYPE = 16u;
+layout(constant_id = 11) const uint MASK = 16u;
+layout(constant_id = 12) const bool ALIGNED = false;
+layout(constant_id = 13) const uint GROUP = 16u;
+layout(constant_id = 14) const bool HAS_LENGTHS = false;
+layout(constant_id = 15) const bool HAS_WINDOW = false;
+layout(constant_id = 16) const bool HAS_SOFTCAP = false;
+layout(constant_id = 17) const bool HAS_DROPOUT = false;
+layout(constant_id = 18) const bool SPLIT = false;
+layout(constant_id = 19) const uint ROWS = 16u;
+layout(constant_id = 20) const uint COLUMNS = 16u;
+layout(constant_id = 21) const uint WIDTH = 16u;
+layout(constant_id = 22) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 23) const uint SLICE = 16u;
+layout(constant_id = 24) const uint SIDE = 16u;
+layout(constant_id = 25) const bool PREFETCHES = false;
+layout(constant_id = 26) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -450,6 +461,7 @@ struct Heads {
   uint head_stride;
   uint step_stride;
   uint last_stride;
+  uint part_stride;
 };
 layout(binding = 0, std140) uniform Parameters {
   Heads own;
@@ -459,15 +471,240 @@ layout(binding = 0, std140) uniform Parameters {
   Heads result;
   Heads pair_result;
   Heads mask;
-  Divisor all_heads;
+  Divisor launch_heads;
   Divisor heads;
+  Divisor row_tiles;
+  Divisor parts;
   Address log_sums;
   Address deltas;
-  int lead;
+  Address lengths;
+  Address seeds;
+  Address part_totals;
+  Address stored;
+  Address stored_pair;
+  uint line_chunks;
+  uint first_head;
+  uint least_part;
+  uint pivots_at;
+  int behind;
+  int ahead;
   uint queries;
   uint keys;
   uint width;
-  uint row_tiles;
+  uint value_width;
+  uint kept_from;
+  float kept_scale;
+  float softcap;
+  float scale;
+};
+
+#elif defined(SHADER_ATTENTION_STREAM)
+#define PASS_FORWARD 0u
+#define PASS_QUERY_GRAD 1u
+#define PASS_KEY_GRAD 2u
+#define MASK_NONE 0u
+#define MASK_KEEP 1u
+#define MASK_ADD 2u
+layout(constant_id = 8) const uint PASS = 16u;
+layout(constant_id = 9) const uint DTYPE = 16u;
+layout(constant_id = 10) const uint KEY_DTYPE = 16u;
+layout(constant_id = 11) const uint MASK = 16u;
+layout(constant_id = 12) const bool ALIGNED = false;
+layout(constant_id = 13) const uint GROUP = 16u;
+layout(constant_id = 14) const bool HAS_LENGTHS = false;
+layout(constant_id = 15) const bool HAS_WINDOW = false;
+layout(constant_id = 16) const bool HAS_SOFTCAP = false;
+layout(constant_id = 17) const bool HAS_DROPOUT = false;
+layout(constant_id = 18) const bool SPLIT = false;
+layout(constant_id = 19) const uint ROWS = 16u;
+layout(constant_id = 20) const uint COLUMNS = 16u;
+layout(constant_id = 21) const uint WIDTH = 16u;
+layout(constant_id = 22) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 23) const uint SLICE = 16u;
+layout(constant_id = 24) const uint SIDE = 16u;
+layout(constant_id = 25) const bool PREFETCHES = false;
+layout(constant_id = 26) const uint STRIP = 16u;
+struct Heads {
+  Address address;
+  uint start;
+  uint batch_stride;
+  uint head_stride;
+  uint step_stride;
+  uint last_stride;
+  uint part_stride;
+};
+layout(binding = 0, std140) uniform Parameters {
+  Heads own;
+  Heads own_pair;
+  Heads other;
+  Heads other_pair;
+  Heads result;
+  Heads pair_result;
+  Heads mask;
+  Divisor launch_heads;
+  Divisor heads;
+  Divisor row_tiles;
+  Divisor parts;
+  Address log_sums;
+  Address deltas;
+  Address lengths;
+  Address seeds;
+  Address part_totals;
+  Address stored;
+  Address stored_pair;
+  uint line_chunks;
+  uint first_head;
+  uint least_part;
+  uint pivots_at;
+  int behind;
+  int ahead;
+  uint queries;
+  uint keys;
+  uint width;
+  uint value_width;
+  uint kept_from;
+  float kept_scale;
+  float softcap;
+  float scale;
+};
+
+#elif defined(SHADER_ATTENTION_MERGE)
+#define PASS_FORWARD 0u
+#define PASS_QUERY_GRAD 1u
+#define PASS_KEY_GRAD 2u
+#define MASK_NONE 0u
+#define MASK_KEEP 1u
+#define MASK_ADD 2u
+layout(constant_id = 8) const uint PASS = 16u;
+layout(constant_id = 9) const uint DTYPE = 16u;
+layout(constant_id = 10) const uint KEY_DTYPE = 16u;
+layout(constant_id = 11) const uint MASK = 16u;
+layout(constant_id = 12) const bool ALIGNED = false;
+layout(constant_id = 13) const uint GROUP = 16u;
+layout(constant_id = 14) const bool HAS_LENGTHS = false;
+layout(constant_id = 15) const bool HAS_WINDOW = false;
+layout(constant_id = 16) const bool HAS_SOFTCAP = false;
+layout(constant_id = 17) const bool HAS_DROPOUT = false;
+layout(constant_id = 18) const bool SPLIT = false;
+layout(constant_id = 19) const uint ROWS = 16u;
+layout(constant_id = 20) const uint COLUMNS = 16u;
+layout(constant_id = 21) const uint WIDTH = 16u;
+layout(constant_id = 22) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 23) const uint SLICE = 16u;
+layout(constant_id = 24) const uint SIDE = 16u;
+layout(constant_id = 25) const bool PREFETCHES = false;
+layout(constant_id = 26) const uint STRIP = 16u;
+struct Heads {
+  Address address;
+  uint start;
+  uint batch_stride;
+  uint head_stride;
+  uint step_stride;
+  uint last_stride;
+  uint part_stride;
+};
+layout(binding = 0, std140) uniform Parameters {
+  Heads own;
+  Heads own_pair;
+  Heads other;
+  Heads other_pair;
+  Heads result;
+  Heads pair_result;
+  Heads mask;
+  Divisor launch_heads;
+  Divisor heads;
+  Divisor row_tiles;
+  Divisor parts;
+  Address log_sums;
+  Address deltas;
+  Address lengths;
+  Address seeds;
+  Address part_totals;
+  Address stored;
+  Address stored_pair;
+  uint line_chunks;
+  uint first_head;
+  uint least_part;
+  uint pivots_at;
+  int behind;
+  int ahead;
+  uint queries;
+  uint keys;
+  uint width;
+  uint value_width;
+  uint kept_from;
+  float kept_scale;
+  float softcap;
+  float scale;
+};
+
+#elif defined(SHADER_ATTENTION_STORED)
+#define PASS_FORWARD 0u
+#define PASS_QUERY_GRAD 1u
+#define PASS_KEY_GRAD 2u
+#define MASK_NONE 0u
+#define MASK_KEEP 1u
+#define MASK_ADD 2u
+layout(constant_id = 8) const uint PASS = 16u;
+layout(constant_id = 9) const uint DTYPE = 16u;
+layout(constant_id = 10) const uint KEY_DTYPE = 16u;
+layout(constant_id = 11) const uint MASK = 16u;
+layout(constant_id = 12) const bool ALIGNED = false;
+layout(constant_id = 13) const uint GROUP = 16u;
+layout(constant_id = 14) const bool HAS_LENGTHS = false;
+layout(constant_id = 15) const bool HAS_WINDOW = false;
+layout(constant_id = 16) const bool HAS_SOFTCAP = false;
+layout(constant_id = 17) const bool HAS_DROPOUT = false;
+layout(constant_id = 18) const bool SPLIT = false;
+layout(constant_id = 19) const uint ROWS = 16u;
+layout(constant_id = 20) const uint COLUMNS = 16u;
+layout(constant_id = 21) const uint WIDTH = 16u;
+layout(constant_id = 22) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 23) const uint SLICE = 16u;
+layout(constant_id = 24) const uint SIDE = 16u;
+layout(constant_id = 25) const bool PREFETCHES = false;
+layout(constant_id = 26) const uint STRIP = 16u;
+struct Heads {
+  Address address;
+  uint start;
+  uint batch_stride;
+  uint head_stride;
+  uint step_stride;
+  uint last_stride;
+  uint part_stride;
+};
+layout(binding = 0, std140) uniform Parameters {
+  Heads own;
+  Heads own_pair;
+  Heads other;
+  Heads other_pair;
+  Heads result;
+  Heads pair_result;
+  Heads mask;
+  Divisor launch_heads;
+  Divisor heads;
+  Divisor row_tiles;
+  Divisor parts;
+  Address log_sums;
+  Address deltas;
+  Address lengths;
+  Address seeds;
+  Address part_totals;
+  Address stored;
+  Address stored_pair;
+  uint line_chunks;
+  uint first_head;
+  uint least_part;
+  uint pivots_at;
+  int behind;
+  int ahead;
+  uint queries;
+  uint keys;
+  uint width;
+  uint value_width;
+  uint kept_from;
+  float kept_scale;
+  float softcap;
   float scale;
 };
 

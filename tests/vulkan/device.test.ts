@@ -41,9 +41,10 @@ vulkanTest("the SPIR-V that MoltenVK gets gives the same bits", async () => {
 });
 
 vulkanTest("f16 products and attention agree with the CPU on cooperative matrices, where there are any", async () => {
-  const { matmul, attention } = JSON.parse(await output("matrices", { GABBRO_VULKAN_LIMITS: "maximum" }));
+  const { matmul, attention, stored } = JSON.parse(await output("matrices", { GABBRO_VULKAN_LIMITS: "maximum" }));
   assert(matmul !== null && matmul < 1e-5, `matmul: ${matmul}`);
   assert(attention !== null && attention < 1e-5, `attention: ${attention}`);
+  assert(stored !== null && stored < 1e-5, `stored: ${stored}`);
 });
 
 vulkanTest("a damaged pipeline cache is ignored and replaced", async () => {

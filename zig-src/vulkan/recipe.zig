@@ -25,8 +25,9 @@ pub const Module = extern struct {
     pub const all: []const Module = list: {
         var modules: []const Module = &.{};
         for (std.enums.values(shaders.Shader)) |each| {
-            const tiers: []const Tier = if (hasTiers(each)) std.enums.values(Tier) else &.{.plain};
-            for (tiers) |tier| modules = modules ++ .{of(each, tier)};
+            for (std.enums.values(Tier)) |tier| {
+                if (exists(each, tier)) modules = modules ++ .{of(each, tier)};
+            }
         }
         break :list modules;
     };
@@ -49,9 +50,16 @@ pub const Module = extern struct {
     fn code(module: Module) []align(1) const u32 {
         return switch (module.shader()) {
             inline else => |known| if (comptime !hasTiers(known)) embed(@tagName(known)) else switch (module.tier) {
-                inline else => |tier| embed(@tagName(known) ++ "_" ++ @tagName(tier)),
+                inline else => |tier| if (comptime exists(known, tier))
+                    embed(@tagName(known) ++ "_" ++ @tagName(tier))
+                else
+                    unreachable,
             },
         };
+    }
+
+    fn exists(comptime which: shaders.Shader, comptime tier: Tier) bool {
+        return if (tier == .plain) !@hasDecl(shaders.Entry(which), "lacks_plain_tier") else hasTiers(which);
     }
 
     fn hasTiers(comptime which: shaders.Shader) bool {

@@ -69,6 +69,7 @@ pub const Block = struct {
 };
 
 /// An entry is shaders/NAME.comp or, if it `has_tiers`, NAME_plain.comp and NAME_cooperative.comp.
+/// One that `lacks_plain_tier` is only the second.
 pub const entries = struct {
     pub const map = struct {
         pub const Constants = struct {};
@@ -437,23 +438,40 @@ pub const entries = struct {
             head_stride: u32,
             step_stride: u32,
             last_stride: u32,
+            /// Between the partial sums of a split launch.
+            part_stride: u32,
         };
         pub const Constants = struct {
             pass: Pass,
+            /// Of q and the output, and of k and v.
             dtype: Dtype,
+            key_dtype: Dtype,
             mask: Mask,
             /// Chunks of a step can be read and written whole.
             aligned: bool,
+            /// Query heads for each head of keys.
+            group: u32,
+            has_lengths: bool,
+            has_window: bool,
+            has_softcap: bool,
+            has_dropout: bool,
+            split: bool,
             rows: u32,
             columns: u32,
-            /// The head width, rounded up.
+            /// The two widths, rounded up.
             width: u32,
+            value_width: u32,
+            /// Elements of a step that the plain tier stages together, or 0 for all.
+            slice: u32,
             /// Of the cooperative matrices, or 0.
             side: u32,
+            prefetches: bool,
+            /// Rows that are stored together for the passes over keys, or 0 if none are.
+            strip: u32,
         };
         pub const Parameters = struct {
             /// A head's scores are own * other^T, and their gradients come from own_pair * other_pair^T:
-            /// q goes with the output's gradient, and k with v.
+            /// q goes with the output's gradient, and k with v. The pairs have the value width.
             own: Heads,
             own_pair: Heads,
             other: Heads,
@@ -461,19 +479,55 @@ pub const entries = struct {
             result: Heads,
             pair_result: Heads,
             mask: Heads,
-            all_heads: Divisor,
+            /// Heads of keys: those of this launch, from `first_head` on through the batch, and those of one entry.
+            launch_heads: Divisor,
             heads: Divisor,
+            row_tiles: Divisor,
+            parts: Divisor,
             log_sums: Address,
             /// `[batch, queries, heads]`: each output row's product with its gradient.
             deltas: Address,
-            /// Query i sees key j only if j <= i + lead.
-            lead: i32,
+            lengths: Address,
+            seeds: Address,
+            /// `[batch, heads, queries, parts, 2]`: each part's largest score and its sum of weights.
+            part_totals: Address,
+            /// The scores' gradients and the weights, in 16 bits.
+            stored: Address,
+            stored_pair: Address,
+            line_chunks: u32,
+            first_head: u32,
+            least_part: u32,
+            /// Where the second plane of `log_sums` starts.
+            pivots_at: u32,
+            behind: i32,
+            ahead: i32,
             queries: u32,
             keys: u32,
             width: u32,
-            row_tiles: u32,
+            value_width: u32,
+            kept_from: u32,
+            kept_scale: f32,
+            softcap: f32,
             scale: f32,
         };
+    };
+
+    pub const attention_stream = struct {
+        pub const Pass = attention.Pass;
+        pub const Mask = attention.Mask;
+        pub const Constants = attention.Constants;
+        pub const Parameters = attention.Parameters;
+    };
+
+    pub const attention_merge = attention_stream;
+
+    pub const attention_stored = struct {
+        pub const has_tiers = true;
+        pub const lacks_plain_tier = true;
+        pub const Pass = attention.Pass;
+        pub const Mask = attention.Mask;
+        pub const Constants = attention.Constants;
+        pub const Parameters = attention.Parameters;
     };
 };
 

@@ -54,6 +54,38 @@ const attention: Case[] = [
   withBackward("attention_long_as_f16", [200, 333, 333].map((n) => normal([1, 2, n, 40], "f16")), (q, k, v) => {
     return gb.attention(q, k, v, { causal: true });
   }),
+  forward(
+    "attention_streamed_in_parts",
+    [
+      normal([2, 7, 1, 80]),
+      normal([2, 1, 777, 80], "f16"),
+      normal([2, 1, 777, 24], "f16"),
+      repeating([2], [701, 9], "i32"),
+    ],
+    (q, k, v, lengths) => gb.attention(q, k, v, { lengths, window: 500 }),
+  ),
+  // One tile of queries, whose keys are split forward and backward.
+  withBackward(
+    "attention_split_keys",
+    [normal([1, 2, 7, 13]), normal([1, 1, 601, 13]), normal([1, 1, 601, 6]), normal([7, 601])],
+    (q, k, v, mask) => gb.attention(q, k, v, { mask: mask.detach() }),
+  ),
+  withBackward(
+    "attention_split_queries",
+    [normal([1, 3, 190, 20]), normal([1, 1, 21, 20]), normal([1, 1, 21, 20])],
+    (q, k, v) => gb.attention(q, k, v, { softcap: 2 }),
+  ),
+  withBackward(
+    "attention_sliced",
+    [normal([2, 2, 45, 252]), normal([2, 2, 51, 252]), normal([2, 2, 51, 72])],
+    (q, k, v) => gb.attention(q, k, v, { causal: true }),
+  ),
+  // Enough rows that a large GPU with matrix units stores the scores' gradients.
+  withBackward(
+    "attention_stored_as_f16",
+    [[4, 6, 350, 72], [4, 2, 361, 72], [4, 2, 361, 56]].map((shape) => normal(shape, "f16")),
+    (q, k, v) => gb.attention(q, k, v, { lengths: [361, 0, 355, 97], window: 37 }),
+  ),
 ];
 
 const others: Case[] = [

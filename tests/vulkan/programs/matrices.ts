@@ -6,6 +6,7 @@ function worstError(run: (...xs: gb.Tensor[]) => gb.Tensor, ...shapes: number[][
   const inputs = shapes.map((shape) => gb.randn(shape, { dtype: "f16" }));
   const [expected, actual] = ["cpu", "vulkan"].map((device) => {
     const parameters = inputs.map((x) => gb.param(x, { device }));
+    gb.seed(2);
     const loss = gb.withGradTape(() => run(...parameters).cast("f32").square().sum());
     return [...gb.backward(loss).values()].map((gradient) => gradient.cast("f32").to("cpu"));
   });
@@ -17,4 +18,11 @@ const [queries, keys] = [[1, 2, 37, 8], [1, 2, 45, 8]];
 console.log(JSON.stringify({
   matmul: worstError(gb.matmul, [40, 72], [72, 21]),
   attention: worstError((q, k, v) => gb.attention(q, k, v, { causal: true }), queries, keys, keys),
+  // Long enough that the scores' gradients are stored, in two rounds, and that the streams are split.
+  stored: worstError(
+    (q, k, v) => gb.attention(q, k, v, { causal: true, lengths: [250, 141], softcap: 3, dropout: 0.25 }),
+    [2, 2, 230, 16],
+    [2, 1, 250, 16],
+    [2, 1, 250, 8],
+  ),
 }));

@@ -1,19 +1,24 @@
 //! Launches attention and its gradients: see shaders/attention.glsl.
 
-const std = @import("std");
+const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
-const Traits = @import("../traits.zig").Traits;
 const reduce = @import("reduce.zig");
 const shader = @import("../shaders.zig").entries.attention;
+const tiling = @import("attention_tiling.zig");
 const Address = @import("../uniform.zig").Address;
 const Buffer = @import("../buffer.zig").Buffer;
+const Launch = @import("../launcher.zig").Launch;
 const Launcher = @import("../launcher.zig").Launcher;
+const Shader = @import("../shaders.zig").Shader;
+const ceilPowerOfTwo = @import("../sizes.zig").ceilPowerOfTwo;
 const divCeil = @import("../sizes.zig").divCeil;
+const elementCost = @import("../sizes.zig").elementCost;
 const productOf = @import("../buffer.zig").productOf;
 
 const Heads = shader.Heads;
 const Pass = shader.Pass;
+const Tile = tiling.Tile;
 
 const no_heads = strided(.none, 0, @splat(0));
 
@@ -25,6 +30,7 @@ fn strided(address: Address, start: u32, strides: [4]i32) Heads {
         .head_stride = @bitCast(strides[1]),
         .step_stride = @bitCast(strides[2]),
         .last_stride = @bitCast(strides[3]),
+        .part_stride = 0,
     };
 }
 
@@ -32,166 +38,306 @@ fn headsOf(heads: kernel.Heads) Heads {
     return strided(.of(heads.region), heads.start, heads.strides);
 }
 
-/// Dense `[batch, steps, heads, width]`.
-fn merged(dense: kernel.Dense, work: kernel.Attention, steps: u32) Heads {
-    const step: i32 = @intCast(work.heads * work.width);
-    return strided(.of(dense.region), 0, .{ step * @as(i32, @intCast(steps)), @intCast(work.width), step, 1 });
+fn scratchDense(launcher: *Launcher, like: kernel.Dense, count: u32) kernel.Dense {
+    return .{ .dtype = like.dtype, .region = launcher.scratch(like.dtype, count).region() };
 }
 
-/// A multiple of a power of two only if every step starts on one.
-fn offsetsOf(heads: Heads) u32 {
-    return heads.start | heads.batch_stride | heads.head_stride | heads.step_stride;
-}
+/// A dense `[batch, steps, heads, width]`, and the partial sums that a split launch writes in its place.
+const Merged = struct {
+    dense: kernel.Dense,
+    sizes: [4]u32,
+    parts: u32 = 1,
+    partials: ?Buffer = null,
 
-const Operands = struct {
-    own: Heads,
+    fn ofQueries(dense: kernel.Dense, work: kernel.Attention, width: u32) Merged {
+        return .{ .dense = dense, .sizes = .{ work.batch, work.queries, work.heads, width } };
+    }
+
+    fn ofKeys(dense: kernel.Dense, work: kernel.Attention, width: u32) Merged {
+        return .{ .dense = dense, .sizes = .{ work.batch, work.keys, work.kv_heads, width } };
+    }
+
+    fn count(merged: Merged) u32 {
+        return merged.sizes[0] * merged.sizes[1] * merged.sizes[2] * merged.sizes[3];
+    }
+
+    fn split(merged: *Merged, launcher: *Launcher, parts: u32) void {
+        merged.parts = parts;
+        if (parts > 1) merged.partials = launcher.scratch(.f32, parts * merged.count());
+    }
+
+    fn heads(merged: Merged) Heads {
+        const step = merged.sizes[2] * merged.sizes[3];
+        return .{
+            .address = .of(if (merged.partials) |partials| partials.region() else merged.dense.region),
+            .start = 0,
+            .batch_stride = merged.sizes[1] * step,
+            .head_stride = merged.sizes[3],
+            .step_stride = step,
+            .last_stride = 1,
+            .part_stride = merged.count(),
+        };
+    }
+
+    fn sumParts(merged: Merged, launcher: *Launcher) Error!void {
+        const partials = merged.partials orelse return;
+        const whole: Buffer = .of(merged.dense, merged.count());
+        const across_parts: table.Axis = .{ .outer = 1, .size = merged.parts, .inner = merged.count() };
+        try reduce.lower(launcher, .sum, across_parts, partials.reader(), whole.writer());
+    }
+};
+
+/// One launch, less what follows from the work.
+const Step = struct {
+    pass: Pass,
+    tile: Tile,
+    parts: u32,
+    /// Heads of keys, numbered through the batch.
+    first_head: u32 = 0,
+    heads: u32,
+    own: Heads = no_heads,
     own_pair: Heads = no_heads,
     other: Heads,
-    other_pair: Heads,
+    other_pair: Heads = no_heads,
     result: Heads,
     pair_result: Heads = no_heads,
+    deltas: Address = .none,
+    part_totals: Address = .none,
+    storing: ?tiling.Storing = null,
+    stored: Address = .none,
+    stored_pair: Address = .none,
 };
 
 pub fn forward(launcher: *Launcher, work: kernel.Attention) Error!void {
-    const operands: Operands = .{
+    const traits = launcher.traits;
+    try attend(launcher, work, tiling.streamed(traits, work) orelse tiling.tiled(traits, .forward, work));
+}
+
+fn attend(launcher: *Launcher, work: kernel.Attention, tile: Tile) Error!void {
+    const all_heads = work.batch * work.kv_heads;
+    const whole: Merged = .ofQueries(work.out, work, work.value_width);
+    var out = whole;
+    out.split(launcher, tile.parts(launcher.traits, .forward, work, all_heads, out.count()));
+    const rows = out.count() / work.value_width;
+    const totals: Address = if (out.parts == 1) .none else .of(launcher.scratch(.f32, 2 * rows * out.parts).region());
+    try launch(launcher, work, .{
+        .pass = .forward,
+        .tile = tile,
+        .parts = out.parts,
+        .heads = all_heads,
         .own = headsOf(work.q),
         .other = headsOf(work.k),
         .other_pair = headsOf(work.v),
-        .result = merged(work.out, work, work.queries),
-    };
-    try launch(launcher, .forward, work, operands, .none);
+        .result = out.heads(),
+        .part_totals = totals,
+    });
+    if (out.parts == 1) return;
+    launcher.barrier();
+    var unfolded = work;
+    unfolded.kv_heads = work.heads;
+    try launch(launcher, unfolded, .{
+        .pass = .forward,
+        .tile = tiling.merge,
+        .parts = out.parts,
+        .heads = work.batch * work.heads,
+        .other = out.heads(),
+        .result = whole.heads(),
+        .part_totals = totals,
+    });
 }
 
 pub fn backward(launcher: *Launcher, grads: kernel.WorkOf(.attention_grad)) Error!void {
-    const work = grads.forward;
+    const traits = launcher.traits;
+    var work = grads.forward;
     const rows = work.batch * work.queries * work.heads;
     const deltas = launcher.scratch(.f32, rows);
     const factors = [2]kernel.Access{
-        Buffer.of(work.out, rows * work.width).store.to,
-        Buffer.of(grads.grad, rows * work.width).store.to,
+        Buffer.of(work.out, rows * work.value_width).store.to,
+        Buffer.of(grads.grad, rows * work.value_width).store.to,
     };
     try reduce.lower(launcher, .sum, .{
         .outer = rows,
-        .size = work.width,
+        .size = work.value_width,
         .inner = 1,
     }, productOf(&factors), deltas.writer());
+    if (tiling.streamed(traits, work) != null) {
+        // Streaming rounds the scores in another way. If they are large, its sums of weights would not fit these.
+        work.out = scratchDense(launcher, work.out, rows * work.value_width);
+        work.log_sums = scratchDense(launcher, work.log_sums, if (work.hasPivots()) 2 * rows else rows);
+        try attend(launcher, work, tiling.tiled(traits, .forward, work));
+    }
     launcher.barrier();
-    const grad = merged(grads.grad, work, work.queries);
-    try launch(launcher, .query_grad, work, .{
+
+    const all_heads = work.batch * work.kv_heads;
+    const tile = tiling.tiled(traits, .query_grad, work);
+    const storing = tiling.Storing.of(traits, work, tile);
+    var dq: Merged = .ofQueries(grads.dq, work, work.width);
+    var dk: Merged = .ofKeys(grads.dk, work, work.width);
+    var dv: Merged = .ofKeys(grads.dv, work, work.value_width);
+    const round = if (storing) |chosen| chosen.heads else all_heads;
+    dq.split(launcher, tile.parts(traits, .query_grad, work, round, dq.count()));
+    const query_step: Step = .{
+        .pass = .query_grad,
+        .tile = tile,
+        .parts = dq.parts,
+        .heads = round,
         .own = headsOf(work.q),
-        .own_pair = grad,
+        .own_pair = Merged.ofQueries(grads.grad, work, work.value_width).heads(),
         .other = headsOf(work.k),
         .other_pair = headsOf(work.v),
-        .result = merged(grads.dq, work, work.queries),
-    }, .of(deltas.region()));
-    try launch(launcher, .key_grad, work, .{
-        .own = headsOf(work.k),
-        .own_pair = headsOf(work.v),
-        .other = headsOf(work.q),
-        .other_pair = grad,
-        .result = merged(grads.dk, work, work.keys),
-        .pair_result = merged(grads.dv, work, work.keys),
-    }, .of(deltas.region()));
-}
-
-const Tile = struct { rows: u32, columns: u32, width: u32, threads: u32, shared_quads: u32, side: u32 = 0 };
-
-/// The largest tile that fits and still leaves a workgroup for each multiprocessor. The sizes mirror
-/// shaders/attention_plain.comp.
-fn plainTile(traits: *const Traits, pass: Pass, work: kernel.Attention, steps: u32) Tile {
-    // Rows, columns, and rows for each thread.
-    const shapes = [_][3]u32{ .{ 64, 32, 4 }, .{ 32, 32, 2 }, .{ 16, 32, 1 }, .{ 8, 16, 1 }, .{ 4, 8, 1 } };
-    for (shapes) |shape| {
-        const rows, const columns, const own_rows = shape;
-        const team = columns / 4;
-        const threads = rows / own_rows * team;
-        const width = std.mem.alignForward(u32, work.width, columns);
-        const pitch = width / 4 + 1;
-        const exchange = if (team > traits.subgroup or threads % traits.subgroup != 0) threads else 0;
-        const own_lines = if (pass == .forward) rows else 2 * rows;
-        const weight_lines = if (pass == .key_grad) 2 * rows else rows;
-        const quads = exchange + (own_lines + 2 * columns) * pitch + weight_lines * (team + 1);
-        const groups = divCeil(steps, rows) * work.batch * work.heads;
-        const fills = rows <= 16 or (rows < 2 * steps and groups >= traits.units);
-        if (!fills or quads * 16 > traits.shared_bytes) continue;
-        return .{
-            .rows = rows,
-            .columns = columns,
-            .width = width,
-            .threads = threads,
-            .shared_quads = quads,
-        };
-    }
-    // The last shape fits Vulkan's least shared memory at the widest head.
-    unreachable;
-}
-
-/// Four subgroups of one matrix's rows each, if the device has such matrices and the tile fits.
-/// The sizes mirror shaders/attention_cooperative.comp.
-fn cooperativeTile(traits: *const Traits, work: kernel.Attention) ?Tile {
-    const side = traits.matrixSide(work.q.dtype);
-    if (side == 0) return null;
-    const width = std.mem.alignForward(u32, work.width, side);
-    const threads = 4 * traits.subgroup;
-    // Longer tiles take registers that are better spent on more workgroups.
-    const columns = 2 * side;
-    const scratch = side * (side / 4 + 1) + side * side / 8;
-    const quads = 2 * columns * (width / 8 + 1) + 32 + 4 * scratch;
-    if (threads > traits.threads or threads < columns or quads * 16 > traits.shared_bytes) return null;
-    return .{
-        .rows = 4 * side,
-        .columns = columns,
-        .width = width,
-        .threads = threads,
-        .shared_quads = quads,
-        .side = side,
+        .result = dq.heads(),
+        .deltas = .of(deltas.region()),
+        .storing = storing,
     };
+    if (storing != null) {
+        try storeScores(launcher, work, query_step, &dk, &dv);
+    } else {
+        try recomputeScores(launcher, work, query_step, &dk, &dv);
+    }
+    if (@max(dq.parts, dk.parts, dv.parts) > 1) launcher.barrier();
+    for ([_]Merged{ dq, dk, dv }) |grad| try grad.sumParts(launcher);
 }
 
-fn launch(launcher: *Launcher, pass: Pass, work: kernel.Attention, operands: Operands, deltas: Address) Error!void {
-    const steps = if (pass == .key_grad) work.keys else work.queries;
-    const other_steps = if (pass == .key_grad) work.queries else work.keys;
-    const offsets = work.width | offsetsOf(operands.own) | offsetsOf(operands.own_pair) |
-        offsetsOf(operands.other) | offsetsOf(operands.other_pair);
-    const cooperative = if (offsets % 8 == 0) cooperativeTile(launcher.traits, work) else null;
-    const tile = cooperative orelse plainTile(launcher.traits, pass, work, steps);
-    const row_tiles = divCeil(steps, tile.rows);
-    const keys: i32 = @intCast(work.keys);
-    try launcher.launch(.attention, .{
-        .tier = if (tile.side == 0) .plain else .cooperative(work.q.dtype),
-        .threads = tile.threads,
-        .groups = row_tiles * work.batch * work.heads,
-        .cost = @as(u64, work.batch * work.heads * work.queries) * work.keys *| tile.width *| 8,
-        .turns = @as(u64, divCeil(other_steps, tile.columns)) *
-            (3 * tile.columns * tile.width / tile.threads + tile.width + 4 * tile.columns),
-        .uses_subgroups = true,
-        .shared_quads = tile.shared_quads,
-    }, .{
-        .pass = pass,
+/// Two passes side by side, which each work out the scores and their gradients: seven products in all.
+fn recomputeScores(launcher: *Launcher, work: kernel.Attention, queries: Step, dk: *Merged, dv: *Merged) Error!void {
+    try launch(launcher, work, queries);
+    const tile = tiling.tiled(launcher.traits, .key_grad, work);
+    const parts = tile.parts(launcher.traits, .key_grad, work, queries.heads, @max(dk.count(), dv.count()));
+    dk.split(launcher, parts);
+    dv.split(launcher, parts);
+    try launch(launcher, work, .{
+        .pass = .key_grad,
+        .tile = tile,
+        .parts = parts,
+        .heads = queries.heads,
+        .own = queries.other,
+        .own_pair = queries.other_pair,
+        .other = queries.own,
+        .other_pair = queries.own_pair,
+        .result = dk.heads(),
+        .pair_result = dv.heads(),
+        .deltas = queries.deltas,
+    });
+}
+
+/// The pass over queries stores what those over keys need, for some heads at a time: five products in all.
+fn storeScores(launcher: *Launcher, work: kernel.Attention, queries: Step, dk: *Merged, dv: *Merged) Error!void {
+    const storing = queries.storing.?;
+    const all_heads = work.batch * work.kv_heads;
+    var round = queries;
+    round.stored = .of(launcher.scratch(.i32, 4 * storing.quads).region());
+    round.stored_pair = .of(launcher.scratch(.i32, 4 * storing.quads).region());
+    dk.split(launcher, storing.key_tile.parts(launcher.traits, .key_grad, work, storing.heads, dk.count()));
+    dv.split(launcher, storing.value_tile.parts(launcher.traits, .key_grad, work, storing.heads, dv.count()));
+    // The values' gradient is the same product as the keys', with a width and a scale of its own.
+    var of_values = work;
+    of_values.width = work.value_width;
+    of_values.scale = work.keptScale();
+    while (round.first_head < all_heads) : (round.first_head += storing.heads) {
+        if (round.first_head > 0) launcher.barrier();
+        round.heads = @min(storing.heads, all_heads - round.first_head);
+        try launch(launcher, work, round);
+        launcher.barrier();
+        for ([_]bool{ false, true }) |pair| try launch(launcher, if (pair) of_values else work, .{
+            .pass = .key_grad,
+            .tile = if (pair) storing.value_tile else storing.key_tile,
+            .parts = if (pair) dv.parts else dk.parts,
+            .first_head = round.first_head,
+            .heads = round.heads,
+            .other = if (pair) round.own_pair else round.own,
+            .result = if (pair) dv.heads() else dk.heads(),
+            .storing = storing,
+            .stored = if (pair) round.stored_pair else round.stored,
+        });
+    }
+}
+
+/// A shader is given no constant that it ignores, so that more launches share its pipelines.
+fn constantsOf(work: kernel.Attention, step: Step) shader.Constants {
+    const tile = step.tile;
+    const merges = tile.shader == .attention_merge;
+    const scores = !merges and tile.shader != .attention_stored;
+    const mask: shader.Mask = if (work.mask == null) .none else if (work.hasPivots()) .add else .keep;
+    return .{
+        .pass = step.pass,
         .dtype = work.q.dtype,
-        .mask = if (work.mask) |given| (if (given.dtype == .bool) .keep else .add) else .none,
-        .aligned = offsets % 4 == 0,
+        .key_dtype = if (merges) work.q.dtype else work.k.dtype,
+        .mask = if (scores or (merges and mask == .add)) mask else .none,
+        .aligned = tiling.isAligned(work, 4),
+        .group = work.group(),
+        .has_lengths = work.lengths != null and !merges,
+        .has_window = work.window != 0 and !merges,
+        .has_softcap = work.softcap > 0 and scores,
+        .has_dropout = work.seeds != null and (scores or merges),
+        .split = step.parts > 1 and !merges,
         .rows = tile.rows,
         .columns = tile.columns,
         .width = tile.width,
+        .value_width = tile.value_width,
+        .slice = tile.slice,
         .side = tile.side,
-    }, .{
-        .own = operands.own,
-        .own_pair = operands.own_pair,
-        .other = operands.other,
-        .other_pair = operands.other_pair,
-        .result = operands.result,
-        .pair_result = operands.pair_result,
+        .prefetches = tile.prefetches,
+        .strip = if (step.storing) |storing| storing.strip else 0,
+    };
+}
+
+fn launch(launcher: *Launcher, work: kernel.Attention, step: Step) Error!void {
+    const tile = step.tile;
+    const own_steps, const other_steps = tiling.stepsOf(step.pass, work);
+    const row_tiles = divCeil(own_steps, tile.rows);
+    const parameters: shader.Parameters = .{
+        .own = step.own,
+        .own_pair = step.own_pair,
+        .other = step.other,
+        .other_pair = step.other_pair,
+        .result = step.result,
+        .pair_result = step.pair_result,
         .mask = if (work.mask) |given| headsOf(given) else no_heads,
-        .all_heads = .of(work.batch * work.heads),
-        .heads = .of(work.heads),
+        .launch_heads = .of(step.heads),
+        .heads = .of(work.kv_heads),
+        .row_tiles = .of(row_tiles),
+        .parts = .of(step.parts),
         .log_sums = .of(work.log_sums.region),
-        .deltas = deltas,
-        .lead = if (work.causal) keys - @as(i32, @intCast(work.queries)) else keys,
+        .deltas = step.deltas,
+        .lengths = if (work.lengths) |given| .of(given.region) else .none,
+        .seeds = if (work.seeds) |given| .of(given.region) else .none,
+        .part_totals = step.part_totals,
+        .stored = step.stored,
+        .stored_pair = step.stored_pair,
+        .line_chunks = if (step.storing) |storing| storing.line_chunks else 0,
+        .first_head = step.first_head,
+        .least_part = tile.leastPart(),
+        .pivots_at = work.batch * work.heads * work.queries,
+        .behind = @intCast(work.behind()),
+        .ahead = @intCast(work.ahead()),
         .queries = work.queries,
         .keys = work.keys,
         .width = work.width,
-        .row_tiles = row_tiles,
+        .value_width = work.value_width,
+        .kept_from = work.keptFrom(),
+        .kept_scale = work.keptScale(),
+        .softcap = work.softcap,
         .scale = work.scale,
-    });
+    };
+    const widths = tile.width + tile.value_width;
+    var size: Launch = .{
+        .tier = if (tile.side == 0) .plain else .cooperative(work.q.dtype),
+        .threads = tile.threads,
+        .groups = row_tiles * step.heads * step.parts,
+        .cost = @as(u64, step.heads) * own_steps * other_steps *| widths *| 4,
+        .turns = @as(u64, divCeil(other_steps, tile.columns * step.parts) + tile.leastPart() / tile.columns) *
+            tile.turnsOfStep(),
+        .uses_subgroups = true,
+        .shared_quads = tile.shared_quads,
+    };
+    if (tile.shader == .attention_merge) {
+        const quads = step.heads * work.queries * divCeil(work.value_width, 4);
+        size.groups = divCeil(quads * ceilPowerOfTwo(divCeil(step.parts, tile.columns)), tile.threads);
+        size.cost = elementCost(quads * step.parts);
+        size.turns = 0;
+    }
+    const constants = constantsOf(work, step);
+    try switch (tile.shader) {
+        inline else => |which| launcher.launch(@field(Shader, @tagName(which)), size, constants, parameters),
+    };
 }
