@@ -126,5 +126,6 @@ test {
     _ = @import("tests/graphs.zig");
     _ = @import("tests/products.zig");
     _ = @import("tests/programs.zig");
+    _ = @import("tests/quantized.zig");
     _ = @import("tests/reductions.zig");
 }

@@ -1,6 +1,7 @@
 //! Instructions that add a short dot product to each lane. Each needs the level that it names: see `Job.has`.
 //! They are volatile, so that the compiler cannot move one ahead of that check.
 
+const std = @import("std");
 const simd = @import("simd.zig");
 const F = simd.F;
 const I = simd.I;
@@ -44,5 +45,52 @@ pub inline fn roundToBf16(first: F, second: F) U {
         : [result] "=v" (-> U),
         : [first] "v" (first),
           [second] "v" (second),
+    );
+}
+
+/// Any Arm: the same as `signedBytes`, unless both have -128.
+pub inline fn signedBytesByWidening(sum: I, a: U, b: U) I {
+    const Products = @Vector(16, i16);
+    const Bytes = @Vector(16, i8);
+    const products = @as(Products, @as(Bytes, @bitCast(a))) * @as(Products, @as(Bytes, @bitCast(b)));
+    const twos = std.simd.deinterlace(2, products);
+    const fours = std.simd.deinterlace(2, twos[0] +% twos[1]);
+    return sum +% (@as(I, fours[0]) + @as(I, fours[1]));
+}
+
+/// AVX2 and later: two unsigned bytes by two signed ones, in each half of a lane. That saturates at 16 bits, and the
+/// sum with `sum` wraps around.
+pub inline fn bytePairs(sum: I, unsigned: U, signed: U) I {
+    return added("vpaddw", sum, x86("vpmaddubsw", unsigned, signed));
+}
+
+/// Any x86: two i16 by two.
+pub inline fn shorts(a: U, b: U) I {
+    if (simd.isa != .baseline) return x86("vpmaddwd", a, b);
+    return asm ("pmaddwd %[b], %[result]"
+        : [result] "=x" (-> I),
+        : [a] "0" (a),
+          [b] "x" (b),
+    );
+}
+
+pub inline fn addShorts(sum: I, a: U, b: U) I {
+    return added(if (simd.isa == .baseline) "paddd" else "vpaddd", sum, shorts(a, b));
+}
+
+inline fn x86(comptime instruction: []const u8, a: U, b: U) I {
+    return asm (instruction ++ " %[b], %[a], %[result]"
+        : [result] "=v" (-> I),
+        : [a] "v" (a),
+          [b] "v" (b),
+    );
+}
+
+/// The compiler would regroup a chain of its own additions, and run out of registers for the products.
+inline fn added(comptime instruction: []const u8, sum: I, term: I) I {
+    return asm volatile (instruction ++ " %[term], %[result]" ++ if (simd.isa == .baseline) "" else ", %[result]"
+        : [result] "=v" (-> I),
+        : [sum] "0" (sum),
+          [term] "v" (term),
     );
 }

@@ -7,6 +7,7 @@ const attention = @import("attention/forward.zig");
 const attention_grad = @import("attention/grad.zig");
 const channelwise = @import("conv/channelwise.zig");
 const conv = @import("conv/conv.zig");
+const expand = @import("quantized/expand.zig");
 const experts = @import("gemm/experts.zig");
 const indexing = @import("indexing.zig");
 const Job = @import("job.zig").Job;
@@ -14,6 +15,7 @@ const map = @import("program/map.zig");
 const matmul = @import("gemm/matmul.zig");
 const Program = @import("program/compile.zig").Program;
 const quantize = @import("quantized/quantize.zig");
+const quantized = @import("quantized/linear.zig");
 const reduce = @import("reduce.zig");
 const Routing = @import("gemm/routing.zig").Routing;
 const rows = @import("rows.zig");
@@ -46,7 +48,7 @@ pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
         .matmul => |work| matmul.scratchBytes(work),
         .linear => |work| switch (work.weights) {
             .floats => Routing.scratchBytes(work.m, work.experts),
-            .blocks => 0,
+            .blocks => quantized.scratchBytes(work),
         },
         .expert_grad => |work| Routing.scratchBytes(work.m, work.experts),
         .dequantize, .quantize => 0,
@@ -72,13 +74,10 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .matmul => |*work| matmul.run(job, work),
         .linear => |*work| switch (work.weights) {
             .floats => experts.run(job, work),
-
-            .blocks => @panic("unwritten"),
+            .blocks => quantized.run(job, work),
         },
         .expert_grad => |*work| experts.runGrad(job, work),
-
-        .dequantize => @panic("unwritten"),
-
+        .dequantize => |*work| expand.dequantize(job, work),
         .quantize => |*work| quantize.run(job, work),
         .conv => |work| conv.run(job, .forward, work),
         .conv_input_grad => |work| conv.run(job, .input_grad, work),

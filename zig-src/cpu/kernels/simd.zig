@@ -188,14 +188,8 @@ pub inline fn evenPiece(total: usize, limit: usize, unit: usize) usize {
 /// Transposes a square of vectors in place.
 pub inline fn transpose(rows: *[lanes]F) void {
     @setEvalBranchQuota(20_000);
-    // Two rounds of interleaving transpose each 4x4 block; the later rounds exchange whole blocks.
-    inline for (0..lanes / 4) |block| {
-        const four = rows[block * 4 ..][0..4];
-        inline for (0..2) |_| {
-            const old = four.*;
-            inline for (0..4) |i| four[i] = @shuffle(f32, old[i / 2], old[i / 2 + 2], interleaving(1, 4, i % 2));
-        }
-    }
+    inline for (0..lanes / 4) |block| transposeFours(f32, rows[block * 4 ..][0..4]);
+    // The later rounds exchange whole blocks.
     const blocks = lanes / 4;
     inline for (0..comptime std.math.log2(blocks)) |_| {
         const old = rows.*;
@@ -205,6 +199,14 @@ pub inline fn transpose(rows: *[lanes]F) void {
                 rows[block * 4 + i] = @shuffle(f32, old[first], old[first + lanes / 2], interleaving(4, lanes, block % 2));
             }
         }
+    }
+}
+
+/// Transposes each 4x4 block of four vectors, by two rounds of interleaving.
+pub inline fn transposeFours(comptime T: type, four: *[4]Vector(T)) void {
+    inline for (0..2) |_| {
+        const old = four.*;
+        inline for (0..4) |i| four[i] = @shuffle(T, old[i / 2], old[i / 2 + 2], interleaving(1, 4, i % 2));
     }
 }
 

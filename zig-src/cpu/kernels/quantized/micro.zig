@@ -1,0 +1,262 @@
+//! The integer microkernels: rounded activations by unpacked weights, with a lane for each column of the result.
+//!
+//! The sum over a group is exact, and then joins an f32 total. Every kernel here adds to that total in the same order,
+//! so a row has the same bits whichever of them computes it.
+
+const std = @import("std");
+const formats = @import("../../../graph/formats.zig");
+const dot = @import("../dot.zig");
+const Job = @import("../job.zig").Job;
+const simd = @import("../simd.zig");
+const rounding = @import("rounding.zig");
+const unpack = @import("unpack.zig");
+const F = simd.F;
+const I = simd.I;
+const U = simd.U;
+const Pair = rounding.Pair;
+const Run = unpack.Run;
+const Span = rounding.Span;
+const lanes = simd.lanes;
+const span_runs = rounding.span_runs;
+
+/// With 32 registers, 6 by 2 integer sums and their totals fill 24. With 16, the totals of 4 by 2 stay in memory.
+const has_32_registers = simd.isa == .avx512 or simd.isa == .neon;
+pub const strip_rows = if (has_32_registers) 6 else 4;
+pub const panel_vectors = 2;
+pub const panel_columns = panel_vectors * lanes;
+
+/// One span of a panel's columns. It takes up to 24 KiB of the L1 cache.
+pub const Panel = [panel_vectors][span_runs]Run;
+
+/// How four codes are multiplied by four and added up.
+const Method = enum {
+    vnni,
+    sdot,
+    /// Arm without its dot product.
+    widening,
+    /// `pmaddubsw`, whose sums of two have 16 bits. Small quants can be added up for a while in those.
+    narrow,
+    /// `pmaddwd`, for quants that would saturate the above. Activations then have 16 bits at no further cost.
+    wide,
+};
+
+/// All that a microkernel depends on, so that formats share them.
+const Kind = struct {
+    method: Method,
+    groups: u32,
+    has_minimum: bool,
+    /// The parts of a run that are summed apart: its groups, or halves that keep `narrow` sums from overflowing.
+    parts: u32,
+
+    fn of(coding: unpack.Coding, extended: bool) Kind {
+        var kind: Kind = .{
+            .method = if (simd.isa == .neon) (if (extended) .sdot else .widening) else if (extended) .vnni else .wide,
+            .groups = coding.groups,
+            .has_minimum = coding.has_minimum,
+            .parts = coding.groups,
+        };
+        // A 16-bit lane sums 16 products in a whole run.
+        const fitting = std.math.maxInt(i16) / (std.math.maxInt(i8) * coding.magnitude);
+        if (kind.method == .wide and simd.isa != .baseline and fitting >= 8) {
+            kind.method = .narrow;
+            if (fitting < 16) kind.parts = 2;
+        }
+        return kind;
+    }
+};
+
+/// Adds to the rows of `totals`, which are `pitch` apart, the products of pair `index` of each row with `panel`.
+const Multiply = fn (rows: []const [*]const Pair, index: usize, panel: *const Panel, runs: usize, totals: [*]f32, pitch: usize) void;
+/// One row's products with `lanes` rows of blocks. It prefetches as `unpack.Unpack` does.
+const Stream = fn (row: [*]const Pair, weights: *const unpack.Rows, runs: usize, ahead: usize) F;
+
+/// The code for one format on this processor.
+pub const Routines = struct {
+    form: rounding.Form,
+    unpack: *const unpack.Unpack,
+    multiply: *const Multiply,
+    /// Only for the best method of an instruction set, since each is as large as an unpacker.
+    stream: ?*const Stream,
+
+    pub fn of(job: *const Job, format: formats.Format) Routines {
+        switch (format) {
+            inline else => |known| {
+                if (job.has(.avx512_vnni) or job.has(.neon_dotprod)) return select(known, true);
+                return select(known, false);
+            },
+        }
+    }
+
+    fn select(comptime format: formats.Format, comptime extended: bool) Routines {
+        const coding = comptime unpack.Coding.of(format);
+        const kind = comptime Kind.of(coding, extended);
+        if (kind.has_minimum and coding.bias != 0) @compileError("a run has terms for a bias or for a minimum");
+        return .{
+            .form = .{
+                .wide = kind.method == .wide,
+                .parts = if (kind.has_minimum) kind.groups else kind.parts,
+                .terms = if (kind.has_minimum) .minimum else if (kind.method == .narrow) .bias_by_pairs else .bias,
+                .bias = coding.bias,
+                .tolerance = rounding.tolerance,
+            },
+            .unpack = unpack.unpackerOf(format),
+            .multiply = Kernels(kind.method, kind.groups, kind.has_minimum, kind.parts).multiply,
+            .stream = if (extended or simd.isa == .avx2) Streamer(format, kind).stream else null,
+        };
+    }
+};
+
+fn Streamer(comptime format: formats.Format, comptime kind: Kind) type {
+    return struct {
+        /// As `unpack` and then `multiply`, but the codes never leave the registers.
+        fn stream(row: [*]const Pair, weights: *const unpack.Rows, runs: usize, ahead: usize) F {
+            @setEvalBranchQuota(400_000);
+            const coding = comptime unpack.Coding.of(format);
+            var total = simd.zero;
+            var remainders = simd.zero;
+            var done: usize = 0;
+            while (done < runs) : (done += unpack.chunk_runs) {
+                var chunk: unpack.Chunk(format) = undefined;
+                chunk.load(weights, done, runs - done);
+                const pair = &row[done / span_runs];
+                const column = done % span_runs;
+                const refined = pair.refined >> @intCast(column);
+                inline for (0..unpack.chunk_runs) |index| {
+                    if (coding.block_runs == 1 and done + index == runs) break;
+                    const run = chunk.run(index, ahead + coding.bytes(done) * lanes);
+                    addRun(kind, 1, 1, .{&pair.first}, column + index, .{&run}, .{@ptrCast(&total)});
+                    if (kind.method != .wide and refined >> index & 1 != 0) {
+                        @branchHint(.unlikely);
+                        addRun(kind, 1, 1, .{&pair.second}, column + index, .{&run}, .{@ptrCast(&remainders)});
+                    }
+                }
+                if (column != 0 or done + unpack.chunk_runs >= runs) {
+                    if (pair.refined != 0) total += remainders;
+                    remainders = simd.zero;
+                }
+            }
+            return total;
+        }
+    };
+}
+
+fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: bool, comptime parts: u32) type {
+    const kind: Kind = .{ .method = method, .groups = groups, .has_minimum = has_minimum, .parts = parts };
+    const Totals = [panel_vectors]F;
+    return struct {
+        /// The panel stays in the L1 cache while strips of rows stream past.
+        fn multiply(rows: []const [*]const Pair, index: usize, panel: *const Panel, runs: usize, totals: [*]f32, pitch: usize) void {
+            var done: usize = 0;
+            while (done < rows.len) {
+                const remaining = rows.len - done;
+                // One or two rows on their own would leave the multipliers waiting.
+                const count = if (remaining > strip_rows + 2) strip_rows else if (remaining > strip_rows) remaining / 2 else remaining;
+                const next = rows[if (count < remaining) done + count else 0..];
+                switch (count) {
+                    inline 1...strip_rows => |known| {
+                        strip(known, rows[done..][0..known], next, index, panel, runs, totals + done * pitch, pitch);
+                    },
+                    else => unreachable,
+                }
+                if (method != .wide) for (rows[done..][0..count], done..) |row, place| {
+                    if (row[index].refined != 0) refine(&row[index], panel, @ptrCast(@alignCast(totals + place * pitch)));
+                };
+                done += count;
+            }
+        }
+
+        noinline fn strip(comptime count: usize, rows: *const [count][*]const Pair, next: []const [*]const Pair, index: usize, panel: *const Panel, runs: usize, totals: [*]f32, pitch: usize) void {
+            @setEvalBranchQuota(100_000);
+            _ = next;
+            var spans: [count]*const Span = undefined;
+            var homes: [count]*Totals = undefined;
+            var held: [count]Totals = undefined;
+            var targets: [count]*Totals = undefined;
+            inline for (0..count) |row| {
+                spans[row] = &rows[row][index].first;
+                homes[row] = @ptrCast(@alignCast(totals + row * pitch));
+                held[row] = homes[row].*;
+                targets[row] = &held[row];
+            }
+            for (0..runs) |run| {
+                addRun(kind, count, panel_vectors, spans, run, .{ &panel[0][run], &panel[1][run] }, targets);
+            }
+            inline for (homes, held) |home, value| home.* = value;
+        }
+
+        noinline fn refine(pair: *const Pair, panel: *const Panel, totals: *Totals) void {
+            @setEvalBranchQuota(100_000);
+            var remainders: Totals = @splat(simd.zero);
+            var refined = pair.refined;
+            while (refined != 0) : (refined &= refined - 1) {
+                const run: usize = @ctz(refined);
+                addRun(kind, 1, panel_vectors, .{&pair.second}, run, .{ &panel[0][run], &panel[1][run] }, .{&remainders});
+            }
+            inline for (totals, remainders) |*total, remainder| total.* += remainder;
+        }
+    };
+}
+
+/// Adds the products of column `run` of each span with each run of weights.
+inline fn addRun(
+    comptime kind: Kind,
+    comptime rows: usize,
+    comptime vectors: usize,
+    spans: [rows]*const Span,
+    run: usize,
+    weights: [vectors]*const Run,
+    totals: [rows]*[vectors]F,
+) void {
+    @setRuntimeSafety(false);
+    const steps = unpack.run_weights / 4 / kind.parts;
+    const group_parts = kind.parts / kind.groups;
+    inline for (0..kind.groups) |group| {
+        var exact: [rows][vectors]I = @splat(@splat(@splat(0)));
+        inline for (group * group_parts..(group + 1) * group_parts) |part| {
+            var sums: [rows][vectors]I = undefined;
+            inline for (&sums, spans) |*row_sums, span| {
+                row_sums.* = @splat(@bitCast(simd.words(if (kind.has_minimum) 0 else span.terms[part][run])));
+            }
+            inline for (part * steps..(part + 1) * steps) |step| inline for (0..if (kind.method == .wide) 2 else 1) |half| {
+                var codes: [vectors]U = undefined;
+                inline for (&codes, weights) |*vector, from| {
+                    vector.* = if (kind.method == .wide) everyOther(from.codes[step], half) else from.codes[step];
+                }
+                inline for (&sums, spans) |*row_sums, span| {
+                    const four = @as([*]const Span, @ptrCast(span))[half].codes[step][run];
+                    inline for (row_sums, codes) |*sum, vector| sum.* = addFours(kind.method, sum.*, vector, four);
+                }
+            };
+            inline for (&exact, sums) |*row_exact, row_sums| inline for (row_exact, row_sums) |*whole, sum| {
+                whole.* +%= if (kind.method == .narrow) dot.shorts(@bitCast(sum), simd.words(0x1_0001)) else sum;
+            };
+        }
+        inline for (totals, exact, spans) |row_totals, row_exact, span| {
+            const scale = simd.splat(span.scales[run]);
+            inline for (row_totals, row_exact, weights) |*total, sum, from| {
+                total.* = simd.mulAdd(@as(F, @floatFromInt(sum)), from.scales[group] * scale, total.*);
+                if (!kind.has_minimum) continue;
+                total.* = simd.mulAdd(from.minimums[group], simd.splat(@bitCast(span.terms[group][run])), total.*);
+            }
+        }
+    }
+}
+
+const Shorts = @Vector(2 * lanes, u16);
+
+/// The even or the odd bytes, in 16 bits each.
+inline fn everyOther(codes: U, comptime first: usize) U {
+    const shorts: Shorts = @bitCast(codes);
+    return @bitCast(if (first == 0) shorts & @as(Shorts, @splat(0xff)) else shorts >> @splat(8));
+}
+
+inline fn addFours(comptime method: Method, sum: I, weights: U, activations: u32) I {
+    const spread = simd.words(activations);
+    return switch (method) {
+        .vnni => dot.unsignedBytes(sum, weights, spread),
+        .sdot => dot.signedBytes(sum, weights, spread),
+        .widening => dot.signedBytesByWidening(sum, weights, spread),
+        .narrow => dot.bytePairs(sum, weights, spread),
+        .wide => dot.addShorts(sum, weights, spread),
+    };
+}

@@ -1,0 +1,291 @@
+//! Turns blocks of any format into bytes and scales, following the format's entry at compile time.
+//!
+//! Each lane works on a row of its own. The rows' bytes are first transposed as 32-bit words, whatever they mean. Every
+//! field then lies at the same bits of the same vector for all rows, so reading it is a shift and a mask, and four
+//! neighbouring quants share a lane, as the dot product instructions want them.
+
+const std = @import("std");
+const formats = @import("../../../graph/formats.zig");
+const simd = @import("../simd.zig");
+const storage = @import("../storage.zig");
+const Block = formats.Block;
+const Format = formats.Format;
+const F = simd.F;
+const U = simd.U;
+const lanes = simd.lanes;
+const words = simd.words;
+
+/// The weights of a `Run`, and the fewest that a block has.
+pub const run_weights = 32;
+/// Runs that are transposed together: the most that a block has.
+pub const chunk_runs = 8;
+pub const chunk_weights = chunk_runs * run_weights;
+
+/// 32 weights of each row. A weight is `scale * (code - bias) - minimum`.
+pub const Run = struct {
+    /// Four to a lane.
+    codes: [run_weights / 4]U,
+    /// Only the first of each, unless the format's groups are of 16.
+    scales: [2]F,
+    minimums: [2]F,
+};
+
+/// What the code after the unpacking needs to know of a format.
+pub const Coding = struct {
+    /// The groups of a run: 1 or 2.
+    groups: u32,
+    has_minimum: bool,
+    /// Makes the codes unsigned, as x86 wants them. Arm's are signed, and have a bias only if they stay below 128.
+    bias: i32,
+    /// The greatest magnitude of a quant.
+    magnitude: i32,
+    /// Of a run, and of a chunk.
+    block_runs: u32,
+    block_bytes: u32,
+
+    pub fn of(format: Format) Coding {
+        const all = comptime all: {
+            @setEvalBranchQuota(20_000);
+            var codings: [std.enums.values(Format).len]Coding = undefined;
+            for (&codings, std.enums.values(Format)) |*coding, each| coding.* = ofBlock(formats.blockOf(each));
+            break :all codings;
+        };
+        return all[@backingInt(format)];
+    }
+
+    fn ofBlock(block: Block) Coding {
+        const least: i32, const greatest: i32 =
+            if (block.levels) |levels| std.mem.minMax(i8, &levels) else block.quants.range();
+        return .{
+            .groups = run_weights / block.group,
+            .has_minimum = block.minimum != null,
+            .bias = if (simd.isa == .neon and greatest - least > 127) 0 else -least,
+            .magnitude = @max(-least, greatest),
+            .block_runs = block.weights / run_weights,
+            .block_bytes = block.bytes,
+        };
+    }
+
+    /// Of runs that fill whole blocks.
+    pub inline fn bytes(coding: Coding, runs: usize) usize {
+        return if (coding.block_runs == 1) runs * coding.block_bytes else runs / chunk_runs * coding.block_bytes;
+    }
+};
+
+/// Where each lane's row starts.
+pub const Rows = [lanes]usize;
+
+/// Rows that are `pitch` bytes apart. Lanes past `count` repeat the last one.
+pub fn evenRows(address: usize, pitch: usize, count: usize) Rows {
+    var rows: Rows = undefined;
+    for (&rows, 0..) |*row, lane| row.* = address + @min(lane, count - 1) * pitch;
+    return rows;
+}
+
+/// Unpacks `runs` runs of each row, from run `first`, which starts a chunk. As many bytes as it reads are prefetched
+/// from `ahead` on.
+pub const Unpack = fn (to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void;
+
+pub fn unpackerOf(format: Format) *const Unpack {
+    switch (format) {
+        inline else => |known| return struct {
+            fn unpack(to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void {
+                @setEvalBranchQuota(200_000);
+                const coding = comptime Coding.of(known);
+                var done: usize = 0;
+                while (done < runs) : (done += chunk_runs) {
+                    var chunk: Chunk(known) = undefined;
+                    chunk.load(rows, first + done, runs - done);
+                    inline for (0..chunk_runs) |index| {
+                        if (coding.block_runs == 1 and done + index == runs) return;
+                        const run = chunk.run(index, ahead + coding.bytes(done) * lanes);
+                        const place = &to[done + index];
+                        inline for (&place.codes, run.codes) |*codes, value| codes.* = value;
+                        inline for (0..coding.groups) |group| {
+                            place.scales[group] = run.scales[group];
+                            if (coding.has_minimum) place.minimums[group] = run.minimums[group];
+                        }
+                    }
+                }
+            }
+        }.unpack,
+    }
+}
+
+/// The bytes of 256 weights of each row.
+pub fn Chunk(comptime format: Format) type {
+    const block = formats.blockOf(format);
+    const coding: Coding = .of(format);
+    const chunk_bytes = coding.bytes(chunk_runs);
+    return struct {
+        transposed: [simd.roundUp(chunk_bytes, 4 * step_words) / 4]U,
+
+        const Self = @This();
+
+        /// It may have fewer runs, at the end of the rows.
+        pub inline fn load(chunk: *Self, rows: *const Rows, first: usize, runs: usize) void {
+            const count = if (coding.block_runs == 1) coding.bytes(@min(runs, chunk_runs)) else chunk_bytes;
+            transpose(&chunk.transposed, rows, coding.bytes(first), count);
+        }
+
+        /// Also prefetches this run's share of a chunk's worth of bytes at `ahead`.
+        pub inline fn run(chunk: *const Self, comptime index: u32, ahead: usize) Run {
+            const lines = comptime simd.divCeil(chunk_bytes * lanes, 64);
+            inline for (lines * index / chunk_runs..lines * (index + 1) / chunk_runs) |line| {
+                simd.prefetch(ahead + 64 * line);
+            }
+            const start = index / coding.block_runs * block.bytes;
+            const within = index % coding.block_runs;
+            var result: Run = undefined;
+            inline for (&result.codes, 0..) |*codes, step| {
+                const stored = chunk.four(start, block.quants, within * run_weights + 4 * step);
+                codes.* = if (block.levels) |levels| lookUp(comptime biased(levels), stored) else recoded(stored);
+            }
+            inline for (0..coding.groups) |half| {
+                const group = within * coding.groups + half;
+                result.scales[half] = chunk.multiplied(start, block.scale, group);
+                const minimum = block.minimum orelse continue;
+                result.minimums[half] = chunk.multiplied(start, minimum, comptime block.groups() + group);
+            }
+            return result;
+        }
+
+        fn biased(levels: [16]i8) [16]u8 {
+            var codes: [16]u8 = undefined;
+            for (&codes, levels) |*code, level| code.* = @intCast((level + coding.bias) & 0xff);
+            return codes;
+        }
+
+        inline fn recoded(stored: U) U {
+            const excess: u8 = comptime if (block.quants == .signed_bytes)
+                coding.bias
+            else
+                (coding.bias + block.quants.range()[0]) & 0xff;
+            return @bitCast(@as(Bytes, @bitCast(stored)) +% @as(Bytes, @splat(excess)));
+        }
+
+        inline fn multiplied(chunk: *const Self, comptime start: u32, comptime of: formats.Factor, comptime index: u32) F {
+            const numbers = block.multipliers orelse return chunk.factor(start, of);
+            const at_top = chunk.four(start, numbers, index / 4 * 4) << @splat(24 - index % 4 * 8);
+            const number = if (numbers == .signed_bytes)
+                @as(simd.I, @bitCast(at_top)) >> @splat(24)
+            else
+                @as(simd.I, @bitCast(at_top >> @splat(24))) + simd.ints(comptime numbers.range()[0]);
+            return chunk.factor(start, of) * @as(F, @floatFromInt(number));
+        }
+
+        inline fn factor(chunk: *const Self, comptime start: u32, comptime of: formats.Factor) F {
+            switch (of) {
+                .half => |at| return storage.widen(.f16, @truncate(chunk.bytesAt(start + at, 2))),
+                .negated_half => |at| return -chunk.factor(start, .{ .half = at }),
+                .exponent => |at| {
+                    // 2^-128 and 2^-127 are subnormal.
+                    const stored: simd.I = @bitCast(chunk.bytesAt(start + at, 1) & words(0xff));
+                    const subnormal = (stored + simd.ints(1)) << @splat(21);
+                    return @bitCast(@max(subnormal, (stored - simd.ints(1)) << @splat(23)));
+                },
+            }
+        }
+
+        /// The stored bits of four numbers from `first` on, a byte for each.
+        inline fn four(chunk: *const Self, comptime start: u32, comptime numbers: formats.Numbers, comptime first: u32) U {
+            var result: U = @splat(0);
+            inline for (0..if (comptime numbers.places(first)[1] == null) 1 else 2) |part| {
+                comptime var places: [4]formats.Place = undefined;
+                inline for (0..4) |i| {
+                    const low, const high = comptime numbers.places(first + i);
+                    places[i] = if (part == 0) low else high.?;
+                    places[i].byte += start;
+                }
+                result |= chunk.gather(places, if (part == 0) 0 else comptime numbers.places(first)[0].width);
+            }
+            return result;
+        }
+
+        /// Moves each of the fields to bit `to` of its own byte.
+        inline fn gather(chunk: *const Self, comptime places: [4]formats.Place, comptime to: u32) U {
+            const first, const last = .{ places[0], places[3] };
+            const mask = comptime first.mask() << to;
+            if (last.byte == first.byte + 3 and last.bit == first.bit) {
+                return shifted(chunk.bytesAt(first.byte, 4), first.bit, to) & words(mask * 0x0101_0101);
+            }
+            if (first.width == 1 and last.byte == first.byte and last.bit == first.bit + 3) {
+                // Copies of the four bits, seven apart, put one of them at the same place in each byte.
+                const nibble = chunk.bytesAt(first.byte, 1) >> @splat(first.bit) & words(0xf);
+                return nibble *% words(0x0020_4081 << to) & words(mask * 0x0101_0101);
+            }
+            var result: U = @splat(0);
+            inline for (places, 0..) |place, i| {
+                result |= shifted(chunk.bytesAt(place.byte, 1), place.bit, 8 * i + to) & words(mask << 8 * i);
+            }
+            return result;
+        }
+
+        /// In the low bytes of each lane. The others hold anything.
+        inline fn bytesAt(chunk: *const Self, comptime at: u32, comptime count: u32) U {
+            const low = chunk.transposed[at / 4] >> @splat(at % 4 * 8);
+            return if (at % 4 + count <= 4) low else low | chunk.transposed[at / 4 + 1] << @splat(32 - at % 4 * 8);
+        }
+    };
+}
+
+inline fn shifted(value: U, comptime from: u32, comptime to: u32) U {
+    return if (from >= to) value >> @splat(from - to) else value << @splat(to - from);
+}
+
+const Bytes = @Vector(4 * lanes, u8);
+
+/// Each byte of `places` is below 16.
+inline fn lookUp(comptime list: [16]u8, places: U) U {
+    const repeated: Bytes = comptime std.simd.repeat(4 * lanes, @as(@Vector(16, u8), list));
+    return switch (simd.isa) {
+        .baseline => lookUpSlowly(&list, places),
+        .avx2, .avx512 => asm ("vpshufb %[places], %[list], %[result]"
+            : [result] "=v" (-> U),
+            : [list] "v" (repeated),
+              [places] "v" (places),
+        ),
+        .neon => asm ("tbl %[result].16b, { %[list].16b }, %[places].16b"
+            : [result] "=w" (-> U),
+            : [list] "w" (repeated),
+              [places] "w" (places),
+        ),
+    };
+}
+
+noinline fn lookUpSlowly(list: *const [16]u8, places: U) U {
+    var bytes: [4 * lanes]u8 = @as(Bytes, @bitCast(places));
+    for (&bytes) |*byte| byte.* = list[byte.*];
+    return @bitCast(@as(Bytes, bytes));
+}
+
+/// Words that are taken from each row at a time. Wide vectors are loaded as halves from two rows, which saves a round
+/// of shuffles.
+const step_words = @max(4, lanes / 2);
+
+/// Word i of the `count` bytes at `offset` in each row goes to `to[i]`.
+noinline fn transpose(noalias to: [*]U, rows: *const Rows, offset: usize, count: usize) void {
+    @setEvalBranchQuota(20_000);
+    const Piece = @Vector(step_words, u32);
+    var done: usize = 0;
+    while (4 * done < count) : (done += step_words) {
+        var vectors: [step_words]U = undefined;
+        inline for (&vectors, 0..) |*vector, i| {
+            const row = i / 4 * 8 + i % 4;
+            const piece = @as(*align(1) const Piece, @ptrFromInt(rows[row] + offset + 4 * done)).*;
+            vector.* = if (lanes == step_words) piece else std.simd.join(
+                piece,
+                @as(*align(1) const Piece, @ptrFromInt(rows[row + 4] + offset + 4 * done)).*,
+            );
+        }
+        inline for (0..step_words / 4) |block| simd.transposeFours(u32, vectors[4 * block ..][0..4]);
+        if (step_words == 4) {
+            inline for (vectors, 0..) |vector, i| to[done + i] = vector;
+        } else inline for (0..step_words) |i| {
+            const fours = comptime simd.iota / simd.ints(4) % simd.ints(2) * simd.ints(8) + simd.iota % simd.ints(4);
+            const from = fours + comptime simd.ints(i / 4 * 4);
+            const mask = comptime simd.select(simd.iota < simd.ints(8), from, ~from);
+            to[done + i] = @shuffle(u32, vectors[i % 4], vectors[4 + i % 4], mask);
+        }
+    }
+}
