@@ -1,7 +1,6 @@
-// Each fused op against its plain definition, at seeded shapes.
+// Each fused op against its plain definition, at seeded shapes. Attention's is in attention.test.ts.
 
 import * as gb from "gabbro";
-import { composedAttention } from "../../src/ops/attention_definition.ts";
 import { plainNorm } from "../../src/ops/norm.ts";
 import { assertClose } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
@@ -18,18 +17,6 @@ function assertSameFunction(fused, definition, inputs, what) {
   const expected = withGradients(definition);
   withGradients(fused).forEach((found, i) => assertClose(found, expected[i], 5e-5, `result ${i} of ${what}`));
 }
-
-deviceTest("fused attention is its definition", () => {
-  for (let seed = 0; seed < 6; seed++) {
-    gb.seed(seed);
-    const [queries, keys, width] = sizes(seed, 3);
-    const inputs = [queries, keys, keys].map((steps) => gb.randn([2, 3, steps, width]));
-    const mask = [undefined, gb.rand([2, 1, 1, keys]).less(0.7), gb.randn([queries, keys])][seed % 3];
-    const settings = { causal: seed % 2 === 1, mask, scale: 0.3 };
-    const [fused, composed] = [gb.attention, composedAttention].map((fn) => (q, k, v) => fn(q, k, v, settings));
-    assertSameFunction(fused, composed, inputs, `seed ${seed}`);
-  }
-});
 
 deviceTest("the fused norms are their definition", () => {
   for (let seed = 0; seed < 3; seed++) {

@@ -57,7 +57,9 @@ pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
         .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work),
         .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
         .map, .assemble, .scan, .top_k, .scatter, .pool => 0,
-        .softmax, .softmax_grad, .norm, .norm_grad, .attention, .attention_grad => 0,
+        .softmax, .softmax_grad, .norm, .norm_grad => 0,
+        .attention => |*work| attention.scratchBytes(work),
+        .attention_grad => |*work| attention_grad.scratchBytes(work),
     };
 }
 

@@ -1,176 +1,156 @@
-//! Attention for a block of queries at a time, with a running maximum and sum over blocks of keys.
+//! Attention, a block of rows at a time. With few queries there are too few blocks for the threads, so their keys are
+//! cut into pieces, whose sums are merged in order. The cuts rest on the keys that a block sees and nothing else, so a
+//! result depends neither on the rest of the batch nor on the capacity of a cache.
 
 const kernel = @import("../../../plan/kernel.zig");
-const exponential = @import("../exponential.zig");
-const micro = @import("../gemm/micro.zig");
 const Range = @import("../gemm/product.zig").Range;
-const thin = @import("../gemm/thin.zig");
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const math = @import("../math.zig");
 const simd = @import("../simd.zig");
-const heads = @import("head.zig");
-const ByQuery = heads.ByQuery;
-const Head = heads.Head;
-const Row = heads.Row;
-const block_keys = heads.block_keys;
-const block_queries = heads.block_queries;
+const few_rows = @import("few_rows.zig");
+const groups = @import("group.zig");
+const many_rows = @import("many_rows.zig");
+const by_vector = @import("weights.zig").Of(simd.F);
+const Block = groups.Block;
+const Group = groups.Group;
+const block_rows = groups.block_rows;
 const lanes = simd.lanes;
-const minus_infinity = simd.splat(-simd.infinity);
 
-/// Keys to a block when queries go one at a time.
-const single_keys = 1024;
+const few_queries = 8;
+const least_piece_keys = 512;
+const most_pieces = 16;
 
-const Buffers = extern struct {
-    queries: ByQuery(heads.max_width),
-    out: ByQuery(heads.max_width),
-    scores: ByQuery(block_keys),
-    keys: [block_keys * heads.max_width]f32,
-    values: [block_keys * heads.max_width]f32,
-    spare: ByQuery(2 * block_keys),
+/// What the rows of a block have gathered from some keys: the largest score, and with that taken off the scores, the
+/// total of the weights and the weighted values, in rows of whole vectors.
+pub const Sums = extern struct {
+    largest: [block_rows]f32,
+    totals: [block_rows]f32,
+    rows: [block_rows * groups.max_width]f32,
+
+    /// How many floats are in use, in whole cache lines.
+    fn size(work: *const kernel.Attention) usize {
+        return 2 * block_rows + simd.roundUp(@min(block_rows, Group.rowCount(work)) * simd.padded(work.value_width), 16);
+    }
 };
 
+fn pieceCount(work: *const kernel.Attention, keys: usize) usize {
+    return if (work.queries > few_queries) 1 else @max(1, @min(most_pieces, keys / least_piece_keys));
+}
+
+pub fn scratchBytes(work: *const kernel.Attention) u64 {
+    const pieces = pieceCount(work, Group.reach(work, work.keys));
+    return if (pieces == 1) 0 else Group.count(work) * Group.blockCount(work) * pieces * Sums.size(work) * @sizeOf(f32);
+}
+
 pub fn run(job: *const Job, work: *const kernel.Attention) void {
-    const tasks: Tasks = .{ .job = job, .work = work };
-    const count = @as(usize, work.batch) * work.heads;
-    const operations = @as(usize, work.keys) * (work.width + 16);
-    // Too few queries to fill the lanes, as when decoding with a cache.
-    if (work.queries <= lanes / 4) return job.parallelRanges(count * work.queries, 4 * operations, &tasks, Tasks.runSingles);
-    job.parallelRanges(count * simd.divCeil(work.queries, block_queries), operations * block_queries, &tasks, Tasks.runBlocks);
+    const reach = Group.longestReach(job, work);
+    const tasks: Tasks = .{ .job = job, .work = work, .blocks = Group.blockCount(work), .pieces = pieceCount(work, reach) };
+    const count = Group.count(work) * tasks.blocks;
+    const rows = @min(block_rows, Group.rowCount(work));
+    const operations = (reach / tasks.pieces + 4) * (work.width + work.value_width + 32) * @max(rows, 4) / 2;
+    job.parallelRanges(count * tasks.pieces, operations, &tasks, Tasks.attend);
+    if (tasks.pieces > 1) job.parallelRanges(count, tasks.pieces * Sums.size(work) / 4, &tasks, Tasks.merge);
 }
 
 const Tasks = struct {
     job: *const Job,
     work: *const kernel.Attention,
+    /// Of each group.
+    blocks: usize,
+    /// The most that any block has.
+    pieces: usize,
 
-    fn runBlocks(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
-        const blocks = simd.divCeil(tasks.work.queries, block_queries);
+    fn findBlock(tasks: *const Tasks, block: *Block, flat: usize) void {
+        block.init(.at(tasks.job, tasks.work, flat / tasks.blocks), flat % tasks.blocks);
+    }
+
+    fn saved(tasks: *const Tasks, task: usize) [*]f32 {
+        return tasks.job.scratch(f32) + task * Sums.size(tasks.work);
+    }
+
+    fn attend(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
+        const work = tasks.work;
+        const sums: *Sums = @ptrCast(&worker.strip);
         for (first..end) |task| {
-            attendBlock(.at(tasks.job, tasks.work, task / blocks), .piece(task % blocks, block_queries, tasks.work.queries), @ptrCast(&worker.tile));
+            var block: Block = undefined;
+            tasks.findBlock(&block, task / tasks.pieces);
+            const seen = block.seen();
+            const pieces = pieceCount(work, seen.count);
+            const piece = task % tasks.pieces;
+            if (piece >= pieces) continue;
+            const from = seen.count * piece / pieces;
+            const keys: Range = .{ .first = seen.first + from, .count = seen.count * (piece + 1) / pieces - from };
+
+            const has_few_rows = block.count <= few_rows.max_rows;
+            const q = block.group.input(work.q, work.width);
+            if (piece == 0) block.group.prefetchKeys(block.index, if (has_few_rows) 16 else 192);
+            block.read(&sums.rows, q, work.scale);
+            block.group.prefetch(q, block.index + 1, false);
+            sums.largest = @splat(-simd.infinity);
+            sums.totals = @splat(0);
+            if (keys.count == 0) {
+                simd.fill(&sums.rows, block.count * simd.padded(work.value_width), 0);
+            } else if (has_few_rows) {
+                few_rows.attend(&block, keys, sums, worker);
+            } else many_rows.attend(&block, keys, sums, worker);
+            if (pieces == 1) finish(&block, sums) else @memcpy(tasks.saved(task), worker.strip[0..Sums.size(work)]);
         }
     }
 
-    fn runSingles(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
-        const queries = tasks.work.queries;
-        for (first..end) |task| attendSingle(.at(tasks.job, tasks.work, task / queries), task % queries, @ptrCast(&worker.tile));
+    fn merge(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
+        const sums: *Sums = @ptrCast(&worker.strip);
+        const pitch = simd.padded(tasks.work.value_width);
+        for (first..end) |flat| {
+            var block: Block = undefined;
+            tasks.findBlock(&block, flat);
+            const pieces = pieceCount(tasks.work, block.seen().count);
+            if (pieces == 1) continue;
+            simd.fill(&sums.rows, block.count * pitch, 0);
+            var row: usize = 0;
+            while (row < block.count) : (row += lanes) {
+                var parts: [most_pieces]*const Sums = undefined;
+                var largest = by_vector.hidden;
+                for (parts[0..pieces], flat * tasks.pieces..) |*part, task| {
+                    part.* = @ptrCast(tasks.saved(task));
+                    largest = simd.larger(simd.load(part.*.largest[row..].ptr), largest);
+                }
+                var total = simd.zero;
+                for (parts[0..pieces]) |part| {
+                    const shrink = by_vector.expOfNegative(simd.load(part.largest[row..].ptr) - by_vector.shiftFor(largest));
+                    total = simd.mulAdd(simd.load(part.totals[row..].ptr), shrink, total);
+                    for (@as([lanes]f32, shrink)[0..@min(lanes, block.count - row)], row..) |factor, own| {
+                        addScaled(sums.rows[own * pitch ..].ptr, part.rows[own * pitch ..].ptr, pitch, factor);
+                    }
+                }
+                simd.store(sums.largest[row..].ptr, largest);
+                simd.store(sums.totals[row..].ptr, total);
+            }
+            finish(&block, sums);
+        }
     }
 };
 
-/// A running softmax in each lane.
-fn Running(comptime V: type) type {
-    return struct {
-        largest: V = @splat(-simd.infinity),
-        sum: V = zero,
+fn addScaled(to: [*]f32, from: [*]const f32, count: usize, factor: f32) void {
+    var i: usize = 0;
+    while (i < count) : (i += lanes) simd.store(to + i, simd.mulAdd(simd.load(from + i), simd.splat(factor), simd.load(to + i)));
+}
 
-        const zero: V = @splat(0);
-
-        /// Returns what to take off new scores, and the factor by which earlier sums shrink.
-        inline fn advance(running: *@This(), largest: V) struct { V, V } {
-            const shift = simd.select(largest == @as(V, @splat(-simd.infinity)), zero, largest);
-            const shrink = exponential.Of(V).expOfNegative(running.largest - shift);
-            running.largest = largest;
-            running.sum *= shrink;
-            return .{ shift, shrink };
-        }
-
-        inline fn normaliser(running: @This()) V {
-            return simd.select(running.sum == zero, zero, @as(V, @splat(1)) / running.sum);
-        }
+fn finish(block: *const Block, sums: *const Sums) void {
+    const group = block.group;
+    const pivots = group.pivots();
+    var factors: [block_rows]f32 = undefined;
+    var logs: [block_rows]f32 = undefined;
+    var first: usize = 0;
+    while (first < block.count) : (first += lanes) {
+        const total = simd.load(sums.totals[first..].ptr);
+        simd.store(factors[first..].ptr, simd.select(total == simd.zero, simd.zero, simd.splat(group.work.keptScale()) / total));
+        simd.store(logs[first..].ptr, math.log(total) + if (pivots == null) simd.load(sums.largest[first..].ptr) else simd.zero);
+    }
+    block.write(group.likeOut(group.work.out), &sums.rows, &factors);
+    const log_sums = group.logSums();
+    for (0..block.count) |row| log_sums[block.flatRow(row)] = logs[row];
+    if (pivots) |kept| for (sums.largest[0..block.count], 0..) |largest, row| {
+        kept[block.flatRow(row)] = if (largest == -simd.infinity) 0 else largest;
     };
-}
-
-fn attendBlock(head: Head, queries: Range, buffers: *Buffers) void {
-    const work = head.work;
-    const out = heads.rowsOf(&buffers.out, work.width);
-    const results = head.merged(work.out, work.queries, queries.first);
-    const visible = head.visibleKeys(queries.end());
-    head.prefetchKeys(queries);
-    head.input(work.q, queries.first).transposed().copyInto(&buffers.queries, block_queries, work.width, queries.count);
-    heads.scale(&buffers.queries, work.width * block_queries, work.scale);
-    head.input(work.q, queries.end()).prefetchRows(@min(block_queries, work.queries - queries.end()), work.width, false);
-
-    var running: Running(Row) = .{};
-    if (visible == 0) simd.fill(&buffers.out, work.width * block_queries, 0);
-    for (0..simd.divCeil(visible, block_keys)) |block| {
-        const keys: Range = .piece(block, block_keys, visible);
-        head.score(&buffers.scores, head.keyRows(work.k, keys, &buffers.keys), &buffers.queries, keys, queries, &buffers.spare);
-        if (keys.end() == visible) results.prefetchRows(queries.count, work.width, true);
-        const scores = heads.rowsOf(&buffers.scores, keys.count);
-        var largest = running.largest;
-        for (scores) |row| largest = simd.larger(row, largest);
-        const shift, const shrink = running.advance(largest);
-        var sum: Row = @splat(0);
-        for (scores) |*row| {
-            row.* = heads.expOfNegative(row.* - shift);
-            sum += row.*;
-        }
-        running.sum += sum;
-        if (block > 0) for (out) |*row| {
-            row.* *= shrink;
-        };
-        micro.multiply(
-            .{ .rows = work.width, .columns = queries.count, .depth = keys.count },
-            heads.transposedLeft(head.keyRows(work.v, keys, &buffers.values)),
-            heads.asRight(&buffers.scores),
-            .{ .data = &buffers.out, .pitch = block_queries, .accumulate = block > 0 },
-        );
-    }
-    const normaliser = running.normaliser();
-    for (out) |*row| row.* *= normaliser;
-    head.writeTransposed(results, &buffers.out, queries.count, &buffers.spare);
-
-    const largest: [block_queries]f32 = running.largest;
-    const sums: [block_queries]f32 = running.sum;
-    var query: usize = 0;
-    while (query < queries.count) : (query += lanes) {
-        const part: Running(simd.F) = .{ .largest = simd.load(largest[query..].ptr), .sum = simd.load(sums[query..].ptr) };
-        saveLogSums(head, part, queries.first + query, queries.count - query);
-    }
-}
-
-fn saveLogSums(head: Head, running: Running(simd.F), query: usize, count: usize) void {
-    const log_sum = math.log(running.sum);
-    if (!head.work.hasPivots()) return simd.storeUpTo(head.logSums() + query, running.largest + log_sum, count);
-    simd.storeUpTo(head.logSums() + query, log_sum, count);
-    simd.storeUpTo(head.pivots() + query, simd.select(running.largest == minus_infinity, simd.zero, running.largest), count);
-}
-
-/// Here the lanes run along the keys, and all lanes of the running state are alike.
-fn attendSingle(head: Head, query: usize, buffers: *Buffers) void {
-    const work = head.work;
-    const scores: [*]f32 = &buffers.scores;
-    const out: [*]f32 = &buffers.out;
-    head.input(work.q, query).elements.widenInto(&buffers.queries, work.width);
-    heads.scale(&buffers.queries, work.width, work.scale);
-    simd.fill(out, simd.padded(work.width), 0);
-    var running: Running(simd.F) = .{};
-
-    const visible = head.visibleKeys(query + 1);
-    for (0..simd.divCeil(visible, single_keys)) |block| {
-        const keys: Range = .piece(block, single_keys, visible);
-        thin.multiply(.{ .rows = 1, .columns = keys.count, .depth = work.width }, &buffers.queries, 0, head.input(work.k, keys.first).transposed(), .{ .data = scores, .pitch = 0 });
-        if (work.mask != null) head.loadMask(&buffers.spare, query, keys);
-        var largest = running.largest;
-        var key: usize = 0;
-        while (key < keys.count) : (key += lanes) {
-            const plain = simd.load(scores + key);
-            const score = simd.keepFirst(if (work.mask != null) head.masked(plain, simd.load(buffers.spare[key..].ptr)) else plain, keys.count - key, minus_infinity);
-            simd.store(scores + key, score);
-            largest = simd.larger(score, largest);
-        }
-        const shift, const shrink = running.advance(simd.splat(simd.fold(largest, simd.larger)));
-        var sum = simd.zero;
-        key = 0;
-        while (key < keys.count) : (key += lanes) {
-            const weight = math.expOfNegative(simd.load(scores + key) - shift);
-            simd.store(scores + key, weight);
-            sum += weight;
-        }
-        running.sum += simd.splat(simd.sum(sum));
-        heads.scale(out, work.width, shrink[0]);
-        thin.multiply(.{ .rows = 1, .columns = work.width, .depth = keys.count }, scores, 0, head.input(work.v, keys.first), .{ .data = out, .pitch = 0, .accumulate = true });
-    }
-    heads.scale(out, work.width, running.normaliser()[0]);
-    head.merged(work.out, work.queries, query).elements.write(out, work.width);
-    saveLogSums(head, running, query, 1);
 }

@@ -1,8 +1,8 @@
-//! The gradient of attention. Each block of weights is computed again from the saved log sums.
+//! The gradient of attention. Each tile of weights is computed again from the saved log sums.
 //!
-//! With enough heads to go round, one task takes a whole head and makes all three gradients in one pass.
-//! Otherwise some tasks take a block of queries and others a range of keys, so that no sum is shared, at
-//! the price of computing the weights twice. The choice rests on the shape alone.
+//! With enough groups to go round, one task takes a whole group and makes all three gradients in one pass.
+//! Otherwise some tasks take a block of rows and others a range of keys, so that no sum is shared, at the price of
+//! computing the weights twice. Both ways add the same tiles in the same order, and so give the same bits.
 
 const kernel = @import("../../../plan/kernel.zig");
 const micro = @import("../gemm/micro.zig");
@@ -10,40 +10,57 @@ const Range = @import("../gemm/product.zig").Range;
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
-const heads = @import("head.zig");
-const ByQuery = heads.ByQuery;
-const Head = heads.Head;
-const Row = heads.Row;
-const block_keys = heads.block_keys;
-const block_queries = heads.block_queries;
+const groups = @import("group.zig");
+const tiles = @import("tiles.zig");
+const Block = groups.Block;
+const Group = groups.Group;
+const Line = tiles.Line;
+const Lines = tiles.Lines;
+const block_keys = tiles.block_keys;
+const block_rows = groups.block_rows;
+const by_row = tiles.by_row;
 
 const Work = kernel.WorkOf(.attention_grad);
 
-const enough_heads = 8;
+/// The keys of a task that makes only their gradients.
 const range_keys = 2 * block_keys;
 
 const Buffers = extern struct {
-    /// Scaled queries and the output's gradient, transposed and as rows.
-    queries: ByQuery(heads.max_width),
-    grads: ByQuery(heads.max_width),
-    query_rows: ByQuery(heads.max_width),
-    grad_rows: ByQuery(heads.max_width),
-    dq: ByQuery(heads.max_width),
-    weights: ByQuery(block_keys),
-    score_grads: ByQuery(block_keys),
-    keys: [block_keys * heads.max_width]f32,
-    values: [block_keys * heads.max_width]f32,
-    spare: ByQuery(2 * block_keys),
+    /// Scaled queries and the output's gradient, as lines and as rows.
+    queries: Lines(groups.max_width),
+    grads: Lines(groups.max_width),
+    query_rows: Lines(groups.max_width),
+    grad_rows: Lines(groups.max_width),
+    dq: Lines(groups.max_width),
+    weights: Lines(block_keys),
+    score_grads: Lines(block_keys),
+    slopes: Lines(block_keys),
+    keys: tiles.KeyBuffer,
+    values: tiles.KeyBuffer,
 };
+
+/// How many keys' gradients a worker has room for, in whole tiles.
+fn heldKeys(forward: *const kernel.Attention) usize {
+    return Worker.band_floats / simd.padded(@max(forward.width, forward.value_width)) / block_keys * block_keys;
+}
+
+/// One pass over more keys than that keeps the gradients of the queries here meanwhile.
+pub fn scratchBytes(work: *const Work) u64 {
+    const forward = &work.forward;
+    if (forward.keys <= heldKeys(forward)) return 0;
+    return Group.count(forward) * Group.blockCount(forward) * block_rows * forward.width * @sizeOf(f32);
+}
 
 pub fn run(job: *const Job, work: *const Work) void {
     const forward = &work.forward;
     const tasks: Tasks = .{ .job = job, .work = work };
-    const count = @as(usize, forward.batch) * forward.heads;
-    const operations = @as(usize, forward.keys) * forward.queries * (forward.width + 8) * 3;
-    const fits = forward.keys * simd.padded(forward.width) <= Worker.band_floats;
-    if (fits and (count >= enough_heads or forward.keys <= range_keys)) return job.parallelRanges(count, operations, &tasks, Tasks.runHeads);
-    const pieces = simd.divCeil(forward.queries, block_queries) + simd.divCeil(forward.keys, range_keys);
+    const count = Group.count(forward);
+    const scores = Group.longestReach(job, forward) * Group.rowCount(forward) + forward.keys;
+    const operations = scores *| (forward.width + forward.value_width + 16);
+    const pieces = Group.blockCount(forward) + simd.divCeil(forward.keys, range_keys);
+    // One pass takes five products, and two take seven.
+    const threads = @min(job.host.threads, job.tasksFor(count *| operations), count * (pieces - 1));
+    if (5 * simd.roundUp(count, threads) <= 7 * count) return job.parallelRanges(count, operations, &tasks, Tasks.runGroups);
     job.parallelRanges(count * pieces, operations / pieces, &tasks, Tasks.runPieces);
 }
 
@@ -51,110 +68,192 @@ const Tasks = struct {
     job: *const Job,
     work: *const Work,
 
-    fn runHeads(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
+    fn runGroups(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
         const forward = &tasks.work.forward;
-        for (first..end) |index| tasks.overKeys(.at(tasks.job, forward, index), .{ .first = 0, .count = forward.keys }, true, worker);
+        const held = heldKeys(forward);
+        const buffers: *Buffers = @ptrCast(&worker.tile);
+        const size = block_rows * forward.width;
+        for (first..end) |flat| {
+            const dq: Gathered = if (forward.keys <= held)
+                .{ .lines = &buffers.dq, .block_stride = 0 }
+            else
+                .{ .lines = tasks.job.scratch(f32) + flat * Group.blockCount(forward) * size, .block_stride = size };
+            for (0..simd.divCeil(forward.keys, held)) |piece| {
+                tasks.overKeys(.at(tasks.job, forward, flat), .piece(piece, held, forward.keys), dq, worker);
+            }
+        }
     }
+
+    /// Where the gradients of a group's queries add up.
+    const Gathered = struct { lines: [*]f32, block_stride: usize };
 
     fn runPieces(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
         const forward = &tasks.work.forward;
-        const blocks = simd.divCeil(forward.queries, block_queries);
+        const buffers: *Buffers = @ptrCast(&worker.tile);
+        const blocks = Group.blockCount(forward);
         const pieces = blocks + simd.divCeil(forward.keys, range_keys);
         for (first..end) |task| {
-            const head: Head = .at(tasks.job, forward, task / pieces);
+            const group: Group = .at(tasks.job, forward, task / pieces);
             const piece = task % pieces;
             if (piece < blocks) {
-                tasks.overBlock(head, .piece(piece, block_queries, forward.queries), .{ .first = 0, .count = forward.keys }, true, false, worker);
-            } else tasks.overKeys(head, .piece(piece - blocks, range_keys, forward.keys), false, worker);
+                tasks.overBlock(group, piece, .{ .first = 0, .count = forward.keys }, &buffers.dq, false, worker);
+            } else tasks.overKeys(group, .piece(piece - blocks, range_keys, forward.keys), null, worker);
         }
     }
 
     /// The keys' gradients add up in `band` and the values' in `panels`.
-    fn overKeys(tasks: *const Tasks, head: Head, keys: Range, with_dq: bool, worker: *Worker) void {
-        const forward = head.work;
-        const pitch = simd.padded(forward.width);
-        simd.fill(&worker.band, keys.count * pitch, 0);
-        simd.fill(&worker.panels, keys.count * pitch, 0);
-        for (0..simd.divCeil(forward.queries, block_queries)) |block| {
-            const queries: Range = .piece(block, block_queries, forward.queries);
-            if (with_dq or head.visibleKeys(queries.end()) > keys.first) tasks.overBlock(head, queries, keys, with_dq, true, worker);
+    fn overKeys(tasks: *const Tasks, group: Group, keys: Range, dq: ?Gathered, worker: *Worker) void {
+        const forward = group.work;
+        const parts = [_]struct { kernel.Dense, usize, [*]f32 }{
+            .{ tasks.work.dk, forward.width, &worker.band },
+            .{ tasks.work.dv, forward.value_width, &worker.panels },
+        };
+        // Keys past the length share one row of zeros.
+        const real = @min(keys.count, group.length -| keys.first);
+        for (parts) |part| simd.fill(part[2], @min(keys.count, real + 1) * simd.padded(part[1]), 0);
+        for (0..Group.blockCount(forward)) |block| {
+            const lines = if (dq) |gathered| gathered.lines + block * gathered.block_stride else null;
+            tasks.overBlock(group, block, keys, lines, true, worker);
         }
-        for ([_]kernel.Dense{ tasks.work.dk, tasks.work.dv }, [_][*]const f32{ &worker.band, &worker.panels }) |dense, sums| {
-            const rows = head.merged(dense, forward.keys, keys.first);
+        for (parts) |part| {
+            const dense, const width, const sums = part;
+            const rows = group.merged(dense, forward.keys, forward.kv_heads, width).rowsFrom(group.index, keys.first);
             for (0..keys.count) |key| {
-                if (key + 16 < keys.count) rows.from(key + 16, 0).prefetchRows(1, forward.width, true);
-                rows.from(key, 0).elements.write(sums + key * pitch, forward.width);
+                if (key + 16 < keys.count) rows.from(key + 16, 0).prefetchRows(1, width, true);
+                rows.from(key, 0).elements.write(sums + @min(key, real) * simd.padded(width), width);
             }
         }
     }
 
-    fn overBlock(tasks: *const Tasks, head: Head, queries: Range, all_keys: Range, with_dq: bool, with_dkv: bool, worker: *Worker) void {
-        const forward = head.work;
+    /// Adds what a block's rows and `all_keys` give each other. With `dq`, it writes that gradient after its last key.
+    fn overBlock(tasks: *const Tasks, group: Group, index: usize, all_keys: Range, dq: ?[*]f32, with_dkv: bool, worker: *Worker) void {
+        const forward = group.work;
         const width = forward.width;
-        const pitch = simd.padded(width);
         const buffers: *Buffers = @ptrCast(&worker.tile);
-        const grad = head.merged(tasks.work.grad, forward.queries, queries.first);
-        const q = head.input(forward.q, queries.first);
-        const out = head.merged(forward.out, forward.queries, queries.first);
-        const dq = head.merged(tasks.work.dq, forward.queries, queries.first);
-        if (with_dq and with_dkv) head.prefetchKeys(queries);
-        q.transposed().copyInto(&buffers.queries, block_queries, width, queries.count);
-        heads.scale(&buffers.queries, width * block_queries, forward.scale);
-        grad.transposed().copyInto(&buffers.grads, block_queries, width, queries.count);
-        if (with_dkv) {
-            q.copyInto(&buffers.query_rows, pitch, queries.count, width);
-            grad.copyInto(&buffers.grad_rows, pitch, queries.count, width);
+        const dq_view = group.merged(tasks.work.dq, forward.queries, forward.heads, width);
+        const seen = group.seenByRows(group.rowsOfBlock(index));
+        const first = @max(seen.first, all_keys.first);
+        const end = @min(seen.end(), all_keys.end());
+        const owes_zeros = dq != null and seen.count == 0 and all_keys.first == 0;
+        if (first >= end and !owes_zeros) return;
+        var block: Block = undefined;
+        block.init(group, index);
+        if (owes_zeros) {
+            simd.fill(&worker.strip, block_rows * simd.padded(width), 0);
+            return block.write(dq_view, &worker.strip, &@splat(0));
         }
+        if (dq != null and with_dkv) group.prefetchKeys(index, 2 * block_keys);
+        const rows = tasks.readRows(&block, worker);
 
-        // For each query, the sum over keys of weight times its gradient, which equals out . grad.
-        var centre: Row = @splat(0);
-        out.transposed().copyInto(&buffers.dq, block_queries, width, queries.count);
-        for (heads.rowsOf(&buffers.dq, width), heads.rowsOf(&buffers.grads, width)) |a, b| centre = simd.mulAdd(a, b, centre);
-        var shifts: [block_queries]f32 = @splat(simd.infinity);
-        for (shifts[0..queries.count], head.logSums() + queries.first) |*shift, log_sum| shift.* = if (log_sum == -simd.infinity) 0 else log_sum;
-        const shift: Row = shifts;
-        var pivots: [block_queries]f32 = @splat(0);
-        if (forward.hasPivots()) @memcpy(pivots[0..queries.count], head.pivots() + queries.first);
-        for ([_]micro.Matrix{ q, grad, out }) |rows| rows.from(queries.count, 0).prefetchRows(@min(block_queries, forward.queries - queries.end()), width, false);
-
-        const visible = @min(head.visibleKeys(queries.end()), all_keys.end()) -| all_keys.first;
-        if (visible == 0) simd.fill(&buffers.dq, width * block_queries, 0);
-        for (0..simd.divCeil(visible, block_keys)) |block| {
-            var keys: Range = .piece(block, block_keys, visible);
-            keys.first += all_keys.first;
-            const key_rows = head.keyRows(forward.k, keys, &buffers.keys);
-            head.score(&buffers.weights, key_rows, &buffers.queries, keys, queries, &buffers.spare);
-            if (forward.hasPivots()) for (heads.rowsOf(&buffers.weights, keys.count)) |*score| {
-                score.* -= @as(Row, pivots);
-            };
+        for (first / block_keys..simd.divCeil(end, block_keys)) |tile| {
+            const from = @max(first, tile * block_keys);
+            const keys: Range = .{ .first = from, .count = @min(end, (tile + 1) * block_keys) - from };
+            const key_rows = tiles.asLeft(group.keys(from), keys.count, width, &buffers.keys);
             micro.multiply(
-                .{ .rows = keys.count, .columns = queries.count, .depth = width },
-                head.keyRows(forward.v, keys, &buffers.values),
-                heads.asRight(&buffers.grads),
-                .{ .data = &buffers.score_grads, .pitch = block_queries },
+                .{ .rows = keys.count, .columns = block.count, .depth = width },
+                key_rows,
+                tiles.asRight(&buffers.queries),
+                .{ .data = &buffers.weights, .pitch = block_rows },
             );
-            if (with_dq and block == 0) dq.prefetchRows(queries.count, width, true);
-            for (heads.rowsOf(&buffers.weights, keys.count), heads.rowsOf(&buffers.score_grads, keys.count)) |*weight, *score_grad| {
-                weight.* = heads.expOfNegative(weight.* - shift);
-                score_grad.* = weight.* * (score_grad.* - centre) * @as(Row, @splat(forward.scale));
-            }
-            if (with_dq) micro.multiply(
-                .{ .rows = width, .columns = queries.count, .depth = keys.count },
-                heads.transposedLeft(key_rows),
-                heads.asRight(&buffers.score_grads),
-                .{ .data = &buffers.dq, .pitch = block_queries, .accumulate = block > 0 },
+            tiles.finishScores(&block, &buffers.weights, keys, &buffers.slopes, &worker.strip);
+            micro.multiply(
+                .{ .rows = keys.count, .columns = block.count, .depth = forward.value_width },
+                tiles.asLeft(group.values(from), keys.count, forward.value_width, &buffers.values),
+                tiles.asRight(&buffers.grads),
+                .{ .data = &buffers.score_grads, .pitch = block_rows },
+            );
+            if (dq != null and keys.end() == seen.end()) group.prefetch(dq_view, index, true);
+            weigh(&block, keys, &rows, buffers);
+            if (dq) |lines| micro.multiply(
+                .{ .rows = width, .columns = block.count, .depth = keys.count },
+                tiles.transposedLeft(key_rows),
+                tiles.asRight(&buffers.score_grads),
+                .{ .data = lines, .pitch = block_rows, .accumulate = from > seen.first },
             );
             if (!with_dkv) continue;
-            const size: micro.Size = .{ .rows = keys.count, .columns = width, .depth = queries.count };
-            const first = block * block_keys * pitch;
-            addProduct(size, &buffers.score_grads, &buffers.query_rows, worker.band[first..].ptr, pitch);
-            addProduct(size, &buffers.weights, &buffers.grad_rows, worker.panels[first..].ptr, pitch);
+            const held: Range = .{ .first = from - all_keys.first, .count = keys.count };
+            addProduct(&worker.band, held, &buffers.score_grads, &buffers.query_rows, block.count, width);
+            addProduct(&worker.panels, held, &buffers.weights, &buffers.grad_rows, block.count, forward.value_width);
         }
-        if (with_dq) head.writeTransposed(dq, &buffers.dq, queries.count, &buffers.spare);
+        if (dq) |lines| if (end == seen.end()) {
+            tiles.toRows(&worker.strip, lines, block.count, width);
+            block.write(dq_view, &worker.strip, &@splat(forward.scale));
+        };
+    }
+
+    fn readRows(tasks: *const Tasks, block: *const Block, worker: *Worker) Statistics {
+        const group = block.group;
+        const forward = group.work;
+        const buffers: *Buffers = @ptrCast(&worker.tile);
+        const views = [_]groups.View{ group.input(forward.q, forward.width), group.likeOut(tasks.work.grad), group.likeOut(forward.out) };
+        block.read(&buffers.query_rows, views[0], forward.scale);
+        block.read(&buffers.grad_rows, views[1], 1);
+        block.read(&worker.strip, views[2], 1);
+        for (views) |view| group.prefetch(view, block.index + 1, false);
+        tiles.toLines(&buffers.queries, &buffers.query_rows, block.count, forward.width);
+        tiles.toLines(&buffers.grads, &buffers.grad_rows, block.count, forward.value_width);
+
+        var rows: Statistics = .{};
+        const pitch = simd.padded(forward.value_width);
+        for (0..block.count) |row| {
+            var sum = simd.zero;
+            var i = row * pitch;
+            while (i < (row + 1) * pitch) : (i += simd.lanes) {
+                sum = simd.mulAdd(simd.load(worker.strip[i..].ptr), simd.load(buffers.grad_rows[i..].ptr), sum);
+            }
+            rows.centres[row] = simd.sum(sum);
+            const log_sum = group.logSums()[block.flatRow(row)];
+            rows.shifts[row] = if (log_sum == -simd.infinity) 0 else log_sum;
+            if (group.pivots()) |pivots| rows.pivots[row] = pivots[block.flatRow(row)];
+        }
+        return rows;
     }
 };
 
-fn addProduct(size: micro.Size, by_query: [*]const f32, rows: [*]const f32, sums: [*]f32, pitch: usize) void {
-    const left: micro.Left = .{ .data = by_query, .row_stride = block_queries, .depth_stride = 1 };
-    micro.multiply(size, left, .rowMajor(rows, simd.signed(pitch)), .{ .data = sums, .pitch = pitch, .accumulate = true });
+/// What each row of a block needs from the forward pass.
+const Statistics = struct {
+    /// The sum over keys of weight times its gradient, which equals out . grad.
+    centres: [block_rows]f32 = @splat(0),
+    shifts: [block_rows]f32 = @splat(simd.infinity),
+    pivots: [block_rows]f32 = @splat(0),
+};
+
+/// From scores and the gradients of the weights, to weights and the gradients of the scores.
+fn weigh(block: *const Block, keys: Range, rows: *const Statistics, buffers: *Buffers) void {
+    const forward = block.group.work;
+    const weights = tiles.linesOf(&buffers.weights, keys.count);
+    const grads = tiles.linesOf(&buffers.score_grads, keys.count);
+    const shift: Line = rows.shifts;
+    const centre: Line = rows.centres;
+    if (forward.hasPivots()) for (weights) |*score| {
+        score.* -= @as(Line, rows.pivots);
+    };
+    if (forward.seeds == null) {
+        for (weights, grads) |*weight, *grad| {
+            weight.* = by_row.expOfNegative(weight.* - shift);
+            grad.* = weight.* * (grad.* - centre);
+        }
+    } else {
+        const kept_from = forward.keptFrom();
+        const kept_scale = by_row.splat(forward.keptScale());
+        for (weights, grads, keys.first..) |*weight, *grad, key| {
+            const factor = simd.select(tiles.isKept(block, key, kept_from), kept_scale, by_row.zero);
+            const share = by_row.expOfNegative(weight.* - shift);
+            grad.* = share * (grad.* * factor - centre);
+            weight.* = share * factor;
+        }
+    }
+    if (forward.softcap > 0) for (grads, tiles.linesOf(&buffers.slopes, keys.count)) |*grad, slope| {
+        grad.* *= slope;
+    };
+}
+
+fn addProduct(sums: [*]f32, keys: Range, lines: [*]const f32, rows: [*]const f32, count: usize, width: usize) void {
+    const pitch = simd.padded(width);
+    micro.multiply(
+        .{ .rows = keys.count, .columns = width, .depth = count },
+        .{ .data = lines, .row_stride = block_rows, .depth_stride = 1 },
+        .rowMajor(rows, simd.signed(pitch)),
+        .{ .data = sums + keys.first * pitch, .pitch = pitch, .accumulate = true },
+    );
 }
