@@ -102,10 +102,7 @@ export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOpt
       const queries = cast(q, dtype), batch = q.shape[0];
       const canFuse = Math.max(k.shape[3], v.shape[3]) <= limits.attention_width && q.size * k.size * v.size > 0 &&
         !isTaped([settings.mask]);
-      // Until Vulkan runs the whole primitive.
-      const isPlain = sameShape(k.shape, v.shape) && k.shape[3] <= 128 && !settings.lengths && !settings.seeds &&
-        !settings.window && !settings.softcap && k.shape[1] === q.shape[1] && keys.dtype === dtype;
-      if (!canFuse || !(isPlain || q.device === "cpu")) return composedAttention(queries, keys, values, settings);
+      if (!canFuse) return composedAttention(queries, keys, values, settings);
       const forEachEntry = (x: Tensor) => x.shape[0] === batch ? x : broadcastTo(x, x.shape.with(0, batch));
       return fusedAttention(queries, forEachEntry(keys), forEachEntry(values), settings);
     }));

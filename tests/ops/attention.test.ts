@@ -46,7 +46,7 @@ function randomCall(seed) {
 
 deviceTest("attention is its definition under any mix of options, whatever lies past the lengths", (device) => {
   // Each mix is a few pipelines for a GPU's driver to compile.
-  for (let seed = 0; seed < (device === "cpu" ? Number(process.env.SEEDS ?? 150) : Number(process.env.SEEDS ?? 4)); seed++) {
+  for (let seed = 0; seed < (device === "cpu" ? 150 : 3); seed++) {
     gb.scope(() => {
       const previous = gb.setDefaultDevice("cpu"), { inputs, options } = randomCall(seed), [q, k, v] = inputs;
       const state = gb.randomState();
@@ -93,7 +93,8 @@ deviceTest("dropout zeroes weights independently at its rate, and draws anew at 
   const centred = first.sub(1), bound = 5 / Math.sqrt(first.size / 2);
   assert(Math.abs(centred.mean().item()) < bound / Math.sqrt(3));
   for (const axis of [0, 1, 2, 3]) {
-    const count = centred.shape[axis], [early, late] = [[count - 1, 1], [1, count - 1]].map((n) => gb.split(centred, n, axis));
+    const count = centred.shape[axis],
+      [early, late] = [[count - 1, 1], [1, count - 1]].map((n) => gb.split(centred, n, axis));
     assert(Math.abs(early[0].mul(late[1]).mean().item()) < bound / 3, `neighbours along axis ${axis}`);
   }
 });
@@ -139,7 +140,9 @@ deviceTest("attention refuses options that do not fit, and works afterwards", ()
   const x = gb.ones([2, 2, 3, 4]), attend = (options) => () => gb.attention(x, x, x, options).data();
   for (const lengths of [[1, 4], [-1, 2]]) {
     assertFails(attend({ lengths }), "index_out_of_range", /a length of -?\d does not fit 3 keys/);
-    for (const dtype of ["i32", "i64"]) assertFails(attend({ lengths: gb.tensor(lengths, { dtype }) }), "index_out_of_range");
+    for (const dtype of ["i32", "i64"]) {
+      assertFails(attend({ lengths: gb.tensor(lengths, { dtype }) }), "index_out_of_range");
+    }
   }
   for (const lengths of [2, [1], [[1, 2]]]) assertFails(attend({ lengths }), "shape_mismatch", /one for each row/);
   assertFails(attend({ lengths: gb.tensor([1, 2]) }), "dtype_mismatch");

@@ -17,11 +17,11 @@ const lanes = simd.lanes;
 pub const max_rows = lanes;
 const pass_rows = 4;
 /// Further passes find this many keys in a near cache.
-const block_keys = 128;
+const block_keys = 512;
 /// Half of the registers hold sums.
 const tile_sums = if (simd.isa == .avx512 or simd.isa == .neon) 16 else 8;
 /// How far ahead of its use a key or a value is fetched.
-const fetch_bytes = 4096;
+const fetch_bytes = 8192;
 
 const Buffers = extern struct {
     queries: [max_rows * groups.max_width]f32,
