@@ -43,11 +43,13 @@ layout(binding = 0, std140) uniform Parameters {
 layout(constant_id = 8) const uint PRIMITIVE = 16u;
 layout(constant_id = 9) const bool LOG = false;
 layout(constant_id = 10) const bool CENTER = false;
-layout(constant_id = 11) const uint X_DTYPE = 16u;
-layout(constant_id = 12) const uint GRAD_DTYPE = 16u;
+layout(constant_id = 11) const bool HAS_PROLOGUE = false;
+layout(constant_id = 12) const uint X_DTYPE = 16u;
+layout(constant_id = 13) const uint GRAD_DTYPE = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Address xs;
   Address grads;
+  Address statistics;
   uint rows;
   uint columns;
   uint team_shift;

@@ -1,4 +1,4 @@
-// Softmax, norm and their gradients. A team takes a row and passes over it up to three times;
+// Softmax, norm, their gradients and their statistics. A team takes a row and passes over it up to three times;
 // all but the first pass hit the cache.
 #version 460
 #include "common.glsl"
@@ -7,8 +7,23 @@
 
 #define EACH(at) for (uint at = first; at < end; at += team * LANES)
 
-vec4 x(const uint at) { return read_lanes(X_DTYPE, xs, at); }
-vec4 grad(const uint at) { return read_lanes(GRAD_DTYPE, grads, at); }
+const bool HAS_GRAD = PRIMITIVE == PRIMITIVE_SOFTMAX_GRAD || PRIMITIVE == PRIMITIVE_NORM_GRAD;
+
+vec4 computed(const uint at) {
+  const uvec4 bits = prologue(at);
+  return uintBitsToFloat(LANES == 4u ? bits : bits.xxxx);
+}
+
+vec4 x(const uint at) {
+  if (HAS_PROLOGUE && !HAS_GRAD) return computed(at);
+  return read_lanes(X_DTYPE, xs, at);
+}
+
+vec4 grad(const uint at) {
+  if (HAS_PROLOGUE) return computed(at);
+  return read_lanes(GRAD_DTYPE, grads, at);
+}
+
 float total(const vec4 lanes) { return LANES == 4u ? (lanes.x + lanes.y) + (lanes.z + lanes.w) : lanes.x; }
 vec4 exp_lanes(const vec4 a) { return vec4(exp_f32(a.x), exp_f32(a.y), exp_f32(a.z), exp_f32(a.w)); }
 
@@ -21,13 +36,13 @@ void main() {
   // What the last pass needs to know of the row.
   float pivot = 0.0, mean = 0.0, factor = 0.0, grad_mean = 0.0, slope = 0.0;
   vec4 sum = vec4(0.0), grad_sum = vec4(0.0);
-  if (PRIMITIVE == PRIMITIVE_SOFTMAX) {
+  if (PRIMITIVE == PRIMITIVE_SOFTMAX || PRIMITIVE == PRIMITIVE_SOFTMAX_STATISTICS) {
     vec4 top = vec4(-INFINITY);
     EACH(at) top = max(top, x(at));
     pivot = team_max(vec4(max(max(top.x, top.y), max(top.z, top.w))), team).x;
     EACH(at) sum += exp_lanes(x(at) - pivot);
     const float denominator = team_sum(vec4(total(sum)), team).x;
-    factor = LOG ? log_f32(denominator) : div_f32(1.0, denominator);
+    factor = LOG || PRIMITIVE == PRIMITIVE_SOFTMAX_STATISTICS ? log_f32(denominator) : div_f32(1.0, denominator);
   } else if (PRIMITIVE == PRIMITIVE_SOFTMAX_GRAD) {
     EACH(at) sum += LOG ? grad(at) : grad(at) * x(at);
     factor = team_sum(vec4(total(sum)), team).x;
@@ -35,7 +50,7 @@ void main() {
     const float share = div_f32(1.0, float(columns));
     if (CENTER) {
       // Differences from one of the row's own elements are exact when the mean is large.
-      pivot = read_float(X_DTYPE, xs, start);
+      pivot = x(start).x;
       EACH(at) {
         precise const vec4 shifted = x(at) - pivot;
         sum += shifted;
@@ -54,6 +69,15 @@ void main() {
     const vec2 means = team_sum(vec4(total(sum), total(grad_sum), 0.0, 0.0), team).xy * share;
     factor = div_f32(1.0, sqrt_f32(means.x + eps));
     slope = means.y * factor * factor;
+  }
+
+  if (PRIMITIVE == PRIMITIVE_SOFTMAX_STATISTICS || PRIMITIVE == PRIMITIVE_NORM_STATISTICS) {
+    if (first != start || row >= rows) return;
+    const bool is_norm = PRIMITIVE == PRIMITIVE_NORM_STATISTICS;
+    write_float(DTYPE_F32, statistics, row, pivot);
+    write_float(DTYPE_F32, statistics, rows + row, is_norm ? mean : factor);
+    if (is_norm) write_float(DTYPE_F32, statistics, 2u * rows + row, factor);
+    return;
   }
 
   EACH(at) {

@@ -39,6 +39,8 @@ pub const Backend = struct {
     vtable: *const VTable,
     /// The most bytes that `allocate` can be asked for, however much is free.
     largest_allocation: u64 = std.math.maxInt(u64),
+    /// Kernels that touch different memory may run at the same time.
+    overlaps_kernels: bool = false,
 
     pub const VTable = struct {
         /// `bytes` is at least 1. Pooled, since every eager op and every run calls it.

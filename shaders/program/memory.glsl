@@ -40,6 +40,8 @@ uvec4 load4_i32(const uint dtype, const uint access, const uint element) {
 }
 
 // A store does nothing unless `held` is 0.
+uint held_outside(const uint held, const int index, const uint extent) { return held | uint(uint(index) >= extent); }
+
 void store_f32(const uint dtype, const uint access, const uint element, const uint held, const float a) {
   if (held == 0u) write_float(dtype, address_of(access), element, a);
 }

@@ -28,6 +28,8 @@ export interface Attributes {
   norm_grad: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
   attention: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; };
   attention_grad: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; };
+  softmax_statistics: { shape: { rows: Size; columns: Size; }; };
+  norm_statistics: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
 }
 
 export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes[Name]) => void } = {
@@ -219,5 +221,15 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.float(of.dropout);
     out.push(Number(of.hasMask));
     out.push(Number(of.hasLengths));
+  },
+  softmax_statistics(out, of): void {
+    out.size(of.shape.rows);
+    out.size(of.shape.columns);
+  },
+  norm_statistics(out, of): void {
+    out.size(of.shape.rows);
+    out.size(of.shape.columns);
+    out.push(Number(of.center));
+    out.float(of.eps);
   },
 };

@@ -78,6 +78,8 @@ export class Trace {
   readonly feeds: Set<Scalar> = new Set();
   /** Data uploaded while it was recording, which nothing but its plan can reach. */
   readonly constants: Tensor[] = [];
+  /** The small ones among those, by their contents. */
+  readonly smallConstants: Map<string, Tensor> = new Map();
   /** Called on the host before each run. One that throws stops the run. */
   readonly beforeRun: (() => void)[] = [];
 

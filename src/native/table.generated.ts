@@ -9,6 +9,7 @@ export const limits = {
   loads: 16,
   stores: 6,
   attention_width: 256,
+  computed_columns: 32768,
   nodes: 4194304,
 } as const;
 
@@ -113,6 +114,8 @@ export const PrimitiveCode = {
   norm_grad: 19,
   attention: 20,
   attention_grad: 21,
+  softmax_statistics: 22,
+  norm_statistics: 23,
 } as const;
 
 export const FormatCode = {

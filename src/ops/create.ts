@@ -41,6 +41,9 @@ export function creation(op: string, options: CreationOptions, fallback: Dtype =
   return [checkDtype(op, dtype), resolveDevice(op, device)];
 }
 
+/** Equal data up to this size is one constant of a trace, so that what each layer derives from it is computed once. */
+const largestSharedBytes = 1024;
+
 export function upload(op: string, { shape, bytes, stored, dtype }: HostData, device: string): Tensor {
   const send = () => {
     const raw = allocateTensor(op, shape, stored, device);
@@ -52,8 +55,14 @@ export function upload(op: string, { shape, bytes, stored, dtype }: HostData, de
   // In a trace the data is a constant of the plan, and the caller gets a view that is its own to assign or dispose.
   const trace = modes.trace;
   if (!trace) return send();
-  const constant = persistent(send);
-  trace.constants.push(constant);
+  const raw = new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+  const key = raw.length <= largestSharedBytes ? `${device} ${stored} ${dtype} ${shape} ${raw}` : undefined;
+  let constant = trace.smallConstants.get(key ?? "");
+  if (!constant) {
+    constant = persistent(send);
+    trace.constants.push(constant);
+    if (key) trace.smallConstants.set(key, constant);
+  }
   return view(op, constant, rowMajor(shape));
 }
 

@@ -1,7 +1,8 @@
 // Losses. Each is worked out in f32 and returned in its inputs' dtype. A target never broadcasts.
 
-import { untaped, withGradient } from "../autograd/tape.ts";
-import { commonDevice, input } from "../graph/dispatch.ts";
+import { type Definition, recordFused } from "../autograd/fused.ts";
+import { type Rule, untaped } from "../autograd/tape.ts";
+import { commonDevice, input, map, primitive } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { checkChoice, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
@@ -18,8 +19,7 @@ import { Elementwise, floatDtype } from "./elementwise.ts";
 import { gatherElements, indexTensor, positionsUpTo } from "./indexing.ts";
 import { mean, sum } from "./reduce.ts";
 import { squeeze, unsqueeze } from "./shape.ts";
-import { rowSoftmax } from "./softmax.ts";
-import { tapedMap } from "./taped_map.ts";
+import { planesOf, rowSoftmax, rowsOf } from "./softmax.ts";
 import { neg } from "./unary.ts";
 import { hostData, type Values } from "./values.ts";
 
@@ -141,21 +141,34 @@ const surprise = new Elementwise(
   (g, _y, _logP, share) => g.mul(share).neg(),
   (g, _y, logP) => g.mul(logP).neg(),
 );
-const classGradient = new Formula((logP, column, label, g) => logP.exp().sub(column.eq(label)).mul(g));
+const classLoss = new Formula((x, peak, logSum) => x.sub(peak).sub(logSum).neg());
+const classGradient = new Formula((x, peak, logSum, column, label, g) => {
+  return x.sub(peak).sub(logSum).exp().sub(column.eq(label)).mul(g);
+});
 
-/** One map takes the gradient to the logits, with no scatter and no second pass over the rows. */
-function classLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
-  const { shape, dtype } = logits;
-  const device = commonDevice(op, [logits, labels]);
-  // Taped, though only a higher derivative flows through it.
+/** The definition of `classLosses`. */
+export function plainClassLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
   const logP = rowSoftmax(op, logits, true, "f32");
+  return neg(squeeze(gatherElements(op, logP, unsqueeze(labels, -1), logits.shape.length - 1), -1));
+}
+
+/** Keeps two numbers for each row, from which one map takes the logits to their gradient. No probability is stored. */
+function classLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
+  const { shape, dtype } = logits, rows = rowsOf(logits);
+  const device = commonDevice(op, [logits, labels]);
   const chosen = unsqueeze(labels, -1);
-  const losses = untaped(() => neg(squeeze(gatherElements(op, logP, chosen, shape.length - 1), -1)));
-  const gradient = (g: Tensor) => {
-    const columns = positionsUpTo(shape[shape.length - 1], device);
-    return tapedMap(op, classGradient, [logP, columns, chosen, unsqueeze(g, -1)], shape, dtype, device);
+  const statistics = primitive(op, "softmax_statistics", [logits], { shape: rows }, [2, rows.rows], "f32");
+  const planes = planesOf(op, statistics, logits);
+  const losses = untaped(() => {
+    return squeeze(map(op, classLoss, [gatherElements(op, logits, chosen, shape.length - 1), ...planes], "f32"), -1);
+  });
+  const rule: Rule = ([g]) => {
+    const sources = [logits, ...planes, positionsUpTo(rows.columns, device), chosen, unsqueeze(g as Tensor, -1)];
+    return [map(op, classGradient, sources, dtype)];
   };
-  return withGradient(op, losses, { of: logits, keeps: [logP, chosen], gradient });
+  const definition: Definition = ([x, given]) => [plainClassLosses(op, x as Tensor, given as Tensor)];
+  recordFused(op, [losses], [logits, labels], [...planes, chosen], rule, definition);
+  return losses;
 }
 
 /**

@@ -25,7 +25,7 @@ import { Elementwise, type TensorOrNumber } from "./elementwise.ts";
 import { average, pivotOf, sum } from "./reduce.ts";
 import { reduce, type Reduction, reductionOver, sumTo } from "./reduction.ts";
 import { broadcastTo, withShape } from "./shape.ts";
-import { rowsOf } from "./softmax.ts";
+import { planesOf, rowsOf } from "./softmax.ts";
 import { rsqrt, square } from "./unary.ts";
 
 /** Options of {@linkcode rmsNorm}. */
@@ -82,6 +82,8 @@ const scaleAndShift = new Elementwise(
 );
 
 const product = new Formula((a, b) => a.mul(b));
+const timesCentered = new Formula((g, x, pivot, offset, scale) => x.sub(pivot).sub(offset).mul(scale).mul(g));
+const timesScaled = new Formula((g, x, _pivot, _offset, scale) => x.mul(scale).mul(g));
 
 function affine(op: string, x: Tensor, { weight, bias }: NormOptions, dtype = x.dtype): Tensor {
   if (!weight && !bias) return cast(x, dtype);
@@ -124,16 +126,21 @@ function rowNorm(op: string, x: Tensor, center: boolean, options: NormOptions): 
   const { weight, bias } = options;
   const eps = checkNorm(op, x, { weight, bias }, options.eps);
   const attributes = { shape: rowsOf(x), center, eps };
-  // Worked out again for the weight's gradient, which costs less than keeping it.
   const normalized = () => primitive(op, "norm", [x], attributes, x.shape, "f32");
   const y = untaped(() => tidy(() => affine(op, normalized(), options, x.dtype)));
   const channels = x.shape.slice(-1);
+  // The sum works the normalised rows out again from their statistics, so they are never stored.
+  const ofWeight = (g: Tensor): Tensor => {
+    const statistics = primitive(op, "norm_statistics", [x], attributes, [3, attributes.shape.rows], "f32");
+    const terms = map(op, center ? timesCentered : timesScaled, [g, x, ...planesOf(op, statistics, x)], "f32");
+    return sumTo(terms, channels);
+  };
   const rule: Rule = ([upstream], needed) => {
     const g = upstream as Tensor;
     const scaled = () => weight ? map(op, product, [g, weight], g.dtype) : g;
     return [
       needed[0] ? primitive(op, "norm_grad", [x, scaled()], attributes, x.shape, x.dtype) : undefined,
-      needed[1] ? sumTo(map(op, product, [g, normalized()], "f32"), channels) : undefined,
+      needed[1] ? ofWeight(g) : undefined,
       needed[2] ? sumTo(g, channels) : undefined,
     ];
   };

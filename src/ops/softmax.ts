@@ -1,8 +1,8 @@
 import { definedAs } from "../autograd/fused.ts";
 import { withGradient } from "../autograd/tape.ts";
-import { input, primitive } from "../graph/dispatch.ts";
+import { input, primitive, view } from "../graph/dispatch.ts";
 import type { Dtype } from "../tensor/dtype.ts";
-import { checkAxis, sizeOf } from "../tensor/layout.ts";
+import { checkAxis, rowMajor, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { mul, sub } from "./binary.ts";
@@ -16,6 +16,12 @@ import { exp } from "./unary.ts";
 /** The rows and columns of a tensor seen as a matrix of its last axis. */
 export function rowsOf({ shape }: Tensor): { rows: number; columns: number } {
   return { rows: sizeOf(shape, 0, shape.length - 1), columns: shape[shape.length - 1] };
+}
+
+/** The planes of a primitive's statistics, each shaped to broadcast against the rows of `x`. Not taped. */
+export function planesOf(op: string, statistics: Tensor, x: Tensor): Tensor[] {
+  const [planes, rows] = statistics.shape, column = rowMajor(x.shape.with(-1, 1));
+  return Array.from({ length: planes }, (_, plane) => view(op, statistics, { ...column, start: plane * rows }));
 }
 
 /** Over the last axis of a float tensor. */

@@ -49,6 +49,8 @@ pub const Node = struct {
     operands: []const Operand,
     /// The first of its results, which are numbered consecutively.
     result: ValueId,
+    /// A map that the planner has copied, so that its reader need not load its result.
+    is_repeat: bool = false,
 
     /// The operand that the table gives this name, if the node has it.
     pub fn named(node: *const Node, name: []const u8) ?*const Operand {
@@ -60,8 +62,28 @@ pub const Node = struct {
         return table.lookUp(node.op, .results).len == 0;
     }
 
-    pub fn hasPrologue(node: *const Node) bool {
-        return table.lookUp(node.op, .has_prologue);
+    /// Whether its kernel can compute that operand from maps.
+    pub fn hasPrologue(node: *const Node, index: usize) bool {
+        return switch (node.op) {
+            // With one step along its axis, no two positions reach the same element.
+            .scatter => |scatter| index == 2 and scatter.mode == .set and scatter.axis.size == 1,
+            inline else => |attributes, primitive| if (comptime table.computesRows(primitive))
+                index + 1 == node.operands.len and attributes.shape.columns <= table.limits.computed_columns
+            else
+                comptime table.entryOf(primitive).has_prologue,
+        };
+    }
+
+    /// Whether it is a softmax, a norm or their like, whose last operand is `computable`.
+    pub fn computesRows(node: *const Node) bool {
+        return switch (node.op) {
+            inline else => |_, primitive| comptime table.computesRows(primitive),
+        };
+    }
+
+    pub fn reads(node: *const Node, value: ValueId) bool {
+        for (node.operands) |*operand| if (operand.value() == value) return true;
+        return false;
     }
 
     pub fn resultCount(node: *const Node) u32 {

@@ -20,6 +20,8 @@ pub const limits = struct {
     pub const stores = 6;
     /// Key and value widths of the attention primitive; wider heads are composed from matmul and softmax.
     pub const attention_width = 256;
+    /// Columns of a softmax or a norm that computes its operand, so that a row stays in a near cache.
+    pub const computed_columns = 1 << 15;
     /// Nodes of one graph, which bounds the planner's own memory.
     pub const nodes = 1 << 22;
 };
@@ -139,6 +141,17 @@ pub const Opcode = enum(u8) {
         };
     }
 
+    /// Roughly, in simple operations.
+    pub fn cost(opcode: Opcode) u8 {
+        return switch (opcode) {
+            .load, .constant, .result => 0,
+            .pow, .random => 40,
+            .exp, .expm1, .log, .log1p, .sin, .cos, .tanh, .erf, .gather => 10,
+            .div, .sqrt => 4,
+            else => 1,
+        };
+    }
+
     /// How many of `a`, `b` and `c` it reads.
     pub fn arity(opcode: Opcode) u8 {
         return switch (opcode.form()) {
@@ -205,6 +218,8 @@ pub const Input = struct {
         in_memory,
         /// Row-major, from a 16-byte boundary.
         dense,
+        /// Dense, unless the kernel computes it from maps as it reads. Only the last operand may be.
+        computable,
         /// The last two strides are positive, and one is 1.
         matrices,
         /// `[batch, heads, steps, width]`, where the last stride is 1 and none is negative.
@@ -315,13 +330,16 @@ pub const primitives = struct {
         .operands = &.{ .of("grad", .dense), .maybe("x", .dense) },
     };
     /// A row of nothing but -inf gives NaN.
-    pub const softmax: Entry = .{ .Attributes = Softmax, .operands = &.{.of("x", .dense)} };
+    pub const softmax: Entry = .{ .Attributes = Softmax, .operands = &.{.of("x", .computable)} };
     /// `y` is the forward result. Gives y * (grad - sum(grad * y)), or with `log`, grad - exp(y) * sum(grad).
-    pub const softmax_grad: Entry = .{ .Attributes = Softmax, .operands = &.{ .of("y", .dense), .of("grad", .dense) } };
+    pub const softmax_grad: Entry = .{
+        .Attributes = Softmax,
+        .operands = &.{ .of("y", .dense), .of("grad", .computable) },
+    };
     /// Gives d / sqrt(mean(d^2) + eps), where d is the row, less its mean if `center`. A large mean costs no accuracy.
-    pub const norm: Entry = .{ .Attributes = Norm, .operands = &.{.of("x", .dense)} };
+    pub const norm: Entry = .{ .Attributes = Norm, .operands = &.{.of("x", .computable)} };
     /// `x` is the forward input. Gives its gradient.
-    pub const norm_grad: Entry = .{ .Attributes = Norm, .operands = &.{ .of("x", .dense), .of("grad", .dense) } };
+    pub const norm_grad: Entry = .{ .Attributes = Norm, .operands = &.{ .of("x", .dense), .of("grad", .computable) } };
     /// See `Attention` in plan/kernel.zig. A mask's axes of size 1 broadcast, since the scores may be more than a view
     /// can count.
     pub const attention: Entry = .{
@@ -336,6 +354,18 @@ pub const primitives = struct {
             [_]Input{ .of("out", .dense), .of("log_sums", .dense), .of("grad", .dense) } ++ attention_options),
         .results = &.{ "dq", "dk", "dv" },
     };
+    /// Gives f32 `[2, rows]`: the a and b of each row by which its log-softmax is x - a - b.
+    pub const softmax_statistics: Entry = .{
+        .Attributes = struct { shape: Rows },
+        .operands = &.{.of("x", .computable)},
+        .results = &.{"out"},
+    };
+    /// Gives f32 `[3, rows]`: the a, b and c of each row by which its `norm` is (x - a - b) * c.
+    pub const norm_statistics: Entry = .{
+        .Attributes = Norm,
+        .operands = &.{.of("x", .computable)},
+        .results = &.{"out"},
+    };
 
     const ids: Input = .maybe("ids", .dense);
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
@@ -348,6 +378,11 @@ pub const Primitive = @Enum(u8, .exhaustive, primitive_names, &std.simd.iota(u8,
 
 pub fn entryOf(comptime primitive: Primitive) Entry {
     return @field(primitives, @tagName(primitive));
+}
+
+pub fn computesRows(comptime primitive: Primitive) bool {
+    const operands = entryOf(primitive).operands orelse return false;
+    return operands[operands.len - 1].form == .computable;
 }
 
 /// A field of a primitive's entry, at run time.

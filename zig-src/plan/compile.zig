@@ -1,8 +1,11 @@
-//! From words to a plan: decode and validate, legalize, fuse, schedule, lower.
+//! From words to a plan: decode and validate, share, legalize, fuse, recompute, join, schedule, lower.
 
 const std = @import("std");
+const fusion = @import("fuse.zig");
 const kernel = @import("kernel.zig");
+const legalize = @import("legalize.zig").legalize;
 const Backend = @import("../backend.zig").Backend;
+const Graph = @import("../graph/graph.zig").Graph;
 const Error = @import("../system/failure.zig").Error;
 
 /// A plan, with what a run needs to know about its slots.
@@ -23,8 +26,7 @@ pub fn compile(lasting: std.mem.Allocator, backend: Backend, words: []const u32,
     const temporary = temporary_arena.allocator();
 
     const decoded = try @import("../graph/decode.zig").decode(temporary, words);
-    const graph = try @import("legalize.zig").legalize(temporary, &decoded);
-    const fused = try @import("fuse.zig").fuse(temporary, &graph, fuse);
+    const graph, const fused = try intoGroups(temporary, &decoded, fuse);
     const schedule = try @import("schedule.zig").schedule(temporary, &graph, fused.groups);
     const plan = try @import("lower.zig").lower(temporary, lasting, backend, &graph, fused.uses, schedule);
 
@@ -42,6 +44,20 @@ pub fn compile(lasting: std.mem.Allocator, backend: Backend, words: []const u32,
         }
     }
     return .{ .plan = plan, .inputs = inputs, .output_bytes = output_bytes, .raises_fault = raises_fault, .writes_state = graph.writes.len > 0 };
+}
+
+/// The graph as it is to run, and its nodes grouped into kernels.
+pub fn intoGroups(arena: std.mem.Allocator, decoded: *const Graph, fuse: bool) Error!struct { Graph, fusion.Fused } {
+    const has_choices = fuse and decoded.nodes.len > 1;
+    var graph = try legalize(arena, &if (has_choices) try @import("share.zig").share(arena, decoded) else decoded.*);
+    var fused = try fusion.fuse(arena, &graph, fuse);
+    if (!fuse or fused.groups.len < 2) return .{ graph, fused };
+    if (try @import("recompute.zig").recompute(arena, &graph, fused)) |rewritten| {
+        const again = try fusion.fuse(arena, &rewritten, true);
+        // Copies that overflow their readers' programs become kernels of their own.
+        if (again.groups.len <= fused.groups.len) graph, fused = .{ rewritten, again };
+    }
+    return .{ graph, try @import("join.zig").join(arena, &graph, fused) };
 }
 
 test {

@@ -40,6 +40,11 @@ pub const Draft = struct {
         draft.definition_count += 1;
     }
 
+    pub fn addPrologue(draft: *Draft, last_first: []const u32) Error!void {
+        var nodes = std.mem.reverseIterator(last_first);
+        while (nodes.next()) |id| try draft.add(&draft.graph.nodes[id]);
+    }
+
     /// Makes the operand the last register, as a prologue must.
     pub fn finishWith(draft: *Draft, operand: *const Operand) Error!u8 {
         const register = try draft.read(operand, null);
@@ -79,8 +84,8 @@ pub const Draft = struct {
         return null;
     }
 
-    /// `index` is the register of a gather's index.
-    fn read(draft: *Draft, operand: *const Operand, index: ?u8) Error!u8 {
+    /// The register that holds the operand. `index` is that of a gather's index.
+    pub fn read(draft: *Draft, operand: *const Operand, index: ?u8) Error!u8 {
         const class = operand.dtype.class();
         if (draft.definitionOf(operand)) |definition| return draft.narrow(definition.register, operand.dtype);
         switch (operand.source) {

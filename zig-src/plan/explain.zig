@@ -11,7 +11,7 @@ pub fn write(out: *Writer, plan: *const kernel.Plan, nanoseconds: []const u64) W
         try out.print("{{\"op\":\"{t}\",\"size\":\"", .{each.work});
         const flops = try writeSize(out, each);
         try out.writeAll("\",\"fused\":\"");
-        if (each.work == .reduce) try writeOpcodes(out, each.work.reduce.prologue);
+        try writeOpcodes(out, each.prologue());
         try writeOpcodes(out, each.epilogue);
         try out.print("\",\"flops\":{d},\"bytes\":{d},\"nanoseconds\":{d}}}", .{ flops, traffic(each), time });
     }
@@ -27,8 +27,11 @@ fn writeOpcodes(out: *Writer, program: kernel.Program) Writer.Error!void {
 /// The least memory that it must move: each region once.
 fn traffic(each: *const kernel.Kernel) u64 {
     var bytes: u64 = 0;
-    for (each.reads) |region| bytes += region.bytes;
-    for (each.writes) |region| bytes += region.bytes;
+    for ([_][]const kernel.Region{ each.reads, each.writes }) |regions| for (regions, 0..) |region, index| {
+        bytes += for (regions[0..index]) |earlier| {
+            if (std.meta.eql(earlier, region)) break 0;
+        } else region.bytes;
+    };
     return bytes - each.scratch.bytes;
 }
 

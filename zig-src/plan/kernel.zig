@@ -39,7 +39,7 @@ pub const Access = struct {
     region: Region,
     dtype: Dtype,
     layout: Layout,
-    /// Elements between neighbouring indices of a `gather`.
+    /// Elements between neighbouring indices of a `gather`, or of a store.
     gather_step: i32 = 0,
 };
 
@@ -50,6 +50,9 @@ pub const Store = struct {
     to: Access,
     /// Set for weights and state: nothing is stored while the `Fault` is raised.
     guarded: bool = false,
+    /// Only in a `map`. The element is `to.gather_step` times this i32 register further on, and nothing is stored
+    /// unless the register is from 0 to below `extent`.
+    index: ?struct { register: u8, extent: u32 } = null,
 };
 
 /// Elementwise work for each of `count` flat positions. A store may overwrite the very elements
@@ -66,6 +69,9 @@ pub const Program = struct {
         return false;
     }
 };
+
+/// Row-major floats: in memory, or the last register of a program that has no stores and checks no index.
+pub const Computable = union(enum) { dense: Dense, prologue: Program };
 
 /// A stack of matrices. `batches` maps a batch entry to its first element.
 pub const Matrices = struct { region: Region, dtype: Dtype, batches: Layout, row_stride: i32, column_stride: i32 };
@@ -215,7 +221,7 @@ pub fn attributesField(comptime Attributes: type) ?[]const u8 {
     return if (Attributes == Window) "window" else if (Attributes == Axis) "axis" else null;
 }
 
-/// The entry's attributes, and a `Dense` for each operand and result that it names. So the work of `norm_grad` is
+/// The entry's attributes, and a field for each operand and result that it names. So the work of `norm_grad` is
 /// `struct { shape, center, eps, x, grad }`.
 fn DenseWork(comptime entry: table.Entry) type {
     const whole = attributesField(entry.Attributes);
@@ -223,9 +229,10 @@ fn DenseWork(comptime entry: table.Entry) type {
     var names: []const []const u8 = if (whole) |name| &.{name} else attributes.field_names;
     var types: []const type = if (whole != null) &.{entry.Attributes} else attributes.field_types;
     for (entry.operands.?) |operand| {
-        if (operand.form != .dense) @compileError("`" ++ operand.name ++ "` is not dense: add to `strided_work`");
+        const Field = if (operand.form == .computable) Computable else Dense;
+        if (Field == Dense and operand.form != .dense) @compileError("`" ++ operand.name ++ "` is not dense: add to `strided_work`");
         names = names ++ .{operand.name};
-        types = types ++ .{if (operand.optional) ?Dense else Dense};
+        types = types ++ .{if (operand.optional) ?Field else Field};
     }
     for (entry.results) |name| {
         names = names ++ .{name};
@@ -243,6 +250,18 @@ pub const Kernel = struct {
     /// Every region that it reads or writes, the fault and its scratch included, for placing barriers.
     reads: []const Region = &.{},
     writes: []const Region = &.{},
+
+    /// The program that the work reads through. Empty if it has none.
+    pub fn prologue(kernel: *const Kernel) Program {
+        switch (kernel.work) {
+            .reduce => |work| return work.prologue,
+            inline else => |work, primitive| {
+                if (comptime !table.computesRows(primitive)) return .{};
+                const last = if (@hasField(@TypeOf(work), "grad")) work.grad else work.x;
+                return if (last == .prologue) last.prologue else .{};
+            },
+        }
+    }
 };
 
 pub const Plan = struct {

@@ -43,12 +43,12 @@ fn formNeeded(node: Node, index: usize) table.Input.Form {
     return if (table.Inputs.of(node.op, node.operands.len)) |inputs| inputs.items[index].form else .any;
 }
 
-fn satisfies(operand: *const Operand, needed: table.Input.Form) bool {
+pub fn satisfies(operand: *const Operand, needed: table.Input.Form) bool {
     if (needed != .any and operand.source != .value) return false;
     const view = &operand.view;
     switch (needed) {
         .any, .in_memory => return true,
-        .dense => return view.merged().isContiguous() and @as(u64, view.start) * operand.dtype.size() % 16 == 0,
+        .dense, .computable => return view.merged().isContiguous() and @as(u64, view.start) * operand.dtype.size() % 16 == 0,
         .matrices => {
             var has_unit_stride = false;
             for (view.rank - 2..view.rank) |axis| {
@@ -145,7 +145,7 @@ fn emptyResult(op: graphs.Op, result: graphs.Value) Operand {
 }
 
 /// A node that checks an index stays, so that a bad index is an error even if nothing uses it.
-fn liveNodes(arena: std.mem.Allocator, graph: *const Graph, nodes: []Node) Error![]const Node {
+pub fn liveNodes(arena: std.mem.Allocator, graph: *const Graph, nodes: []Node) Error![]const Node {
     const live = try arena.alloc(bool, graph.values.len);
     @memset(live, false);
     for (graph.outputs) |output| live[output.source.value] = true;

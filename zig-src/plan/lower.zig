@@ -4,7 +4,9 @@ const std = @import("std");
 const graphs = @import("../graph/graph.zig");
 const fusion = @import("fuse.zig");
 const kernel = @import("kernel.zig");
+const limits = @import("../graph/table.zig").limits;
 const schedules = @import("schedule.zig");
+const views = @import("views.zig");
 const Arena = @import("arena.zig").Arena;
 const Backend = @import("../backend.zig").Backend;
 const Builder = @import("work.zig").Builder;
@@ -15,6 +17,24 @@ const Error = std.mem.Allocator.Error;
 
 /// A range of an assembled value, in which one of its parts is computed and so need not be copied.
 const Home = struct { whole: ValueId, offset: u64 };
+
+/// Reusing a region makes a kernel wait for the last one that used it. So where kernels overlap, a region too small to
+/// keep the device busy rests for some kernels first, and products that share an input can run side by side.
+const resting_bytes = 1 << 20;
+const resting_kernels = 6;
+
+const Resting = struct { region: kernel.Region, since: usize };
+
+/// Elements to store in a place of a larger value, and the maps that compute them, last first.
+const Part = struct {
+    maps: []const fusion.NodeId = &.{},
+    source: *const graphs.Operand,
+    place: kernel.Layout,
+
+    fn of(prologue: fusion.Prologue, source: *const graphs.Operand, place: kernel.Layout) Part {
+        return .{ .maps = prologue.nodes.items, .source = source, .place = place };
+    }
+};
 
 /// `temporary` may be freed on return; the plan lives in `lasting`.
 pub fn lower(
@@ -54,7 +74,7 @@ pub fn lower(
 
     for (schedule.steps) |step| try pass.lowerStep(step);
     for (graph.writes, schedule.in_place) |*write, in_place| {
-        if (!in_place) try pass.copy(&.{}, &write.contents, write.input, .contiguous(write.contents.count()));
+        if (!in_place) try pass.copy(&write.contents, write.input);
     }
     return .{
         .kernels = try lasting.dupe(kernel.Kernel, pass.kernels.items),
@@ -79,6 +99,7 @@ const Pass = struct {
     made: std.ArrayList(ValueId) = .empty,
     /// The values whose memory the current step's results took over.
     inherited: std.ArrayList(ValueId) = .empty,
+    resting: std.Deque(Resting) = .empty,
 
     fn pin(pass: *Pass, value: ValueId, nth_slot: usize) void {
         pass.regions[value] = .{ .slot = @intCast(slots.first_input + nth_slot), .offset = 0, .bytes = pass.graph.values[value].bytes() };
@@ -146,6 +167,10 @@ const Pass = struct {
     fn lowerStep(pass: *Pass, step: schedules.Step) Error!void {
         pass.made.clearRetainingCapacity();
         pass.inherited.clearRetainingCapacity();
+        while (pass.resting.front()) |oldest| {
+            if (pass.kernels.items.len < oldest.since + resting_kernels) break;
+            try pass.arena.give(pass.resting.popFront().?.region);
+        }
         const node = &pass.graph.nodes[step.group.anchor orelse step.group.nodes[0]];
         if (node.hasEpilogue()) try pass.lowerWithEpilogue(step, node) else try pass.lowerDirect(step.group, node);
 
@@ -160,10 +185,15 @@ const Pass = struct {
         var value = first;
         while (pass.readers_left[value] == 0) {
             const region = pass.regions[value];
-            const home = pass.homes[value] orelse return if (pass.arena.holds(region)) pass.arena.give(region);
+            const home = pass.homes[value] orelse return if (pass.arena.holds(region)) pass.give(region);
             value = home.whole;
             pass.readers_left[value] -= 1;
         }
+    }
+
+    fn give(pass: *Pass, region: kernel.Region) Error!void {
+        if (!pass.backend.overlaps_kernels or region.bytes > resting_bytes) return pass.arena.give(region);
+        try pass.resting.pushBack(pass.temporary, .{ .region = region, .since = pass.kernels.items.len });
     }
 
     fn newBuilder(pass: *const Pass) Builder {
@@ -183,47 +213,84 @@ const Pass = struct {
             try stores.append(pass.temporary, try builder.store(definition.register, definition.value, .contiguous(count)));
         }
         const epilogue = try builder.program(&draft, count, stores.items);
+        try pass.emit(&builder, if (node.op == .map) .map else try pass.workOf(&builder, group, node), epilogue);
+    }
 
-        const work: kernel.Work = if (node.op == .map) .map else if (node.op == .reduce) reduce: {
-            _ = pass.draftPrologue(&draft, group.prologues[0].nodes.items, &node.operands[0]);
-            const prologue = try builder.program(&draft, node.operands[0].count(), &.{});
-            break :reduce .{ .reduce = .{ .kind = node.op.reduce.kind, .axis = node.op.reduce.axis, .prologue = prologue } };
-        } else try builder.work(node);
-        try pass.emit(&builder, work, epilogue);
+    fn workOf(pass: *Pass, builder: *Builder, group: *const fusion.Group, node: *const graphs.Node) Error!kernel.Work {
+        const maps = if (group.prologues.len > 0) group.prologues[group.prologues.len - 1].nodes.items else &.{};
+        if (node.op != .reduce and maps.len == 0) return builder.work(node);
+        const operand = &node.operands[node.operands.len - 1];
+        var draft: Draft = .{ .graph = pass.graph };
+        // Fusion has kept room for the maps and the operand.
+        draft.addPrologue(maps) catch unreachable;
+        _ = draft.finishWith(operand) catch unreachable;
+        builder.prologue = try builder.program(&draft, operand.count(), &.{});
+        if (node.op != .reduce) return builder.work(node);
+        return .{ .reduce = .{ .kind = node.op.reduce.kind, .axis = node.op.reduce.axis, .prologue = builder.prologue.? } };
     }
 
     fn lowerDirect(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
         for (0..node.resultCount()) |nth| try pass.place(@intCast(node.result + nth), null);
-        if (node.op == .assemble) {
-            for (group.prologues, node.operands, node.op.assemble.places) |prologue, *part, where| {
-                const home = pass.homes[part.value() orelse node.result];
-                const is_there = home != null and home.?.whole == node.result and home.?.offset == @as(u64, where.start) * part.dtype.size();
-                if (!is_there) try pass.copy(prologue.nodes.items, part, node.result, where);
-            }
-            return;
-        }
+        if (node.op == .assemble) return pass.lowerAssembly(group, node);
         if (node.op == .scatter) {
             const base = &node.operands[0];
             const in_place = if (base.value()) |id| pass.regions[id].overlaps(pass.regions[node.result]) else false;
-            if (!in_place) try pass.copy(&.{}, base, node.result, .contiguous(base.count()));
+            if (!in_place) try pass.copy(base, node.result);
+            if (group.assembly) |id| return pass.lowerAssembly(group, &pass.graph.nodes[id]);
+            if (group.prologues.len > 0 and group.prologues[2].nodes.items.len > 0) {
+                const source = &node.operands[2];
+                return pass.storeParts(&.{.of(group.prologues[2], source, .contiguous(source.count()))}, node.result, node);
+            }
         }
         var builder = pass.newBuilder();
-        try pass.emit(&builder, try builder.work(node), .{});
+        try pass.emit(&builder, try pass.workOf(&builder, group, node), .{});
     }
 
-    /// Fusion has kept room for the maps and the operand.
-    fn draftPrologue(pass: *const Pass, draft: *Draft, last_first: []const fusion.NodeId, operand: *const graphs.Operand) u8 {
-        draft.* = .{ .graph = pass.graph };
-        var nodes = std.mem.reverseIterator(last_first);
-        while (nodes.next()) |id| draft.add(&pass.graph.nodes[id]) catch unreachable;
-        return draft.finishWith(operand) catch unreachable;
+    fn lowerAssembly(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
+        var parts: std.ArrayList(Part) = .empty;
+        for (group.prologues, node.operands, node.op.assemble.places) |prologue, *part, where| {
+            const home = pass.homes[part.value() orelse node.result];
+            const offset = @as(u64, where.start) * part.dtype.size();
+            const is_there = home != null and home.?.whole == node.result and home.?.offset == offset;
+            if (!is_there) try parts.append(pass.temporary, .of(prologue, part, where));
+        }
+        const anchor = &pass.graph.nodes[group.anchor.?];
+        // Parts of one size share kernels. Others may overlap, and are stored in order.
+        var runs = std.mem.window(Part, parts.items, limits.stores, limits.stores);
+        if (!views.areEvenParts(node.op.assemble.places)) runs = std.mem.window(Part, parts.items, 1, 1);
+        while (runs.next()) |run| try pass.storeParts(run, anchor.result, if (anchor.op == .scatter) anchor else null);
     }
 
-    fn copy(pass: *Pass, prologue: []const fusion.NodeId, source: *const graphs.Operand, to: ValueId, where: kernel.Layout) Error!void {
+    fn copy(pass: *Pass, source: *const graphs.Operand, to: ValueId) Error!void {
+        try pass.storeParts(&.{.{ .source = source, .place = .contiguous(source.count()) }}, to, null);
+    }
+
+    /// As one map if they fit, as a single part always does. With a `scatter`, the places are of its source.
+    fn storeParts(pass: *Pass, parts: []const Part, to: ValueId, scatter: ?*const graphs.Node) Error!void {
+        if (parts.len == 0) return;
         var builder = pass.newBuilder();
-        var draft: Draft = undefined;
-        const store = try builder.store(pass.draftPrologue(&draft, prologue, source), to, where);
-        try pass.emit(&builder, .map, try builder.program(&draft, source.count(), &.{store}));
+        const program = pass.programOf(&builder, parts, to, scatter) catch |problem| switch (problem) {
+            error.OutOfMemory => |other| return other,
+            error.TooLarge => {
+                try pass.storeParts(parts[0 .. parts.len / 2], to, scatter);
+                return pass.storeParts(parts[parts.len / 2 ..], to, scatter);
+            },
+        };
+        try pass.emit(&builder, .map, program);
+    }
+
+    fn programOf(pass: *Pass, builder: *Builder, parts: []const Part, to: ValueId, scatter: ?*const graphs.Node) !kernel.Program {
+        var draft: Draft = .{ .graph = pass.graph };
+        var stores: [limits.stores]kernel.Store = undefined;
+        for (parts, stores[0..parts.len]) |part, *store| {
+            try draft.addPrologue(part.maps);
+            const register = try draft.read(part.source, null);
+            store.* = if (scatter) |node| indexed: {
+                const moved = fusion.scatteredPart(node, part.place).?;
+                break :indexed try builder.indexedStore(register, node, moved.place, try draft.read(&moved.indices, null));
+            } else try builder.store(register, to, part.place);
+        }
+        return builder.program(&draft, parts[0].source.count(), stores[0..parts.len]);
     }
 
     fn emit(pass: *Pass, builder: *Builder, work: kernel.Work, epilogue: kernel.Program) Error!void {
@@ -231,7 +298,7 @@ const Pass = struct {
         const scratch_bytes = pass.backend.vtable.scratchBytes(pass.backend.state, &built);
         if (scratch_bytes > 0) {
             built.scratch = try builder.write(try pass.arena.take(scratch_bytes));
-            try pass.arena.give(built.scratch);
+            try pass.give(built.scratch);
         }
         built.reads = builder.reads.items;
         built.writes = builder.writes.items;

@@ -17,6 +17,8 @@ pub const Builder = struct {
     graph: *const graphs.Graph,
     /// Where each value lives.
     regions: []const Region,
+    /// What computes the node's last operand, if that is not in memory.
+    prologue: ?kernel.Program = null,
     reads: std.ArrayList(Region) = .empty,
     writes: std.ArrayList(Region) = .empty,
 
@@ -56,6 +58,21 @@ pub const Builder = struct {
         // The parts of a concatenation along the first axis need no barriers between them.
         _ = try builder.write(if (layout.isContiguous()) part(whole, layout, dtype.size()) else whole);
         return .{ .register = register, .to = .{ .region = whole, .dtype = dtype, .layout = layout }, .guarded = builder.isState(whole) };
+    }
+
+    /// A store that the i32 register `index` moves along the scatter's axis.
+    pub fn indexedStore(
+        builder: *Builder,
+        register: u8,
+        scatter: *const graphs.Node,
+        place: kernel.Layout,
+        index: u8,
+    ) Error!kernel.Store {
+        var built = try builder.store(register, scatter.result, .contiguous(builder.graph.values[scatter.result].count));
+        built.to.layout = place.merged();
+        built.to.gather_step = @intCast(scatter.op.scatter.axis.inner);
+        built.index = .{ .register = index, .extent = scatter.op.scatter.extent };
+        return built;
     }
 
     pub fn program(builder: *Builder, draft: *const Draft, count: u32, stores: []const kernel.Store) Error!kernel.Program {
@@ -187,7 +204,9 @@ pub const Builder = struct {
         }
         inline for (entry.operands.?) |operand| {
             const given = node.named(operand.name);
-            @field(built, operand.name) = if (operand.optional and given == null) null else try builder.dense(given.?);
+            @field(built, operand.name) = if (operand.form == .computable)
+                if (builder.prologue) |computed| .{ .prologue = computed } else .{ .dense = try builder.dense(given.?) }
+            else if (operand.optional and given == null) null else try builder.dense(given.?);
         }
         inline for (entry.results, 0..) |name, index| {
             @field(built, name) = try builder.result(node.result + @as(u32, index));

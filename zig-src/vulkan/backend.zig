@@ -80,6 +80,7 @@ pub fn open(index: usize) Error!backend.Backend {
     all.opened[index] = gpu;
     var opened: backend.Backend = .of(gpu);
     // A driver may round a buffer's size up to its pages, and what it then allocates must still be within its limit.
+    opened.overlaps_kernels = true;
     opened.largest_allocation = std.mem.alignBackward(u64, all.hardware[index].largest_allocation, largest_page);
     return opened;
 }

@@ -35,9 +35,15 @@ pub const Translator = struct {
     pub fn epilogue(translator: *Translator) Error!void {
         try translator.evaluate();
         var raised: ?Value = null;
-        for (translator.program.stores) |*one| {
+        const stores = translator.program.stores;
+        var next: usize = 0;
+        while (next < stores.len) {
+            const one = &stores[next];
             if (one.guarded and raised == null) raised = try translator.call("fault_raised", null, &.{try translator.fault()});
-            try translator.store(one, if (one.guarded) raised.? else .literal(0));
+            const guard: Value = if (one.guarded) raised.? else .literal(0);
+            const is_pair = next + 1 < stores.len and translator.interleave(one, &stores[next + 1]);
+            if (is_pair) try translator.storePair(stores[next..][0..2], guard) else try translator.store(one, guard);
+            next += if (is_pair) 2 else 1;
         }
     }
 
@@ -124,16 +130,49 @@ pub const Translator = struct {
         return lanes;
     }
 
-    fn store(translator: *Translator, one: *const kernel.Store, held: Value) Error!void {
+    fn store(translator: *Translator, one: *const kernel.Store, guard: Value) Error!void {
         const class = one.to.dtype.class();
         const register = translator.registers[one.register];
         const row = try translator.parameters.addAccess(&one.to);
-        const quad = translator.patternOf(&one.to) == .quad;
+        const indices = if (one.index) |index| translator.registers[index.register] else null;
+        const step = if (indices == null) undefined else try translator.word(@bitCast(one.to.gather_step));
+        const extent = if (one.index) |index| try translator.word(index.extent) else undefined;
+        const quad = translator.patternOf(&one.to) == .quad and (indices == null or isShared(indices.?));
         for (0..if (quad) 1 else translator.lanes) |lane| {
-            const element = try translator.elementOf(row, one.to.layout.rank, lane);
+            var element = try translator.elementOf(row, one.to.layout.rank, lane);
+            var held = guard;
+            if (indices) |index| {
+                element = try translator.call("gather_element", null, &.{ element, index[lane], step });
+                held = try translator.call("held_outside", null, &.{ guard, index[lane], extent });
+            }
             const value = if (quad) try translator.join(class, register) else register[lane];
             const arguments = [_]Value{ .literal(@backingInt(one.to.dtype)), .literal(row), element, held, value };
             _ = try translator.call(if (quad) "store4" else "store", class, &arguments);
+        }
+    }
+
+    /// Whether the lanes of two stores take turns to fill two aligned quads, as those of a stack of pairs do.
+    fn interleave(translator: *const Translator, even: *const kernel.Store, odd: *const kernel.Store) bool {
+        var moved = even.to;
+        const inner = &moved.layout.strides[moved.layout.rank - 1];
+        if (even.index != null or inner.* != 2) return false;
+        moved.layout.start += 1;
+        if (!std.meta.eql(moved, odd.to)) return false;
+        moved.layout.start -= 1;
+        inner.* = 1;
+        return translator.patternOf(&moved) == .quad;
+    }
+
+    /// Apart, 16-bit elements would each take two atomics.
+    fn storePair(translator: *Translator, pair: *const [2]kernel.Store, guard: Value) Error!void {
+        const to = &pair[0].to;
+        const even, const odd = .{ translator.registers[pair[0].register], translator.registers[pair[1].register] };
+        const row = try translator.parameters.addAccess(to);
+        for ([_]usize{ 0, 2 }) |lane| {
+            const element = try translator.elementOf(row, to.layout.rank, lane);
+            const quad = try translator.join(to.dtype.class(), .{ even[lane], odd[lane], even[lane + 1], odd[lane + 1] });
+            const arguments = [_]Value{ .literal(@backingInt(to.dtype)), .literal(row), element, guard, quad };
+            _ = try translator.call("store4", to.dtype.class(), &arguments);
         }
     }
 

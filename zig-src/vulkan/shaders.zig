@@ -107,12 +107,15 @@ pub const entries = struct {
             log: bool,
             /// For a norm and its gradient.
             center: bool,
+            /// The prologue gives the last operand: the gradient if there is one, and otherwise x.
+            has_prologue: bool,
             x_dtype: Dtype,
             grad_dtype: Dtype,
         };
         pub const Parameters = struct {
             xs: Address,
             grads: Address,
+            statistics: Address,
             rows: u32,
             columns: u32,
             team_shift: u32,

@@ -31,7 +31,7 @@ pub fn prepare(plan: *const kernel.Plan, arena: *const interface.Arena) callconv
     const steps = allocator.alloc(Step, plan.kernels.len) catch return null;
     for (steps, plan.kernels) |*step, *source| step.* = .{
         .kernel = source,
-        .prologue = Program.compile(allocator, if (source.work == .reduce) source.work.reduce.prologue else .{}) catch return null,
+        .prologue = Program.compile(allocator, source.prologue()) catch return null,
         .epilogue = Program.compile(allocator, source.epilogue) catch return null,
     };
     return @ptrCast(steps.ptr);
@@ -57,9 +57,9 @@ pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
         .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work),
         .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
         .map, .assemble, .scan, .top_k, .scatter, .pool => 0,
-        .softmax, .softmax_grad, .norm, .norm_grad => 0,
         .attention => |*work| attention.scratchBytes(work),
         .attention_grad => |*work| attention_grad.scratchBytes(work),
+        .softmax, .softmax_grad, .softmax_statistics, .norm, .norm_grad, .norm_statistics => 0,
     };
 }
 
@@ -86,14 +86,8 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .conv_kernel_grad => |work| conv.run(job, .kernel_grad, work),
         .pool => |work| channelwise.pool(job, work.kind, work.window, work.x),
         .pool_grad => |work| channelwise.poolGrad(job, work.window, if (work.kind == .max) work.x else null, work.grad),
-        .softmax => |work| rows.run(job, if (work.log) .log_softmax else .softmax, work.shape, work.x, null, .{}),
-        .softmax_grad => |work| {
-            rows.run(job, if (work.log) .log_softmax_grad else .softmax_grad, work.shape, work.y, work.grad, .{});
-        },
-        .norm => |work| rows.run(job, .norm, work.shape, work.x, null, .{ .center = work.center, .eps = work.eps }),
-        .norm_grad => |work| {
-            rows.run(job, .norm_grad, work.shape, work.x, work.grad, .{ .center = work.center, .eps = work.eps });
-        },
+        inline .softmax, .softmax_grad, .softmax_statistics => |work, primitive| rows.run(job, primitive, work),
+        inline .norm, .norm_grad, .norm_statistics => |work, primitive| rows.run(job, primitive, work),
         .attention => |*work| attention.run(job, work),
         .attention_grad => |*work| attention_grad.run(job, work),
     }

@@ -6,6 +6,9 @@ const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Job = @import("job.zig").Job;
 const Worker = @import("job.zig").Worker;
+const Tile = @import("program/access.zig").Tile;
+const widenRun = @import("program/access.zig").widenRun;
+const block_capacity = @import("program/frame.zig").min_capacity;
 const math = @import("math.zig");
 const simd = @import("simd.zig");
 const Floats = @import("storage.zig").Floats;
@@ -15,31 +18,75 @@ const splat = simd.splat;
 
 const chunk = 2048;
 
-pub const Kind = enum { softmax, log_softmax, softmax_grad, log_softmax_grad, norm, norm_grad };
-pub const NormOptions = struct { center: bool = false, eps: f32 = 0 };
+const Kind = enum { softmax, log_softmax, softmax_grad, log_softmax_grad, norm, norm_grad };
+const NormOptions = struct { center: bool = false, eps: f32 = 0 };
 
-pub fn run(
-    job: *const Job,
-    kind: Kind,
-    shape: table.Rows,
-    x: kernel.Dense,
-    grad: ?kernel.Dense,
-    options: NormOptions,
-) void {
+pub fn run(job: *const Job, comptime primitive: table.Primitive, work: kernel.WorkOf(primitive)) void {
+    const Work = @TypeOf(work);
+    const last = if (@hasField(Work, "grad")) work.grad else work.x;
     const rows: Rows = .{
         .job = job,
-        .columns = shape.columns,
-        .x = job.floats(x),
-        .grad = job.floats(grad orelse x),
-        .options = options,
+        .shape = work.shape,
+        .x = if (@hasField(Work, "y")) job.floats(work.y) else if (@hasField(Work, "grad")) job.floats(work.x) else null,
+        .last = if (last == .dense) job.floats(last.dense) else null,
+        .statistics = if (@hasField(Work, "out")) job.pointer(f32, work.out.region) else null,
+        .options = if (@hasField(Work, "eps")) .{ .center = work.center, .eps = work.eps } else .{},
     };
-    const operations = (simd.padded(shape.columns) + 2 * lanes) * (10 + job.epilogue.cost);
-    switch (kind) {
-        inline else => |known| job.parallelRanges(shape.rows, operations, &rows, Pass(known).runRows),
-    }
+    const kind: Kind = switch (primitive) {
+        .softmax => if (work.log) .log_softmax else .softmax,
+        .softmax_grad => if (work.log) .log_softmax_grad else .softmax_grad,
+        .softmax_statistics => .log_softmax,
+        .norm, .norm_statistics => .norm,
+        .norm_grad => .norm_grad,
+        else => comptime unreachable,
+    };
+    rows.run(kind);
 }
 
-const Rows = struct { job: *const Job, columns: usize, x: Floats, grad: Floats, options: NormOptions };
+const Rows = struct {
+    job: *const Job,
+    shape: table.Rows,
+    /// The first operand of a gradient.
+    x: ?Floats,
+    /// The last operand, unless the prologue computes it.
+    last: ?Floats,
+    /// Where the statistics go, if they are all that is wanted.
+    statistics: ?[*]f32,
+    options: NormOptions,
+
+    fn run(rows: *const Rows, kind: Kind) void {
+        const job = rows.job;
+        const operations = (simd.padded(rows.shape.columns) + 2 * lanes) * (9 + job.prologue.cost + job.epilogue.cost);
+        switch (kind) {
+            inline else => |known| job.parallelRanges(rows.shape.rows, operations, rows, Pass(known).runRows),
+        }
+    }
+
+    /// Of the last operand, from row `top` on. The prologue runs once, into the strip past what `Row.read` uses.
+    fn lastOperand(rows: *const Rows, top: usize, count: usize, worker: *Worker) Floats {
+        const columns = rows.shape.columns;
+        if (rows.last) |stored| return stored.from(top * columns);
+        const computed = worker.strip[4 * chunk ..][0 .. table.limits.computed_columns + lanes];
+        const height = @max(1, block_capacity / simd.padded(columns));
+        var row: usize = 0;
+        while (row < count) : (row += height) {
+            var column: usize = 0;
+            while (column < columns) : (column += block_capacity) {
+                const block: Tile = .{
+                    .start = (top + row) * columns + column,
+                    .rows = @min(height, count - row),
+                    .columns = @min(block_capacity, columns - column),
+                    .pitch = columns,
+                };
+                const values = worker.prologue.values(rows.job, rows.job.prologue, block);
+                for (0..block.rows) |line| {
+                    widenRun(.f32, computed[(row + line) * columns + column ..].ptr, values.row(f32, line), 1, block.columns);
+                }
+            }
+        }
+        return .of(computed.ptr);
+    }
+};
 
 const Row = struct {
     x: Floats,
@@ -135,21 +182,30 @@ fn Pass(comptime kind: Kind) type {
 
         fn runRows(rows: *const Rows, first: usize, end: usize, worker: *Worker) void {
             const job = rows.job;
-            const columns = rows.columns;
+            const columns: usize = rows.shape.columns;
             const destination = job.destination();
             const group = @max(1, chunk / columns);
             var top = first;
             while (top < end) : (top += group) {
                 const count = @min(group, end - top);
+                const last = rows.lastOperand(top, count, worker);
                 for (top..top + count) |index| {
                     const start = index * columns;
-                    const row: Row = .{ .x = rows.x.from(start), .grad = rows.grad.from(start), .columns = columns, .worker = worker };
+                    const own = last.from((index - top) * columns);
+                    const x = if (with_grad) rows.x.?.from(start) else own;
+                    const row: Row = .{ .x = x, .grad = own, .columns = columns, .worker = worker };
                     const out = if (destination) |all| all + start else worker.tile[(index - top) * columns ..].ptr;
                     if (kind == .softmax and columns <= chunk) {
                         shortSoftmax(row, out);
                         continue;
                     }
                     const statistics = measure(row, rows.options);
+                    if (rows.statistics) |planes| {
+                        const s = statistics;
+                        const wanted = if (kind == .norm) [_]F{ s.shift, s.rest, s.scale } else [_]F{ s.shift, s.scale };
+                        for (wanted, 0..) |value, plane| planes[plane * rows.shape.rows + index] = value[0];
+                        continue;
+                    }
                     var from: usize = 0;
                     while (from < columns) : (from += chunk) {
                         const length = @min(chunk, columns - from);
@@ -157,7 +213,7 @@ fn Pass(comptime kind: Kind) type {
                         if (destination == null and columns > chunk) job.emit(worker, .flat(start + from, length), out, length);
                     }
                 }
-                if (destination != null or columns > chunk) continue;
+                if (destination != null or columns > chunk or rows.statistics != null) continue;
                 job.emit(worker, .{ .start = top * columns, .rows = count, .columns = columns, .pitch = columns }, @as([*]f32, &worker.tile), columns);
             }
         }

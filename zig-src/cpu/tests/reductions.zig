@@ -62,14 +62,14 @@ test "softmax and its gradient, for short rows and rows of several chunks" {
         try case.checkResults(.{ .softmax = .{
             .log = log,
             .shape = .{ .rows = rows, .columns = columns },
-            .x = x.dense,
+            .x = .{ .dense = x.dense },
         } }, y);
         case.slots.shrinkRetainingCapacity(2);
         try case.checkResults(.{ .softmax_grad = .{
             .log = log,
             .shape = .{ .rows = rows, .columns = columns },
             .y = x.dense,
-            .grad = grad.dense,
+            .grad = .{ .dense = grad.dense },
         } }, dx);
     };
 }
@@ -102,7 +102,7 @@ test "norm and its gradient lose nothing to a large mean" {
             .center = center,
             .eps = 0.25,
             .shape = .{ .rows = rows, .columns = columns },
-            .x = x.dense,
+            .x = .{ .dense = x.dense },
         } }, y);
         case.slots.shrinkRetainingCapacity(2);
         try case.checkResults(.{ .norm_grad = .{
@@ -110,7 +110,7 @@ test "norm and its gradient lose nothing to a large mean" {
             .eps = 0.25,
             .shape = .{ .rows = rows, .columns = columns },
             .x = x.dense,
-            .grad = grad.dense,
+            .grad = .{ .dense = grad.dense },
         } }, dx);
     };
 }

@@ -95,6 +95,10 @@ pub const Builder = struct {
         return b.formula(x.dtype, &.{x}, .exp, 1);
     }
 
+    pub fn cast(b: *Builder, x: Operand, dtype: Dtype) Operand {
+        return b.formula(dtype, &.{x}, .exp, 0);
+    }
+
     pub fn add(b: *Builder, x: Operand, y: Operand) Operand {
         return b.formula(x.dtype, &.{ x, y }, .exp, 0);
     }
@@ -135,6 +139,25 @@ pub const Builder = struct {
         const axis: table.Axis = .{ .outer = 1, .size = source.count(), .inner = 1 };
         const op: graphs.Op = .{ .scatter = .{ .mode = .set, .axis = axis, .extent = base.count() } };
         return b.node(op, base.dtype, base.count(), &.{ base, indices, source });
+    }
+
+    /// Sets one of the rows of `base`.
+    pub fn setRow(b: *Builder, base: Operand, index: Operand, row: Operand) Operand {
+        const axis: table.Axis = .{ .outer = 1, .size = 1, .inner = row.count() };
+        const op: graphs.Op = .{ .scatter = .{ .mode = .set, .axis = axis, .extent = base.count() / row.count() } };
+        return b.node(op, base.dtype, base.count(), &.{ base, viewed(index, 0, &.{.{ row.count(), 0 }}), row });
+    }
+
+    /// Parts of one size, side by side in that many rows.
+    pub fn beside(b: *Builder, rows: u32, parts: []const Operand) Operand {
+        const width = parts[0].count() / rows;
+        const pitch: u32 = @intCast(width * parts.len);
+        var places: std.ArrayList(Layout) = .empty;
+        for (0..parts.len) |index| {
+            b.append(&places, layout(@intCast(index * width), &.{ .{ rows, @intCast(pitch) }, .{ width, 1 } }));
+        }
+        const op: graphs.Op = .{ .assemble = .{ .count = rows * pitch, .places = places.items } };
+        return b.node(op, parts[0].dtype, rows * pitch, parts);
     }
 
     pub fn concat(b: *Builder, parts: []const Operand) Operand {

@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const builders = @import("builder.zig");
+const compiler = @import("../compile.zig");
 const drafts = @import("../draft.zig");
 const fusion = @import("../fuse.zig");
 const graphs = @import("../../graph/graph.zig");
@@ -22,7 +23,8 @@ fn expectGroups(b: *Builder, expected: []const u8) !void {
     for (fused.groups, 0..) |group, index| {
         if (index > 0) try text.writer.writeAll(" | ");
         try writeNodes(&text.writer, group.nodes);
-        for (group.prologues) |prologue| {
+        const is_read_in_rows = group.anchor != null and b.nodes.items[group.anchor.?].computesRows();
+        for (if (is_read_in_rows) &.{} else group.prologues) |prologue| {
             try text.writer.writeAll(" [");
             try writeNodes(&text.writer, prologue.nodes.items);
             try text.writer.writeAll("]");
@@ -172,15 +174,28 @@ const Walk = struct {
 
     /// Programs that reached the limit on instructions, on loads and on stores.
     var full: [3]usize = @splat(0);
+    /// With fusion alone, and with every pass.
+    var kernels: [2]usize = @splat(0);
+    /// Prologues of a softmax, and assemblies inside a scatter.
+    var reached: [2]usize = @splat(0);
 
     fn check(b: *Builder) !void {
-        const graph = try legalize(b.arena(), &b.graph());
-        const fused = try fusion.fuse(b.arena(), &graph, true);
+        const graph, const fused = try compiler.intoGroups(b.arena(), &b.graph(), true);
         var walk: Walk = .{
             .graph = &graph,
             .symbols = try .evaluate(b.arena(), &graph),
             .in_memory = try .initEmpty(b.arena(), graph.values.len),
         };
+        const original: Symbols = try .evaluate(b.arena(), &b.graph());
+        for (b.outputs.items, graph.outputs) |*before, *after| try walk.expectSame(original, before, after);
+        for (b.writes.items, graph.writes) |*before, *after| try walk.expectSame(original, &before.contents, &after.contents);
+        for (graph.nodes) |node| for (node.operands) |*operand| {
+            const value = graph.values[operand.value() orelse continue];
+            try testing.expect(operand.dtype == value.dtype and operand.view.fitsIn(value.count, 0));
+        };
+        const first_fusion = try fusion.fuse(b.arena(), &try legalize(b.arena(), &b.graph()), true);
+        kernels[0] += first_fusion.groups.len;
+        kernels[1] += fused.groups.len;
         for (0..graph.input_count) |input| walk.in_memory.set(input);
         const places = try fusion.filled(u32, b.arena(), graph.nodes.len, 0);
         for (fused.groups) |*group| {
@@ -195,11 +210,14 @@ const Walk = struct {
 
     fn checkAnchor(walk: *Walk, group: *const fusion.Group, anchor: *const graphs.Node) !void {
         try testing.expect(anchor.hasEpilogue() or group.nodes.len == 1);
-        if (!anchor.hasPrologue()) return for (anchor.operands) |*operand| try walk.expectInMemory(operand);
-        for (anchor.operands, group.prologues) |*operand, prologue| {
+        for (anchor.operands, 0..) |*operand, index| if (!anchor.hasPrologue(index)) try walk.expectInMemory(operand);
+        const reader = if (group.assembly) |id| &walk.graph.nodes[id] else anchor;
+        reached[1] += @intFromBool(reader != anchor);
+        for (reader.operands[0..group.prologues.len], group.prologues, 0..) |*operand, prologue, index| {
+            try testing.expect(reader.hasPrologue(index) or prologue.nodes.items.len == 0);
+            reached[0] += @intFromBool(reader.computesRows() and prologue.nodes.items.len > 0);
             var draft: drafts.Draft = .{ .graph = walk.graph };
-            var nodes = std.mem.reverseIterator(prologue.nodes.items);
-            while (nodes.next()) |id| try draft.add(&walk.graph.nodes[id]);
+            try draft.addPrologue(prologue.nodes.items);
             try testing.expectEqual(try draft.finishWith(operand) + 1, draft.instruction_count);
             for (0..operand.count()) |position| {
                 const registers = try walk.run(&draft, position, 0);
@@ -242,6 +260,13 @@ const Walk = struct {
         return walk.symbols.run(draft.instructions[0..draft.instruction_count], loads, position, result);
     }
 
+    fn expectSame(walk: *const Walk, original: Symbols, before: *const Operand, after: *const Operand) !void {
+        try testing.expect(before.dtype == after.dtype and before.count() == after.count());
+        for (0..before.count()) |position| {
+            try testing.expectEqual(original.at(before, position), walk.symbols.at(after, position));
+        }
+    }
+
     fn expectInMemory(walk: *const Walk, operand: *const Operand) !void {
         try testing.expect(walk.in_memory.isSet(operand.value() orelse return));
     }
@@ -249,6 +274,8 @@ const Walk = struct {
 
 test "fuse: the kernels of a random graph keep to the limits, read only what is stored, and compute what it did" {
     try random_graph.forEach(1000, 3, Walk.check);
+    try random_graph.forEach(1000, 4, Walk.check);
     // Or the graphs have become too small to say anything about the limits.
     try testing.expect(std.mem.min(usize, &Walk.full) > 0);
+    try testing.expect(std.mem.min(usize, &Walk.reached) > 10 and Walk.kernels[1] < Walk.kernels[0]);
 }

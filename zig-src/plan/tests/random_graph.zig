@@ -55,10 +55,10 @@ const Maker = struct {
             const count = maker.random.intRangeAtMost(usize, 1, if (maker.oneIn(4)) operands.len else 2);
             for (operands[0..count]) |*each| each.* = maker.operand();
             const length = maker.random.uintAtMost(usize, if (maker.oneIn(8)) 30 else 2);
-            return b.formula(maker.dtype(), operands[0..count], if (maker.oneIn(2)) .exp else .tanh, length);
+            return b.formula(maker.dtype(), operands[0..count], if (maker.oneIn(2)) .exp else .neg, length);
         }
         const x = maker.operand();
-        const Kind = enum { matmul, softmax, scan, reduce, concat, scatter, take };
+        const Kind = enum { matmul, softmax, scan, reduce, concat, scatter, take, halves, set_row };
         return switch (maker.random.enumValue(Kind)) {
             .matmul => b.matmul(x, maker.operand()),
             .softmax => b.softmax(x),
@@ -69,8 +69,26 @@ const Maker = struct {
                 break :concat b.exp(viewed(joined, side, &.{.{ side * side, 1 }}));
             },
             .scatter => b.scatter(x, indices, b.add(x, maker.operand())),
+            .halves => maker.swappedHalves(b.add(x, maker.operand())),
+            .set_row => row: {
+                const source = viewed(b.add(x, maker.operand()), 0, &.{.{ side, 1 }});
+                break :row b.setRow(x, indices, b.add(if (maker.oneIn(2)) source else maker.swapped(source, 1), source));
+            },
             .take => b.take(maker.any(), if (maker.oneIn(2)) indices else x),
         };
+    }
+
+    fn swappedHalves(maker: *Maker, whole: Operand) Operand {
+        return maker.b.add(maker.strided(maker.swapped(whole, maker.side)), maker.operand());
+    }
+
+    /// Each row of a value with its halves changed over, as RoPE has them. Odd rows stay as they are.
+    fn swapped(maker: *Maker, x: Operand, rows: u32) Operand {
+        const half = maker.side / 2;
+        if (maker.side % 2 == 1) return x;
+        const left = viewed(x, 0, &.{ .{ rows, @intCast(maker.side) }, .{ half, 1 } });
+        const right = viewed(x, half, &.{ .{ rows, @intCast(maker.side) }, .{ half, 1 } });
+        return maker.b.beside(rows, &.{ maker.b.formula(x.dtype, &.{right}, .neg, 1), left });
     }
 
     /// Of rank 2, and mostly of a recent value.

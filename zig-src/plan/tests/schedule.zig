@@ -4,7 +4,7 @@ const std = @import("std");
 const builders = @import("builder.zig");
 const fusion = @import("../fuse.zig");
 const graphs = @import("../../graph/graph.zig");
-const legalize = @import("../legalize.zig").legalize;
+const intoGroups = @import("../compile.zig").intoGroups;
 const random_graph = @import("random_graph.zig");
 const schedule = @import("../schedule.zig").schedule;
 const Builder = builders.Builder;
@@ -113,9 +113,9 @@ test "schedule: new weights that a later index check reads are copied if they ar
 var seen: [2]usize = @splat(0);
 
 fn checkRandomSchedule(b: *Builder) !void {
-    const graph = try legalize(b.arena(), &b.graph());
     for ([_]bool{ false, true }) |is_fused| {
-        const groups = (try fusion.fuse(b.arena(), &graph, is_fused)).groups;
+        const graph, const fused = try intoGroups(b.arena(), &b.graph(), is_fused);
+        const groups = fused.groups;
         const found = try schedule(b.arena(), &graph, groups);
         try testing.expectEqual(groups.len, found.steps.len);
         // The step that makes each value, counted from 1.

@@ -47,11 +47,12 @@ pub const Symbols = struct {
             const low: u32 = @truncate(instruction.imm);
             register.* = switch (instruction.opcode) {
                 .load => symbols.at(&loads[low], position),
-                .gather => hash(.{ sources[0], hashAll(symbols.values[loads[low].source.value]) }),
+                .gather => rounded(hash(.{ sources[0], hashAll(symbols.values[loads[low].source.value]) }), .f16),
                 .constant => hash(.{ table.Opcode.constant, instruction.imm }),
                 .result => result,
                 .narrow => rounded(sources[0], @fromBackingInt(@intCast(low))),
                 .max => if (sources[0] == sources[1]) sources[0] else hash(sources),
+                .position => hash(.{position}),
                 else => hash(.{ instruction.opcode, instruction.imm, sources }),
             };
         }

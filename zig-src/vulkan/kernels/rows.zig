@@ -15,7 +15,9 @@ pub fn lower(
     epilogue: kernel.Program,
 ) Error!void {
     const Work = @TypeOf(work);
-    const x = if (@hasField(Work, "y")) work.y else work.x;
+    const source = if (@hasField(Work, "grad")) work.grad else work.x;
+    const last: ?kernel.Dense = if (source == .dense) source.dense else null;
+    const x: ?kernel.Dense = if (@hasField(Work, "y")) work.y else if (@hasField(Work, "grad")) work.x else last;
     const rows = work.shape.rows;
     const columns = work.shape.columns;
     const lanes: u32 = if (columns % 4 == 0) 4 else 1;
@@ -25,7 +27,6 @@ pub fn lower(
     const wanted = @max(32, @min(filling, launcher.threads()), ceilPowerOfTwo(reads / 8));
     const team = @min(wanted, ceilPowerOfTwo(reads), launcher.traits.threads);
     const threads = @max(team, launcher.threads());
-    const grad = if (@hasField(Work, "grad")) work.grad else x;
     try launcher.launch(.rows, .{
         .threads = threads,
         .groups = divCeil(rows, threads / team),
@@ -33,17 +34,21 @@ pub fn lower(
         .turns = reads / team * 3,
         .uses_subgroups = true,
         .shared_quads = threads,
+        .prologue = if (source == .prologue) source.prologue else null,
+        .prologue_lanes = lanes,
         .epilogue = epilogue,
         .lanes = lanes,
     }, .{
         .primitive = primitive,
         .log = @hasField(Work, "log") and work.log,
         .center = @hasField(Work, "center") and work.center,
-        .x_dtype = x.dtype,
-        .grad_dtype = grad.dtype,
+        .has_prologue = last == null,
+        .x_dtype = if (x) |dense| dense.dtype else .f32,
+        .grad_dtype = if (last) |dense| dense.dtype else .f32,
     }, .{
-        .xs = .of(x.region),
-        .grads = .of(grad.region),
+        .xs = if (x) |dense| .of(dense.region) else .none,
+        .grads = if (last) |dense| .of(dense.region) else .none,
+        .statistics = if (@hasField(Work, "out")) .of(work.out.region) else .none,
         .rows = rows,
         .columns = columns,
         .team_shift = @ctz(team),

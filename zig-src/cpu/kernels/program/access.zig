@@ -200,6 +200,25 @@ pub inline fn store(access: *const kernel.Access, base: usize, tile: Tile, value
     }
 }
 
+/// Stores the elements `indices * gather_step` further on, in runs of one index. Those out of range are skipped.
+pub fn scatter(access: *const kernel.Access, base: usize, tile: Tile, values: Operand, indices: Operand, extent: u32) void {
+    const step_bytes = @as(usize, @intCast(access.gather_step)) * access.dtype.size();
+    for (0..tile.rows) |row| {
+        const chosen = indices.row(i32, row);
+        var column: usize = 0;
+        while (column < tile.columns) {
+            const index = chosen[column];
+            var end = if (indices.step == 0) tile.columns else column + 1;
+            while (end < tile.columns and chosen[end] == index) end += 1;
+            defer column = end;
+            if (index < 0 or index >= extent) continue;
+            var run = values;
+            run.address +%= row *% values.pitch +% column * (values.step / lanes);
+            store(access, base + @abs(index) * step_bytes, .flat(tile.start + row * tile.pitch + column, end - column), run);
+        }
+    }
+}
+
 fn storeAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize, tile: Tile, values: Operand) void {
     const elements: [*]storage.Stored(dtype) = @ptrFromInt(base);
     const advance: usize = @intFromBool(values.step != 0);

@@ -110,7 +110,10 @@ const Compiler = struct {
             for (instruction.operands()) |operand| compiler.last_use[operand] = turn;
             turn += 1;
         };
-        for (compiler.source.stores) |store| compiler.last_use[store.register] = turn;
+        for (compiler.source.stores) |store| {
+            compiler.last_use[store.register] = turn;
+            if (store.index) |index| compiler.last_use[index.register] = turn;
+        }
         compiler.last_use[instructions.len - 1] = turn;
     }
 
@@ -138,7 +141,7 @@ const Compiler = struct {
                 hoisted += 1;
                 continue;
             }
-            compiler.program.cost += costOf(step.instruction.opcode);
+            compiler.program.cost += step.instruction.opcode.cost();
             if (turn == 0 or !compiler.isChained(turn) or !compiler.isChained(turn - 1)) chain_start = turn;
             if (compiler.isChained(turn)) {
                 var end = turn + 1;
@@ -216,7 +219,7 @@ const Compiler = struct {
         const source = compiler.source;
         const turn = compiler.turns[register];
         candidates: for (source.stores, 0..) |store, index| {
-            if (store.register != register or store.to.dtype.size() < 4) continue;
+            if (store.register != register or store.to.dtype.size() < 4 or store.index != null) continue;
             if (store.guarded and source.raisesFault()) continue;
             for (source.instructions, 0..) |instruction, reader| {
                 if (instruction.opcode != .load and instruction.opcode != .gather) continue;
@@ -254,14 +257,4 @@ fn plainStore(source: kernel.Program) ?kernel.Region {
     const store = source.stores[0];
     const dense = store.to.layout.isContiguous() and store.to.layout.start == 0;
     return if (dense and store.to.dtype == .f32 and !store.guarded) store.to.region else null;
-}
-
-fn costOf(opcode: table.Opcode) usize {
-    return switch (opcode) {
-        .load, .result => 0,
-        .pow, .random => 40,
-        .exp, .expm1, .log, .log1p, .sin, .cos, .tanh, .erf, .gather => 10,
-        .div, .sqrt => 4,
-        else => 1,
-    };
 }

@@ -105,7 +105,10 @@ pub const Frame = extern struct {
         const stored = frame.runSteps(job, program, program.steps, block, results);
         for (program.source.stores, 0..) |*store, index| {
             if (stored >> @intCast(index) & 1 == 1 or (store.guarded and job.isFaulted())) continue;
-            access.store(&store.to, job.address(store.to.region), block, frame.registers[store.register].operand);
+            const base, const stored_values = .{ job.address(store.to.region), frame.registers[store.register].operand };
+            if (store.index) |moved| {
+                access.scatter(&store.to, base, block, stored_values, frame.registers[moved.register].operand, moved.extent);
+            } else access.store(&store.to, base, block, stored_values);
         }
     }
 
