@@ -15,6 +15,8 @@ export interface Prepared {
 
 export interface Contestant extends Prepared {
   readonly name: string;
+  /** If it does other work than its row. */
+  readonly flops?: number;
   /** The seconds that this many calls take, with the device waited for. */
   time(calls: number): Promise<number>;
 }
@@ -40,7 +42,7 @@ export function gabbro(
   // A kernel is timed as a user would call it, eagerly; a jitted one could keep its operands packed.
   const eager = workload.build(tensors);
   const jitted = gb.jit(eager);
-  const call = isTraining(workload) ? jitted : eager;
+  const call = isTraining(workload) || workload.repeats ? jitted : eager;
   const check = gb.scope(() => {
     if (isTraining(workload)) return Array.from({ length: checkedSteps }, () => call().item());
     return sampled(call());
@@ -89,8 +91,11 @@ export class Peer {
   }
 
   /** One contestant for each way in which it runs the workload; none if it has no such workload. */
-  async prepare({ kind, settings }: Pick<Workload, "kind" | "settings">, file: string): Promise<Contestant[]> {
-    const request = { kind, settings, file, checkedSteps, checkedElements };
+  async prepare(
+    { kind, settings, repeats }: Pick<Workload, "kind" | "settings" | "repeats">,
+    file: string,
+  ): Promise<Contestant[]> {
+    const request = { kind, settings, repeats, file, checkedSteps, checkedElements };
     const modes = await this.#ask<Record<string, Prepared | { failure: string }>>(request);
     return Object.entries(modes).flatMap(([mode, prepared]): Contestant[] => {
       const name = `${this.name} ${mode}`.trim();

@@ -5,16 +5,19 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import * as gb from "gabbro";
-import { type Contestant, gabbro, liveBytes, type Peer } from "./contestant.ts";
+import { type Contestant, gabbro, liveBytes, type Peer, sampled } from "./contestant.ts";
 import type { Workload } from "./workloads/workload.ts";
 
 export interface Row {
   readonly workload: string;
   readonly flops?: number;
   readonly bytes?: number;
-  /** Gabbro comes first. `seconds` is the median for one call. */
-  readonly results: { readonly name: string; readonly seconds: number; readonly peakBytes?: number }[];
+  /** Gabbro comes first. */
+  readonly results: Result[];
 }
+
+/** `seconds` is the median for one call, or for one of its repeats. */
+export type Result = Pick<Contestant, "name" | "flops" | "peakBytes"> & { readonly seconds: number };
 
 const roundSeconds = 0.15;
 /** Long enough for the other side's threads to stop spinning. */
@@ -37,23 +40,33 @@ export async function measure(
   const tensors = gb.scope(workload.tensors);
   const rivals = await prepareRivals(workload, tensors, peers);
   using own = gabbro(workload, tensors, bytesBefore);
-  const results = await race(workload, own, rivals, rounds);
+  const { expected, yardstick, repeats = 1 } = workload;
+  if (expected) {
+    // Quantised products may round their activations, and each repeat adds its own error.
+    const check = gb.scope(() => sampled(expected(tensors)));
+    checkAgreement(workload, own, { name: "its definition", check }, agreement.other * repeats);
+  }
+  using other = yardstick && gabbro({ ...workload, build: yardstick.build }, tensors, bytesBefore);
+  const beside = other && { ...other, name: `Gabbro ${yardstick.name}`, flops: yardstick.flops };
+  const results = await race(workload, own, rivals, rounds, beside);
   if (explain) console.error(`\n${workload.name}\n${own.explain()}\n`);
   for (const tensor of Object.values(tensors)) tensor.dispose();
   return { workload: workload.name, flops: workload.flops, bytes: workload.bytes, results };
 }
 
-type Work = Pick<Workload, "name" | "settings">;
+type Work = Pick<Workload, "name" | "settings" | "repeats">;
 
 export async function race(
   workload: Work,
   own: Contestant,
   rivals: readonly Contestant[],
   rounds: number,
-): Promise<Row["results"]> {
-  for (const rival of rivals) checkAgreement(workload, own, rival);
+  yardstick?: Contestant,
+): Promise<Result[]> {
+  const allowed = (workload.settings.dtype ?? "f32") === "f32" ? agreement.f32 : agreement.other;
+  for (const rival of rivals) checkAgreement(workload, own, rival, allowed);
 
-  const contestants = [own, ...rivals];
+  const contestants = [own, ...rivals, ...yardstick ? [yardstick] : []];
   const calls: number[] = [];
   for (const contestant of contestants) {
     const few = Math.ceil(0.02 / await contestant.time(1));
@@ -67,7 +80,9 @@ export async function race(
       times[index].push(await contestant.time(calls[index]) / calls[index]);
     }
   }
-  return contestants.map(({ name, peakBytes }, index) => ({ name, peakBytes, seconds: median(times[index]) }));
+  return contestants.map(({ name, flops, peakBytes }, index) => {
+    return { name, flops, peakBytes, seconds: median(times[index]) / (workload.repeats ?? 1) };
+  });
 }
 
 async function prepareRivals(
@@ -75,7 +90,7 @@ async function prepareRivals(
   tensors: Record<string, gb.Tensor>,
   peers: readonly Peer[],
 ): Promise<Contestant[]> {
-  if (peers.length === 0) return [];
+  if (peers.length === 0 || !workload.kind) return [];
   const folder = await mkdtemp(join(tmpdir(), "gabbro-bench-"));
   try {
     const file = join(folder, "tensors.safetensors");
@@ -88,14 +103,13 @@ async function prepareRivals(
   }
 }
 
-function checkAgreement({ name, settings }: Work, own: Contestant, rival: Contestant): void {
+type Checked = Pick<Contestant, "name" | "check">;
+
+function checkAgreement({ name }: Work, own: Checked, rival: Checked, allowed: number): void {
   const sumOf = (term: (value: number, index: number) => number) =>
     rival.check.reduce((total, value, i) => total + term(value, i), 0);
   const error = sumOf((value, i) => (value - own.check[i]) ** 2) / sumOf((value) => value ** 2);
-  if (
-    own.check.length === rival.check.length &&
-    error <= ((settings.dtype ?? "f32") === "f32" ? agreement.f32 : agreement.other)
-  ) return;
+  if (own.check.length === rival.check.length && error <= allowed) return;
   throw new Error(
     `${name}: Gabbro gives ${own.check.slice(0, 3)} and ${rival.name} ${rival.check.slice(0, 3)} (NMSE ${error})`,
   );

@@ -1,10 +1,10 @@
 // Benchmark rows as a Markdown table.
 
-import type { Row } from "./measure.ts";
+import type { Result, Row } from "./measure.ts";
 
 const digits = (value: number) => String(Number(value.toPrecision(3)));
 
-function figure({ flops, bytes }: Row, seconds: number): string {
+function figure({ bytes, ...row }: Row, { seconds, flops = row.flops }: Result): string {
   const time = `${digits(seconds * 1000)} ms`;
   const perSecond = (flops ?? bytes ?? 0) / seconds;
   if (perSecond === 0) return time;
@@ -18,8 +18,9 @@ export function cells(row: Row): Record<string, string> {
   const peaks = row.results.flatMap(({ peakBytes }) => peakBytes ? [digits(peakBytes / 2 ** 20)] : []);
   return {
     "Work": row.workload,
-    ...Object.fromEntries(row.results.map(({ name, seconds }) => {
-      return [name, figure(row, seconds) + (name === own.name ? "" : ` (**${(seconds / own.seconds).toFixed(2)}x**)`)];
+    ...Object.fromEntries(row.results.map((result) => {
+      const { name, seconds } = result;
+      return [name, figure(row, result) + (name === own.name ? "" : ` (**${(seconds / own.seconds).toFixed(2)}x**)`)];
     })),
     ...peaks.length > 0 ? { "Peak MiB": peaks.join(" / ") } : {},
   };

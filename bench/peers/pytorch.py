@@ -3,6 +3,7 @@
 Usage: pytorch.py cpu|cuda THREADS yes|no, where the last says whether to run torch.compile too.
 """
 
+import functools
 import gc
 import json
 import math
@@ -142,9 +143,17 @@ def matmul(t: Tensors, settings: Settings) -> Tensor:
     return a @ b
 
 
+def one_query(t: Tensors, settings: Settings) -> Tensor:
+    query = t["query"][None]
+    for keys, values in zip(*(t[name].unflatten(0, (settings["layers"], 1, -1)) for name in ("keys", "values"))):
+        query = F.scaled_dot_product_attention(query, keys, values, enable_gqa=True)
+    return query
+
+
 MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, gpt, llama)}
 KERNELS: dict[str, Callable[[Tensors, Settings], Tensor]] = {
     "matmul": matmul,
+    "one_query": one_query,
     "multiply": lambda t, _: t["a"] * t["b"],
     "conv": lambda t, _: F.conv2d(t["x"], t["kernel"], padding=1).permute(0, 2, 3, 1),
 }
@@ -254,8 +263,11 @@ def prepare(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
         return {}, {"": {"failure": "it has no tuned bf16 products for this processor, and would take minutes"}}
     t = load(request["file"], kind in MODELS)
     if kind in KERNELS:
-        check = sampled(KERNELS[kind](t, settings), request)
-        return {"": lambda: KERNELS[kind](t, settings)}, {"": {"check": check}}
+        calls = {"": functools.partial(KERNELS[kind], t, settings)}
+        check = sampled(calls[""](), request)
+        if device == "cuda" and "repeats" in request:
+            calls["CUDA graph"] = recorded(calls[""])
+        return calls, {mode: {"check": check} for mode in calls}
     step = training_step(kind, settings, t)
     check = [step().item() for _ in range(request["checkedSteps"])]
     calls, answer = {"": step}, {"": {"check": check, "peakBytes": peak_bytes(step, t)}}

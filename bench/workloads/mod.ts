@@ -1,3 +1,4 @@
+import { experts, manyRows, oneQuery, oneRow } from "./decoding.ts";
 import { conv, matmul, multiply } from "./kernels.ts";
 import { gpt, gpt2, llama, llamaTrain, lstm, smallGpt } from "./text.ts";
 import { cnn, mlp, resnet18Train } from "./vision.ts";
@@ -16,6 +17,12 @@ export const standard: Workload[] = [
   matmul(768, 8192, 768, "bf16", "a"),
   matmul(8192, 768, 50304, "bf16", "b"),
   conv(64, 28, 128, 128),
+  oneQuery(),
+  oneRow(),
+  manyRows("q4_k"),
+  manyRows("q8_0"),
+  experts(),
+  experts("bf16"),
   mlp(),
   cnn(),
   lstm(),
@@ -37,6 +44,8 @@ export const sweep: Workload[] = [
   conv(1, 56, 64, 64),
   conv(7, 13, 35, 77),
   conv(8, 112, 3, 32),
+  oneQuery(333),
+  manyRows("q4_k", 7),
   ...[1, 33, 1280].map((batch) => mlp(batch)),
   mlp(128, 2500),
   ...[1, 33, 1280].map((batch) => cnn(batch)),

@@ -5,18 +5,24 @@ export type Tensors = Record<string, gb.Tensor>;
 /** Something to time. A peer is given the same kind, settings and tensors. */
 export interface Workload {
   readonly name: string;
-  /** Which of a peer's implementations it is. */
-  readonly kind: string;
+  /** Which of a peer's implementations it is. Without one, no peer runs it. */
+  readonly kind?: string;
   readonly settings: Record<string, number | string>;
   /** Too large for a CPU. */
   readonly gpuOnly?: boolean;
   /** Floating-point operations, or bytes moved, in one call. A training step has neither. */
   readonly flops?: number;
   readonly bytes?: number;
+  /** A call is jitted, and does that work this many times in a row, which hides the cost of the call itself. */
+  readonly repeats?: number;
   /** Random inputs and weights, on the default device. */
   tensors(): Tensors;
   /** One call: a kernel's output, or a training step's loss. */
   build(tensors: Tensors): () => gb.Tensor;
+  /** What that call should give, from plainer ops, where no peer checks it. */
+  expected?(tensors: Tensors): gb.Tensor;
+  /** Other work of Gabbro's to time beside it. */
+  readonly yardstick?: Pick<Workload, "name" | "flops" | "build">;
 }
 
 export function isTraining({ flops, bytes }: Workload): boolean {

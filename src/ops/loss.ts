@@ -1,9 +1,7 @@
 // Losses. Each is worked out in f32 and returned in its inputs' dtype. A target never broadcasts.
 
-import { type Definition, recordFused } from "../autograd/fused.ts";
-import { type Rule, untaped } from "../autograd/tape.ts";
-import { commonDevice, input, map, primitive } from "../graph/dispatch.ts";
-import { constant, type Expression, Formula } from "../graph/formula.ts";
+import { input } from "../graph/dispatch.ts";
+import { constant, type Expression } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { checkChoice, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { type Dtype, promote } from "../tensor/dtype.ts";
@@ -13,14 +11,13 @@ import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, checkTensor, Tensor } from "../tensor/tensor.ts";
 import { logistic, softplusOf } from "./activations.ts";
 import { runOp } from "./call.ts";
+import { classLosses } from "./class_losses.ts";
 import { cast } from "./convert.ts";
 import { tensorLike } from "./create.ts";
 import { Elementwise, floatDtype } from "./elementwise.ts";
-import { gatherElements, indexTensor, positionsUpTo } from "./indexing.ts";
+import { indexTensor } from "./indexing.ts";
 import { mean, sum } from "./reduce.ts";
-import { squeeze, unsqueeze } from "./shape.ts";
-import { planesOf, rowSoftmax, rowsOf } from "./softmax.ts";
-import { neg } from "./unary.ts";
+import { rowSoftmax } from "./softmax.ts";
 import { hostData, type Values } from "./values.ts";
 
 /** Options of the losses. */
@@ -141,35 +138,6 @@ const surprise = new Elementwise(
   (g, _y, _logP, share) => g.mul(share).neg(),
   (g, _y, logP) => g.mul(logP).neg(),
 );
-const classLoss = new Formula((x, peak, logSum) => x.sub(peak).sub(logSum).neg());
-const classGradient = new Formula((x, peak, logSum, column, label, g) => {
-  return x.sub(peak).sub(logSum).exp().sub(column.eq(label)).mul(g);
-});
-
-/** The definition of `classLosses`. */
-export function plainClassLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
-  const logP = rowSoftmax(op, logits, true, "f32");
-  return neg(squeeze(gatherElements(op, logP, unsqueeze(labels, -1), logits.shape.length - 1), -1));
-}
-
-/** Keeps two numbers for each row, from which one map takes the logits to their gradient. No probability is stored. */
-function classLosses(op: string, logits: Tensor, labels: Tensor): Tensor {
-  const { shape, dtype } = logits, rows = rowsOf(logits);
-  const device = commonDevice(op, [logits, labels]);
-  const chosen = unsqueeze(labels, -1);
-  const statistics = primitive(op, "softmax_statistics", [logits], { shape: rows }, [2, rows.rows], "f32");
-  const planes = planesOf(op, statistics, logits);
-  const losses = untaped(() => {
-    return squeeze(map(op, classLoss, [gatherElements(op, logits, chosen, shape.length - 1), ...planes], "f32"), -1);
-  });
-  const rule: Rule = ([g]) => {
-    const sources = [logits, ...planes, positionsUpTo(rows.columns, device), chosen, unsqueeze(g as Tensor, -1)];
-    return [map(op, classGradient, sources, dtype)];
-  };
-  const definition: Definition = ([x, given]) => [plainClassLosses(op, x as Tensor, given as Tensor)];
-  recordFused(op, [losses], [logits, labels], [...planes, chosen], rule, definition);
-  return losses;
-}
 
 /**
  * The cross-entropy of `softmax(logits)`, with classes on the last axis. The target is integer class indices, without

@@ -22,7 +22,50 @@ test("maps join the kernel before them, or the reduction after them", () => {
   assertEquals(kernels(() => gb.layerNorm(x, { weight: bias, bias }).relu()), ["norm"]);
   assertEquals(kernels(() => x.sub(bias).square().mean(1).sqrt()), ["reduce"]);
   assertEquals(kernels(() => w.take([1, 2]).add(bias).sum()), ["reduce"]);
-  assertEquals(kernels(() => gb.concat([x.exp(), x.sin()], 1)), ["map", "map"]);
+  assertEquals(kernels(() => gb.concat([x.exp(), x.sin()], 1)), ["map"]);
+});
+
+test("casts and a residual sum cost a norm or a softmax no kernel", () => {
+  const narrow = x.cast("bf16"), other = gb.randn(x.shape);
+  assertEquals(kernels(() => gb.rmsNorm(narrow.cast("f32"), { weight: bias }).cast("bf16")), ["norm"]);
+  assertEquals(kernels(() => x.mul(0.1).add(bias).softmax()), ["softmax"]);
+  assertEquals(kernels(() => [x.add(other)].flatMap((sum) => [sum, gb.layerNorm(sum)])), ["norm"]);
+});
+
+test("RoPE is one kernel each way however it is written, and writes a step of a cache itself", () => {
+  const positions = gb.arange(64), angles = gb.randn([64, 32]);
+  const byHand = (heads) => {
+    const [first, second] = gb.split(heads, [16, 16], -1);
+    return heads.mul(angles).add(gb.concat([second.neg(), first], -1).mul(angles));
+  };
+  const ways = [byHand, ...[false, true].map((interleaved) => (heads) => gb.rope(heads, positions, { interleaved }))];
+  for (const rope of ways) {
+    const turned = (rows) => rope(rows.reshape([64, 4, 32]).transpose([1, 0, 2]));
+    const both = () => {
+      const { value, pullback } = gb.vjp(turned, x);
+      return [value, pullback(x.reshape([4, 64, 32])).matmul(w)];
+    };
+    const large = gb.jit(both).explain().kernels.filter(({ bytes }) => bytes >= 2 * x.size * 4);
+    assertEquals(large.map(({ op }) => op), ["map", "map", "matmul"]);
+  }
+  const cache = gb.zeros([4, 100, 32]), step = gb.randn([4, 1, 32]), start = gb.tensor([7], { dtype: "i32" });
+  const write = gb.jit(() => void cache.assign(gb.rope(step, start), { axis: 1, start }));
+  assertEquals(write.explain().kernels.map(({ size }) => size).sort(), ["1", "16", "64"]);
+  write();
+  assertClose(cache, gb.pad(gb.rope(step, start), [[0, 0], [7, 92], [0, 0]]), 0);
+});
+
+test("layers share their table of angles", () => {
+  const positions = gb.arange(64);
+  const report = gb.jit(() => [0, 1, 2].reduce((y) => gb.rope(y.matmul(w), positions), x)).explain();
+  assertEquals(report.kernels.filter(({ fused }) => fused.includes("cos")).length, 1);
+});
+
+test("cross-entropy holds nothing of the logits' size beside them, even after a cast to f32", () => {
+  const head = gb.param(gb.randn([128, 4000]), { dtype: "bf16" }), rows = x.cast("bf16"), labels = gb.arange(64);
+  const gradient = gb.grad((head) => gb.crossEntropy(rows.matmul(head).cast("f32"), labels));
+  const { arenaBytes } = gb.jit(gradient).explain(head);
+  assert(arenaBytes < 1.5 * 64 * 4000 * 2, `${arenaBytes} bytes`);
 });
 
 test("views, constants and unused work cost no kernel", () => {

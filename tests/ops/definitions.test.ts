@@ -1,6 +1,8 @@
 // Each fused op against its plain definition, at seeded shapes. Attention's is in attention.test.ts.
 
 import * as gb from "gabbro";
+import { composedAttention } from "../../src/ops/attention_definition.ts";
+import { plainClassLosses } from "../../src/ops/class_losses.ts";
 import { plainNorm } from "../../src/ops/norm.ts";
 import { assertClose } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
@@ -25,6 +27,20 @@ deviceTest("the fused norms are their definition", () => {
     const cases = [[gb.layerNorm, [2], true], [gb.rmsNorm, [2], false], [gb.batchNorm, [0, 1], true]];
     for (const [norm, axes, center] of cases) {
       assertSameFunction((x) => norm(x), (x) => plainNorm(x, axes, 1e-5, center).y, [x], `${norm.name}, seed ${seed}`);
+    }
+  }
+});
+
+deviceTest("the gradients that work from rows' statistics are their definition", () => {
+  for (const [seed, shape] of [[3, 5, 7], [2, 2300]].entries()) {
+    gb.seed(seed);
+    const x = gb.randn(shape).add(1000 * seed), weight = gb.randn(shape.slice(-1));
+    const labels = gb.rand(shape.slice(0, -1)).mul(7).cast("i32");
+    const fused = (x) => gb.crossEntropy(x, labels, { reduction: "none" });
+    assertSameFunction(fused, (x) => plainClassLosses("crossEntropy", x, labels), [x], `crossEntropy of ${shape}`);
+    for (const [norm, center] of [[gb.layerNorm, true], [gb.rmsNorm, false]]) {
+      const plain = (weight) => plainNorm(x, [shape.length - 1], 1e-5, center).y.mul(weight);
+      assertSameFunction((weight) => norm(x, { weight }), plain, [weight], `${norm.name} of ${shape}`);
     }
   }
 });

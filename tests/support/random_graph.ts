@@ -55,6 +55,27 @@ export function randomGraph(seed: number): RandomGraph {
     (a, _, shape, axis) => `${a}.take(${json([0, 0, 0].map(() => below(shape[axis])))}, ${axis})`,
     (a, b) => `gb.conv1d(${a}, ${b}, { padding: "same" })`,
     (a) => `gb.avgPool2d(${a}, { padding: "same" })`,
+    (a, b, shape, axis) => {
+      const half = shape[axis] >> 1, parts = `gb.split(${a}.add(${b}), ${json([half, half])}, ${axis})`;
+      return pick([
+        `${parts}.reduce((gate, up) => gate.silu().mul(up))`,
+        `gb.concat(${parts}.map((part, i) => i ? part.neg() : part).reverse(), ${axis}).mul(${b}).add(${a})`,
+      ]);
+    },
+    (a, b, _shape, axis) => `gb.stack([${a}.sin(), ${a}.add(${b})], ${pick([axis, -1])})`,
+    (a, _, shape) =>
+      `gb.rope(${a}, gb.arange(${shape.at(-2)}, { device: v0.device }), { interleaved: ${next() < 0.5} })`,
+    (a, b) => `gb.${pick(["layerNorm", "rmsNorm"])}(${a}, { weight: ${b}, eps: 1 })`,
+    (a, _, shape) =>
+      `gb.crossEntropy(${a}.cast("f32"), v2.cast("i32").min().minimum(${shape.at(-1) - 1}).broadcastTo(${
+        json(shape.slice(0, -1))
+      }), { reduction: "none" })`,
+    (a) => {
+      const axis = below(base.length), step = `${a}.slice([], ${json(base.with(axis, 1))})`;
+      const turned = `gb.concat(gb.split(${step}, ${json([0, 0].map(() => base.at(-1) >> 1))}, -1).reverse(), -1)`;
+      const patch = pick([`${step}.tanh()`, turned, `${turned}.add(${step})`]);
+      return `v3.assign(${patch}, { axis: ${axis}, start: ${below(base[axis])} }).detach()`;
+    },
     (a) => `gb.dropout(${a}, 0.25)`,
     (a) => `v3.assign(${a}).detach()`,
     () => `v3.assign(v3.flip(0).add(v0)).detach()`,

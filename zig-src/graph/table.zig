@@ -146,7 +146,8 @@ pub const Opcode = enum(u8) {
         return switch (opcode) {
             .load, .constant, .result => 0,
             .pow, .random => 40,
-            .exp, .expm1, .log, .log1p, .sin, .cos, .tanh, .erf, .gather => 10,
+            .sin, .cos => 20,
+            .exp, .expm1, .log, .log1p, .tanh, .erf, .gather => 10,
             .div, .sqrt => 4,
             else => 1,
         };

@@ -8,7 +8,7 @@ const Node = graphs.Node;
 const Operand = graphs.Operand;
 
 /// Costs are in bytes moved. This many simple operations take as long as one.
-pub const operations_per_byte = 4;
+pub const operations_per_byte = 2;
 
 /// A recipe joins another's program, so it may fill only about half of one.
 const max_maps = 12;

@@ -4,6 +4,7 @@ import { compositeCases } from "./composite.ts";
 import { convolutionCases } from "./convolution.ts";
 import { cpuPathCases } from "./cpu_paths.ts";
 import { elementwiseCases } from "./elementwise.ts";
+import { fusionCases } from "./fusion.ts";
 import { matmulCases } from "./matmul.ts";
 import { movementCases } from "./movement.ts";
 import { quantizedCases } from "./quantized.ts";
@@ -19,6 +20,7 @@ export const cases: readonly Case[] = [
   ...convolutionCases,
   ...attentionCases,
   ...compositeCases,
+  ...fusionCases,
   ...cpuPathCases,
   ...vulkanPathCases,
 ];

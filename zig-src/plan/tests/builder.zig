@@ -222,6 +222,7 @@ pub const Builder = struct {
             else => |Item| switch (@typeInfo(Item)) {
                 .@"enum" => b.append(&b.encoded, @backingInt(item)),
                 .@"struct" => |info| inline for (info.field_names) |name| b.encode(@field(item, name)),
+                .optional => if (item) |given| b.encode(.{ true, given }) else b.encode(false),
                 .pointer => {
                     b.append(&b.encoded, @intCast(item.len));
                     for (item) |each| b.encode(each);
