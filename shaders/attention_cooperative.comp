@@ -255,17 +255,19 @@ uvec4 chunks[LOADS], pair_chunks[PAIR_LOADS];
 vec2 column_statistics;
 uint column_seed;
 
-void fetch_tile(const uint column) {
-  EACH(i, LOADS) chunks[i] = fetch(false, false, column, i);
-  EACH(i, PAIR_LOADS) pair_chunks[i] = fetch(false, true, column, i);
+void prefetch(const uint column) {
+  if (PREFETCHES) {
+    EACH(i, LOADS) chunks[i] = fetch(false, false, column, i);
+    EACH(i, PAIR_LOADS) pair_chunks[i] = fetch(false, true, column, i);
+  }
   if (!OWNS_KEYS) return;
   column_statistics = row_statistics(column + gl_LocalInvocationID.x % COLUMNS);
   column_seed = seed_of(column + gl_LocalInvocationID.x % COLUMNS);
 }
 
-void stash_tile() {
-  EACH(i, LOADS) stash(OTHER, false, COLUMNS, i, chunks[i]);
-  EACH(i, PAIR_LOADS) stash(OTHER_PAIR, true, COLUMNS, i, pair_chunks[i]);
+void stash_tile(const uint column) {
+  EACH(i, LOADS) stash(OTHER, false, COLUMNS, i, PREFETCHES ? chunks[i] : fetch(false, false, column, i));
+  EACH(i, PAIR_LOADS) stash(OTHER_PAIR, true, COLUMNS, i, PREFETCHES ? pair_chunks[i] : fetch(false, true, column, i));
   if (!OWNS_KEYS || gl_LocalInvocationID.x >= COLUMNS) return;
   stash_statistics(gl_LocalInvocationID.x, column_statistics);
   if (HAS_DROPOUT) put_word(SEEDS, gl_LocalInvocationID.x, column_seed);
@@ -291,13 +293,12 @@ void main() {
     SPREAD(totals, DELTAS + gl_SubgroupID * SIDE / 4u, BY_COLUMNS);
   }
 
-  if (PREFETCHES) fetch_tile(first_column);
+  prefetch(first_column);
   [[dont_unroll]] for (uint column = first_column; column < end_column; column += COLUMNS) {
-    if (!PREFETCHES) fetch_tile(column);
     barrier();
-    stash_tile();
+    stash_tile(column);
     barrier();
-    if (PREFETCHES) fetch_tile(column + COLUMNS);
+    prefetch(column + COLUMNS);
     const bool all_seen = sees_all(column);
     if (PASS == PASS_FORWARD) step_forward(column, all_seen);
     else for (uint block = 0u; block < COLUMN_BLOCKS; block++) step_backward(column, block, all_seen);

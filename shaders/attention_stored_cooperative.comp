@@ -26,7 +26,7 @@ uvec2 stored_place(const uint round) {
   return uvec2(thread % COLUMNS, thread / COLUMNS + round * (THREADS / COLUMNS));
 }
 
-void fetch_tile(const uint column) {
+void prefetch(const uint column) {
   EACH(i, LOADS) chunks[i] = fetch(false, false, column, i);
   const uvec2 held = strip_keys(column);
   EACH(i, STORED_LOADS) {
@@ -68,11 +68,11 @@ void multiply() {
 void main() {
   find_share(false);
   EACH(i, WIDTH_BLOCKS * KEY_BLOCKS) sums[i] = Sums(0.0);
-  fetch_tile(first_column);
+  prefetch(first_column);
   [[dont_unroll]] for (uint column = first_column; column < end_column; column += COLUMNS) {
     stash_tile();
     barrier();
-    fetch_tile(column + COLUMNS);
+    prefetch(column + COLUMNS);
     multiply();
     barrier();
   }

@@ -319,12 +319,12 @@ fn launch(launcher: *Launcher, work: kernel.Attention, step: Step) Error!void {
         .softcap = work.softcap,
         .scale = work.scale,
     };
-    const widths = tile.width + tile.value_width;
+    const score_cost = if (tile.shader == .attention_stored) 2 * tile.width else 4 * (tile.width + tile.value_width);
     var size: Launch = .{
         .tier = if (tile.side == 0) .plain else .cooperative(work.q.dtype),
         .threads = tile.threads,
         .groups = row_tiles * step.heads * step.parts,
-        .cost = @as(u64, step.heads) * own_steps * other_steps *| widths *| 4,
+        .cost = @as(u64, step.heads) * own_steps * other_steps *| score_cost,
         .turns = @as(u64, divCeil(other_steps, tile.columns * step.parts) + tile.leastPart() / tile.columns) *
             tile.turnsOfStep(),
         .uses_subgroups = true,

@@ -9,11 +9,11 @@ const divCeil = @import("../sizes.zig").divCeil;
 
 /// The numbers to sweep on a GPU. They change no result by more than its rounding.
 const tuning = struct {
-    /// Of a workgroup on matrix units: at least 2. Each owns a matrix's rows.
+    /// Of a workgroup on matrix units: a power of two, from 2 up. Each owns a matrix's rows.
     const subgroups = 4;
     /// Up to this sum of the two widths, registers have room for the next tile.
     const prefetched_widths = 320;
-    /// A thread's sums for the largest tile, in registers.
+    /// A thread's sums for the largest tile, in registers. The plain tier takes half where registers are few.
     const sum_registers = 128;
     /// Workgroups for each multiprocessor that splitting aims at, and the fewest steps in a part.
     const tiled_groups = 2;
@@ -70,6 +70,7 @@ pub const Tile = struct {
 
     /// A bound on the turns of a thread's loops in one step.
     pub fn turnsOfStep(tile: Tile) u32 {
+        if (tile.shader == .attention_stream) return 8 * tuning.stream_loads;
         const widest = @max(tile.width, tile.value_width);
         const staged_lines = if (tile.slice == 0) tile.columns else 2 * tile.columns + tile.rows;
         const slices = if (tile.slice == 0) 1 else widest / tile.slice;
@@ -147,6 +148,7 @@ fn plain(traits: *const Traits, pass: Pass, work: kernel.Attention) Tile {
         .query_grad => width,
         .key_grad => width + value_width,
     };
+    const most_sums: u32 = if (traits.many_registers) tuning.sum_registers else tuning.sum_registers / 2;
     // Rows, and the slice or 0. One row a thread reads shared memory 2.5 times as often as four, which slicing saves.
     const shapes = [_][2]u32{
         .{ 64, 0 },  .{ 32, 0 },  .{ 64, 64 },
@@ -159,7 +161,7 @@ fn plain(traits: *const Traits, pass: Pass, work: kernel.Attention) Tile {
         if (slice != 0 and (width | value_width) % slice != 0) continue;
         const groups = divCeil(steps, rows) * work.batch * work.kv_heads;
         const fills = rows / 2 < steps and groups >= traits.units;
-        if (rows > 16 and (!fills or rows * summed_width / threads > tuning.sum_registers)) continue;
+        if (rows > 16 and (!fills or rows * summed_width / threads > most_sums)) continue;
         const exchange: u32 = if (team > traits.subgroup or threads % traits.subgroup != 0) threads else 0;
         const pair_lines = if (pass == .forward) columns else rows + columns;
         const staged = if (slice != 0)
