@@ -105,6 +105,7 @@ test {
     _ = @import("constants.zig");
     _ = @import("hardware.zig");
     _ = @import("instance.zig");
+    _ = @import("kernels/attention_tiling.zig");
     _ = @import("metal.zig");
     _ = @import("program.zig");
     _ = @import("spans.zig");

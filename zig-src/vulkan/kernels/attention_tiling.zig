@@ -285,3 +285,47 @@ pub const Storing = struct {
         return std.mem.alignForward(u64, @min(end, band), storer.columns);
     }
 };
+
+test "the two strips of a line never meet, at any length" {
+    var source: std.Random.DefaultPrng = .init(1);
+    const random = source.random();
+    const traits: Traits = .{ .subgroup = 32, .f16_matrix = 16, .shared_bytes = 49152, .units = 1 };
+    const heads: kernel.Heads = .{ .region = undefined, .dtype = .f16, .start = 0, .strides = @splat(0) };
+    for (0..300) |_| {
+        const work: kernel.Attention = .{
+            .batch = 8,
+            .heads = random.intRangeAtMost(u32, 1, 3),
+            .kv_heads = 1,
+            .queries = random.intRangeAtMost(u32, 1, 300),
+            .keys = random.intRangeAtMost(u32, 1, 400),
+            .width = 64,
+            .value_width = 64,
+            .scale = 1,
+            .causal = random.boolean(),
+            .window = if (random.boolean()) 0 else random.intRangeAtMost(u32, 1, 150),
+            .q = heads,
+            .k = heads,
+            .v = heads,
+            .out = undefined,
+            .log_sums = undefined,
+        };
+        const tile = tiled(&traits, .query_grad, work);
+        const storing = Storing.of(&traits, work, tile).?;
+        const rows = work.queries * work.heads;
+        const strips = divCeil(rows, tile.rows);
+        for (0..work.keys + 1) |length| {
+            var lines: [8]i64 = @splat(0);
+            for (0..strips) |strip| {
+                // The positions of its first and last queries.
+                const lead = @as(i64, @intCast(length)) - work.queries;
+                const low = lead + @as(i64, @intCast(strip * tile.rows / work.heads));
+                const high = lead + @as(i64, @intCast((@min((strip + 1) * tile.rows, rows) - 1) / work.heads));
+                const first = @max(low - work.behind(), 0);
+                const last = @min(high + work.ahead(), lead + work.queries - 1);
+                if (last >= first) lines[@min(strip, strips - 1 - strip)] +=
+                    (@divFloor(last, tile.columns) - @divFloor(first, tile.columns) + 1) * tile.columns;
+            }
+            try std.testing.expect(std.mem.max(i64, &lines) <= storing.line_chunks * 8);
+        }
+    }
+}
