@@ -25,8 +25,32 @@ pub const strip_rows = if (has_32_registers) 6 else 4;
 pub const panel_vectors = 2;
 pub const panel_columns = panel_vectors * lanes;
 
-/// One span of a panel's columns. It takes up to 24 KiB of the L1 cache.
-pub const Panel = [panel_vectors][span_runs]Run;
+/// One span of a panel's columns. What is used of it takes about 20 KiB of the L1 cache, or half that with AVX2.
+pub const Panel = struct {
+    runs: [panel_vectors][span_runs]Run,
+    widened: [panel_vectors][span_runs]WideRun,
+};
+
+/// A run whose codes have 16 bits: the even ones of each four, and then the odd ones.
+const WideRun = struct {
+    codes: [unpack.run_weights / 2]U,
+    scales: [2]F,
+    minimums: [2]F,
+
+    inline fn of(comptime kind: Kind, run: *const Run) WideRun {
+        const Shorts = @Vector(2 * lanes, u16);
+        var wide: WideRun = undefined;
+        inline for (run.codes, 0..) |codes, step| {
+            wide.codes[2 * step] = codes & simd.words(0x00ff_00ff);
+            wide.codes[2 * step + 1] = @bitCast(@as(Shorts, @bitCast(codes)) >> @splat(8));
+        }
+        inline for (0..kind.groups) |group| {
+            wide.scales[group] = run.scales[group];
+            if (kind.has_minimum) wide.minimums[group] = run.minimums[group];
+        }
+        return wide;
+    }
+};
 
 /// How four codes are multiplied by four and added up.
 const Method = enum {
@@ -66,7 +90,7 @@ const Kind = struct {
 };
 
 /// Adds to the rows of `totals`, which are `pitch` apart, the products of pair `index` of each row with `panel`.
-const Multiply = fn (rows: []const [*]const Pair, index: usize, panel: *const Panel, runs: usize, totals: [*]f32, pitch: usize) void;
+const Multiply = fn (rows: []const [*]const Pair, index: usize, panel: *Panel, runs: usize, totals: [*]f32, pitch: usize) void;
 /// One row's products with `lanes` rows of blocks. It prefetches as `unpack.Unpack` does.
 const Stream = fn (row: [*]const Pair, weights: *const unpack.Rows, runs: usize, ahead: usize) F;
 
@@ -75,7 +99,7 @@ pub const Routines = struct {
     form: rounding.Form,
     unpack: *const unpack.Unpack,
     multiply: *const Multiply,
-    /// Only for the best method of an instruction set, since each is as large as an unpacker.
+    /// Each is larger than an unpacker, so older processors have one only where it gains most.
     stream: ?*const Stream,
 
     pub fn of(job: *const Job, format: formats.Format) Routines {
@@ -91,6 +115,7 @@ pub const Routines = struct {
         const coding = comptime unpack.Coding.of(format);
         const kind = comptime Kind.of(coding, extended);
         if (kind.has_minimum and coding.bias != 0) @compileError("a run has terms for a bias or for a minimum");
+        const is_streamed = extended or simd.isa == .avx2 or (simd.isa == .avx512 and kind.method == .wide);
         return .{
             .form = .{
                 .wide = kind.method == .wide,
@@ -101,7 +126,7 @@ pub const Routines = struct {
             },
             .unpack = unpack.unpackerOf(format),
             .multiply = Kernels(kind.method, kind.groups, kind.has_minimum, kind.parts).multiply,
-            .stream = if (extended or simd.isa == .avx2) Streamer(format, kind).stream else null,
+            .stream = if (is_streamed) Streamer(format, kind).stream else null,
         };
     }
 };
@@ -123,7 +148,8 @@ fn Streamer(comptime format: formats.Format, comptime kind: Kind) type {
                 const refined = pair.refined >> @intCast(column);
                 inline for (0..unpack.chunk_runs) |index| {
                     if (coding.block_runs == 1 and done + index == runs) break;
-                    const run = chunk.run(index, ahead + coding.bytes(done) * lanes);
+                    const unpacked = chunk.run(index, ahead + coding.bytes(done) * lanes);
+                    const run = if (kind.method == .wide) WideRun.of(kind, &unpacked) else unpacked;
                     addRun(kind, 1, 1, .{&pair.first}, column + index, .{&run}, .{@ptrCast(&total)});
                     if (kind.method != .wide and refined >> index & 1 != 0) {
                         @branchHint(.unlikely);
@@ -145,13 +171,16 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
     const Totals = [panel_vectors]F;
     return struct {
         /// The panel stays in the L1 cache while strips of rows stream past.
-        fn multiply(rows: []const [*]const Pair, index: usize, panel: *const Panel, runs: usize, totals: [*]f32, pitch: usize) void {
+        fn multiply(rows: []const [*]const Pair, index: usize, panel: *Panel, runs: usize, totals: [*]f32, pitch: usize) void {
+            if (method == .wide) for (&panel.widened, &panel.runs) |*to, *from| {
+                for (to[0..runs], from[0..runs]) |*wide, *run| wide.* = .of(kind, run);
+            };
             var done: usize = 0;
             while (done < rows.len) {
                 const remaining = rows.len - done;
                 // One or two rows on their own would leave the multipliers waiting.
                 const count = if (remaining > strip_rows + 2) strip_rows else if (remaining > strip_rows) remaining / 2 else remaining;
-                const next = rows[if (count < remaining) done + count else 0..];
+                const next = rows[done + count ..][0..@min(strip_rows, remaining - count)];
                 switch (count) {
                     inline 1...strip_rows => |known| {
                         strip(known, rows[done..][0..known], next, index, panel, runs, totals + done * pitch, pitch);
@@ -167,7 +196,6 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
 
         noinline fn strip(comptime count: usize, rows: *const [count][*]const Pair, next: []const [*]const Pair, index: usize, panel: *const Panel, runs: usize, totals: [*]f32, pitch: usize) void {
             @setEvalBranchQuota(100_000);
-            _ = next;
             var spans: [count]*const Span = undefined;
             var homes: [count]*Totals = undefined;
             var held: [count]Totals = undefined;
@@ -178,8 +206,14 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
                 held[row] = homes[row].*;
                 targets[row] = &held[row];
             }
+            const weights = if (method == .wide) &panel.widened else &panel.runs;
             for (0..runs) |run| {
-                addRun(kind, count, panel_vectors, spans, run, .{ &panel[0][run], &panel[1][run] }, targets);
+                // Each step fetches half of what one of the next rows needs.
+                const half = if (method == .wide) @sizeOf(Pair) / 2 + 32 else @offsetOf(Pair, "second") / 2;
+                if (run / 2 < next.len) inline for (0..half / 64) |line| {
+                    @prefetch(@as([*]const u8, @ptrCast(next[run / 2] + index)) + run % 2 * half + line * 64, .{});
+                };
+                addRun(kind, count, panel_vectors, spans, run, .{ &weights[0][run], &weights[1][run] }, targets);
             }
             inline for (homes, held) |home, value| home.* = value;
         }
@@ -190,7 +224,7 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
             var refined = pair.refined;
             while (refined != 0) : (refined &= refined - 1) {
                 const run: usize = @ctz(refined);
-                addRun(kind, 1, panel_vectors, .{&pair.second}, run, .{ &panel[0][run], &panel[1][run] }, .{&remainders});
+                addRun(kind, 1, panel_vectors, .{&pair.second}, run, .{ &panel.runs[0][run], &panel.runs[1][run] }, .{&remainders});
             }
             inline for (totals, remainders) |*total, remainder| total.* += remainder;
         }
@@ -204,11 +238,13 @@ inline fn addRun(
     comptime vectors: usize,
     spans: [rows]*const Span,
     run: usize,
-    weights: [vectors]*const Run,
+    weights: [vectors]*const if (kind.method == .wide) WideRun else Run,
     totals: [rows]*[vectors]F,
 ) void {
     @setRuntimeSafety(false);
-    const steps = unpack.run_weights / 4 / kind.parts;
+    // Of four codes. With two, the second is in the span that follows.
+    const words = if (kind.method == .wide) 2 else 1;
+    const steps = unpack.run_weights / 4 * words / kind.parts;
     const group_parts = kind.parts / kind.groups;
     inline for (0..kind.groups) |group| {
         var exact: [rows][vectors]I = @splat(@splat(@splat(0)));
@@ -217,16 +253,14 @@ inline fn addRun(
             inline for (&sums, spans) |*row_sums, span| {
                 row_sums.* = @splat(@bitCast(simd.words(if (kind.has_minimum) 0 else span.terms[part][run])));
             }
-            inline for (part * steps..(part + 1) * steps) |step| inline for (0..if (kind.method == .wide) 2 else 1) |half| {
+            inline for (part * steps..(part + 1) * steps) |step| {
                 var codes: [vectors]U = undefined;
-                inline for (&codes, weights) |*vector, from| {
-                    vector.* = if (kind.method == .wide) everyOther(from.codes[step], half) else from.codes[step];
-                }
+                inline for (&codes, weights) |*vector, from| vector.* = from.codes[step];
                 inline for (&sums, spans) |*row_sums, span| {
-                    const four = @as([*]const Span, @ptrCast(span))[half].codes[step][run];
-                    inline for (row_sums, codes) |*sum, vector| sum.* = addFours(kind.method, sum.*, vector, four);
+                    const word = @as([*]const Span, @ptrCast(span))[step % words].codes[step / words][run];
+                    inline for (row_sums, codes) |*sum, vector| sum.* = addProducts(kind.method, sum.*, vector, word);
                 }
-            };
+            }
             inline for (&exact, sums) |*row_exact, row_sums| inline for (row_exact, row_sums) |*whole, sum| {
                 whole.* +%= if (kind.method == .narrow) dot.shorts(@bitCast(sum), simd.words(0x1_0001)) else sum;
             };
@@ -242,15 +276,7 @@ inline fn addRun(
     }
 }
 
-const Shorts = @Vector(2 * lanes, u16);
-
-/// The even or the odd bytes, in 16 bits each.
-inline fn everyOther(codes: U, comptime first: usize) U {
-    const shorts: Shorts = @bitCast(codes);
-    return @bitCast(if (first == 0) shorts & @as(Shorts, @splat(0xff)) else shorts >> @splat(8));
-}
-
-inline fn addFours(comptime method: Method, sum: I, weights: U, activations: u32) I {
+inline fn addProducts(comptime method: Method, sum: I, weights: U, activations: u32) I {
     const spread = simd.words(activations);
     return switch (method) {
         .vnni => dot.unsignedBytes(sum, weights, spread),

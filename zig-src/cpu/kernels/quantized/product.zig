@@ -185,7 +185,7 @@ const Product = struct {
                 const runs: Range = .piece(pair, rounding.span_runs, product.work.k / unpack.run_weights);
                 var column = swept.first;
                 while (column < swept.end()) : (column += micro.panel_columns) {
-                    for (panel, 0..) |*part, vector| {
+                    for (&panel.runs, 0..) |*part, vector| {
                         const first = @min(column + vector * lanes, columns - 1);
                         const starts = unpack.evenRows(weights + first * product.row_bytes, product.row_bytes, columns - first);
                         product.routines.unpack(part, &starts, runs.first, runs.count, ahead);

@@ -33,12 +33,13 @@ pub const Span = extern struct {
 };
 
 pub const Pair = extern struct {
+    /// The power of two that the row was divided by, or NaN if it has a value that is not finite.
+    factor: f32,
+    /// A bit for each run.
+    refined: u16,
     first: Span align(64),
     /// The remainders of the `refined` runs. With 16 bits there are none, and its codes are the others of each four.
     second: Span,
-    refined: u16,
-    /// The power of two that the row was divided by, or NaN if it has a value that is not finite.
-    factor: f32,
 };
 
 /// What the microkernel wants.
