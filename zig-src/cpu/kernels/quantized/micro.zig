@@ -89,16 +89,29 @@ const Kind = struct {
     }
 };
 
-/// Adds to the rows of `totals`, which are `pitch` apart, the products of pair `index` of each row with `panel`.
-const Multiply = fn (rows: []const [*]const Pair, index: usize, panel: *Panel, runs: usize, totals: [*]f32, pitch: usize) void;
-/// One row's products with `lanes` rows of blocks. It prefetches as `unpack.Unpack` does.
+/// One span of some rows by a panel.
+pub const Step = struct {
+    rows: []const [*]const Pair,
+    /// Which pair of each row, and how many runs it has.
+    pair: usize,
+    runs: usize,
+    panel: *Panel,
+    /// The products are added to these. Their rows are `pitch` apart.
+    totals: [*]f32,
+    pitch: usize,
+    /// Weights to prefetch meanwhile.
+    ahead: usize,
+    ahead_bytes: usize,
+};
+
+/// One row's products with `lanes` rows of blocks. As many bytes as it reads are prefetched from `ahead` on.
 const Stream = fn (row: [*]const Pair, weights: *const unpack.Rows, runs: usize, ahead: usize) F;
 
 /// The code for one format on this processor.
 pub const Routines = struct {
     form: rounding.Form,
     unpack: *const unpack.Unpack,
-    multiply: *const Multiply,
+    multiply: *const fn (step: *const Step) void,
     /// Each is larger than an unpacker, so older processors have one only where it gains most.
     stream: ?*const Stream,
 
@@ -148,12 +161,13 @@ fn Streamer(comptime format: formats.Format, comptime kind: Kind) type {
                 const refined = pair.refined >> @intCast(column);
                 inline for (0..unpack.chunk_runs) |index| {
                     if (coding.block_runs == 1 and done + index == runs) break;
-                    const unpacked = chunk.run(index, ahead + coding.bytes(done) * lanes);
+                    unpack.prefetchShare(index, ahead + coding.bytes(done) * lanes, coding.bytes(unpack.chunk_runs) * lanes);
+                    const unpacked = chunk.run(index);
                     const run = if (kind.method == .wide) WideRun.of(kind, &unpacked) else unpacked;
-                    addRun(kind, 1, 1, .{&pair.first}, column + index, .{&run}, .{@ptrCast(&total)});
+                    addRun(kind, 1, 1, .{&pair.first}, column + index, .{&run}, @ptrCast(&total));
                     if (kind.method != .wide and refined >> index & 1 != 0) {
                         @branchHint(.unlikely);
-                        addRun(kind, 1, 1, .{&pair.second}, column + index, .{&run}, .{@ptrCast(&remainders)});
+                        addRun(kind, 1, 1, .{&pair.second}, column + index, .{&run}, @ptrCast(&remainders));
                     }
                 }
                 if (column != 0 or done + unpack.chunk_runs >= runs) {
@@ -171,51 +185,61 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
     const Totals = [panel_vectors]F;
     return struct {
         /// The panel stays in the L1 cache while strips of rows stream past.
-        fn multiply(rows: []const [*]const Pair, index: usize, panel: *Panel, runs: usize, totals: [*]f32, pitch: usize) void {
-            if (method == .wide) for (&panel.widened, &panel.runs) |*to, *from| {
-                for (to[0..runs], from[0..runs]) |*wide, *run| wide.* = .of(kind, run);
+        fn multiply(step: *const Step) void {
+            if (method == .wide) for (&step.panel.widened, &step.panel.runs) |*to, *from| {
+                for (to[0..step.runs], from[0..step.runs]) |*wide, *run| wide.* = .of(kind, run);
             };
+            const strips = simd.divCeil(step.rows.len, strip_rows);
+            const pace = simd.divCeil(step.ahead_bytes, strips * step.runs);
             var done: usize = 0;
-            while (done < rows.len) {
-                const remaining = rows.len - done;
+            for (0..strips) |index| {
+                const remaining = step.rows.len - done;
                 // One or two rows on their own would leave the multipliers waiting.
-                const count = if (remaining > strip_rows + 2) strip_rows else if (remaining > strip_rows) remaining / 2 else remaining;
-                const next = rows[done + count ..][0..@min(strip_rows, remaining - count)];
+                const halves = remaining > strip_rows and remaining <= strip_rows + 2;
+                const count: usize = if (halves) remaining / 2 else @min(strip_rows, remaining);
                 switch (count) {
-                    inline 1...strip_rows => |known| {
-                        strip(known, rows[done..][0..known], next, index, panel, runs, totals + done * pitch, pitch);
-                    },
+                    inline 1...strip_rows => |known| strip(known, step, done, step.ahead + index * step.runs * pace, pace),
                     else => unreachable,
                 }
-                if (method != .wide) for (rows[done..][0..count], done..) |row, place| {
-                    if (row[index].refined != 0) refine(&row[index], panel, @ptrCast(@alignCast(totals + place * pitch)));
+                if (method != .wide) for (done..done + count) |row| {
+                    const pair = &step.rows[row][step.pair];
+                    if (pair.refined != 0) refine(pair, step.panel, totalsOf(step, row));
                 };
                 done += count;
             }
         }
 
-        noinline fn strip(comptime count: usize, rows: *const [count][*]const Pair, next: []const [*]const Pair, index: usize, panel: *const Panel, runs: usize, totals: [*]f32, pitch: usize) void {
+        inline fn totalsOf(step: *const Step, row: usize) *Totals {
+            return @ptrCast(@alignCast(step.totals + row * step.pitch));
+        }
+
+        /// Prefetches `pace` bytes of weights for each run.
+        noinline fn strip(comptime count: usize, step: *const Step, first: usize, ahead: usize, pace: usize) void {
             @setEvalBranchQuota(100_000);
             var spans: [count]*const Span = undefined;
-            var homes: [count]*Totals = undefined;
-            var held: [count]Totals = undefined;
-            var targets: [count]*Totals = undefined;
-            inline for (0..count) |row| {
-                spans[row] = &rows[row][index].first;
-                homes[row] = @ptrCast(@alignCast(totals + row * pitch));
-                held[row] = homes[row].*;
-                targets[row] = &held[row];
+            var totals: [count]Totals = undefined;
+            inline for (&spans, &totals, 0..) |*span, *row_totals, row| {
+                span.* = &step.rows[first + row][step.pair].first;
+                row_totals.* = totalsOf(step, first + row).*;
             }
-            const weights = if (method == .wide) &panel.widened else &panel.runs;
-            for (0..runs) |run| {
-                // Each step fetches half of what one of the next rows needs.
-                const half = if (method == .wide) @sizeOf(Pair) / 2 + 32 else @offsetOf(Pair, "second") / 2;
-                if (run / 2 < next.len) inline for (0..half / 64) |line| {
-                    @prefetch(@as([*]const u8, @ptrCast(next[run / 2] + index)) + run % 2 * half + line * 64, .{});
-                };
-                addRun(kind, count, panel_vectors, spans, run, .{ &weights[0][run], &weights[1][run] }, targets);
+            const weights = if (method == .wide) &step.panel.widened else &step.panel.runs;
+            const next = step.rows[first + count ..][0..@min(strip_rows, step.rows.len - first - count)];
+            var fetched = ahead;
+            for (0..step.runs) |run| {
+                while (fetched < ahead + (run + 1) * pace) : (fetched += 64) {
+                    simd.prefetch(fetched);
+                    simd.keepLoop();
+                }
+                if (run / 2 < next.len) prefetchHalf(&next[run / 2][step.pair], run % 2);
+                addRun(kind, count, panel_vectors, spans, run, .{ &weights[0][run], &weights[1][run] }, &totals);
             }
-            inline for (homes, held) |home, value| home.* = value;
+            inline for (totals, 0..) |row_totals, row| totalsOf(step, first + row).* = row_totals;
+        }
+
+        inline fn prefetchHalf(pair: *const Pair, half: usize) void {
+            const lines = comptime simd.divCeil(if (method == .wide) @sizeOf(Pair) else @offsetOf(Pair, "second"), 128);
+            const start = @as([*]const u8, @ptrCast(pair)) + half * lines * 64;
+            inline for (0..lines) |line| @prefetch(start + line * 64, .{});
         }
 
         noinline fn refine(pair: *const Pair, panel: *const Panel, totals: *Totals) void {
@@ -224,7 +248,7 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
             var refined = pair.refined;
             while (refined != 0) : (refined &= refined - 1) {
                 const run: usize = @ctz(refined);
-                addRun(kind, 1, panel_vectors, .{&pair.second}, run, .{ &panel.runs[0][run], &panel.runs[1][run] }, .{&remainders});
+                addRun(kind, 1, panel_vectors, .{&pair.second}, run, .{ &panel.runs[0][run], &panel.runs[1][run] }, @ptrCast(&remainders));
             }
             inline for (totals, remainders) |*total, remainder| total.* += remainder;
         }
@@ -239,7 +263,7 @@ inline fn addRun(
     spans: [rows]*const Span,
     run: usize,
     weights: [vectors]*const if (kind.method == .wide) WideRun else Run,
-    totals: [rows]*[vectors]F,
+    totals: *[rows][vectors]F,
 ) void {
     @setRuntimeSafety(false);
     // Of four codes. With two, the second is in the span that follows.
@@ -265,7 +289,7 @@ inline fn addRun(
                 whole.* +%= if (kind.method == .narrow) dot.shorts(@bitCast(sum), simd.words(0x1_0001)) else sum;
             };
         }
-        inline for (totals, exact, spans) |row_totals, row_exact, span| {
+        inline for (totals, exact, spans) |*row_totals, row_exact, span| {
             const scale = simd.splat(span.scales[run]);
             inline for (row_totals, row_exact, weights) |*total, sum, from| {
                 total.* = simd.mulAdd(@as(F, @floatFromInt(sum)), from.scales[group] * scale, total.*);

@@ -183,15 +183,26 @@ const Product = struct {
             var ahead = weights + swept.end() * product.row_bytes;
             for (0..product.pairs) |pair| {
                 const runs: Range = .piece(pair, rounding.span_runs, product.work.k / unpack.run_weights);
+                const half_bytes = lanes * product.coding.bytes(runs.count) / 2;
                 var column = swept.first;
                 while (column < swept.end()) : (column += micro.panel_columns) {
                     for (&panel.runs, 0..) |*part, vector| {
                         const first = @min(column + vector * lanes, columns - 1);
                         const starts = unpack.evenRows(weights + first * product.row_bytes, product.row_bytes, columns - first);
                         product.routines.unpack(part, &starts, runs.first, runs.count, ahead);
-                        ahead += lanes * product.coding.bytes(runs.count);
+                        ahead += half_bytes;
                     }
-                    product.routines.multiply(rows, pair, panel, runs.count, totals + column, pitch);
+                    product.routines.multiply(&.{
+                        .rows = rows,
+                        .pair = pair,
+                        .runs = runs.count,
+                        .panel = panel,
+                        .totals = totals + column,
+                        .pitch = pitch,
+                        .ahead = ahead,
+                        .ahead_bytes = micro.panel_vectors * half_bytes,
+                    });
+                    ahead += micro.panel_vectors * half_bytes;
                 }
             }
         }

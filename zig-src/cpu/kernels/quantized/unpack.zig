@@ -82,8 +82,8 @@ pub fn evenRows(address: usize, pitch: usize, count: usize) Rows {
     return rows;
 }
 
-/// Unpacks `runs` runs of each row, from run `first`, which starts a chunk. As many bytes as it reads are prefetched
-/// from `ahead` on.
+/// Unpacks `runs` runs of each row, from run `first`, which starts a chunk. Half as many bytes as it reads are
+/// prefetched from `ahead` on, which leaves the rest for the multiplying.
 pub const Unpack = fn (to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void;
 
 pub fn unpackerOf(format: Format) *const Unpack {
@@ -98,7 +98,8 @@ pub fn unpackerOf(format: Format) *const Unpack {
                     chunk.load(rows, first + done, runs - done);
                     inline for (0..chunk_runs) |index| {
                         if (coding.block_runs == 1 and done + index == runs) return;
-                        const run = chunk.run(index, ahead + coding.bytes(done) * lanes);
+                        prefetchShare(index, ahead + coding.bytes(done) * lanes / 2, coding.bytes(chunk_runs) * lanes / 2);
+                        const run = chunk.run(index);
                         const place = &to[done + index];
                         inline for (&place.codes, run.codes) |*codes, value| codes.* = value;
                         inline for (0..coding.groups) |group| {
@@ -110,6 +111,12 @@ pub fn unpackerOf(format: Format) *const Unpack {
             }
         }.unpack,
     }
+}
+
+/// Spreads the prefetching of some bytes over the runs of a chunk. No processor foresees a walk along 16 rows at once.
+pub inline fn prefetchShare(comptime run: usize, address: usize, comptime bytes: usize) void {
+    const lines = comptime simd.divCeil(bytes, 64);
+    inline for (lines * run / chunk_runs..lines * (run + 1) / chunk_runs) |line| simd.prefetch(address + 64 * line);
 }
 
 /// The bytes of 256 weights of each row.
@@ -128,12 +135,7 @@ pub fn Chunk(comptime format: Format) type {
             transpose(&chunk.transposed, rows, coding.bytes(first), count);
         }
 
-        /// Also prefetches this run's share of a chunk's worth of bytes at `ahead`.
-        pub inline fn run(chunk: *const Self, comptime index: u32, ahead: usize) Run {
-            const lines = comptime simd.divCeil(chunk_bytes * lanes, 64);
-            inline for (lines * index / chunk_runs..lines * (index + 1) / chunk_runs) |line| {
-                simd.prefetch(ahead + 64 * line);
-            }
+        pub inline fn run(chunk: *const Self, comptime index: u32) Run {
             const start = index / coding.block_runs * block.bytes;
             const within = index % coding.block_runs;
             var result: Run = undefined;
