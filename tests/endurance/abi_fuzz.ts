@@ -16,19 +16,22 @@ import { assertNoLeak } from "./leaks.ts";
 const mostBytes = 1 << 20;
 const edges = [0, 1, 2, 3, 8, 9, 255, 256, 65_535, 65_536, 2 ** 30, 2 ** 31 - 1, -1, -2, -3, -(2 ** 31)];
 
+/** A graph for each stage: on a GPU, weights are quantised in a stage of their own. */
 function wordsOf(run, inputs) {
   const trace = new Trace();
   const results = trace.record(() => [run(...inputs)].flat());
-  const [[{ words }]] = cutIntoStages(trace.graph("fuzz", results));
-  return words.array.slice(0, words.length);
+  const [stages] = cutIntoStages(trace.graph("fuzz", results));
+  return stages.map(({ words }) => words.array.slice(0, words.length));
 }
 
-function corpus() {
+function corpus(device) {
   const isSmall = ({ inputs }) => inputs.every(({ shape }) => shape.reduce((a, b) => a * b, 1) < 8000);
   const graphs = Array.from({ length: 60 }, (_, seed) => gb.scope(() => randomGraph(seed)));
   return [
-    ...cases.filter(isSmall).map((each) => gb.scope(() => wordsOf(each.run, drawInputs(each)))),
-    ...graphs.map(({ run, inputs }) => gb.scope(() => wordsOf(run, inputs("cpu")))),
+    ...cases.filter(isSmall).flatMap((each) =>
+      gb.scope(() => wordsOf(each.run, drawInputs(each).map((x) => x.to(device))))
+    ),
+    ...graphs.flatMap(({ run, inputs }) => gb.scope(() => wordsOf(run, inputs("cpu")))),
   ];
 }
 
@@ -37,7 +40,7 @@ export function fuzzAbi(device: string, count: number, seed = 1): { compiled: nu
   const next = seededUniform(`fuzz ${seed}`);
   const below = (limit) => Math.floor(next() * limit);
   const pick = (items) => items[below(items.length)];
-  const graphs = corpus();
+  const graphs = corpus(device);
   const noise = new Uint8Array(mostBytes).map(() => next() < 0.7 ? 0 : below(256)), sink = new Uint8Array(mostBytes);
   const outcome = { compiled: 0, ran: 0 };
 

@@ -3,6 +3,8 @@
 
 import { assertEquals } from "@std/assert";
 import * as gb from "gabbro";
+import { blockSizes } from "../../src/native/table.generated.ts";
+import { quantizedFormats } from "../../src/tensor/quantized.ts";
 import { type Case, forward, integers, normal, seededUniform, withBackward } from "../../src/testing/case.ts";
 import { compare, isFailure } from "../../src/testing/compare.ts";
 
@@ -38,6 +40,20 @@ function randomCase(seed: number, mostElements: number): Case {
       const [batch, m, k, n] = [size(40), size(5000), size(20000), size(5000)];
       const inputs = [whole([batch, m, k]), whole([pick([1, batch]), k, n])];
       return [inputs, {}, (a, b) => gb.matmul(a, b), batch * m * n * Math.max(1, k / 200)];
+    },
+    experts() {
+      const [tokens, used, count, k, n] = [size(3000), size(8), size(130), size(2000), size(2000)];
+      const ids = integers([tokens, used], 0, pick([count, size(count)]));
+      const inputs = [whole(pick([[tokens, k], [tokens, used, k]])), whole([count, k, n]), ids];
+      return [inputs, {}, (x, w, ids) => gb.expertMatmul(x, w, ids), tokens * used * Math.max(k, n, k * n / 200)];
+    },
+    quantized() {
+      const format = pick(quantizedFormats), count = pick([0, size(20)]);
+      const [rows, n, k] = [size(1000), size(5000, 64), size(40, 2) * blockSizes[format].weights];
+      const weights = count ? [normal([count, n, k]), integers([rows, 2], 0, count)] : [normal([n, k])];
+      const run = (x, w, ids) =>
+        count ? gb.expertMatmul(x, gb.quantize(w, format), ids) : gb.linear(x, gb.quantize(w, format));
+      return [[normal([rows, k], dtype), ...weights], { format }, run, rows * n * k / 200];
     },
     conv2d() {
       const taps = pick([[3, 3], [3, 3], [1, 1], [size(7), size(7)]]), groups = pick([1, 1, 1, size(100)]);
@@ -89,7 +105,8 @@ function randomCase(seed: number, mostElements: number): Case {
     const [inputs, settings, op, work = 0] = families[family]();
     if (Math.max(work, ...inputs.map(({ shape }) => product(shape))) > mostElements) continue;
     const details = JSON.stringify([inputs.map(({ shape }) => shape), viewNames, settings]);
-    const name = `seed ${seed}: ${family} ${details}${dtype === "f32" ? "" : `_as_${dtype}`}`;
+    const precision = family === "quantized" ? "_quantized" : dtype === "f32" ? "" : `_as_${dtype}`;
+    const name = `seed ${seed}: ${family} ${details}${precision}`;
     const hasGradient = inputs[0].dtype === dtype && settings.kind !== "argMin";
     return (hasGradient ? withBackward : forward)(name, inputs, viewed((...tensors) => op(...tensors, settings)));
   }
@@ -100,5 +117,5 @@ export function compareRandomShapes(device: string, firstSeed: number, count: nu
   const rows = Array.from({ length: count }, (_, i) => compare(randomCase(firstSeed + i, mostElements), device));
   const faults = rows.filter((row) => isFailure(row) || row.note);
   assertEquals(faults.map(({ op, nmse, note }) => `${op}: ${note ?? nmse}`).join("\n"), "");
-  return Math.max(...rows.map(({ op, nmse }) => op.includes("_as_") ? 0 : nmse));
+  return Math.max(...rows.map(({ op, nmse }) => /_as_|_quantized/.test(op) ? 0 : nmse));
 }
