@@ -15,7 +15,7 @@ import { cast } from "./convert.ts";
 import { boundedIndices, indexTensor, type Indices, takeEntries } from "./indexing.ts";
 import { matmul } from "./matmul.ts";
 import { sumTo } from "./reduction.ts";
-import { swapAxes, transpose, unsqueeze, withShape } from "./shape.ts";
+import { broadcastTo, swapAxes, transpose, unsqueeze, withShape } from "./shape.ts";
 
 /** A stack of matrices as `[experts, k, n]`. Blocks cannot be viewed as their transpose, so a flag says that. */
 type Stack = Tensor | { readonly quantized: Quantized; readonly isTransposed: boolean };
@@ -26,7 +26,7 @@ function transposed(stack: Stack): Stack {
 
 /** How many rows of the result read each row of `x`. */
 function repeatsOf(x: Tensor, ids: Tensor | undefined): number {
-  return ids && x.shape[1] === 1 ? Math.max(1, ids.shape[1]) : 1;
+  return ids && x.shape[1] === 1 ? ids.shape[1] : 1;
 }
 
 /**
@@ -134,7 +134,7 @@ export function expertMatmul(x: Tensor, experts: Tensor | Quantized, ids: Indice
         throw shapeMismatch(op, `it needs x [t, in] or [t, used, in], ${stack} and ids [t, used], not ${given}`);
       }
       commonDevice(op, [x, stored, chosen]);
-      const rows = x.shape.length === 2 ? unsqueeze(x, 1) : x;
+      const rows = x.shape.length === 2 ? broadcastTo(unsqueeze(x, 1), [tokens, Math.min(1, used), k]) : x;
       const dtype = isQuantized ? checkFloatTensor(op, x, "x").dtype : promote(x.dtype, stored.dtype);
       if (!isFloat(dtype)) {
         const products = matmul(unsqueeze(rows, 2), takeEntries(op, stored, chosen, 0, false));

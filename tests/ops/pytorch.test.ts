@@ -97,6 +97,7 @@ test("every op has a fixture, except those that make or move tensors, or cannot 
       "nonzero",
       "ones",
       "param",
+      "quantize",
       "rand",
       "randn",
       "tensor",

@@ -12,8 +12,8 @@ test("the error is no greater than llama.cpp's, in every format and on every kin
   const { weights, ...theirs } = (await gb.loadSafetensors(fixture("quantizer.safetensors"))).tensors;
   assertEquals(Object.keys(theirs).sort(), quantizedFormats.toSorted());
   for (const format of quantizedFormats) {
-    const ratios = flat(roundTrip(weights, format).sub(weights).square().mean([1, 2]).div(theirs[format]));
-    assert(ratios.every((ratio) => ratio <= 1), `${format}: ${ratios}`);
+    const ours = roundTrip(weights, format).sub(weights).square().mean([1, 2]);
+    assert(flat(ours.lessEqual(theirs[format])).every(Boolean), `${format}: ${ours.div(theirs[format])}`);
   }
 });
 

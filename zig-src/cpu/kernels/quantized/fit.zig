@@ -105,7 +105,7 @@ pub const Groups = struct {
     }
 
     /// Tries lines that put the extreme weights at, a little within and a little beyond the ends of the grid, each
-    /// refitted by least squares to the quants that it gives. Returns the best, and the first.
+    /// refitted by least squares to the quants that it gives. Returns the best, and the plainest.
     pub fn lines(groups: *const Groups, minimum: Minimum) [2]Line {
         var low = groups.weights[0];
         var high = low;
@@ -118,9 +118,12 @@ pub const Groups = struct {
         // A step of the grid, but near its ends a grid of levels is coarser.
         const step = if (grid.levels != null) (grid.most - grid.least) / 16 else 1;
         var search: Search = .{ .groups = groups, .minimum = minimum };
+        var plain: Line = .{ .scale = (high - low) / splat(grid.most), .minimum = -low };
         if (minimum == .none) {
             const extreme = select(high > -low, high, low);
-            for (stretches) |stretch| search.attempt(.{ .scale = extreme / splat(grid.least - stretch * step) });
+            search.attempt(.{ .scale = extreme / splat(grid.least) });
+            plain = search.best;
+            for (stretches[1..]) |stretch| search.attempt(.{ .scale = extreme / splat(grid.least - stretch * step) });
             for (stretches[0..5]) |stretch| search.attempt(.{ .scale = extreme / splat(grid.most + stretch * step) });
         } else for (stretches) |stretch| {
             const scale = (high - low) / splat(grid.most + stretch);
@@ -128,7 +131,7 @@ pub const Groups = struct {
             if (stretch != 0) search.attempt(.{ .scale = scale, .minimum = scale * splat(grid.most) - high });
         }
         search.attempt(search.best);
-        return .{ search.best.times(groups.unit), search.first.?.times(groups.unit) };
+        return .{ search.best.times(groups.unit), plain.times(groups.unit) };
     }
 };
 
@@ -138,7 +141,6 @@ const stretches = [_]f32{ 0, 0.3, -0.3, 0.6, -0.6, 0.15, -0.15, 0.45, -0.45, 0.7
 const Search = struct {
     groups: *const Groups,
     minimum: Minimum,
-    first: ?Line = null,
     best: Line = .{ .scale = zero },
     least_error: F = splat(simd.infinity),
 
@@ -168,7 +170,6 @@ const Search = struct {
         const remaining = simd.larger(sum_rr - growth * sum_rq, zero);
         const is_better = remaining < search.least_error;
         const refitted: Line = .{ .scale = line.scale + growth, .minimum = line.minimum - shift };
-        if (search.first == null) search.first = refitted;
         search.best = refitted.where(is_better, search.best);
         search.least_error = select(is_better, remaining, search.least_error);
     }

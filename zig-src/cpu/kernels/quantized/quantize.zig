@@ -94,8 +94,8 @@ const Task = struct {
 
 const Lines = struct { scales: PerGroup, minimums: PerGroup };
 
-/// Where groups share their factors, lines that are best alone can lie so far apart that the multipliers serve them
-/// badly. So each such block takes the plainest lines instead, if those come out better.
+/// The best lines may be far from any that can be stored, as when they differ more than a block's multipliers can
+/// follow. So a block takes the plain lines instead, if those come out better.
 fn wantedLines(block: *const formats.Block, groups: *const [batch_vectors]fit.Groups) Lines {
     const minimum: fit.Minimum = if (block.minimum == null) .none else if (block.groups() == 1) .any else .not_negative;
     var proposals: [2]Lines = undefined;
@@ -103,7 +103,7 @@ fn wantedLines(block: *const formats.Block, groups: *const [batch_vectors]fit.Gr
         proposal.scales[vector * lanes ..][0..lanes].* = line.scale;
         proposal.minimums[vector * lanes ..][0..lanes].* = line.minimum;
     };
-    if (block.groups() == 1) return proposals[0];
+    if (block.groups() == 1 and minimum == .none) return proposals[0];
 
     var gains: [batch_groups]f32 = @splat(0);
     for (groups, 0..) |*some, vector| {
@@ -160,14 +160,11 @@ const Choices = struct {
     fn around(block: *const formats.Block, factor: formats.Factor, all: *const PerGroup, vector: usize) Choices {
         const wanted = simd.load(all[vector * lanes ..].ptr);
         const multipliers = block.multipliers orelse return .{ .factor = factor, .multipliers = null, .wanted = wanted };
-        const least, const most = multipliers.range();
         var shared: [lanes]f32 = undefined;
-        for (&shared, vector * lanes..) |*own, group| {
-            var extreme: f32 = 0;
-            for (all[group - group % block.groups() ..][0..block.groups()]) |value| {
-                if (@abs(value) > @abs(extreme)) extreme = value;
-            }
-            own.* = extreme / @as(f32, @floatFromInt(if (least < 0) least else most));
+        for (&shared, vector * lanes.., 0..) |*own, group, lane| {
+            const is_known = lane > 0 and group % block.groups() > 0;
+            const siblings = all[group - group % block.groups() ..][0..block.groups()];
+            own.* = if (is_known) shared[lane - 1] else commonFactor(siblings, multipliers);
         }
         // Where halves are coarse, rounding down would leave the extreme out of reach.
         const nearest = nearestHalf(shared, 0);
@@ -204,6 +201,23 @@ const Choices = struct {
         formats.write(bytes, multipliers.places(index), multipliers.encode(@intFromFloat(times[lane])));
     }
 };
+
+/// The largest value takes the largest multiplier, and the factor is then refitted to them all.
+fn commonFactor(values: []const f32, multipliers: formats.Numbers) f32 {
+    const least, const most = multipliers.range();
+    var extreme: f32 = 0;
+    for (values) |value| extreme = if (@abs(value) > @abs(extreme)) value else extreme;
+    const first = extreme / @as(f32, @floatFromInt(if (least < 0) least else most));
+    if (first == 0) return 0;
+    var misses: f32 = 0;
+    var squares: f32 = 0;
+    for (values) |value| {
+        const times = fit.rounded(splat(value / first), @floatFromInt(least), @floatFromInt(most))[0];
+        misses += (value - first * times) * times;
+        squares += times * times;
+    }
+    return first + misses / squares;
+}
 
 fn nearestHalf(value: F, offset: f32) F {
     const spacing = simd.larger(@abs(value) * splat(0x1.6p-11), splat(0x1p-24));
