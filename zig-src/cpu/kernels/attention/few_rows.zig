@@ -14,7 +14,7 @@ const by_key = @import("weights.zig").Of(F);
 const F = simd.F;
 const lanes = simd.lanes;
 
-pub const max_rows = lanes;
+const max_rows = lanes;
 const pass_rows = 4;
 /// Further passes find this many keys in a near cache.
 const block_keys = 512;
@@ -50,7 +50,11 @@ const Stream = struct {
     }
 };
 
-/// `sums.rows` comes with the scaled queries.
+/// Each pass costs a sum across lanes for every score, which pays only if the other way would leave lanes empty.
+pub fn suits(rows: usize, width: usize) bool {
+    return rows <= max_rows / 2 or (rows <= max_rows and rows * 4 < width);
+}
+
 pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: *Worker) void {
     const buffers: *Buffers = @ptrCast(&worker.tile);
     const group = block.group;
@@ -59,8 +63,8 @@ pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: 
     const out_pitch = simd.padded(work.value_width);
     // Three rows take the pass for four, with zeros for the last.
     const rows = block.count + @intFromBool(block.count % pass_rows == 3);
-    simd.fill(&buffers.queries, rows * pitch, 0);
-    simd.addInto(&buffers.queries, &sums.rows, block.count * pitch);
+    block.read(&buffers.queries, group.input(work.q, work.width), work.scale);
+    simd.fill(buffers.queries[block.count * pitch ..].ptr, (rows - block.count) * pitch, 0);
     simd.fill(&sums.rows, rows * out_pitch, 0);
     var running: [max_rows]by_key.Running = @splat(.{});
 

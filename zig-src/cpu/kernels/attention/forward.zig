@@ -82,16 +82,11 @@ const Tasks = struct {
             const from = seen.count * piece / pieces;
             const keys: Range = .{ .first = seen.first + from, .count = seen.count * (piece + 1) / pieces - from };
 
-            const has_few_rows = block.count <= few_rows.max_rows;
-            const q = block.group.input(work.q, work.width);
-            if (piece == 0) block.group.prefetchKeys(block.index, if (has_few_rows) 16 else 192);
-            block.read(&sums.rows, q, work.scale);
-            block.group.prefetch(q, block.index + 1, false);
             sums.largest = @splat(-simd.infinity);
             sums.totals = @splat(0);
             if (keys.count == 0) {
                 simd.fill(&sums.rows, block.count * simd.padded(work.value_width), 0);
-            } else if (has_few_rows) {
+            } else if (few_rows.suits(block.count, work.width)) {
                 few_rows.attend(&block, keys, sums, worker);
             } else many_rows.attend(&block, keys, sums, worker);
             if (pieces == 1) finish(&block, sums) else @memcpy(tasks.saved(task), worker.strip[0..Sums.size(work)]);

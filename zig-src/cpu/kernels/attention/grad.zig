@@ -4,6 +4,7 @@
 //! Otherwise some tasks take a block of rows and others a range of keys, so that no sum is shared, at the price of
 //! computing the weights twice. Both ways add the same tiles in the same order, and so give the same bits.
 
+const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
 const micro = @import("../gemm/micro.zig");
 const Range = @import("../gemm/product.zig").Range;
@@ -11,7 +12,9 @@ const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
 const groups = @import("group.zig");
+const operands = @import("products.zig");
 const tiles = @import("tiles.zig");
+const Products = operands.Products;
 const Block = groups.Block;
 const Group = groups.Group;
 const Line = tiles.Line;
@@ -35,9 +38,16 @@ const Buffers = extern struct {
     weights: Lines(block_keys),
     score_grads: Lines(block_keys),
     slopes: Lines(block_keys),
-    keys: tiles.KeyBuffer,
-    values: tiles.KeyBuffer,
+    keys: operands.Buffer,
+    values: operands.Buffer,
 };
+
+/// The rest, for which `tile` has no room.
+const Spare = extern struct { rows: Lines(groups.max_width), packed_rows: [4]operands.RowBuffer };
+
+comptime {
+    std.debug.assert(@sizeOf(Buffers) <= 4 * Worker.tile_floats and @sizeOf(Spare) <= 4 * Worker.strip_floats);
+}
 
 /// How many keys' gradients a worker has room for, in whole tiles.
 fn heldKeys(forward: *const kernel.Attention) usize {
@@ -53,7 +63,7 @@ pub fn scratchBytes(work: *const Work) u64 {
 
 pub fn run(job: *const Job, work: *const Work) void {
     const forward = &work.forward;
-    const tasks: Tasks = .{ .job = job, .work = work };
+    const tasks: Tasks = .{ .job = job, .work = work, .products = .of(job, forward) };
     const count = Group.count(forward);
     const scores = Group.longestReach(job, forward) * Group.rowCount(forward) + forward.keys;
     const operations = scores *| (forward.width + forward.value_width + 16);
@@ -67,10 +77,13 @@ pub fn run(job: *const Job, work: *const Work) void {
 const Tasks = struct {
     job: *const Job,
     work: *const Work,
+    products: Products,
 
     fn runGroups(tasks: *const Tasks, first: usize, end: usize, worker: *Worker) void {
         const forward = &tasks.work.forward;
         const held = heldKeys(forward);
+        tasks.products.begin();
+        defer tasks.products.end();
         const buffers: *Buffers = @ptrCast(&worker.tile);
         const size = block_rows * forward.width;
         for (first..end) |flat| {
@@ -92,6 +105,8 @@ const Tasks = struct {
         const buffers: *Buffers = @ptrCast(&worker.tile);
         const blocks = Group.blockCount(forward);
         const pieces = blocks + simd.divCeil(forward.keys, range_keys);
+        tasks.products.begin();
+        defer tasks.products.end();
         for (first..end) |task| {
             const group: Group = .at(tasks.job, forward, task / pieces);
             const piece = task % pieces;
@@ -115,6 +130,9 @@ const Tasks = struct {
             const lines = if (dq) |gathered| gathered.lines + block * gathered.block_stride else null;
             tasks.overBlock(group, block, keys, lines, true, worker);
         }
+        if (tasks.products.late_scale != 1) for (worker.band[0 .. real * simd.padded(forward.width)]) |*sum| {
+            sum.* *= tasks.products.late_scale;
+        };
         for (parts) |part| {
             const dense, const width, const sums = part;
             const rows = group.merged(dense, forward.keys, forward.kv_heads, width).rowsFrom(group.index, keys.first);
@@ -129,6 +147,7 @@ const Tasks = struct {
     fn overBlock(tasks: *const Tasks, group: Group, index: usize, all_keys: Range, dq: ?[*]f32, with_dkv: bool, worker: *Worker) void {
         const forward = group.work;
         const width = forward.width;
+        const products = tasks.products;
         const buffers: *Buffers = @ptrCast(&worker.tile);
         const dq_view = group.merged(tasks.work.dq, forward.queries, forward.heads, width);
         const seen = group.seenByRows(group.rowsOfBlock(index));
@@ -148,32 +167,41 @@ const Tasks = struct {
         for (first / block_keys..simd.divCeil(end, block_keys)) |tile| {
             const from = @max(first, tile * block_keys);
             const keys: Range = .{ .first = from, .count = @min(end, (tile + 1) * block_keys) - from };
-            const key_rows = tiles.asLeft(group.keys(from), keys.count, width, &buffers.keys);
-            micro.multiply(
+            const key_rows = products.keyRows(group.keys(from), keys.count, width, &buffers.keys);
+            products.multiply(
                 .{ .rows = keys.count, .columns = block.count, .depth = width },
                 key_rows,
-                tiles.asRight(&buffers.queries),
+                rows.queries.lines,
                 .{ .data = &buffers.weights, .pitch = block_rows },
             );
-            tiles.finishScores(&block, &buffers.weights, keys, &buffers.slopes, &worker.strip);
-            micro.multiply(
+            tiles.finishScores(&block, &buffers.weights, products.late_scale, keys, &buffers.slopes, &worker.strip);
+            products.multiply(
                 .{ .rows = keys.count, .columns = block.count, .depth = forward.value_width },
-                tiles.asLeft(group.values(from), keys.count, forward.value_width, &buffers.values),
-                tiles.asRight(&buffers.grads),
+                products.keyRows(group.values(from), keys.count, forward.value_width, &buffers.values),
+                rows.grads.lines,
                 .{ .data = &buffers.score_grads, .pitch = block_rows },
             );
             if (dq != null and keys.end() == seen.end()) group.prefetch(dq_view, index, true);
             weigh(&block, keys, &rows, buffers);
-            if (dq) |lines| micro.multiply(
+            if (dq) |lines| products.multiply(
                 .{ .rows = width, .columns = block.count, .depth = keys.count },
-                tiles.transposedLeft(key_rows),
-                tiles.asRight(&buffers.score_grads),
+                products.keyColumns(group.keys(from), keys.count, width, key_rows, &buffers.keys),
+                products.right(&buffers.score_grads, block_rows, keys.count, block.count, &buffers.values),
                 .{ .data = lines, .pitch = block_rows, .accumulate = from > seen.first },
             );
-            if (!with_dkv) continue;
-            const held: Range = .{ .first = from - all_keys.first, .count = keys.count };
-            addProduct(&worker.band, held, &buffers.score_grads, &buffers.query_rows, block.count, width);
-            addProduct(&worker.panels, held, &buffers.weights, &buffers.grad_rows, block.count, forward.value_width);
+            if (with_dkv) for ([_]struct { [*]f32, [*]const f32, micro.Right, usize }{
+                .{ &worker.band, &buffers.score_grads, rows.queries.rows, width },
+                .{ &worker.panels, &buffers.weights, rows.grads.rows, forward.value_width },
+            }) |part| {
+                const sums, const lines, const right, const columns = part;
+                const pitch = simd.padded(columns);
+                products.multiply(
+                    .{ .rows = keys.count, .columns = columns, .depth = block.count },
+                    products.lines(lines, keys.count, block.count, &buffers.values),
+                    right,
+                    .{ .data = sums + (from - all_keys.first) * pitch, .pitch = pitch, .accumulate = true },
+                );
+            };
         }
         if (dq) |lines| if (end == seen.end()) {
             tiles.toRows(&worker.strip, lines, block.count, width);
@@ -181,19 +209,21 @@ const Tasks = struct {
         };
     }
 
-    fn readRows(tasks: *const Tasks, block: *const Block, worker: *Worker) Statistics {
+    fn readRows(tasks: *const Tasks, block: *const Block, worker: *Worker) Rows {
         const group = block.group;
         const forward = group.work;
         const buffers: *Buffers = @ptrCast(&worker.tile);
         const views = [_]groups.View{ group.input(forward.q, forward.width), group.likeOut(tasks.work.grad), group.likeOut(forward.out) };
-        block.read(&buffers.query_rows, views[0], forward.scale);
+        block.read(&buffers.query_rows, views[0], tasks.products.early_scale);
         block.read(&buffers.grad_rows, views[1], 1);
         block.read(&worker.strip, views[2], 1);
         for (views) |view| group.prefetch(view, block.index + 1, false);
-        tiles.toLines(&buffers.queries, &buffers.query_rows, block.count, forward.width);
-        tiles.toLines(&buffers.grads, &buffers.grad_rows, block.count, forward.value_width);
 
-        var rows: Statistics = .{};
+        const spare: *Spare = @ptrCast(&worker.strip);
+        var rows: Rows = .{
+            .queries = tasks.bothWays(block, &buffers.query_rows, &buffers.queries, forward.width, spare.packed_rows[0..2]),
+            .grads = tasks.bothWays(block, &buffers.grad_rows, &buffers.grads, forward.value_width, spare.packed_rows[2..4]),
+        };
         const pitch = simd.padded(forward.value_width);
         for (0..block.count) |row| {
             var sum = simd.zero;
@@ -208,10 +238,30 @@ const Tasks = struct {
         }
         return rows;
     }
+
+    fn bothWays(
+        tasks: *const Tasks,
+        block: *const Block,
+        rows: [*]const f32,
+        lines: [*]f32,
+        width: usize,
+        buffers: *[2]operands.RowBuffer,
+    ) Factor {
+        tiles.toLines(lines, rows, block.count, width);
+        return .{
+            .lines = tasks.products.right(lines, block_rows, width, block.count, &buffers[0]),
+            .rows = tasks.products.right(rows, simd.padded(width), block.count, width, &buffers[1]),
+        };
+    }
 };
 
-/// What each row of a block needs from the forward pass.
-const Statistics = struct {
+/// A block's rows of a tensor as a right operand, for sums along the width and over the rows.
+const Factor = struct { lines: micro.Right, rows: micro.Right };
+
+/// What the tiles need of a block's rows.
+const Rows = struct {
+    queries: Factor,
+    grads: Factor,
     /// The sum over keys of weight times its gradient, which equals out . grad.
     centres: [block_rows]f32 = @splat(0),
     shifts: [block_rows]f32 = @splat(simd.infinity),
@@ -219,7 +269,7 @@ const Statistics = struct {
 };
 
 /// From scores and the gradients of the weights, to weights and the gradients of the scores.
-fn weigh(block: *const Block, keys: Range, rows: *const Statistics, buffers: *Buffers) void {
+fn weigh(block: *const Block, keys: Range, rows: *const Rows, buffers: *Buffers) void {
     const forward = block.group.work;
     const weights = tiles.linesOf(&buffers.weights, keys.count);
     const grads = tiles.linesOf(&buffers.score_grads, keys.count);
@@ -246,14 +296,4 @@ fn weigh(block: *const Block, keys: Range, rows: *const Statistics, buffers: *Bu
     if (forward.softcap > 0) for (grads, tiles.linesOf(&buffers.slopes, keys.count)) |*grad, slope| {
         grad.* *= slope;
     };
-}
-
-fn addProduct(sums: [*]f32, keys: Range, lines: [*]const f32, rows: [*]const f32, count: usize, width: usize) void {
-    const pitch = simd.padded(width);
-    micro.multiply(
-        .{ .rows = keys.count, .columns = width, .depth = count },
-        .{ .data = lines, .row_stride = block_rows, .depth_stride = 1 },
-        .rowMajor(rows, simd.signed(pitch)),
-        .{ .data = sums + keys.first * pitch, .pitch = pitch, .accumulate = true },
-    );
 }

@@ -38,13 +38,22 @@ pub const Group = struct {
     batch: usize,
     /// Its head of keys and values.
     index: usize,
+    /// How many query heads it has.
+    size: usize,
     /// How many keys its batch entry has.
     length: usize,
 
     pub fn at(job: *const Job, work: *const kernel.Attention, flat: usize) Group {
         const batch = flat / work.kv_heads;
         const given = if (work.lengths) |lengths| @max(0, job.pointer(i32, lengths.region)[batch]) else work.keys;
-        return .{ .job = job, .work = work, .batch = batch, .index = flat % work.kv_heads, .length = @min(given, work.keys) };
+        return .{
+            .job = job,
+            .work = work,
+            .batch = batch,
+            .index = flat % work.kv_heads,
+            .size = work.group(),
+            .length = @min(given, work.keys),
+        };
     }
 
     pub fn count(work: *const kernel.Attention) usize {
@@ -119,23 +128,23 @@ pub const Group = struct {
 
     /// The keys that any of these rows sees.
     pub fn seenByRows(group: Group, rows: Range) Range {
-        const size = group.work.group();
-        const firsts, const ends = group.seenBy(2, .{ @intCast(rows.first / size), @intCast((rows.end() - 1) / size) });
+        const queries = [2]u32{ @intCast(rows.first / group.size), @intCast((rows.end() - 1) / group.size) };
+        const firsts, const ends = group.seenBy(2, queries);
         return .{ .first = @intCast(firsts[0]), .count = @intCast(ends[1] - firsts[0]) };
     }
 
     pub fn rowsOfBlock(group: Group, block: usize) Range {
-        return .piece(block, block_rows, rowCount(group.work));
+        return .piece(block, block_rows, group.work.queries * group.size);
     }
 
     /// Starts to fetch the rows of a block, if there is such a block.
     pub fn prefetch(group: Group, view: View, block: usize, comptime to_write: bool) void {
-        const heads = group.work.group();
-        const first = block * block_rows / heads;
-        const queries = @min(simd.divCeil(block_rows, heads), group.work.queries -| first);
-        if (queries > 0) for (0..@min(heads, block_rows)) |head| {
-            view.rowsFrom(group.index * heads + head, first).prefetchRows(queries, view.width, to_write);
-        };
+        if (block * block_rows >= group.work.queries * group.size) return;
+        const first = block * block_rows / group.size;
+        const queries = @min(simd.divCeil(block_rows, group.size), group.work.queries - first);
+        for (0..@min(group.size, block_rows)) |head| {
+            view.rowsFrom(group.index * group.size + head, first).prefetchRows(queries, view.width, to_write);
+        }
     }
 
     /// The keys and values that a block is the first to need, if they are few.
@@ -162,9 +171,8 @@ pub const Block = struct {
     const Unsigned = @Vector(block_rows, u32);
 
     pub fn init(block: *Block, group: Group, index: usize) void {
-        const work = group.work;
         const rows = group.rowsOfBlock(index);
-        const size = work.group();
+        const size = group.size;
         block.group = group;
         block.index = index;
         block.count = rows.count;

@@ -3,7 +3,6 @@
 //! Scores are held transposed, a line for each key. Keys and values are then left operands, which need no
 //! packing, and softmax runs down the columns, with a row in each lane and no sums across lanes.
 
-const micro = @import("../gemm/micro.zig");
 const Range = @import("../gemm/product.zig").Range;
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
@@ -30,31 +29,6 @@ pub inline fn linesOf(data: [*]f32, count: usize) []align(64) Line {
     return @as([*]align(64) Line, @ptrCast(@alignCast(data)))[0..count];
 }
 
-pub fn asRight(lines: [*]const f32) micro.Right {
-    return .rowMajor(lines, block_rows);
-}
-
-pub fn transposedLeft(left: micro.Left) micro.Left {
-    return .{ .data = left.data, .row_stride = left.depth_stride, .depth_stride = left.row_stride };
-}
-
-/// A block of keys or values as a left operand, by way of `buffer` if need be.
-pub fn asLeft(matrix: micro.Matrix, keys: usize, width: usize, buffer: [*]f32) micro.Left {
-    if (matrix.elements.direct()) |data| if (@abs(matrix.row_stride) % 256 != 0) {
-        return .{ .data = data, .row_stride = matrix.row_stride, .depth_stride = 1 };
-    };
-    const pitch = spreadPitch(width);
-    matrix.copyInto(buffer, pitch, keys, width);
-    return .{ .data = buffer, .row_stride = signed(pitch), .depth_stride = 1 };
-}
-
-/// Rows a multiple of 1 KiB apart would share a few sets of the cache.
-fn spreadPitch(width: usize) usize {
-    return simd.padded(width) + @as(usize, if (simd.padded(width) % 256 == 0) 16 else 0);
-}
-
-pub const KeyBuffer = [block_keys * spreadPitch(groups.max_width)]f32;
-
 /// From a block's rows, of whole vectors each, to a line for each of their columns.
 pub fn toLines(lines: [*]f32, rows: [*]const f32, count: usize, width: usize) void {
     storage.transposeInto(lines, block_rows, .of(rows), signed(simd.padded(width)), count, width);
@@ -64,11 +38,14 @@ pub fn toRows(rows: [*]f32, lines: [*]const f32, count: usize, width: usize) voi
     storage.transposeInto(rows, simd.padded(width), .of(lines), block_rows, width, count);
 }
 
-/// Turns scaled products into scores. Under a softcap, `slopes` gets the derivative of that step.
+/// Turns products, times `factor`, into scores. Under a softcap, `slopes` gets the derivative of that step.
 /// `spare` has room for two tiles.
-pub fn finishScores(block: *const Block, scores: [*]f32, keys: Range, slopes: ?[*]f32, spare: [*]f32) void {
+pub fn finishScores(block: *const Block, scores: [*]f32, factor: f32, keys: Range, slopes: ?[*]f32, spare: [*]f32) void {
     const work = block.group.work;
     const lines = linesOf(scores, keys.count);
+    if (factor != 1) for (lines) |*line| {
+        line.* *= by_row.splat(factor);
+    };
     if (work.softcap > 0) for (lines, 0..) |*line, key| {
         const share = by_row.squashed(line.*, work.softcap);
         line.* = share * by_row.splat(work.softcap);
@@ -76,7 +53,7 @@ pub fn finishScores(block: *const Block, scores: [*]f32, keys: Range, slopes: ?[
     };
     if (work.mask) |mask| {
         const by_key = spare + block_rows * block_keys;
-        const alike = mask.strides[2] == 0 and (mask.strides[1] == 0 or work.group() == 1);
+        const alike = mask.strides[2] == 0 and (mask.strides[1] == 0 or block.group.size == 1);
         for (0..if (alike) 1 else block.count) |row| block.readMask(spare + row * block_keys, row, keys);
         if (!alike) storage.transposeInto(by_key, block_rows, .of(spare), block_keys, block.count, keys.count);
         for (0..keys.count) |key| {

@@ -62,8 +62,8 @@ fn interleaveRows(to: [*]f32, matrix: Matrix, depth: Depth, columns: usize, widt
     }
 }
 
-/// As `packRight`, from one whole panel of f32.
-pub fn roundPanel(to: [*]f32, panel: [*]const f32, depth: Depth, columns: usize, width: usize) void {
+/// As `packRight`, from rows of f32 that are `pitch` apart.
+pub fn roundRight(to: [*]f32, from: [*]const f32, pitch: usize, depth: Depth, columns: usize, width: usize) void {
     const in_turn = comptime std.simd.interlace(.{ simd.iota, simd.iota + simd.ints(lanes) });
     var column: usize = 0;
     while (column < columns) : (column += lanes) {
@@ -72,7 +72,7 @@ pub fn roundPanel(to: [*]f32, panel: [*]const f32, depth: Depth, columns: usize,
             var rows: [2]F = @splat(simd.zero);
             inline for (&rows, 0..) |*row, half| {
                 const k = 2 * word + half;
-                if (k < depth.terms) row.* = simd.load(panel + k * micro.panel_columns + column);
+                if (k < depth.terms) row.* = simd.load(from + k * pitch + column);
             }
             const halves: Halves = @bitCast(dot.roundToBf16(rows[0], rows[1]));
             simd.store(corner + word * width, @bitCast(@shuffle(u16, halves, undefined, in_turn)));

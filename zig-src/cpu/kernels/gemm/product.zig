@@ -188,7 +188,8 @@ pub const Product = struct {
                 const panel: Range = .piece(index, micro.panel_columns, columns.count);
                 const source: Range = .{ .first = columns.first + panel.first, .count = panel.count };
                 decoder.pack(decoder.context, entry, source, depth, micro.panel_columns, &worker.strip);
-                pairs.roundPanel(to + panel.first * paired.words, &worker.strip, paired, panel.count, width);
+                const words = to + panel.first * paired.words;
+                pairs.roundRight(words, &worker.strip, micro.panel_columns, paired, panel.count, width);
             }
             return;
         }
