@@ -28,7 +28,7 @@ function decoder(tensors: Record<string, gb.Tensor>, config: Config, context: nu
 
   return gb.jit((ids: gb.Tensor, start: gb.Tensor) => {
     const steps = ids.size, positions = gb.arange(steps).add(start);
-    const mask = gb.arange(context).lessEqual(positions.unsqueeze(1));
+    const lengths = start.add(steps).reshape([1]);
     let x = weight("wte.weight").take(ids).add(weight("wpe.weight").take(positions));
     caches.forEach(([keys, values], layer) => {
       const block = `h.${layer}`, projected = dense(`${block}.attn.c_attn`, norm(`${block}.ln_1`, x));
@@ -38,7 +38,8 @@ function decoder(tensors: Record<string, gb.Tensor>, config: Config, context: nu
         heads,
       ], 1);
       const attended = gb.attention(q, keys.assign(k, { axis: 2, start }), values.assign(v, { axis: 2, start }), {
-        mask,
+        causal: true,
+        lengths,
       });
       x = x.add(dense(`${block}.attn.c_proj`, attended.transpose([0, 2, 1, 3]).reshape([steps, width])));
       const hidden = dense(`${block}.mlp.c_fc`, norm(`${block}.ln_2`, x)).gelu({ approximate: true });

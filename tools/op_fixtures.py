@@ -356,6 +356,22 @@ def relative_bias(q: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return torch.einsum("nqc,qkc->nqk", q, table)
 
 
+def attend_each_row(
+    q: Tensor, k: Tensor, v: Tensor, lengths: list[int], window: int, causal: bool = True, softcap: float = 0
+) -> Tensor:
+    """Each row of the batch on its own keys, cut to its length."""
+    rows = []
+    for row, length in enumerate(lengths):
+        keys, values = (x[row % len(x), :, :length] for x in (k, v))
+        scores = q[row] @ keys.mT / math.sqrt(q.shape[3])
+        scores = softcap * torch.tanh(scores / softcap) if softcap else scores
+        behind = torch.arange(length - q.shape[2], length)[:, None] - torch.arange(length)
+        seen = (behind.abs() < window) & ((behind >= 0) | (not causal))
+        weights = scores.exp() * seen
+        rows.append(weights / (weights.sum(-1, keepdim=True) + ~seen.any(-1, keepdim=True)) @ values)
+    return torch.stack(rows)
+
+
 def attention() -> None:
     attend = F.scaled_dot_product_attention
     qkv = [R(1, 2, 3, 5), R(1, 2, 7, 5), R(1, 2, 7, 5)]
@@ -367,6 +383,13 @@ def attention() -> None:
     case("attention", [*qkv, {"mask": R(3, 7), "causal": True}], lambda q, k, v, mask: attend(q, k, v, mask.masked_fill(~visible, -math.inf)))
     case("attention", [R(2, 4, 2, 3), R(2, 2, 3, 3), R(2, 2, 3, 3)], lambda q, k, v: attend(q, k, v, enable_gqa=True))
     case("attention", [*qkv[:2], R(1, 2, 7, 2)], attend)
+    grouped = [R(2, 2, 3, 3), R(2, 1, 5, 3), R(2, 1, 5, 2)]
+    shared = [grouped[0], R(1, 1, 5, 3), R(1, 1, 5, 2)]
+    for inputs, options in (
+        (grouped, {"lengths": [2, 5], "window": 2, "softcap": 1.5}),
+        (shared, {"lengths": [4, 0], "window": 2, "causal": False}),
+    ):
+        case("attention", [*inputs, options], lambda q, k, v: attend_each_row(q, k, v, **options))
     case("rope", [R(2, 3, 6), ints(0, 30, 3)], lambda x, at: rotate(x, at, 10000, False))
     case("rope", [R(2, 2, 3, 4), positive(2, 3), {"base": 100, "interleaved": True}], lambda x, at: rotate(x, at[:, None], 100, True))
     case("relPosBias", [R(2, 6, 3), R(3, 3), R(5, 3)], relative_bias)

@@ -70,13 +70,22 @@ function randomCase(seed: number, mostElements: number): Case {
       return [inputs, { kind, poolSize, ...window(poolSize) }, (x, { kind, ...rest }) => gb[kind](x, rest)];
     },
     attention() {
-      const [heads, queries, keys, width] = [size(12), size(1500, 4), size(1500, 8), size(160, 4)];
+      const [keyHeads, group, queries, keys] = [size(6), pick([1, size(8)]), size(1500), size(3000, 8)];
+      const heads = keyHeads * group, width = size(270, 4), valueWidth = pick([width, size(270, 4)]);
       const scores = [pick([1, heads]), pick([1, queries]), keys];
       const mask = pick([[], [integers(scores, 0, 8, "bool")], [integers(scores, -3, 3)]]);
-      const inputs = [...[queries, keys, keys].map((steps) => normal([2, heads, steps, width], dtype)), ...mask];
+      const shapes = [[2, heads, queries, width], [2, keyHeads, keys, width], [2, keyHeads, keys, valueWidth]];
+      const inputs = [...shapes.map((shape) => normal(shape, dtype)), ...mask];
       const usable = (mask) => mask?.dtype === "i32" ? mask.cast("f32") : mask;
       const run = (q, k, v, ...rest) => gb.attention(q, k, v, { ...rest.pop(), mask: usable(rest[0]) });
-      return [inputs, { causal: pick([true, false]) }, run, heads * queries * keys / 4];
+      const options = {
+        causal: pick([true, false]),
+        lengths: pick([undefined, [size(keys, 8), size(keys) - 1]]),
+        window: pick([undefined, size(keys, 8)]),
+        softcap: pick([0, 0, 3]),
+        dropout: pick([0, 0, 0.2]),
+      };
+      return [inputs, options, run, heads * queries * keys / 4];
     },
     rows() {
       const run = (x, { kind }) => gb[kind](x);

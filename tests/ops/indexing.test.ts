@@ -62,6 +62,21 @@ deviceTest("nothing computed from a bad index can be read, even after the error"
   assertEquals(flat(derived.assign([7])), [7]);
 });
 
+deviceTest("assign takes a start for each row", () => {
+  const cache = gb.zeros([2, 4, 1], { dtype: "f16" }), patch = gb.tensor([1, 2, 3, 4]).reshape([2, 2, 1]);
+  cache.assign(patch, { axis: 1, start: [2, 0] });
+  assertEquals(flat(cache), [0, 0, 1, 2, 3, 4, 0, 0]);
+  cache.assign(patch.neg(), { axis: 1, start: gb.tensor([1, 0], { dtype: "i64" }).flip(0) });
+  const written = [-1, -2, 1, 2, 3, -3, -4, 0];
+  assertEquals(flat(cache), written);
+  for (const start of [[0, 3], [-1, 0]].flatMap((numbers) => [numbers, gb.tensor(numbers, { dtype: "i32" })])) {
+    assertFails(() => cache.assign(patch, { axis: 1, start }).data(), "index_out_of_range");
+    assertEquals(flat(cache), written);
+  }
+  assertFails(() => cache.assign(patch, { axis: 1, start: [0, 0, 0] }), "shape_mismatch", /one for each row/);
+  assertFails(() => cache.assign(cache, { axis: 0, start: [0, 0] }), "shape_mismatch", /axis 0/);
+});
+
 deviceTest("assign overwrites a range in place, from a start that may be a tensor", () => {
   const cache = gb.zeros([2, 5]);
   const before = cache.detach();

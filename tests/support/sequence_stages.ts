@@ -56,6 +56,15 @@ export const stages = {
     const both = heads(gb.concat([x.cos(), x], 1));
     return joined(gb.attention(heads(x), both, both, { causal: true }));
   }),
+  droppedAttention: (pick) =>
+    layers.multiHeadAttention({ numHeads: 2, keyDim: 3, causal: pick([true, false]), dropout: 0.3 }),
+  localAttention: (pick) => {
+    const options = { window: pick([1, 2, 3]), causal: pick([true, false]), softcap: 2 };
+    return new Own((x) => {
+      const both = heads(gb.concat([x.cos(), x], 1)), mask = gb.tensor([0.5, -1]).reshape([2, 1, 1]);
+      return joined(gb.attention(heads(x), both, both, { ...options, mask }));
+    });
+  },
   writtenAttention: own((x, { matrix }) => {
     const q = heads(x.matmul(matrix)), k = heads(x);
     return joined(gb.dropout(q.matmul(k.transpose([0, 1, 3, 2])).softmax(), 0).matmul(k));

@@ -1,5 +1,5 @@
 import * as gb from "../../ops/mod.ts";
-import { type Case, type Input, integers, normal, withBackward } from "../case.ts";
+import { type Case, type Input, integers, normal, repeating, withBackward } from "../case.ts";
 
 function heads(queries: number, keys: number, width: number, dtype: "f32" | "f16" | "bf16" = "f32"): Input[] {
   return [queries, keys, keys].map((steps) => normal([2, 3, steps, width], dtype));
@@ -41,6 +41,11 @@ export const attentionCases: readonly Case[] = [
     const [q, k, v] = gb.split(packed, [1, 1, 1], 2).map((part) => part.squeeze(2).transpose([0, 2, 1, 3]));
     return gb.attention(q, k, v, { causal: true });
   }),
+  withBackward(
+    "attention_every_option",
+    [normal([3, 4, 21, 12]), normal([3, 2, 50, 12]), normal([3, 2, 50, 20]), repeating([3], [50, 0, 17], "i32")],
+    (q, k, v, lengths) => gb.attention(q, k, v, { lengths, window: 9, causal: false, softcap: 2, dropout: 0.25 }),
+  ),
   ...(["f16", "bf16"] as const).map((dtype) =>
     withBackward(
       `attention_as_${dtype}`,

@@ -21,6 +21,11 @@ export const cpuPathCases: readonly Case[] = [
     (q, k, v) => gb.attention(q, k, v, { causal: true }),
   ),
   forward(
+    "attention_one_query_in_pieces",
+    [normal([1, 7, 1, 40]), normal([1, 1, 1100, 40], "bf16"), normal([1, 1, 1100, 40], "bf16")],
+    (q, k, v) => gb.attention(q, k, v),
+  ),
+  forward(
     "map_transposed_and_broadcast",
     [normal([150, 77]), normal([77, 150]), normal([77, 1]), normal([150])],
     (a, b, rows, columns) => a.transpose().mul(rows.exp()).add(b).sub(columns.abs().sqrt()),
