@@ -65,29 +65,31 @@ uvec4 bytes_of(const Window window, const uint block, const uvec3 plane) {
   return words >> start % 4u * 8u | next << 1 << 31u - start % 4u * 8u;
 }
 
-// The word that holds a byte of the block, and that word moved down to start with the byte.
-uint fetch_word(const Address base, const uint block, const uint byte) {
-  return FixedWords(advance(base, (block + byte) & ~3u, 1u)).at[0];
+// The word that holds byte `own + at` of the block, for a constant `at`.
+uint fetch_word(const Address base, const uint block, const uint own, const uint at) {
+  return FixedWords(advance(base, (block + own + at % 4u) & ~3u, 1u)).at[at / 4u];
 }
 
-uint from_byte(const uint word, const uint block, const uint byte) {
-  return word >> (BLOCK_BYTES % 4u == 0u ? byte : block + byte) % 4u * 8u;
+// That word, moved down to start with the byte.
+uint from_byte(const uint word, const uint block, const uint own, const uint at) {
+  return word >> ((BLOCK_BYTES % 4u == 0u ? own : block + own) + at % 4u) % 4u * 8u;
 }
 
-// For a constant `byte`. Where blocks are aligned, neighbouring fields then come in one load.
-uint fetch_field(const Address base, const uint block, const uint byte) {
-  if (BLOCK_BYTES % 16u != 0u) return fetch_word(base, block, byte);
-  return FixedQuads(advance(base, block, 1u)).at[byte / 16u][byte / 4u % 4u];
+// Where blocks are aligned, neighbouring fields come in one load.
+uint fetch_field(const Address base, const uint block, const uint at) {
+  if (BLOCK_BYTES % 16u != 0u) return fetch_word(base, block, 0u, at);
+  const uvec4 fields = FixedQuads(advance(base, block, 1u)).at[at / 16u];
+  return fields[at / 4u % 4u];
 }
 
 uint fetch_number(const Address base, const uint block, const uvec3 plane, const uint first, const uint more) {
-  return fetch_word(base, block, place_in(plane, first).x + (plane.x + place_in(plane, more).x));
+  return fetch_word(base, block, place_in(plane, first).x, plane.x + place_in(plane, more).x);
 }
 
 // The number is in the low bits, and those after it in the plane follow.
 uint number_in(const uint word, const uint block, const uvec3 plane, const uint first, const uint more) {
-  const uvec2 place = place_in(plane, first) + place_in(plane, more);
-  return from_byte(word, block, plane.x + place.x) >> place.y;
+  const uvec2 own = place_in(plane, first), further = place_in(plane, more);
+  return from_byte(word, block, own.x, plane.x + further.x) >> own.y + further.y;
 }
 
 uvec2 fetch_multiplier(const Address base, const uint block, const uint first, const uint more) {
@@ -119,7 +121,7 @@ vec2 multipliers_of(const uvec4 words, const uint block, const uint first, const
 }
 
 float factor_of(const uint kind, const uint word, const uint block, const uint at) {
-  const uint bits = from_byte(word, block, at), exponent = bits & 0xffu;
+  const uint bits = from_byte(word, block, 0u, at), exponent = bits & 0xffu;
   if (kind == FACTOR_EXPONENT) return uintBitsToFloat(exponent < 2u ? 0x200000u << exponent : exponent - 1u << 23);
   return kind == FACTOR_NEGATED_HALF ? -unpack_f16(bits).x : unpack_f16(bits).x;
 }
@@ -151,7 +153,7 @@ Stored fetch_piece(const Address base, const uint block, const uint first, const
 // The bits above those of the low plane, at the bottom of each weight's byte.
 uvec4 high_bits(const Window window, const uint block, const uint first, const uint more) {
   const uvec3 plane = PLANE(QUANTS_HIGH);
-  if (plane.z > 1u) return bytes_of(window, block, plane) >> place_in(plane, first).y + place_in(plane, more).y;
+  if (plane.z > 1u) return bytes_of(window, block, plane) >> place_in(plane, first).y >> place_in(plane, more).y;
   // The product puts a copy of the four bits every seven places.
   const uint sixteen = number_in(window.head.x, block, plane, first, more);
   return (uvec4(sixteen) >> uvec4(0u, 4u, 8u, 12u) & 15u) * 0x00204081u;
@@ -184,29 +186,31 @@ void share_levels() {
 }
 
 // Floats that stand for four of a piece's quants. Converting integers is slow, so without levels a code's byte becomes
-// the top of the fraction of a float from 1 to 2. That takes one operation, and a shift that its byte's codes share.
+// the fraction of an f16: a subnormal one if that is safe, and else one from 1 to 2. One mask serves two codes, which
+// stay where they are in their bytes.
 vec4 values_of(const Piece piece, const uint quad) {
-  const uint word = piece.codes[quad], mask = (1u << CODE_BITS) - 1u;
+  const uint word = piece.codes[quad] ^ BLOCK_QUANTS_SIGN * 0x01010101u, mask = (1u << CODE_BITS) - 1u;
   if (BLOCK_HAS_LEVELS) {
     const uvec4 codes = uvec4(word >> piece.shift) >> uvec4(0u, 8u, 16u, 24u) & 15u;
     return uintBitsToFloat(uvec4(LEVEL(codes.x), LEVEL(codes.y), LEVEL(codes.z), LEVEL(codes.w)));
   }
-  const uvec4 moved = uvec4(word << 15, word << 7, word >> 1, word >> 9);
-  return uintBitsToFloat(moved & mask << 15u + piece.shift ^ (0x3f800000u | BLOCK_QUANTS_SIGN << 15));
+  const uvec2 codes = uvec2(word, word >> 8) & mask * 0x10001u << piece.shift;
+  const uvec2 halves = BLOCK_BY_SUBNORMALS ? codes : codes | 0x3c003c00u;
+  const vec4 values = vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y)).xzyw;
+  return BLOCK_BY_SUBNORMALS ? values : values - 1.0;
 }
 
 // A line is (slope, intercept). This one takes a piece's values to its quants, exactly.
 vec2 line_to_quants(const Piece piece) {
   if (BLOCK_HAS_LEVELS) return vec2(1.0, 0.0);
-  const float slope = uintBitsToFloat(135u - piece.shift << 23);
-  return vec2(slope, -slope - float(BLOCK_QUANTS_BIAS));
+  return vec2(power_of_two((BLOCK_BY_SUBNORMALS ? 24 : 10) - int(piece.shift)), -float(BLOCK_QUANTS_BIAS));
 }
 
-// This one takes them to its weights, to within 2^-15 of its scale.
+// This one takes them to its weights.
 vec2 line_to_weights(const Piece piece) {
-  if (BLOCK_HAS_LEVELS) return vec2(piece.scale, -piece.minimum);
   const vec2 line = line_to_quants(piece);
-  return vec2(piece.scale * line.x, fma(piece.scale, line.y, -piece.minimum));
+  if (BLOCK_QUANTS_BIAS == 0u) return vec2(piece.scale * line.x, -piece.minimum);
+  return vec2(piece.scale * line.x, piece.scale * line.y - piece.minimum);
 }
 
 vec4 on_line(const vec2 line, const vec4 values) { return fma(values, line.xxxx, line.yyyy); }

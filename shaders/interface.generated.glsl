@@ -249,6 +249,7 @@ layout(constant_id = 59) const uint BLOCK_LEVELS_X = 16u;
 layout(constant_id = 60) const uint BLOCK_LEVELS_Y = 16u;
 layout(constant_id = 61) const uint BLOCK_LEVELS_Z = 16u;
 layout(constant_id = 62) const uint BLOCK_LEVELS_W = 16u;
+layout(constant_id = 63) const bool BLOCK_BY_SUBNORMALS = false;
 struct Geometry {
   Divisor grid_w;
   Divisor grid_h;
@@ -329,11 +330,12 @@ layout(constant_id = 38) const uint BLOCK_LEVELS_X = 16u;
 layout(constant_id = 39) const uint BLOCK_LEVELS_Y = 16u;
 layout(constant_id = 40) const uint BLOCK_LEVELS_Z = 16u;
 layout(constant_id = 41) const uint BLOCK_LEVELS_W = 16u;
-layout(constant_id = 42) const uint ROWS = 16u;
-layout(constant_id = 43) const uint COLUMNS = 16u;
-layout(constant_id = 44) const uint TEAM = 16u;
-layout(constant_id = 45) const uint PIECES = 16u;
-layout(constant_id = 46) const uint SPACING = 16u;
+layout(constant_id = 42) const bool BLOCK_BY_SUBNORMALS = false;
+layout(constant_id = 43) const uint ROWS = 16u;
+layout(constant_id = 44) const uint COLUMNS = 16u;
+layout(constant_id = 45) const uint TEAM = 16u;
+layout(constant_id = 46) const uint PIECES = 16u;
+layout(constant_id = 47) const uint SPACING = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor row_tiles;
   Divisor column_tiles;
@@ -395,6 +397,7 @@ layout(constant_id = 36) const uint BLOCK_LEVELS_X = 16u;
 layout(constant_id = 37) const uint BLOCK_LEVELS_Y = 16u;
 layout(constant_id = 38) const uint BLOCK_LEVELS_Z = 16u;
 layout(constant_id = 39) const uint BLOCK_LEVELS_W = 16u;
+layout(constant_id = 40) const bool BLOCK_BY_SUBNORMALS = false;
 layout(binding = 0, std140) uniform Parameters {
   Divisor row_quads;
   Address blocks;

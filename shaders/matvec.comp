@@ -17,6 +17,13 @@ const bool IS_QUANTIZED = DTYPE == DTYPE_U8;
 // A spare quad after each unit's activations spreads the members over the banks.
 const uint UNIT_PITCH = PIECES * 4 + 1, ROW_PITCH = TEAM * UNIT_PITCH;
 const uint STEP_QUADS = TEAM * PIECES * 4, STAGING_ROUNDS = (STEP_QUADS + THREADS - 1) / THREADS;
+// For one row it is cheaper to apply a line to the sum of its products than to each of its values. Those values may
+// be as small as 2^-24, so a gain keeps their products with tiny activations from vanishing.
+const bool SUMS_VALUES = IS_QUANTIZED && ROWS == 1;
+const int X_GAIN = SUMS_VALUES && !BLOCK_HAS_LEVELS ? 10 : 0;
+// Neighbouring pieces of a unit that have the same line.
+const bool SAME_SHIFT = BLOCK_HAS_LEVELS || BLOCK_QUANTS_HAS_HIGH || BLOCK_QUANTS_LOW_WIDTH == 8 || BLOCK_QUANTS_LOW_RUN > 16;
+const uint ALIKE = IS_QUANTIZED && SPACING == 1 && SAME_SHIFT ? BLOCK_GROUP / 16 : 1;
 
 uint member, first_row, end_k;
 // Where each column's weights start, and its unit: in bytes of blocks, or in floats.
@@ -53,7 +60,7 @@ void stage(const uint step_k) {
       const uint line = quotient(min(first_row + row, m - 1u), repeats);
       const uint from = (x_start + line * x_pitch + min(step_k + quad * 4u, end_k - 4u)) / 4u;
       const uvec4 bits = X_DTYPE == DTYPE_F32 ? read_fixed_quad(xs, from) : read_fixed_pair(xs, from).xyxy;
-      tile[row * ROW_PITCH + at] = floatBitsToUint(widen4(X_DTYPE, bits));
+      tile[row * ROW_PITCH + at] = floatBitsToUint(widen4(X_DTYPE, bits) * power_of_two(X_GAIN));
     }
   }
 }
@@ -67,9 +74,7 @@ float add_products(const float sum, const vec4 a, const vec4 b) {
   return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
-// For one row it is cheaper to apply a piece's line to the sum of its products than to each of its values.
 void multiply(const uint first) {
-  const bool sums_values = IS_QUANTIZED && ROWS == 1u;
   Piece pieces[COLUMNS * PIECES];
   float products[COLUMNS * PIECES], activations[PIECES];
   [[unroll]] for (uint at = 0u; at < COLUMNS * PIECES; at++) {
@@ -82,12 +87,12 @@ void multiply(const uint first) {
     [[unroll]] for (uint row = 0u; row < ROWS; row++) {
       x[row] = uintBitsToFloat(tile[member * UNIT_PITCH + (row * ROW_PITCH + i * 4u + quad)]);
     }
-    activations[i] += (x[0].x + x[0].y) + (x[0].z + x[0].w);
+    activations[i / ALIKE] += (x[0].x + x[0].y) + (x[0].z + x[0].w);
     [[unroll]] for (uint column = 0u; column < COLUMNS; column++) {
       const uint at = column * PIECES + i;
       vec4 values = IS_QUANTIZED ? values_of(pieces[at], quad) : floats_of(stored[at], quad);
-      if (sums_values) {
-        products[at] = add_products(products[at], values, x[0]);
+      if (SUMS_VALUES) {
+        products[at / ALIKE] = add_products(products[at / ALIKE], values, x[0]);
         continue;
       }
       if (IS_QUANTIZED) values = on_line(line_to_weights(pieces[at]), values);
@@ -96,11 +101,11 @@ void multiply(const uint first) {
       }
     }
   }
-  if (sums_values) [[unroll]] for (uint at = 0u; at < COLUMNS * PIECES; at++) {
+  if (SUMS_VALUES) [[unroll]] for (uint at = 0u; at < COLUMNS * PIECES; at += ALIKE) {
     const vec2 line = line_to_weights(pieces[at]);
-    float sum = line.x * products[at];
-    if (!BLOCK_HAS_LEVELS || BLOCK_MINIMUM_KIND != FACTOR_NONE) sum = fma(line.y, activations[at % PIECES], sum);
-    sums[0][at / PIECES] += sum;
+    float sum = sums[0][at / PIECES];
+    if (!BLOCK_HAS_LEVELS || BLOCK_MINIMUM_KIND != FACTOR_NONE) sum = fma(line.y, activations[at % PIECES / ALIKE], sum);
+    sums[0][at / PIECES] = fma(line.x, products[at / ALIKE], sum);
   }
 }
 
@@ -136,6 +141,6 @@ void main() {
     float sum = 0.0;
     [[unroll]] for (uint i = 0u; i < ROWS * COLUMNS; i++) sum = i == result ? sums[i / COLUMNS][i % COLUMNS] : sum;
     const uint row = first_row + result / COLUMNS, column = first_column + result % COLUMNS;
-    if (row < m && column < n) epilogue((split * m + row) * n + column, uvec4(floatBitsToUint(sum)));
+    if (row < m && column < n) epilogue((split * m + row) * n + column, uvec4(floatBitsToUint(sum * power_of_two(-X_GAIN))));
   }
 }

@@ -113,16 +113,22 @@ void drain() {
 
 #include "product_loop.glsl"
 
+void sum_all() {
+  [[unroll]] for (uint i = 0u; i < MATRICES_M * MATRICES_N; i++) sums[i] = Sums(0.0);
+  multiply_all();
+}
+
 void main() {
   if (!is_needed() || !find_share()) return;
   down = gl_SubgroupID / ACROSS;
   across = gl_SubgroupID % ACROSS;
-  if (BLOCKS) start_blocks();
-  uint attempts = 0u;
-  do {
-    [[unroll]] for (uint i = 0u; i < MATRICES_M * MATRICES_N; i++) sums[i] = Sums(0.0);
-    multiply_all();
-    attempts++;
-  } while (HAS_GAINS && attempts == 1u && fit_gains());
+  if (BLOCKS) {
+    start_blocks();
+    uint attempts = 0u;
+    do sum_all();
+    while (++attempts == 1u && fit_gains());
+  } else {
+    sum_all();
+  }
   drain();
 }

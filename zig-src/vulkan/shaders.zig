@@ -51,6 +51,8 @@ pub const Block = struct {
     has_levels: bool = false,
     /// Four bytes to a word.
     levels: struct { x: u32 = 0, y: u32 = 0, z: u32 = 0, w: u32 = 0 } = .{},
+    /// Codes may become floats by way of f16's subnormals.
+    by_subnormals: bool = false,
 
     pub const Factor = enum { none, half, negated_half, exponent };
     /// How the multipliers are stored.

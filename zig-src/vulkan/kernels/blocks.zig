@@ -6,14 +6,19 @@ const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
 const Block = @import("../shaders.zig").Block;
 const Launcher = @import("../launcher.zig").Launcher;
+const Traits = @import("../traits.zig").Traits;
 const divCeil = @import("../sizes.zig").divCeil;
 const elementCost = @import("../sizes.zig").elementCost;
 const assert = std.debug.assert;
 
-pub fn constantsOf(format: formats.Format) Block {
-    return switch (format) {
+/// Null is for weights that are not blocks.
+pub fn constantsOf(traits: *const Traits, format: ?formats.Format) Block {
+    var block = switch (format orelse return .{}) {
         inline else => |known| comptime describe(formats.blockOf(known)),
     };
+    // A driver that flushed them after all would lose every weight, so its word is taken only where it has been tried.
+    block.by_subnormals = traits.keeps_f16_subnormals and (traits.many_registers or traits.software);
+    return block;
 }
 
 pub fn rowBytes(format: formats.Format, weights: u32) u32 {
@@ -87,7 +92,7 @@ pub fn dequantize(launcher: *Launcher, work: kernel.WorkOf(.dequantize), epilogu
         .cost = elementCost(epilogue.count),
         .epilogue = epilogue,
         .lanes = 4,
-    }, .{ .block = constantsOf(work.format) }, .{
+    }, .{ .block = constantsOf(launcher.traits, work.format) }, .{
         .row_quads = .of(work.shape.columns / 4),
         .blocks = .of(work.blocks.region),
         .ids = if (work.ids) |ids| .of(ids.region) else .none,

@@ -16,10 +16,11 @@ pub fn lower(launcher: *Launcher, work: Work, epilogue: kernel.Program) Error!vo
     const b = operand(work.b, work.n, work.b.column_stride, work.k, work.b.row_stride);
     if (work.batch == 1) {
         // With one column, the transposed product has the same positions.
-        const streamed: matvec.Work = if (work.n == 1)
+        var streamed: matvec.Work = if (work.n == 1)
             .{ .m = 1, .n = work.m, .k = work.k, .x = b, .weights = a }
         else
             .{ .m = work.m, .n = work.n, .k = work.k, .x = a, .weights = b };
+        if (streamed.m == 1) streamed.x.pitch = 0;
         if (matvec.suits(launcher, streamed)) return matvec.lower(launcher, streamed, epilogue);
     }
     const products = @as(u64, work.batch) * work.m * work.n * work.k;

@@ -27,8 +27,9 @@ pub fn suits(launcher: *const Launcher, work: Work) bool {
     const is_readable = weights.form == .blocks or (weights.access.dtype.size() == 2 and weights.isAligned(8));
     if (!is_readable or !weights.along_k or !work.x.along_k or !work.x.isAligned(4) or work.k % 16 != 0) return false;
     // A tile spends more on decoding a weight than a stream does, and far more without matrix units.
-    const readings: u32 = if (weights.form != .blocks) 1 else if (launcher.traits.f16_matrix > 0) 2 else 4;
-    return divCeil(work.m, readings) <= if (work.choices) |choices| choices.experts else most_rows;
+    const worth: u32 = if (weights.form != .blocks) 1 else if (launcher.traits.f16_matrix > 0) 2 else 4;
+    // With experts, rows share nothing.
+    return divCeil(work.m, worth) <= if (work.choices) |choices| choices.experts else 6;
 }
 
 /// How the threads share the work, in the shader's terms.
@@ -37,7 +38,7 @@ const Plan = struct {
     spacing: u32 = 1,
     rows: u32,
     columns: u32,
-    team: u32 = 8,
+    team: u32 = 1,
     threads: u32,
     splits: u32 = 1,
 
@@ -45,7 +46,8 @@ const Plan = struct {
         const traits = launcher.traits;
         var plan: Plan = .{
             .rows = if (work.choices != null) 1 else divCeil(work.m, divCeil(work.m, most_rows)),
-            .columns = if (traits.many_registers) 4 else 2,
+            // Four columns of one plane take 128 registers, and of two planes up to twice that.
+            .columns = if (traits.many_registers and !block.quants.has_high) 4 else 2,
             .threads = launcher.threads(),
         };
         if (work.weights.form == .blocks) {
@@ -56,7 +58,7 @@ const Plan = struct {
         plan.widenTeam(launcher, work);
         // Four teams repay the staging of activations, and smaller workgroups wait less at their barriers.
         if (plan.team * 4 <= 128) plan.threads = 128;
-        while (plan.groups(work) < traits.units * 2) {
+        while (plan.groups(work) < traits.units * 3 / 2) {
             if (plan.threads > @max(128, plan.team)) plan.threads /= 2 else if (plan.columns > 1) plan.columns /= 2 else break;
         }
         const steps = divCeil(work.k, plan.step());
@@ -68,15 +70,17 @@ const Plan = struct {
         return plan;
     }
 
-    /// Until the device is full. Up to 32 threads, longer runs of memory are a gain too if no thread is left idle.
+    /// Until the device is full, which with so many registers takes few threads. Longer runs of memory are a gain too:
+    /// up to 8 threads always, and up to 32 if none is left idle.
     fn widenTeam(plan: *Plan, launcher: *const Launcher, work: Work) void {
         const units = work.k / (16 * plan.pieces);
         const teams: u64 = divCeil(work.m, plan.rows) * divCeil(work.n, plan.columns);
         while (plan.team < @min(units, plan.threads)) {
             var wider = plan.*;
             wider.team *= 2;
-            const is_free = wider.team <= 32 and units % wider.team == 0;
-            if (!wider.fits(launcher.traits) or (teams * plan.team >= launcher.capacity() and !is_free)) return;
+            const is_full = teams * plan.team >= launcher.capacity() * 3 / 8;
+            const reads_better = wider.team <= 8 or (wider.team <= 32 and units % wider.team == 0);
+            if (!wider.fits(launcher.traits) or (is_full and !reads_better)) return;
             plan.* = wider;
         }
     }
@@ -104,7 +108,7 @@ const Plan = struct {
 };
 
 pub fn lower(launcher: *Launcher, work: Work, epilogue: kernel.Program) Error!void {
-    const block: Block = if (work.weights.format) |format| blocks.constantsOf(format) else .{};
+    const block = blocks.constantsOf(launcher.traits, work.weights.format);
     const plan: Plan = .of(launcher, work, block);
     if (plan.splits == 1) return launch(launcher, work, block, plan, epilogue);
     const partials = launcher.scratch(.f32, plan.splits * work.m * work.n);

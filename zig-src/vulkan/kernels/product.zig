@@ -152,7 +152,7 @@ fn launch(
         .threads = tiling.threads,
         .groups = groups,
         .cost = @as(u64, groups) * tile.m * tile.n * (tiling.split_size + 64) / @as(u64, if (side == 0) 1 else 4) * 2,
-        .turns = @as(u64, divCeil(shape.k, tiling.splits) + tile.k) * 5,
+        .turns = @as(u64, tiling.split_size) * 5,
         .stands_by = product.alarm != null,
         .uses_subgroups = side > 0,
         .shared_quads = tiling.shared_quads,
@@ -170,7 +170,7 @@ fn launch(
         .stands_by = product.alarm != null,
         .routed = routed,
         .a_has_gains = product.a_gains != null,
-        .block = if (product.b.format) |format| blocks.constantsOf(format) else .{},
+        .block = blocks.constantsOf(launcher.traits, product.b.format),
     }, .{
         .near_tiles = .of(if (rows_are_near) row_tiles else column_tiles),
         .far_tiles = .of(if (rows_are_near) column_tiles else row_tiles),

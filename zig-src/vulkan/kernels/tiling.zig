@@ -45,6 +45,12 @@ const cooperative_tiles = [_]Tile{
     .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16, .stages = 2 },
 };
 
+/// Blocks and experts often meet a few dozen rows, which square tiles would fetch again and again.
+const flat_tiles = [_]Tile{
+    .{ .m = 64, .n = 128, .k = 32, .part_m = 32, .part_n = 64 },
+    .{ .m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32 },
+};
+
 /// A software device takes most of a second to compile each multiply of two matrices.
 const emulated_tiles = [_]Tile{.{ .m = 32, .n = 16, .k = 32, .part_m = 16, .part_n = 8 }};
 
@@ -99,9 +105,7 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
         1;
     const most_splits = @max(least_splits, if (request.splitting == .if_faster) (1 << 26) / results else 1);
     var best: ?Tiling = null;
-    const emulated = traits.software and request.side == 8;
-    const tiles: []const Tile = if (request.side == 0) &plain_tiles else if (emulated) &emulated_tiles else &cooperative_tiles;
-    for (tiles) |tile| {
+    for (tilesFor(traits, request)) |tile| {
         const fitted = if (request.side == 0) fitPlain(traits, tile, request) else fitCooperative(traits, tile, request);
         var tiling = fitted orelse continue;
         // A line of the tile holds whole pieces of 16 weights.
@@ -118,6 +122,12 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
         }
     }
     return best;
+}
+
+fn tilesFor(traits: *const Traits, request: Request) []const Tile {
+    if (request.side == 0) return &plain_tiles;
+    if (traits.software and request.side == 8) return &emulated_tiles;
+    return if (request.decodes or request.routed == .rows) &(cooperative_tiles ++ flat_tiles) else &cooperative_tiles;
 }
 
 /// Those that have work to do. An expert's last tile is partly empty, and so counts for less.
