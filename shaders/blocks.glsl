@@ -19,7 +19,7 @@ struct Window {
   uvec2 tail;
 };
 
-// The words that hold a piece. In `factors`, x is for the scale and y for the minimum.
+// The words that hold a piece. Of `factors` and `multipliers`, the scale's come before the minimum's.
 struct Stored {
   Window low, high;
   uvec2 factors;
@@ -62,7 +62,7 @@ uvec4 bytes_of(const Window window, const uint block, const uvec3 plane) {
   if (alignment % 4u == 0u) return words;
   const uvec4 next = uvec4(words.yzw, skips_word ? window.tail.y : window.tail.x);
   if (alignment % 2u == 0u) return mix(words, words >> 16 | next << 16, bvec4((start & 2u) != 0u));
-  return words >> start % 4u * 8u | next << 1 << 31u - start % 4u * 8u;
+  return words >> (start % 4u * 8u) | (next << 1) << (31u - start % 4u * 8u);
 }
 
 // The word that holds byte `own + at` of the block, for a constant `at`.
@@ -72,7 +72,7 @@ uint fetch_word(const Address base, const uint block, const uint own, const uint
 
 // That word, moved down to start with the byte.
 uint from_byte(const uint word, const uint block, const uint own, const uint at) {
-  return word >> ((BLOCK_BYTES % 4u == 0u ? own : block + own) + at % 4u) % 4u * 8u;
+  return word >> (((BLOCK_BYTES % 4u == 0u ? own : block + own) + at % 4u) % 4u * 8u);
 }
 
 // Where blocks are aligned, neighbouring fields come in one load.
@@ -89,7 +89,7 @@ uint fetch_number(const Address base, const uint block, const uvec3 plane, const
 // The number is in the low bits, and those after it in the plane follow.
 uint number_in(const uint word, const uint block, const uvec3 plane, const uint first, const uint more) {
   const uvec2 own = place_in(plane, first), further = place_in(plane, more);
-  return from_byte(word, block, own.x, plane.x + further.x) >> own.y + further.y;
+  return from_byte(word, block, own.x, plane.x + further.x) >> (own.y + further.y);
 }
 
 uvec2 fetch_multiplier(const Address base, const uint block, const uint first, const uint more) {
@@ -100,10 +100,10 @@ uvec2 fetch_multiplier(const Address base, const uint block, const uint first, c
 
 float multiplier_of(const uvec2 words, const uint block, const uint first, const uint more) {
   const uint width = BLOCK_MULTIPLIERS_LOW_WIDTH;
-  uint stored = number_in(words.x, block, PLANE(MULTIPLIERS_LOW), first, more) & (1u << width) - 1u;
+  uint stored = number_in(words.x, block, PLANE(MULTIPLIERS_LOW), first, more) & ((1u << width) - 1u);
   if (BLOCK_MULTIPLIERS_HAS_HIGH) {
     const uint high = number_in(words.y, block, PLANE(MULTIPLIERS_HIGH), first, more);
-    stored |= (high & (1u << BLOCK_MULTIPLIERS_HIGH_WIDTH) - 1u) << width;
+    stored |= (high & ((1u << BLOCK_MULTIPLIERS_HIGH_WIDTH) - 1u)) << width;
   }
   return float(int(stored ^ BLOCK_MULTIPLIERS_SIGN) - int(BLOCK_MULTIPLIERS_BIAS));
 }
@@ -115,14 +115,15 @@ vec2 multipliers_of(const uvec4 words, const uint block, const uint first, const
     const float of_minimum = multiplier_of(words.zw, block, first, more + BLOCK_GROUPS);
     return vec2(multiplier_of(words.xy, block, first, more), of_minimum);
   }
-  const uvec2 later = uvec2(words.z, words.z >> 4) & 0x0f0f0f0fu | words.xy >> 2 & 0x30303030u;
-  const uvec2 four = mix(words.xy, later, bvec2((first & 4u | more & 4u) != 0u));
-  return vec2(four >> first % 4u * 8u >> more % 4u * 8u & 63u);
+  // The six-bit numbers of four groups at once, as `Numbers.six_bits` lays them out.
+  const uvec2 later = (uvec2(words.z, words.z >> 4) & 0x0f0f0f0fu) | ((words.xy >> 2) & 0x30303030u);
+  const uvec2 four = mix(words.xy, later, bvec2(((first & 4u) | (more & 4u)) != 0u));
+  return vec2((four >> (first % 4u * 8u) >> (more % 4u * 8u)) & 63u);
 }
 
 float factor_of(const uint kind, const uint word, const uint block, const uint at) {
   const uint bits = from_byte(word, block, 0u, at), exponent = bits & 0xffu;
-  if (kind == FACTOR_EXPONENT) return uintBitsToFloat(exponent < 2u ? 0x200000u << exponent : exponent - 1u << 23);
+  if (kind == FACTOR_EXPONENT) return uintBitsToFloat(exponent < 2u ? 0x200000u << exponent : (exponent - 1u) << 23);
   return kind == FACTOR_NEGATED_HALF ? -unpack_f16(bits).x : unpack_f16(bits).x;
 }
 
@@ -165,7 +166,8 @@ Piece decode_piece(const Stored stored, const uint block, const uint first, cons
   if (BLOCK_QUANTS_HAS_HIGH) {
     // What spills from one byte into the next lands in bits that are not taken.
     const uint from_low = ((1u << low.y) - 1u) * 0x01010101u;
-    piece.codes = piece.codes >> piece.shift & from_low | high_bits(stored.high, block, first, more) << low.y & ~from_low;
+    const uvec4 high = high_bits(stored.high, block, first, more) << low.y;
+    piece.codes = ((piece.codes >> piece.shift) & from_low) | (high & ~from_low);
     piece.shift = 0u;
   }
   const vec2 multipliers = multipliers_of(stored.multipliers, block, first / BLOCK_GROUP, more / BLOCK_GROUP);
@@ -189,12 +191,12 @@ void share_levels() {
 // the fraction of an f16: a subnormal one if that is safe, and else one from 1 to 2. One mask serves two codes, which
 // stay where they are in their bytes.
 vec4 values_of(const Piece piece, const uint quad) {
-  const uint word = piece.codes[quad] ^ BLOCK_QUANTS_SIGN * 0x01010101u, mask = (1u << CODE_BITS) - 1u;
+  const uint word = piece.codes[quad] ^ (BLOCK_QUANTS_SIGN * 0x01010101u), mask = (1u << CODE_BITS) - 1u;
   if (BLOCK_HAS_LEVELS) {
     const uvec4 codes = uvec4(word >> piece.shift) >> uvec4(0u, 8u, 16u, 24u) & 15u;
     return uintBitsToFloat(uvec4(LEVEL(codes.x), LEVEL(codes.y), LEVEL(codes.z), LEVEL(codes.w)));
   }
-  const uvec2 codes = uvec2(word, word >> 8) & mask * 0x10001u << piece.shift;
+  const uvec2 codes = uvec2(word, word >> 8) & ((mask * 0x10001u) << piece.shift);
   const uvec2 halves = BLOCK_BY_SUBNORMALS ? codes : codes | 0x3c003c00u;
   const vec4 values = vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y)).xzyw;
   return BLOCK_BY_SUBNORMALS ? values : values - 1.0;

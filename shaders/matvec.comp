@@ -22,8 +22,8 @@ const uint STEP_QUADS = TEAM * PIECES * 4, STAGING_ROUNDS = (STEP_QUADS + THREAD
 const bool SUMS_VALUES = IS_QUANTIZED && ROWS == 1;
 const int X_GAIN = SUMS_VALUES && !BLOCK_HAS_LEVELS ? 10 : 0;
 // Neighbouring pieces of a unit that have the same line.
-const bool SAME_SHIFT = BLOCK_HAS_LEVELS || BLOCK_QUANTS_HAS_HIGH || BLOCK_QUANTS_LOW_WIDTH == 8 || BLOCK_QUANTS_LOW_RUN > 16;
-const uint ALIKE = IS_QUANTIZED && SPACING == 1 && SAME_SHIFT ? BLOCK_GROUP / 16 : 1;
+const bool SHIFTS_DIFFER = !BLOCK_HAS_LEVELS && !BLOCK_QUANTS_HAS_HIGH && CODE_BITS < 8 && BLOCK_QUANTS_LOW_RUN == 16;
+const uint ALIKE = IS_QUANTIZED && SPACING == 1 && !SHIFTS_DIFFER ? BLOCK_GROUP / 16 : 1;
 
 uint member, first_row, end_k;
 // Where each column's weights start, and its unit: in bytes of blocks, or in floats.
@@ -41,6 +41,7 @@ void fetch(const uint first) {
       if (IS_QUANTIZED) {
         stored[at] = fetch_piece(weights, start, first % BLOCK_WEIGHTS, more);
       } else {
+        // A piece of floats is two quads, which take the places of the two planes.
         FixedQuads quads = FixedQuads(advance(weights, start, 2u));
         stored[at].low.head = quads.at[more / 8u];
         stored[at].high.head = quads.at[more / 8u + 1u];
@@ -104,7 +105,8 @@ void multiply(const uint first) {
   if (SUMS_VALUES) [[unroll]] for (uint at = 0u; at < COLUMNS * PIECES; at += ALIKE) {
     const vec2 line = line_to_weights(pieces[at]);
     float sum = sums[0][at / PIECES];
-    if (!BLOCK_HAS_LEVELS || BLOCK_MINIMUM_KIND != FACTOR_NONE) sum = fma(line.y, activations[at % PIECES / ALIKE], sum);
+    const bool has_intercept = BLOCK_QUANTS_BIAS != 0u || BLOCK_MINIMUM_KIND != FACTOR_NONE;
+    if (has_intercept) sum = fma(line.y, activations[at % PIECES / ALIKE], sum);
     sums[0][at / PIECES] = fma(line.x, products[at / ALIKE], sum);
   }
 }
@@ -141,6 +143,7 @@ void main() {
     float sum = 0.0;
     [[unroll]] for (uint i = 0u; i < ROWS * COLUMNS; i++) sum = i == result ? sums[i / COLUMNS][i % COLUMNS] : sum;
     const uint row = first_row + result / COLUMNS, column = first_column + result % COLUMNS;
-    if (row < m && column < n) epilogue((split * m + row) * n + column, uvec4(floatBitsToUint(sum * power_of_two(-X_GAIN))));
+    const uint bits = floatBitsToUint(sum * power_of_two(-X_GAIN));
+    if (row < m && column < n) epilogue((split * m + row) * n + column, uvec4(bits));
   }
 }

@@ -10,13 +10,15 @@ vec4 four_of(const uint row, const uint column) {
   if (LANES == 4u) {
     if (column < columns) four = read_float4(DTYPE, xs, row * columns + column);
   } else {
-    UNROLLED_ON_GPU(lane, 4u) if (column + lane < columns) four[lane] = read_float(DTYPE, xs, row * columns + column + lane);
+    UNROLLED_ON_GPU(lane, 4u) {
+      if (column + lane < columns) four[lane] = read_float(DTYPE, xs, row * columns + column + lane);
+    }
   }
   return four;
 }
 
 void main() {
-  const uint team = 1u << team_shift, member = thread_index() & team - 1u;
+  const uint team = 1u << team_shift, member = thread_index() & (team - 1u);
   const uint row = group_index() * (THREADS >> team_shift) + (thread_index() >> team_shift);
   const uint end = row < rows ? pitch : 0u;
   uint largest = 0u;

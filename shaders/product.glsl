@@ -75,7 +75,8 @@ bool locate(
   if (OF(operand, FORM) == FORM_MATRIX) {
     const uint chunk_pitch = uint(int(pitch) >> findLSB(chunk));
     if (OF(operand, GATHERED)) {
-      found = (start / chunk + gathered * chunk_pitch + (along_k ? own_k : side) / chunk) + (along_k ? tile_k / chunk : 0u);
+      const uint line_start = start / chunk + gathered * chunk_pitch;
+      found = along_k ? (line_start + own_k / chunk) + tile_k / chunk : line_start + side / chunk;
       return inside;
     }
     found = along_k ? (start / chunk + side * chunk_pitch + own_k / chunk) + tile_k / chunk

@@ -50,8 +50,9 @@ const uint REACH_BASE = SHARED_QUADS - 5 - TILE_N / 4;
 #define REACH(column) tile[REACH_BASE + (column) / 4u][(column) % 4u]
 #define NEEDS_OTHER_GAINS tile[SHARED_QUADS - 5].x
 
+// `reach` is the bits of a bound on the sizes of the weights.
 int gain_for(const uint reach) {
-  const uint least = 127 - USUAL_GAIN - (KEEPS_F16_SUBNORMALS ? 14 : 5) << 23, most = 127 - USUAL_GAIN + 15 << 23;
+  const uint least = (127 - USUAL_GAIN - (KEEPS_F16_SUBNORMALS ? 14 : 5)) << 23, most = (127 - USUAL_GAIN + 15) << 23;
   return reach == 0u || (reach >= least && reach < most) ? USUAL_GAIN : gain_to(12, reach);
 }
 

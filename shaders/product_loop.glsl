@@ -2,7 +2,8 @@
 // While one pair of tiles is multiplied from shared memory, the next is on its way to registers.
 
 uvec4 a_chunks[A_LOADS], b_chunks[B_LOADS];
-// Gathered lines that run along k are the same at every step.
+// Gathered rows are the same at every step.
+const bool KEEPS_LINES = ROUTED == ROUTED_ROWS && !SOFTWARE;
 uint a_lines[A_LOADS];
 
 uint gather(const uint operand, const uint tile_k, const uint round) {
@@ -12,7 +13,7 @@ uint gather(const uint operand, const uint tile_k, const uint round) {
 
 uvec4 fetch_round(const uint operand, const uint tile_k, const uint round) {
   uint gathered = 0u;
-  if (OF(operand, GATHERED)) gathered = OF(operand, ALONG_K) && !SOFTWARE ? a_lines[round] : gather(operand, tile_k, round);
+  if (OF(operand, GATHERED)) gathered = KEEPS_LINES ? a_lines[round] : gather(operand, tile_k, round);
   return fetch(operand, tile_k, round, gathered);
 }
 
@@ -25,7 +26,7 @@ void prefetch(const uint tile_k) {
 }
 
 void multiply_all() {
-  if (A_GATHERED && A_ALONG_K && !SOFTWARE) [[unroll]] for (uint i = 0u; i < A_LOADS; i++) a_lines[i] = gather(A, 0u, i);
+  if (KEEPS_LINES) [[unroll]] for (uint i = 0u; i < A_LOADS; i++) a_lines[i] = gather(A, 0u, i);
   prefetch(first_k);
   uint stage = 0u;
   [[dont_unroll]] for (uint tile_k = first_k; tile_k < end_k; tile_k += TILE_K) {

@@ -32,19 +32,27 @@ vulkanTest("the SPIR-V that MoltenVK gets gives the same bits", async () => {
   // Every opcode, and each shader that has a `precise` sum or divides by a multiplication in a loop.
   const CASES =
     "^(special_values_.*|sin_cos_large|small_arguments|pow|arithmetic_i64|fused_chain_as_f16|rank_8|cumsum|" +
-    "scatter_add|soft_max|layer_norm|sum_all|mul_mat_epilogue|conv_2d_strided|avg_pool_2d|attention_float_mask)$";
+    "scatter_add|soft_max|layer_norm|sum_all|mul_mat_epilogue|conv_2d_strided|avg_pool_2d|attention_float_mask|" +
+    "dequantize)$";
   // Apple's GPUs take the cautious route for quotients and roots, as the minimum limits do.
   const env = { CASES, GABBRO_VULKAN_LIMITS: "minimum" };
   const usual = JSON.parse(await output("digests", { ...env, GABBRO_VULKAN_AS_MOLTENVK: "0" }));
-  assertEquals(Object.keys(usual).length, 17);
+  assertEquals(Object.keys(usual).length, 18);
   assertEquals(JSON.parse(await output("digests", { ...env, GABBRO_VULKAN_AS_MOLTENVK: "1" })), usual);
 });
 
 vulkanTest("f16 products and attention agree with the CPU on cooperative matrices, where there are any", async () => {
-  const { matmul, attention, stored } = JSON.parse(await output("matrices", { GABBRO_VULKAN_LIMITS: "maximum" }));
-  assert(matmul !== null && matmul < 1e-5, `matmul: ${matmul}`);
-  assert(attention !== null && attention < 1e-5, `attention: ${attention}`);
-  assert(stored !== null && stored < 1e-5, `stored: ${stored}`);
+  const errors = JSON.parse(await output("matrices", { GABBRO_VULKAN_LIMITS: "maximum" }));
+  for (const name of ["matmul", "experts", "attention", "stored"]) {
+    assert(errors[name] !== null && errors[name] < 1e-5, `${name}: ${errors[name]}`);
+  }
+});
+
+vulkanTest("quantised products on cooperative matrices lose no row or column to f16's range", async () => {
+  const errors = JSON.parse(await output("ranges", { GABBRO_VULKAN_LIMITS: "maximum" }));
+  for (const name of ["product", "gradient"]) {
+    assert(errors[name] !== null && errors[name] < 1e-5, `${name}: ${errors[name]}`);
+  }
 });
 
 vulkanTest("a damaged pipeline cache is ignored and replaced", async () => {

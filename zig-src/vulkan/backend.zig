@@ -106,6 +106,7 @@ test {
     _ = @import("hardware.zig");
     _ = @import("instance.zig");
     _ = @import("kernels/attention_tiling.zig");
+    _ = @import("kernels/matvec.zig");
     _ = @import("metal.zig");
     _ = @import("program.zig");
     _ = @import("spans.zig");

@@ -1,7 +1,8 @@
 // Sizes and layouts that take a path of their own in the Vulkan backend.
 
 import * as gb from "../../ops/mod.ts";
-import { type Case, forward, integers, normal, repeating, withBackward } from "../case.ts";
+import { type Case, forward, type Input, integers, normal, repeating, withBackward } from "../case.ts";
+import { linearCase } from "./quantized.ts";
 
 const halves = ["f16", "bf16"] as const;
 
@@ -18,6 +19,38 @@ const products: Case[] = [
     withBackward(`mul_mat_tiled_as_${dtype}`, [normal([520, 264], dtype), normal([264, 392], dtype)], gb.matmul),
     withBackward(`mul_mat_odd_as_${dtype}`, [normal([67, 1001], dtype), normal([1001, 45], dtype)], gb.matmul),
   ]),
+  linearCase("wide_tiles", 530, 1028, 256, "iq4_xs"),
+];
+
+const streams: Case[] = [
+  forward("mul_mat_vec_split_q3_k_quantized", [normal([1, 66_304]), normal([3, 66_304])], (x, w) => {
+    return gb.linear(x, gb.quantize(w, "q3_k"));
+  }),
+  // Two passes over the weights, the second with a row to spare, in several steps.
+  forward("mul_mat_streamed_q5_0_quantized", [normal([7, 1184], "f16"), normal([403, 1184])], (x, w) => {
+    return gb.linear(x, gb.quantize(w, "q5_0"));
+  }),
+  forward("mul_mat_streamed_f16", [normal([4, 416]), normal([68, 424], "f16")], (x, stored) => {
+    const w = stored.slice([1, 8], [68, 408]), rows = x.slice([1, 4], [4, 404]);
+    return [gb.linear(rows, w), w.matmul(rows.slice([2], [3]).transpose())];
+  }),
+];
+
+/** Most rows choose expert 3, and none chooses 0, 2 or 5. */
+const skewed = (tokens: number): Input => repeating([tokens, 2], [3, 1, 3, 3, 3, 3, 4, 3, 3, 3, 1], "i32");
+
+const experts: Case[] = [
+  withBackward("mul_mat_id_skewed", [normal([701, 36]), normal([6, 36, 260]), skewed(701)], gb.expertMatmul),
+  // The gradient of so few weights is split among workgroups.
+  withBackward("mul_mat_id_long", [normal([5003, 2, 7]), normal([6, 7, 5]), skewed(5003)], gb.expertMatmul),
+  withBackward(
+    "mul_mat_id_as_bf16",
+    [normal([150, 72], "bf16"), normal([6, 72, 136], "bf16"), skewed(150)],
+    gb.expertMatmul,
+  ),
+  forward("mul_mat_id_vec_bf16", [normal([2, 80]), normal([6, 21, 80], "bf16"), skewed(2)], (x, stored, ids) => {
+    return gb.expertMatmul(x, stored.transpose([0, 2, 1]), ids);
+  }),
 ];
 
 const windows: Case[] = [
@@ -105,4 +138,11 @@ const others: Case[] = [
   }),
 ];
 
-export const vulkanPathCases: readonly Case[] = [...products, ...windows, ...attention, ...others];
+export const vulkanPathCases: readonly Case[] = [
+  ...products,
+  ...streams,
+  ...experts,
+  ...windows,
+  ...attention,
+  ...others,
+];

@@ -17,6 +17,11 @@ gb.seed(1);
 const [queries, keys] = [[1, 2, 37, 8], [1, 2, 45, 8]];
 console.log(JSON.stringify({
   matmul: worstError(gb.matmul, [40, 72], [72, 21]),
+  experts: worstError(
+    (x, experts) => gb.expertMatmul(x, experts, Array.from({ length: 41 }, (_, i) => [i % 7 ? 2 : 0, 3])),
+    [41, 24],
+    [4, 24, 21],
+  ),
   attention: worstError((q, k, v) => gb.attention(q, k, v, { causal: true }), queries, keys, keys),
   // Long enough that the scores' gradients are stored, in two rounds, and that the streams are split.
   stored: worstError(

@@ -41,7 +41,8 @@ fn describe(block: formats.Block) Block {
     const quants = described.quants;
     assert(block.quants != .six_bits and quants.low.run % 16 == 0);
     // A piece's bits of the high plane are spread over 16 bytes, or fill an aligned pair of them.
-    assert(quants.high.run % 16 == 0 or (quants.high.run * quants.high.width == 1 and isAligned(block, quants.high.at, 2)));
+    const high = quants.high;
+    assert(high.run % 16 == 0 or (high.run == 1 and high.width == 1 and isAligned(block, high.at, 2)));
     if (block.multipliers) |multipliers| {
         described.packing = if (multipliers == .six_bits) .six_bits else .planes;
         described.multipliers = numbersOf(multipliers);

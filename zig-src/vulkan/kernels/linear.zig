@@ -17,13 +17,17 @@ const elementCost = @import("../sizes.zig").elementCost;
 const linear = @import("../buffer.zig").linear;
 
 pub fn lower(launcher: *Launcher, work: kernel.Linear, epilogue: kernel.Program) Error!void {
-    const choices: ?Choices = if (work.ids) |ids|
-        .{ .ids = ids.region, .rows = work.m, .experts = work.experts, .repeats = work.repeats }
-    else
-        null;
+    const choices: ?Choices = if (work.ids) |ids| choicesOf(work, ids) else null;
     const x = rows(work.x, work.k, true);
     const weights = weightsOf(work);
-    const streamed: matvec.Work = .{ .m = work.m, .n = work.n, .k = work.k, .x = x, .weights = weights, .choices = choices };
+    const streamed: matvec.Work = .{
+        .m = work.m,
+        .n = work.n,
+        .k = work.k,
+        .x = x,
+        .weights = weights,
+        .choices = choices,
+    };
     if (matvec.suits(launcher, streamed)) return matvec.lower(launcher, streamed, epilogue);
     const has_room = @as(u64, work.m) * work.n * work.k <= table.limits.elements;
     if (work.weights == .floats and work.m <= work.experts and has_room) {
@@ -41,14 +45,17 @@ pub fn lower(launcher: *Launcher, work: kernel.Linear, epilogue: kernel.Program)
 }
 
 pub fn expertGrad(launcher: *Launcher, work: kernel.WorkOf(.expert_grad), epilogue: kernel.Program) Error!void {
-    const choices: Choices = .{ .ids = work.ids.region, .rows = work.m, .experts = work.experts, .repeats = work.repeats };
     try product.lower(launcher, .{
         .shape = .{ .batch = work.experts, .m = work.k, .n = work.n, .k = work.m },
         .a = rows(work.x, work.k, false),
         .b = rows(work.grad, work.n, false),
         .out = .{ .pitch = work.n, .batch_pitch = work.k * work.n },
-        .experts = .{ .routed = .sums, .choices = choices },
+        .experts = .{ .routed = .sums, .choices = choicesOf(work, work.ids) },
     }, epilogue);
+}
+
+fn choicesOf(work: anytype, ids: kernel.Dense) Choices {
+    return .{ .ids = ids.region, .rows = work.m, .experts = work.experts, .repeats = work.repeats };
 }
 
 /// One matrix for every batch entry.
@@ -64,10 +71,11 @@ fn weightsOf(work: kernel.Linear) product.Operand {
     };
     const lines, const length = if (stored.along_k) .{ work.n, work.k } else .{ work.k, work.n };
     const pitch = blocks.rowBytes(stored.format, length);
+    const matrices = linear(0, work.experts, @intCast(lines * pitch));
     return .{
         .form = .blocks,
         .format = stored.format,
-        .access = .{ .region = stored.region, .dtype = .u8, .layout = linear(0, work.experts, @intCast(lines * pitch)) },
+        .access = .{ .region = stored.region, .dtype = .u8, .layout = matrices },
         .along_k = stored.along_k,
         .pitch = pitch,
         .run = pitch,
@@ -110,9 +118,10 @@ fn narrowIfUseful(launcher: *Launcher, work: kernel.Linear, tiled: *product.Prod
 fn rowByRow(launcher: *Launcher, work: kernel.Linear, along_k: bool, epilogue: kernel.Program) Error!void {
     const stack = work.weights.floats;
     const repeats: i32 = @intCast(work.repeats);
+    const k: i32 = @intCast(work.k);
     const loads = [_]kernel.Access{
         .{ .region = work.ids.?.region, .dtype = .i32, .layout = terms(work, along_k, 0, .{ repeats, 1, 0, 0 }) },
-        .{ .region = work.x.region, .dtype = work.x.dtype, .layout = terms(work, along_k, 0, .{ @intCast(work.k), 0, 1, 0 }) },
+        .{ .region = work.x.region, .dtype = work.x.dtype, .layout = terms(work, along_k, 0, .{ k, 0, 1, 0 }) },
         .{
             .region = stack.region,
             .dtype = stack.dtype,

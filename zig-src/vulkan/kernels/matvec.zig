@@ -1,5 +1,7 @@
 //! Launches shaders/matvec.comp, which multiplies a few rows by weights as they stream from memory.
 
+const std = @import("std");
+const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
 const blocks = @import("blocks.zig");
@@ -59,7 +61,11 @@ const Plan = struct {
         // Four teams repay the staging of activations, and smaller workgroups wait less at their barriers.
         if (plan.team * 4 <= 128) plan.threads = 128;
         while (plan.groups(work) < traits.units * 3 / 2) {
-            if (plan.threads > @max(128, plan.team)) plan.threads /= 2 else if (plan.columns > 1) plan.columns /= 2 else break;
+            if (plan.threads > @max(128, plan.team)) {
+                plan.threads /= 2;
+            } else if (plan.columns > 1) {
+                plan.columns /= 2;
+            } else break;
         }
         const steps = divCeil(work.k, plan.step());
         const for_speed = @min(traits.units * 4 / plan.groups(work), steps / 2);
@@ -155,4 +161,26 @@ fn launch(launcher: *Launcher, work: Work, block: Block, plan: Plan, epilogue: k
         .pitch = work.weights.pitch,
         .expert_pitch = @bitCast(weights.layout.strides[0]),
     });
+}
+
+test "every plan fits its device, and leaves no split empty" {
+    const large: Traits = .{ .threads = 1024, .shared_bytes = 49152, .units = 132, .many_registers = true };
+    var generator: std.Random.DefaultPrng = .init(1);
+    const random = generator.random();
+    for (0..5000) |_| {
+        const traits: Traits = if (random.boolean()) large else .{};
+        const launcher: Launcher = .{ .traits = &traits, .kernel = &.{ .work = .map } };
+        const format = random.enumValue(table.Format);
+        const block = blocks.constantsOf(&traits, format);
+        const n = 1 + (random.int(u32) >> random.intRangeAtMost(u5, 14, 31));
+        const k = block.weights * (1 + random.uintLessThan(u32, ((1 << 30) / n / block.weights >> random.int(u4)) + 1));
+        const m = random.intRangeAtMost(u32, 1, 24);
+        var work: Work = .{ .m = m, .n = n, .k = k, .x = undefined, .weights = undefined };
+        work.weights.form = .blocks;
+        const plan: Plan = .of(&launcher, work, block);
+        try std.testing.expect(plan.fits(&traits) and plan.threads <= traits.threads);
+        try std.testing.expect(plan.spacing <= plan.team and plan.team <= plan.threads);
+        const steps = divCeil(k, plan.step());
+        try std.testing.expect((plan.splits - 1) * divCeil(steps, plan.splits) < steps);
+    }
 }

@@ -105,12 +105,13 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
         1;
     const most_splits = @max(least_splits, if (request.splitting == .if_faster) (1 << 26) / results else 1);
     var best: ?Tiling = null;
+    const fit = if (request.side == 0) &fitPlain else &fitCooperative;
+    const most_sums: u32 = if (request.side > 0 or (request.lean and traits.many_registers)) 128 else 64;
     for (tilesFor(traits, request)) |tile| {
-        const fitted = if (request.side == 0) fitPlain(traits, tile, request) else fitCooperative(traits, tile, request);
-        var tiling = fitted orelse continue;
+        var tiling = fit(traits, tile, request) orelse continue;
         // A line of the tile holds whole pieces of 16 weights.
         if (request.decodes and (if (request.b_along_k) tiling.tile.k else tile.n) < 16) continue;
-        if (sumsEach(tiling) > @as(u32, if (request.side > 0 or (request.lean and traits.many_registers)) 128 else 64)) continue;
+        if (sumsEach(tiling) > most_sums) continue;
         const steps = @max(1, divCeil(longest_sum, tiling.tile.k));
         var splits: u32 = least_splits;
         while (splits <= @min(steps, most_splits)) : (splits += 1 + splits / 8) {
@@ -166,7 +167,8 @@ fn fitCooperative(traits: *const Traits, tile: Tile, request: Request) ?Tiling {
     var drain_rows = tile.part_m;
     while (drain_rows > request.side and drain_rows * row_quads > @max(stages, 1100)) drain_rows /= 2;
     const quads = @max(stages, drain_rows * row_quads) + request.spareQuads(tile);
-    if (threads > traits.threads or quads * 16 > traits.shared_bytes or @min(tile.m, tile.n) * tile.k / 8 < threads) return null;
+    if (threads > traits.threads or quads * 16 > traits.shared_bytes) return null;
+    if (@min(tile.m, tile.n) * tile.k / 8 < threads) return null;
     return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
 }
 
@@ -243,6 +245,7 @@ fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
     const lone = (steps * step * costs.lone_step + area * costs.lone_result) * 128 / threads;
     const waiting = rounds * (lone + steps * costs.step_latency + costs.group_latency);
     const partials = float(shape.batch) * float(shape.m) * float(shape.n) * float(tiling.splits);
-    const finish = if (tiling.splits > 1) Costs.finish_latency + Costs.finish_sum * partials / float(traits.units) else 0;
+    const adding = Costs.finish_latency + Costs.finish_sum * partials / float(traits.units);
+    const finish = if (tiling.splits > 1) adding else 0;
     return std.math.cbrt(@as(f64, busy) * busy * busy + @as(f64, waiting) * waiting * waiting) + finish;
 }
