@@ -10,6 +10,11 @@
 // Each is (at, width, run), as a `Plane` is.
 #define PLANE(name) uvec3(BLOCK_##name##_AT, BLOCK_##name##_WIDTH, BLOCK_##name##_RUN)
 
+// Element `own + more` of an array. With `own` in the address, a constant `more` costs a GPU nothing. Lavapipe cannot
+// compile addresses that differ among 16 lanes.
+#define PAST(Type, bytes, base, own, more) \
+  Type(SOFTWARE && !HUGE ? base : advance(base, own, bytes)).at[SOFTWARE && !HUGE ? (own) + (more) : more]
+
 const uint CODE_BITS = BLOCK_QUANTS_LOW_WIDTH + (BLOCK_QUANTS_HAS_HIGH ? BLOCK_QUANTS_HIGH_WIDTH : 0u);
 const uint BLOCK_GROUPS = BLOCK_WEIGHTS / BLOCK_GROUP;
 
@@ -46,12 +51,13 @@ uvec2 place_in(const uvec3 plane, const uint index) {
 Window fetch_window(const Address base, const uint block, const uvec3 plane, const uint first, const uint more) {
   const uint start = block + place_in(plane, first).x + plane.x, further = place_in(plane, more).x;
   const uint alignment = BLOCK_BYTES | plane.x;
-  if (alignment % 16u == 0u) return Window(FixedQuads(advance(base, start, 1u)).at[further / 16u], uvec2(0u));
-  FixedPairs pairs = FixedPairs(advance(base, start & ~7u, 1u));
-  const uvec4 head = uvec4(pairs.at[further / 8u], pairs.at[further / 8u + 1u]);
+  if (alignment % 16u == 0u) return Window(PAST(FixedQuads, 16u, base, start / 16u, further / 16u), uvec2(0u));
+  uvec4 head;
+  head.xy = PAST(FixedPairs, 8u, base, start / 8u, further / 8u);
+  head.zw = PAST(FixedPairs, 8u, base, start / 8u, further / 8u + 1u);
   if (alignment % 8u == 0u) return Window(head, uvec2(0u));
   // The pair with the last byte, since the one after `head` may lie past the buffer.
-  return Window(head, FixedPairs(advance(base, (start + 15u) & ~7u, 1u)).at[further / 8u]);
+  return Window(head, PAST(FixedPairs, 8u, base, (start + 15u) / 8u, further / 8u));
 }
 
 uvec4 bytes_of(const Window window, const uint block, const uvec3 plane) {
@@ -67,7 +73,7 @@ uvec4 bytes_of(const Window window, const uint block, const uvec3 plane) {
 
 // The word that holds byte `own + at` of the block, for a constant `at`.
 uint fetch_word(const Address base, const uint block, const uint own, const uint at) {
-  return FixedWords(advance(base, (block + own + at % 4u) & ~3u, 1u)).at[at / 4u];
+  return PAST(FixedWords, 4u, base, (block + own + at % 4u) / 4u, at / 4u);
 }
 
 // That word, moved down to start with the byte.
@@ -78,7 +84,7 @@ uint from_byte(const uint word, const uint block, const uint own, const uint at)
 // Where blocks are aligned, neighbouring fields come in one load.
 uint fetch_field(const Address base, const uint block, const uint at) {
   if (BLOCK_BYTES % 16u != 0u) return fetch_word(base, block, 0u, at);
-  const uvec4 fields = FixedQuads(advance(base, block, 1u)).at[at / 16u];
+  const uvec4 fields = PAST(FixedQuads, 16u, base, block / 16u, at / 16u);
   return fields[at / 4u % 4u];
 }
 

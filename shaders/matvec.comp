@@ -42,9 +42,8 @@ void fetch(const uint first) {
         stored[at] = fetch_piece(weights, start, first % BLOCK_WEIGHTS, more);
       } else {
         // A piece of floats is two quads, which take the places of the two planes.
-        FixedQuads quads = FixedQuads(advance(weights, start, 2u));
-        stored[at].low.head = quads.at[more / 8u];
-        stored[at].high.head = quads.at[more / 8u + 1u];
+        stored[at].low.head = PAST(FixedQuads, 16u, weights, start / 8u, more / 8u);
+        stored[at].high.head = PAST(FixedQuads, 16u, weights, start / 8u, more / 8u + 1u);
       }
     }
   }

@@ -15,7 +15,7 @@ function worstError(found: gb.Tensor, exact: gb.Tensor, sizes: gb.Tensor): numbe
 
 gb.seed(1);
 const [rows, outputs, inputs] = [37, 52, 96], ofRows = ramp(rows, -9, 9), ofOutputs = ramp(outputs, -25, 25);
-const ofInputs = ramp(inputs / 32, -25, 25).tile([1, 32]).reshape([1, inputs]);
+const ofInputs = gb.tile(ramp(inputs / 32, -25, 25), [1, 32]).reshape([1, inputs]);
 const x = gb.randn([rows, inputs]).mul(ofRows), upstream = gb.randn([rows, outputs]).mul(ofRows);
 const [byRow, byBlock] = [ofOutputs, ofInputs].map((by) => gb.quantize(gb.randn([outputs, inputs]).mul(by), "mxfp4"));
 const product = gb.linear(x.to("vulkan"), byRow.to("vulkan"));
