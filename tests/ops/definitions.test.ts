@@ -1,7 +1,6 @@
 // Each fused op against its plain definition, at seeded shapes. Attention's is in attention.test.ts.
 
 import * as gb from "gabbro";
-import { composedAttention } from "../../src/ops/attention_definition.ts";
 import { plainClassLosses } from "../../src/ops/class_losses.ts";
 import { plainNorm } from "../../src/ops/norm.ts";
 import { assertClose } from "../support/close.ts";

@@ -110,7 +110,7 @@ const Reader = struct {
         for (0..rank) |_| {
             const size = try reader.word();
             try ensure(size <= limits.elements, "an axis is too long");
-            view = view.withAxis(size, try reader.read(i32));
+            view.addAxis(size, try reader.read(i32));
         }
         try ensure(view.count() <= limits.elements, "a view has too many elements");
         return view;

@@ -1,6 +1,7 @@
 //! A dataflow graph. Every value is a dense run of elements; operands are strided views of values,
 //! so reshapes, transposes, slices and broadcasts are never nodes.
 
+const std = @import("std");
 const table = @import("table.zig");
 const Layout = @import("layout.zig").Layout;
 const Dtype = table.Dtype;
@@ -31,6 +32,10 @@ pub const Operand = struct {
 
     pub fn whole(id: ValueId, of: Value) Operand {
         return .{ .source = .{ .value = id }, .dtype = of.dtype, .view = .contiguous(of.count) };
+    }
+
+    pub fn eql(a: *const Operand, b: *const Operand) bool {
+        return std.meta.eql(a.source, b.source) and std.meta.eql(a.*, b.*);
     }
 
     pub fn count(operand: *const Operand) u32 {
@@ -114,7 +119,7 @@ pub const Graph = struct {
     pub fn identity(graph: *const Graph, operand: *const Operand) ?ValueId {
         const id = operand.value() orelse return null;
         const same = operand.gather_step == null and operand.view.start == 0 and
-            operand.count() == graph.values[id].count and operand.view.merged().isContiguous();
+            operand.count() == graph.values[id].count and operand.view.isRowMajor();
         return if (same) id else null;
     }
 };

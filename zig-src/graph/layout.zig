@@ -19,10 +19,14 @@ pub const Layout = struct {
 
     pub fn withAxis(layout: Layout, size: u32, stride: i32) Layout {
         var longer = layout;
-        longer.sizes[layout.rank] = size;
-        longer.strides[layout.rank] = stride;
-        longer.rank += 1;
+        longer.addAxis(size, stride);
         return longer;
+    }
+
+    pub fn addAxis(layout: *Layout, size: u32, stride: i32) void {
+        layout.sizes[layout.rank] = size;
+        layout.strides[layout.rank] = stride;
+        layout.rank += 1;
     }
 
     /// Row-major strides for the same sizes.
@@ -56,9 +60,22 @@ pub const Layout = struct {
             if (result.rank > 0 and result.strides[result.rank - 1] == @as(i64, stride) * size) {
                 result.sizes[result.rank - 1] *= size;
                 result.strides[result.rank - 1] = stride;
-            } else result = result.withAxis(size, stride);
+            } else result.addAxis(size, stride);
         }
-        return if (result.rank == 0) result.withAxis(1, 1) else result;
+        if (result.rank == 0) result.addAxis(1, 1);
+        return result;
+    }
+
+    /// Whether neighbouring positions are neighbouring elements, merged or not.
+    pub fn isRowMajor(layout: *const Layout) bool {
+        var span: i64 = 1;
+        var axis = layout.rank;
+        while (axis > 0) {
+            axis -= 1;
+            if (layout.sizes[axis] != 1 and layout.strides[axis] != span) return false;
+            span *= layout.sizes[axis];
+        }
+        return true;
     }
 
     /// Of a merged layout.

@@ -101,7 +101,7 @@ pub const Draft = struct {
     fn load(draft: *Draft, operand: *const Operand) Error!u8 {
         var merged = operand.*;
         merged.view = operand.view.merged();
-        for (draft.loads[0..draft.load_count], 0..) |*known, i| if (std.meta.eql(known.*, merged)) return @intCast(i);
+        for (draft.loads[0..draft.load_count], 0..) |*known, i| if (known.eql(&merged)) return @intCast(i);
         if (draft.load_count == limits.loads) return error.TooLarge;
         draft.loads[draft.load_count] = merged;
         draft.load_count += 1;

@@ -27,11 +27,8 @@ fn writeOpcodes(out: *Writer, program: kernel.Program) Writer.Error!void {
 /// The least memory that it must move: each region once.
 fn traffic(each: *const kernel.Kernel) u64 {
     var bytes: u64 = 0;
-    for ([_][]const kernel.Region{ each.reads, each.writes }) |regions| for (regions, 0..) |region, index| {
-        bytes += for (regions[0..index]) |earlier| {
-            if (std.meta.eql(earlier, region)) break 0;
-        } else region.bytes;
-    };
+    for (each.reads) |region| bytes += region.bytes;
+    for (each.writes) |region| bytes += region.bytes;
     return bytes - each.scratch.bytes;
 }
 

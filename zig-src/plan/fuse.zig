@@ -57,6 +57,18 @@ pub const Group = struct {
         return true;
     }
 
+    /// Whether it fits one program even if its maps share nothing, which is quicker to tell.
+    fn surelyFits(group: *const Group, graph: *const Graph) bool {
+        if (group.nodes.len > limits.stores) return false;
+        var instructions: usize = 1;
+        var loads: usize = 0;
+        for (group.nodes) |id| if (id != group.anchor) {
+            instructions += graph.nodes[id].op.map.instructions.len + graph.nodes[id].operands.len;
+            loads += graph.nodes[id].operands.len;
+        };
+        return instructions <= limits.instructions and loads <= limits.loads;
+    }
+
     /// What its epilogue stores. Null if that is more than one program can do.
     pub fn storedBytes(group: *const Group, graph: *const Graph, uses: []const u32) ?u64 {
         var program: drafts.Draft = .{ .graph = graph };
@@ -73,11 +85,13 @@ pub const Group = struct {
 
     /// Its nodes, then its assembly and the nodes of its prologues.
     pub fn allNodes(group: *const Group, arena: std.mem.Allocator) Error![]const NodeId {
-        if (group.prologues.len == 0) return group.nodes;
-        var all: std.ArrayList(NodeId) = .empty;
-        try all.appendSlice(arena, group.nodes);
-        if (group.assembly) |id| try all.append(arena, id);
-        for (group.prologues) |prologue| try all.appendSlice(arena, prologue.nodes.items);
+        var more: usize = @intFromBool(group.assembly != null);
+        for (group.prologues) |prologue| more += prologue.nodes.items.len;
+        if (more == 0) return group.nodes;
+        var all: std.ArrayList(NodeId) = try .initCapacity(arena, group.nodes.len + more);
+        all.appendSliceAssumeCapacity(group.nodes);
+        if (group.assembly) |id| all.appendAssumeCapacity(id);
+        for (group.prologues) |prologue| all.appendSliceAssumeCapacity(prologue.nodes.items);
         return all.items;
     }
 };
@@ -104,6 +118,7 @@ pub fn fuse(arena: std.mem.Allocator, graph: *const Graph, enabled: bool) Error!
         .group_of = try filled(?u32, arena, graph.values.len, null),
         .prologues = try filled([]Prologue, arena, graph.nodes.len, &.{}),
         .assembly_of = try filled(?NodeId, arena, graph.nodes.len, null),
+        .ids = try arena.alloc(NodeId, graph.nodes.len),
         .in_prologue = try filled(bool, arena, graph.nodes.len, false),
     };
     for (graph.nodes) |node| for (node.operands) |*operand| {
@@ -112,6 +127,7 @@ pub fn fuse(arena: std.mem.Allocator, graph: *const Graph, enabled: bool) Error!
     for (graph.outputs) |output| pass.uses[output.source.value] += 1;
     for (graph.writes) |write| pass.uses[write.contents.source.value] += 1;
 
+    try pass.groups.ensureTotalCapacityPrecise(arena, graph.nodes.len);
     try pass.formPrologues();
     for (0..graph.nodes.len) |id| if (!pass.in_prologue[id]) try pass.place(@intCast(id));
 
@@ -152,6 +168,8 @@ const Pass = struct {
     prologues: [][]Prologue,
     assembly_of: []?NodeId,
     in_prologue: []bool,
+    /// Each node's number, for a group of one to point at.
+    ids: []NodeId,
     groups: std.ArrayList(Group) = .empty,
 
     fn formPrologues(pass: *Pass) Error!void {
@@ -212,8 +230,9 @@ const Pass = struct {
 
     fn place(pass: *Pass, id: NodeId) Error!void {
         const node = &pass.graph.nodes[id];
+        pass.ids[id] = id;
         var group: Group = .{
-            .nodes = try pass.arena.dupe(NodeId, &.{id}),
+            .nodes = pass.ids[id..][0..1],
             .anchor = if (node.op == .map) null else id,
             .assembly = pass.assembly_of[id],
             .prologues = pass.prologues[pass.assembly_of[id] orelse id],
@@ -222,7 +241,9 @@ const Pass = struct {
         if (node.op == .map) try pass.absorbProducers(node, &group);
 
         pass.closeProducers(node);
-        if (node.op != .map) for ((try group.allNodes(pass.arena))[1..]) |inner| pass.closeProducers(&pass.graph.nodes[inner]);
+        if (node.op != .map) {
+            for ((try group.allNodes(pass.arena))[1..]) |inner| pass.closeProducers(&pass.graph.nodes[inner]);
+        }
         for (group.nodes) |member| {
             const defining = &pass.graph.nodes[member];
             @memset(pass.group_of[defining.result..][0..defining.resultCount()], @intCast(pass.groups.items.len));
@@ -255,7 +276,7 @@ const Pass = struct {
             if (node.is_repeat and !pass.graph.nodes[other.nodes[0]].is_repeat) continue;
             var merged = if (other.anchor != null) other.* else group.*;
             merged.nodes = try mergedNodes(pass.arena, other.nodes, group.nodes);
-            if (merged.storedBytes(pass.graph, pass.uses) == null) continue;
+            if (!merged.surelyFits(pass.graph) and merged.storedBytes(pass.graph, pass.uses) == null) continue;
             group.* = merged;
             other.* = .empty;
         }
@@ -274,7 +295,7 @@ pub fn scatteredPart(scatter: *const graphs.Node, range: Layout) ?struct { place
     const step: i32 = @intCast(of.extent * of.axis.inner);
     const first_step = Layout.scalar.withAxis(of.axis.outer, step).withAxis(of.axis.inner, 1);
     var indices = scatter.operands[1];
-    if (range.merged().isContiguous() and range.count() == indices.count()) return .{ .place = first_step, .indices = indices };
+    if (range.isRowMajor() and range.count() == indices.count()) return .{ .place = first_step, .indices = indices };
     indices.view = views.compose(range, indices.view) orelse return null;
     return .{ .place = views.compose(range, first_step) orelse return null, .indices = indices };
 }

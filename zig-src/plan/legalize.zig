@@ -13,6 +13,7 @@ const Error = std.mem.Allocator.Error;
 pub fn legalize(arena: std.mem.Allocator, graph: *const Graph) Error!Graph {
     var pass: Pass = .{ .arena = arena, .graph = graph.* };
     try pass.values.appendSlice(arena, graph.values);
+    try pass.nodes.ensureTotalCapacityPrecise(arena, graph.nodes.len + graph.nodes.len / 8 + 4);
     for (graph.nodes) |node| try pass.add(node);
 
     const claimable = try arena.alloc(Claim, pass.values.items.len);
@@ -39,16 +40,12 @@ pub fn legalize(arena: std.mem.Allocator, graph: *const Graph) Error!Graph {
 /// What a node's result may become without a copy. A write needs a store that can be guarded.
 const Claim = enum { no, output, any };
 
-fn formNeeded(node: Node, index: usize) table.Input.Form {
-    return if (table.Inputs.of(node.op, node.operands.len)) |inputs| inputs.items[index].form else .any;
-}
-
 pub fn satisfies(operand: *const Operand, needed: table.Input.Form) bool {
     if (needed != .any and operand.source != .value) return false;
     const view = &operand.view;
     switch (needed) {
         .any, .in_memory => return true,
-        .dense, .computable => return view.merged().isContiguous() and @as(u64, view.start) * operand.dtype.size() % 16 == 0,
+        .dense, .computable => return view.isRowMajor() and @as(u64, view.start) * operand.dtype.size() % 16 == 0,
         .matrices => {
             var has_unit_stride = false;
             for (view.rank - 2..view.rank) |axis| {
@@ -77,14 +74,17 @@ const Pass = struct {
             if (operand.count() > 0) continue;
             return pass.addCopy(if (node.op == .scatter) node.operands[0] else emptyResult(node.op, result), node.result);
         }
-        const operands = try pass.arena.dupe(Operand, node.operands);
-        for (operands, 0..) |*operand, index| {
-            if (satisfies(operand, formNeeded(node, index))) continue;
+        const inputs = table.Inputs.of(node.op, node.operands.len) orelse return pass.nodes.append(pass.arena, node);
+        var legal = node;
+        for (node.operands, inputs.items[0..node.operands.len], 0..) |*operand, input, index| {
+            if (satisfies(operand, input.form)) continue;
             const known = try pass.copies.getOrPut(pass.arena, operand.*);
             if (!known.found_existing) known.value_ptr.* = try pass.copy(operand.*);
-            operand.* = known.value_ptr.*;
+            const operands = try pass.arena.dupe(Operand, legal.operands);
+            operands[index] = known.value_ptr.*;
+            legal.operands = operands;
         }
-        try pass.nodes.append(pass.arena, .{ .op = node.op, .operands = operands, .result = node.result });
+        try pass.nodes.append(pass.arena, legal);
     }
 
     fn addAssemble(pass: *Pass, node: Node) Error!void {

@@ -72,12 +72,16 @@ pub fn lower(
         if (pass.arena.holds(region) and readers > 0 and home == null) try pass.arena.expect(value.bytes());
     }
 
+    // Kernels are large, so they are built where they will stay.
+    var most_kernels = graph.writes.len - std.mem.countScalar(bool, schedule.in_place, true);
+    for (schedule.steps) |step| most_kernels += pass.mostKernels(step.group);
+    pass.kernels = try .initCapacity(lasting, most_kernels);
     for (schedule.steps) |step| try pass.lowerStep(step);
     for (graph.writes, schedule.in_place) |*write, in_place| {
         if (!in_place) try pass.copy(&write.contents, write.input);
     }
     return .{
-        .kernels = try lasting.dupe(kernel.Kernel, pass.kernels.items),
+        .kernels = pass.kernels.items,
         .slot_count = @intCast(first_arena_slot + pass.arena.blocks.items.len),
         .feed_words = 2 * graph.feed_count,
         .arena_blocks = try lasting.dupe(u64, pass.arena.blocks.items),
@@ -105,12 +109,18 @@ const Pass = struct {
         pass.regions[value] = .{ .slot = @intCast(slots.first_input + nth_slot), .offset = 0, .bytes = pass.graph.values[value].bytes() };
     }
 
+    /// An assembly may take a kernel for each part, and a scatter one more to copy its base.
+    fn mostKernels(pass: *const Pass, group: *const fusion.Group) usize {
+        const node = &pass.graph.nodes[group.anchor orelse return 1];
+        return if (node.op == .assemble) node.operands.len else if (node.op == .scatter) 2 + group.prologues.len else 1;
+    }
+
     fn findHomes(pass: *Pass, group: *const fusion.Group) void {
         const node = &pass.graph.nodes[group.anchor orelse return];
         if (node.op != .assemble or pass.newBuilder().isState(pass.regions[node.result])) return;
         var end: u64 = 0;
         for (node.op.assemble.places) |*where| {
-            if (where.start != end or !where.merged().isContiguous()) return;
+            if (where.start != end or !where.isRowMajor()) return;
             end += where.count();
         }
         for (node.operands, node.op.assemble.places, group.prologues) |*part, where, prologue| {
@@ -206,11 +216,12 @@ const Pass = struct {
         var draft: Draft = .{ .graph = pass.graph };
         group.draft(pass.graph, &draft) catch unreachable; // Fusion has tried it.
         const count = pass.graph.values[node.result].count;
-        var stores: std.ArrayList(kernel.Store) = .empty;
+        var buffer: [limits.stores]kernel.Store = undefined;
+        var stores: std.ArrayList(kernel.Store) = .initBuffer(&buffer);
         for (draft.defined()) |definition| {
             if (!fusion.isStored(definition, pass.uses)) continue;
             try pass.place(definition.value, pass.dyingLoad(step, definition.value));
-            try stores.append(pass.temporary, try builder.store(definition.register, definition.value, .contiguous(count)));
+            stores.appendAssumeCapacity(try builder.store(definition.register, definition.value, .contiguous(count)));
         }
         const epilogue = try builder.program(&draft, count, stores.items);
         try pass.emit(&builder, if (node.op == .map) .map else try pass.workOf(&builder, group, node), epilogue);
@@ -300,8 +311,7 @@ const Pass = struct {
             built.scratch = try builder.write(try pass.arena.take(scratch_bytes));
             try pass.give(built.scratch);
         }
-        built.reads = builder.reads.items;
-        built.writes = builder.writes.items;
-        try pass.kernels.append(pass.temporary, built);
+        built.reads, built.writes = try builder.regionsTouched();
+        pass.kernels.appendAssumeCapacity(built);
     }
 };

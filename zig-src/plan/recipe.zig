@@ -44,7 +44,7 @@ pub const Recipe = struct {
             if (if (value < unstored.len) unstored[value] else null) |maker| {
                 if (recipe.find(operand) == null and !recipe.add(maker, unstored)) return false;
             } else for (recipe.loads.items) |known| {
-                if (std.meta.eql(known.*, operand.*)) break;
+                if (known.eql(operand)) break;
             } else recipe.loads.appendBounded(operand) catch return false;
         }
         for (node.op.map.instructions) |instruction| {
@@ -63,7 +63,7 @@ pub const Recipe = struct {
 
     /// Of computing the value's elements in the order of `view`, `passes` times over. Null if that cannot be done.
     pub fn cost(recipe: *const Recipe, view: Layout, passes: u64) ?u64 {
-        if (recipe.reads_position and !(view.start == 0 and view.merged().isContiguous())) return null;
+        if (recipe.reads_position and !(view.start == 0 and view.isRowMajor())) return null;
         var total = recipe.operations * view.count() * passes / operations_per_byte;
         for (recipe.loads.items) |load| total += loadCost(views.compose(view, load.view) orelse return null, load.dtype);
         return total;

@@ -40,7 +40,6 @@ pub fn recompute(arena: std.mem.Allocator, graph: *const graphs.Graph, fused: fu
     try pass.survey();
     try pass.values.appendSlice(arena, graph.values);
     try pass.unstored.appendNTimes(arena, null, graph.values.len);
-    try pass.nodes.ensureTotalCapacity(arena, graph.nodes.len);
     for (0..graph.nodes.len) |id| try pass.visit(@intCast(id));
     if (!pass.has_changed) return null;
 
@@ -83,6 +82,7 @@ const Pass = struct {
     stores_left: []u32,
     facts: []Facts,
     values: std.ArrayList(graphs.Value) = .empty,
+    /// Empty until the first change, since most graphs need none.
     nodes: std.ArrayList(Node) = .empty,
     /// For each value, old or new, the map that makes it if it is not stored.
     unstored: std.ArrayList(?*const Node) = .empty,
@@ -96,6 +96,9 @@ const Pass = struct {
         for (graph.nodes, pass.group_of) |*node, group| {
             for (pass.facts[node.result..][0..node.resultCount()]) |*facts| facts.group = group;
         }
+        var operand_count: usize = 0;
+        for (graph.nodes) |*node| operand_count += node.operands.len;
+        var reads: std.ArrayList(Read) = try .initCapacity(pass.arena, operand_count);
         var id: NodeId = @intCast(graph.nodes.len);
         while (id > 0) {
             id -= 1;
@@ -106,7 +109,7 @@ const Pass = struct {
                     if (graph.nodes[id].op == .scatter) pass.facts[value].is_scattered = true;
                     continue;
                 }
-                const read = try pass.arena.create(Read);
+                const read = reads.addOneAssumeCapacity();
                 read.* = .{ .node = id, .index = @intCast(index), .next = pass.facts[value].reads };
                 pass.facts[value].reads = read;
             }
@@ -124,12 +127,16 @@ const Pass = struct {
         const node = try pass.withRecomputedOperands(id);
         const facts = &pass.facts[node.result];
         if (node.op == .map and (facts.is_stored or facts.is_scattered) and try pass.applyRules(node, pass.group_of[id])) {
+            if (!pass.has_changed) {
+                try pass.nodes.ensureUnusedCapacity(pass.arena, pass.graph.nodes.len);
+                try pass.nodes.insertSlice(pass.arena, 0, pass.graph.nodes[0..id]);
+            }
             pass.has_changed = true;
             if (facts.assembly) |assembly| return pass.nodes.append(pass.arena, assembly.*);
         }
         if (node.op == .map and !facts.is_stored) pass.unstored.items[node.result] = node;
         if (node.op == .assemble and pass.takesKernel(node)) facts.assembly = node;
-        try pass.nodes.append(pass.arena, node.*);
+        if (pass.has_changed) try pass.nodes.append(pass.arena, node.*);
     }
 
     fn withRecomputedOperands(pass: *Pass, id: NodeId) Error!*const Node {
@@ -147,25 +154,37 @@ const Pass = struct {
     }
 
     fn applyRules(pass: *Pass, node: *const Node, group: u32) Error!bool {
-        if (pass.facts[node.result].is_write) return false;
+        const facts = &pass.facts[node.result];
+        if (facts.is_write) return false;
         // The kernel would be left with nothing to do.
         const is_alone = pass.fused.groups[group].anchor == null and pass.stores_left[group] == 1;
+        const is_optional = !facts.is_kept and pass.canAllCompute(facts.reads);
+        if (!is_alone and !is_optional) return false;
         var storage: Recipe.Storage = undefined;
         const whole = Recipe.of(&storage, node, pass.unstored.items);
-        if (pass.facts[node.result].is_scattered) return whole != null and try pass.moveIntoParts(&whole.?, group);
+        if (facts.is_scattered) return whole != null and try pass.moveIntoParts(&whole.?, group);
         if (is_alone and whole != null and try pass.moveIntoParts(&whole.?, group)) return true;
-        if (whole != null and try pass.dissolve(&whole.?, group, is_alone)) return true;
+        if (whole != null and is_optional and try pass.dissolve(&whole.?, group, is_alone)) return true;
         if (whole != null and is_alone and try pass.moveIntoRows(&whole.?)) return true;
         // A widening cast can go by itself, whatever made its operand.
-        return isExactCopy(node, pass.values.items[node.result]) and
+        return is_optional and isExactCopy(node, pass.values.items[node.result]) and
             try pass.dissolve(&Recipe.of(&storage, node, &.{}).?, group, false);
+    }
+
+    fn canAllCompute(pass: *const Pass, first: ?*const Read) bool {
+        var reads = first;
+        while (reads) |read| : (reads = read.next) {
+            const reader = &pass.graph.nodes[read.node];
+            if (reader.op != .map and !reader.hasPrologue(read.index) and !reader.computesRows()) return false;
+        }
+        return true;
     }
 
     /// Has every reader compute the value, if that is cheaper.
     fn dissolve(pass: *Pass, recipe: *const Recipe, group: u32, is_alone: bool) Error!bool {
         const id = recipe.maps.getLast().result;
         const value, const facts = .{ pass.values.items[id], &pass.facts[id] };
-        if (facts.is_kept or !pass.canWait(recipe)) return false;
+        if (!pass.canWait(recipe)) return false;
         var storing = value.bytes();
         if (is_alone) storing += launch_cost + recipe.cost(.contiguous(value.count), 1).?;
         var computing: u64 = 0;
@@ -183,7 +202,7 @@ const Pass = struct {
             const cost = pass.costFor(recipe, read) orelse return false;
             if (last) |before| {
                 const is_same_kernel = pass.group_of[before.node] == pass.group_of[read.node];
-                if (is_same_kernel and std.meta.eql(pass.operandOf(before).*, pass.operandOf(read).*)) continue;
+                if (is_same_kernel and pass.operandOf(before).eql(pass.operandOf(read))) continue;
                 // Several readers may be far apart, and what they load stays in memory all that time.
                 if (!is_same_kernel and held > value.bytes() + value.bytes() / 4 + launch_cost) return false;
             }
@@ -281,7 +300,7 @@ const Pass = struct {
         const part = &assembly.operands[index];
         const value = part.value() orelse return false;
         return value < pass.facts.len and pass.facts[value].is_stored and !pass.facts[value].is_kept and
-            pass.graph.identity(part) != null and assembly.op.assemble.places[index].merged().isContiguous();
+            pass.graph.identity(part) != null and assembly.op.assemble.places[index].isRowMajor();
     }
 
     const Replacement = struct { value: ValueId, by: *const Operand };
@@ -354,7 +373,7 @@ fn bypass(recipe: *const Recipe, reader: *const Node, index: usize) ?Operand {
     if (recipe.maps.items.len > 1 or !isExactCopy(copy, .{ .dtype = operand.dtype, .count = 0 })) return null;
     var direct = copy.operands[0];
     if (operand.gather_step != null) {
-        if (direct.view.start != 0 or !direct.view.merged().isContiguous()) return null;
+        if (direct.view.start != 0 or !direct.view.isRowMajor()) return null;
         return .{ .source = direct.source, .dtype = direct.dtype, .view = operand.view, .gather_step = operand.gather_step };
     }
     if (!reader.computesRows()) return null;

@@ -15,20 +15,27 @@ pub fn share(arena: std.mem.Allocator, graph: *const graphs.Graph) Error!graphs.
     const firsts = try filled(?ValueId, arena, graph.values.len, null);
     for (firsts[0..graph.input_count], 0..) |*first, input| first.* = @intCast(input);
     var known: std.HashMapUnmanaged(Node, void, SameMap, std.hash_map.default_max_load_percentage) = .empty;
-    var nodes: std.ArrayList(Node) = try .initCapacity(arena, graph.nodes.len);
-    for (graph.nodes) |original| {
+    var nodes: std.ArrayList(Node) = .empty;
+    var has_changed = false;
+    for (graph.nodes, 0..) |original, id| {
         var node = original;
-        node.operands = try renamed(arena, node.operands, firsts);
+        if (has_changed) node.operands = try renamed(arena, node.operands, firsts);
         const is_from_inputs = node.op == .map and for (node.operands) |*operand| {
             if (firsts[operand.value() orelse continue] == null) break false;
         } else true;
         if (is_from_inputs) {
             const entry = try known.getOrPutContext(arena, node, .{ .values = graph.values });
             firsts[node.result] = entry.key_ptr.result;
+            if (entry.found_existing and !has_changed) {
+                nodes = try .initCapacity(arena, graph.nodes.len);
+                nodes.appendSliceAssumeCapacity(graph.nodes[0..id]);
+                has_changed = true;
+            }
             if (entry.found_existing) continue;
         }
-        nodes.appendAssumeCapacity(node);
+        if (has_changed) nodes.appendAssumeCapacity(node);
     }
+    if (!has_changed) return graph.*;
     const writes = try arena.dupe(graphs.Write, graph.writes);
     for (writes) |*write| write.contents = (try renamed(arena, &.{write.contents}, firsts))[0];
 
@@ -67,7 +74,7 @@ const SameMap = struct {
         const program, const other = .{ a.op.map.instructions, b.op.map.instructions };
         if (program.len != other.len or a.operands.len != b.operands.len) return false;
         for (program, other) |left, right| if (!std.meta.eql(left, right)) return false;
-        for (a.operands, b.operands) |left, right| if (!std.meta.eql(left, right)) return false;
+        for (a.operands, b.operands) |*left, *right| if (!left.eql(right)) return false;
         return std.meta.eql(same.values[a.result], same.values[b.result]);
     }
 };

@@ -7,7 +7,10 @@ const Layout = @import("../graph/layout.zig").Layout;
 /// The merged view that takes a position through `first`, and the outcome through `second`. Null where strides cannot
 /// say that, as when `first` steps unevenly across an axis of `second`. Neither view is empty.
 pub fn compose(first: Layout, second: Layout) ?Layout {
-    const from, const to = .{ first.merged(), second.merged() };
+    if (first.start == 0 and first.isRowMajor() and first.count() == second.count()) return second.merged();
+    const from = first.merged();
+    if (second.start == 0 and second.isRowMajor()) return from;
+    const to = second.merged();
     // A position of `to` is a number with a digit for each axis. Strides hold as long as no digit carries.
     const units = to.packedRowMajor().strides;
     var lowest: [limits.rank]i64 = undefined;
@@ -30,7 +33,7 @@ pub fn compose(first: Layout, second: Layout) ?Layout {
             if (taken < 2 or size % taken != 0 or innermost_first.rank == limits.rank) return null;
             (if (step < 0) &lowest else &highest)[digit] += step * (taken - 1);
             if (lowest[digit] < 0 or highest[digit] >= to.sizes[digit]) return null;
-            innermost_first = innermost_first.withAxis(taken, @intCast(step * to.strides[digit]));
+            innermost_first.addAxis(taken, @intCast(step * to.strides[digit]));
             size /= taken;
             stride *= taken;
         }
@@ -52,7 +55,7 @@ pub fn inverse(view: Layout) ?Layout {
         const axis = for (0..forward.rank) |each| {
             if (@as(i64, forward.strides[each]) * forward.sizes[each] == span) break each;
         } else return null;
-        result = result.withAxis(forward.sizes[axis], units[axis]);
+        result.addAxis(forward.sizes[axis], units[axis]);
         span /= forward.sizes[axis];
     }
     return if (forward.start == 0) result.merged() else null;
@@ -82,6 +85,7 @@ pub fn distinct(view: Layout) u64 {
 
 /// The step between neighbouring positions.
 pub fn innerStride(view: Layout) i32 {
-    const merged = view.merged();
-    return merged.strides[merged.rank - 1];
+    var axis = view.rank;
+    while (axis > 0) : (axis -= 1) if (view.sizes[axis - 1] != 1) return view.strides[axis - 1];
+    return 1;
 }

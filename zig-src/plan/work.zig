@@ -19,16 +19,35 @@ pub const Builder = struct {
     regions: []const Region,
     /// What computes the node's last operand, if that is not in memory.
     prologue: ?kernel.Program = null,
-    reads: std.ArrayList(Region) = .empty,
-    writes: std.ArrayList(Region) = .empty,
+    reads: Regions = .{},
+    writes: Regions = .{},
+
+    /// Each once, which bounds them by two programs and a primitive's own operands.
+    const Regions = struct {
+        items: [2 * table.limits.loads + 16]Region = undefined,
+        count: usize = 0,
+
+        fn add(regions: *Regions, region: Region) void {
+            for (regions.items[0..regions.count]) |known| if (std.meta.eql(known, region)) return;
+            regions.items[regions.count] = region;
+            regions.count += 1;
+        }
+    };
+
+    /// Those that the kernel reads, and those that it writes.
+    pub fn regionsTouched(builder: *const Builder) Error![2][]const Region {
+        const reads, const writes = .{ &builder.reads, &builder.writes };
+        const both = try std.mem.concat(builder.allocator, Region, &.{ reads.items[0..reads.count], writes.items[0..writes.count] });
+        return .{ both[0..reads.count], both[reads.count..] };
+    }
 
     fn read(builder: *Builder, region: Region) Error!Region {
-        try builder.reads.append(builder.allocator, region);
+        builder.reads.add(region);
         return region;
     }
 
     pub fn write(builder: *Builder, region: Region) Error!Region {
-        try builder.writes.append(builder.allocator, region);
+        builder.writes.add(region);
         if (builder.isState(region)) _ = try builder.read(fault);
         return region;
     }

@@ -8,7 +8,6 @@ const Job = @import("job.zig").Job;
 const Worker = @import("job.zig").Worker;
 const Tile = @import("program/access.zig").Tile;
 const widenRun = @import("program/access.zig").widenRun;
-const block_capacity = @import("program/frame.zig").min_capacity;
 const math = @import("math.zig");
 const simd = @import("simd.zig");
 const Floats = @import("storage.zig").Floats;
@@ -62,11 +61,13 @@ const Rows = struct {
         }
     }
 
-    /// Of the last operand, from row `top` on. The prologue runs once, into the strip past what `Row.read` uses.
+    /// Of the last operand, from row `top` on. The prologue runs once, and its blocks are gathered in the strip, past
+    /// what `Row.read` uses.
     fn lastOperand(rows: *const Rows, top: usize, count: usize, worker: *Worker) Floats {
         const columns = rows.shape.columns;
         if (rows.last) |stored| return stored.from(top * columns);
         const computed = worker.strip[4 * chunk ..][0 .. table.limits.computed_columns + lanes];
+        const block_capacity = rows.job.prologue.capacity;
         const height = @max(1, block_capacity / simd.padded(columns));
         var row: usize = 0;
         while (row < count) : (row += height) {
@@ -78,9 +79,12 @@ const Rows = struct {
                     .columns = @min(block_capacity, columns - column),
                     .pitch = columns,
                 };
-                const values = worker.prologue.values(rows.job, rows.job.prologue, block);
+                const values = worker.prologue.lastRegister(rows.job, rows.job.prologue, block);
+                const stride = @intFromBool(values.step != 0);
+                const is_dense = stride == 1 and (count == 1 or values.pitch == columns * @sizeOf(f32));
+                if (is_dense and block.rows == count and block.columns == columns) return .of(values.row(f32, 0));
                 for (0..block.rows) |line| {
-                    widenRun(.f32, computed[(row + line) * columns + column ..].ptr, values.row(f32, line), 1, block.columns);
+                    widenRun(.f32, computed[(row + line) * columns + column ..].ptr, values.row(f32, line), stride, block.columns);
                 }
             }
         }

@@ -75,12 +75,17 @@ pub const Frame = extern struct {
         }
     }
 
-    /// The last register over one block, with every row written out.
-    pub fn values(frame: *Frame, job: *const Job, program: *const Program, block: Tile) Operand {
+    /// Over one block of up to the program's capacity.
+    pub fn lastRegister(frame: *Frame, job: *const Job, program: *const Program, block: Tile) Operand {
         frame.evaluate(job, program, block, .{});
-        const last = program.source.instructions.len - 1;
-        const operand = frame.registers[last].operand;
+        return frame.registers[program.source.instructions.len - 1].operand;
+    }
+
+    /// The last register over one block of up to `min_capacity`, with every row written out.
+    pub fn values(frame: *Frame, job: *const Job, program: *const Program, block: Tile) Operand {
+        const operand = frame.lastRegister(job, program, block);
         if (operand.step != 0) return operand;
+        const last = program.source.instructions.len - 1;
         const size: usize = if (program.source.instructions[last].class == .i64) 8 else 4;
         const spread = frame.buffer(blockHome(max_registers, min_capacity), size, block);
         for (0..block.rows) |row| {
