@@ -25,6 +25,7 @@ layout(constant_id = 8) const uint KIND = 16u;
 layout(constant_id = 9) const uint CLASS = 16u;
 layout(constant_id = 10) const uint AXIS_LANES = 16u;
 layout(constant_id = 11) const bool HAS_FINALISTS = false;
+layout(constant_id = 12) const bool SPREADS = false;
 layout(binding = 0, std140) uniform Parameters {
   Divisor inner_items;
   Divisor parts;
@@ -36,6 +37,7 @@ layout(binding = 0, std140) uniform Parameters {
   uint part_size;
   uint team_shift;
   uint spacing_shift;
+  uint spread;
   uvec4 table[480];
 };
 

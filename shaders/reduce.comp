@@ -2,12 +2,14 @@
 //
 // When inner is 1 a team's members are neighbours, and otherwise neighbours take neighbouring
 // results, so that reads are contiguous either way. With several parts, a second launch finishes.
+// If it spreads, the whole team then runs the epilogue along a row.
 #version 460
 #include "common.glsl"
 #include "team.glsl"
 #include "program.glsl"
 
 // A state holds four 32-bit lanes, or one value in x and y with its position in z.
+const uint RESULTS = SPREADS ? 1u : LANES;
 const bool ARG = KIND == REDUCTION_ARG_MAX || KIND == REDUCTION_ARG_MIN;
 const bool LARGEST = KIND == REDUCTION_MAX || KIND == REDUCTION_ARG_MAX;
 
@@ -41,7 +43,7 @@ bool beats(const uvec2 a, const uvec2 b) {
 uvec4 combine(const uvec4 a, const uvec4 b) {
   if (ARG) return beats(b.xy, a.xy) || (!beats(a.xy, b.xy) && b.z < a.z) ? b : a;
   if (CLASS == CLASS_I64) return uvec4(COMBINE(i64, a.xy, b.xy), 0u, 0u);
-  if (LANES * AXIS_LANES == 1u) return uvec4(combine_lane(a.x, b.x), 0u, 0u, 0u);
+  if (RESULTS * AXIS_LANES == 1u) return uvec4(combine_lane(a.x, b.x), 0u, 0u, 0u);
   return uvec4(combine_lane(a.x, b.x), combine_lane(a.y, b.y), combine_lane(a.z, b.z), combine_lane(a.w, b.w));
 }
 
@@ -51,7 +53,7 @@ void main() {
   const uint item = group_index() * (THREADS >> team_shift) +
                     (thread >> (spacing_shift + team_shift) << spacing_shift) + (thread & (spacing - 1u));
   uint outer = item;
-  const uint column = peel(outer, inner_items) * LANES, part = peel(outer, parts);
+  const uint column = peel(outer, inner_items) * RESULTS, part = peel(outer, parts);
   const uint end = item < items ? min(candidates, (part + 1u) * part_size) : 0u;
 
   uvec4 state = identity();
@@ -63,7 +65,14 @@ void main() {
   }
   if (AXIS_LANES == 4u) state = uvec4(combine_lane(combine_lane(state.x, state.y), combine_lane(state.z, state.w)));
   for (uint distance = spacing; distance < spacing * team; distance *= 2u) {
-    state = combine(state, exchange(state, distance));
+    const uvec4 other = exchange(state, distance);
+    // In one order, so that every member ends with the first one's bits.
+    const bool is_later = SPREADS && (thread & distance) != 0u;
+    state = combine(is_later ? other : state, is_later ? state : other);
   }
-  if (member == 0u && item < items) epilogue(item * LANES, ARG ? state.zzzz : state);
+  const uint width = SPREADS ? spread : LANES;
+  for (uint at = member * LANES; at < width && item < items; at += team * LANES) {
+    epilogue(item * width + at, ARG ? state.zzzz : SPREADS ? state.xxxx : state);
+    if (!SPREADS) break;
+  }
 }

@@ -32,7 +32,7 @@ export function oneRow(outputs = 14336, inputs = 4096, totalBytes = 1e9): Worklo
   const bytes = outputs * inputs / 256 * 144, repeats = Math.ceil(totalBytes / bytes);
   const chain = (x: gb.Tensor, matrices: (gb.Tensor | gb.Quantized)[]): gb.Tensor =>
     matrices.reduce((y: gb.Tensor, w) => gb.linear(y.slice([0, 0], [1, inputs]), w), x);
-  let copies: gb.Quantized[];
+  let blocks: gb.Quantized;
   return {
     name: `linear 1x${inputs}x${outputs} q4_k`,
     settings: {},
@@ -47,11 +47,11 @@ export function oneRow(outputs = 14336, inputs = 4096, totalBytes = 1e9): Worklo
       copied: gb.randn([Math.ceil(repeats * bytes / 8)]),
     }),
     build({ x, w }) {
-      const blocks = gb.quantize(w, "q4_k");
-      copies = Array.from({ length: repeats }, () => blocks.to(x.device));
+      blocks = gb.quantize(w, "q4_k");
+      const copies = Array.from({ length: repeats }, () => blocks.to(x.device));
       return () => chain(x, copies);
     },
-    expected: ({ x }) => chain(x, Array(repeats).fill(copies[0].dequantize())),
+    expected: ({ x }) => chain(x, Array(repeats).fill(blocks.dequantize().to(x.device))),
     yardstick: { name: "copy", build: ({ copied }) => () => copied.neg() },
   };
 }

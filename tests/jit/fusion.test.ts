@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { assertClose } from "../support/close.ts";
+import { deviceTest } from "../support/each_device.ts";
 
 const kernels = (fn, options?) => gb.jit(fn, options).explain().kernels.map(({ op }) => op);
 const x = gb.randn([64, 128]), w = gb.param(gb.randn([128, 128])), bias = gb.param(gb.zeros([128]));
@@ -30,6 +31,22 @@ test("casts and a residual sum cost a norm or a softmax no kernel", () => {
   assertEquals(kernels(() => gb.rmsNorm(narrow.cast("f32"), { weight: bias }).cast("bf16")), ["norm"]);
   assertEquals(kernels(() => x.mul(0.1).add(bias).softmax()), ["softmax"]);
   assertEquals(kernels(() => [x.add(other)].flatMap((sum) => [sum, gb.layerNorm(sum)])), ["norm"]);
+});
+
+deviceTest("a reduction of rows and the maps that broadcast it back are one kernel, with the bits of two", () => {
+  const keepDims = true;
+  const byHand = {
+    rms: (x) => x.mul(x.cast("f32").square().mean(-1, { keepDims }).add(1e-5).rsqrt()).mul(x.slice([0], [1])),
+    shifted: (x) => x.sub(x.max(-1, { keepDims })).exp(),
+  };
+  const shapes = gb.defaultDevice() === "cpu" ? [[1, 16], [700, 17], [3, 4100], [2, 32768]] : [[9, 50], [1, 20_000]];
+  for (const [index, shape] of shapes.entries()) {
+    const rows = gb.randn(shape, { dtype: index % 2 === 0 ? "f32" : "bf16" });
+    for (const fn of Object.values(byHand)) {
+      assertEquals(kernels(() => fn(rows)), ["reduce"]);
+      assertClose(gb.jit(fn)(rows), fn(rows), 0);
+    }
+  }
 });
 
 test("RoPE is one kernel each way however it is written, and writes a step of a cache itself", () => {

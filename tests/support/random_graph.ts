@@ -76,6 +76,10 @@ export function randomGraph(seed: number): RandomGraph {
       const patch = pick([`${step}.tanh()`, turned, `${turned}.add(${step})`]);
       return `v3.assign(${patch}, { axis: ${axis}, start: ${below(base[axis])} }).detach()`;
     },
+    (a) => {
+      const rows = `gb.tile(${a}.detach(), [16]).reshape([${pick([1, 1, 2])}, -1])`;
+      return `[${rows}].map((x) => x.div(x.${pick(["sum", "max"])}(1, { keepDims: true }).square().add(1)))[0]`;
+    },
     (a) => `gb.dropout(${a}, 0.25)`,
     (a) => `v3.assign(${a}).detach()`,
     () => `v3.assign(v3.flip(0).add(v0)).detach()`,

@@ -56,6 +56,8 @@ pub const Node = struct {
     result: ValueId,
     /// A map that the planner has copied, so that its reader need not load its result.
     is_repeat: bool = false,
+    /// A reduction of rows that the planner has made give each result at every position of its row.
+    spreads: bool = false,
 
     /// The operand that the table gives this name, if the node has it.
     pub fn named(node: *const Node, name: []const u8) ?*const Operand {

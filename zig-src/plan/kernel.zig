@@ -63,6 +63,9 @@ pub const Program = struct {
     instructions: []const table.Instruction = &.{},
     loads: []const Access = &.{},
     stores: []const Store = &.{},
+    /// The neighbouring positions that one result serves. More than 1 only after a reduction of rows of floats, which
+    /// are then that long.
+    spread: u32 = 1,
 
     pub fn raisesFault(program: Program) bool {
         for (program.instructions) |instruction| if (instruction.opcode == .bound) return true;

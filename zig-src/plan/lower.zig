@@ -223,7 +223,8 @@ const Pass = struct {
             try pass.place(definition.value, pass.dyingLoad(step, definition.value));
             stores.appendAssumeCapacity(try builder.store(definition.register, definition.value, .contiguous(count)));
         }
-        const epilogue = try builder.program(&draft, count, stores.items);
+        var epilogue = try builder.program(&draft, count, stores.items);
+        if (node.spreads) epilogue.spread = node.op.reduce.axis.size;
         try pass.emit(&builder, if (node.op == .map) .map else try pass.workOf(&builder, group, node), epilogue);
     }
 

@@ -1,9 +1,10 @@
 //! Rewrites the graph so that fusing it again stores less. It looks at each value that a first fusion would store, and
-//! has two rules. Both copy maps as they are, with other views, so neither changes a bit.
+//! has three rules. All copy maps as they are, with other views, so none changes a bit.
 //!
 //! - Where that costs less than storing and loading a value, each reader gets its own copy of the maps that make it,
 //!   in the order in which it reads. So casts vanish, and maps fuse through slices, transposes and broadcasts.
 //! - Maps that are the only readers of a concatenation move into its parts, which makes their result a concatenation.
+//! - Maps that are the only readers of a reduction of rows, and broadcast it along those rows, become its epilogue.
 
 const std = @import("std");
 const graphs = @import("../graph/graph.zig");
@@ -26,6 +27,8 @@ const Error = std.mem.Allocator.Error;
 const launch_cost = 16 << 10;
 /// A softmax or a norm may run its prologue this many times.
 const row_passes = 3;
+/// Shorter rows would not fill a vector.
+const least_spread = 16;
 
 /// Null if no rule applies.
 pub fn recompute(arena: std.mem.Allocator, graph: *const graphs.Graph, fused: fusion.Fused) Error!?graphs.Graph {
@@ -34,7 +37,7 @@ pub fn recompute(arena: std.mem.Allocator, graph: *const graphs.Graph, fused: fu
         .graph = graph,
         .fused = fused,
         .group_of = try arena.alloc(u32, graph.nodes.len),
-        .stores_left = try filled(u32, arena, fused.groups.len, 0),
+        .groups = try arena.alloc(GroupFacts, fused.groups.len),
         .facts = try filled(Facts, arena, graph.values.len, .{}),
     };
     try pass.survey();
@@ -70,6 +73,14 @@ const Facts = struct {
     group: ?u32 = null,
     /// The one node that computes it, if the others still load it.
     only_for: ?NodeId = null,
+    /// What its readers are to read in place of a broadcast of it.
+    spread: ?ValueId = null,
+};
+
+const GroupFacts = struct {
+    stores: u32 = 0,
+    /// As it is after rewriting.
+    anchor: ?*const Node,
 };
 
 const Pass = struct {
@@ -78,8 +89,7 @@ const Pass = struct {
     fused: fusion.Fused,
     /// For each node.
     group_of: []u32,
-    /// For each group.
-    stores_left: []u32,
+    groups: []GroupFacts,
     facts: []Facts,
     values: std.ArrayList(graphs.Value) = .empty,
     /// Empty until the first change, since most graphs need none.
@@ -90,7 +100,8 @@ const Pass = struct {
 
     fn survey(pass: *Pass) Error!void {
         const graph = pass.graph;
-        for (pass.fused.groups, 0..) |*group, index| {
+        for (pass.fused.groups, pass.groups, 0..) |*group, *facts, index| {
+            facts.* = .{ .anchor = if (group.anchor) |id| &graph.nodes[id] else null };
             for (try group.allNodes(pass.arena)) |id| pass.group_of[id] = @intCast(index);
         }
         for (graph.nodes, pass.group_of) |*node, group| {
@@ -119,14 +130,17 @@ const Pass = struct {
         for (pass.facts, 0..) |*facts, value| {
             facts.is_kept = facts.is_kept or facts.is_write or value < graph.input_count;
             facts.is_stored = facts.is_kept or facts.reads != null or pass.fused.uses[value] == 0;
-            pass.stores_left[facts.group orelse continue] += @intFromBool(facts.is_stored);
+            pass.groups[facts.group orelse continue].stores += @intFromBool(facts.is_stored);
         }
     }
 
     fn visit(pass: *Pass, id: NodeId) Error!void {
         const node = try pass.withRecomputedOperands(id);
         const facts = &pass.facts[node.result];
-        if (node.op == .map and (facts.is_stored or facts.is_scattered) and try pass.applyRules(node, pass.group_of[id])) {
+        const group = pass.group_of[id];
+        if (pass.fused.groups[group].anchor == id) pass.groups[group].anchor = node;
+        const is_candidate = node.op == .map and (facts.is_stored or facts.is_scattered);
+        if (try pass.spreadRows(node, group) or (is_candidate and try pass.applyRules(node, group))) {
             if (!pass.has_changed) {
                 try pass.nodes.ensureUnusedCapacity(pass.arena, pass.graph.nodes.len);
                 try pass.nodes.insertSlice(pass.arena, 0, pass.graph.nodes[0..id]);
@@ -144,11 +158,14 @@ const Pass = struct {
         var operands: ?[]Operand = null;
         for (node.operands, 0..) |*operand, index| {
             const facts = &pass.facts[operand.value() orelse continue];
-            const recipe = facts.recipe orelse continue;
+            if (facts.recipe == null and facts.spread == null) continue;
             const is_served = if (facts.only_for) |only| only == id and index + 1 == node.operands.len else true;
             if (!is_served or pass.group_of[id] == facts.group) continue;
             operands = operands orelse try pass.arena.dupe(Operand, node.operands);
-            operands.?[index] = bypass(recipe, node, index) orelse try pass.repeat(recipe, operand.view, null);
+            operands.?[index] = if (facts.recipe) |recipe|
+                bypass(recipe, node, index) orelse try pass.repeat(recipe, operand.view, null)
+            else
+                .whole(facts.spread.?, pass.values.items[facts.spread.?]);
         }
         return pass.keep(Node{ .op = node.op, .operands = operands orelse return node, .result = node.result });
     }
@@ -157,18 +174,65 @@ const Pass = struct {
         const facts = &pass.facts[node.result];
         if (facts.is_write) return false;
         // The kernel would be left with nothing to do.
-        const is_alone = pass.fused.groups[group].anchor == null and pass.stores_left[group] == 1;
+        const is_alone = pass.groups[group].anchor == null and pass.groups[group].stores == 1;
         const is_optional = !facts.is_kept and pass.canAllCompute(facts.reads);
         if (!is_alone and !is_optional) return false;
         var storage: Recipe.Storage = undefined;
         const whole = Recipe.of(&storage, node, pass.unstored.items);
         if (facts.is_scattered) return whole != null and try pass.moveIntoParts(&whole.?, group);
         if (is_alone and whole != null and try pass.moveIntoParts(&whole.?, group)) return true;
-        if (whole != null and is_optional and try pass.dissolve(&whole.?, group, is_alone)) return true;
-        if (whole != null and is_alone and try pass.moveIntoRows(&whole.?)) return true;
-        // A widening cast can go by itself, whatever made its operand.
-        return is_optional and isExactCopy(node, pass.values.items[node.result]) and
-            try pass.dissolve(&Recipe.of(&storage, node, &.{}).?, group, false);
+        if (whole != null and is_alone) {
+            if (is_optional and try pass.dissolve(&whole.?, group, true)) return true;
+            if (try pass.moveIntoRows(&whole.?)) return true;
+        }
+        if (!is_optional) return false;
+        // A widening cast can go by itself, and leave what made its operand where it is.
+        var own_storage: Recipe.Storage = undefined;
+        if (isExactCopy(node, pass.values.items[node.result])) {
+            if (try pass.dissolve(&Recipe.of(&own_storage, node, &.{}).?, group, false)) return true;
+        }
+        return whole != null and !is_alone and try pass.dissolve(&whole.?, group, false);
+    }
+
+    /// Copies the reduction and its epilogue at the size of its rows, where they fuse with the maps that read them.
+    fn spreadRows(pass: *Pass, node: *const Node, group: u32) Error!bool {
+        const facts, const reduction = .{ &pass.facts[node.result], pass.groups[group].anchor orelse return false };
+        if (reduction.op != .reduce or reduction.spreads or pass.groups[group].stores != 1 or facts.is_kept) return false;
+        const axis, const dtype = .{ reduction.op.reduce.axis, pass.values.items[reduction.result].dtype };
+        if (axis.inner != 1 or axis.size < least_spread or axis.size > limits.computed_columns) return false;
+        const readers = pass.group_of[(facts.reads orelse return false).node];
+        if (dtype.class() != .f32 or pass.groups[readers].anchor != null) return false;
+        const along_rows = Layout.scalar.withAxis(axis.outer, 1).withAxis(axis.size, 0).merged();
+        var reads = facts.reads;
+        while (reads) |read| : (reads = read.next) {
+            const operand = pass.operandOf(read);
+            if (pass.group_of[read.node] != readers or operand.gather_step != null) return false;
+            if (!std.meta.eql(operand.view.merged(), along_rows)) return false;
+        }
+        // A kernel that writes to an input may have to read it, which its reduction then must not.
+        for (pass.fused.groups[readers].nodes) |id| if (pass.facts[pass.graph.nodes[id].result].is_write) return false;
+        var storage: Recipe.Storage = undefined;
+        const recipe = if (node == reduction) null else Recipe.of(&storage, node, pass.unstored.items) orelse return false;
+        if (recipe != null and recipe.?.cost(along_rows, 1) == null) return false;
+
+        var spreading = reduction.*;
+        spreading.spreads = true;
+        const totals = try pass.addNode(&spreading, .{ .dtype = dtype, .count = axis.outer * axis.size });
+        const first = pass.nodes.items.len;
+        const replacement: Replacement = .{ .value = reduction.result, .by = &totals };
+        facts.spread = (if (recipe) |*maps| try pass.repeat(maps, along_rows, replacement) else totals).source.value;
+        for (pass.nodes.items[first..]) |*copy| copy.is_repeat = false;
+        pass.groups[readers].anchor = try pass.keep(spreading);
+        return true;
+    }
+
+    /// Gives the node a new result.
+    fn addNode(pass: *Pass, node: *Node, result: graphs.Value) Error!Operand {
+        node.result = @intCast(pass.values.items.len);
+        try pass.values.append(pass.arena, result);
+        try pass.unstored.append(pass.arena, if (node.op == .map) try pass.keep(node.*) else null);
+        try pass.nodes.append(pass.arena, node.*);
+        return .whole(node.result, result);
     }
 
     fn canAllCompute(pass: *const Pass, first: ?*const Read) bool {
@@ -215,9 +279,9 @@ const Pass = struct {
             if (pass.isStored(load.source.value)) continue;
             if (load.source.value < pass.facts.len) pass.facts[load.source.value].is_stored = true;
             pass.unstored.items[load.source.value] = null;
-            pass.stores_left[group] += 1;
+            pass.groups[group].stores += 1;
         }
-        pass.stores_left[group] -= 1;
+        pass.groups[group].stores -= 1;
         facts.is_stored = false;
         try pass.adopt(recipe, null);
         return true;
@@ -320,15 +384,9 @@ const Pass = struct {
                     operand.view = views.compose(view, operand.view).?;
                 } else operand.view = Layout.scalar.withAxis(count, 0);
             }
-            const node = try pass.keep(Node{
-                .op = .{ .map = .{ .count = count, .instructions = original.op.map.instructions } },
-                .operands = operands,
-                .result = @intCast(pass.values.items.len),
-                .is_repeat = true,
-            });
-            try pass.values.append(pass.arena, .{ .dtype = pass.values.items[original.result].dtype, .count = count });
-            try pass.unstored.append(pass.arena, node);
-            try pass.nodes.append(pass.arena, node.*);
+            var copy: Node = .{ .op = original.op, .operands = operands, .result = undefined, .is_repeat = true };
+            copy.op.map.count = count;
+            _ = try pass.addNode(&copy, .{ .dtype = pass.values.items[original.result].dtype, .count = count });
         }
         return .whole(@intCast(pass.values.items.len - 1), pass.values.getLast());
     }
@@ -348,7 +406,7 @@ const Pass = struct {
     }
 
     fn isStored(pass: *const Pass, value: ValueId) bool {
-        return if (value < pass.facts.len) pass.facts[value].is_stored else pass.unstored.items[value] == null;
+        return value < pass.facts.len and pass.facts[value].is_stored;
     }
 
     fn operandOf(pass: *const Pass, read: *const Read) *const Operand {

@@ -86,6 +86,8 @@ pub const entries = struct {
             axis_lanes: u32,
             /// The second launch of an arg kind, which compares only the positions that won their parts.
             has_finalists: bool,
+            /// Each result serves `spread` positions, and `lanes` is of those.
+            spreads: bool,
         };
         pub const Parameters = struct {
             inner_items: Divisor,
@@ -98,6 +100,7 @@ pub const entries = struct {
             part_size: u32,
             team_shift: u32,
             spacing_shift: u32,
+            spread: u32,
             table: Table = .{},
         };
     };

@@ -1,4 +1,5 @@
-// Kernels that only the planner makes: rows that compute their operand, and maps that store parts or at an index.
+// Kernels that only the planner makes: rows that compute their operand, reductions that spread along their rows, and
+// maps that store parts or at an index.
 
 import * as gb from "../../ops/mod.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
@@ -16,6 +17,11 @@ export const fusionCases: readonly Case[] = [
       return [gb.layerNorm(sum), sum, long.add(mask).softmax()];
     },
   ),
+  forward("reduce_spread", [normal([37, 45]), normal([5, 72]), normal([2, 20_004])], (...all) => {
+    return all.map((x, i) =>
+      x.div(i === 1 ? x.max(1, { keepDims: true }) : x.square().mean(1, { keepDims: true }).sqrt())
+    );
+  }),
   withBackward(
     "cross_entropy_long_as_bf16",
     [normal([3, 4100], "bf16"), integers([3], 0, 4100)],

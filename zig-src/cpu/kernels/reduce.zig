@@ -71,7 +71,9 @@ const Reduction = struct {
 
     fn run(reduction: *const Reduction) void {
         const split = reduction.split;
-        const operations = split.part_size * split.width * (reduction.job.prologue.cost + 1);
+        const epilogue = reduction.job.epilogue;
+        const cost = reduction.job.prologue.cost + if (epilogue.source.spread > 1) epilogue.cost else 1;
+        const operations = split.part_size * split.width * cost;
         reduction.job.parallelRanges(split.groups * split.parts, operations, reduction, foldPieces);
         if (split.parts > 1) reduction.job.parallelRanges(split.groups, split.parts * split.width * 4, reduction, mergeGroups);
     }
@@ -94,7 +96,9 @@ const Reduction = struct {
     fn foldPieces(reduction: *const Reduction, first: usize, end: usize, worker: *Worker) void {
         const split = reduction.split;
         const steps = reduction.steps;
-        // The results of short rows are gathered, so that the epilogue gets full blocks.
+        // The results of short rows are gathered, so that the epilogue gets full blocks. One that spreads them
+        // reads the rows again, which should still be in the cache.
+        const enough = @min(capacity, simd.divCeil(8 * capacity, reduction.job.epilogue.source.spread));
         var waiting: Tile = .flat(0, 0);
         const gathered: Totals = .{ .values = &worker.band, .positions = @ptrCast(&worker.strip) };
         for (first..end) |piece| {
@@ -108,7 +112,7 @@ const Reduction = struct {
             reduction.fold(worker, totals, results, piece % split.parts * split.part_size);
             if (split.parts > 1) continue;
             waiting.columns += results.columns;
-            if (waiting.columns < capacity and piece + 1 < end) continue;
+            if (waiting.columns < enough and piece + 1 < end) continue;
             steps.emit(reduction.job, worker, gathered, .flat(waiting.start, waiting.columns));
             waiting.columns = 0;
         }
@@ -246,7 +250,12 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
             if (finds) return job.emit(worker, tile, totals.positions, tile.pitch);
             const results: [*]T = @ptrCast(&worker.tile);
             for (results, wide(totals)[0..tile.columns]) |*result, total| result.* = if (T == f32) @floatCast(total) else @truncate(total);
-            job.emit(worker, tile, results, tile.pitch);
+            const spread = job.epilogue.source.spread;
+            if (T != f32 or spread == 1) return job.emit(worker, tile, results, tile.pitch);
+            const vectors = results + simd.padded(tile.columns);
+            for (results[0..tile.columns], 0..) |result, row| simd.store(vectors + row * lanes, simd.splat(result));
+            const rows: Tile = .{ .start = tile.start * spread, .rows = tile.columns, .columns = spread, .pitch = spread };
+            job.emit(worker, rows, vectors, lanes);
         }
     };
 }

@@ -121,6 +121,12 @@ pub const Builder = struct {
         return b.node(.{ .reduce = .{ .kind = kind, .axis = axis } }, x.dtype, columns, &.{x});
     }
 
+    /// Of each of that many rows.
+    pub fn sumRows(b: *Builder, x: Operand, rows: u32) Operand {
+        const axis: table.Axis = .{ .outer = rows, .size = x.count() / rows, .inner = 1 };
+        return b.node(.{ .reduce = .{ .kind = .sum, .axis = axis } }, x.dtype, rows, &.{x});
+    }
+
     /// Of two views of rank 2.
     pub fn matmul(b: *Builder, x: Operand, y: Operand) Operand {
         return b.node(.matmul, x.dtype, x.view.sizes[0] * y.view.sizes[1], &.{ x, y });

@@ -176,8 +176,8 @@ const Walk = struct {
     var full: [3]usize = @splat(0);
     /// With fusion alone, and with every pass.
     var kernels: [2]usize = @splat(0);
-    /// Prologues of a softmax, and assemblies inside a scatter.
-    var reached: [2]usize = @splat(0);
+    /// Prologues of a softmax, assemblies inside a scatter, and reductions that spread.
+    var reached: [3]usize = @splat(0);
 
     fn check(b: *Builder) !void {
         const graph, const fused = try compiler.intoGroups(b.arena(), &b.graph(), true);
@@ -212,6 +212,7 @@ const Walk = struct {
         try testing.expect(anchor.hasEpilogue() or group.nodes.len == 1);
         for (anchor.operands, 0..) |*operand, index| if (!anchor.hasPrologue(index)) try walk.expectInMemory(operand);
         const reader = if (group.assembly) |id| &walk.graph.nodes[id] else anchor;
+        reached[2] += @intFromBool(anchor.spreads);
         reached[1] += @intFromBool(reader != anchor);
         for (reader.operands[0..group.prologues.len], group.prologues, 0..) |*operand, prologue, index| {
             try testing.expect(reader.hasPrologue(index) or prologue.nodes.items.len == 0);

@@ -170,6 +170,25 @@ test "recompute: a concatenation that something else reads stays" {
     try expectKernels(&b, "map f32 f32 | map f32 | matmul f32");
 }
 
+test "recompute: maps that broadcast a reduction along its rows are its epilogue, unless it is needed too" {
+    var b: Builder = .{};
+    defer b.deinit();
+    const x = b.input(.f16, count);
+    const scales = b.exp(b.sumRows(b.cast(x, .f32), side));
+    b.output(b.add(x, viewed(scales, 0, &.{ .{ side, 1 }, .{ side, 0 } })));
+    try expectKernels(&b, "reduce f16");
+    b.output(scales);
+    try expectKernels(&b, "reduce f32 | map f16");
+}
+
+test "recompute: a reduction that is broadcast across its rows stays apart" {
+    var b: Builder = .{};
+    defer b.deinit();
+    const x = b.input(.f32, count);
+    b.output(b.add(x, viewed(b.sumRows(x, side), 0, &.{ .{ side, 0 }, .{ side, 1 } })));
+    try expectKernels(&b, "reduce f32 | map f32");
+}
+
 test "recompute: a reader of old state is not put off until the new state is needed" {
     var b: Builder = .{};
     defer b.deinit();

@@ -58,7 +58,7 @@ const Maker = struct {
             return b.formula(maker.dtype(), operands[0..count], if (maker.oneIn(2)) .exp else .neg, length);
         }
         const x = maker.operand();
-        const Kind = enum { matmul, softmax, scan, reduce, concat, scatter, take, halves, set_row };
+        const Kind = enum { matmul, softmax, scan, reduce, concat, scatter, take, halves, set_row, norm };
         return switch (maker.random.enumValue(Kind)) {
             .matmul => b.matmul(x, maker.operand()),
             .softmax => b.softmax(x),
@@ -69,6 +69,10 @@ const Maker = struct {
                 break :concat b.exp(viewed(joined, side, &.{.{ side * side, 1 }}));
             },
             .scatter => b.scatter(x, indices, b.add(x, maker.operand())),
+            .norm => norm: {
+                const total = b.sumRows(b.exp(x), 1);
+                break :norm b.add(x, viewed(if (maker.oneIn(2)) total else b.exp(total), 0, &.{.{ side * side, 0 }}));
+            },
             .halves => maker.swappedHalves(b.add(x, maker.operand())),
             .set_row => row: {
                 const source = viewed(b.add(x, maker.operand()), 0, &.{.{ side, 1 }});

@@ -73,7 +73,8 @@ pub const Symbols = struct {
                 for (node.operands) |*operand| {
                     for (0..operand.count()) |position| all = hash(.{ all, symbols.at(operand, position) });
                 }
-                for (result, 0..) |*element, position| element.* = hash(.{ all, position });
+                const spread = if (node.spreads) node.op.reduce.axis.size else 1;
+                for (result, 0..) |*element, position| element.* = hash(.{ all, position / spread });
             },
         }
     }

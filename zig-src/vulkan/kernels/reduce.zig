@@ -84,6 +84,7 @@ pub fn lower(
     const part_reads = divCeil(split.reads, split.parts(launcher));
     const parts = divCeil(split.reads, part_reads);
     if (parts == 1) return launch(launcher, pass, split, 1);
+    if (epilogue.spread > 1) return spreadAfterParts(launcher, pass);
 
     const partials = launcher.scratch(if (pass.isArg()) .i32 else switch (pass.class()) {
         inline else => |class| @field(table.Dtype, @tagName(class)),
@@ -107,24 +108,39 @@ pub fn finishSplit(launcher: *Launcher, partials: *const Buffer, splits: u32, ep
     try lower(launcher, .sum, .{ .outer = 1, .size = splits, .inner = results }, partials.reader(), epilogue);
 }
 
+/// The launch that adds up the parts has too few threads for whole rows, so a third spreads its results.
+fn spreadAfterParts(launcher: *Launcher, whole: Pass) Error!void {
+    const totals = launcher.scratch(.f32, whole.axis.outer);
+    try lower(launcher, whole.kind, whole.axis, whole.prologue, totals.writer());
+    launcher.barrier();
+    var pass = whole;
+    pass.axis.size = 1;
+    pass.prologue = totals.reader();
+    var split: Split = .of(launcher, pass);
+    split.team = split.threads;
+    try launch(launcher, pass, split, 1);
+}
+
 fn launch(launcher: *Launcher, pass: Pass, split: Split, parts: u32) Error!void {
     const axis = pass.axis;
     const per_group = split.threads / split.team;
+    const spread = pass.epilogue.spread;
     try launcher.launch(.reduce, .{
         .threads = split.threads,
         .groups = divCeil(split.items * parts, per_group),
-        .cost = elementCost(@as(u64, split.items) * split.reads * split.lanes * split.axis_lanes),
+        .cost = elementCost(@as(u64, split.items) * (split.reads * split.lanes * split.axis_lanes + spread)),
         .uses_subgroups = true,
         .shared_quads = split.threads,
         .prologue = pass.prologue,
         .prologue_lanes = split.lanes * split.axis_lanes,
         .epilogue = pass.epilogue,
-        .lanes = split.lanes,
+        .lanes = if (spread % 4 == 0) 4 else split.lanes,
     }, .{
         .kind = pass.kind,
         .class = pass.class(),
         .axis_lanes = split.axis_lanes,
         .has_finalists = pass.finalists != null,
+        .spreads = spread > 1,
     }, .{
         .inner_items = .of(axis.inner / split.lanes),
         .parts = .of(parts),
@@ -134,6 +150,7 @@ fn launch(launcher: *Launcher, pass: Pass, split: Split, parts: u32) Error!void 
         .inner = axis.inner,
         .candidates = split.reads * split.axis_lanes,
         .part_size = divCeil(split.reads, parts) * split.axis_lanes,
+        .spread = spread,
         .team_shift = @ctz(split.team),
         .spacing_shift = if (axis.inner == 1) 0 else @ctz(@min(per_group, ceilPowerOfTwo(axis.inner / split.lanes))),
     });

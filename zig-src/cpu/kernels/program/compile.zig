@@ -92,7 +92,8 @@ const Compiler = struct {
         var stages: [max_registers]Extent = undefined;
         for (instructions, 0..) |*instruction, register| {
             var extent: Extent = switch (instruction.opcode) {
-                .position, .result, .gather => .full,
+                .position, .gather => .full,
+                .result => if (compiler.source.spread > 1) .broadcast else .full,
                 .load => extentOf(compiler.source.loads[instruction.imm].layout),
                 else => .uniform,
             };

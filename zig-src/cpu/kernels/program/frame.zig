@@ -40,7 +40,8 @@ pub fn capacityFor(live: usize, buffers: usize) usize {
     return capacity;
 }
 
-/// What the kernel computed, as rows `pitch` elements of `size` bytes apart.
+/// What the kernel computed, as rows `pitch` elements of `size` bytes apart. If the program spreads its results,
+/// each row is one vector that holds its result in every lane.
 pub const Results = struct { address: usize = 0, pitch: usize = 0, size: usize = 0 };
 
 pub const Frame = extern struct {
@@ -53,7 +54,10 @@ pub const Frame = extern struct {
     pub fn run(frame: *Frame, job: *const Job, program: *const Program, whole: Tile, whole_results: Results) void {
         var tile = whole;
         const gapless = tile.columns == tile.pitch and (whole_results.size == 0 or whole_results.pitch == tile.pitch);
-        if (gapless and (program.width == 0 or tile.columns < lanes / 2)) tile = .flat(tile.start, tile.rows * tile.columns);
+        const spreads = program.source.spread > 1;
+        if (gapless and !spreads and (program.width == 0 or tile.columns < lanes / 2)) {
+            tile = .flat(tile.start, tile.rows * tile.columns);
+        }
 
         const capacity = program.capacity;
         const limit = if (program.transposes) capacity / @min(tile.rows, transposing_rows) else capacity;
@@ -64,7 +68,7 @@ pub const Frame = extern struct {
             var column: usize = 0;
             while (column < tile.columns) : (column += columns) {
                 var results = whole_results;
-                results.address += (row * results.pitch + column) * results.size;
+                results.address += (row * results.pitch + if (spreads) 0 else column) * results.size;
                 frame.evaluate(job, program, .{
                     .start = tile.start + row * tile.pitch + column,
                     .rows = @min(rows, tile.rows - row),
@@ -173,7 +177,11 @@ pub const Frame = extern struct {
                 }
                 return access.load(load, job.address(load.region), block, home.address, step.in_place);
             },
-            .result => return .{ .address = results.address, .pitch = results.pitch * results.size, .step = home.step },
+            .result => return .{
+                .address = results.address,
+                .pitch = results.pitch * results.size,
+                .step = if (program.source.spread > 1) 0 else home.step,
+            },
             .constant => {
                 if (step.size == 8) {
                     simd.store(home.row(u64, 0), @splat(instruction.imm));
