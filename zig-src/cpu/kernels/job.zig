@@ -88,7 +88,7 @@ pub const Job = struct {
 
     /// Where f32 results may be written and added up, if all the epilogue does is store them.
     pub fn destination(job: *const Job) ?[*]f32 {
-        return job.pointer(f32, job.epilogue.plain_store orelse return null);
+        return job.floats(job.epilogue.plain_store orelse return null).direct();
     }
 
     pub const max_streams = 6;
@@ -102,8 +102,10 @@ pub const Job = struct {
         for (0..program.loads.len + program.stores.len) |index| {
             const written = index < program.stores.len;
             const access = if (written) &program.stores[index].to else &program.loads[index - program.stores.len];
-            if (count == max_streams or !access.layout.isContiguous() or access.dtype.size() != 4) continue;
-            buffer[count] = .{ .address = job.address(access.region) + 4 * @as(usize, access.layout.start), .written = written };
+            const size: usize = access.dtype.size();
+            if (count == max_streams or !access.layout.isContiguous() or (size != 2 and size != 4)) continue;
+            const first = job.address(access.region) + size * access.layout.start;
+            buffer[count] = .{ .address = first, .size = size, .written = written };
             count += for (buffer[0..count]) |listed| {
                 if (listed.address == buffer[count].address) break 0;
             } else 1;
@@ -114,7 +116,20 @@ pub const Job = struct {
     /// Runs the epilogue on results whose rows are `pitch` elements apart.
     pub fn emit(job: *const Job, worker: *Worker, tile: Tile, results: anytype, pitch: usize) void {
         const size = @sizeOf(@TypeOf(results[0]));
+        if (@TypeOf(results[0]) == f32) if (job.epilogue.plain_store) |to| {
+            return job.storePlainly(job.floats(to), tile, results, pitch);
+        };
         worker.epilogue.run(job, job.epilogue, tile, .{ .address = @intFromPtr(results), .pitch = pitch, .size = size });
+    }
+
+    fn storePlainly(job: *const Job, to: Floats, whole: Tile, results: [*]const f32, pitch: usize) void {
+        const is_gapless = whole.columns == whole.pitch and whole.columns == pitch;
+        const tile: Tile = if (is_gapless) .flat(whole.start, whole.rows * whole.columns) else whole;
+        for (0..tile.rows) |row| {
+            const line, const values = .{ to.from(tile.start + row * tile.pitch), results + row * pitch };
+            const done = if (job.has(.avx512_bf16) and to.dtype == .bf16) line.writeNormal(values, tile.columns) else 0;
+            if (done < tile.columns) line.from(done).write(values + done, tile.columns - done);
+        }
     }
 
     pub fn packedCopy(job: *const Job, region: kernel.Region, key: interface.PackedKey, count: usize) interface.Packed {

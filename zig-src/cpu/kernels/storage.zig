@@ -1,6 +1,7 @@
 //! Between how a dtype is stored and how it is computed.
 
 const table = @import("../../graph/table.zig");
+const dot = @import("dot.zig");
 const simd = @import("simd.zig");
 const Dtype = table.Dtype;
 const F = simd.F;
@@ -148,6 +149,20 @@ pub const Floats = struct {
         if (floats.direct()) |elements| return elements;
         floats.widenInto(buffer, count);
         return buffer;
+    }
+
+    /// As `write` to bf16, at the level `avx512_bf16`. It returns how many it has written, and stops short of the last
+    /// few and of any subnormal, which the instruction would flush.
+    pub inline fn writeNormal(floats: Floats, values: [*]const f32, count: usize) usize {
+        var i: usize = 0;
+        while (i + 2 * lanes <= count) : (i += 2 * lanes) {
+            const first, const second = .{ simd.load(values + i), simd.load(values + i + lanes) };
+            // Doubling drops the sign, and 0 then wraps around to the top.
+            const a, const b = .{ @as(U, @bitCast(first)), @as(U, @bitCast(second)) };
+            if (@reduce(.Or, @min(a +% a -% words(1), b +% b -% words(1)) < words(0xff_ffff))) break;
+            simd.store(@as([*]align(1) u32, @ptrFromInt(floats.address + 2 * i)), dot.roundToBf16(first, second));
+        }
+        return i;
     }
 
     pub fn write(floats: Floats, values: [*]const f32, count: usize) void {

@@ -33,7 +33,8 @@ const Forward = struct {
 
     fn compute(forward: *const Forward, worker: *Worker, index: usize, share: matmul.Share) void {
         const work = forward.work;
-        const group = forward.routing.groups[index];
+        const groups = forward.routing.groups;
+        const group = groups[index];
         matmul.runShare(.{
             .job = forward.job,
             .m = group.count,
@@ -42,7 +43,12 @@ const Forward = struct {
             .left = .{ .matrices = &matmul.columnGroups(work.x, work.k, 1) },
             .right = forward.weights,
             .picks = .{ .left_rows = forward.routing.sources + group.first },
-        }, worker, group.expert, share, .{ .pitch = work.n, .entry_step = 0 }, forward.routing.rows + group.first);
+        }, worker, .{
+            .index = group.expert,
+            .next = if (index + 1 < groups.len and share.count == 1) groups[index + 1].expert else null,
+            .placement = .{ .pitch = work.n, .entry_step = 0 },
+            .result_rows = forward.routing.rows + group.first,
+        }, share);
     }
 };
 
@@ -77,7 +83,7 @@ const Grad = struct {
             .left = .{ .matrices = &matmul.transposed(matmul.columnGroups(work.x, work.k, 1)) },
             .right = .{ .matrices = &matmul.columnGroups(work.grad, work.n, 1) },
             .picks = .{ .left_columns = grad.routing.sources + first, .right_rows = grad.routing.rows + first },
-        }, worker, expert, share, .{ .pitch = work.n, .entry_step = size }, null);
+        }, worker, .{ .index = expert, .placement = .{ .pitch = work.n, .entry_step = size } }, share);
     }
 
     fn emitZeros(grad: *const Grad, worker: *Worker, cells: products.Range) void {

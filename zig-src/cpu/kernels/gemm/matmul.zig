@@ -92,23 +92,27 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
 
 pub const Share = struct { index: usize, count: usize };
 
-/// Computes one share of one entry, on the calling thread. Row i of it goes to row `result_rows[i]`, if there are any.
-pub fn runShare(
-    product: Product,
-    worker: *Worker,
-    entry: usize,
-    share: Share,
+/// One of a stack of products that differ in size.
+pub const Entry = struct {
+    index: usize,
+    /// As in `Part`.
+    next: ?usize = null,
     placement: partials.Placement,
-    result_rows: ?[*]const u32,
-) void {
+    /// If set, row i of the product is row `result_rows[i]` of the results.
+    result_rows: ?[*]const u32 = null,
+};
+
+/// Computes one share of it, on the calling thread.
+pub fn runShare(product: Product, worker: *Worker, entry: Entry, share: Share) void {
     var streams: [Job.max_streams]micro.Stream = undefined;
-    var stack: Stack = .init(product, 1, placement, 1);
-    stack.result_rows = result_rows;
-    if (result_rows == null) stack.streams = product.job.streams(&streams);
+    var stack: Stack = .init(product, 1, entry.placement, 1);
+    stack.result_rows = entry.result_rows;
+    stack.streams = product.job.streams(&streams);
     stack.chooseTiles(share.count, share.count);
     const tiles = stack.down * stack.across;
-    const first = entry * tiles;
-    stack.computeTiles(first + tiles * share.index / share.count, first + tiles * (share.index + 1) / share.count, worker);
+    for (tiles * share.index / share.count..tiles * (share.index + 1) / share.count) |tile| {
+        stack.computeTile(worker, entry.index, entry.next, 0, tile);
+    }
 }
 
 const Stack = struct {
@@ -171,8 +175,7 @@ const Stack = struct {
                 down = @max(down, stack.down) + 1;
             } else across += 1;
         }
-        const shares_right = product.right == .matrices and product.right.matrices.batches.isScalar();
-        product.revisits_columns = stack.down > 1 or (stack.entries > 1 and stack.across == 1 and shares_right);
+        product.revisits_columns = stack.down > 1 or (stack.entries > 1 and stack.across == 1 and product.sharesRight());
     }
 
     fn findPackedRight(stack: *Stack) void {
@@ -208,34 +211,44 @@ const Stack = struct {
     }
 
     fn computeTiles(stack: *const Stack, first: usize, end: usize, worker: *Worker) void {
-        const product = &stack.product;
+        const tiles = stack.down * stack.across;
         for (first..end) |task| {
-            const tiles = stack.down * stack.across;
-            const layer = task / tiles % stack.parts;
-            const part: Part = .{
-                .entry = task / tiles / stack.parts,
-                .rows = .piece(task % stack.down, stack.tile_rows, product.m),
-                .columns = .piece(task % tiles / stack.down, stack.tile_columns, product.n),
-                .depth = .piece(layer, stack.part_depth, product.k),
-            };
-            product.compute(worker, part, stack.sinkFor(part, layer));
+            stack.computeTile(worker, task / tiles / stack.parts, null, task / tiles % stack.parts, task % tiles);
         }
+    }
+
+    fn computeTile(stack: *const Stack, worker: *Worker, entry: usize, next: ?usize, layer: usize, tile: usize) void {
+        const product = &stack.product;
+        const part: Part = .{
+            .entry = entry,
+            .next_entry = next,
+            .rows = .piece(tile % stack.down, stack.tile_rows, product.m),
+            .columns = .piece(tile / stack.down, stack.tile_columns, product.n),
+            .depth = .piece(layer, stack.part_depth, product.k),
+        };
+        product.compute(worker, part, stack.sinkFor(part, layer));
     }
 
     fn sinkFor(stack: *const Stack, part: Part, layer: usize) products.Sink {
         const product = &stack.product;
-        if (stack.result_rows != null) return .{ .callback = .{ .context = stack, .take = emitScattered } };
         if (stack.parts > 1) {
             const pitch = simd.padded(product.n);
             const row = (layer * stack.entries + part.entry) * product.m + part.rows.first;
-            return .{ .memory = .{ .data = product.job.scratch(f32) + row * pitch + part.columns.first, .pitch = pitch } };
+            const corner = product.job.scratch(f32) + row * pitch + part.columns.first;
+            return .{ .memory = .{ .data = corner, .pitch = pitch } };
         }
-        const corner = stack.placement.at(part.entry, part.rows.first, part.columns.first);
-        const pitch = stack.placement.pitch;
-        if (product.job.destination()) |results| if (part.columns.count % simd.lanes == 0) {
-            return .{ .memory = .{ .data = results + corner, .pitch = pitch } };
+        var results: micro.Results = .{
+            .streams = stack.streams,
+            .corner = stack.placement.at(part.entry, 0, part.columns.first),
+            .pitch = stack.placement.pitch,
+            .row_picks = stack.result_rows,
         };
-        return .{ .callback = .{ .context = stack, .take = emit, .streams = stack.streams, .corner = corner, .pitch = pitch } };
+        results.skipRows(part.rows.first);
+        const is_scattered = stack.result_rows != null;
+        if (product.job.destination()) |all| if (part.columns.count % simd.lanes == 0 and !is_scattered) {
+            return .{ .memory = .{ .data = all + results.corner, .pitch = results.pitch } };
+        };
+        return .{ .callback = .{ .context = stack, .take = if (is_scattered) emitScattered else emit, .results = results } };
     }
 
     fn emit(context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void {

@@ -49,11 +49,7 @@ pub const Ahead = struct {
     step: usize = 0,
     /// If set, it is instead the left operand's next rows, one to a panel.
     follows_left: bool = false,
-    /// Tensors of 4-byte elements that the epilogue will read or write in step with the results.
-    streams: []const Stream = &.{},
-    /// Bytes from their start to the results' corner, and from one row to the next.
-    corner: usize = 0,
-    pitch: usize = 0,
+    results: Results = .{},
     /// Of operands that will be copied next.
     rows: [2]Rows = @splat(.{}),
 
@@ -76,6 +72,10 @@ pub const Ahead = struct {
             };
         }
 
+        pub fn isGapless(rows: Rows) bool {
+            return rows.matrix.row_stride == rows.columns and rows.matrix.row_picks == null;
+        }
+
         noinline fn fetch(rows: *Rows) void {
             const count = @min(rows.each_time, rows.remaining);
             rows.matrix.prefetchRows(count, rows.columns, false);
@@ -88,6 +88,13 @@ pub const Ahead = struct {
         inline for (&ahead.rows) |*rows| if (rows.remaining > 0) rows.fetch();
     }
 
+    /// Has `count` elements take the place of the left operand's rows.
+    pub fn spread(ahead: *Ahead, elements: storage.Floats, count: usize, size: Size) void {
+        ahead.address = elements.address;
+        ahead.step = over(elements.address, count * elements.dtype.size(), size).step;
+        ahead.follows_left = false;
+    }
+
     /// Spreads `bytes` over products that add up to `size`.
     pub fn over(address: usize, bytes: usize, size: Size) Ahead {
         const chances = simd.divCeil(size.rows, panel_rows) * simd.divCeil(size.columns, panel_columns) * (size.depth / unroll) * (unroll / prefetch_depth);
@@ -95,7 +102,36 @@ pub const Ahead = struct {
     }
 };
 
-pub const Stream = struct { address: usize, written: bool };
+/// A tensor that the epilogue will read or write in step with the results. Its elements have `size` bytes.
+pub const Stream = struct { address: usize, size: usize, written: bool };
+
+/// Where the next rows of results lie in the epilogue's tensors.
+pub const Results = struct {
+    streams: []const Stream = &.{},
+    /// Elements from their start to the results' corner, and from one row to the next.
+    corner: usize = 0,
+    pitch: usize = 0,
+    /// As in `Matrix`.
+    row_picks: ?[*]const u32 = null,
+
+    pub inline fn skipRows(results: *Results, rows: usize) void {
+        if (results.row_picks) |*picks| picks.* += rows else results.corner += rows * results.pitch;
+    }
+
+    pub inline fn fetch(results: *const Results, rows: usize, column: usize, comptime columns: usize) void {
+        if (results.streams.len > 0) results.fetchStreams(rows, column, columns);
+    }
+
+    noinline fn fetchStreams(results: *const Results, rows: usize, column: usize, comptime columns: usize) void {
+        for (results.streams) |stream| for (0..rows) |row| {
+            const line: usize = if (results.row_picks) |picks| picks[row] else row;
+            const first = stream.address + (results.corner + line * results.pitch + column) * stream.size;
+            inline for (0..(columns + 15) / 16) |i| if (i * 64 < columns * stream.size) {
+                if (stream.written) simd.prefetchToWrite(first + i * 64) else prefetch(first + i * 64);
+            };
+        };
+    }
+};
 
 const unroll = 4;
 const prefetch_depth = if (panel_columns > 16) 1 else 2;
@@ -130,7 +166,7 @@ inline fn multiplyWords(comptime paired: bool, size: Size, left: Left, right: Ri
         }
         a.data = simd.offset(a.data, left.panel_stride orelse signed(rows) * left.row_stride);
         c.data += rows * out.pitch;
-        ahead.corner += rows * ahead.pitch;
+        ahead.results.skipRows(rows);
         remaining -= rows;
     }
 }
@@ -152,21 +188,12 @@ noinline fn sweep(
             ahead.address = @intFromPtr(simd.offset(left.data, signed(rows + @min(panel, panel_rows - 1)) * left.row_stride));
             ahead.step = prefetch_depth * @sizeOf(f32);
         }
-        for (ahead.streams) |stream| {
-            const first = stream.address + ahead.corner + panel * panel_columns * @sizeOf(f32);
-            switch (stream.written) {
-                inline else => |written| inline for (0..rows) |row| {
-                    inline for (0..(panel_columns + 15) / 16) |line| {
-                        const address = first + row * ahead.pitch + line * 64;
-                        if (written) simd.prefetchToWrite(address) else prefetch(address);
-                    }
-                },
-            }
-        }
+        ahead.results.fetch(rows, panel * panel_columns, panel_columns);
         kernel(paired, rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
         b += right.panel_stride;
         c += panel_columns;
     }
+    if (vectors % panel_vectors > 0) ahead.results.fetch(rows, vectors / panel_vectors * panel_columns, panel_columns);
     inline for (1..panel_vectors) |rest| {
         if (vectors % panel_vectors == rest) kernel(paired, rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
     }

@@ -27,9 +27,8 @@ const max_copied_depth = 256;
 const max_streamed_depth = 64;
 /// A packed block takes about half of the L2 cache: 512 KiB or more, and 1 MiB or more with AVX-512.
 pub const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
-const thin_depth = 1024;
-/// With fewer, there is too little arithmetic to hide the fetching of the next block behind.
-const min_foreseeing_rows = 48;
+/// Results in bf16 are summed in the worker's tile, which takes its part of the L2 cache too.
+const paired_block_words = 96 << 10;
 /// With fewer, rounding a decoded block to bf16 costs more than the faster arithmetic saves.
 const min_rounded_rows = 16;
 
@@ -79,7 +78,14 @@ pub const Range = struct {
     }
 };
 
-pub const Part = struct { entry: usize, rows: Range, columns: Range, depth: Range };
+pub const Part = struct {
+    entry: usize,
+    rows: Range,
+    columns: Range,
+    depth: Range,
+    /// The entry whose right operand the thread will want after this one's, if that is worth prefetching.
+    next_entry: ?usize = null,
+};
 
 /// Where the finished rows of a part go.
 pub const Sink = union(enum) {
@@ -87,10 +93,8 @@ pub const Sink = union(enum) {
     memory: micro.Out,
     callback: struct {
         context: *const anyopaque,
-        /// As in `micro.Ahead`, but in elements and for the part's corner.
-        streams: []const micro.Stream = &.{},
-        corner: usize = 0,
-        pitch: usize = 0,
+        /// For the part's corner.
+        results: micro.Results = .{},
         take: *const fn (context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void,
     },
 };
@@ -146,7 +150,7 @@ pub const Product = struct {
     /// The most columns that a part may have.
     pub fn maxColumns(product: *const Product) usize {
         if (product.isThin()) return 2048;
-        const words: usize = if (product.engine.is(.tiles)) tiles.block_words else block_floats;
+        const words: usize = if (product.engine.is(.tiles)) tiles.block_words else if (product.engine.is(.pairs)) paired_block_words else block_floats;
         return @min(2048, words / product.engine.words(product.block) / micro.panel_columns * micro.panel_columns);
     }
 
@@ -204,10 +208,14 @@ pub const Product = struct {
         return product.packed_right.?.from(product.distinctEntry(entry) * product.packedWords() + above + before);
     }
 
-    /// Entries that share their right operand count as one.
+    /// Whether all entries have the same right operand.
+    pub fn sharesRight(product: *const Product) bool {
+        return product.right == .matrices and product.right.matrices.batches.isScalar() and
+            product.picks.right_rows == null;
+    }
+
     fn distinctEntry(product: *const Product, entry: usize) usize {
-        const is_shared = product.right == .matrices and product.right.matrices.batches.isScalar();
-        return if (is_shared and product.picks.right_rows == null) 0 else entry;
+        return if (product.sharesRight()) 0 else entry;
     }
 
     pub fn matrixOf(product: *const Product, matrices: *const kernel.Matrices, entry: usize) micro.Matrix {
@@ -247,11 +255,7 @@ pub const Product = struct {
             const panels = product.fetchRight(worker, part, depth, holding);
             var ahead: micro.Ahead = .{ .address = @intFromPtr(panels.data), .follows_left = !copies_left };
             if (holding != .held) product.foreseeRight(&ahead, part, depth);
-            if (sink == .callback and is_last) {
-                ahead.streams = sink.callback.streams;
-                ahead.corner = sink.callback.corner * @sizeOf(f32);
-                ahead.pitch = sink.callback.pitch * @sizeOf(f32);
-            }
+            if (sink == .callback and is_last) ahead.results = sink.callback.results;
             var row: usize = 0;
             while (row < part.rows.count) {
                 const remaining = part.rows.count - row;
@@ -316,26 +320,31 @@ pub const Product = struct {
         return pitch * product.k <= 4 << 10 or (pitch <= micro.panel_columns and product.n % lanes == 0);
     }
 
-    /// Has the block after this one prefetched: further down, or else at the top of the next columns, which the same
-    /// thread is likely to take.
+    /// Has the block after this one prefetched: further down, or else at the top of the next columns or entry, which
+    /// the same thread is likely to take.
     fn foreseeRight(product: *const Product, ahead: *micro.Ahead, part: Part, depth: Range) void {
-        const engine = product.engine;
-        var columns = part.columns;
-        var first = depth.end();
-        if (first == part.depth.end()) {
-            if (columns.end() == product.n or part.rows.end() < product.m) return;
-            columns = .{ .first = part.columns.end(), .count = @min(part.columns.count, product.n - part.columns.end()) };
-            first = part.depth.first;
+        var next = part;
+        next.depth.first = depth.end();
+        if (depth.end() == part.depth.end()) {
+            if (part.rows.end() < product.m) return;
+            next.depth.first = part.depth.first;
+            next.columns.first = part.columns.end();
+            if (part.columns.end() == product.n) next.entry, next.columns.first = .{ part.next_entry orelse return, 0 };
         }
-        const next: Range = .{ .first = first, .count = @min(product.block, product.k - first) };
+        next.depth.count = @min(product.block, product.k - next.depth.first);
+        next.columns.count = @min(part.columns.count, product.n - next.columns.first);
+
+        const engine = product.engine;
         const size: micro.Size = .{ .rows = part.rows.count, .columns = part.columns.count, .depth = engine.words(depth.count) };
         if (product.packed_right != null) {
-            const kept = product.packedBlock(part.entry, columns, next);
-            const spread: micro.Ahead = .over(kept.address, columns.count * engine.words(next.count) * kept.dtype.size(), size);
-            ahead.address, ahead.step, ahead.follows_left = .{ spread.address, spread.step, false };
-        } else if (product.right == .matrices and part.rows.count >= min_foreseeing_rows) {
-            const corner = product.rightMatrix(part.entry).from(next.first, columns.first);
-            ahead.rows[1] = .over(corner, next.count, columns.count, engine.calls(size));
+            const kept = product.packedBlock(next.entry, next.columns, next.depth);
+            ahead.spread(kept, next.columns.count * engine.words(next.depth.count), size);
+        } else if (product.right == .matrices and !product.usesRightInPlace()) {
+            const corner = product.rightMatrix(next.entry).from(next.depth.first, next.columns.first);
+            const rows: micro.Ahead.Rows = .over(corner, next.depth.count, next.columns.count, engine.calls(size));
+            if (rows.isGapless() and !engine.is(.tiles)) {
+                ahead.spread(corner.elements, next.depth.count * next.columns.count, size);
+            } else if (corner.hasContiguousRows() or engine.is(.tiles)) ahead.rows[1] = rows;
         }
     }
 
@@ -350,6 +359,7 @@ pub const Product = struct {
         const pitch = simd.padded(length);
         const block_sums: [*]f32 = worker.tile[thin.max_rows * pitch ..].ptr;
         var totals: [*]f32 = &worker.tile;
+        const thin_depth = thin.maxDepth(count, matrix);
         var done: usize = 0;
         while (done < part.depth.count) : (done += thin_depth) {
             const depth = @min(thin_depth, part.depth.count - done);

@@ -10,16 +10,25 @@ const lanes = simd.lanes;
 pub const max_rows = 4;
 /// Rows of the matrix that are read side by side.
 const streams = 4;
+/// Rows whose sums fit the registers together.
+const together = if (simd.isa == .avx512 or simd.isa == .neon) 4 else 2;
+
+/// Of a block, whose terms are added up in f32. Dot products share them among the lanes, and gain by reading long
+/// runs, so they go as deep as leaves `rows` vectors in the L1 cache.
+pub fn maxDepth(rows: usize, matrix: micro.Matrix) usize {
+    if (matrix.row_stride != 1) return 1024;
+    return @min(512 * lanes, @as(usize, if (rows == 1) 8192 else if (rows == 2) 4096 else 2048));
+}
 
 /// As `micro.multiply`, with `left` as f32 rows `pitch` apart. Any number of rows is right, but each
-/// pair takes its own pass over the matrix, so the matrix should then fit a cache.
+/// `together` of them take their own pass over the matrix, so the matrix should then fit a cache.
 pub fn multiply(size: micro.Size, left: [*]const f32, pitch: usize, matrix: micro.Matrix, out: micro.Out) void {
     var row: usize = 0;
-    while (row < size.rows) : (row += 2) {
+    while (row < size.rows) : (row += together) {
         const a = left + row * pitch;
         const c = out.data + row * out.pitch;
-        switch (@min(2, size.rows - row)) {
-            inline 1, 2 => |rows| switch (matrix.elements.dtype) {
+        switch (@min(together, size.rows - row)) {
+            inline 1...together => |rows| switch (matrix.elements.dtype) {
                 inline else => |dtype| {
                     if (!out.accumulate) for (0..rows) |i| simd.fill(c + i * out.pitch, simd.padded(size.columns), 0);
                     // The two round differently, so the choice must not rest on the columns, which threads share out.

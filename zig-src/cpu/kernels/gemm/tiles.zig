@@ -39,6 +39,7 @@ pub fn multiply(size: micro.Size, left: micro.Left, right: micro.Right, out: mic
                 if (out.accumulate) copy(&spare, panel_side, corner, out.pitch, rows, columns);
             }
             ahead.fetchRows();
+            ahead.results.fetch(rows, panel * panel_side, panel_side);
             const b = right.data + panel * right.panel_stride;
             inline for (1..3) |down| inline for (1..3) |across| {
                 if (simd.divCeil(rows, side) == down and columns == across * side) {
@@ -47,6 +48,7 @@ pub fn multiply(size: micro.Size, left: micro.Left, right: micro.Right, out: mic
             };
             if (is_ragged) copy(corner, out.pitch, &spare, panel_side, rows, columns);
         }
+        ahead.results.skipRows(rows);
     }
 }
 

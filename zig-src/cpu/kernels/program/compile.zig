@@ -41,8 +41,8 @@ pub const Program = struct {
     chain_locals: []const u8 = &.{},
     /// Run for each block.
     steps: []const Step = &.{},
-    /// Set when all it does is store f32 results as they come.
-    plain_store: ?kernel.Region = null,
+    /// Set when all it does is store float results as they come.
+    plain_store: ?kernel.Dense = null,
     /// The shortest last axis among layouts of several axes, or 0. Blocks do best to follow it.
     width: usize = 0,
     /// Whether a load walks down the columns of its tensor, which calls for squarer blocks.
@@ -253,9 +253,10 @@ fn isOverwritten(source: kernel.Program, load: kernel.Access) bool {
     return false;
 }
 
-fn plainStore(source: kernel.Program) ?kernel.Region {
+fn plainStore(source: kernel.Program) ?kernel.Dense {
     if (source.instructions.len != 1 or source.instructions[0].opcode != .result or source.stores.len != 1) return null;
     const store = source.stores[0];
     const dense = store.to.layout.isContiguous() and store.to.layout.start == 0;
-    return if (dense and store.to.dtype == .f32 and !store.guarded) store.to.region else null;
+    if (!dense or store.to.dtype.class() != .f32 or store.guarded) return null;
+    return .{ .region = store.to.region, .dtype = store.to.dtype };
 }
