@@ -119,7 +119,7 @@ pub const Floats = struct {
     }
 
     pub inline fn loadAs(floats: Floats, comptime dtype: Float, element: usize) F {
-        const elements: [*]const Stored(dtype.general()) = @ptrFromInt(floats.address);
+        const elements: [*]align(2) const Stored(dtype.general()) = @ptrFromInt(floats.address);
         return widen(dtype.general(), simd.load(elements + element));
     }
 

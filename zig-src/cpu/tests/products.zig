@@ -55,6 +55,12 @@ test "large 16-bit weights give the same bits from their kept copy" {
     try checkMatmul(.{ 1, 5, 2300, 70 }, 0, .f32, .bf16);
 }
 
+test "thin products in bf16" {
+    for ([_][4]u32{ .{ 1, 1, 7, 8300 }, .{ 2, 3, 37, 70 }, .{ 1, 4, 9, 2101 }, .{ 1, 50, 2, 4200 } }) |size| {
+        for (0..4) |form| try checkMatmul(size, form, .bf16, .bf16);
+    }
+}
+
 test "matmul in bf16, at random sizes" {
     var generator: std.Random.DefaultPrng = .init(1);
     const random = generator.random();

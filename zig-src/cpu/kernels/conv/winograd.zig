@@ -43,9 +43,9 @@ pub fn choose(pass: Pass, given: Window, direct_speed: usize) ?Side {
     const pairs = @as(f32, @floatFromInt(window.in_channels)) * filters;
 
     // Costs are in multiply-adds. Transforming a cell takes about as long as 10 of them, and fetching a
-    // weight from memory as long as 8.
+    // weight from memory as long as 8. That is 32 for one that is written too, or was far smaller in bf16.
     var best: ?Side = null;
-    const weight_cost: f32 = if (pass == .kernel_grad) 32 else 8;
+    const weight_cost: f32 = if (pass == .kernel_grad or direct_speed > 1) 32 else 8;
     var least = 0.9 * 9 * pairs * (@as(f32, @floatFromInt(@as(usize, given.batch) * given.out_h * given.out_w)) + 8);
     least /= @floatFromInt(direct_speed);
     for ([_]Side{ .two, .four }) |side| {

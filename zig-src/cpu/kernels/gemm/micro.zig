@@ -47,7 +47,7 @@ pub const Ahead = struct {
     address: usize = 0,
     /// Bytes to advance for each `prefetch_depth` steps of a kernel.
     step: usize = 0,
-    /// If set, it is instead the left operand's next rows, one to a panel.
+    /// If set, it is instead the left operand's next rows.
     follows_left: bool = false,
     results: Results = .{},
     /// Of operands that will be copied next.
@@ -83,6 +83,23 @@ pub const Ahead = struct {
             rows.remaining -= count;
         }
     };
+
+    /// Shares the six rows after these `rows` among the `panels` that are multiplied by them.
+    inline fn followLeft(ahead: *Ahead, left: *const Left, rows: usize, depth: usize, panel: usize, panels: usize) void {
+        const next = simd.offset(left.data, signed(rows) * left.row_stride);
+        if (left.row_stride == depth) {
+            if (panel > 0) return;
+            ahead.address = @intFromPtr(next);
+            ahead.step = simd.divCeil(prefetch_depth * @sizeOf(f32) * panel_rows, panels);
+            return;
+        }
+        ahead.address = @intFromPtr(simd.offset(next, signed(@min(panel, panel_rows - 1)) * left.row_stride));
+        ahead.step = prefetch_depth * @sizeOf(f32);
+        if (panels + panel < panel_rows) {
+            const row = @intFromPtr(simd.offset(next, signed(panels + panel) * left.row_stride));
+            for (0..simd.divCeil(depth, 16)) |line| prefetch(row +% line * 64);
+        }
+    }
 
     pub inline fn fetchRows(ahead: *Ahead) void {
         inline for (&ahead.rows) |*rows| if (rows.remaining > 0) rows.fetch();
@@ -184,10 +201,7 @@ noinline fn sweep(
     var b = right.data;
     var c = out.data;
     for (0..vectors / panel_vectors) |panel| {
-        if (ahead.follows_left) {
-            ahead.address = @intFromPtr(simd.offset(left.data, signed(rows + @min(panel, panel_rows - 1)) * left.row_stride));
-            ahead.step = prefetch_depth * @sizeOf(f32);
-        }
+        if (ahead.follows_left) ahead.followLeft(left, rows, depth, panel, vectors / panel_vectors);
         ahead.results.fetch(rows, panel * panel_columns, panel_columns);
         kernel(paired, rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
         b += right.panel_stride;
@@ -254,7 +268,7 @@ inline fn kernel(
     }
 }
 
-inline fn addProduct(comptime paired: bool, sum: F, a: F, b: F) F {
+pub inline fn addProduct(comptime paired: bool, sum: F, a: F, b: F) F {
     return if (paired) dot.pairs(sum, @bitCast(a), @bitCast(b)) else simd.mulAdd(a, b, sum);
 }
 

@@ -119,16 +119,8 @@ pub const Product = struct {
 
     /// Chooses the engine, and blocks such that each of `parts` of the depth has about the same number of them.
     pub fn plan(product: *Product, parts: usize) void {
-        const left_dtype: storage.Float = switch (product.left) {
-            .matrices => |matrices| .of(matrices.dtype),
-            .patches, .transposed_patches => |patches| patches.images.dtype,
-        };
-        const engine: Engine = switch (product.right) {
-            .matrices => |right| if (product.isThin()) .floats else .of(product.job, left_dtype, .of(right.dtype)),
-            .decoded => if (product.m >= min_rounded_rows) .of(product.job, .bf16, .bf16) else .floats,
-        };
+        const engine = product.chooseEngine();
         product.engine = engine;
-
         const streams_right = product.m <= 4 * micro.panel_rows and product.n > 256 and
             product.right == .matrices and product.right.matrices.column_stride == 1;
         var limit: usize = if (lefts.isCopied(product) or product.right == .decoded) max_copied_depth else max_depth;
@@ -137,6 +129,20 @@ pub const Product = struct {
         const blocks = simd.roundUp(simd.divCeil(product.k, limit * engine.termsPerWord()), parts);
         const unit = if (product.right == .decoded) product.right.decoded.depth_unit else engine.depthUnit();
         product.block = simd.roundUp(simd.divCeil(product.k, blocks), unit);
+    }
+
+    fn chooseEngine(product: *const Product) Engine {
+        const job = product.job;
+        if (product.right == .decoded) return if (product.m >= min_rounded_rows) .of(job, .bf16, .bf16) else .floats;
+        const right = product.right.matrices;
+        const engine: Engine = .of(job, switch (product.left) {
+            .matrices => |matrices| .of(matrices.dtype),
+            .patches, .transposed_patches => |patches| patches.images.dtype,
+        }, .of(right.dtype));
+        if (engine.is(.floats) or !product.isThin()) return engine;
+        // A thin product packs nothing, so its terms must lie in pairs already.
+        const is_paired = product.left.matrices.column_stride == 1 and right.row_stride == 1 and product.k % 2 == 0;
+        return if (is_paired) .pairs else .floats;
     }
 
     pub fn isThin(product: *const Product) bool {
@@ -363,9 +369,17 @@ pub const Product = struct {
         var done: usize = 0;
         while (done < part.depth.count) : (done += thin_depth) {
             const depth = @min(thin_depth, part.depth.count - done);
-            vectors.from(0, done).copyInto(&worker.strip, thin_depth, count, depth);
-            const size: micro.Size = .{ .rows = count, .columns = length, .depth = depth };
-            thin.multiply(size, &worker.strip, thin_depth, matrix.from(done, 0), .{ .data = if (done == 0) totals else block_sums, .pitch = pitch });
+            var size: micro.Size = .{ .rows = count, .columns = length, .depth = depth };
+            const out: micro.Out = .{ .data = if (done == 0) totals else block_sums, .pitch = pitch };
+            if (product.engine.is(.pairs)) {
+                size.depth = depth / 2;
+                const paired: pairs.Depth = .{ .terms = depth, .words = size.depth };
+                pairs.packLeft(&worker.strip, thin_depth, vectors.from(0, done), count, paired);
+                thin.multiplyPairs(size, &worker.strip, thin_depth, matrix.from(done, 0), out);
+            } else {
+                vectors.from(0, done).copyInto(&worker.strip, thin_depth, count, depth);
+                thin.multiply(size, &worker.strip, thin_depth, matrix.from(done, 0), out);
+            }
             if (done > 0) simd.addInto(totals, block_sums, count * pitch);
         }
         if (swapped and count > 1) {

@@ -33,7 +33,7 @@ pub fn multiply(size: micro.Size, left: [*]const f32, pitch: usize, matrix: micr
                     if (!out.accumulate) for (0..rows) |i| simd.fill(c + i * out.pitch, simd.padded(size.columns), 0);
                     // The two round differently, so the choice must not rest on the columns, which threads share out.
                     if (matrix.row_stride == 1 and (matrix.column_stride != 1 or size.depth > 1)) {
-                        addDots(rows, dtype, size, a, pitch, matrix, c, out.pitch);
+                        addDots(rows, dtype, false, size, a, pitch, matrix, c, out.pitch);
                     } else addScaledRows(rows, dtype, size, a, pitch, matrix, c, out.pitch);
                 },
             },
@@ -42,7 +42,26 @@ pub fn multiply(size: micro.Size, left: [*]const f32, pitch: usize, matrix: micr
     }
 }
 
-fn addDots(comptime rows: usize, comptime dtype: storage.Float, size: micro.Size, a: [*]const f32, a_pitch: usize, matrix: micro.Matrix, c: [*]f32, c_pitch: usize) void {
+/// As `micro.multiplyPairs`, for a bf16 matrix whose columns are contiguous and whole words.
+pub fn multiplyPairs(size: micro.Size, left: [*]const f32, pitch: usize, matrix: micro.Matrix, out: micro.Out) void {
+    for (0..size.rows) |row| simd.fill(out.data + row * out.pitch, simd.padded(size.columns), 0);
+    switch (size.rows) {
+        inline 1...max_rows => |rows| addDots(rows, .f32, true, size, left, pitch, matrix, out.data, out.pitch),
+        else => unreachable,
+    }
+}
+
+fn addDots(
+    comptime rows: usize,
+    comptime dtype: storage.Float,
+    comptime paired: bool,
+    size: micro.Size,
+    a: [*]const f32,
+    a_pitch: usize,
+    matrix: micro.Matrix,
+    c: [*]f32,
+    c_pitch: usize,
+) void {
     var column: usize = 0;
     while (column < size.columns) : (column += streams) {
         var lines: [streams]storage.Floats = undefined;
@@ -52,13 +71,18 @@ fn addDots(comptime rows: usize, comptime dtype: storage.Float, size: micro.Size
         while (k + lanes <= size.depth) : (k += lanes) {
             inline for (lines, 0..) |line, j| {
                 const vector = line.loadAs(dtype, k);
-                inline for (&sums, 0..) |*row, i| row[j] = simd.mulAdd(simd.load(a + i * a_pitch + k), vector, row[j]);
+                inline for (&sums, 0..) |*row, i| {
+                    row[j] = micro.addProduct(paired, row[j], simd.load(a + i * a_pitch + k), vector);
+                }
             }
         }
         if (k < size.depth) {
             inline for (lines, 0..) |line, j| {
                 const vector = line.loadAs(dtype, k);
-                inline for (&sums, 0..) |*row, i| row[j] += simd.keepFirst(simd.load(a + i * a_pitch + k) * vector, size.depth - k, simd.zero);
+                inline for (&sums, 0..) |*row, i| {
+                    const terms = micro.addProduct(paired, simd.zero, simd.load(a + i * a_pitch + k), vector);
+                    row[j] += simd.keepFirst(terms, size.depth - k, simd.zero);
+                }
             }
         }
         inline for (sums, 0..) |row, i| {
@@ -67,7 +91,16 @@ fn addDots(comptime rows: usize, comptime dtype: storage.Float, size: micro.Size
     }
 }
 
-fn addScaledRows(comptime rows: usize, comptime dtype: storage.Float, size: micro.Size, a: [*]const f32, a_pitch: usize, matrix: micro.Matrix, c: [*]f32, c_pitch: usize) void {
+fn addScaledRows(
+    comptime rows: usize,
+    comptime dtype: storage.Float,
+    size: micro.Size,
+    a: [*]const f32,
+    a_pitch: usize,
+    matrix: micro.Matrix,
+    c: [*]f32,
+    c_pitch: usize,
+) void {
     var k: usize = 0;
     inline for (.{ streams, 1 }) |count| {
         while (k + count <= size.depth) : (k += count) {
