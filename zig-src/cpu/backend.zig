@@ -123,6 +123,7 @@ test {
     _ = @import("heap.zig");
     _ = @import("pool.zig");
     _ = @import("tests/attention.zig");
+    _ = @import("tests/experts.zig");
     _ = @import("tests/graphs.zig");
     _ = @import("tests/products.zig");
     _ = @import("tests/programs.zig");

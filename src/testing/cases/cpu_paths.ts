@@ -1,7 +1,7 @@
 // Shapes that take paths of the CPU backend which the other cases are too small to reach.
 
 import * as gb from "../../ops/mod.ts";
-import { type Case, forward, normal, withBackward } from "../case.ts";
+import { type Case, forward, normal, repeating, withBackward } from "../case.ts";
 
 export const cpuPathCases: readonly Case[] = [
   withBackward(
@@ -13,6 +13,13 @@ export const cpuPathCases: readonly Case[] = [
     "conv_2d_winograd_small_tiles",
     [normal([24, 2, 2, 48]), normal([3, 3, 48, 48])],
     (x, kernel) => gb.conv2d(x, kernel, { padding: 1 }),
+  ),
+  withBackward("mul_mat_odd_depth_as_bf16", [normal([37, 1101], "bf16"), normal([1101, 83], "bf16")], gb.matmul),
+  forward("mul_mat_vec_pairs_as_bf16", [normal([3, 2100], "bf16"), normal([21, 2100], "bf16")], gb.linear),
+  withBackward(
+    "mul_mat_id_crowded_as_bf16",
+    [normal([330, 33], "bf16"), normal([3, 33, 19], "bf16"), repeating([330, 2], [2, 2, 2, 0, 2, 2, 2, 2, 2], "i32")],
+    gb.expertMatmul,
   ),
   withBackward("mul_mat_two_columns", [normal([700, 90]), normal([90, 2])], (a, b) => gb.matmul(a, b).sigmoid()),
   withBackward(

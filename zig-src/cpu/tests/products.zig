@@ -5,7 +5,7 @@ const Level = @import("../isa.zig").Level;
 const cases = @import("case.zig");
 const Case = cases.Case;
 
-fn stack(tensor: cases.Tensor, batch: u32, rows: u32, columns: u32, transposed: bool) kernel.Matrices {
+pub fn stack(tensor: cases.Tensor, batch: u32, rows: u32, columns: u32, transposed: bool) kernel.Matrices {
     const step = if (tensor.values.len == rows * columns) 0 else rows * columns;
     return .{
         .region = tensor.dense.region,
@@ -16,11 +16,16 @@ fn stack(tensor: cases.Tensor, batch: u32, rows: u32, columns: u32, transposed: 
     };
 }
 
-fn indexOf(matrices: kernel.Matrices, entry: usize, row: usize, column: usize) usize {
+pub fn indexOf(matrices: kernel.Matrices, entry: usize, row: usize, column: usize) usize {
     return entry * @abs(matrices.batches.strides[0]) + row * @abs(matrices.row_stride) + column * @abs(matrices.column_stride);
 }
 
-/// `size` is the batch, m, n and k. The bits of `form` transpose the operands, and with neither the right one is shared.
+/// Of a test at random sizes. Arm is tested under emulation, which is slow.
+pub fn rounds() usize {
+    return if (Level.baseline.isSupported()) 20 else 2;
+}
+
+/// `size` is the batch, m, n and k. The bits of `form` transpose the operands, and 0 shares the right one.
 fn checkMatmul(size: [4]u32, form: usize, left: table.Dtype, right: table.Dtype) !void {
     var case: Case = .{ .extensions = left == .bf16 and right == .bf16 };
     defer case.deinit();
@@ -64,9 +69,7 @@ test "thin products in bf16" {
 test "matmul in bf16, at random sizes" {
     var generator: std.Random.DefaultPrng = .init(1);
     const random = generator.random();
-    // Emulated processors have no bf16 arithmetic, and would take long.
-    const rounds: usize = if (Level.avx512_bf16.isSupported()) 20 else 1;
-    for (0..rounds) |_| for ([_][4]u32{ .{ 3, 70, 140, 70 }, .{ 1, 210, 40, 1300 }, .{ 1, 36, 900, 600 } }) |most| {
+    for (0..rounds()) |_| for ([_][4]u32{ .{ 3, 70, 140, 70 }, .{ 1, 210, 40, 1300 }, .{ 1, 36, 900, 600 } }) |most| {
         var size = most;
         for (&size) |*each| each.* = random.intRangeAtMost(u32, 1, each.*);
         try checkMatmul(size, random.uintLessThan(usize, 4), .bf16, .bf16);
@@ -94,77 +97,28 @@ test "a NaN in a bf16 operand reaches only its own row or column, at an odd dept
     };
 }
 
-const Experts = struct {
-    experts: u32,
-    tokens: u32,
-    used: u32,
-    n: u32,
-    k: u32,
-    /// How many of the rows choose the last expert. The rest choose at random, some out of range.
-    skew: f32 = 0,
-};
-
-fn checkExperts(shape: Experts, transposed: bool, left: table.Dtype, right: table.Dtype) !void {
-    var case: Case = .{ .extensions = left == .bf16 and right == .bf16 };
+test "results are stored in bf16 by rounding to the nearest even, subnormal ones too" {
+    var case: Case = .{ .extensions = true, .ulps = 0 };
     defer case.deinit();
-    const experts, const repeats, const n, const k = .{ shape.experts, shape.used, shape.n, shape.k };
-    const m = shape.tokens * repeats;
-    const x = case.input(left, shape.tokens * k);
-    const weights = case.input(right, experts * k * n);
-    const grad = case.input(right, m * n);
-    const ids = case.input(.i32, m);
-    const random = case.random.random();
-    const matrices = stack(weights, experts, k, n, transposed);
-    const out = case.zeros(m * n);
-    const dw = case.zeros(weights.values.len);
-    for (ids.values, 0..) |*id, row| {
-        const any = random.intRangeAtMost(i64, -1, experts);
-        const chosen = if (random.float(f32) < shape.skew) experts - 1 else any;
-        id.* = @floatFromInt(chosen);
-        const expert: usize = if (chosen < 0 or chosen >= experts) 0 else @intCast(chosen);
-        for (x.values[row / repeats * k ..][0..k], 0..) |value, step| for (0..n) |j| {
-            out[row * n + j] += value * weights.values[indexOf(matrices, expert, step, j)];
-            dw[(expert * k + step) * n + j] += value * grad.values[row * n + j];
-        };
+    const m, const n = .{ 7, 100 };
+    const x = case.input(.f32, m);
+    const y = case.input(.f32, n);
+    const out = case.output(.bf16, m * n);
+    for (x.values, [m]f64{ 0, 100, -100, -126, -130, -134, -136 }) |*value, power| value.* = @exp2(power);
+    // Ten bits make ties common.
+    for (y.values, 0..) |*value, j| value.* = @floatFromInt(1 + j * 37 % 1024);
+    for (out.values, 0..) |*value, index| {
+        const exact = x.values[index / n] * y.values[index % n];
+        const spacing = std.math.ldexp(@as(f64, 1), @max(-133, std.math.frexp(exact).exponent - 8));
+        const steps = exact / spacing;
+        value.* = spacing * if (steps - @floor(steps) == 0.5) 2 * @round(steps / 2) else @round(steps);
     }
-    const operands = case.slots.items.len;
-    try case.checkResults(.{ .linear = .{
-        .m = m,
-        .n = n,
-        .k = k,
-        .repeats = repeats,
-        .experts = experts,
-        .x = x.dense,
-        .ids = ids.dense,
-        .weights = .{ .floats = matrices },
-    } }, out);
-    case.slots.shrinkRetainingCapacity(operands);
-    try case.checkResults(.{ .expert_grad = .{
-        .experts = experts,
-        .m = m,
-        .n = n,
-        .k = k,
-        .repeats = repeats,
-        .x = x.dense,
-        .grad = grad.dense,
-        .ids = ids.dense,
-    } }, dw);
-}
-
-test "products by chosen experts, and their gradient" {
-    const dtypes = [_][2]table.Dtype{ .{ .f32, .f32 }, .{ .bf16, .bf16 }, .{ .f32, .f16 } };
-    for ([_]Experts{
-        .{ .experts = 9, .tokens = 1, .used = 2, .n = 300, .k = 70 },
-        .{ .experts = 40, .tokens = 60, .used = 3, .n = 19, .k = 33 },
-        .{ .experts = 3, .tokens = 45, .used = 2, .n = 80, .k = 530 },
-        .{ .experts = 5, .tokens = 1300, .used = 1, .n = 70, .k = 20, .skew = 0.95 },
-        .{ .experts = 4, .tokens = 20, .used = 2, .n = 650, .k = 101, .skew = 1 },
-        .{ .experts = 2, .tokens = 30, .used = 2, .n = 1, .k = 90 },
-        .{ .experts = 1, .tokens = 30, .used = 1, .n = 40, .k = 1 },
-    }) |shape| for (dtypes, 0..) |pair, index| {
-        try checkExperts(shape, index == 2, pair[0], pair[1]);
-        if (index < 2) try checkExperts(shape, true, pair[0], pair[1]);
-    };
+    const a, const b = .{ stack(x, 1, m, 1, false), stack(y, 1, 1, n, false) };
+    try case.check(.{ .matmul = .{ .batch = 1, .m = m, .n = n, .k = 1, .a = a, .b = b } }, .{
+        .count = m * n,
+        .instructions = &.{.{ .opcode = .result, .class = .f32 }},
+        .stores = &.{.{ .register = 0, .to = cases.contiguous(out) }},
+    });
 }
 
 test "a thin product of overlapping windows has the same bits when a tile is one column wide" {

@@ -13,7 +13,14 @@ pub const Patches = struct {
 
     /// Into f32, or into u16 for 16-bit elements as they are. It writes whole registers from any column on, so
     /// `pitch` leaves all but one element of a register after the last.
-    pub fn gather(patches: *const Patches, to: anytype, pitch: usize, group: usize, pixels: Range, columns: Range) void {
+    pub fn gather(
+        patches: *const Patches,
+        to: anytype,
+        pitch: usize,
+        group: usize,
+        pixels: Range,
+        columns: Range,
+    ) void {
         if (@TypeOf(to) == [*]u16) {
             const copying: Gather(null) = .{ .to = to, .pitch = pitch, .images = patches.images };
             return visit(patches.window, group, pixels, columns, copying);

@@ -7,6 +7,11 @@ const Float = @import("../storage.zig").Float;
 const micro = @import("micro.zig");
 const tiles = @import("tiles.zig");
 
+/// A packed block takes about half of the L2 cache: 512 KiB or more, and 1 MiB or more with AVX-512.
+const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
+/// Results in bf16 are summed in the worker's tile, which takes its part of the L2 cache too.
+const paired_block_words = 96 << 10;
+
 pub const Engine = enum {
     /// Operands are widened to f32.
     floats,
@@ -39,6 +44,12 @@ pub const Engine = enum {
         if (engine.is(.floats)) return depth;
         const count = simd.divCeil(depth, 2);
         return if (engine.is(.tiles)) simd.roundUp(count, tiles.side) else count;
+    }
+
+    /// Of the right operand, packed at one time.
+    pub inline fn blockWords(engine: Engine) usize {
+        if (engine.is(.tiles)) return tiles.block_words;
+        return if (engine.is(.pairs)) paired_block_words else block_floats;
     }
 
     pub inline fn panelRows(engine: Engine) usize {

@@ -102,7 +102,8 @@ fn fetchPairs(product: *const Product, worker: *Worker, entry: usize, rows: Rang
             };
             var done: usize = 0;
             while (done < depth.count) : (done += pixels_together) {
-                const pixels: Range = .{ .first = depth.first + done, .count = @min(pixels_together, depth.count - done) };
+                var pixels: Range = .piece(done / pixels_together, pixels_together, depth.count);
+                pixels.first += depth.first;
                 patches.gather(halves, halves_pitch, entry, pixels, rows);
                 const piece: pairs.Depth = .{ .terms = pixels.count, .words = product.engine.words(pixels.count) };
                 pairs.packLeft(strip + done / 2, pitch, gathered, rows.count, piece);

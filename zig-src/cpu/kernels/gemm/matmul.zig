@@ -16,7 +16,7 @@ const divCeil = simd.divCeil;
 
 const Matmul = kernel.WorkOf(.matmul);
 
-/// With more rows than this, packing is too small a share of the work to be worth a second copy.
+/// With more rows than this in f32, packing is too small a share of the work to be worth a second copy.
 const max_rows_for_kept_packing = 1024;
 
 pub fn scratchBytes(work: Matmul) u64 {
@@ -132,8 +132,13 @@ const Stack = struct {
         var product = unplanned;
         product.plan(most_parts);
         const part_depth = simd.roundUp(divCeil(product.k, most_parts), product.block);
-        const parts = divCeil(product.k, part_depth);
-        return .{ .product = product, .entries = entries, .placement = placement, .part_depth = part_depth, .parts = parts };
+        return .{
+            .product = product,
+            .entries = entries,
+            .placement = placement,
+            .part_depth = part_depth,
+            .parts = divCeil(product.k, part_depth),
+        };
     }
 
     /// In the units of elementwise work: a multiply-add takes half as long as a simple operation.
@@ -152,7 +157,7 @@ const Stack = struct {
         // Another cut across reads the left operand again; another cut down packs the right one again.
         const left_cost: usize = if (lefts.isCopied(product)) 3 else 1;
         // When that costs nothing, a thread does best with the rows that it has in other kernels.
-        const prefers_down = product.packed_right != null and product.packedWords() <= products.block_floats;
+        const prefers_down = product.packed_right != null and product.packedWords() <= product.engine.blockWords();
         while (true) {
             stack.tile_columns = simd.roundUp(divCeil(product.n, across), micro.panel_columns);
             const most_rows = product.maxRows(stack.tile_columns);
@@ -175,19 +180,21 @@ const Stack = struct {
                 down = @max(down, stack.down) + 1;
             } else across += 1;
         }
-        product.revisits_columns = stack.down > 1 or (stack.entries > 1 and stack.across == 1 and product.sharesRight());
+        const repeats_entries = stack.entries > 1 and stack.across == 1 and product.sharesRight();
+        product.revisits_columns = stack.down > 1 or repeats_entries;
     }
 
     fn findPackedRight(stack: *Stack) void {
         const product = &stack.product;
-        if (product.right != .matrices or product.isThin() or product.m > max_rows_for_kept_packing) return;
+        if (product.right != .matrices or product.isThin()) return;
+        if (product.m > max_rows_for_kept_packing * product.engine.speed()) return;
         const right = product.right.matrices;
         const fits_l1 = product.k * product.n <= 4 << 10;
         if (fits_l1 or right.batches.rank > 1) return;
         const distinct = if (right.batches.isScalar()) 1 else stack.entries;
         const words = distinct * product.packedWords();
         // Widening a block again costs less than fetching twice the bytes from beyond the L2 cache.
-        const stays_narrow = product.engine.is(.floats) and words > products.block_floats;
+        const stays_narrow = product.engine.is(.floats) and words > product.engine.blockWords();
         const dtype: storage.Float = if (stays_narrow) .of(right.dtype) else .f32;
         const copy = product.job.packedCopy(right.region, .{
             right.region.offset,
@@ -207,7 +214,9 @@ const Stack = struct {
 
     fn packBlocks(product: *const Product, first: usize, end: usize, worker: *Worker) void {
         const blocks = divCeil(product.k, product.block);
-        for (first..end) |index| product.packBlock(worker, index / blocks, .piece(index % blocks, product.block, product.k));
+        for (first..end) |index| {
+            product.packBlock(worker, index / blocks, .piece(index % blocks, product.block, product.k));
+        }
     }
 
     fn computeTiles(stack: *const Stack, first: usize, end: usize, worker: *Worker) void {
@@ -248,7 +257,8 @@ const Stack = struct {
         if (product.job.destination()) |all| if (part.columns.count % simd.lanes == 0 and !is_scattered) {
             return .{ .memory = .{ .data = all + results.corner, .pitch = results.pitch } };
         };
-        return .{ .callback = .{ .context = stack, .take = if (is_scattered) emitScattered else emit, .results = results } };
+        const take = if (is_scattered) &emitScattered else &emit;
+        return .{ .callback = .{ .context = stack, .take = take, .results = results } };
     }
 
     fn emit(context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void {

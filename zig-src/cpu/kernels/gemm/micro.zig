@@ -53,7 +53,8 @@ pub const Ahead = struct {
     /// Of operands that will be copied next.
     rows: [2]Rows = @splat(.{}),
 
-    /// Rows of a matrix, of which a few are prefetched before each run of a microkernel.
+    /// Rows of a matrix, of which a few are prefetched before each run of a microkernel. Some processors drop
+    /// much of such a burst, so `spread` is better where it can serve.
     pub const Rows = struct {
         matrix: Matrix = undefined,
         remaining: usize = 0,
@@ -85,7 +86,14 @@ pub const Ahead = struct {
     };
 
     /// Shares the six rows after these `rows` among the `panels` that are multiplied by them.
-    inline fn followLeft(ahead: *Ahead, left: *const Left, rows: usize, depth: usize, panel: usize, panels: usize) void {
+    inline fn followLeft(
+        ahead: *Ahead,
+        left: *const Left,
+        rows: usize,
+        depth: usize,
+        panel: usize,
+        panels: usize,
+    ) void {
         const next = simd.offset(left.data, signed(rows) * left.row_stride);
         if (left.row_stride == depth) {
             if (panel > 0) return;
@@ -105,7 +113,7 @@ pub const Ahead = struct {
         inline for (&ahead.rows) |*rows| if (rows.remaining > 0) rows.fetch();
     }
 
-    /// Has `count` elements take the place of the left operand's rows.
+    /// Has `count` elements prefetched in place of the left operand's rows.
     pub fn spread(ahead: *Ahead, elements: storage.Floats, count: usize, size: Size) void {
         ahead.address = elements.address;
         ahead.step = over(elements.address, count * elements.dtype.size(), size).step;
@@ -209,7 +217,9 @@ noinline fn sweep(
     }
     if (vectors % panel_vectors > 0) ahead.results.fetch(rows, vectors / panel_vectors * panel_columns, panel_columns);
     inline for (1..panel_vectors) |rest| {
-        if (vectors % panel_vectors == rest) kernel(paired, rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
+        if (vectors % panel_vectors == rest) {
+            kernel(paired, rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
+        }
     }
 }
 

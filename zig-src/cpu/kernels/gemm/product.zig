@@ -25,10 +25,6 @@ const max_depth = 512;
 const max_copied_depth = 256;
 /// With few rows, the time goes in reading the right operand, which is quickest in long runs.
 const max_streamed_depth = 64;
-/// A packed block takes about half of the L2 cache: 512 KiB or more, and 1 MiB or more with AVX-512.
-pub const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
-/// Results in bf16 are summed in the worker's tile, which takes its part of the L2 cache too.
-const paired_block_words = 96 << 10;
 /// With fewer, rounding a decoded block to bf16 costs more than the faster arithmetic saves.
 const min_rounded_rows = 16;
 
@@ -42,7 +38,14 @@ pub const Right = union(enum) {
 pub const Decoder = struct {
     context: *const anyopaque,
     /// Writes panels of `width` columns, as `micro.pack` does. The columns start on a panel.
-    pack: *const fn (context: *const anyopaque, entry: usize, columns: Range, depth: Range, width: usize, to: [*]f32) void,
+    pack: *const fn (
+        context: *const anyopaque,
+        entry: usize,
+        columns: Range,
+        depth: Range,
+        width: usize,
+        to: [*]f32,
+    ) void,
     /// Each block's depth starts on a multiple of this, which is 32, 64, 128 or 256.
     depth_unit: usize,
 };
@@ -156,8 +159,8 @@ pub const Product = struct {
     /// The most columns that a part may have.
     pub fn maxColumns(product: *const Product) usize {
         if (product.isThin()) return 2048;
-        const words: usize = if (product.engine.is(.tiles)) tiles.block_words else if (product.engine.is(.pairs)) paired_block_words else block_floats;
-        return @min(2048, words / product.engine.words(product.block) / micro.panel_columns * micro.panel_columns);
+        const fitting = product.engine.blockWords() / product.engine.words(product.block);
+        return @min(2048, fitting / micro.panel_columns * micro.panel_columns);
     }
 
     /// The most rows that a part with a callback may have.
@@ -178,7 +181,8 @@ pub const Product = struct {
     /// Fills the part of `packed_right` that belongs to one block of the depth.
     pub fn packBlock(product: *const Product, worker: *Worker, entry: usize, depth: Range) void {
         const all: Range = .{ .first = 0, .count = product.n };
-        if (product.packedBlock(entry, all, depth).direct()) |room| return product.pack(worker, room, entry, all, depth);
+        const whole = product.packedBlock(entry, all, depth);
+        if (whole.direct()) |room| return product.pack(worker, room, entry, all, depth);
         const most = product.maxColumns();
         for (0..simd.divCeil(product.n, most)) |index| {
             const columns: Range = .piece(index, most, product.n);
@@ -272,16 +276,22 @@ pub const Product = struct {
                 if (sink == .memory) out = sink.memory;
                 if (sink == .memory or part.depth.count > block) out.data += row * out.pitch;
                 out.accumulate = done > 0;
-                const size: micro.Size = .{ .rows = rows, .columns = part.columns.count, .depth = engine.words(depth.count) };
+                const size = product.sizeOf(strip, depth);
                 if (copies_left and product.left == .matrices and rows < remaining) {
                     const next = lefts.matrixOf(product, part.entry).from(strip.rows.end(), depth.first);
                     ahead.rows[0] = .over(next, @min(strip_rows, remaining - rows), depth.count, engine.calls(size));
                 }
                 engine.multiply(size, lefts.fetch(product, worker, part.entry, strip.rows, depth), panels, out, &ahead);
-                if (sink == .callback and is_last) sink.callback.take(sink.callback.context, worker, strip, out.data, pitch);
+                if (sink == .callback and is_last) {
+                    sink.callback.take(sink.callback.context, worker, strip, out.data, pitch);
+                }
                 row += rows;
             }
         }
+    }
+
+    fn sizeOf(product: *const Product, part: Part, depth: Range) micro.Size {
+        return .{ .rows = part.rows.count, .columns = part.columns.count, .depth = product.engine.words(depth.count) };
     }
 
     /// Whether the worker's panels take one block at a time, or are to hold all of a part's, or do so already.
@@ -341,10 +351,13 @@ pub const Product = struct {
         next.columns.count = @min(part.columns.count, product.n - next.columns.first);
 
         const engine = product.engine;
-        const size: micro.Size = .{ .rows = part.rows.count, .columns = part.columns.count, .depth = engine.words(depth.count) };
+        const size = product.sizeOf(part, depth);
         if (product.packed_right != null) {
             const kept = product.packedBlock(next.entry, next.columns, next.depth);
-            ahead.spread(kept, next.columns.count * engine.words(next.depth.count), size);
+            const words = engine.words(next.depth.count);
+            if (!engine.is(.tiles)) return ahead.spread(kept, next.columns.count * words, size);
+            const as_rows: micro.Matrix = .{ .elements = kept, .row_stride = simd.signed(words), .column_stride = 1 };
+            ahead.rows[1] = .over(as_rows, next.columns.count, words, engine.calls(size));
         } else if (product.right == .matrices and !product.usesRightInPlace()) {
             const corner = product.rightMatrix(next.entry).from(next.depth.first, next.columns.first);
             const rows: micro.Ahead.Rows = .over(corner, next.depth.count, next.columns.count, engine.calls(size));
