@@ -102,7 +102,8 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
         inline .softmax_statistics, .norm_statistics => |rows, primitive| count: {
             try ensure(dtype == .f32, "statistics are f32");
             const planes = try product(&.{ if (primitive == .norm_statistics) 3 else 2, rows.shape.rows });
-            break :count try floats(dtype, operands, &.{try product(&.{ rows.shape.rows, rows.shape.columns })}, planes);
+            const total = try product(&.{ rows.shape.rows, rows.shape.columns });
+            break :count try floats(dtype, operands, &.{total}, planes);
         },
         inline .softmax, .softmax_grad, .norm, .norm_grad => |rows| count: {
             const total = try product(&.{ rows.shape.rows, rows.shape.columns });

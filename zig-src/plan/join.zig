@@ -105,7 +105,8 @@ const Pass = struct {
     fn merge(pass: *Pass, maps: u32, into: u32) Error!?struct { group: Group, stored_bytes: u64 } {
         var group = pass.groups[into];
         if (pass.groups[maps].nodes.len == 0 or pass.states[into].writes) return null;
-        const first, const other = .{ &pass.graph.nodes[group.nodes[0]], &pass.graph.nodes[pass.groups[maps].nodes[0]] };
+        const first = &pass.graph.nodes[group.nodes[0]];
+        const other = &pass.graph.nodes[pass.groups[maps].nodes[0]];
         if (!first.hasEpilogue() or pass.graph.values[first.result].count != other.op.map.count) return null;
         group.nodes = try fusion.mergedNodes(pass.arena, group.nodes, pass.groups[maps].nodes);
         return .{ .group = group, .stored_bytes = group.storedBytes(pass.graph, pass.fused.uses) orelse return null };
@@ -121,7 +122,9 @@ const Pass = struct {
     fn canWait(pass: *const Pass, nodes: []const fusion.NodeId) bool {
         for (nodes) |id| {
             if (pass.graph.nodes[id].raisesFault()) return false;
-            for (pass.graph.nodes[id].operands) |*operand| if (pass.fused.isUrgent(operand.value() orelse continue)) return false;
+            for (pass.graph.nodes[id].operands) |*operand| {
+                if (pass.fused.isUrgent(operand.value() orelse continue)) return false;
+            }
         }
         return true;
     }

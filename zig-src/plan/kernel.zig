@@ -233,7 +233,9 @@ fn DenseWork(comptime entry: table.Entry) type {
     var types: []const type = if (whole != null) &.{entry.Attributes} else attributes.field_types;
     for (entry.operands.?) |operand| {
         const Field = if (operand.form == .computable) Computable else Dense;
-        if (Field == Dense and operand.form != .dense) @compileError("`" ++ operand.name ++ "` is not dense: add to `strided_work`");
+        if (Field == Dense and operand.form != .dense) {
+            @compileError("`" ++ operand.name ++ "` is not dense: add to `strided_work`");
+        }
         names = names ++ .{operand.name};
         types = types ++ .{if (operand.optional) ?Field else Field};
     }

@@ -238,7 +238,8 @@ const Pass = struct {
         _ = draft.finishWith(operand) catch unreachable;
         builder.prologue = try builder.program(&draft, operand.count(), &.{});
         if (node.op != .reduce) return builder.work(node);
-        return .{ .reduce = .{ .kind = node.op.reduce.kind, .axis = node.op.reduce.axis, .prologue = builder.prologue.? } };
+        const reduce = node.op.reduce;
+        return .{ .reduce = .{ .kind = reduce.kind, .axis = reduce.axis, .prologue = builder.prologue.? } };
     }
 
     fn lowerDirect(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
@@ -250,8 +251,8 @@ const Pass = struct {
             if (!in_place) try pass.copy(base, node.result);
             if (group.assembly) |id| return pass.lowerAssembly(group, &pass.graph.nodes[id]);
             if (group.prologues.len > 0 and group.prologues[2].nodes.items.len > 0) {
-                const source = &node.operands[2];
-                return pass.storeParts(&.{.of(group.prologues[2], source, .contiguous(source.count()))}, node.result, node);
+                const whole: Part = .of(group.prologues[2], &node.operands[2], .contiguous(node.operands[2].count()));
+                return pass.storeParts(&.{whole}, node.result, node);
             }
         }
         var builder = pass.newBuilder();
@@ -291,7 +292,13 @@ const Pass = struct {
         try pass.emit(&builder, .map, program);
     }
 
-    fn programOf(pass: *Pass, builder: *Builder, parts: []const Part, to: ValueId, scatter: ?*const graphs.Node) !kernel.Program {
+    fn programOf(
+        pass: *Pass,
+        builder: *Builder,
+        parts: []const Part,
+        to: ValueId,
+        scatter: ?*const graphs.Node,
+    ) !kernel.Program {
         var draft: Draft = .{ .graph = pass.graph };
         var stores: [limits.stores]kernel.Store = undefined;
         for (parts, stores[0..parts.len]) |part, *store| {
@@ -299,7 +306,8 @@ const Pass = struct {
             const register = try draft.read(part.source, null);
             store.* = if (scatter) |node| indexed: {
                 const moved = fusion.scatteredPart(node, part.place).?;
-                break :indexed try builder.indexedStore(register, node, moved.place, try draft.read(&moved.indices, null));
+                const index = try draft.read(&moved.indices, null);
+                break :indexed try builder.indexedStore(register, node, moved.place, index);
             } else try builder.store(register, to, part.place);
         }
         return builder.program(&draft, parts[0].source.count(), stores[0..parts.len]);

@@ -65,7 +65,9 @@ pub const Recipe = struct {
     pub fn cost(recipe: *const Recipe, view: Layout, passes: u64) ?u64 {
         if (recipe.reads_position and !(view.start == 0 and view.isRowMajor())) return null;
         var total = recipe.operations * view.count() * passes / operations_per_byte;
-        for (recipe.loads.items) |load| total += loadCost(views.compose(view, load.view) orelse return null, load.dtype);
+        for (recipe.loads.items) |load| {
+            total += loadCost(views.compose(view, load.view) orelse return null, load.dtype);
+        }
         return total;
     }
 };

@@ -65,12 +65,12 @@ const Facts = struct {
     is_stored: bool = false,
     /// It is the source of a scatter, which can store the parts of an assembly itself.
     is_scattered: bool = false,
+    /// The group that makes it, whose own maps go on reading it whatever other kernels do.
+    group: ?u32 = null,
     /// What makes it, if that is a concatenation which takes a kernel.
     assembly: ?*const Node = null,
     /// Set once other kernels are to compute it for themselves.
     recipe: ?*const Recipe = null,
-    /// The group that makes it, whose own maps go on reading it.
-    group: ?u32 = null,
     /// The one node that computes it, if the others still load it.
     only_for: ?NodeId = null,
     /// What its readers are to read in place of a broadcast of it.
@@ -197,7 +197,8 @@ const Pass = struct {
     /// Copies the reduction and its epilogue at the size of its rows, where they fuse with the maps that read them.
     fn spreadRows(pass: *Pass, node: *const Node, group: u32) Error!bool {
         const facts, const reduction = .{ &pass.facts[node.result], pass.groups[group].anchor orelse return false };
-        if (reduction.op != .reduce or reduction.spreads or pass.groups[group].stores != 1 or facts.is_kept) return false;
+        if (reduction.op != .reduce or reduction.spreads) return false;
+        if (pass.groups[group].stores != 1 or facts.is_kept) return false;
         const axis, const dtype = .{ reduction.op.reduce.axis, pass.values.items[reduction.result].dtype };
         if (axis.inner != 1 or axis.size < least_spread or axis.size > limits.computed_columns) return false;
         const readers = pass.group_of[(facts.reads orelse return false).node];
@@ -212,8 +213,8 @@ const Pass = struct {
         // A kernel that writes to an input may have to read it, which its reduction then must not.
         for (pass.fused.groups[readers].nodes) |id| if (pass.facts[pass.graph.nodes[id].result].is_write) return false;
         var storage: Recipe.Storage = undefined;
-        const recipe = if (node == reduction) null else Recipe.of(&storage, node, pass.unstored.items) orelse return false;
-        if (recipe != null and recipe.?.cost(along_rows, 1) == null) return false;
+        const recipe = if (node.op == .map) Recipe.of(&storage, node, pass.unstored.items) else null;
+        if (node.op == .map and (recipe == null or recipe.?.cost(along_rows, 1) == null)) return false;
 
         var spreading = reduction.*;
         spreading.spreads = true;
@@ -432,7 +433,9 @@ fn bypass(recipe: *const Recipe, reader: *const Node, index: usize) ?Operand {
     var direct = copy.operands[0];
     if (operand.gather_step != null) {
         if (direct.view.start != 0 or !direct.view.isRowMajor()) return null;
-        return .{ .source = direct.source, .dtype = direct.dtype, .view = operand.view, .gather_step = operand.gather_step };
+        direct.view = operand.view;
+        direct.gather_step = operand.gather_step;
+        return direct;
     }
     if (!reader.computesRows()) return null;
     direct.view = views.compose(operand.view, direct.view) orelse return null;

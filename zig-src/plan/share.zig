@@ -7,6 +7,7 @@ const std = @import("std");
 const graphs = @import("../graph/graph.zig");
 const filled = @import("fuse.zig").filled;
 const Node = graphs.Node;
+const Operand = graphs.Operand;
 const ValueId = graphs.ValueId;
 const Error = std.mem.Allocator.Error;
 
@@ -47,12 +48,12 @@ pub fn share(arena: std.mem.Allocator, graph: *const graphs.Graph) Error!graphs.
 }
 
 /// The same slice, if nothing changes.
-fn renamed(arena: std.mem.Allocator, operands: []const graphs.Operand, firsts: []const ?ValueId) Error![]const graphs.Operand {
-    var copy: ?[]graphs.Operand = null;
+fn renamed(arena: std.mem.Allocator, operands: []const Operand, firsts: []const ?ValueId) Error![]const Operand {
+    var copy: ?[]Operand = null;
     for (operands, 0..) |*operand, index| {
         const first = firsts[operand.value() orelse continue] orelse continue;
         if (first == operand.source.value) continue;
-        copy = copy orelse try arena.dupe(graphs.Operand, operands);
+        copy = copy orelse try arena.dupe(Operand, operands);
         copy.?[index].source.value = first;
     }
     return copy orelse operands;

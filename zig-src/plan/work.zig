@@ -36,9 +36,10 @@ pub const Builder = struct {
 
     /// Those that the kernel reads, and those that it writes.
     pub fn regionsTouched(builder: *const Builder) Error![2][]const Region {
-        const reads, const writes = .{ &builder.reads, &builder.writes };
-        const both = try std.mem.concat(builder.allocator, Region, &.{ reads.items[0..reads.count], writes.items[0..writes.count] });
-        return .{ both[0..reads.count], both[reads.count..] };
+        const reads = builder.reads.items[0..builder.reads.count];
+        const writes = builder.writes.items[0..builder.writes.count];
+        const both = try std.mem.concat(builder.allocator, Region, &.{ reads, writes });
+        return .{ both[0..reads.len], both[reads.len..] };
     }
 
     fn read(builder: *Builder, region: Region) Error!Region {
@@ -87,7 +88,8 @@ pub const Builder = struct {
         place: kernel.Layout,
         index: u8,
     ) Error!kernel.Store {
-        var built = try builder.store(register, scatter.result, .contiguous(builder.graph.values[scatter.result].count));
+        const anywhere: kernel.Layout = .contiguous(builder.graph.values[scatter.result].count);
+        var built = try builder.store(register, scatter.result, anywhere);
         built.to.layout = place.merged();
         built.to.gather_step = @intCast(scatter.op.scatter.axis.inner);
         built.index = .{ .register = index, .extent = scatter.op.scatter.extent };

@@ -170,7 +170,8 @@ pub const Translator = struct {
         const row = try translator.parameters.addAccess(to);
         for ([_]usize{ 0, 2 }) |lane| {
             const element = try translator.elementOf(row, to.layout.rank, lane);
-            const quad = try translator.join(to.dtype.class(), .{ even[lane], odd[lane], even[lane + 1], odd[lane + 1] });
+            const lanes: Lanes = .{ even[lane], odd[lane], even[lane + 1], odd[lane + 1] };
+            const quad = try translator.join(to.dtype.class(), lanes);
             const arguments = [_]Value{ .literal(@backingInt(to.dtype)), .literal(row), element, guard, quad };
             _ = try translator.call("store4", to.dtype.class(), &arguments);
         }

@@ -254,7 +254,8 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
             if (T != f32 or spread == 1) return job.emit(worker, tile, results, tile.pitch);
             const vectors = results + simd.padded(tile.columns);
             for (results[0..tile.columns], 0..) |result, row| simd.store(vectors + row * lanes, simd.splat(result));
-            const rows: Tile = .{ .start = tile.start * spread, .rows = tile.columns, .columns = spread, .pitch = spread };
+            var rows: Tile = .flat(tile.start * spread, spread);
+            rows.rows = tile.columns;
             job.emit(worker, rows, vectors, lanes);
         }
     };

@@ -26,7 +26,7 @@ pub fn run(job: *const Job, comptime primitive: table.Primitive, work: kernel.Wo
     const rows: Rows = .{
         .job = job,
         .shape = work.shape,
-        .x = if (@hasField(Work, "y")) job.floats(work.y) else if (@hasField(Work, "grad")) job.floats(work.x) else null,
+        .x = if (@hasField(Work, "grad")) job.floats(if (@hasField(Work, "y")) work.y else work.x) else null,
         .last = if (last == .dense) job.floats(last.dense) else null,
         .statistics = if (@hasField(Work, "out")) job.pointer(f32, work.out.region) else null,
         .options = if (@hasField(Work, "eps")) .{ .center = work.center, .eps = work.eps } else .{},
@@ -84,7 +84,8 @@ const Rows = struct {
                 const is_dense = stride == 1 and (count == 1 or values.pitch == columns * @sizeOf(f32));
                 if (is_dense and block.rows == count and block.columns == columns) return .of(values.row(f32, 0));
                 for (0..block.rows) |line| {
-                    widenRun(.f32, computed[(row + line) * columns + column ..].ptr, values.row(f32, line), stride, block.columns);
+                    const to = computed[(row + line) * columns + column ..];
+                    widenRun(.f32, to.ptr, values.row(f32, line), stride, block.columns);
                 }
             }
         }
@@ -205,8 +206,8 @@ fn Pass(comptime kind: Kind) type {
                     }
                     const statistics = measure(row, rows.options);
                     if (rows.statistics) |planes| {
-                        const s = statistics;
-                        const wanted = if (kind == .norm) [_]F{ s.shift, s.rest, s.scale } else [_]F{ s.shift, s.scale };
+                        const shift, const rest, const scale = .{ statistics.shift, statistics.rest, statistics.scale };
+                        const wanted = if (kind == .norm) [_]F{ shift, rest, scale } else [_]F{ shift, scale };
                         for (wanted, 0..) |value, plane| planes[plane * rows.shape.rows + index] = value[0];
                         continue;
                     }

@@ -188,7 +188,9 @@ const Walk = struct {
         };
         const original: Symbols = try .evaluate(b.arena(), &b.graph());
         for (b.outputs.items, graph.outputs) |*before, *after| try walk.expectSame(original, before, after);
-        for (b.writes.items, graph.writes) |*before, *after| try walk.expectSame(original, &before.contents, &after.contents);
+        for (b.writes.items, graph.writes) |*before, *after| {
+            try walk.expectSame(original, &before.contents, &after.contents);
+        }
         for (graph.nodes) |node| for (node.operands) |*operand| {
             const value = graph.values[operand.value() orelse continue];
             try testing.expect(operand.dtype == value.dtype and operand.view.fitsIn(value.count, 0));

@@ -241,7 +241,8 @@ test "join: a map moves back into a product that was read in between, unless mor
         b.output(b.scan(first));
         b.output(b.scan(b.formula(.f32, &.{ second, x }, .tanh, 1)));
         if (is_needed_too) b.output(second);
-        try expectKernels(&b, if (is_needed_too) "matmul f32 f32 | scan | map f32 | scan" else "matmul f32 f32 | scan | scan");
+        const start = "matmul f32 f32 | scan | ";
+        try expectKernels(&b, if (is_needed_too) start ++ "map f32 | scan" else start ++ "scan");
     }
 }
 

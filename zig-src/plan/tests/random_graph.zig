@@ -76,7 +76,8 @@ const Maker = struct {
             .halves => maker.swappedHalves(b.add(x, maker.operand())),
             .set_row => row: {
                 const source = viewed(b.add(x, maker.operand()), 0, &.{.{ side, 1 }});
-                break :row b.setRow(x, indices, b.add(if (maker.oneIn(2)) source else maker.swapped(source, 1), source));
+                const other = if (maker.oneIn(2)) source else maker.swapped(source, 1);
+                break :row b.setRow(x, indices, b.add(other, source));
             },
             .take => b.take(maker.any(), if (maker.oneIn(2)) indices else x),
         };

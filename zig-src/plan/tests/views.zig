@@ -80,6 +80,8 @@ test "views: even parts have one shape, and neither overlap nor leave gaps" {
     const rows = &[_]struct { u32, i32 }{ .{ 3, 8 }, .{ 4, 1 } };
     try testing.expect(views.areEvenParts(&.{ layout(0, rows), layout(4, rows) }));
     try testing.expect(views.areEvenParts(&.{ layout(0, &.{.{ 6, 2 }}), layout(1, &.{.{ 6, 2 }}) }));
-    for ([_]u32{ 0, 3, 5, 8, 24 }) |start| try testing.expect(!views.areEvenParts(&.{ layout(0, rows), layout(start, rows) }));
+    for ([_]u32{ 0, 3, 5, 8, 24 }) |start| {
+        try testing.expect(!views.areEvenParts(&.{ layout(0, rows), layout(start, rows) }));
+    }
     try testing.expect(!views.areEvenParts(&.{ layout(0, &.{.{ 4, 1 }}), layout(4, &.{.{ 3, 1 }}) }));
 }

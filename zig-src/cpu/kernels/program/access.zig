@@ -201,8 +201,8 @@ pub inline fn store(access: *const kernel.Access, base: usize, tile: Tile, value
 }
 
 /// Stores the elements `indices * gather_step` further on, in runs of one index. Those out of range are skipped.
-pub fn scatter(access: *const kernel.Access, base: usize, tile: Tile, values: Operand, indices: Operand, extent: u32) void {
-    const step_bytes = @as(usize, @intCast(access.gather_step)) * access.dtype.size();
+pub fn scatter(to: *const kernel.Access, base: usize, tile: Tile, values: Operand, indices: Operand, extent: u32) void {
+    const step_bytes = @as(usize, @intCast(to.gather_step)) * to.dtype.size();
     for (0..tile.rows) |row| {
         const chosen = indices.row(i32, row);
         var column: usize = 0;
@@ -214,7 +214,8 @@ pub fn scatter(access: *const kernel.Access, base: usize, tile: Tile, values: Op
             if (index < 0 or index >= extent) continue;
             var run = values;
             run.address +%= row *% values.pitch +% column * (values.step / lanes);
-            store(access, base + @abs(index) * step_bytes, .flat(tile.start + row * tile.pitch + column, end - column), run);
+            const positions: Tile = .flat(tile.start + row * tile.pitch + column, end - column);
+            store(to, base + @abs(index) * step_bytes, positions, run);
         }
     }
 }

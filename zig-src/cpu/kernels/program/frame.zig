@@ -114,10 +114,11 @@ pub const Frame = extern struct {
         const stored = frame.runSteps(job, program, program.steps, block, results);
         for (program.source.stores, 0..) |*store, index| {
             if (stored >> @intCast(index) & 1 == 1 or (store.guarded and job.isFaulted())) continue;
-            const base, const stored_values = .{ job.address(store.to.region), frame.registers[store.register].operand };
+            const base = job.address(store.to.region);
+            const register = frame.registers[store.register].operand;
             if (store.index) |moved| {
-                access.scatter(&store.to, base, block, stored_values, frame.registers[moved.register].operand, moved.extent);
-            } else access.store(&store.to, base, block, stored_values);
+                access.scatter(&store.to, base, block, register, frame.registers[moved.register].operand, moved.extent);
+            } else access.store(&store.to, base, block, register);
         }
     }
 
