@@ -33,8 +33,11 @@ test "deeply nested concatenations are planned on a small stack, each inside the
 
     const plan = (try compiled).plan;
     try std.testing.expectEqual(0, plan.arenaBytes());
-    try std.testing.expectEqual(depth + 1, plan.kernels.len);
-    for (plan.kernels, 0..) |copy, index| try std.testing.expectEqual(index * piece * @sizeOf(f32), copy.writes[0].offset);
+    // The innermost two pieces are of one size, and share a kernel.
+    try std.testing.expectEqual(depth, plan.kernels.len);
+    for (plan.kernels, 1..) |copy, index| {
+        try std.testing.expectEqual(index * piece * @sizeOf(f32), copy.writes[copy.writes.len - 1].offset);
+    }
 }
 
 test "an attention mask broadcasts along its axes of size 1, over more scores than a tensor may hold" {
