@@ -77,7 +77,7 @@ bool locate(
     if (OF(operand, GATHERED)) {
       const uint line_start = start / chunk + gathered * chunk_pitch;
       found = along_k ? (line_start + own_k / chunk) + tile_k / chunk : line_start + side / chunk;
-      return inside;
+      return inside && (!along_k || in_tile.x < end_row() - first_row);
     }
     found = along_k ? (start / chunk + side * chunk_pitch + own_k / chunk) + tile_k / chunk
                     : (start / chunk + own_k * chunk_pitch + side / chunk) + tile_k * chunk_pitch;

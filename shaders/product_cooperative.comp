@@ -65,9 +65,8 @@ uint offset_of(const uint operand, const uint side, const uint step) {
   return OF(operand, ALONG_K) ? side * pitch + step / 8u : step * pitch + side / 8u;
 }
 
-void multiply(const uint stage) {
-  // An expert's last tile may have few rows.
-  if (ROUTED == ROUTED_ROWS && first_row + down * PART_M >= end_row()) return;
+// For the first `count` of the part's rows of matrices.
+void multiply_rows(const uint stage, const uint count) {
   const uint a_base = stage + down * offset_of(A, PART_M, 0u), b_base = stage + across * offset_of(B, PART_N, 0u);
   UNROLLED_ON_GPU(block, TILE_K / SIDE) {
     Right b[MATRICES_N];
@@ -77,6 +76,7 @@ void multiply(const uint stage) {
       else coopMatLoad(b[j], tile, at, B_LINE + 1u, BY_ROWS);
     }
     [[unroll]] for (uint i = 0u; i < MATRICES_M; i++) {
+      if (ROUTED == ROUTED_ROWS && i >= count) continue;
       const uint at = a_base + offset_of(A, i * SIDE, block * SIDE);
       Left a;
       if (A_ALONG_K) coopMatLoad(a, tile, at, A_LINE + 1u, BY_ROWS);
@@ -88,10 +88,18 @@ void multiply(const uint stage) {
   }
 }
 
+// An expert's last tile may have few rows.
+void multiply(const uint stage) {
+  const int rows = int(end_row() - first_row - down * PART_M);
+  if (ROUTED != ROUTED_ROWS || rows > int(SIDE)) multiply_rows(stage, MATRICES_M);
+  else if (rows > 0) multiply_rows(stage, 1u);
+}
+
 // Which thread holds which sum is the driver's secret, so they pass through shared memory.
 void drain() {
   const uint pitch = TILE_N / 4u + 2u, lines = TILE_M / PART_M * DRAIN_ROWS;
   [[dont_unroll]] for (uint first = 0u; first < PART_M; first += DRAIN_ROWS) {
+    if (ROUTED == ROUTED_ROWS && first_row + first >= end_row()) break;
     if (first > 0u) barrier();
     [[unroll]] for (uint i = 0u; i < MATRICES_M; i++) {
       if (i * SIDE / DRAIN_ROWS * DRAIN_ROWS != first) continue;

@@ -3,7 +3,6 @@
 
 uvec4 a_chunks[A_LOADS], b_chunks[B_LOADS];
 // Gathered rows are the same at every step.
-const bool KEEPS_LINES = ROUTED == ROUTED_ROWS && !SOFTWARE;
 uint a_lines[A_LOADS];
 
 uint gather(const uint operand, const uint tile_k, const uint round) {
@@ -13,7 +12,7 @@ uint gather(const uint operand, const uint tile_k, const uint round) {
 
 uvec4 fetch_round(const uint operand, const uint tile_k, const uint round) {
   uint gathered = 0u;
-  if (OF(operand, GATHERED)) gathered = KEEPS_LINES ? a_lines[round] : gather(operand, tile_k, round);
+  if (OF(operand, GATHERED)) gathered = ROUTED == ROUTED_ROWS ? a_lines[round] : gather(operand, tile_k, round);
   return fetch(operand, tile_k, round, gathered);
 }
 
@@ -26,7 +25,7 @@ void prefetch(const uint tile_k) {
 }
 
 void multiply_all() {
-  if (KEEPS_LINES) [[unroll]] for (uint i = 0u; i < A_LOADS; i++) a_lines[i] = gather(A, 0u, i);
+  if (ROUTED == ROUTED_ROWS) [[unroll]] for (uint i = 0u; i < A_LOADS; i++) a_lines[i] = gather(A, 0u, i);
   prefetch(first_k);
   uint stage = 0u;
   [[dont_unroll]] for (uint tile_k = first_k; tile_k < end_k; tile_k += TILE_K) {

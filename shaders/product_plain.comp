@@ -97,7 +97,7 @@ void multiply_rows(const uint stage, const uint only) {
     vec4 b[QUADS_N];
     [[unroll]] for (uint j = 0u; j < QUADS_N; j++) b[j] = uintBitsToFloat(tile[b_base + step * B_ROW + j * ACROSS]);
     [[unroll]] for (uint i = 0u; i < QUADS_M; i++) {
-      if (only != QUADS_M && only != i) continue;
+      if (ROUTED == ROUTED_ROWS && only != QUADS_M && only != i) continue;
       const vec4 a = uintBitsToFloat(tile[a_base + step * A_ROW + i * DOWN]);
       [[unroll]] for (uint lane = 0u; lane < 4u; lane++) {
         [[unroll]] for (uint j = 0u; j < QUADS_N; j++) {
@@ -115,7 +115,7 @@ void multiply(const uint stage) {
   if (ROUTED != ROUTED_ROWS || rows > TILE_M - DOWN * 4u) {
     multiply_rows(stage, QUADS_M);
   } else {
-    [[unroll]] for (uint i = 0u; i + 1u < QUADS_M; i++) if (rows > i * DOWN * 4u) multiply_rows(stage, i);
+    [[unroll]] for (uint i = 0u; i + 1u < QUADS_M; i++) if (rows > (i * DOWN + down) * 4u) multiply_rows(stage, i);
   }
 }
 
