@@ -48,6 +48,10 @@ vulkanTest("f16 products and attention agree with the CPU on cooperative matrice
   }
 });
 
+vulkanTest("lavapipe's matrices are left unused in subgroups of 16, where its compiler would crash", async () => {
+  assertEquals(await output("half_product", { GABBRO_VULKAN_LIMITS: "maximum", LP_NATIVE_VECTOR_WIDTH: "512" }), "64");
+});
+
 vulkanTest("quantised products on cooperative matrices lose no row or column to f16's range", async () => {
   const errors = JSON.parse(await output("ranges", { GABBRO_VULKAN_LIMITS: "maximum" }));
   for (const name of ["product", "gradient"]) {

@@ -69,7 +69,9 @@ pub const Hardware = struct {
         hardware.timestamp_bits = families[hardware.queue_family].timestampValidBits;
         hardware.trusts_coherence = true;
         hardware.queryLimits(commands, extensions);
-        const wants_matrices = hardware.traits.subgroup > 1 and (!hardware.traits.software or limits == .maximum);
+        // Lavapipe lists its matrices for subgroups of 16 too, but then its compiler crashes on any product of them.
+        const subgroup = hardware.traits.subgroup;
+        const wants_matrices = if (hardware.traits.software) limits == .maximum and subgroup == 8 else subgroup > 1;
         if (wants_matrices and extensions.has("VK_KHR_cooperative_matrix") and !hardware.driver.feignsMatrices()) {
             try hardware.queryMatrices(commands, extensions, core);
         }

@@ -26,7 +26,7 @@ console.log(JSON.stringify({
   // Long enough that the scores' gradients are stored, in two rounds, and that the streams are split.
   stored: worstError(
     (q, k, v) => gb.attention(q, k, v, { causal: true, lengths: [250, 141], softcap: 3, dropout: 0.25 }),
-    [2, 2, 230, 16],
+    [2, 2, 245, 16],
     [2, 1, 250, 16],
     [2, 1, 250, 8],
   ),

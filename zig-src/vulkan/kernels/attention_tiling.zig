@@ -31,6 +31,9 @@ const tuning = struct {
     /// What is stored at once: as a multiple of the bytes that the backward pass reads and writes, and at most.
     const stored_share = 3;
     const most_stored_bytes = 512 << 20;
+    /// Workgroups for each multiprocessor in one of several rounds. Each round waits for its longest stream, which is
+    /// twice the mean under a causal mask, and a workgroup that is left alone cannot keep a multiprocessor busy.
+    const least_round_groups = 4;
     /// Matrices of keys for each subgroup, and of queries for each step, in a product with what was stored.
     const stored_key_blocks = 2;
     const stored_query_blocks = 4;
@@ -265,7 +268,8 @@ pub const Storing = struct {
             if (head_bytes > budget) return null;
         }
         const heads = divCeil(all_heads, divCeil(all_heads, @intCast(budget / head_bytes)));
-        if (heads * strips < traits.units) return null;
+        const least_groups = if (heads == all_heads) traits.units else tuning.least_round_groups * traits.units;
+        if (heads * strips < least_groups) return null;
         return .{
             .heads = heads,
             .quads = @intCast(heads * head_bytes / 32),
@@ -286,29 +290,76 @@ pub const Storing = struct {
     }
 };
 
+fn example(queries: u32, keys: u32, width: u32, value_width: u32) kernel.Attention {
+    const heads: kernel.Heads = .{ .region = undefined, .dtype = .f16, .start = 0, .strides = @splat(0) };
+    return .{
+        .batch = 8,
+        .heads = 1,
+        .kv_heads = 1,
+        .queries = queries,
+        .keys = keys,
+        .width = width,
+        .value_width = value_width,
+        .scale = 1,
+        .causal = true,
+        .q = heads,
+        .k = heads,
+        .v = heads,
+        .out = undefined,
+        .log_sums = undefined,
+    };
+}
+
+fn expectFits(traits: Traits, tile: Tile) !void {
+    try std.testing.expect(tile.threads <= traits.threads and tile.shared_quads * 16 <= traits.shared_bytes);
+}
+
+test "all widths have tiles that fit, and a GPU keeps its matrix units for the aligned ones" {
+    // Vulkan's least, then as NVIDIA's and AMD's drivers report.
+    for ([_]Traits{
+        .{},
+        .{ .threads = 1024, .shared_bytes = 49152, .subgroup = 32, .f16_matrix = 16, .units = 132 },
+        .{ .threads = 1024, .shared_bytes = 65536, .subgroup = 64, .f16_matrix = 16, .units = 48 },
+    }) |traits| for (1..257) |width| for (1..257) |value_width| {
+        var work = example(2048, 2048, @intCast(width), @intCast(value_width));
+        const is_aligned = (width | value_width) % 8 == 0;
+        for (std.enums.values(Pass)) |pass| {
+            const tile = tiled(&traits, pass, work);
+            try expectFits(traits, tile);
+            try std.testing.expectEqual(if (is_aligned) traits.f16_matrix else 0, tile.side);
+        }
+        if (Storing.of(&traits, work, tiled(&traits, .query_grad, work))) |storing| {
+            for ([_]Tile{ storing.key_tile, storing.value_tile }) |tile| {
+                try expectFits(traits, tile);
+                // A step reads from one strip only.
+                try std.testing.expectEqual(0, storing.strip % tile.columns);
+            }
+        }
+        work.queries = 4;
+        if (is_aligned) try expectFits(traits, streamed(&traits, work).?);
+    };
+}
+
+test "scores are stored in several rounds only if each has workgroups to spare" {
+    const traits: Traits = .{ .subgroup = 32, .f16_matrix = 16, .shared_bytes = 49152, .units = 132 };
+    // Heads, steps, and the heads of a round or 0.
+    for ([_][3]u32{ .{ 12, 1024, 12 }, .{ 64, 2048, 32 }, .{ 12, 4096, 0 }, .{ 32, 8192, 0 } }) |case| {
+        var work = example(case[1], case[1], 64, 64);
+        work.batch = case[0];
+        const storing = Storing.of(&traits, work, tiled(&traits, .query_grad, work));
+        try std.testing.expectEqual(case[2], if (storing) |chosen| chosen.heads else 0);
+    }
+}
+
 test "the two strips of a line never meet, at any length" {
     var source: std.Random.DefaultPrng = .init(1);
     const random = source.random();
     const traits: Traits = .{ .subgroup = 32, .f16_matrix = 16, .shared_bytes = 49152, .units = 1 };
-    const heads: kernel.Heads = .{ .region = undefined, .dtype = .f16, .start = 0, .strides = @splat(0) };
     for (0..300) |_| {
-        const work: kernel.Attention = .{
-            .batch = 8,
-            .heads = random.intRangeAtMost(u32, 1, 3),
-            .kv_heads = 1,
-            .queries = random.intRangeAtMost(u32, 1, 300),
-            .keys = random.intRangeAtMost(u32, 1, 400),
-            .width = 64,
-            .value_width = 64,
-            .scale = 1,
-            .causal = random.boolean(),
-            .window = if (random.boolean()) 0 else random.intRangeAtMost(u32, 1, 150),
-            .q = heads,
-            .k = heads,
-            .v = heads,
-            .out = undefined,
-            .log_sums = undefined,
-        };
+        var work = example(random.intRangeAtMost(u32, 1, 300), random.intRangeAtMost(u32, 1, 400), 64, 64);
+        work.heads = random.intRangeAtMost(u32, 1, 3);
+        work.causal = random.boolean();
+        work.window = if (random.boolean()) 0 else random.intRangeAtMost(u32, 1, 150);
         const tile = tiled(&traits, .query_grad, work);
         const storing = Storing.of(&traits, work, tile).?;
         const rows = work.queries * work.heads;
