@@ -9,7 +9,7 @@ import { safeBuild } from "./lib/safe_build.ts";
 import { bunTests, denoTests, finish, type Outcome, runStage, type Stage, zigTests } from "./lib/stages.ts";
 
 const OPS = ["./tests/ops"];
-const INSTRUCTION_SETS = ["baseline", "avx2", "avx512", "avx512_vnni", "avx512_bf16", "amx"];
+const INSTRUCTION_SETS = ["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"];
 
 function conformance(name: string, device: string, env: Record<string, string>): Stage {
   return {

@@ -68,6 +68,28 @@ deviceTest("one row and many, of any activations, stay within the bound", () => 
   }
 });
 
+test("on the CPU, a row has the same bits alone, among others and by way of an expert", () => {
+  gb.seed(5);
+  for (const format of quantizedFormats) {
+    gb.scope(() => {
+      const inputs = /_k|xs/.test(format) ? 1280 : 1120, weights = gb.randn([1, 70, inputs]);
+      const w = gb.quantize(weights.squeeze(0), format), x = activations["heavy tails"]([21, inputs]);
+      const together = gb.linear(x, w).toArray();
+      assertEquals(gb.split(x, Array(21).fill(1)).map((row) => flat(gb.linear(row, w))), together, format);
+      assertEquals(
+        gb.expertMatmul(x, gb.quantize(weights, format), Array(21).fill([0])).squeeze(1).toArray(),
+        together,
+      );
+    });
+  }
+});
+
+test("more rows than are rounded at a time all reach their places", () => {
+  gb.seed(6);
+  const w = gb.quantize(gb.randn([8, 32]), "q4_0"), x = gb.randn([30_001, 32]);
+  assertNear(gb.linear(x, w).reshape([-1]), gb.linear(x, w.dequantize()).reshape([-1]));
+});
+
 deviceTest("a NaN reaches its own row, a damaged block its own column, and neither any other", () => {
   const spoilt = (shape, at) => gb.where(gb.arange(shape[0] * shape[1]).equal(at).reshape(shape), NaN, gb.randn(shape));
   const w = gb.quantize(spoilt([20, 512], 7 * 512 + 300), "q4_k");

@@ -21,6 +21,7 @@ pub const Isa = enum {
 pub const Level = enum(u8) {
     baseline,
     avx2,
+    avx2_vnni,
     avx512,
     avx512_vnni,
     avx512_bf16,
@@ -31,7 +32,7 @@ pub const Level = enum(u8) {
     pub fn isa(level: Level) Isa {
         return switch (level) {
             .baseline => .baseline,
-            .avx2 => .avx2,
+            .avx2, .avx2_vnni => .avx2,
             .avx512, .avx512_vnni, .avx512_bf16, .amx => .avx512,
             .neon, .neon_dotprod => .neon,
         };
@@ -47,6 +48,7 @@ pub const Level = enum(u8) {
         return switch (level) {
             .baseline => true,
             .avx2 => hasAvx2(),
+            .avx2_vnni => hasAvx2() and cpuid(7, 0)[0] >= 1 and hasAll(cpuid(7, 1)[0], bits(&.{4})),
             .avx512 => hasAvx2() and hasAvx512(),
             .avx512_vnni => isSupported(.avx512) and hasAll(cpuid(7, 0)[2], bits(&.{11})),
             .avx512_bf16 => isSupported(.avx512_vnni) and cpuid(7, 0)[0] >= 1 and hasAll(cpuid(7, 1)[0], bits(&.{5})),

@@ -7,9 +7,10 @@ const F = simd.F;
 const I = simd.I;
 const U = simd.U;
 
-/// `avx512_vnni`: four unsigned bytes by four signed ones.
+/// `avx2_vnni` or `avx512_vnni`: four unsigned bytes by four signed ones.
 pub inline fn unsignedBytes(sum: I, unsigned: U, signed: U) I {
-    return asm volatile ("vpdpbusd %[signed], %[unsigned], %[result]"
+    const encoding = if (simd.isa == .avx2) "{vex} " else "";
+    return asm volatile (encoding ++ "vpdpbusd %[signed], %[unsigned], %[result]"
         : [result] "=v" (-> I),
         : [sum] "0" (sum),
           [unsigned] "v" (unsigned),

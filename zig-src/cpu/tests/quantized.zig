@@ -15,7 +15,8 @@ const Weights = struct {
     /// Its scales are of like size, but random bits leave most formats' weights with a large mean.
     fn random(case: *Case, format: table.Format, count: usize) Weights {
         const block = formats.blockOf(format);
-        const bytes = case.arena.allocator().alloc(u8, count / block.weights * block.bytes) catch @panic("out of memory");
+        const stored = case.input(.u8, count / block.weights * block.bytes);
+        const bytes = case.arena.allocator().alloc(u8, stored.values.len) catch @panic("out of memory");
         case.random.random().bytes(bytes);
         for (0..count / block.weights) |index| for ([_]?formats.Factor{ block.scale, block.minimum }) |factor| {
             const start = bytes[index * block.bytes ..];
@@ -24,7 +25,7 @@ const Weights = struct {
                 .exponent => |at| start[at] = 120 + start[at] % 4,
             }
         };
-        const weights: Weights = .{ .format = format, .stored = case.input(.u8, bytes.len), .bytes = bytes, .values = case.zeros(count) };
+        const weights: Weights = .{ .format = format, .stored = stored, .bytes = bytes, .values = case.zeros(count) };
         weights.decode();
         return weights;
     }
@@ -34,7 +35,8 @@ const Weights = struct {
         const block = formats.blockOf(weights.format);
         for (weights.stored.values, weights.bytes) |*value, byte| value.* = @as(i8, @bitCast(byte));
         for (weights.values, 0..) |*value, index| {
-            value.* = block.weight(weights.bytes.ptr + index / block.weights * block.bytes, @intCast(index % block.weights));
+            const start = weights.bytes.ptr + index / block.weights * block.bytes;
+            value.* = block.weight(start, @intCast(index % block.weights));
         }
     }
 };
@@ -55,7 +57,8 @@ const Product = struct {
             id.* = @mod(id.*, @as(f64, shape.experts + 2)) - 1;
         };
         const x = case.input(dtype, shape.m / shape.repeats * shape.k);
-        return .{ .case = case, .shape = shape, .x = x, .weights = .random(case, format, shape.experts * shape.n * shape.k), .ids = ids };
+        const weights: Weights = .random(case, format, shape.experts * shape.n * shape.k);
+        return .{ .case = case, .shape = shape, .x = x, .weights = weights, .ids = ids };
     }
 
     fn check(product: Product) !void {
@@ -68,7 +71,9 @@ const Product = struct {
             const matrix = product.weights.values[expert * shape.n * shape.k ..];
             const row = product.x.values[i / shape.repeats * shape.k ..][0..shape.k];
             for (expected[i * shape.n ..][0..shape.n], 0..) |*sum, j| {
-                for (row, 0..) |value, step| sum.* += value * matrix[if (shape.along_k) j * shape.k + step else step * shape.n + j];
+                for (row, 0..) |value, step| {
+                    sum.* += value * matrix[if (shape.along_k) j * shape.k + step else step * shape.n + j];
+                }
                 if (!std.math.isFinite(sum.*)) sum.* = std.math.nan(f64);
             }
         }
@@ -155,6 +160,7 @@ test "many rows, long rows, few results and experts" {
     const products = [_]struct { table.Format, Shape }{
         .{ .q4_0, .{ .m = 301, .n = 70, .k = 32 } },
         .{ .q4_k, .{ .m = 150, .n = 33, .k = 1024 } },
+        .{ .q5_0, .{ .m = 50, .n = 5, .k = 288 } },
         .{ .q5_1, .{ .m = 1, .n = 1, .k = 16 * 1024 + 96 } },
         .{ .q8_0, .{ .m = 3, .n = 2, .k = 16 * 1024 + 96 } },
         .{ .q6_k, .{ .m = 3, .n = 65, .k = 256, .experts = 5, .repeats = 3 } },
@@ -200,7 +206,8 @@ test "activations that 8 bits serve badly stay within the bound" {
             .zeros => 0,
         };
         for (0..product.weights.bytes.len / 22) |index| {
-            const high, const low = .{ product.weights.bytes[index * 22 + 2 ..][0..4], product.weights.bytes[index * 22 + 6 ..][0..16] };
+            const block = product.weights.bytes[index * 22 ..][0..22];
+            const high, const low = .{ block[2..6], block[6..] };
             switch (kind) {
                 // The first weight of each block is 0.
                 .ignored_outliers => {
@@ -213,7 +220,7 @@ test "activations that 8 bits serve badly stay within the bound" {
                     byte.* = if (high[i / 8] >> @intCast(i % 8) & 1 == 1) 0xd3 else 0x3d;
                 },
                 // All weights are positive, and alike in scale.
-                .cancelling => product.weights.bytes[index * 22 ..][0..6].* = .{ 0, 0x20, 0xff, 0xff, 0xff, 0xff },
+                .cancelling => block[0..6].* = .{ 0, 0x20, 0xff, 0xff, 0xff, 0xff },
                 else => {},
             }
         }

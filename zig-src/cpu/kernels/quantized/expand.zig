@@ -5,6 +5,7 @@ const kernel = @import("../../../plan/kernel.zig");
 const Range = @import("../gemm/product.zig").Range;
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
+const Tile = @import("../program/access.zig").Tile;
 const simd = @import("../simd.zig");
 const unpack = @import("unpack.zig");
 const F = simd.F;
@@ -67,10 +68,11 @@ pub const Blocks = struct {
             while (start < columns.end()) : (start += chunk_weights) {
                 var buffer: [unpack.chunk_runs]unpack.Run = undefined;
                 for (blocks.unpackChunk(&buffer, &starts, start, columns.end())) |*run| {
-                    for (0..run_weights / lanes) |part| inline for (weightsOf(run, part * lanes, blocks.coding)) |vector| {
-                        simd.store(place, vector);
-                        place += to.pitch;
-                    };
+                    for (0..run_weights / lanes) |part| {
+                        const weights = weightsOf(run, part * lanes, blocks.coding);
+                        inline for (weights, 0..) |vector, i| simd.store(place + i * to.pitch, vector);
+                        place += lanes * to.pitch;
+                    }
                 }
             }
         }
@@ -168,7 +170,8 @@ const Tiles = struct {
             const to: Panels = .{ .data = &worker.tile, .pitch = columns + lanes, .width = columns };
             blocks.expandRows(to, &starts, rows.count, piece);
             const start = rows.first * width + piece.first;
-            job.emit(worker, .{ .start = start, .rows = rows.count, .columns = piece.count, .pitch = width }, to.data, to.pitch);
+            const place: Tile = .{ .start = start, .rows = rows.count, .columns = piece.count, .pitch = width };
+            job.emit(worker, place, to.data, to.pitch);
         }
     }
 

@@ -56,7 +56,14 @@ const Stack = struct {
         stack.blocks.from(entry * stack.rows + depth.first).expand(.of(to, width, depth.count), depth.count, columns);
     }
 
-    fn packTransposed(context: *const anyopaque, entry: usize, columns: Range, depth: Range, width: usize, to: [*]f32) void {
+    fn packTransposed(
+        context: *const anyopaque,
+        entry: usize,
+        columns: Range,
+        depth: Range,
+        width: usize,
+        to: [*]f32,
+    ) void {
         const stack: *const Stack = @ptrCast(@alignCast(context));
         const blocks = stack.blocks.from(entry * stack.rows + columns.first);
         blocks.expandTransposed(.of(to, width, depth.count), columns.count, depth);

@@ -20,8 +20,7 @@ const lanes = simd.lanes;
 const span_runs = rounding.span_runs;
 
 /// With 32 registers, 6 by 2 integer sums and their totals fill 24. With 16, the totals of 4 by 2 stay in memory.
-const has_32_registers = simd.isa == .avx512 or simd.isa == .neon;
-pub const strip_rows = if (has_32_registers) 6 else 4;
+pub const strip_rows = if (simd.isa == .avx512 or simd.isa == .neon) 6 else 4;
 pub const panel_vectors = 2;
 pub const panel_columns = panel_vectors * lanes;
 
@@ -118,7 +117,8 @@ pub const Routines = struct {
     pub fn of(job: *const Job, format: formats.Format) Routines {
         switch (format) {
             inline else => |known| {
-                if (job.has(.avx512_vnni) or job.has(.neon_dotprod)) return select(known, true);
+                const extended = job.has(.avx2_vnni) or job.has(.avx512_vnni) or job.has(.neon_dotprod);
+                if (extended) return select(known, true);
                 return select(known, false);
             },
         }
@@ -161,7 +161,7 @@ fn Streamer(comptime format: formats.Format, comptime kind: Kind) type {
                 const refined = pair.refined >> @intCast(column);
                 inline for (0..unpack.chunk_runs) |index| {
                     if (coding.block_runs == 1 and done + index == runs) break;
-                    unpack.prefetchShare(index, ahead + coding.bytes(done) * lanes, coding.bytes(unpack.chunk_runs) * lanes);
+                    unpack.prefetchShare(format, done, index, ahead, lanes);
                     const unpacked = chunk.run(index);
                     const run = if (kind.method == .wide) WideRun.of(kind, &unpacked) else unpacked;
                     addRun(kind, 1, 1, .{&pair.first}, column + index, .{&run}, @ptrCast(&total));
@@ -197,8 +197,9 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
                 // One or two rows on their own would leave the multipliers waiting.
                 const halves = remaining > strip_rows and remaining <= strip_rows + 2;
                 const count: usize = if (halves) remaining / 2 else @min(strip_rows, remaining);
+                const ahead = step.ahead + index * step.runs * pace;
                 switch (count) {
-                    inline 1...strip_rows => |known| strip(known, step, done, step.ahead + index * step.runs * pace, pace),
+                    inline 1...strip_rows => |known| strip(known, step, done, ahead, pace),
                     else => unreachable,
                 }
                 if (method != .wide) for (done..done + count) |row| {
@@ -248,7 +249,8 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
             var refined = pair.refined;
             while (refined != 0) : (refined &= refined - 1) {
                 const run: usize = @ctz(refined);
-                addRun(kind, 1, panel_vectors, .{&pair.second}, run, .{ &panel.runs[0][run], &panel.runs[1][run] }, @ptrCast(&remainders));
+                const weights = .{ &panel.runs[0][run], &panel.runs[1][run] };
+                addRun(kind, 1, panel_vectors, .{&pair.second}, run, weights, @ptrCast(&remainders));
             }
             inline for (totals, remainders) |*total, remainder| total.* += remainder;
         }

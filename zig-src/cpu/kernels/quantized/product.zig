@@ -5,6 +5,7 @@ const kernel = @import("../../../plan/kernel.zig");
 const routing = @import("../gemm/routing.zig");
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
+const Tile = @import("../program/access.zig").Tile;
 const simd = @import("../simd.zig");
 const micro = @import("micro.zig");
 const rounding = @import("rounding.zig");
@@ -95,7 +96,8 @@ const Product = struct {
         const rows = product.slab.count * work.repeats;
         const wanted = 4 * product.job.host.threads;
         const cuts = divCeil(wanted, divCeil(work.n, sweep_columns));
-        product.group_rows = simd.evenPiece(rows, @min(block_rows, @max(block_rows / 3, rows / cuts)), micro.strip_rows);
+        const most_rows = @min(block_rows, @max(block_rows / 3, rows / cuts));
+        product.group_rows = simd.evenPiece(rows, most_rows, micro.strip_rows);
         const groups = if (product.routed) |routed| routed.groups.len else divCeil(rows, product.group_rows);
         const is_wide = groups * divCeil(work.n, sweep_columns) >= wanted and !product.areResident(rows / groups);
         product.task_columns = if (is_wide) sweep_columns else micro.panel_columns;
@@ -138,7 +140,13 @@ const Product = struct {
         return .{ .expert = 0, .first = @intCast(rows.first), .count = @intCast(rows.count) };
     }
 
-    fn computeTile(product: *const Product, worker: *Worker, group: routing.Group, rows: []const [*]const Pair, columns: Range) void {
+    fn computeTile(
+        product: *const Product,
+        worker: *Worker,
+        group: routing.Group,
+        rows: []const [*]const Pair,
+        columns: Range,
+    ) void {
         const n: usize = product.work.n;
         const totals: [*]f32 = &worker.tile;
         const pitch = simd.roundUp(columns.count, micro.panel_columns) + lanes;
@@ -152,28 +160,37 @@ const Product = struct {
             const vectors: [*]simd.F = @ptrCast(@alignCast(totals + index * pitch));
             for (vectors[0..divCeil(columns.count, lanes)]) |*vector| vector.* *= factor;
         }
-        const routed = product.routed orelse {
+        if (product.routed) |routed| {
+            for (routed.rows[group.first..][0..rows.len], 0..) |row, index| {
+                product.job.emit(worker, .flat(row * n + columns.first, columns.count), totals + index * pitch, pitch);
+            }
+        } else {
             const start = (product.slab.first + group.first) * n + columns.first;
-            return product.job.emit(worker, .{ .start = start, .rows = rows.len, .columns = columns.count, .pitch = n }, totals, pitch);
-        };
-        for (routed.rows[group.first..][0..rows.len], 0..) |row, index| {
-            const start = row * n + columns.first;
-            product.job.emit(worker, .{ .start = start, .rows = 1, .columns = columns.count, .pitch = n }, totals + index * pitch, pitch);
+            const place: Tile = .{ .start = start, .rows = rows.len, .columns = columns.count, .pitch = n };
+            product.job.emit(worker, place, totals, pitch);
         }
     }
 
     /// While it works on some rows of the weights, the next ones are prefetched in the order of their addresses.
     fn streamRow(product: *const Product, row: [*]const Pair, weights: usize, columns: usize, totals: [*]f32) void {
+        const runs = product.work.k / unpack.run_weights;
         var column: usize = 0;
         while (column < columns) : (column += lanes) {
             const address = weights + column * product.row_bytes;
             const starts = unpack.evenRows(address, product.row_bytes, columns - column);
             const ahead = address + lanes * product.row_bytes;
-            simd.store(totals + column, product.routines.stream.?(row, &starts, product.work.k / unpack.run_weights, ahead));
+            simd.store(totals + column, product.routines.stream.?(row, &starts, runs, ahead));
         }
     }
 
-    fn multiplyRows(product: *const Product, worker: *Worker, rows: []const [*]const Pair, weights: usize, columns: usize, pitch: usize) void {
+    fn multiplyRows(
+        product: *const Product,
+        worker: *Worker,
+        rows: []const [*]const Pair,
+        weights: usize,
+        columns: usize,
+        pitch: usize,
+    ) void {
         const totals: [*]f32 = &worker.tile;
         const panel: *micro.Panel = @ptrCast(&worker.strip);
         const sweep: usize = if (product.areResident(rows.len)) micro.panel_columns else sweep_columns;
@@ -188,7 +205,8 @@ const Product = struct {
                 while (column < swept.end()) : (column += micro.panel_columns) {
                     for (&panel.runs, 0..) |*part, vector| {
                         const first = @min(column + vector * lanes, columns - 1);
-                        const starts = unpack.evenRows(weights + first * product.row_bytes, product.row_bytes, columns - first);
+                        const address = weights + first * product.row_bytes;
+                        const starts = unpack.evenRows(address, product.row_bytes, columns - first);
                         product.routines.unpack(part, &starts, runs.first, runs.count, ahead);
                         ahead += half_bytes;
                     }

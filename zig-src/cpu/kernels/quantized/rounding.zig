@@ -1,8 +1,8 @@
 //! Rounds rows of activations to integers, with a scale for each run of 32.
 //!
-//! Eight bits leave a squared error of 3e-5 of a normal row, but more where a few values stand out. So the error of each
-//! run is measured, and the worst runs get a second term, which is their remainder rounded in the same way, until the
-//! row is within `tolerance`. Each lane works on a run of its own, so that nothing is added up across lanes.
+//! Eight bits leave a squared error of 3e-5 of a normal row, but more where a few values stand out. So the error of
+//! each run is measured, and the worst runs are refined by a second term, their remainder rounded in the same way,
+//! until the row is within `tolerance`. Each lane works on a run of its own, so that little is added up across lanes.
 
 const std = @import("std");
 const simd = @import("../simd.zig");
@@ -126,7 +126,8 @@ fn roundSection(to: [*]Pair, values: Floats, runs: usize, gain: f32, form: *cons
 }
 
 /// Weights with a mean carry the sum of a row's errors into all its results alike, where it does not average out. So
-/// the scales of the runs within `limit` are nudged to make that sum 0, unless it would add more than `budget` of error.
+/// the scales of the runs within `limit` are nudged to make that sum 0. False if that would add more error than
+/// `budget`.
 fn cancelDrift(to: [*]Pair, outcomes: []const Outcome, limit: f32, budget: f32, form: *const Form) bool {
     var drift = simd.zero;
     var effect = simd.zero;

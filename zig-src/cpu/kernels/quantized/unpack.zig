@@ -9,7 +9,9 @@ const formats = @import("../../../graph/formats.zig");
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
 const Block = formats.Block;
+const Factor = formats.Factor;
 const Format = formats.Format;
+const Numbers = formats.Numbers;
 const F = simd.F;
 const U = simd.U;
 const lanes = simd.lanes;
@@ -39,7 +41,6 @@ pub const Coding = struct {
     bias: i32,
     /// The greatest magnitude of a quant.
     magnitude: i32,
-    /// Of a run, and of a chunk.
     block_runs: u32,
     block_bytes: u32,
 
@@ -98,7 +99,7 @@ pub fn unpackerOf(format: Format) *const Unpack {
                     chunk.load(rows, first + done, runs - done);
                     inline for (0..chunk_runs) |index| {
                         if (coding.block_runs == 1 and done + index == runs) return;
-                        prefetchShare(index, ahead + coding.bytes(done) * lanes / 2, coding.bytes(chunk_runs) * lanes / 2);
+                        prefetchShare(known, done, index, ahead, lanes / 2);
                         const run = chunk.run(index);
                         const place = &to[done + index];
                         inline for (&place.codes, run.codes) |*codes, value| codes.* = value;
@@ -113,10 +114,21 @@ pub fn unpackerOf(format: Format) *const Unpack {
     }
 }
 
-/// Spreads the prefetching of some bytes over the runs of a chunk. No processor foresees a walk along 16 rows at once.
-pub inline fn prefetchShare(comptime run: usize, address: usize, comptime bytes: usize) void {
-    const lines = comptime simd.divCeil(bytes, 64);
-    inline for (lines * run / chunk_runs..lines * (run + 1) / chunk_runs) |line| simd.prefetch(address + 64 * line);
+/// The processor does not foresee a walk along many short rows at once. So each run prefetches the next of the bytes
+/// from `ahead` on, as many as it has in `rows` rows. This is for run `run` of the chunk that follows `done` runs.
+pub inline fn prefetchShare(
+    comptime format: Format,
+    done: usize,
+    comptime run: usize,
+    ahead: usize,
+    comptime rows: usize,
+) void {
+    const coding = comptime Coding.of(format);
+    const address = ahead + coding.bytes(done) * rows;
+    const lines = comptime simd.divCeil(coding.bytes(chunk_runs) * rows, 64);
+    inline for (lines * run / chunk_runs..lines * (run + 1) / chunk_runs) |line| {
+        @prefetch(@as([*]allowzero const u8, @ptrFromInt(address + 64 * line)), .{});
+    }
 }
 
 /// The bytes of 256 weights of each row.
@@ -166,7 +178,7 @@ pub fn Chunk(comptime format: Format) type {
             return @bitCast(@as(Bytes, @bitCast(stored)) +% @as(Bytes, @splat(excess)));
         }
 
-        inline fn multiplied(chunk: *const Self, comptime start: u32, comptime of: formats.Factor, comptime index: u32) F {
+        inline fn multiplied(chunk: *const Self, comptime start: u32, comptime of: Factor, comptime index: u32) F {
             const numbers = block.multipliers orelse return chunk.factor(start, of);
             const at_top = chunk.four(start, numbers, index / 4 * 4) << @splat(24 - index % 4 * 8);
             const number = if (numbers == .signed_bytes)
@@ -176,7 +188,7 @@ pub fn Chunk(comptime format: Format) type {
             return chunk.factor(start, of) * @as(F, @floatFromInt(number));
         }
 
-        inline fn factor(chunk: *const Self, comptime start: u32, comptime of: formats.Factor) F {
+        inline fn factor(chunk: *const Self, comptime start: u32, comptime of: Factor) F {
             switch (of) {
                 .half => |at| return storage.widen(.f16, @truncate(chunk.bytesAt(start + at, 2))),
                 .negated_half => |at| return -chunk.factor(start, .{ .half = at }),
@@ -190,7 +202,7 @@ pub fn Chunk(comptime format: Format) type {
         }
 
         /// The stored bits of four numbers from `first` on, a byte for each.
-        inline fn four(chunk: *const Self, comptime start: u32, comptime numbers: formats.Numbers, comptime first: u32) U {
+        inline fn four(chunk: *const Self, comptime start: u32, comptime numbers: Numbers, comptime first: u32) U {
             var result: U = @splat(0);
             inline for (0..if (comptime numbers.places(first)[1] == null) 1 else 2) |part| {
                 comptime var places: [4]formats.Place = undefined;
