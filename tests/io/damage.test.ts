@@ -24,7 +24,7 @@ const formats = {
     samples: [readFileSync(fixture("types.gguf"))],
     async read(path: string) {
       using gguf = await gb.openGguf(path);
-      for (const { name } of gguf.tensors.slice(0, -1)) (await gguf.tensor(name)).dispose();
+      for (const { name } of gguf.tensors) if (name !== "TQ2_0") (await gguf.tensor(name)).dispose();
     },
   },
   ONNX: {
@@ -47,8 +47,8 @@ const formats = {
 for (const [format, { samples, read }] of Object.entries(formats)) {
   test(`a ${format} file that is cut short anywhere says so`, async () => {
     using folder = scratch();
-    // GGUF pads its last tensor, here by 24 bytes.
-    const whole = format === "GGUF" ? samples[0].subarray(0, -24) : samples[0];
+    // GGUF pads its last tensor, here by 8 bytes.
+    const whole = format === "GGUF" ? samples[0].subarray(0, -8) : samples[0];
     await read(folder.file("a", whole));
     await assertRefuses(read(folder.file("a", samples[0].subarray(0, -1))), "invalid_file", /cut short/);
     for (let length = whole.length - 1; length > 0; length = Math.floor(length * 0.9)) {
