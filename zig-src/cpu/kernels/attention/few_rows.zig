@@ -22,6 +22,8 @@ const block_keys = 512;
 const tile_sums = if (simd.isa == .avx512 or simd.isa == .neon) 16 else 8;
 /// How far ahead of its use a key or a value is fetched.
 const fetch_bytes = 8192;
+/// A cache line of 16-bit elements. Of f32 it is two, and the processor fetches the second unasked.
+const fetch_columns = 32;
 
 const Buffers = extern struct {
     queries: [max_rows * groups.max_width]f32,
@@ -66,7 +68,8 @@ pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: 
     block.read(&buffers.queries, group.input(work.q, work.width), work.scale);
     simd.fill(buffers.queries[block.count * pitch ..].ptr, (rows - block.count) * pitch, 0);
     simd.fill(&sums.rows, rows * out_pitch, 0);
-    var running: [max_rows]by_key.Running = @splat(.{});
+    var running: [max_rows]by_key.Running = undefined;
+    for (running[0..block.count]) |*own| own.* = .{};
 
     for (0..simd.divCeil(all_keys.count, block_keys)) |piece| {
         var keys: Range = .piece(piece, block_keys, all_keys.count);
@@ -141,7 +144,7 @@ noinline fn addDots(comptime rows: usize, comptime dtype: storage.Float, keys: S
         var lines: [across]storage.Floats = undefined;
         inline for (&lines, 0..) |*line, j| line.* = keys.row(dtype, @min(key + j, keys.count - 1));
         var column: usize = 0;
-        while (column < keys.width) : (column += 64 / @sizeOf(storage.Stored(dtype.general()))) {
+        while (column < keys.width) : (column += fetch_columns) {
             inline for (lines) |line| simd.prefetch(line.from(column).address + keys.lead);
         }
         var sums: [rows * across]F = @splat(simd.zero);
@@ -160,16 +163,16 @@ noinline fn addDots(comptime rows: usize, comptime dtype: storage.Float, keys: S
     }
 }
 
-/// The sum of each vector's lanes.
+/// The sum of each vector's lanes. The first two rounds, which are most of the work, stay within fours of lanes.
 inline fn sumEach(comptime count: usize, vectors: [count]F) @Vector(count, f32) {
-    const evens = comptime simd.iota * simd.ints(2);
-    const from_both = comptime simd.select(evens < simd.ints(lanes), evens, ~(evens - simd.ints(lanes)));
+    @setEvalBranchQuota(10_000);
     var sums = vectors;
     comptime var left = count;
-    inline for (0..comptime std.math.log2(lanes)) |_| {
+    inline for (0..comptime std.math.log2(lanes)) |round| {
+        const unit, const span = if (round < 2) .{ 1, 4 } else .{ 4, lanes };
         inline for (0..(left + 1) / 2) |i| {
             const a, const b = .{ sums[2 * i], sums[@min(2 * i + 1, left - 1)] };
-            sums[i] = @shuffle(f32, a, b, from_both) + @shuffle(f32, a, b, from_both ^ simd.ints(1));
+            sums[i] = @shuffle(f32, a, b, everyOther(unit, span, 0)) + @shuffle(f32, a, b, everyOther(unit, span, 1));
         }
         left = (left + 1) / 2;
     }
@@ -178,9 +181,19 @@ inline fn sumEach(comptime count: usize, vectors: [count]F) @Vector(count, f32) 
     return totals;
 }
 
+/// Within each `span` lanes, takes the even or the odd runs of `unit` lanes from one vector, and then from another.
+fn everyOther(unit: usize, span: usize, parity: usize) simd.I {
+    var mask: [lanes]i32 = undefined;
+    for (&mask, 0..) |*source, lane| {
+        const place = (lane % span / unit * 2 + parity) * unit + lane % unit;
+        const from: i32 = @intCast(lane / span * span + place % span);
+        source.* = if (place < span) from else ~from;
+    }
+    return mask;
+}
+
 noinline fn addValues(comptime rows: usize, comptime dtype: storage.Float, values: Stream, out: [*]f32, weights: [*]const [block_keys]f32) void {
     const pitch = simd.padded(values.width);
-    const line_columns = 64 / @sizeOf(storage.Stored(dtype.general()));
     var column: usize = 0;
     comptime var vectors: usize = @min(8, tile_sums / rows);
     inline while (vectors > 0) : (vectors /= 2) while (column + vectors * lanes <= pitch) : (column += vectors * lanes) {
@@ -188,7 +201,7 @@ noinline fn addValues(comptime rows: usize, comptime dtype: storage.Float, value
         for (0..values.count) |key| {
             const line = values.row(dtype, key).from(column);
             inline for (0..vectors) |j| {
-                if (j * lanes % line_columns == 0) simd.prefetch(line.from(j * lanes).address + values.lead);
+                if (j * lanes % fetch_columns == 0) simd.prefetch(line.from(j * lanes).address + values.lead);
                 const vector = line.loadAs(dtype, j * lanes);
                 inline for (&sums, 0..) |*row, i| row[j] = simd.mulAdd(simd.splat(weights[i][key]), vector, row[j]);
             }

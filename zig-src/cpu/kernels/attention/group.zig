@@ -137,13 +137,14 @@ pub const Group = struct {
         return .piece(block, block_rows, group.work.queries * group.size);
     }
 
-    /// Starts to fetch the rows of a block, if there is such a block.
+    /// Starts to fetch the rows of a block. After the last comes the first of the next group.
     pub fn prefetch(group: Group, view: View, block: usize, comptime to_write: bool) void {
-        if (block * block_rows >= group.work.queries * group.size) return;
-        const first = block * block_rows / group.size;
+        const is_past = block * block_rows >= group.work.queries * group.size;
+        const first = if (is_past) 0 else block * block_rows / group.size;
+        const first_head = (group.index + @intFromBool(is_past)) * group.size;
         const queries = @min(simd.divCeil(block_rows, group.size), group.work.queries - first);
         for (0..@min(group.size, block_rows)) |head| {
-            view.rowsFrom(group.index * group.size + head, first).prefetchRows(queries, view.width, to_write);
+            view.rowsFrom(first_head + head, first).prefetchRows(queries, view.width, to_write);
         }
     }
 
