@@ -22,7 +22,7 @@ import { checkRank } from "./window.ts";
 export interface AttentionOptions {
   /** Hides later keys. The last query lines up with the last key, as a cache of keys needs. */
   causal?: boolean;
-  /** Broadcasts to `[n, heads, queries, keys]`. A bool mask keeps where it is true; a float one is added to the scores. */
+  /** Broadcasts to `[n, heads, queries, keys]`. Bools keep where they are true; floats are added to the scores. */
   mask?: Tensor;
   /** Multiplies the scores; one over the root of the width unless given. */
   scale?: number;
@@ -138,7 +138,7 @@ function settingsFor(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions)
   };
 }
 
-/** A new i32 tensor. Lengths in a tensor are checked on the device, where an error names the last key that one needs. */
+/** A new i32 tensor. A tensor is checked on the device, where an error names the last key that a length needs. */
 function checkedLengths(lengths: Indices, batch: number, keys: number, device: string): Tensor {
   const given = to(indexTensor(op, lengths, { device }), device);
   if (!sameShape(given.shape, [batch])) {

@@ -370,7 +370,11 @@ pub const primitives = struct {
 
     const ids: Input = .maybe("ids", .dense);
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
-    const attention_options = [_]Input{ .maybe("mask", .in_memory), .maybe("lengths", .dense), .maybe("seeds", .dense) };
+    const attention_options = [_]Input{
+        .maybe("mask", .in_memory),
+        .maybe("lengths", .dense),
+        .maybe("seeds", .dense),
+    };
 };
 
 const primitive_names = @typeInfo(primitives).@"struct".decl_names;
@@ -421,7 +425,8 @@ pub const Inputs = struct {
                 comptime std.debug.assert(declared.len <= inputs.items.len);
                 const chooses = comptime std.meta.hasFn(@TypeOf(attributes), "takes");
                 inline for (declared) |input| {
-                    const is_there = !input.optional or if (chooses) attributes.takes(input.name) else inputs.count < given;
+                    const is_there = !input.optional or
+                        if (chooses) attributes.takes(input.name) else inputs.count < given;
                     inputs.items[inputs.count] = input;
                     inputs.count += @intFromBool(is_there);
                 }

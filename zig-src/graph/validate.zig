@@ -110,7 +110,9 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             const expected = [_]u32{ total, total };
             break :count try floats(dtype, operands, expected[0..operands.len], total);
         },
-        .attention, .attention_grad => |options| return attention(&.{ .op = op, .operands = operands, .result = 0 }, options, dtype),
+        .attention, .attention_grad => |options| {
+            return attention(&.{ .op = op, .operands = operands, .result = 0 }, options, dtype);
+        },
     };
     return @splat(.{ .dtype = dtype, .count = count });
 }
@@ -221,8 +223,9 @@ fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) E
     const kv_heads, const keys, const value_width = v.view.sizes[1..4].*;
     const keys_fit = std.mem.eql(u32, k.view.sizes[0..4], &.{ batch, kv_heads, keys, width });
     try ensure(keys_fit and v.view.sizes[0] == batch and heads % kv_heads == 0, "attention's shapes differ");
-    try ensure(q.dtype == dtype and k.dtype == v.dtype and (k.dtype == dtype or dtype == .f32), "attention mixes dtypes");
-    try ensure(options.softcap >= 0 and options.dropout >= 0 and options.dropout <= 1, "a softcap or a rate is out of range");
+    const dtypes_fit = q.dtype == dtype and k.dtype == v.dtype and (k.dtype == dtype or dtype == .f32);
+    try ensure(dtypes_fit, "attention mixes dtypes");
+    try ensure(options.softcap >= 0 and options.dropout >= 0 and options.dropout <= 1, "an option is out of range");
 
     const rows = q.count() / width;
     var planes: u32 = 1;
@@ -245,7 +248,8 @@ fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) E
 }
 
 fn holding(operand: *const Operand, expected: Value) Error!void {
-    try ensure(operand.dtype == expected.dtype and operand.count() == expected.count, "an operand has the wrong size or dtype");
+    const fits = operand.dtype == expected.dtype and operand.count() == expected.count;
+    try ensure(fits, "an operand has the wrong size or dtype");
 }
 
 fn program(instructions: []const table.Instruction, dtype: Dtype, operands: []Operand, values: []const Value) Error!void {

@@ -44,7 +44,13 @@ const Stream = struct {
         const first = matrix.elements.address;
         const row_bytes = matrix.from(1, 0).elements.address - first;
         const rows_ahead = simd.divCeil(fetch_bytes, matrix.from(0, width).elements.address - first);
-        return .{ .first = first, .row_bytes = row_bytes, .count = count, .width = width, .lead = rows_ahead * row_bytes };
+        return .{
+            .first = first,
+            .row_bytes = row_bytes,
+            .count = count,
+            .width = width,
+            .lead = rows_ahead * row_bytes,
+        };
     }
 
     inline fn row(stream: Stream, comptime dtype: storage.Float, index: usize) storage.Floats {
@@ -93,11 +99,20 @@ pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: 
 }
 
 /// `data` has a row of whole vectors for each row of scores.
-inline fn inPasses(comptime pass: anytype, rows: usize, dtype: storage.Float, stream: Stream, data: [*]f32, buffers: *Buffers) void {
+inline fn inPasses(
+    comptime pass: anytype,
+    rows: usize,
+    dtype: storage.Float,
+    stream: Stream,
+    data: [*]f32,
+    buffers: *Buffers,
+) void {
     var row: usize = 0;
     while (row < rows) : (row += pass_rows) switch (@min(pass_rows, rows - row)) {
         inline 1, 2, 4 => |count| switch (dtype) {
-            inline else => |known| pass(count, known, stream, data + row * simd.padded(stream.width), buffers.scores[row..].ptr),
+            inline else => |known| {
+                pass(count, known, stream, data + row * simd.padded(stream.width), buffers.scores[row..].ptr);
+            },
         },
         else => unreachable,
     };
@@ -112,7 +127,9 @@ fn weigh(block: *const groups.Block, row: usize, keys: Range, running: *by_key.R
     };
     if (work.mask) |mask| {
         block.readMask(&buffers.mask, row, keys);
-        for (scores, 0..) |*score, i| score.* = by_key.masked(score.*, simd.load(buffers.mask[i * lanes ..].ptr), mask.dtype == .bool);
+        for (scores, 0..) |*score, i| {
+            score.* = by_key.masked(score.*, simd.load(buffers.mask[i * lanes ..].ptr), mask.dtype == .bool);
+        }
     }
     const first = simd.ints(block.firsts[row] - @as(i32, @intCast(keys.first)));
     const end = simd.ints(@min(block.ends[row] - @as(i32, @intCast(keys.first)), @as(i32, @intCast(keys.count))));
@@ -135,7 +152,13 @@ fn weigh(block: *const groups.Block, row: usize, keys: Range, running: *by_key.R
     return shrink;
 }
 
-noinline fn addDots(comptime rows: usize, comptime dtype: storage.Float, keys: Stream, queries: [*]const f32, scores: [*][block_keys]f32) void {
+noinline fn addDots(
+    comptime rows: usize,
+    comptime dtype: storage.Float,
+    keys: Stream,
+    queries: [*]const f32,
+    scores: [*][block_keys]f32,
+) void {
     const across: usize = @min(8, tile_sums / rows);
     const pitch = simd.padded(keys.width);
     const whole = keys.width / lanes * lanes;
@@ -154,7 +177,8 @@ noinline fn addDots(comptime rows: usize, comptime dtype: storage.Float, keys: S
                 const loaded = line.loadAs(dtype, column);
                 const vector = if (is_tail) simd.keepFirst(loaded, end - column, simd.zero) else loaded;
                 inline for (0..rows) |i| {
-                    sums[i * across + j] = simd.mulAdd(simd.load(queries + i * pitch + column), vector, sums[i * across + j]);
+                    const query = simd.load(queries + i * pitch + column);
+                    sums[i * across + j] = simd.mulAdd(query, vector, sums[i * across + j]);
                 }
             }
         };
@@ -192,11 +216,17 @@ fn everyOther(unit: usize, span: usize, parity: usize) simd.I {
     return mask;
 }
 
-noinline fn addValues(comptime rows: usize, comptime dtype: storage.Float, values: Stream, out: [*]f32, weights: [*]const [block_keys]f32) void {
+noinline fn addValues(
+    comptime rows: usize,
+    comptime dtype: storage.Float,
+    values: Stream,
+    out: [*]f32,
+    weights: [*]const [block_keys]f32,
+) void {
     const pitch = simd.padded(values.width);
     var column: usize = 0;
     comptime var vectors: usize = @min(8, tile_sums / rows);
-    inline while (vectors > 0) : (vectors /= 2) while (column + vectors * lanes <= pitch) : (column += vectors * lanes) {
+    inline while (vectors > 0) : (vectors /= 2) while (column + vectors * lanes <= pitch) {
         var sums: [rows][vectors]F = @splat(@splat(simd.zero));
         for (0..values.count) |key| {
             const line = values.row(dtype, key).from(column);
@@ -210,5 +240,6 @@ noinline fn addValues(comptime rows: usize, comptime dtype: storage.Float, value
             const to = out + i * pitch + column + j * lanes;
             simd.store(to, simd.load(to) + sum);
         };
+        column += vectors * lanes;
     };
 }

@@ -30,7 +30,8 @@ pub const Sums = extern struct {
 
     /// How many floats are in use, in whole cache lines.
     fn size(work: *const kernel.Attention) usize {
-        return 2 * block_rows + simd.roundUp(@min(block_rows, Group.rowCount(work)) * simd.padded(work.value_width), 16);
+        const rows = @min(block_rows, Group.rowCount(work));
+        return 2 * block_rows + simd.roundUp(rows * simd.padded(work.value_width), 16);
     }
 };
 
@@ -45,7 +46,12 @@ pub fn scratchBytes(work: *const kernel.Attention) u64 {
 
 pub fn run(job: *const Job, work: *const kernel.Attention) void {
     const reach = Group.longestReach(job, work);
-    const tasks: Tasks = .{ .job = job, .work = work, .blocks = Group.blockCount(work), .pieces = pieceCount(work, reach) };
+    const tasks: Tasks = .{
+        .job = job,
+        .work = work,
+        .blocks = Group.blockCount(work),
+        .pieces = pieceCount(work, reach),
+    };
     const count = Group.count(work) * tasks.blocks;
     const rows = @min(block_rows, Group.rowCount(work));
     const operations = (reach / tasks.pieces + 4) * (work.width + work.value_width + 32) * @max(rows, 4) / 2;
@@ -110,9 +116,10 @@ const Tasks = struct {
                     part.* = @ptrCast(tasks.saved(task));
                     largest = simd.larger(simd.load(part.*.largest[row..].ptr), largest);
                 }
+                const shift = by_vector.shiftFor(largest);
                 var total = simd.zero;
                 for (parts[0..pieces]) |part| {
-                    const shrink = by_vector.expOfNegative(simd.load(part.largest[row..].ptr) - by_vector.shiftFor(largest));
+                    const shrink = by_vector.expOfNegative(simd.load(part.largest[row..].ptr) - shift);
                     total = simd.mulAdd(simd.load(part.totals[row..].ptr), shrink, total);
                     for (@as([lanes]f32, shrink)[0..@min(lanes, block.count - row)], row..) |factor, own| {
                         addScaled(sums.rows[own * pitch ..].ptr, part.rows[own * pitch ..].ptr, pitch, factor);
@@ -128,7 +135,9 @@ const Tasks = struct {
 
 fn addScaled(to: [*]f32, from: [*]const f32, count: usize, factor: f32) void {
     var i: usize = 0;
-    while (i < count) : (i += lanes) simd.store(to + i, simd.mulAdd(simd.load(from + i), simd.splat(factor), simd.load(to + i)));
+    while (i < count) : (i += lanes) {
+        simd.store(to + i, simd.mulAdd(simd.load(from + i), simd.splat(factor), simd.load(to + i)));
+    }
 }
 
 fn finish(block: *const Block, sums: *const Sums) void {
@@ -139,8 +148,10 @@ fn finish(block: *const Block, sums: *const Sums) void {
     var first: usize = 0;
     while (first < block.count) : (first += lanes) {
         const total = simd.load(sums.totals[first..].ptr);
-        simd.store(factors[first..].ptr, simd.select(total == simd.zero, simd.zero, simd.splat(group.work.keptScale()) / total));
-        simd.store(logs[first..].ptr, math.log(total) + if (pivots == null) simd.load(sums.largest[first..].ptr) else simd.zero);
+        const factor = simd.splat(group.work.keptScale()) / total;
+        const shift = if (pivots == null) simd.load(sums.largest[first..].ptr) else simd.zero;
+        simd.store(factors[first..].ptr, simd.select(total == simd.zero, simd.zero, factor));
+        simd.store(logs[first..].ptr, math.log(total) + shift);
     }
     block.write(group.likeOut(group.work.out), &sums.rows, &factors);
     const log_sums = group.logSums();

@@ -43,7 +43,11 @@ const Buffers = extern struct {
 };
 
 /// The rest, for which `tile` has no room.
-const Spare = extern struct { rows: Lines(groups.max_width), packed_rows: [4]operands.RowBuffer };
+const Spare = extern struct {
+    rows: Lines(groups.max_width),
+    queries: [2]operands.RowBuffer,
+    grads: [2]operands.RowBuffer,
+};
 
 comptime {
     std.debug.assert(@sizeOf(Buffers) <= 4 * Worker.tile_floats and @sizeOf(Spare) <= 4 * Worker.strip_floats);
@@ -70,7 +74,8 @@ pub fn run(job: *const Job, work: *const Work) void {
     const pieces = Group.blockCount(forward) + simd.divCeil(forward.keys, range_keys);
     // One pass takes five products, and two take seven.
     const threads = @min(job.host.threads, job.tasksFor(count *| operations), count * (pieces - 1));
-    if (5 * simd.roundUp(count, threads) <= 7 * count) return job.parallelRanges(count, operations, &tasks, Tasks.runGroups);
+    const takes_one_pass = 5 * simd.roundUp(count, threads) <= 7 * count;
+    if (takes_one_pass) return job.parallelRanges(count, operations, &tasks, Tasks.runGroups);
     job.parallelRanges(count * pieces, operations / pieces, &tasks, Tasks.runPieces);
 }
 
@@ -144,7 +149,15 @@ const Tasks = struct {
     }
 
     /// Adds what a block's rows and `all_keys` give each other. With `dq`, it writes that gradient after its last key.
-    fn overBlock(tasks: *const Tasks, group: Group, index: usize, all_keys: Range, dq: ?[*]f32, with_dkv: bool, worker: *Worker) void {
+    fn overBlock(
+        tasks: *const Tasks,
+        group: Group,
+        index: usize,
+        all_keys: Range,
+        dq: ?[*]f32,
+        with_dkv: bool,
+        worker: *Worker,
+    ) void {
         const forward = group.work;
         const width = forward.width;
         const products = tasks.products;
@@ -213,7 +226,11 @@ const Tasks = struct {
         const group = block.group;
         const forward = group.work;
         const buffers: *Buffers = @ptrCast(&worker.tile);
-        const views = [_]groups.View{ group.input(forward.q, forward.width), group.likeOut(tasks.work.grad), group.likeOut(forward.out) };
+        const views = [_]groups.View{
+            group.input(forward.q, forward.width),
+            group.likeOut(tasks.work.grad),
+            group.likeOut(forward.out),
+        };
         block.read(&buffers.query_rows, views[0], tasks.products.early_scale);
         block.read(&buffers.grad_rows, views[1], 1);
         block.read(&worker.strip, views[2], 1);
@@ -221,8 +238,8 @@ const Tasks = struct {
 
         const spare: *Spare = @ptrCast(&worker.strip);
         var rows: Rows = .{
-            .queries = tasks.bothWays(block, &buffers.query_rows, &buffers.queries, forward.width, spare.packed_rows[0..2]),
-            .grads = tasks.bothWays(block, &buffers.grad_rows, &buffers.grads, forward.value_width, spare.packed_rows[2..4]),
+            .queries = tasks.bothWays(block, &buffers.query_rows, &buffers.queries, forward.width, &spare.queries),
+            .grads = tasks.bothWays(block, &buffers.grad_rows, &buffers.grads, forward.value_width, &spare.grads),
         };
         const pitch = simd.padded(forward.value_width);
         for (0..block.count) |row| {

@@ -83,13 +83,23 @@ pub const Group = struct {
 
     pub fn input(group: Group, heads: kernel.Heads, width: usize) View {
         const elements = group.job.floats(heads).skip(heads.start + signed(group.batch) * heads.strides[0]);
-        return .{ .elements = elements, .head_stride = heads.strides[1], .step_stride = heads.strides[2], .width = width };
+        return .{
+            .elements = elements,
+            .head_stride = heads.strides[1],
+            .step_stride = heads.strides[2],
+            .width = width,
+        };
     }
 
     /// Of a tensor `[batch, steps, heads, width]`.
     pub fn merged(group: Group, dense: kernel.Dense, steps: usize, heads: usize, width: usize) View {
         const elements = group.job.floats(dense).from(group.batch * steps * heads * width);
-        return .{ .elements = elements, .head_stride = signed(width), .step_stride = signed(heads * width), .width = width };
+        return .{
+            .elements = elements,
+            .head_stride = signed(width),
+            .step_stride = signed(heads * width),
+            .width = width,
+        };
     }
 
     /// Of a tensor that is laid out as `out` is.
@@ -197,7 +207,8 @@ pub const Block = struct {
 
     /// The keys that any of its rows sees.
     pub fn seen(block: *const Block) Range {
-        return .{ .first = @intCast(block.firsts[0]), .count = @intCast(block.ends[block.count - 1] - block.firsts[0]) };
+        const first = block.firsts[0];
+        return .{ .first = @intCast(first), .count = @intCast(block.ends[block.count - 1] - first) };
     }
 
     /// Where a row lies in `log_sums` and `seeds`.
@@ -216,7 +227,8 @@ pub const Block = struct {
                 const from = view.row(head, query);
                 var i: usize = 0;
                 while (i < view.width) : (i += lanes) {
-                    simd.store(next + i, simd.keepFirst(from.loadAs(dtype, i) * simd.splat(factor), view.width - i, simd.zero));
+                    const scaled = from.loadAs(dtype, i) * simd.splat(factor);
+                    simd.store(next + i, simd.keepFirst(scaled, view.width - i, simd.zero));
                 }
                 next += i;
             },
@@ -230,11 +242,13 @@ pub const Block = struct {
         switch (view.elements.dtype) {
             inline else => |dtype| for (0..block.count) |row| {
                 view.elements.dtype = dtype;
-                const to: [*]storage.Stored(dtype.general()) = @ptrFromInt(view.row(block.heads[row], block.queries[row]).address);
+                const address = view.row(block.heads[row], block.queries[row]).address;
+                const to: [*]storage.Stored(dtype.general()) = @ptrFromInt(address);
                 const factor = simd.splat(factors[row]);
                 var i: usize = 0;
                 while (i < view.width) : (i += lanes) {
-                    simd.storeUpTo(to + i, storage.narrow(dtype.general(), simd.load(next + i) * factor), view.width - i);
+                    const stored = storage.narrow(dtype.general(), simd.load(next + i) * factor);
+                    simd.storeUpTo(to + i, stored, view.width - i);
                 }
                 next += i;
             },
@@ -246,11 +260,11 @@ pub const Block = struct {
         const mask = block.group.work.mask.?;
         const job = block.group.job;
         var first: isize = mask.start;
-        for ([_]usize{ block.group.batch, block.heads[row], block.queries[row], keys.first }, mask.strides) |at, stride| {
-            first += signed(at) * stride;
-        }
+        const place = [_]usize{ block.group.batch, block.heads[row], block.queries[row], keys.first };
+        for (place, mask.strides) |at, stride| first += signed(at) * stride;
         if (mask.dtype == .bool) {
-            widenRun(.bool, @ptrCast(to), simd.offset(job.pointer(u8, mask.region), first), mask.strides[3], keys.count);
+            const from = simd.offset(job.pointer(u8, mask.region), first);
+            widenRun(.bool, @ptrCast(to), from, mask.strides[3], keys.count);
         } else widenRun(.f32, to, simd.offset(job.pointer(f32, mask.region), first), mask.strides[3], keys.count);
     }
 };

@@ -62,7 +62,9 @@ pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: 
         running.sum += sum;
         if (work.seeds != null) {
             const kept_from = work.keptFrom();
-            for (scores, keys.first..) |*line, key| line.* = simd.select(tiles.isKept(block, key, kept_from), line.*, by_row.zero);
+            for (scores, keys.first..) |*line, key| {
+                line.* = simd.select(tiles.isKept(block, key, kept_from), line.*, by_row.zero);
+            }
         }
         if (tile > 0) for (out) |*line| {
             line.* *= shrink;

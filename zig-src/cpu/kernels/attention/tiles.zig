@@ -40,7 +40,14 @@ pub fn toRows(rows: [*]f32, lines: [*]const f32, count: usize, width: usize) voi
 
 /// Turns products, times `factor`, into scores. Under a softcap, `slopes` gets the derivative of that step.
 /// `spare` has room for two tiles.
-pub fn finishScores(block: *const Block, scores: [*]f32, factor: f32, keys: Range, slopes: ?[*]f32, spare: [*]f32) void {
+pub fn finishScores(
+    block: *const Block,
+    scores: [*]f32,
+    factor: f32,
+    keys: Range,
+    slopes: ?[*]f32,
+    spare: [*]f32,
+) void {
     const work = block.group.work;
     const lines = linesOf(scores, keys.count);
     if (factor != 1) for (lines) |*line| {

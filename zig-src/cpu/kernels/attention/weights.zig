@@ -23,7 +23,8 @@ pub fn Of(comptime V: type) type {
 
         /// `mask` holds floats, or the bits of i32 for bools.
         pub inline fn masked(scores: V, mask: V, is_bool: bool) V {
-            return if (is_bool) simd.select(@as(I, @bitCast(mask)) != @as(I, @splat(0)), scores, hidden) else scores + mask;
+            if (!is_bool) return scores + mask;
+            return simd.select(@as(I, @bitCast(mask)) != @as(I, @splat(0)), scores, hidden);
         }
 
         pub inline fn within(scores: V, keys: I, firsts: I, ends: I) V {
