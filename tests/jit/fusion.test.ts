@@ -49,6 +49,12 @@ deviceTest("a reduction of rows and the maps that broadcast it back are one kern
   }
 });
 
+deviceTest("a reduction fills its rows even if the maps that broadcast it move on to another kernel", () => {
+  const rows = gb.randn([3, 9000], { dtype: "f16" });
+  const firstRow = (x) => x.cast("f32").mul(x.max(-1, { keepDims: true })).slice([], [1]);
+  assertClose(gb.jit(firstRow)(rows), firstRow(rows), 0);
+});
+
 test("RoPE is one kernel each way however it is written, and writes a step of a cache itself", () => {
   const positions = gb.arange(64), angles = gb.randn([64, 32]);
   const byHand = (heads) => {

@@ -257,6 +257,6 @@ fn plainStore(source: kernel.Program) ?kernel.Dense {
     if (source.instructions.len != 1 or source.instructions[0].opcode != .result or source.stores.len != 1) return null;
     const store = source.stores[0];
     const dense = store.to.layout.isContiguous() and store.to.layout.start == 0;
-    if (!dense or store.to.dtype.class() != .f32 or store.guarded) return null;
+    if (!dense or store.to.dtype.class() != .f32 or store.guarded or source.spread > 1) return null;
     return .{ .region = store.to.region, .dtype = store.to.dtype };
 }
