@@ -99,6 +99,17 @@ deviceTest("dropout zeroes weights independently at its rate, and draws anew at 
   }
 });
 
+deviceTest("dropout does not change what a causal query sees when only the queries or the keys have padding", () => {
+  const steps = gb.arange(4, { dtype: "f32" }).reshape([1, 4, 1]), zeros = gb.zeros([1, 4, 1]);
+  const padded = (x) => gb.withMask(x, gb.tensor([[true, true, true, false]]));
+  for (const inputs of [[padded(zeros), zeros, steps], [zeros, padded(zeros), padded(steps)]]) {
+    for (const dropout of [0, 1e-9]) {
+      const meanSeen = gb.attention(...inputs.map((x) => x.unsqueeze(1)), { causal: true, dropout });
+      assertClose(flat(meanSeen).slice(0, 3), [0, 0.5, 1]);
+    }
+  }
+});
+
 test("on the CPU, a row's bits depend neither on the rest of the batch nor on the capacity", () => {
   if (!testDevices.includes("cpu")) return;
   gb.seed(0);

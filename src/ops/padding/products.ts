@@ -112,11 +112,13 @@ export const productRules: Rules<"matmul" | "einsum" | "attention"> = {
     if (![q, k, v].every((x) => x instanceof Tensor && x.shape.length === 4) || !isRecord(options)) return run();
     [q, k, v].forEach(checkRowsAreReal);
     const queries = stepMask(q, masksOf(q)), keys = stepMask(k, merged([...masksOf(k), ...masksOf(v)]));
-    const countsSteps = options.lengths !== undefined || options.window !== undefined || options.dropout;
-    if (countsSteps) return packedAttention(q, k, v, options, queries, keys);
-    const visible = keys ? [swapAxes(spread(keys.real, keys, k.shape), 2, 3)] : [];
     // The last real query lines up with the last real key. Sequences that are padded alike do so as they lie.
     const arePaddedAlike = queries && keys ? queries.real === keys.real : q.shape[2] === k.shape[2] || queries === keys;
+    // Packing only one of two such would line them up otherwise, and dropout must not change what a query sees.
+    const mustStay = options.causal === true && arePaddedAlike && !queries !== !keys;
+    const countsSteps = options.lengths !== undefined || options.window !== undefined || (options.dropout && !mustStay);
+    if (countsSteps) return packedAttention(q, k, v, options, queries, keys);
+    const visible = keys ? [swapAxes(spread(keys.real, keys, k.shape), 2, 3)] : [];
     const realigns = options.causal === true && !arePaddedAlike;
     if (realigns) {
       const ofKeys = distancesFromEnd(k, keys), rank = ofKeys.shape.length;
