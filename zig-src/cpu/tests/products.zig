@@ -66,6 +66,10 @@ test "thin products in bf16" {
     }
 }
 
+test "a tall bf16 operand of an odd depth is copied in strips that fit the workspace" {
+    try checkMatmul(.{ 1, 130, 16, 1023 }, 0, .bf16, .bf16);
+}
+
 test "matmul in bf16, at random sizes" {
     var generator: std.Random.DefaultPrng = .init(1);
     const random = generator.random();

@@ -46,7 +46,9 @@ pub fn stripRows(product: *const Product, columns: usize) usize {
     if (product.left == .matrices and !matrixOf(product, 0).hasContiguousRows()) {
         return transposed_strip_rows * engine.termsPerWord();
     }
-    const copied_words = if (isCopied(product)) simd.padded(engine.words(product.block)) + lanes else 0;
+    // Pairs are copied too wherever they turn out not to be whole words.
+    const may_copy = isCopied(product) or !engine.is(.floats);
+    const copied_words = if (may_copy) simd.padded(engine.words(product.block)) + lanes else 0;
     return @max(1, (4 << 10) / (simd.padded(columns) + copied_words) / engine.panelRows()) * engine.panelRows();
 }
 
