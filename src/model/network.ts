@@ -197,6 +197,7 @@ export class Network<Out extends Tensors = Tensor> extends Layer<Tensors, Out> {
   /** @internal Without a device, it only gathers weights that a model sharing them has moved. */
   place(device: string = this.device): string {
     for (const weight of this.#weightList()) relocate(weight, device);
+    if (!this.#graph) { for (const weight of this.futureWeights()) relocate(weight, device); }
     return this.#device = device;
   }
 

@@ -16,6 +16,7 @@ import { defaultDevice, defaultDtype } from "../tensor/device.ts";
 import type { Dtype, FloatDtype } from "../tensor/dtype.ts";
 import { checkShape, sameShape, type Shape } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
+import { Quantized } from "../tensor/quantized.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { checkInitializer, type Initializer } from "./initializers.ts";
@@ -96,7 +97,7 @@ function contextFor(inputs: readonly Tensor[]): LayerContext {
 /**
  * A function with weights. Extend it to write your own: pass `super` a kind and the constructor's options, which a
  * model file stores, make weights in `build`, and compute in `forward`. Layers and tensors kept in its fields are
- * trained, moved and saved with it.
+ * trained, moved and saved with it. Quantised weights there are moved and saved.
  *
  * @example
  * ```ts
@@ -246,11 +247,13 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     return weight;
   }
 
-  /** The layers and tensors in its fields, also those in lists, records and Maps at any depth. */
+  /** The layers, tensors and quantised blocks in its fields, also those in lists, records and Maps at any depth. */
   #fields(): [string, unknown][] {
     const seen = new Set<unknown>([this.layerOptions]);
     const expand = (name: string, value: unknown): [string, unknown][] => {
       if (value instanceof Layer || value instanceof Tensor) return [[name, value]];
+      // Formats of the same size would otherwise load each other's bytes.
+      if (value instanceof Quantized) return [[`${name}.${value.format}`, value.blocks]];
       if (!(Array.isArray(value) || isRecord(value) || value instanceof Map) || seen.has(value)) return [];
       seen.add(value);
       const entries = value instanceof Map ? [...value] : Object.entries(value);
@@ -262,6 +265,12 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** @internal The layers directly inside it, by name. */
   innerLayers(): [string, AnyLayer][] {
     return this.#fields().filter((field): field is [string, AnyLayer] => field[1] instanceof Layer);
+  }
+
+  /** @internal The tensors that constructors left in fields, which become weights when their layers are built. */
+  futureWeights(): Tensor[] {
+    const fields = [...this.allLayers().keys()].flatMap((layer) => layer.#isBuilt ? [] : layer.#fields());
+    return fields.map(([, value]) => value).filter((x) => x instanceof Tensor).filter((x) => !x.isDisposed);
   }
 
   /** @internal Itself and every layer inside it, each once and outermost first, with the prefix of its weights. */

@@ -3,6 +3,7 @@ import { assert, assertAlmostEquals, assertEquals, assertNotEquals, assertStrict
 import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
+import { scratch } from "../support/files.ts";
 
 const { layers } = gb;
 
@@ -162,6 +163,42 @@ vulkanTest("a user's layer that makes tensors of its own follows its model to a 
   const x = gb.randn([2, 3]), expected = await model.predict(x);
   assertClose(await model.to("vulkan").predict(x), expected, 1e-5);
   assertEquals(model.apply(x).device, model.device);
+});
+
+class Adapted extends gb.Layer {
+  first = gb.quantize(gb.randn([32, 32]), "q4_0");
+
+  constructor(options = {}) {
+    super("Adapted", options);
+  }
+
+  override build() {
+    this.rest = [gb.quantize(gb.randn([2, 32]), "q8_0")];
+    this.gain = this.addWeight("gain", [32], { initializer: "ones" });
+  }
+
+  forward(x) {
+    return gb.linear(gb.linear(x.mul(this.gain), this.first), this.rest[0]);
+  }
+}
+
+test("quantised weights in a layer's fields are saved, loaded and freed with it", async () => {
+  using folder = scratch();
+  const layer = new Adapted(), model = gb.sequential([layer]).compile({ loss: "mse", device: "cpu" });
+  const x = gb.randn([4, 32]), path = folder.file("model.safetensors");
+  await model.fit(x, gb.zeros([4, 2]), { verbose: false });
+  assertEquals(Object.keys(layer.weights()), ["gain", "first.q4_0", "rest.0.q8_0"]);
+  await model.save(path);
+  using loaded = await gb.loadModel(path, { custom: { Adapted }, device: "cpu" });
+  assertClose(await loaded.predict(x), await model.predict(x), 0);
+  model.dispose();
+  assertFails(() => layer.first.dequantize(), "disposed");
+});
+
+vulkanTest("what a constructor left in a layer's fields follows a model that moves before it is built", () => {
+  const gated = new Gated(), adapted = new Adapted();
+  using model = gb.sequential([adapted, gated]).to("vulkan");
+  assertEquals([adapted.first.device, gated.offset.device], [model.device, model.device]);
 });
 
 test("a layer that would lose a parameter, or the batch axis, is refused when it is connected", () => {
