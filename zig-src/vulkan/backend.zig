@@ -107,6 +107,7 @@ test {
     _ = @import("instance.zig");
     _ = @import("kernels/attention_tiling.zig");
     _ = @import("kernels/matvec.zig");
+    _ = @import("kernels/tiling.zig");
     _ = @import("metal.zig");
     _ = @import("program.zig");
     _ = @import("spans.zig");

@@ -249,3 +249,34 @@ fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
     const finish = if (tiling.splits > 1) adding else 0;
     return std.math.cbrt(@as(f64, busy) * busy * busy + @as(f64, waiting) * waiting * waiting) + finish;
 }
+
+test "blocks and experts have a tiling that fits each kind of device, and whose splits cover k" {
+    const large: Traits = .{ .threads = 1024, .shared_bytes = 49152, .units = 132, .many_registers = true };
+    var generator: std.Random.DefaultPrng = .init(1);
+    const random = generator.random();
+    for (0..2000) |_| {
+        var traits: Traits = if (random.boolean()) large else .{};
+        traits.subgroup = if (random.boolean()) 32 else 64;
+        var sizes: [3]u32 = undefined;
+        for (&sizes) |*size| size.* = 1 + (random.int(u32) >> random.intRangeAtMost(u5, 19, 31));
+        const routed = random.enumValue(Routed);
+        const experts = if (routed == .nothing) 1 else random.intRangeAtMost(u32, 1, 30);
+        const request: Request = .{
+            .shape = .{ .batch = if (routed == .sums) experts else 1, .m = sizes[0], .n = sizes[1], .k = sizes[2] },
+            .side = if (traits.many_registers and random.boolean()) 16 else 0,
+            .a_along_k = routed != .sums,
+            .b_along_k = routed != .sums and random.boolean(),
+            .splitting = .if_faster,
+            .lean = false,
+            .decodes = routed != .sums and random.boolean(),
+            .routed = routed,
+            .experts = experts,
+        };
+        const tiling = choose(&traits, request) orelse return error.TestUnexpectedResult;
+        try std.testing.expect(tiling.threads <= traits.threads and tiling.shared_quads * 16 <= traits.shared_bytes);
+        try std.testing.expectEqual(tiling.splits, divCeil(request.depth(), tiling.split_size));
+        // A thread shares out each level, and no piece of 16 weights is cut by a tile's edge.
+        const line = if (request.b_along_k) tiling.tile.k else tiling.tile.n;
+        if (request.decodes) try std.testing.expect(tiling.threads >= 16 and line % 16 == 0);
+    }
+}
