@@ -20,9 +20,9 @@ const pass_rows = 4;
 const block_keys = 512;
 /// Half of the registers hold sums.
 const tile_sums = if (simd.isa == .avx512 or simd.isa == .neon) 16 else 8;
-/// How far ahead of its use a key or a value is fetched.
+/// How far ahead of its use a 16-bit key or value is fetched. With f32 the processor keeps up unasked.
 const fetch_bytes = 8192;
-/// A cache line of 16-bit elements. Of f32 it is two, and the processor fetches the second unasked.
+/// One cache line.
 const fetch_columns = 32;
 
 const Buffers = extern struct {
@@ -167,7 +167,7 @@ noinline fn addDots(
         var lines: [across]storage.Floats = undefined;
         inline for (&lines, 0..) |*line, j| line.* = keys.row(dtype, @min(key + j, keys.count - 1));
         var column: usize = 0;
-        while (column < keys.width) : (column += fetch_columns) {
+        while (dtype != .f32 and column < keys.width) : (column += fetch_columns) {
             inline for (lines) |line| simd.prefetch(line.from(column).address + keys.lead);
         }
         var sums: [rows * across]F = @splat(simd.zero);
@@ -231,7 +231,8 @@ noinline fn addValues(
         for (0..values.count) |key| {
             const line = values.row(dtype, key).from(column);
             inline for (0..vectors) |j| {
-                if (j * lanes % fetch_columns == 0) simd.prefetch(line.from(j * lanes).address + values.lead);
+                const starts_line = j * lanes % fetch_columns == 0;
+                if (dtype != .f32 and starts_line) simd.prefetch(line.from(j * lanes).address + values.lead);
                 const vector = line.loadAs(dtype, j * lanes);
                 inline for (&sums, 0..) |*row, i| row[j] = simd.mulAdd(simd.splat(weights[i][key]), vector, row[j]);
             }
