@@ -110,6 +110,19 @@ deviceTest("dropout does not change what a causal query sees when only the queri
   }
 });
 
+test("on the CPU, each query's weights sum to 1 in the gradient too, however large the scores", () => {
+  if (!testDevices.includes("cpu")) return;
+  gb.seed(0);
+  // Few rows take another kernel than many, and so do the few that a last block is left with.
+  for (const queries of [1, 3, 40, 65]) {
+    for (const dtype of ["f32", "bf16"]) {
+      const [q, k, v] = [queries, 200, 200].map((steps) => gb.randn([1, 1, steps, 40], { device: "cpu", dtype }));
+      const dv = gb.grad((v) => gb.attention(q, k, v, { scale: 1e7 }).sum())(v);
+      assertClose(dv.cast("f32").sum(2), Array(40).fill(queries), 1e-6);
+    }
+  }
+});
+
 test("on the CPU, a row's bits depend neither on the rest of the batch nor on the capacity", () => {
   if (!testDevices.includes("cpu")) return;
   gb.seed(0);

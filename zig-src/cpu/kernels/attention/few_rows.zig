@@ -25,7 +25,7 @@ const fetch_bytes = 8192;
 /// One cache line.
 const fetch_columns = 32;
 
-const Buffers = extern struct {
+pub const Buffers = extern struct {
     queries: [max_rows * groups.max_width]f32,
     scores: [max_rows][block_keys]f32,
     mask: [block_keys]f32,
@@ -67,12 +67,8 @@ pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: 
     const buffers: *Buffers = @ptrCast(&worker.tile);
     const group = block.group;
     const work = group.work;
-    const pitch = simd.padded(work.width);
     const out_pitch = simd.padded(work.value_width);
-    // Three rows take the pass for four, with zeros for the last.
-    const rows = block.count + @intFromBool(block.count % pass_rows == 3);
-    block.read(&buffers.queries, group.input(work.q, work.width), work.scale);
-    simd.fill(buffers.queries[block.count * pitch ..].ptr, (rows - block.count) * pitch, 0);
+    const rows = readQueries(block, buffers);
     simd.fill(&sums.rows, rows * out_pitch, 0);
     var running: [max_rows]by_key.Running = undefined;
     for (running[0..block.count]) |*own| own.* = .{};
@@ -80,8 +76,7 @@ pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: 
     for (0..simd.divCeil(all_keys.count, block_keys)) |piece| {
         var keys: Range = .piece(piece, block_keys, all_keys.count);
         keys.first += all_keys.first;
-        const key_stream: Stream = .of(group.keys(keys.first), keys.count, work.width);
-        inPasses(addDots, rows, .of(work.k.dtype), key_stream, &buffers.queries, buffers);
+        multiplyKeys(group, rows, keys, buffers);
         for (running[0..block.count], 0..) |*own, row| {
             const shrink = weigh(block, row, keys, own, buffers);
             var i = row * out_pitch;
@@ -96,6 +91,27 @@ pub fn attend(block: *const groups.Block, all_keys: Range, sums: *Sums, worker: 
         sums.largest[row] = own.largest[0];
         sums.totals[row] = simd.sum(own.sum);
     }
+}
+
+/// The scaled products with a tile's keys, a line for each, with the very bits that `attend` took the log sums of.
+pub fn productLines(block: *const groups.Block, keys: Range, lines: [*]f32, buffers: *Buffers) void {
+    multiplyKeys(block.group, readQueries(block, buffers), keys, buffers);
+    storage.transposeInto(lines, groups.block_rows, .of(&buffers.scores[0]), block_keys, block.count, keys.count);
+}
+
+/// Returns how many rows the passes take: three take the pass for four, with zeros for the last.
+fn readQueries(block: *const groups.Block, buffers: *Buffers) usize {
+    const work = block.group.work;
+    const pitch = simd.padded(work.width);
+    const rows = block.count + @intFromBool(block.count % pass_rows == 3);
+    block.read(&buffers.queries, block.group.input(work.q, work.width), work.scale);
+    simd.fill(buffers.queries[block.count * pitch ..].ptr, (rows - block.count) * pitch, 0);
+    return rows;
+}
+
+fn multiplyKeys(group: groups.Group, rows: usize, keys: Range, buffers: *Buffers) void {
+    const stream: Stream = .of(group.keys(keys.first), keys.count, group.work.width);
+    inPasses(addDots, rows, .of(group.work.k.dtype), stream, &buffers.queries, buffers);
 }
 
 /// `data` has a row of whole vectors for each row of scores.

@@ -11,6 +11,7 @@ const Range = @import("../gemm/product.zig").Range;
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
+const few_rows = @import("few_rows.zig");
 const groups = @import("group.zig");
 const operands = @import("products.zig");
 const tiles = @import("tiles.zig");
@@ -51,6 +52,7 @@ const Spare = extern struct {
 
 comptime {
     std.debug.assert(@sizeOf(Buffers) <= 4 * Worker.tile_floats and @sizeOf(Spare) <= 4 * Worker.strip_floats);
+    std.debug.assert(@sizeOf(few_rows.Buffers) <= @sizeOf(@FieldType(Spare, "rows")));
 }
 
 /// How many keys' gradients a worker has room for, in whole tiles.
@@ -176,18 +178,23 @@ const Tasks = struct {
         }
         if (dq != null and with_dkv) group.prefetchKeys(index, 2 * block_keys);
         const rows = tasks.readRows(&block, worker);
+        // A large score that was rounded otherwise than in the forward pass would not fit its row's log sum.
+        const is_few = few_rows.suits(block.count, width);
 
         for (first / block_keys..simd.divCeil(end, block_keys)) |tile| {
             const from = @max(first, tile * block_keys);
             const keys: Range = .{ .first = from, .count = @min(end, (tile + 1) * block_keys) - from };
             const key_rows = products.keyRows(group.keys(from), keys.count, width, &buffers.keys);
-            products.multiply(
+            if (is_few) {
+                few_rows.productLines(&block, keys, &buffers.weights, @ptrCast(&worker.strip));
+            } else products.multiply(
                 .{ .rows = keys.count, .columns = block.count, .depth = width },
                 key_rows,
                 rows.queries.lines,
                 .{ .data = &buffers.weights, .pitch = block_rows },
             );
-            tiles.finishScores(&block, &buffers.weights, products.late_scale, keys, &buffers.slopes, &worker.strip);
+            const factor = if (is_few) 1 else products.late_scale;
+            tiles.finishScores(&block, &buffers.weights, factor, keys, &buffers.slopes, &worker.strip);
             products.multiply(
                 .{ .rows = keys.count, .columns = block.count, .depth = forward.value_width },
                 products.keyRows(group.values(from), keys.count, forward.value_width, &buffers.values),
