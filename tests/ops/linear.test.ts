@@ -60,6 +60,29 @@ test("over random shapes, formats and activations, linear is the product with th
   }
 });
 
+test("the bound holds for each row where few of the weights' columns, rows or directions count", () => {
+  gb.seed(5);
+  const [outputs, inputs] = [512, 2048], spread = (shape) => gb.randn(shape).exp();
+  const channels = spread([inputs]),
+    isLoud = gb.mod(gb.arange(inputs), 32).equal(5),
+    plain = gb.randn([outputs, inputs]);
+  const weights = {
+    "undoing the channels": plain.div(channels),
+    "deaf to loud channels": gb.where(isLoud, 0, plain),
+    "of rank 4": gb.randn([outputs, 4]).matmul(gb.randn([4, inputs])),
+    "with uneven rows": plain.mul(spread([outputs, 1]).pow(3)),
+  };
+  for (const [kind, floats] of Object.entries(weights)) {
+    const w = gb.quantize(floats, "q5_0");
+    using jitted = gb.jit((x) => gb.linear(x, w));
+    for (const scales of [1, channels, gb.where(isLoud, 30, 1)]) {
+      const x = gb.randn([50, inputs]).mul(scales);
+      assertNear(jitted(x), gb.linear(x, w.dequantize()), kind);
+      assertClose(jitted(x), gb.linear(x, w), 0, kind);
+    }
+  }
+});
+
 deviceTest("one row and many, of any activations, stay within the bound", () => {
   gb.seed(2);
   const w = gb.quantize(gb.randn([300, 512]), "q4_k"), exact = onCpu(w).dequantize();
@@ -174,7 +197,7 @@ deviceTest("over random routings, expertMatmul and its gradients are those of th
   }
 });
 
-deviceTest("an expert that no token chose is not read, and gets a gradient of zeros", () => {
+deviceTest("an expert that no token chose reaches no result, and gets a gradient of zeros", () => {
   const experts = gb.stack([gb.ones([32, 32]), gb.full([32, 32], NaN), gb.ones([32, 32])]), x = gb.ones([9, 32]);
   const ids = Array(9).fill([2, 0]);
   assertEquals(new Set(flat(gb.expertMatmul(x, experts, ids))), new Set([32]));

@@ -9,6 +9,7 @@ const Tile = @import("../program/access.zig").Tile;
 const simd = @import("../simd.zig");
 const micro = @import("micro.zig");
 const rounding = @import("rounding.zig");
+const Survey = @import("survey.zig").Survey;
 const unpack = @import("unpack.zig");
 const Pair = rounding.Pair;
 const Range = @import("../gemm/product.zig").Range;
@@ -27,7 +28,7 @@ const slab_bytes = 16 << 20;
 const min_averaging_columns = 64;
 
 pub fn scratchBytes(work: *const kernel.Linear) u64 {
-    return routingBytes(work) + slabRows(work) * rounding.pairsOf(work.k) * @sizeOf(Pair);
+    return routingBytes(work) + Survey.bytes(work.k) + slabRows(work) * rounding.pairsOf(work.k) * @sizeOf(Pair);
 }
 
 fn routingBytes(work: *const kernel.Linear) u64 {
@@ -50,11 +51,16 @@ pub fn run(job: *const Job, work: *const kernel.Linear) void {
         .coding = coding,
         .weights = job.address(blocks.region),
         .row_bytes = coding.bytes(work.k / unpack.run_weights),
-        .rounded = @ptrCast(@alignCast(job.scratch(u8) + routingBytes(work))),
+        .rounded = @ptrCast(@alignCast(job.scratch(u8) + routingBytes(work) + Survey.bytes(work.k))),
         .pairs = rounding.pairsOf(work.k),
         .routed = if (work.ids) |ids| .sort(job, ids, work.m, work.repeats, work.experts) else null,
     };
-    if (work.n < min_averaging_columns) product.routines.form.tolerance = 0;
+    const form = &product.routines.form;
+    if (!form.wide and work.n >= min_averaging_columns) {
+        const survey = Survey.of(job, work, job.scratch(u8) + routingBytes(work));
+        if (survey.is_varied) form.energies = survey.energies();
+    }
+    if (form.energies == null) form.tolerance = 0;
     const slab_rows = slabRows(work);
     const sources = work.m / work.repeats;
     for (0..divCeil(sources, slab_rows)) |index| {

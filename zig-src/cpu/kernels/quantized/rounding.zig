@@ -2,7 +2,8 @@
 //!
 //! Eight bits leave a squared error of 3e-5 of a normal row, but more where a few values stand out. So the error of
 //! each run is measured, and the worst runs are refined by a second term, their remainder rounded in the same way,
-//! until the row is within `tolerance`. Each lane works on a run of its own, so that little is added up across lanes.
+//! until the row is within `tolerance`, both as it stands and with each value weighed by the energy of the weights that
+//! it meets. Each lane works on a run of its own, so that little is added up across lanes.
 
 const std = @import("std");
 const simd = @import("../simd.zig");
@@ -59,6 +60,8 @@ pub const Form = struct {
     bias: i32,
     /// The share of the energy that the error may be.
     tolerance: f32,
+    /// Of the weights' columns, as `load` lays them out.
+    energies: ?[*]const Batch = null,
 };
 
 pub fn pairsOf(k: usize) usize {
@@ -66,7 +69,7 @@ pub fn pairsOf(k: usize) usize {
 }
 
 /// The values of `lanes` runs.
-const Batch = [run_weights]F;
+pub const Batch = [run_weights]F;
 pub const Room = struct { batches: [section_runs / lanes]Batch, outcomes: [section_runs / lanes]Outcome };
 
 pub fn roundRow(to: [*]Pair, row: Floats, k: usize, form: *const Form, room: *Room) void {
@@ -79,7 +82,9 @@ pub fn roundRow(to: [*]Pair, row: Floats, k: usize, form: *const Form, room: *Ro
     var first: usize = 0;
     while (first < runs) : (first += section_runs) {
         const section = row.from(first * run_weights);
-        roundSection(to + first / span_runs, section, @min(section_runs, runs - first), 1 / factor, form, room);
+        var own = form.*;
+        if (form.energies) |energies| own.energies = energies + first / lanes;
+        roundSection(to + first / span_runs, section, @min(section_runs, runs - first), 1 / factor, &own, room);
     }
 }
 
@@ -100,19 +105,35 @@ const Outcome = struct {
     /// Of the rounded values: their sum, and the sum of their squares.
     sum: F,
     energy: F,
+    /// The energy about the mean, which weights that sum to nothing cancel.
+    spread: F,
+    /// The same two measures, with each value weighed by the energy of its column.
+    weighed_error: F = simd.zero,
+    weighed_spread: F = simd.zero,
 };
 
 fn roundSection(to: [*]Pair, values: Floats, runs: usize, gain: f32, form: *const Form, room: *Room) void {
     const outcomes = room.outcomes[0..simd.divCeil(runs, lanes)];
     for (outcomes, 0..) |*outcome, index| {
         const run = index * lanes;
-        load(&room.batches[index], values.from(run * run_weights), runs - run, gain);
+        const batch = &room.batches[index];
+        load(batch, values.from(run * run_weights), runs - run, gain);
+        const given = batch.*;
         const pair = &to[run / span_runs];
-        outcome.* = roundBatch(&room.batches[index], &pair.first, &pair.second, run % span_runs, form);
+        outcome.* = roundBatch(batch, &pair.first, &pair.second, run % span_runs, form);
+        if (form.energies) |energies| weigh(outcome, &given, batch, &energies[index]);
     }
     if (form.wide) return;
 
-    const budget = form.tolerance * ordinaryEnergy(outcomes);
+    const energy = ordinaryEnergy(outcomes, "spread");
+    if (form.energies != null) {
+        const rate = splat(energy / ordinaryEnergy(outcomes, "weighed_spread"));
+        for (outcomes) |*each| {
+            each.squared_error = simd.larger(each.weighed_error * rate, each.squared_error);
+            each.energy = simd.larger(each.weighed_spread * rate, each.energy);
+        }
+    }
+    const budget = form.tolerance * energy;
     var limit = limitFor(outcomes, budget);
     if (!cancelDrift(to, outcomes, limit, budget / 4, form)) limit = 0;
     for (outcomes, 0..) |*outcome, index| {
@@ -123,6 +144,21 @@ fn roundSection(to: [*]Pair, values: Floats, runs: usize, gain: f32, form: *cons
         pair.refined |= @as(u16, refined) << @intCast(column);
         _ = roundBatch(&room.batches[index], &pair.second, &pair.second, column, form);
     }
+}
+
+fn weigh(outcome: *Outcome, values: *const Batch, remainders: *const Batch, energies: *const Batch) void {
+    const mean = outcome.sum * splat((1.0 - 1e-3) / @as(f32, run_weights));
+    var errors = simd.zero;
+    var spread = simd.zero;
+    var whole = simd.zero;
+    for (values, remainders, energies) |value, remainder, energy| {
+        errors = simd.mulAdd(remainder * remainder, energy, errors);
+        spread = simd.mulAdd((value - mean) * (value - mean), energy, spread);
+        whole = simd.mulAdd(value * value, energy, whole);
+    }
+    outcome.weighed_error = errors;
+    // The mean may come from a value that the weights ignore.
+    outcome.weighed_spread = simd.smaller(spread, whole);
 }
 
 /// Weights with a mean carry the sum of a row's errors into all its results alike, where it does not average out. So
@@ -160,7 +196,7 @@ inline fn nudgeOf(outcome: *const Outcome, limit: f32) F {
 }
 
 /// Lanes past `runs` get zeros.
-fn load(batch: *Batch, values: Floats, runs: usize, gain: f32) void {
+pub fn load(batch: *Batch, values: Floats, runs: usize, gain: f32) void {
     for (0..run_weights / lanes) |part| {
         const square = batch[part * lanes ..][0..lanes];
         for (square, 0..) |*vector, run| {
@@ -211,7 +247,15 @@ fn roundBatch(batch: *Batch, span: *Span, others: *Span, column: usize, form: *c
         .bias_by_pairs => join(16, unbiasing(pairs[0], form.bias), unbiasing(pairs[1], form.bias)),
     });
     const sum = sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1];
-    return .{ .squared_error = squared_error, .drift = drift, .sum = sum * scale, .energy = squares * scale * scale };
+    // A trace of the mean stays in, so that a constant row is not taken for one with no energy.
+    const spread = squares - sum * sum * splat((1.0 - 1e-6) / @as(f32, run_weights));
+    return .{
+        .squared_error = squared_error,
+        .drift = drift,
+        .sum = sum * scale,
+        .energy = squares * scale * scale,
+        .spread = spread * scale * scale,
+    };
 }
 
 /// The low `bits` of `low`, with `high` above them.
@@ -227,11 +271,11 @@ inline fn unbiasing(sum: F, bias: i32) U {
 
 /// The energy of the runs, less what weights may ignore. Each is held to 8 times their geometric mean, because models
 /// have channels far above the rest, and the weights that meet those may be as far below.
-fn ordinaryEnergy(outcomes: []const Outcome) f32 {
+fn ordinaryEnergy(outcomes: []const Outcome, comptime measure: []const u8) f32 {
     var logarithms = simd.zero;
     var count = simd.zero;
     for (outcomes) |*outcome| {
-        const spread = spreadOf(outcome);
+        const spread = @field(outcome, measure);
         const counts = spread > simd.zero;
         // The bits of a float are nearly its logarithm.
         logarithms += simd.select(counts, @as(F, @floatFromInt(@as(I, @bitCast(spread)))), simd.zero);
@@ -239,14 +283,8 @@ fn ordinaryEnergy(outcomes: []const Outcome) f32 {
     }
     const mean: f32 = @bitCast(@as(i32, @intFromFloat(simd.sum(logarithms) / @max(1, simd.sum(count)))));
     var total = simd.zero;
-    for (outcomes) |*outcome| total += simd.smaller(spreadOf(outcome), splat(8 * mean));
+    for (outcomes) |*outcome| total += simd.smaller(@field(outcome, measure), splat(8 * mean));
     return simd.sum(total);
-}
-
-/// The energy about the mean, which weights that sum to nothing cancel. A trace of it stays in, so that a constant row
-/// is not taken for one with no energy.
-inline fn spreadOf(outcome: *const Outcome) F {
-    return outcome.energy - outcome.sum * outcome.sum * splat((1.0 - 1e-6) / @as(f32, run_weights));
 }
 
 /// Nearly the highest limit such that the errors up to it add up to no more than `budget`.
