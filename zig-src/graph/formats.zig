@@ -62,7 +62,7 @@ pub const Numbers = union(enum) {
 
     pub fn places(numbers: Numbers, index: u32) Places {
         switch (numbers) {
-            .planes => |planes| return .{ planes.low.place(index), if (planes.high) |high| high.place(index) else null },
+            .planes => |both| return .{ both.low.place(index), if (both.high) |high| high.place(index) else null },
             .signed_bytes => |at| return .{ .{ .byte = at + index, .bit = 0, .width = 8 }, null },
             .six_bits => |at| {
                 const byte = at + index / 8 * 4 + index % 4;

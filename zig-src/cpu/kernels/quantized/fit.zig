@@ -28,7 +28,9 @@ pub const Grid = struct {
     pub inline fn nearest(grid: *const Grid, value: F) F {
         const levels = if (grid.levels) |*listed| listed else return rounded(value, grid.least, grid.most);
         var found = splat(levels[0]);
-        inline for (1..16) |i| found = select(value + value > splat(levels[i - 1] + levels[i]), splat(levels[i]), found);
+        inline for (1..16) |i| {
+            found = select(value + value > splat(levels[i - 1] + levels[i]), splat(levels[i]), found);
+        }
         return found;
     }
 };
@@ -53,7 +55,10 @@ pub const Line = struct {
     }
 
     pub fn where(line: Line, mask: anytype, other: Line) Line {
-        return .{ .scale = select(mask, line.scale, other.scale), .minimum = select(mask, line.minimum, other.minimum) };
+        return .{
+            .scale = select(mask, line.scale, other.scale),
+            .minimum = select(mask, line.minimum, other.minimum),
+        };
     }
 };
 
@@ -89,7 +94,9 @@ pub const Groups = struct {
     pub fn quants(groups: *const Groups, line: Line, into: []F) void {
         const own = line.times(splat(1) / groups.unit);
         const inverse = quotientOrZero(splat(1), own.scale);
-        for (into, groups.weights[0..groups.count]) |*quant, x| quant.* = groups.grid.nearest((x + own.minimum) * inverse);
+        for (into, groups.weights[0..groups.count]) |*quant, x| {
+            quant.* = groups.grid.nearest((x + own.minimum) * inverse);
+        }
     }
 
     /// In the square of each group's unit.

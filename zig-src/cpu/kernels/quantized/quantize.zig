@@ -159,7 +159,8 @@ const Choices = struct {
 
     fn around(block: *const formats.Block, factor: formats.Factor, all: *const PerGroup, vector: usize) Choices {
         const wanted = simd.load(all[vector * lanes ..].ptr);
-        const multipliers = block.multipliers orelse return .{ .factor = factor, .multipliers = null, .wanted = wanted };
+        const multipliers = block.multipliers orelse
+            return .{ .factor = factor, .multipliers = null, .wanted = wanted };
         var shared: [lanes]f32 = undefined;
         for (&shared, vector * lanes.., 0..) |*own, group, lane| {
             const is_known = lane > 0 and group % block.groups() > 0;

@@ -63,7 +63,8 @@ pub const Survey = extern struct {
                 if (row > 0) overlaps[row] += dot(own, own - piece_columns, columns.count);
                 var i: usize = 0;
                 while (i < columns.count) : (i += lanes) {
-                    simd.store(squares + i, simd.mulAdd(simd.load(own + i), simd.load(own + i), simd.load(squares + i)));
+                    const value = simd.load(own + i);
+                    simd.store(squares + i, simd.mulAdd(value, value, simd.load(squares + i)));
                 }
             }
             const batches = rounding.span_runs / lanes;
