@@ -125,10 +125,15 @@ pub const Job = struct {
     fn storePlainly(job: *const Job, to: Floats, whole: Tile, results: [*]const f32, pitch: usize) void {
         const is_gapless = whole.columns == whole.pitch and whole.columns == pitch;
         const tile: Tile = if (is_gapless) .flat(whole.start, whole.rows * whole.columns) else whole;
-        for (0..tile.rows) |row| {
-            const line, const values = .{ to.from(tile.start + row * tile.pitch), results + row * pitch };
-            const done = if (job.has(.avx512_bf16) and to.dtype == .bf16) line.writeNormal(values, tile.columns) else 0;
-            if (done < tile.columns) line.from(done).write(values + done, tile.columns - done);
+        const converts = job.has(.avx512_bf16);
+        // Rows may be as short as a pixel's channels, so the dtype is settled outside the loop.
+        switch (to.dtype) {
+            inline else => |dtype| for (0..tile.rows) |row| {
+                const line = Floats.from(.{ .address = to.address, .dtype = dtype }, tile.start + row * tile.pitch);
+                const values = results + row * pitch;
+                const done = if (dtype == .bf16 and converts) line.writeNormal(values, tile.columns) else 0;
+                line.from(done).writeAs(dtype, values + done, tile.columns - done);
+            },
         }
     }
 

@@ -167,11 +167,15 @@ pub const Floats = struct {
 
     pub fn write(floats: Floats, values: [*]const f32, count: usize) void {
         switch (floats.dtype) {
-            inline else => |dtype| {
-                const to: [*]Stored(dtype.general()) = @ptrFromInt(floats.address);
-                var i: usize = 0;
-                while (i < count) : (i += lanes) simd.storeUpTo(to + i, narrow(dtype.general(), simd.load(values + i)), count - i);
-            },
+            inline else => |dtype| floats.writeAs(dtype, values, count),
+        }
+    }
+
+    pub inline fn writeAs(floats: Floats, comptime dtype: Float, values: [*]const f32, count: usize) void {
+        const to: [*]Stored(dtype.general()) = @ptrFromInt(floats.address);
+        var i: usize = 0;
+        while (i < count) : (i += lanes) {
+            simd.storeUpTo(to + i, narrow(dtype.general(), simd.load(values + i)), count - i);
         }
     }
 };

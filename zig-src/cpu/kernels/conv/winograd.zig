@@ -47,8 +47,8 @@ pub fn choose(pass: Pass, given: Window, direct_speed: usize) ?Side {
     var best: ?Side = null;
     const weight_cost: f32 = if (pass == .kernel_grad or direct_speed > 1) 32 else 8;
     var least = 0.9 * 9 * pairs * (@as(f32, @floatFromInt(@as(usize, given.batch) * given.out_h * given.out_w)) + 8);
-    // Gathering an element of a patch takes as long as 4 however fast the arithmetic is, or 8 if it is transposed too.
-    const gather_cost: f32 = if (pass == .kernel_grad) 8 else 4;
+    // However fast the arithmetic, gathering an element of a patch takes 4, and transposing or scattering one 8.
+    const gather_cost: f32 = if (pass == .forward) 4 else 8;
     if (direct_speed > 1) least *= @min(1, 1 / @as(f32, @floatFromInt(direct_speed)) + gather_cost / filters);
     for ([_]Side{ .two, .four }) |side| {
         const tiles: f32 = @floatFromInt(Tiling.of(window, @backingInt(side)).count);
