@@ -77,8 +77,7 @@ function expertGradient(op: string, x: Tensor, g: Tensor, ids: Tensor, { shape, 
  * `x w^T + bias`, as PyTorch's `linear`: `x` is `[..., in]`, `w` `[out, in]` and `bias` `[out]`.
  *
  * Quantised weights stay so, and the gradient flows through them to `x`. Their product has the dtype of `x`, which it
- * may round. Unless the weights' columns differ widely in size, the mean squared error stays below 1e-4 of the result's
- * mean square.
+ * may round so far as keeps the mean squared error below 1e-4 of the result's mean square.
  *
  * @example
  * ```ts
