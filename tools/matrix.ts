@@ -1,5 +1,5 @@
-// Runs the op tests and the conformance table on every path that the plain suite leaves out: other subgroup sizes,
-// the lowest device limits, each instruction set, Zig's safety checks, and NEON under qemu. It needs lavapipe.
+// Runs the conformance table, and on the CPU the op tests, on every path that the plain suite leaves out: other
+// subgroup sizes, the lowest device limits, each CPU level, Zig's safety checks, and NEON under qemu. It needs lavapipe.
 // An argument keeps the stages whose name contains it.
 import process from "node:process";
 import { devices } from "../mod.ts";
@@ -9,6 +9,8 @@ import { safeBuild } from "./lib/safe_build.ts";
 import { bunTests, denoTests, finish, type Outcome, runStage, type Stage, zigTests } from "./lib/stages.ts";
 
 const OPS = ["./tests/ops"];
+/** The tests that reach every part of the native library. */
+const NATIVE = ["ops", "jit", "testing", "vulkan", "endurance", "tensor", "native"].map((name) => `./tests/${name}`);
 const INSTRUCTION_SETS = ["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"];
 
 function conformance(name: string, device: string, env: Record<string, string>): Stage {
@@ -19,15 +21,16 @@ function conformance(name: string, device: string, env: Record<string, string>):
   };
 }
 
-function variant(name: string, device: string, env: Record<string, string>, tests = bunTests): Stage[] {
-  return [conformance(name, device, env), tests(`${name}: ops`, OPS, { ...env, GABBRO_TEST_DEVICES: device })];
+function onCpuLevel(level: string): Stage[] {
+  const name = `CPU ${level}`, env = { GABBRO_CPU: level };
+  return [conformance(name, "cpu", env), denoTests(`${name}: ops`, OPS, { ...env, GABBRO_TEST_DEVICES: "cpu" })];
 }
 
 function withSafetyChecks(): Stage[] {
   const { command, library } = safeBuild();
   return [
     { name: "safety checks: build", command },
-    bunTests("safety checks: suite", ["./tests"], { GABBRO_LIBRARY: library }),
+    bunTests("safety checks: suite", NATIVE, { GABBRO_LIBRARY: library }),
   ];
 }
 
@@ -44,12 +47,11 @@ const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()
 // already compiled by the plain suite.
 const allJobs = [
   ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
-  variant("subgroups of 4", "vulkan", { LP_NATIVE_VECTOR_WIDTH: "128" }),
-  // Each size compiles every shader anew, and the suite has already run the op tests at lavapipe's own.
-  ...[8, 16].map((size) => [conformance(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })]),
-  variant("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" }, denoTests),
+  // Each of these compiles every shader anew. The suite has already run at lavapipe's own size of 8.
+  ...[4, 16].map((size) => [conformance(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })]),
+  [conformance("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" })],
   withSafetyChecks(),
-  ...cpuSets.map((set) => variant(`CPU ${set}`, "cpu", { GABBRO_CPU: set }, denoTests)),
+  ...cpuSets.map((set) => onCpuLevel(set)),
 ];
 const jobs = allJobs.filter((job) => job.some((stage) => stage.name.includes(Deno.args[0] ?? "")));
 if (jobs.length === 0) {

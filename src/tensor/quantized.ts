@@ -6,7 +6,13 @@ import type { Shape } from "./layout.ts";
 import { Tensor } from "./tensor.ts";
 
 /** A block format of quantised weights, by its name in GGUF. */
-export type QuantizedFormat = keyof typeof blockSizes;
+export type QuantizedFormat =
+  | `q${4 | 5}_${0 | 1}`
+  | "q8_0"
+  | `q${2 | 3 | 4 | 5 | 6}_k`
+  | "iq4_nl"
+  | "iq4_xs"
+  | "mxfp4";
 
 export const quantizedFormats = Object.keys(blockSizes) as readonly QuantizedFormat[];
 

@@ -31,10 +31,10 @@ fn plainWindow(batch: u32, size: u32, channels: u32) Window {
 
 test "Winograd: the CPU picks the tile that suits the image, and none for few channels or one pixel" {
     for (std.enums.values(Pass)) |pass| {
-        try testing.expectEqual(.four, choose(pass, plainWindow(8, 56, 64)));
-        try testing.expectEqual(.two, choose(pass, plainWindow(256, 2, 64)));
-        try testing.expectEqual(null, choose(pass, plainWindow(8, 56, 1)));
-        try testing.expectEqual(null, choose(pass, plainWindow(8, 1, 64)));
+        try testing.expectEqual(.four, choose(pass, plainWindow(8, 56, 64), 1));
+        try testing.expectEqual(.two, choose(pass, plainWindow(256, 2, 64), 1));
+        try testing.expectEqual(null, choose(pass, plainWindow(8, 56, 1), 1));
+        try testing.expectEqual(null, choose(pass, plainWindow(8, 1, 64), 1));
     }
 }
 
@@ -46,6 +46,6 @@ test "Winograd: the CPU never picks it for a window that it does not compute" {
     for (std.enums.values(Pass)) |pass| inline for (departures) |departure| {
         var window = plainWindow(8, 56, 64);
         @field(window, departure[0]) = departure[1];
-        try testing.expectEqual(null, choose(pass, window));
+        try testing.expectEqual(null, choose(pass, window, 1));
     };
 }
