@@ -1,0 +1,140 @@
+// GGUF files of random weights in the shapes of real models. They have no vocabulary, so they take and give ids.
+
+import { Buffer } from "node:buffer";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import * as gb from "gabbro";
+import { tensorTypes } from "../../src/io/gguf/types.ts";
+import { replaceFile } from "../../src/io/output.ts";
+
+export interface ModelFile {
+  readonly size: keyof typeof shapes;
+  readonly format: "Q4_K_M" | "Q8_0" | "F16";
+}
+
+export const vocabulary = 128_256;
+
+/** Those of Llama 3.2 and Llama 3. */
+const shapes = {
+  "1B": { blocks: 16, width: 2048, heads: 32, keyHeads: 8, hidden: 8192, context: 131_072, isTied: true },
+  "8B": { blocks: 32, width: 4096, heads: 32, keyHeads: 8, hidden: 14_336, context: 8192, isTied: false },
+};
+
+type Type = "f32" | "f16" | "q8_0" | "q4_k" | "q6_k";
+
+interface Entry {
+  readonly name: string;
+  readonly shape: readonly number[];
+  readonly type: Type;
+}
+
+const alignment = 32;
+/** Matrices repeat this many runs of 256 weights. It is a prime, so that rows seldom repeat. */
+const distinctRuns = 32_749;
+
+/** The file's path in `folder`. It is written unless it is there. */
+export async function modelFile(model: ModelFile, folder: string): Promise<string> {
+  const path = join(folder, `random-${model.size}-${model.format}.gguf`);
+  if (existsSync(path)) return path;
+  const entries = entriesOf(model);
+  const pools = new Map([...new Set(entries.map(({ type }) => type))].map((type) => [type, weightsOf(type)]));
+  const places = new Map<Type, number>();
+  await replaceFile("bench", path, async (write) => {
+    await write(headerOf(model, entries));
+    for (const entry of entries) {
+      const pool = pools.get(entry.type)!;
+      for (let left = bytesOf(entry); left > 0;) {
+        const place = places.get(entry.type) ?? 0, piece = pool.subarray(place, place + left);
+        await write(piece);
+        places.set(entry.type, (place + piece.length) % pool.length);
+        left -= piece.length;
+      }
+    }
+  });
+  return path;
+}
+
+function entriesOf({ size, format }: ModelFile): Entry[] {
+  const { blocks, width, heads, keyHeads, hidden, isTied } = shapes[size], keyWidth = width / heads * keyHeads;
+  const [usual, finer] = ({ Q4_K_M: ["q4_k", "q6_k"], Q8_0: ["q8_0", "q8_0"], F16: ["f16", "f16"] } as const)[format];
+  const entry = (name: string, type: Type, ...shape: number[]): Entry => ({ name: `${name}.weight`, type, shape });
+  const entries = [entry("token_embd", isTied ? finer : usual, vocabulary, width), entry("output_norm", "f32", width)];
+  if (!isTied) entries.push(entry("output", finer, vocabulary, width));
+  for (let block = 0; block < blocks; block++) {
+    // Q4_K_M spends more bits on the first and last eighth of the blocks, and on every third one between them.
+    const inner = block - blocks / 8;
+    const mixed = inner < 0 || inner >= blocks * 3 / 4 || inner % 3 === 2 ? finer : usual;
+    entries.push(
+      entry(`blk.${block}.attn_norm`, "f32", width),
+      entry(`blk.${block}.attn_q`, usual, width, width),
+      entry(`blk.${block}.attn_k`, usual, keyWidth, width),
+      entry(`blk.${block}.attn_v`, mixed, keyWidth, width),
+      entry(`blk.${block}.attn_output`, usual, width, width),
+      entry(`blk.${block}.ffn_norm`, "f32", width),
+      entry(`blk.${block}.ffn_gate`, usual, hidden, width),
+      entry(`blk.${block}.ffn_up`, usual, hidden, width),
+      entry(`blk.${block}.ffn_down`, mixed, width, hidden),
+    );
+  }
+  return entries;
+}
+
+/** Only the norms are in f32, and they are ones. */
+function weightsOf(type: Type): Uint8Array {
+  return gb.scope(() => {
+    const random = (): gb.Tensor => gb.randn([distinctRuns, 256], { device: "cpu" }).mul(0.02);
+    const stored = type === "f32"
+      ? gb.ones([4096], { device: "cpu" })
+      : type === "f16"
+      ? random().cast("f16")
+      : gb.quantize(random(), type).blocks;
+    const { buffer, byteOffset, byteLength } = stored.data();
+    return new Uint8Array(buffer, byteOffset, byteLength);
+  });
+}
+
+function ggmlType(type: Type): { code: number; bytesPerWeight: number } {
+  const [code, found] = Object.entries(tensorTypes).find(([, found]) => found?.[0] === type.toUpperCase())!;
+  return { code: Number(code), bytesPerWeight: found![2] / found![1] };
+}
+
+/** Every size here is a multiple of the alignment. */
+function bytesOf({ shape, type }: Entry): number {
+  return shape.reduce((product, size) => product * size, ggmlType(type).bytesPerWeight);
+}
+
+const u32 = (value: number): Uint8Array => new Uint8Array(Uint32Array.of(value).buffer);
+const u64 = (value: number): Uint8Array => new Uint8Array(BigUint64Array.of(BigInt(value)).buffer);
+const text = (value: string): Uint8Array => Buffer.concat([u64(value.length), Buffer.from(value)]);
+
+function headerOf({ size, format }: ModelFile, entries: readonly Entry[]): Uint8Array {
+  const { blocks, width, heads, keyHeads, hidden, context } = shapes[size];
+  const whole = (value: number): Uint8Array[] => [u32(4), u32(value)];
+  const float = (value: number): Uint8Array[] => [u32(6), new Uint8Array(Float32Array.of(value).buffer)];
+  const string = (value: string): Uint8Array[] => [u32(8), text(value)];
+  const metadata = Object.entries({
+    "general.architecture": string("llama"),
+    "general.file_type": whole({ F16: 1, Q8_0: 7, Q4_K_M: 15 }[format]),
+    "llama.vocab_size": whole(vocabulary),
+    "llama.context_length": whole(context),
+    "llama.block_count": whole(blocks),
+    "llama.embedding_length": whole(width),
+    "llama.feed_forward_length": whole(hidden),
+    "llama.attention.head_count": whole(heads),
+    "llama.attention.head_count_kv": whole(keyHeads),
+    "llama.attention.layer_norm_rms_epsilon": float(1e-5),
+    "llama.rope.dimension_count": whole(width / heads),
+    "llama.rope.freq_base": float(500_000),
+    "tokenizer.ggml.model": string("none"),
+  });
+  const parts = [Buffer.from("GGUF"), u32(3), u64(entries.length), u64(metadata.length)];
+  for (const [key, value] of metadata) parts.push(text(key), ...value);
+  let offset = 0;
+  for (const entry of entries) {
+    const { name, shape, type } = entry;
+    parts.push(text(name), u32(shape.length), ...shape.toReversed().map(u64), u32(ggmlType(type).code), u64(offset));
+    offset += bytesOf(entry);
+  }
+  const length = parts.reduce((total, part) => total + part.length, 0);
+  return Buffer.concat(parts, Math.ceil(length / alignment) * alignment);
+}
