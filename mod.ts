@@ -65,6 +65,7 @@ export {
   type GgufTensorOptions,
   openGguf,
 } from "./src/io/gguf/gguf.ts";
+export { downloadFile, type LoadOptions, type LoadProgress } from "./src/io/source.ts";
 export type { GgufValue } from "./src/io/gguf/header.ts";
 export {
   loadSafetensors,

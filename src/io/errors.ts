@@ -4,10 +4,15 @@ import { fileURLToPath } from "node:url";
 import { GabbroError } from "../native/error.ts";
 import { invalidArgument, shown } from "../tensor/arguments.ts";
 
-/** A path, or a `file:` URL. */
+/** A path, or a `file:` URL. Loaders also take `"hf:owner/name[@revision][/path/in/repo]"`. */
 export type FilePath = string | URL;
 
+export function isHubName(path: FilePath): boolean {
+  return (path instanceof URL || typeof path === "string") && String(path).startsWith("hf:");
+}
+
 export function checkPath(op: string, path: FilePath): string {
+  if (isHubName(path)) throw invalidArgument(op, `${path} names a repository; a local path is needed here`);
   // `import.meta.resolve` gives its URL as a string.
   if ((path instanceof URL || typeof path === "string") && String(path).startsWith("file://")) {
     try {

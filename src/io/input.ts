@@ -5,7 +5,7 @@ import { dirname, isAbsolute, resolve } from "node:path";
 import { allocateTensor, writeBytes } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
 import { persistent } from "../ops/create.ts";
-import { shown } from "../tensor/arguments.ts";
+import { shown, throwIfAborted } from "../tensor/arguments.ts";
 import { type Dtype, dtypeBytes } from "../tensor/dtype.ts";
 import { limits } from "../native/table.generated.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
@@ -19,6 +19,10 @@ export const chunkBytes = 4 * 2 ** 20;
 export class Input {
   /** A chunk's buffer, kept between tensors. */
   #spare: Uint8Array | undefined;
+  /** Brings a file that this one names into its folder. */
+  fetchBeside?: (path: string) => Promise<void>;
+  /** Stops the reading. */
+  signal?: AbortSignal;
 
   private constructor(
     readonly op: string,
@@ -48,11 +52,12 @@ export class Input {
     const folder = dirname(resolve(this.name)), path = resolve(folder, name);
     const outside = () => this.invalid(`names the file ${shown(name)}, which is outside its folder`);
     if (isAbsolute(name) || !isWithin(folder, path)) throw outside();
+    await this.fetchBeside?.(path);
     const belongs = await withIo(this.op, `read ${path}, which ${this.name} needs`, async () => {
       return belongsWith(this.name, await realpath(path));
     });
     if (!belongs) throw outside();
-    return Input.open(this.op, path);
+    return Object.assign(await Input.open(this.op, path), { signal: this.signal });
   }
 
   invalid(problem: string): GabbroError {
@@ -94,6 +99,7 @@ export class Input {
 
   /** The result may share memory with the source. */
   async read(position: number, length: number, into?: Uint8Array): Promise<Uint8Array> {
+    throwIfAborted(this.op, this.signal);
     this.need(position + length, "the part being read");
     const { source } = this;
     if (source instanceof Uint8Array) return source.subarray(position, position + length);

@@ -14,6 +14,7 @@ import { checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { checkPath, type FilePath } from "./errors.ts";
 import { chunkBytes, Input } from "./input.ts";
 import { replaceFile, type Write } from "./output.ts";
+import { type LoadOptions, loadOptions, openSource } from "./source.ts";
 
 /** What {@linkcode loadSafetensors} gives. */
 export interface Safetensors {
@@ -24,7 +25,7 @@ export interface Safetensors {
 }
 
 /** Options of {@linkcode loadSafetensors}. */
-export interface LoadSafetensorsOptions {
+export interface LoadSafetensorsOptions extends LoadOptions {
   /** The default device unless given. */
   device?: Device;
 }
@@ -69,8 +70,8 @@ export async function readSafetensors(
   path: FilePath,
   options: LoadSafetensorsOptions,
 ): Promise<Safetensors> {
-  const device = resolveDevice(op, checkOptions(op, options, ["device"]).device);
-  await using file = await Input.open(op, checkPath(op, path));
+  const device = resolveDevice(op, checkOptions(op, options, ["device", ...loadOptions]).device);
+  await using file = await openSource(op, path, "safetensors", options);
   const tensors = new Map<string, Tensor>();
   try {
     const metadata = await (file.name.endsWith(".json") ? readShards : readFile)(file, device, tensors);

@@ -1,7 +1,8 @@
 // Rebuilds a model from its file. The file only names things; all code comes from Gabbro or from the caller.
 
-import { checkPath, type FilePath } from "../io/errors.ts";
+import type { FilePath } from "../io/errors.ts";
 import { readSafetensors, type Safetensors } from "../io/safetensors.ts";
+import { type LoadOptions, loadOptions, localPath } from "../io/source.ts";
 import { GabbroError } from "../native/error.ts";
 import { type AnyLayer, checkLayer, Layer, type LayerOptions, registeredLayers } from "../nn/layer.ts";
 import { inFormOf, input, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
@@ -42,7 +43,7 @@ import { buildAsSaved, builtInMaker, verifyLayer } from "./verify/layers.ts";
 import { verifyFunction } from "./verify/objective.ts";
 
 /** Options of {@linkcode loadModel}. */
-export interface LoadModelOptions {
+export interface LoadModelOptions extends LoadOptions {
   /** `"auto"` unless given, or unless `setDefaultDevice` was called. */
   device?: Device;
   /** Your layers' classes, or functions that make them, by kind; and your activations, losses and metrics by name. */
@@ -289,14 +290,15 @@ export async function loadModel<Out extends Tensors = Tensor>(
   options: LoadModelOptions = {},
 ): Promise<Model<Out>> {
   checkArguments(op, arguments, 2);
-  const { custom = {}, verify = true } = checkOptions(op, options, ["device", "custom", "verify"]);
+  const { custom = {}, verify = true } = checkOptions(op, options, ["device", "custom", "verify", ...loadOptions]);
   if (!isRecord(custom) || Object.values(custom).some((each) => typeof each !== "function")) {
     throw invalidArgument(op, "custom must be a record of classes and functions, such as { MyLayer }");
   }
   checkBoolean(op, "verify", verify);
   const device = resolveModelDevice(op, options.device);
-  const contents = await readSafetensors(op, path, { device: "cpu" });
-  const file = JSON.stringify(checkPath(op, path)), { metadata } = contents;
+  const local = await localPath(op, path, "safetensors", options);
+  const contents = await readSafetensors(op, local, { device: "cpu", signal: options.signal });
+  const file = JSON.stringify(local), { metadata } = contents;
   const decoder = new Decoder(new Map(Object.entries(contents.tensors)), custom, device);
   try {
     checkVersion(file, contents);

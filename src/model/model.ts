@@ -13,9 +13,11 @@ import {
   checkList,
   checkNumber,
   checkOptions,
+  checkSignal,
   invalidArgument,
   isRecord,
   shown,
+  throwIfAborted,
 } from "../tensor/arguments.ts";
 import { type Device, resolveDevice, resolveModelDevice } from "../tensor/device.ts";
 import { type FloatDtype, floatDtypes } from "../tensor/dtype.ts";
@@ -236,12 +238,10 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
 
   /** A function that throws once the call should not go on. */
   #guard(op: string, signal: AbortSignal | undefined): () => void {
-    if (signal !== undefined && !(signal instanceof AbortSignal)) {
-      throw invalidArgument(op, `signal must be an AbortSignal, not ${shown(signal)}`);
-    }
+    checkSignal(op, signal);
     return () => {
       this.checkLive(op);
-      if (signal?.aborted) throw new GabbroError("aborted", `${op}: it was aborted`, { cause: signal.reason });
+      throwIfAborted(op, signal);
     };
   }
 

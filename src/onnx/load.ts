@@ -1,5 +1,6 @@
-import { checkPath, type FilePath } from "../io/errors.ts";
+import type { FilePath } from "../io/errors.ts";
 import { Input } from "../io/input.ts";
+import { type LoadOptions, loadOptions, openSource } from "../io/source.ts";
 import { registeredLayers } from "../nn/layer.ts";
 import { checkArguments, checkOptions } from "../tensor/arguments.ts";
 import { type Device, resolveModelDevice } from "../tensor/device.ts";
@@ -7,7 +8,7 @@ import { OnnxModel } from "./model.ts";
 import { readNetwork } from "./network.ts";
 
 /** Options of {@linkcode loadOnnx}. */
-export interface LoadOnnxOptions {
+export interface LoadOnnxOptions extends LoadOptions {
   /** The default device if one was set, and else `"auto"`. */
   device?: Device;
 }
@@ -26,9 +27,9 @@ export async function loadOnnx(
   options: LoadOnnxOptions = {},
 ): Promise<OnnxModel> {
   checkArguments("loadOnnx", arguments, 2);
-  const op = "loadOnnx", device = resolveModelDevice(op, checkOptions(op, options, ["device"]).device);
+  const op = "loadOnnx", device = resolveModelDevice(op, checkOptions(op, options, ["device", ...loadOptions]).device);
   const given = source instanceof ArrayBuffer ? new Uint8Array(source) : source;
-  await using file = given instanceof Uint8Array ? Input.of(op, given) : await Input.open(op, checkPath(op, given));
+  await using file = given instanceof Uint8Array ? Input.of(op, given) : await openSource(op, given, "onnx", options);
   return new OnnxModel(await readNetwork(file, given instanceof Uint8Array ? "memory" : "file", device));
 }
 

@@ -114,3 +114,12 @@ export function refusePromise<Result>(op: string, result: Result): Result {
 function asynchronous(op: string): GabbroError {
   return invalidArgument(op, "the function must be synchronous: what follows an await would run outside it");
 }
+
+export function checkSignal(op: string, signal: unknown): AbortSignal | undefined {
+  if (signal === undefined || signal instanceof AbortSignal) return signal;
+  throw invalidArgument(op, `signal must be an AbortSignal, not ${shown(signal)}`);
+}
+
+export function throwIfAborted(op: string, signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw new GabbroError("aborted", `${op}: it was aborted`, { cause: signal.reason });
+}

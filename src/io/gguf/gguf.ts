@@ -10,8 +10,9 @@ import { type Dtype, type FloatDtype, floatDtypes } from "../../tensor/dtype.ts"
 import type { Shape } from "../../tensor/layout.ts";
 import { Quantized, quantizedFormats, shapeInBytes } from "../../tensor/quantized.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { checkPath, type FilePath } from "../errors.ts";
+import type { FilePath } from "../errors.ts";
 import { Input } from "../input.ts";
+import { type LoadOptions, loadOptions, openSource } from "../source.ts";
 import { type Entry, type GgufValue, type Header, readHeader } from "./header.ts";
 
 /** A tensor of a GGUF file. */
@@ -137,8 +138,8 @@ export class Gguf {
  * const embeddings = await gguf.tensor("token_embd.weight", { dtype: "f16" });
  * ```
  */
-export async function openGguf(path: FilePath): Promise<Gguf> {
-  checkArguments("openGguf", arguments, 1);
-  await using file = await Input.open("openGguf", checkPath("openGguf", path));
+export async function openGguf(path: FilePath, options: LoadOptions = {}): Promise<Gguf> {
+  checkArguments("openGguf", arguments, 2);
+  await using file = await openSource("openGguf", path, "gguf", checkOptions("openGguf", options, loadOptions));
   return new Gguf(file, await readHeader(file));
 }
