@@ -73,8 +73,14 @@ export async function readSafetensors(
   const device = resolveDevice(op, checkOptions(op, options, ["device", ...loadOptions]).device);
   await using file = await openSource(op, path, "safetensors", options);
   const tensors = new Map<string, Tensor>();
+  let metadata: Record<string, string> = {};
   try {
-    const metadata = await (file.name.endsWith(".json") ? readShards : readFile)(file, device, tensors);
+    for await (const shard of shardsOf(file)) {
+      metadata = { ...metadata, ...shard.metadata };
+      for (const { name, begin, shape, dtype } of shard.entries) {
+        tensors.set(name, await shard.file.tensor(begin, shape, dtype, device));
+      }
+    }
     return { tensors: Object.fromEntries(tensors), metadata };
   } catch (error) {
     for (const x of tensors.values()) x.dispose();
@@ -88,28 +94,28 @@ export async function readMetadata(op: string, path: string): Promise<Record<str
   return (await readHeader(file)).metadata;
 }
 
-async function readFile(file: Input, device: string, into: Map<string, Tensor>, wanted?: ReadonlySet<string>) {
-  const { entries, metadata } = await readHeader(file);
-  for (const { name, begin, shape, dtype } of entries) {
-    if (wanted?.has(name) ?? true) into.set(name, await file.tensor(begin, shape, dtype, device));
-  }
-  return metadata;
+/** A safetensors file, and those of its tensors that count. */
+interface Shard {
+  readonly file: Input;
+  readonly entries: readonly Entry[];
+  readonly metadata: Record<string, string>;
 }
 
-async function readShards(index: Input, device: string, into: Map<string, Tensor>) {
-  const places = parseJson(await index.read(0, Math.min(index.size, mostHeaderBytes)))?.weight_map;
-  if (!isStrings(places)) throw await index.notOfFormat("safetensors index");
-  let metadata: Record<string, string> = {};
+/** The file itself, or each shard that it lists if it is an index. A shard stays open until the next is asked for. */
+export async function* shardsOf(source: Input): AsyncGenerator<Shard> {
+  if (!source.name.endsWith(".json")) return yield { file: source, ...await readHeader(source) };
+  const places = parseJson(await source.read(0, Math.min(source.size, mostHeaderBytes)))?.weight_map;
+  if (!isStrings(places)) throw await source.notOfFormat("safetensors index");
   for (const [shard, names] of Map.groupBy(Object.keys(places), (name) => places[name])) {
-    await using file = await index.openBeside(shard);
-    metadata = { ...metadata, ...await readFile(file, device, into, new Set(names)) };
-    const missing = names.find((name) => !into.has(name));
+    await using file = await source.openBeside(shard);
+    const { entries, metadata } = await readHeader(file), present = new Set(entries.map(({ name }) => name));
+    const missing = names.find((name) => !present.has(name));
     if (missing !== undefined) throw file.invalid(`lacks the tensor ${shown(missing)}, which the index puts there`);
+    yield { file, entries: entries.filter(({ name }) => places[name] === shard), metadata };
   }
-  return metadata;
 }
 
-function parseJson(bytes: Uint8Array): Record<string, unknown> | undefined {
+export function parseJson(bytes: Uint8Array): Record<string, unknown> | undefined {
   try {
     const parsed: unknown = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
     return isRecord(parsed) ? parsed : undefined;

@@ -1,0 +1,74 @@
+// A GGUF checkpoint: one file, or parts of which the first has the metadata.
+
+import { basename } from "node:path";
+import { type Header, readHeader } from "../../io/gguf/header.ts";
+import { Input } from "../../io/input.ts";
+import { shown } from "../../tensor/arguments.ts";
+import { familiesByArchitecture } from "../families/mod.ts";
+import type { Checkpoint } from "./checkpoint.ts";
+import { Fields, op } from "./fields.ts";
+import { ggufEndTokens, ggufSampling } from "./generation.ts";
+import { ggufNames } from "./gguf_names.ts";
+import { bytesOf, storedIn, type StoredWeight } from "./stored.ts";
+
+/** Settings of RoPE that GGUF keeps as tensors. */
+const ropeTables = /^rope_(freqs|factors_long|factors_short)\.weight$/;
+const mostTableBytes = 2 ** 17;
+/** Keys that change what a model computes, so that none may go unread unless it is 0 or false. */
+const significant = /^(rope|attention)\.|scale|softcapping|clamp|gating/;
+const harmless = ["rope.scaling.finetuned", "attention.layer_norm_epsilon"];
+
+export async function openGgufCheckpoint(path: string): Promise<Checkpoint> {
+  await using first = await Input.open(op, path);
+  if (/\.(safetensors|json)$/.test(path)) throw first.invalid("is only a part of a model; name its folder");
+  const header = await readHeader(first), metadata = new Fields(path, header.metadata);
+  const laterParts = namesOfLaterParts(first, metadata);
+  const family = metadata.choice("general.architecture", familiesByArchitecture), names = ggufNames(family.ggufNames);
+  const weights = new Map<string, StoredWeight>(), tables: Record<string, number[]> = {};
+
+  async function list(file: Input, { entries }: Header): Promise<void> {
+    for (const { name, shape, type, position } of entries.values()) {
+      const weight = storedIn(file, name, shape, type, position), key = names.fromGguf(name);
+      if (weights.has(key)) throw file.damaged(`it repeats the weight ${shown(name)}`);
+      if (ropeTables.test(name)) tables[name] = await readTable(file, weight);
+      else weights.set(key, weight);
+    }
+  }
+  await list(first, header);
+  for (const [i, name] of laterParts.entries()) {
+    await using part = await first.openBeside(name);
+    const its = await readHeader(part);
+    if (its.metadata["split.no"] !== i + 1) throw part.invalid(`is not part ${i + 2} of a split model`);
+    await list(part, its);
+  }
+  if (weights.size === 0) throw first.invalid("holds no weights; loadTokenizer reads a vocabulary alone");
+
+  const settings = metadata.under(`${metadata.text("general.architecture")}.`);
+  const config = family.fromGguf({ settings, tables: new Fields(path, tables), weights });
+  const unknown = settings.unread().find((key) =>
+    significant.test(key) && settings.get(key) && !harmless.includes(key)
+  );
+  if (unknown) throw settings.unsupported(unknown, "the model would compute something else without it");
+  const sampling = ggufSampling(metadata), endTokens = ggufEndTokens(metadata);
+  return { path, metadata: header.metadata, config, sampling, endTokens, weights, storedName: names.toGguf };
+}
+
+function namesOfLaterParts(first: Input, metadata: Fields): string[] {
+  const count = metadata.integer("split.count", 0, 99_999, 1), index = metadata.integer("split.no", 0, 99_999, 0);
+  if (count <= 1) return [];
+  const ending = (part: number): string => `-${[part, count].map((n) => `${n}`.padStart(5, "0")).join("-of-")}.gguf`;
+  if (index > 0) throw first.invalid(`is part ${index + 1} of ${count}; name the first, which ends in ${ending(1)}`);
+  if (!first.name.endsWith(ending(1))) {
+    throw first.invalid(
+      `is the first of ${count} parts, so its name must end in ${ending(1)} for the rest to be found`,
+    );
+  }
+  const stem = basename(first.name).slice(0, -ending(1).length);
+  return Array.from({ length: count - 1 }, (_, i) => stem + ending(i + 2));
+}
+
+async function readTable(file: Input, { name, shape, type, position }: StoredWeight): Promise<number[]> {
+  const bytes = bytesOf(shape, type);
+  if (type !== "f32" || bytes > mostTableBytes) throw file.damaged(`${shown(name)} is not a short list in F32`);
+  return Array.from(new Float32Array((await file.read(position, bytes)).buffer));
+}

@@ -1,0 +1,31 @@
+// Qwen2 and Qwen2.5: biases on q, k and v, and perhaps a window in the later layers.
+
+import type { Fields } from "../checkpoint/fields.ts";
+import type { DecoderConfig } from "../decoder/config.ts";
+import { folderConfig, folderWindows, ggufConfig } from "./common.ts";
+import type { Family } from "./family.ts";
+
+/** The layers from `firstWindow` on have the window, if the config turns it on. */
+export function qwenConfig(config: Fields, firstWindow = config.number("max_window_layers")): DecoderConfig {
+  if (!config.flag("use_sliding_window")) return folderConfig(config);
+  return { ...folderConfig(config), windows: folderWindows(config, (layer) => layer >= firstWindow) };
+}
+
+export const qwen2: Family = {
+  defaults: {
+    vocab_size: 151_936,
+    hidden_size: 4096,
+    intermediate_size: 22_016,
+    num_hidden_layers: 32,
+    num_attention_heads: 32,
+    num_key_value_heads: 32,
+    hidden_act: "silu",
+    max_position_embeddings: 32_768,
+    rms_norm_eps: 1e-6,
+    sliding_window: 4096,
+    max_window_layers: 28,
+  },
+
+  fromFolder: (config) => ({ ...qwenConfig(config), biases: ["q_proj", "k_proj", "v_proj"] }),
+  fromGguf: ggufConfig,
+};
