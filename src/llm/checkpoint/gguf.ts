@@ -2,6 +2,7 @@
 
 import { basename } from "node:path";
 import { type Header, readHeader } from "../../io/gguf/header.ts";
+import { ggufParts } from "../../io/gguf/parts.ts";
 import { Input } from "../../io/input.ts";
 import { shown } from "../../tensor/arguments.ts";
 import { familiesByArchitecture } from "../families/mod.ts";
@@ -54,17 +55,13 @@ export async function openGgufCheckpoint(path: string): Promise<Checkpoint> {
 }
 
 function namesOfLaterParts(first: Input, metadata: Fields): string[] {
-  const count = metadata.integer("split.count", 0, 99_999, 1), index = metadata.integer("split.no", 0, 99_999, 0);
+  const count = metadata.number("split.count", 1), index = metadata.number("split.no", 0);
   if (count <= 1) return [];
-  const ending = (part: number): string => `-${[part, count].map((n) => `${n}`.padStart(5, "0")).join("-of-")}.gguf`;
-  if (index > 0) throw first.invalid(`is part ${index + 1} of ${count}; name the first, which ends in ${ending(1)}`);
-  if (!first.name.endsWith(ending(1))) {
-    throw first.invalid(
-      `is the first of ${count} parts, so its name must end in ${ending(1)} for the rest to be found`,
-    );
-  }
-  const stem = basename(first.name).slice(0, -ending(1).length);
-  return Array.from({ length: count - 1 }, (_, i) => stem + ending(i + 2));
+  const [own, ...later] = ggufParts(basename(first.name));
+  if (index > 0) throw first.invalid(`is part ${index + 1} of ${count}; name the first part`);
+  if (own === basename(first.name) && later.length === count - 1) return later;
+  const ending = `-00001-of-${String(count).padStart(5, "0")}.gguf`;
+  throw first.invalid(`is the first of ${count} parts, so its name must end in ${ending} for the rest to be found`);
 }
 
 async function readTable(file: Input, { name, shape, type, position }: StoredWeight): Promise<number[]> {

@@ -1,6 +1,7 @@
 // A decoder-only transformer, as ordinary ops: it traces under `jit`, and gradients flow through it.
 
-import { attention, type Device, scope, take, type Tensor } from "../../../mod.ts";
+import { attention, type Device, recompute, scope, take, type Tensor } from "../../../mod.ts";
+import type { LoadOptions } from "../../io/source.ts";
 import { checkChoice } from "../../tensor/arguments.ts";
 import { resolveModelDevice } from "../../tensor/device.ts";
 import { floatDtypes } from "../../tensor/dtype.ts";
@@ -11,12 +12,19 @@ import { op } from "../checkpoint/fields.ts";
 import { type Attend, type Block, block, type Norm, norm } from "./block.ts";
 import type { DecoderConfig } from "./config.ts";
 import { type Projection, Projections } from "./projection.ts";
-import { type ReadingOptions, readWeights, totalBytes } from "./reading.ts";
+import { readWeights, totalBytes } from "./reading.ts";
 import { rotation } from "./rotary.ts";
 import { type Precision, type Weight, WeightPlan } from "./weights.ts";
 
 /** Attention over the given steps alone. */
 export const causalAttention: Attend = (_layer, q, k, v, settings) => attention(q, k, v, { causal: true, ...settings });
+
+export interface HiddenOptions {
+  /** i32 `[n]`: those of the whole sequences, which otherwise end at these steps. Only LongRoPE reads them. */
+  readonly lengths?: Tensor;
+  /** Keeps only each layer's input for the gradient, and runs the layer again. */
+  readonly recomputes?: boolean;
+}
 
 /** Whatever the weights' types, all that passes between its parts is f32. */
 export class Decoder {
@@ -46,20 +54,19 @@ export class Decoder {
     this.bytes = totalBytes(plan.weights);
   }
 
-  /**
-   * The residual stream after the last layer, `[n, steps, width]`, from i32 `ids` and `positions` of `[n, steps]`.
-   * Only LongRoPE reads `lengths`: i32 `[n]`, those of the whole sequences, which otherwise end at these steps.
-   */
-  hidden(ids: Tensor, positions: Tensor, attend: Attend = causalAttention, lengths?: Tensor): Tensor {
+  /** The residual stream after the last layer, `[n, steps, width]`, from i32 `ids` and `positions` of `[n, steps]`. */
+  hidden(ids: Tensor, positions: Tensor, attend: Attend = causalAttention, options: HiddenOptions = {}): Tensor {
+    const { lengths, recomputes } = options;
     const { rotary, windowRotary, windows, isInterleaved = false, embeddingScale } = this.config;
     return inF32(() => {
       const rotate = rotation(rotary, isInterleaved, positions, lengths);
       const rotateInWindow = windowRotary ? rotation(windowRotary, isInterleaved, positions, lengths) : rotate;
       const embedded = take(this.#embeddings.value, ids).cast("f32");
-      return this.#blocks.reduce(
-        (x, block, layer) => scope(() => block.apply(x, windows[layer] ? rotateInWindow : rotate, attend)),
-        embeddingScale ? embedded.mul(embeddingScale) : embedded,
-      );
+      return this.#blocks.reduce((x, block, layer) => {
+        const step = (x: Tensor): Tensor =>
+          scope(() => block.apply(x, windows[layer] ? rotateInWindow : rotate, attend));
+        return (recomputes ? recompute(step) : step)(x);
+      }, embeddingScale ? embedded.mul(embeddingScale) : embedded);
     });
   }
 
@@ -85,7 +92,7 @@ function inF32(compute: () => Tensor): Tensor {
   return withMode("dtype", "f32", () => scope(compute));
 }
 
-export interface LoadDecoderOptions extends Precision, Omit<ReadingOptions, "device"> {
+export interface LoadDecoderOptions extends Precision, LoadOptions {
   /** The best there is, unless given or unless a default has been set. */
   readonly device?: Device;
 }
@@ -97,6 +104,6 @@ export async function loadDecoder(checkpoint: Checkpoint, options: LoadDecoderOp
   if (quantize !== undefined) checkChoice(op, "quantize", quantize, quantizedFormats);
   const plan = new WeightPlan(checkpoint, { dtype, quantize }), decoder = new Decoder(checkpoint.config, device, plan);
   plan.refuseUnused();
-  await readWeights(checkpoint.path, plan.weights, { device, signal, onProgress });
+  await readWeights(checkpoint.path, plan.weights, device, { signal, onProgress });
   return decoder;
 }

@@ -1,24 +1,19 @@
 // Reading weights onto a device. They pass through a chunk at a time, so that no second copy is ever held.
 
+import { basename } from "node:path";
 import { GabbroError, memory, quantize, Quantized, type Tensor } from "../../../mod.ts";
 import { allocateTensor, copyToHost, readBytes, writeBytes } from "../../graph/storage.ts";
 import { chunkBytes, Input } from "../../io/input.ts";
+import type { LoadOptions } from "../../io/source.ts";
 import { persistent } from "../../ops/create.ts";
 import { inBackground } from "../../ops/read.ts";
+import { throwIfAborted } from "../../tensor/arguments.ts";
 import { capacityOf } from "../../tensor/device.ts";
 import { type Shape, sizeOf } from "../../tensor/layout.ts";
 import { shapeInBytes } from "../../tensor/quantized.ts";
 import { op } from "../checkpoint/fields.ts";
 import { bytesOf, isFormat, rowsOf, type StoredWeight, type WeightType } from "../checkpoint/stored.ts";
 import type { Weight } from "./weights.ts";
-
-export interface ReadingOptions {
-  /** An id from `devices()`. */
-  readonly device: string;
-  readonly signal?: AbortSignal;
-  /** Told how many of the files' bytes have been read. */
-  readonly onProgress?: (loaded: number, total: number) => void;
-}
 
 /** Chunks in flight at once, so that the files are read while others are being copied to the device. */
 const lanes = 4;
@@ -35,8 +30,13 @@ export function totalBytes(weights: readonly { shape: Shape; type: WeightType }[
 }
 
 /** Gives each weight its value. If it fails, none has one that needs freeing. */
-export async function readWeights(path: string, weights: readonly Weight[], options: ReadingOptions): Promise<void> {
-  const { device, signal, onProgress } = options, sources = weights.flatMap(({ sources }) => sources);
+export async function readWeights(
+  path: string,
+  weights: readonly Weight[],
+  device: string,
+  options: LoadOptions,
+): Promise<void> {
+  const { signal, onProgress } = options, sources = weights.flatMap(({ sources }) => sources);
   checkRoom(path, totalBytes(weights), device);
   const files = new Map<string, Input>(), chunks = chunksOf(weights), total = totalBytes(sources);
   let loaded = 0;
@@ -48,13 +48,14 @@ export async function readWeights(path: string, weights: readonly Weight[], opti
       const { shape, type, path, position } = chunk.rows, length = bytesOf(shape, type);
       if (buffer.length < length) buffer = new Uint8Array(Math.max(length, Math.min(total, chunkBytes)));
       await store(chunk, await (files.get(path) as Input).read(position, length, buffer));
-      onProgress?.(loaded += length, total);
-      checkSignal(signal);
+      loaded += length;
+      onProgress?.({ file: basename(path), loaded, total });
+      throwIfAborted(op, signal);
     }
   }
 
   try {
-    checkSignal(signal);
+    throwIfAborted(op, signal);
     for (const { path, edition } of sources) {
       const file = files.get(path) ?? await Input.open(op, path);
       files.set(path, file);
@@ -69,10 +70,6 @@ export async function readWeights(path: string, weights: readonly Weight[], opti
   } finally {
     for (const file of files.values()) await file[Symbol.asyncDispose]();
   }
-}
-
-function checkSignal(signal: AbortSignal | undefined): void {
-  if (signal?.aborted) throw new GabbroError("aborted", `${op}: it was aborted`, { cause: signal.reason });
 }
 
 function checkRoom(path: string, bytes: number, device: string): void {
