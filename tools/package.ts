@@ -1,5 +1,6 @@
 // Cross-compiles the library and leaves dist/gabbro-VERSION.tgz for npm and dist/jsr/ for JSR.
-// With --host the packages carry the checkout's own build alone, which is quick and enough for this machine.
+// With --host the packages carry only the library that the checkout runs, which is quick and enough for this machine.
+import { Buffer } from "node:buffer";
 import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join, posix } from "node:path";
 import process from "node:process";
@@ -9,7 +10,8 @@ import * as esbuild from "esbuild";
 import manifest from "../deno.json" with { type: "json" };
 import npmManifest from "../package.json" with { type: "json" };
 import { sha256 } from "../src/native/cache.ts";
-import { builtLibrary, libraryFromSource } from "../src/native/source.ts";
+import { libraryPath } from "../src/native/locate.ts";
+import { builtLibrary } from "../src/native/source.ts";
 import { findZig } from "../src/native/zig.ts";
 import { findBun } from "./lib/bun.ts";
 import { root, run } from "./lib/command.ts";
@@ -20,6 +22,7 @@ import { packagedReadme } from "./lib/readme.ts";
 const MAX_PACKAGE_BYTES = 10_000_000;
 const DOCUMENTS = ["README.md", "CHANGELOG.md", "LICENSE"];
 const COMMAND = "gabbro-conformance";
+const EMBEDDED = "libraries.js";
 
 /** Each entry point's name, its source, and its bundle in a package. */
 const ENTRIES = Object.entries(manifest.exports)
@@ -60,23 +63,30 @@ function crossCompile(platform: string): string {
   return builtLibrary(prefix, extension);
 }
 
-/** Writes a platform's library as a module. */
-function embed(platform: string, path: string): void {
-  const library = readFileSync(path);
-  // A window wider than the library lets the kernels of one instruction set refer to those of another.
-  const data = brotliCompressSync(library, { params: { [constants.BROTLI_PARAM_LGWIN]: 24 } }).toString("base64");
-  const module = `export const sha256 = "${sha256(library)}";\nexport const data = "${data}";\n`;
-  writeFileSync(join(lib, "native", `${platform}.js`), module);
-  console.log(`${platform}: ${megabytes(library.length)}, ${megabytes(data.length)} embedded`);
+/**
+ * Writes the libraries as one module. They are compressed together, because they have the same shaders, and those of
+ * one processor have nearly the same kernels.
+ */
+function embed(paths: Record<string, string>): void {
+  const libraries = Object.entries(paths).map(([platform, path]) => ({ platform, bytes: readFileSync(path) }));
+  let end = 0;
+  const entries = libraries.map(({ platform, bytes }) => {
+    console.log(`${platform}: ${megabytes(bytes.length)}`);
+    return `  "${platform}": { sha256: "${sha256(bytes)}", data, start: ${end}, end: ${end += bytes.length} },`;
+  });
+  // The window reaches back over the previous library. A package for this machine alone need not be the smallest.
+  const params = { [constants.BROTLI_PARAM_LGWIN]: 24, [constants.BROTLI_PARAM_QUALITY]: hostOnly ? 9 : 11 };
+  const data = brotliCompressSync(Buffer.concat(libraries.map(({ bytes }) => bytes)), { params }).toString("base64");
+  writeFileSync(
+    join(lib, EMBEDDED),
+    [`const data = "${data}";`, "export const embedded = {", ...entries, "};\n"].join("\n"),
+  );
+  console.log(`embedded: ${megabytes(data.length)}`);
 }
 
 /** Fills lib/, which both packages run. It is bundled because Deno takes 30 ms longer to load the sources one by one. */
-async function bundle(platforms: string[]): Promise<void> {
-  // The imports are literal, or a user's bundler would leave the libraries out.
-  const contents = [
-    ...platforms.map((platform, i) => `import * as library${i} from "./native/${platform}.js";`),
-    `export const embedded = { ${platforms.map((platform, i) => `"${platform}": library${i}`).join(", ")} };`,
-  ].join("\n");
+async function bundle(): Promise<void> {
+  const contents = `export { embedded } from "./${EMBEDDED}";`;
   await esbuild.build({
     absWorkingDir: root,
     entryPoints: [
@@ -91,7 +101,7 @@ async function bundle(platforms: string[]): Promise<void> {
     // Node can then parse it, and gets as far as being told that it is the wrong runtime.
     target: "es2024",
     packages: "external",
-    external: ["./native/*.js"],
+    external: [`./${EMBEDDED}`],
     // Conformance cases and stack traces go by the functions' names.
     keepNames: true,
     plugins: [{
@@ -168,10 +178,10 @@ function makeTarball(): void {
 }
 
 for (const folder of [work, join(root, "dist")]) rmSync(folder, { recursive: true, force: true });
-mkdirSync(join(lib, "native"), { recursive: true });
+mkdirSync(lib, { recursive: true });
 const platforms = hostOnly ? [`${process.platform}-${process.arch}`] : Object.keys(PLATFORMS);
-for (const platform of platforms) embed(platform, hostOnly ? libraryFromSource() : crossCompile(platform));
-await bundle(platforms);
+embed(Object.fromEntries(platforms.map((name) => [name, hostOnly ? libraryPath() : crossCompile(name)])));
+await bundle();
 makeJsrTree();
 makeTarball();
 

@@ -41,7 +41,8 @@ export function unpack(libraries: Readonly<Record<string, EmbeddedLibrary>>, pla
   }
   const cached = findLibrary(packed.sha256);
   if (cached) return cached;
-  const library = process.getBuiltinModule("node:zlib").brotliDecompressSync(Buffer.from(packed.data, "base64"));
+  const all = process.getBuiltinModule("node:zlib").brotliDecompressSync(Buffer.from(packed.data, "base64"));
+  const library = all.subarray(packed.start, packed.end);
   if (sha256(library) !== packed.sha256) {
     throw new GabbroError("library", "the library in this package is damaged. Install the package again.");
   }

@@ -22,7 +22,10 @@ import { GabbroError } from "../../src/native/error.ts";
 import { loadFailure, unpack } from "../../src/native/locate.ts";
 import { temporaryFolder } from "../support/subprocess.ts";
 
-const packed = (text) => ({ sha256: sha256(text), data: brotliCompressSync(Buffer.from(text)).toString("base64") });
+const packed = (text) => {
+  const data = brotliCompressSync(Buffer.from(`before${text}after`)).toString("base64");
+  return { sha256: sha256(text), data, start: 6, end: 6 + text.length };
+};
 const unpackText = (text) => unpack({ "linux-x64": packed(text) }, "linux-x64");
 
 function cacheTest(name, fn) {
