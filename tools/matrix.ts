@@ -6,7 +6,16 @@ import { devices } from "../mod.ts";
 import { libraryPath } from "../src/native/locate.ts";
 import { PLATFORMS } from "./lib/platforms.ts";
 import { safeBuild } from "./lib/safe_build.ts";
-import { bunTests, denoTests, finish, type Outcome, runStage, type Stage, zigTests } from "./lib/stages.ts";
+import {
+  bunTests,
+  denoTests,
+  finish,
+  knownShaders,
+  type Outcome,
+  runStage,
+  type Stage,
+  zigTests,
+} from "./lib/stages.ts";
 
 const OPS = ["./tests/ops"];
 /** The tests that reach every part of the native library. */
@@ -21,16 +30,23 @@ function conformance(name: string, device: string, env: Record<string, string>):
   };
 }
 
+function atSubgroupSize(size: number): Stage {
+  const env = { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` };
+  return denoTests(`subgroups of ${size}: conformance`, ["./tests/testing/subgroups.ts"], env);
+}
+
 function onCpuLevel(level: string): Stage[] {
   const name = `CPU ${level}`, env = { GABBRO_CPU: level };
   return [conformance(name, "cpu", env), denoTests(`${name}: ops`, OPS, { ...env, GABBRO_TEST_DEVICES: "cpu" })];
 }
 
 function withSafetyChecks(): Stage[] {
-  const { command, library } = safeBuild();
+  // The suite runs on the widest kernels, so the others need not be compiled.
+  const widest = cpuSets.findLast((set) => set === "avx2" || set === "avx512");
+  const { command, library } = safeBuild(widest ? [`-Disa=${widest}`] : []);
   return [
     { name: "safety checks: build", command },
-    bunTests("safety checks: suite", NATIVE, { GABBRO_LIBRARY: library }),
+    bunTests("safety checks: suite", NATIVE, { ...knownShaders, GABBRO_LIBRARY: library }),
   ];
 }
 
@@ -48,7 +64,7 @@ const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()
 const allJobs = [
   ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
   // Each of these compiles every shader anew. The suite has already run at lavapipe's own size of 8.
-  ...[4, 16].map((size) => [conformance(`subgroups of ${size}`, "vulkan", { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` })]),
+  ...[4, 16].map((size) => [atSubgroupSize(size)]),
   [conformance("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" })],
   withSafetyChecks(),
   ...cpuSets.map((set) => onCpuLevel(set)),

@@ -1,9 +1,21 @@
 // Runs the Zig tests, then the TypeScript suite under Deno and under Bun. Given paths, it runs those files alone.
-import { resolve } from "node:path";
+import { readdirSync } from "node:fs";
+import { join, resolve, sep } from "node:path";
 import process from "node:process";
 import { devices } from "../mod.ts";
 import { libraryPath } from "../src/native/locate.ts";
-import { bunTests, denoTests, finish, type Outcome, runStage, strict, zigTests } from "./lib/stages.ts";
+import { root } from "./lib/command.ts";
+import {
+  bunTests,
+  denoTests,
+  finish,
+  knownShaders,
+  type Outcome,
+  runStage,
+  type Stage,
+  strict,
+  zigTests,
+} from "./lib/stages.ts";
 
 const NO_DRIVER = `The Vulkan tests were skipped, and the rest ran on the CPU alone: this machine has no Vulkan driver.
 Install your GPU's driver, or Mesa's lavapipe, which needs no GPU:
@@ -21,8 +33,29 @@ if (lacksDriver && strict) {
   Deno.exit(1);
 }
 
-const paths = Deno.args.length > 0 ? Deno.args.map((path) => resolve(path)) : ["./tests"];
-const stages = [...(Deno.args.length > 0 ? [] : [zigTests("Zig")]), denoTests("Deno", paths), bunTests("Bun", paths)];
+/**
+ * The runtimes differ in how they call the library, wait for it and collect garbage, never in what a shader computes.
+ * So these tests of values, which Deno has run on every device, run on the CPU alone in Bun.
+ */
+const OF_VALUES =
+  /^(autograd|nn|onnx|ops|testing)\/|^endurance\/sizes|^model\/(metrics|outputs|released|skipped_steps)/;
+
+function wholeSuite(): Stage[] {
+  const files = readdirSync(join(root, "tests"), { recursive: true, encoding: "utf8" })
+    .map((file) => file.replaceAll(sep, "/")).filter((file) => file.endsWith(".test.ts")).sort();
+  const onCpuAlone = (file: string) => !process.env.GABBRO_TEST_DEVICES && OF_VALUES.test(file);
+  const { values = [], rest = [] } = Object.groupBy(files, (file) => onCpuAlone(file) ? "values" : "rest");
+  const paths = (group: string[]) => group.map((file) => `./tests/${file}`);
+  return [
+    zigTests("Zig"),
+    denoTests("Deno", ["./tests"]),
+    bunTests("Bun", paths(rest), knownShaders),
+    ...values.length > 0 ? [bunTests("Bun, CPU alone", paths(values), { GABBRO_TEST_DEVICES: "cpu" })] : [],
+  ];
+}
+
+const given = Deno.args.map((path) => resolve(path));
+const stages = given.length > 0 ? [denoTests("Deno", given), bunTests("Bun", given)] : wholeSuite();
 const outcomes: Outcome[] = [];
 for (const stage of stages) outcomes.push(await runStage(stage));
 finish(outcomes, lacksDriver ? NO_DRIVER : undefined);

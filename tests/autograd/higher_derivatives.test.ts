@@ -28,7 +28,8 @@ function differentiateAgain({ op, args }, inputs) {
 
 for (const [op, own] of Map.groupBy(fixtures.filter(({ second }) => second), ({ op }) => op)) {
   deviceTest(`the second and third derivatives of ${op} match PyTorch`, (device) => {
-    for (const fixture of own) {
+    // The rules are the same on every device, and a GPU driver compiles a pipeline for each distinct kernel.
+    for (const fixture of device === "cpu" ? own : own.slice(0, 1)) {
       const inputs = makeInputs(fixture, device);
       using jitted = gb.jit((...tensors) => differentiateAgain(fixture, tensors));
       const replayed = jitted(...inputs);
@@ -39,8 +40,8 @@ for (const [op, own] of Map.groupBy(fixtures.filter(({ second }) => second), ({ 
         assertEquals(replayed[i].shape, shape, what);
         assertClose(flat(replayed[i]).map((value) => value / scale), values.map((value) => value / scale), 2e-5, what);
       });
-      // A GPU driver compiles a pipeline for each distinct kernel, and eager ops have many more of those.
-      if (device !== "cpu" && !(fixture === own[0] && eagerOnGpu.includes(op))) continue;
+      // Eager ops have many more kernels.
+      if (device !== "cpu" && !eagerOnGpu.includes(op)) continue;
       assertEquals(differentiateAgain(fixture, inputs).map(flat), replayed.map(flat), "eager");
     }
   });

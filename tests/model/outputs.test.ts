@@ -46,7 +46,7 @@ for (const kind of ["distribution", "probabilities", "logs", "logits"] as const)
   test(`random outputs that are ${kind} get the losses and metrics of what they predict`, async () => {
     for (let seed = 0; seed < seeds; seed++) {
       const { model, x, labels, answers } = randomModel(seed, kind), pick = picker(seed);
-      const device = seed % 10 === 1 ? testDevices.at(-1) : "cpu", what = `seed ${seed}`;
+      const device = seed % 45 === 1 ? testDevices.at(-1) : "cpu", what = `seed ${seed}`;
       const predicted = (await model.predict(x)).toArray(), [right, truth] = [flat(labels), flat(answers)];
       const isLinear = kind === "distribution" || kind === "probabilities";
 

@@ -4,7 +4,10 @@ import { findZig } from "../../src/native/zig.ts";
 import { root } from "./command.ts";
 
 /** The command that builds the library with Zig's safety checks on, and the file that it makes. */
-export function safeBuild(): { command: string[]; library: string } {
+export function safeBuild(options: string[] = []): { command: string[]; library: string } {
   const prefix = join(root, ".cache", "safe");
-  return { command: [findZig(), "build", "-Doptimize=safe", "--prefix", prefix], library: builtLibrary(prefix) };
+  return {
+    command: [findZig(), "build", "-Doptimize=safe", "--prefix", prefix, ...options],
+    library: builtLibrary(prefix),
+  };
 }

@@ -29,6 +29,9 @@ export interface Outcome extends Counts {
 /** In a strict run, as in CI, a skipped test is a failure. */
 export const strict: boolean = process.env.GABBRO_TEST_STRICT === "1";
 
+/** For a stage whose shaders an earlier one has put through the validation layer. Its calls are still checked. */
+export const knownShaders: Record<string, string> = { VK_LAYER_CHECK_SHADERS: "0" };
+
 /** The number that `pattern` captures last. Tests may print anything before the runner's closing lines. */
 function lastNumber(output: string, pattern: RegExp): number {
   return Number([...output.matchAll(pattern)].at(-1)?.[1] ?? 0);
