@@ -2,6 +2,7 @@
 
 import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import * as gb from "gabbro";
 import { tensorTypes } from "../../src/io/gguf/types.ts";
@@ -39,6 +40,7 @@ export async function modelFile(model: ModelFile, folder: string): Promise<strin
   const entries = entriesOf(model);
   const pools = new Map([...new Set(entries.map(({ type }) => type))].map((type) => [type, weightsOf(type)]));
   const places = new Map<Type, number>();
+  await mkdir(folder, { recursive: true });
   await replaceFile("bench", path, async (write) => {
     await write(headerOf(model, entries));
     for (const entry of entries) {
