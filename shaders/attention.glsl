@@ -18,7 +18,7 @@ const uint OWN_DTYPE = OWNS_KEYS ? KEY_DTYPE : DTYPE, OTHER_DTYPE = OWNS_KEYS ? 
 #define EACH(i, count) [[unroll]] for (uint i = 0u; i < (count); i++)
 
 // This workgroup's share. `head` is one of keys, and `launch_head` numbers it among those of this launch.
-uint entry, head, launch_head, part, key_count, first_row, first_column, end_column;
+uint entry, head, launch_head, part, key_count, key_start, first_row, first_column, end_column;
 
 // Widens a range of steps, within 0 to `limit`. Each end is clamped before it moves, since a sum could pass 2^31.
 uvec2 widened(const int first, const int end, const int before, const int after, const uint limit) {
@@ -49,6 +49,7 @@ void find_share(const bool tiles_together) {
   entry = first_head + launch_head;
   head = peel(entry, heads);
   key_count = HAS_LENGTHS ? uint(clamp(int(read_word(lengths, entry)), 0, int(keys))) : keys;
+  key_start = HAS_STARTS ? uint(clamp(int(read_word(starts, entry)), 0, int(keys - key_count))) : 0u;
   first_row = row_tile * ROWS;
   const uvec2 stream = OWNS_KEYS ? rows_seeing(first_row, ROWS) : keys_seen(first_row, ROWS);
   first_column = stream.x / COLUMNS * COLUMNS;
@@ -64,7 +65,7 @@ void find_share(const bool tiles_together) {
 uint step_element(const Heads of, const bool of_keys, const uint step) {
   const uint group = of_keys ? 1u : GROUP;
   return of.start + entry * of.batch_stride + head * group * of.head_stride +
-         step % group * of.head_stride + step / group * of.step_stride;
+         step % group * of.head_stride + (step / group + (HAS_STARTS && of_keys ? key_start : 0u)) * of.step_stride;
 }
 
 // Four elements from `element` on, of which only the first `count` exist.

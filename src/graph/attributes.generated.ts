@@ -26,8 +26,8 @@ export interface Attributes {
   softmax_grad: { shape: { rows: Size; columns: Size; }; log: boolean; };
   norm: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
   norm_grad: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
-  attention: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; };
-  attention_grad: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; };
+  attention: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; hasStarts: boolean; };
+  attention_grad: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; hasStarts: boolean; };
   softmax_statistics: { shape: { rows: Size; columns: Size; }; };
   norm_statistics: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
 }
@@ -212,6 +212,7 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.float(of.dropout);
     out.push(Number(of.hasMask));
     out.push(Number(of.hasLengths));
+    out.push(Number(of.hasStarts));
   },
   attention_grad(out, of): void {
     out.float(of.scale);
@@ -221,6 +222,7 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.float(of.dropout);
     out.push(Number(of.hasMask));
     out.push(Number(of.hasLengths));
+    out.push(Number(of.hasStarts));
   },
   softmax_statistics(out, of): void {
     out.size(of.shape.rows);

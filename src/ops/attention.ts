@@ -5,12 +5,12 @@ import { Formula } from "../graph/formula.ts";
 import { operand, type Result } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
 import { limits } from "../native/table.generated.ts";
-import { checkBoolean, checkInteger, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkBoolean, checkInteger, checkNumber, checkOptions, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { type Dtype, isFloat, promote } from "../tensor/dtype.ts";
 import { broadcast, canBroadcast, permuted, rowMajor, sameShape, type Shape } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, Tensor } from "../tensor/tensor.ts";
-import { composedAttention, type Settings } from "./attention_definition.ts";
+import { composedAttention, fromStarts, type Settings } from "./attention_definition.ts";
 import { runOp } from "./call.ts";
 import { cast, to } from "./convert.ts";
 import { indexTensor, type Indices } from "./indexing.ts";
@@ -31,6 +31,11 @@ export interface AttentionOptions {
    * those. Under `jit`, pass lengths that change as a tensor.
    */
   lengths?: Indices;
+  /**
+   * Integers `[n]`, with `lengths`. Row `i` has the keys from `starts[i]` on, so that rows can lie end to end in one
+   * cache `[1, heads, steps, width]`. A mask counts keys from each row's start.
+   */
+  starts?: Indices;
   /** With 4, a query sees its own position and the three before. With `causal: false` it also sees the three after. */
   window?: number;
   /** Squashes each scaled score to `softcap * tanh(score / softcap)`, before the mask. 0 leaves them alone. */
@@ -40,7 +45,7 @@ export interface AttentionOptions {
 }
 
 const op = "attention";
-const optionNames = ["causal", "mask", "scale", "lengths", "window", "softcap", "dropout"] as const;
+const optionNames = ["causal", "mask", "scale", "lengths", "starts", "window", "softcap", "dropout"] as const;
 /** The primitives write steps before heads, so that merging the heads afterwards costs no copy. */
 const stepsFirst = [0, 2, 1, 3];
 
@@ -49,15 +54,16 @@ function result(shape: Shape, dtype: Dtype): Result {
 }
 
 function fusedAttention(q: Tensor, k: Tensor, v: Tensor, settings: Settings): Tensor {
-  const { causal, scale, window = 0, softcap = 0, dropout = 0, lengths, seeds } = settings;
+  const { causal, scale, window = 0, softcap = 0, dropout = 0, lengths, starts, seeds } = settings;
   const mask = settings.mask && input(op, settings.mask.dtype === "bool" ? settings.mask : cast(settings.mask, "f32"));
   // A float mask makes it save each row's largest score too.
   const rows = [mask?.dtype === "f32" ? 2 : 1, ...q.shape.slice(0, 3)];
-  const options = [mask, lengths, seeds].filter((x) => x !== undefined);
+  const options = [mask, lengths, seeds, starts].filter((x) => x !== undefined);
   // The primitive broadcasts the mask, because the scores may be more than a view can count.
   const optionOperands = () =>
     options.map((x) => operand(x, x === mask ? broadcast(x, [1, 1, 1, 1, ...x.shape].slice(-4)) : x));
-  const attributes = { scale, causal, window, softcap, dropout, hasMask: !!mask, hasLengths: !!lengths };
+  const has = { hasMask: !!mask, hasLengths: !!lengths, hasStarts: !!starts };
+  const attributes = { scale, causal, window, softcap, dropout, ...has };
   const node = { op, attributes, device: q.device };
   const [out, logSums] = dispatch({
     ...node,
@@ -98,13 +104,17 @@ export function attention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOpt
       const settings = settingsFor(q, k, v, options);
       const dtype = promote(q.dtype, promote(k.dtype, v.dtype));
       // A 16-bit cache is read as it is, since a cast would cost its whole capacity.
-      const [keys, values] = [k, v].map((x) => k.dtype === v.dtype && dtype === "f32" ? x : cast(x, dtype));
+      let [keys, values] = [k, v].map((x) => k.dtype === v.dtype && dtype === "f32" ? x : cast(x, dtype));
       const queries = cast(q, dtype), batch = q.shape[0];
       const canFuse = Math.max(k.shape[3], v.shape[3]) <= limits.attention_width && q.size * k.size * v.size > 0 &&
         !isTaped([settings.mask]);
-      if (!canFuse) return composedAttention(queries, keys, values, settings);
+      const { starts, ...others } = settings;
+      // Rows may overlap, so the gradient of their keys is a gather's.
+      if (starts && canFuse && !isTaped([q, k, v])) return fusedAttention(queries, keys, values, settings);
+      if (starts) [keys, values] = [keys, values].map((x) => fromStarts(x, starts));
+      if (!canFuse) return composedAttention(queries, keys, values, others);
       const forEachEntry = (x: Tensor) => x.shape[0] === batch ? x : broadcastTo(x, x.shape.with(0, batch));
-      return fusedAttention(queries, forEachEntry(keys), forEachEntry(values), settings);
+      return fusedAttention(queries, forEachEntry(keys), forEachEntry(values), others);
     }));
 }
 
@@ -118,7 +128,7 @@ function settingsFor(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions)
   if (!fits || !sameShape(keyShape.slice(0, 3), valueShape.slice(0, 3))) {
     throw shapeMismatch(op, `q ${shown(q.shape)}, k ${shown(keyShape)} and v ${shown(valueShape)} do not fit together`);
   }
-  const { mask, lengths, window, scale = 1 / Math.sqrt(width || 1) } = checkOptions(op, options, optionNames);
+  const { mask, lengths, starts, window, scale = 1 / Math.sqrt(width || 1) } = checkOptions(op, options, optionNames);
   const { causal = window !== undefined, softcap = 0, dropout = 0 } = options;
   if (mask !== undefined) checkMask(mask, [batch, heads, queries, keys]);
   const device = commonDevice(op, [q, k, v, mask]);
@@ -126,6 +136,7 @@ function settingsFor(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions)
   // The kernels take f32, and would divide by a cap that is subnormal or multiply by one that is infinite.
   if (softcap !== 0) checkNumber(op, "softcap", softcap, 1e-30, 1e30);
   const rate = Math.fround(checkNumber(op, "dropout", dropout, 0, 1));
+  const counts = lengths === undefined ? undefined : checkedLengths(lengths, batch, keys, device);
   return {
     causal: checkBoolean(op, "causal", causal),
     scale: checkNumber(op, "scale", scale),
@@ -133,17 +144,31 @@ function settingsFor(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions)
     softcap,
     dropout: rate,
     mask,
-    lengths: lengths === undefined ? undefined : checkedLengths(lengths, batch, keys, device),
+    lengths: counts,
+    starts: starts === undefined ? undefined : checkedStarts(starts, counts, keys),
     seeds: rate > 0 ? querySeeds(op, [batch, heads, queries], device) : undefined,
   };
 }
 
+function oneForEachRow(name: string, indices: Indices, batch: number, device: string): Tensor {
+  const given = to(indexTensor(op, indices, { device }), device);
+  if (sameShape(given.shape, [batch])) return given;
+  throw shapeMismatch(op, `${name} has shape ${shown(given.shape)}, not ${shown([batch])}, one for each row`);
+}
+
+/** A new i32 tensor, checked on the device, where an error names the last key that a row needs. */
+function checkedStarts(starts: Indices, lengths: Tensor | undefined, keys: number): Tensor {
+  if (!lengths) throw invalidArgument(op, "starts needs lengths too, to say where each row's keys end");
+  const check = new Formula((start, length) => {
+    const last = length.eq(0).select(0, start.lt(0).select(start, start.add(length).sub(1)));
+    return length.eq(0).select(0, last.bound(keys || 1).sub(length).add(1));
+  });
+  return map(op, check, [oneForEachRow("starts", starts, lengths.size, lengths.device), lengths], "i32");
+}
+
 /** A new i32 tensor. A tensor is checked on the device, where an error names the last key that a length needs. */
 function checkedLengths(lengths: Indices, batch: number, keys: number, device: string): Tensor {
-  const given = to(indexTensor(op, lengths, { device }), device);
-  if (!sameShape(given.shape, [batch])) {
-    throw shapeMismatch(op, `lengths has shape ${shown(given.shape)}, not ${shown([batch])}, one for each row`);
-  }
+  const given = oneForEachRow("lengths", lengths, batch, device);
   if (lengths instanceof Tensor) {
     const check = new Formula((n) => keys === 0 ? n.bound(1) : n.sub(n.gt(0)).bound(keys).add(n.gt(0)));
     return map(op, check, [given], "i32");

@@ -7,9 +7,10 @@ import { Scalar } from "../graph/node.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { tanh } from "./activations.ts";
-import { add, div, equal, greater, less, lessEqual, mul, sub, where } from "./binary.ts";
+import { add, div, equal, greater, less, lessEqual, minimum, mul, sub, where } from "./binary.ts";
 import { cast } from "./convert.ts";
 import { arange } from "./create.ts";
+import { gather } from "./indexing.ts";
 import { matmul } from "./matmul.ts";
 import { reduce, reductionOver } from "./reduction.ts";
 import { broadcastTo, swapAxes, unsqueeze, withShape } from "./shape.ts";
@@ -25,6 +26,8 @@ export interface Settings {
   readonly mask?: Tensor;
   /** i32 `[n]`. */
   readonly lengths?: Tensor;
+  /** i32 `[n]`, only with `lengths`. */
+  readonly starts?: Tensor;
   /** i32 `[n, heads, queries]`, if there is dropout. */
   readonly seeds?: Tensor;
 }
@@ -50,7 +53,15 @@ function forEachHead(x: Tensor, batch: number, heads: number): Tensor {
   return withShape(op, broadcastTo(unsqueeze(x, 2), [batch, own, heads / own, ...rest]), [batch, heads, ...rest]);
 }
 
-/** The steps of the definition, in f32. */
+/** Keys or values for every batch entry, each moved so that it begins at its start. */
+export function fromStarts(x: Tensor, starts: Tensor): Tensor {
+  const shape = x.shape.with(0, starts.size), keys = shape[2];
+  if (keys === 0) return x;
+  const steps = add(withShape(op, starts, [starts.size, 1, 1, 1]), unsqueeze(arange(keys, { device: x.device }), 1));
+  return gather(broadcastTo(x, shape), broadcastTo(minimum(steps, keys - 1), shape), 2);
+}
+
+/** The steps of the definition, in f32. Keys and values are those of `fromStarts`, if there are starts. */
 export function attentionStages(
   q: Tensor,
   k: Tensor,

@@ -177,3 +177,31 @@ deviceTest("attention refuses options that do not fit, and works afterwards", ()
   assertFails(() => gb.attention(gb.ones([2, 3, 3, 4]), x, x), "shape_mismatch");
   assertClose(attend({ lengths: gb.tensor([0, 3], { dtype: "i32" }) })(), [...Array(24).fill(0), ...Array(24).fill(1)]);
 });
+
+deviceTest("with starts, each row attends to its own range of one cache, whatever lies around it", (device) => {
+  const starts = [330, 0, 5, 400], lengths = [70, 3, 300, 0];
+  const isOwned = Array.from({ length: 400 }, (_, at) => [starts.some((s, i) => at >= s && at < s + lengths[i])]);
+  for (const queries of device === "cpu" ? [1, 3, 40] : [1]) {
+    const q = gb.randn([4, 4, queries, 16]), options = { causal: true, window: 50 };
+    const [k, v] = [0, 1].map(() => gb.where(gb.tensor(isOwned), gb.randn([1, 2, 400, 16]), NaN));
+    const together = (q, k, v) => gb.attention(q, k, v, { ...options, starts, lengths });
+    const apart = (q, ...cache) =>
+      gb.concat(starts.map((start, i) => {
+        const [keys, values] = cache.map((x) => x.slice([0, 0, start], [1, 2, start + lengths[i]]));
+        return gb.attention(q.slice([i], [i + 1]), keys, values, options);
+      }));
+    assertClose(together(q, k, v), apart(...[q, k, v].map((x) => x.to("cpu"))), 1e-5);
+    if (device !== "cpu") continue;
+    const expected = withGradients(apart, [q, k, v]);
+    withGradients(together, [q, k, v]).forEach((x, i) => assertClose(x, expected[i], 1e-5));
+  }
+});
+
+test("starts are checked", () => {
+  const q = gb.zeros([2, 1, 1, 4]), k = gb.zeros([1, 1, 8, 4]);
+  assertFails(() => gb.attention(q, k, k, { starts: [0, 1] }), "invalid_argument", /lengths/);
+  assertFails(() => gb.attention(q, k, k, { starts: [0], lengths: [1, 1] }), "shape_mismatch", /starts/);
+  for (const starts of [[0, 6], [-1, 0]]) {
+    assertFails(() => gb.attention(q, k, k, { starts, lengths: [3, 3] }), "index_out_of_range");
+  }
+});

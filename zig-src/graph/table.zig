@@ -194,12 +194,14 @@ pub const Attention = struct {
     dropout: f32,
     has_mask: bool,
     has_lengths: bool,
+    has_starts: bool,
 
     pub fn takes(attention: Attention, comptime operand: []const u8) bool {
-        return switch (@field(enum { mask, lengths, seeds }, operand)) {
+        return switch (@field(enum { mask, lengths, seeds, starts }, operand)) {
             .mask => attention.has_mask,
             .lengths => attention.has_lengths,
             .seeds => attention.dropout > 0,
+            .starts => attention.has_starts,
         };
     }
 };
@@ -345,7 +347,7 @@ pub const primitives = struct {
     /// can count.
     pub const attention: Entry = .{
         .Attributes = Attention,
-        .operands = &(queries_keys_values ++ attention_options),
+        .operands = &(queries_keys_values ++ attention_options ++ [_]Input{.maybe("starts", .dense)}),
         .results = &.{ "out", "log_sums" },
     };
     /// `grad` is laid out like `out`. Each result has its operand's dtype, and its shape with steps before heads.

@@ -221,8 +221,10 @@ fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) E
     }
     const batch, const heads, const queries, const width = q.view.sizes[0..4].*;
     const kv_heads, const keys, const value_width = v.view.sizes[1..4].*;
-    const keys_fit = std.mem.eql(u32, k.view.sizes[0..4], &.{ batch, kv_heads, keys, width });
-    try ensure(keys_fit and v.view.sizes[0] == batch and heads % kv_heads == 0, "attention's shapes differ");
+    const entries = if (options.has_starts and v.view.sizes[0] == 1) 1 else batch;
+    const keys_fit = std.mem.eql(u32, k.view.sizes[0..4], &.{ entries, kv_heads, keys, width });
+    try ensure(!options.has_starts or (options.has_lengths and node.op == .attention), "attention cannot take starts here");
+    try ensure(keys_fit and v.view.sizes[0] == entries and heads % kv_heads == 0, "attention's shapes differ");
     const dtypes_fit = q.dtype == dtype and k.dtype == v.dtype and (k.dtype == dtype or dtype == .f32);
     try ensure(dtypes_fit, "attention mixes dtypes");
     try ensure(options.softcap >= 0 and options.dropout >= 0 and options.dropout <= 1, "an option is out of range");
@@ -237,6 +239,7 @@ fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) E
         if (mask.dtype == .f32) planes = 2;
     }
     if (node.named("lengths")) |lengths| try holding(lengths, .{ .dtype = .i32, .count = batch });
+    if (node.named("starts")) |starts| try holding(starts, .{ .dtype = .i32, .count = batch });
     if (node.named("seeds")) |seeds| try holding(seeds, .{ .dtype = .i32, .count = rows });
     const out: Value = .{ .dtype = dtype, .count = try product(&.{ rows, value_width }) };
     const log_sums: Value = .{ .dtype = .f32, .count = try product(&.{ rows, planes }) };

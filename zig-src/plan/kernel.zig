@@ -141,6 +141,9 @@ pub const Attention = struct {
     /// i32 `[batch]`: each entry's `length`, which a kernel clamps to 0..keys. Nothing that k, v or the mask holds past
     /// it, NaN included, reaches a result, and dk and dv are 0 there. The cost follows it, and not `keys`.
     lengths: ?Dense = null,
+    /// i32 `[batch]`, only with `lengths` and never in a gradient: the step of k and v that is each entry's key 0.
+    /// A kernel clamps it to 0..keys - length.
+    starts: ?Dense = null,
     /// i32 `[batch, heads, queries]`, there if dropout > 0: random bits for each query. In wrapping u32 arithmetic:
     ///
     ///     x = seed + key * 0x9e3779b9;  x ^= x >> 16;  x *= 0x7feb352d;  x ^= x >> 15;  x *= 0x846ca68b

@@ -158,7 +158,9 @@ pub const Builder = struct {
 
     fn heads(builder: *Builder, operand: *const Operand) Error!kernel.Heads {
         const region = try builder.read(builder.regions[operand.source.value]);
-        return .{ .region = region, .dtype = operand.dtype, .start = operand.view.start, .strides = operand.view.strides[0..4].* };
+        var strides = operand.view.strides[0..4].*;
+        if (operand.view.sizes[0] == 1) strides[0] = 0;
+        return .{ .region = region, .dtype = operand.dtype, .start = operand.view.start, .strides = strides };
     }
 
     fn mask(builder: *Builder, operand: *const Operand) Error!kernel.Heads {
@@ -190,6 +192,7 @@ pub const Builder = struct {
             .v = try builder.heads(&x[2]),
             .mask = if (node.named("mask")) |given| try builder.mask(given) else null,
             .lengths = if (node.named("lengths")) |given| try builder.dense(given) else null,
+            .starts = if (node.named("starts")) |given| try builder.dense(given) else null,
             .seeds = if (node.named("seeds")) |given| try builder.dense(given) else null,
             .out = if (forward) try builder.result(node.result) else try builder.dense(&x[3]),
             .log_sums = if (forward) try builder.result(node.result + 1) else try builder.dense(&x[4]),

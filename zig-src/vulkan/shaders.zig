@@ -460,6 +460,7 @@ pub const entries = struct {
             /// Query heads for each head of keys.
             group: u32,
             has_lengths: bool,
+            has_starts: bool,
             has_window: bool,
             has_softcap: bool,
             has_dropout: bool,
@@ -496,6 +497,7 @@ pub const entries = struct {
             /// `[batch, queries, heads]`: each output row's product with its gradient.
             deltas: Address,
             lengths: Address,
+            starts: Address,
             seeds: Address,
             /// `[batch, heads, queries, parts, 2]`: each part's largest score and its sum of weights.
             part_totals: Address,

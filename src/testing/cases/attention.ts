@@ -1,5 +1,5 @@
 import * as gb from "../../ops/mod.ts";
-import { type Case, type Input, integers, normal, repeating, withBackward } from "../case.ts";
+import { type Case, forward, type Input, integers, normal, repeating, withBackward } from "../case.ts";
 
 function heads(queries: number, keys: number, width: number, dtype: "f32" | "f16" | "bf16" = "f32"): Input[] {
   return [queries, keys, keys].map((steps) => normal([2, 3, steps, width], dtype));
@@ -45,6 +45,13 @@ export const attentionCases: readonly Case[] = [
     "attention_every_option",
     [normal([3, 4, 21, 12]), normal([3, 2, 50, 12]), normal([3, 2, 50, 20]), repeating([3], [50, 0, 17], "i32")],
     (q, k, v, lengths) => gb.attention(q, k, v, { lengths, window: 9, causal: false, softcap: 2, dropout: 0.25 }),
+  ),
+  ...([[1, "f32"], [37, "f32"], [37, "f16"]] as const).map(([queries, dtype]) =>
+    forward(
+      `attention_starts_${queries}${dtype === "f32" ? "" : `_as_${dtype}`}`,
+      [normal([3, 4, queries, 32], dtype), normal([1, 2, 400, 32], "f16"), normal([1, 2, 400, 32], "f16")],
+      (q, k, v) => gb.attention(q, k, v, { causal: true, starts: [99, 7, 3], lengths: [301, 0, 21] }),
+    )
   ),
   ...(["f16", "bf16"] as const).map((dtype) =>
     withBackward(

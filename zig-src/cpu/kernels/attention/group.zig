@@ -42,17 +42,22 @@ pub const Group = struct {
     size: usize,
     /// How many keys its batch entry has.
     length: usize,
+    /// The step of k and v at which they begin.
+    start: usize,
 
     pub fn at(job: *const Job, work: *const kernel.Attention, flat: usize) Group {
         const batch = flat / work.kv_heads;
         const given = if (work.lengths) |lengths| @max(0, job.pointer(i32, lengths.region)[batch]) else work.keys;
+        const length = @min(given, work.keys);
+        const start = if (work.starts) |starts| @max(0, job.pointer(i32, starts.region)[batch]) else 0;
         return .{
             .job = job,
             .work = work,
             .batch = batch,
             .index = flat % work.kv_heads,
             .size = work.group(),
-            .length = @min(given, work.keys),
+            .length = length,
+            .start = @min(start, work.keys - length),
         };
     }
 
@@ -117,11 +122,11 @@ pub const Group = struct {
     }
 
     pub fn keys(group: Group, first: usize) micro.Matrix {
-        return group.input(group.work.k, group.work.width).rowsFrom(group.index, first);
+        return group.input(group.work.k, group.work.width).rowsFrom(group.index, group.start + first);
     }
 
     pub fn values(group: Group, first: usize) micro.Matrix {
-        return group.input(group.work.v, group.work.value_width).rowsFrom(group.index, first);
+        return group.input(group.work.v, group.work.value_width).rowsFrom(group.index, group.start + first);
     }
 
     /// The first key that each query sees, and the end of those. Both rise with the query.
