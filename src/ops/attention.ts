@@ -5,7 +5,15 @@ import { Formula } from "../graph/formula.ts";
 import { operand, type Result } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
 import { limits } from "../native/table.generated.ts";
-import { checkBoolean, checkInteger, checkNumber, checkOptions, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
+import {
+  checkBoolean,
+  checkInteger,
+  checkNumber,
+  checkOptions,
+  invalidArgument,
+  shapeMismatch,
+  shown,
+} from "../tensor/arguments.ts";
 import { type Dtype, isFloat, promote } from "../tensor/dtype.ts";
 import { broadcast, canBroadcast, permuted, rowMajor, sameShape, type Shape } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";

@@ -120,6 +120,10 @@ export function checkSignal(op: string, signal: unknown): AbortSignal | undefine
   throw invalidArgument(op, `signal must be an AbortSignal, not ${shown(signal)}`);
 }
 
+export function abortError(op: string, signal: AbortSignal | undefined): GabbroError {
+  return new GabbroError("aborted", `${op}: it was aborted`, { cause: signal?.reason });
+}
+
 export function throwIfAborted(op: string, signal: AbortSignal | undefined): void {
-  if (signal?.aborted) throw new GabbroError("aborted", `${op}: it was aborted`, { cause: signal.reason });
+  if (signal?.aborted) throw abortError(op, signal);
 }

@@ -1,0 +1,119 @@
+// From the arguments of `generate` and `chat` to a checked request.
+
+import { GabbroError } from "../native/error.ts";
+import {
+  checkInteger,
+  checkOptions,
+  checkSignal,
+  invalidArgument,
+  shown,
+  throwIfAborted,
+} from "../tensor/arguments.ts";
+import type { Checkpoint } from "./checkpoint/checkpoint.ts";
+import type { Decoder } from "./decoder/decoder.ts";
+import type { CallRequest, Constraint } from "./serving/call.ts";
+import { checkSampling, samplingNames, type SamplingOptions } from "./serving/sampling.ts";
+import { encodeChat } from "./text/chat.ts";
+import type { JsonSchema, Message, Tool, ToolChoice } from "./text/messages.ts";
+import { ReplyReader } from "./text/reply_reader.ts";
+import type { Tokenizer } from "./text/tokenizer.ts";
+
+/** Options of `Llm.generate`. */
+export interface GenerateOptions extends SamplingOptions {
+  /** The most tokens of the reply. Without it, the reply may fill the context. */
+  maxTokens?: number;
+  /** The reply ends before the first of these strings. */
+  stop?: string | readonly string[];
+  /** Holds the reply to JSON that fits this JSON Schema. */
+  schema?: JsonSchema;
+  /** Functions that the model may call. `chat` describes them to it; with `generate`, the prompt must. */
+  tools?: readonly Tool[];
+  /** Whether it may, must or must not call a tool. `"auto"` unless given. */
+  toolChoice?: ToolChoice;
+  /** Aborting it fails the reply with the code `"aborted"`. */
+  signal?: AbortSignal;
+}
+
+/** Options of `Llm.chat`. */
+export interface ChatOptions extends GenerateOptions {
+  /** More variables for the chat template, such as Qwen3's `enable_thinking`. */
+  templateVariables?: Readonly<Record<string, unknown>>;
+}
+
+export interface LoadedModel extends Pick<Checkpoint, "sampling" | "endTokens"> {
+  readonly decoder: Decoder;
+  readonly tokenizer: Tokenizer | undefined;
+  readonly context: number;
+}
+
+export interface Request extends CallRequest {
+  readonly signal: AbortSignal | undefined;
+  /** Compiles what holds the reply to a schema or to tool calls. */
+  readonly constrain?: () => Promise<Constraint | undefined>;
+}
+
+const generateNames = [...samplingNames, "maxTokens", "stop", "tools", "signal"] as const;
+
+export function tokenizerOf(op: string, { tokenizer }: LoadedModel): Tokenizer {
+  if (tokenizer) return tokenizer;
+  throw new GabbroError("unsupported", `${op}: the model has no vocabulary, so it takes and gives token ids only`);
+}
+
+export function checkLength(op: string, { context }: LoadedModel, tokens: number): void {
+  if (tokens === 0) throw invalidArgument(op, "the prompt is empty, and the model needs a token to go on from");
+  if (tokens > context) throw invalidArgument(op, `the prompt has ${tokens} tokens, but the context holds ${context}`);
+}
+
+export function checkIds(op: string, model: LoadedModel, ids: ArrayLike<number>): number[] {
+  if (!Array.isArray(ids) && !(ArrayBuffer.isView(ids) && "length" in ids)) {
+    throw invalidArgument(op, `expected a list of token ids, not ${shown(ids)}`);
+  }
+  checkLength(op, model, ids.length);
+  const { vocabulary } = model.decoder.config;
+  return Array.from(ids as ArrayLike<unknown>, (given) => {
+    const id = checkInteger(op, "each token id", typeof given === "bigint" ? Number(given) : given);
+    if (id >= 0 && id < vocabulary) return id;
+    throw new GabbroError("index_out_of_range", `${op}: there is no token ${id} in a vocabulary of ${vocabulary}`);
+  });
+}
+
+export function generateRequest(
+  model: LoadedModel,
+  prompt: string | ArrayLike<number>,
+  options: GenerateOptions,
+): Request {
+  const op = "generate";
+  checkOptions(op, options, generateNames);
+  const ids = typeof prompt === "string" ? tokenizerOf(op, model).encodePrompt(prompt) : prompt;
+  return requestFor(op, model, ids, model.endTokens, options);
+}
+
+export function chatRequest(model: LoadedModel, messages: readonly Message[], options: ChatOptions): Request {
+  const op = "chat", { tools, templateVariables } = checkOptions(op, options, [...generateNames, "templateVariables"]);
+  const tokenizer = tokenizerOf(op, model), ids = encodeChat(op, tokenizer, messages, { tools, templateVariables });
+  // Many a model's files leave out the token with which its template ends a turn.
+  return requestFor(op, model, ids, [...new Set([...model.endTokens, ...tokenizer.endTokens])], options);
+}
+
+function requestFor(
+  op: "generate" | "chat",
+  model: LoadedModel,
+  ids: ArrayLike<number>,
+  endTokens: readonly number[],
+  options: GenerateOptions,
+): Request {
+  const { maxTokens = Infinity, stop, schema, tools, toolChoice, signal } = options, prompt = checkIds(op, model, ids);
+  throwIfAborted(op, checkSignal(op, signal));
+  if (maxTokens !== Infinity) checkInteger(op, "maxTokens", maxTokens, 0);
+  const isConstrained = [schema, tools, toolChoice].some((option) => option !== undefined);
+  const tokenizer = isConstrained || stop !== undefined ? tokenizerOf(op, model) : model.tokenizer;
+  return {
+    op,
+    prompt,
+    mostTokens: Math.min(prompt.length + maxTokens, model.context),
+    sampling: checkSampling(op, options, model.sampling),
+    endTokens,
+    reader: tokenizer && new ReplyReader(op, tokenizer, { stop, tools, toolChoice, continues: op === "generate" }),
+    signal,
+  };
+}

@@ -1,0 +1,124 @@
+// One call of `generate` or `chat`, from its checked request to its end. Nothing here throws to the scheduler, so what
+// goes wrong in one call stays in it.
+
+import { type ReplyResult, ReplyWriter } from "../reply.ts";
+import type { ReplyReader } from "../text/reply_reader.ts";
+import type { Sampling } from "./sampling.ts";
+
+export interface Constraint {
+  mask(): Promise<Int32Array>;
+  accept(id: number): void;
+  dispose(): void;
+}
+
+export interface CallRequest {
+  readonly op: string;
+  readonly prompt: readonly number[];
+  /** Of the prompt and the reply together. */
+  readonly mostTokens: number;
+  readonly sampling: Sampling;
+  readonly endTokens: readonly number[];
+  /** There is none for a model with no vocabulary. */
+  readonly reader: ReplyReader | undefined;
+}
+
+export class Call {
+  readonly op: string;
+  /** The prompt, and then the reply so far. */
+  readonly tokens: number[];
+  readonly mostTokens: number;
+  readonly sampling: Sampling;
+  readonly writer: ReplyWriter = new ReplyWriter(() => this.finish("stop"));
+  constraint: Constraint | undefined;
+  /** The tokens that may come next, if not all. */
+  mask: Int32Array | undefined;
+  cachedTokens: number | undefined;
+  /** The flights that it is in. */
+  flights = 0;
+  /** How often its work has failed since its last token. */
+  failures = 0;
+  readonly #request: CallRequest;
+  /** Set when it is over. It waits for the last flight, so that whoever has a result finds that work done and freed. */
+  #settle: (() => void) | undefined;
+
+  constructor(request: CallRequest) {
+    this.#request = request;
+    ({ op: this.op, mostTokens: this.mostTokens, sampling: this.sampling } = request);
+    this.tokens = [...request.prompt];
+  }
+
+  get isOver(): boolean {
+    return this.#settle !== undefined;
+  }
+
+  /** The constraint becomes the call's to dispose. */
+  async holdTo(constraint: Constraint | undefined): Promise<void> {
+    if (this.isOver) return constraint?.dispose();
+    this.constraint = constraint;
+    await this.updateMask();
+  }
+
+  /** It is due after each token. */
+  async updateMask(): Promise<void> {
+    try {
+      this.mask = await this.constraint?.mask();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  accept(token: number): void {
+    const { endTokens, reader } = this.#request;
+    this.failures = 0;
+    this.#guarded(() => {
+      if (endTokens.includes(token)) return this.finish("stop");
+      this.tokens.push(token);
+      this.constraint?.accept(token);
+      if (reader) this.writer.write(reader.push(token));
+      if (reader?.stopped) this.finish("stop");
+      else if (this.tokens.length >= this.mostTokens) this.finish("length");
+    });
+  }
+
+  finish(finishReason: ReplyResult["finishReason"]): void {
+    const { prompt, reader } = this.#request;
+    this.#guarded(() => {
+      if (reader) this.writer.write(reader.end());
+      const tokens = this.tokens.slice(prompt.length);
+      const usage = { promptTokens: prompt.length, cachedTokens: this.cachedTokens ?? 0, outputTokens: tokens.length };
+      this.#end(() => this.writer.resolve({ tokens, finishReason, toolCalls: reader?.toolCalls ?? [], usage }));
+    });
+  }
+
+  fail(error: unknown): void {
+    if (!this.isOver) this.#end(() => this.writer.reject(error));
+  }
+
+  /** Like `fail`, but whoever gave up is not kept waiting for the device. */
+  abort(error: unknown): void {
+    if (this.isOver) return;
+    this.fail(error);
+    this.writer.reject(error);
+  }
+
+  /** One of its flights has landed. */
+  land(): void {
+    if (--this.flights === 0) this.#settle?.();
+  }
+
+  #end(settle: () => void): void {
+    this.#settle = settle;
+    this.constraint?.dispose();
+    this.constraint = undefined;
+    if (this.flights === 0) settle();
+  }
+
+  /** Does nothing once it is over. */
+  #guarded(work: () => void): void {
+    try {
+      if (!this.isOver) work();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+}

@@ -1,0 +1,183 @@
+// The work that is queued on the device: reading a chunk of one prompt, and decoding a token for each call of a batch.
+//
+// Positions, lengths and places in the cache are data, so a plan serves a whole bucket of sizes. Reading fills the cache
+// and gives nothing. A prompt's last token is left to the first step of decoding, so only that has an output head, and a
+// prompt that is sent again takes the same path to the same bits.
+
+import { jit } from "../../jit/jit.ts";
+import * as ops from "../../ops/mod.ts";
+import { withModes } from "../../tensor/modes.ts";
+import { outsideScopes } from "../../tensor/scope.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import type { Decoder } from "../decoder/decoder.ts";
+import { Cache, type CacheLayout } from "./cache.ts";
+import type { Call } from "./call.ts";
+import type { Range } from "./ranges.ts";
+import { type Rows, sample, settingsOf, type Stages, stagesOf } from "./sampler.ts";
+import { noiseKey } from "./sampling.ts";
+
+/** A call that has a place in the cache. */
+export interface Running {
+  readonly call: Call;
+  readonly range: Range;
+}
+
+/** Calls that decode together, and what stays on the device from one of their steps to the next. */
+export interface Batch {
+  readonly members: readonly Running[];
+  readonly stages: Stages;
+  readonly settings: Tensor;
+  /** i32 `[n, 1]`: the tokens that the next step takes. */
+  latest: Tensor;
+  /** As in `Rows`, but without the latest tokens. */
+  seen: Tensor | undefined;
+}
+
+interface Chunks {
+  /** In rising order. */
+  readonly sizes: readonly number[];
+  /** What a pass costs whatever its size, in tokens. */
+  readonly overhead: number;
+}
+
+const cpuChunks: Chunks = { sizes: [16, 64, 128, 256], overhead: 16 };
+const gpuChunks: Chunks = { sizes: [32, 128, 512], overhead: 128 };
+
+/** The size of the first chunk, in the quickest way to read that many tokens. */
+function chunkFor(tokens: number, { sizes, overhead }: Chunks): number {
+  const choose = (left: number): { size: number; cost: number } => {
+    const above = sizes.find((size) => size >= left) as number, below = sizes.findLast((size) => size < left);
+    const split = below === undefined ? Infinity : below + overhead + choose(left - below).cost;
+    return split < above + overhead ? { size: below as number, cost: split } : { size: above, cost: above + overhead };
+  };
+  return choose(Math.min(tokens, sizes[sizes.length - 1])).size;
+}
+
+/** The parts of the one i32 tensor that tells a pass of `[rows, steps]` tokens where it stands. */
+function partsOfTable<Part>(rows: number, steps: number, cut: (from: number, to: number) => Part) {
+  let end = 0;
+  const next = (count: number) => cut(end, end += count);
+  const [positions, places] = [next(rows * steps), next(rows * steps)];
+  const [starts, lengths, totals, keys] = [next(rows), next(rows), next(rows), next(2 * rows)];
+  return { positions, places, starts, lengths, totals, keys, size: end };
+}
+
+const slicesOf = (table: Tensor, [rows, steps]: readonly number[]) =>
+  partsOfTable(rows, steps, (from, to) => table.slice([from], [to]));
+
+export class Passes {
+  readonly cache: Cache;
+  readonly #chunks: Chunks;
+
+  readonly #forward = jit((ids: Tensor, table: Tensor): Tensor => {
+    const parts = slicesOf(table, ids.shape);
+    // A row that failed has `noToken`, and a bad index would stop every row's writes.
+    const hidden = this.decoder.hidden(
+      ids.maximum(0),
+      parts.positions.reshape(ids.shape),
+      (layer, q, k, v, options) => this.cache.attend(layer, [q, k, v], parts, options),
+      { lengths: parts.totals },
+    );
+    // A chunk gives only something small to wait for, so what follows its last write to the cache is never run.
+    return ids.shape[1] === 1 ? hidden : parts.lengths;
+  });
+
+  readonly #choose = jit((hidden: Tensor, latest: Tensor, table: Tensor, rows: Omit<Rows, "keys">, stages: Stages) => {
+    const logits = this.decoder.logits(hidden).squeeze(1), [count, vocabulary] = logits.shape;
+    const seen = rows.seen && ops.logicalOr(rows.seen, ops.arange(vocabulary, { device: logits.device }).equal(latest));
+    const keys = slicesOf(table, latest.shape).keys.reshape([count, 2]);
+    return { latest: sample(logits, { ...rows, keys, seen }, stages), seen };
+  });
+
+  constructor(readonly decoder: Decoder, layout: CacheLayout) {
+    this.cache = new Cache(layout, () => this.#forward.dispose());
+    this.#chunks = layout.device === "cpu" ? cpuChunks : gpuChunks;
+  }
+
+  get largestChunk(): number {
+    return Math.max(...this.#chunks.sizes);
+  }
+
+  /** Ops in `fn` only join the device's queue, and the program's defaults change no plan. */
+  queueing<Result>(fn: () => Result): Result {
+    return withModes({ queued: true, device: this.cache.layout.device, dtype: "f32" }, fn);
+  }
+
+  /** Queues at most `most` more tokens of a prompt. Returns what that costs, in tokens, and a tensor to wait for. */
+  read(member: Running, most: number): { cost: number; marker: Tensor } {
+    const { tokens } = member.call, { filled } = member.range;
+    const left = Math.min(most, tokens.length - 1 - filled);
+    const steps = chunkFor(left, this.#chunks), count = Math.min(left, steps);
+    // Padding goes first, and repeats a real token.
+    const padded = new Int32Array(steps).fill(tokens[filled]);
+    padded.set(tokens.slice(filled, filled + count), steps - count);
+    using ids = ops.tensor(padded, { shape: [1, steps] }), table = this.#advance([member], 1, steps, count);
+    return { cost: steps + this.#chunks.overhead, marker: this.#forward(ids, table) };
+  }
+
+  /** Every token of these calls must be known. */
+  batchOf(members: readonly Running[]): Batch {
+    const rows = 2 ** Math.ceil(Math.log2(members.length)), { vocabulary } = this.decoder.config;
+    const calls = members.map(({ call }) => call), samplings = calls.map(({ sampling }) => sampling);
+    const latest = new Int32Array(rows).map((_, row) => (calls[row] ?? calls[0]).tokens.at(-1) as number);
+    const isPenalised = samplings.some(({ repetitionPenalty }) => repetitionPenalty !== 1);
+    const seen = isPenalised ? new Uint8Array(rows * vocabulary) : undefined;
+    if (seen) calls.forEach(({ tokens }, row) => tokens.forEach((id) => seen[row * vocabulary + id] = 1));
+    const tensors = outsideScopes(() => ({
+      settings: ops.tensor(settingsOf(samplings, rows, vocabulary)).reshape([rows, -1]),
+      latest: ops.tensor(latest, { shape: [rows, 1] }),
+      seen: seen && ops.tensor(seen, { shape: [rows, vocabulary], dtype: "bool" }),
+    }));
+    return { members, stages: stagesOf(samplings, vocabulary), ...tensors };
+  }
+
+  /** Queues steps, each of which takes its tokens from the last on the device. Gives i32 `[steps * n, 1]`. */
+  decode(batch: Batch, steps: number, masks?: readonly (Int32Array | undefined)[]): Tensor {
+    const { members, stages, settings } = batch, rows = batch.latest.shape[0];
+    using allowed = masks && this.#allowed(masks, rows);
+    using spent = new DisposableStack();
+    const chosen = Array.from({ length: steps }, () => {
+      const { latest, seen } = batch;
+      using table = this.#advance(members, rows, 1, 1), hidden = this.#forward(latest, table);
+      Object.assign(batch, this.#choose(hidden, latest, table, { settings, seen, allowed }, stages));
+      spent.use(latest);
+      seen?.dispose();
+      return batch.latest;
+    });
+    return steps === 1 ? ops.detach(chosen[0]) : ops.concat(chosen);
+  }
+
+  /** The table for `count` more tokens of each member, which then count as filled. */
+  #advance(members: readonly Running[], rows: number, steps: number, count: number): Tensor {
+    const table = new Int32Array(partsOfTable(rows, steps, () => 0).size);
+    const { positions, places, starts, lengths, totals, keys } = partsOfTable(rows, steps, table.subarray.bind(table));
+    places.fill(this.cache.capacity);
+    members.forEach(({ call, range }, row) => {
+      for (let at = (row + 1) * steps - count; at < (row + 1) * steps; at++) {
+        positions[at] = range.filled;
+        places[at] = range.start + range.filled++;
+      }
+      starts[row] = range.start;
+      lengths[row] = range.filled;
+      totals[row] = Math.max(range.filled, call.tokens.length);
+      for (const which of [0, 1] as const) keys[2 * row + which] = noiseKey(call.sampling.seed, range.filled, which);
+    });
+    return ops.tensor(table);
+  }
+
+  #allowed(masks: readonly (Int32Array | undefined)[], rows: number): Tensor {
+    const words = Math.ceil(this.decoder.config.vocabulary / 32), all = new Int32Array(rows * words).fill(-1);
+    masks.forEach((mask, row) => mask && all.set(mask, row * words));
+    return ops.tensor(new Uint8Array(all.buffer), { shape: [rows, 4 * words] });
+  }
+
+  /** The next pass traces the model again. */
+  dropPlans(): void {
+    this.#forward.dispose();
+    this.#choose.dispose();
+  }
+}
+
+export function disposeBatch({ settings, latest, seen }: Batch): void {
+  for (const x of [settings, latest, seen]) x?.dispose();
+}
