@@ -115,7 +115,7 @@ export async function* shardsOf(source: Input): AsyncGenerator<Shard> {
   }
 }
 
-export function parseJson(bytes: Uint8Array): Record<string, unknown> | undefined {
+function parseJson(bytes: Uint8Array): Record<string, unknown> | undefined {
   try {
     const parsed: unknown = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
     return isRecord(parsed) ? parsed : undefined;

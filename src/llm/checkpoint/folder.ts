@@ -4,7 +4,8 @@ import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { withIo } from "../../io/errors.ts";
 import { Input } from "../../io/input.ts";
-import { parseJson, shardsOf } from "../../io/safetensors.ts";
+import { readJsonObject } from "../../io/json.ts";
+import { shardsOf } from "../../io/safetensors.ts";
 import { shown } from "../../tensor/arguments.ts";
 import { familiesByModelType } from "../families/mod.ts";
 import type { Checkpoint } from "./checkpoint.ts";
@@ -12,7 +13,6 @@ import { Fields, op } from "./fields.ts";
 import { folderSampling } from "./generation.ts";
 import { invalidCheckpoint, storedIn, type StoredWeight } from "./stored.ts";
 
-const mostConfigBytes = 2 ** 24;
 /** In transformers' order of preference. */
 const weightFiles = ["model.safetensors", "model.safetensors.index.json"];
 /** The parts of a multimodal model that text never reaches, and tables that transformers too works out afresh. */
@@ -42,11 +42,7 @@ export async function openFolder(path: string): Promise<Checkpoint> {
 }
 
 async function readFields(path: string): Promise<Fields> {
-  await using file = await Input.open(op, path);
-  if (file.size > mostConfigBytes) throw file.unsupported(`has ${file.size} bytes; the limit is ${mostConfigBytes}`);
-  const values = parseJson(await file.read(0, file.size));
-  if (values) return new Fields(path, values);
-  throw await file.otherFormat("") ? await file.notOfFormat("JSON") : file.damaged("it is not a JSON object");
+  return new Fields(path, await readJsonObject(op, path));
 }
 
 async function listWeights(path: string, files: readonly string[]): Promise<Map<string, StoredWeight>> {

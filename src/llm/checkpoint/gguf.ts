@@ -5,6 +5,7 @@ import { type Header, readHeader } from "../../io/gguf/header.ts";
 import { ggufParts } from "../../io/gguf/parts.ts";
 import { Input } from "../../io/input.ts";
 import { shown } from "../../tensor/arguments.ts";
+import type { DecoderConfig } from "../decoder/config.ts";
 import { familiesByArchitecture } from "../families/mod.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { Fields, op } from "./fields.ts";
@@ -50,6 +51,7 @@ export async function openGgufCheckpoint(path: string): Promise<Checkpoint> {
     significant.test(key) && settings.get(key) && !harmless.includes(key)
   );
   if (unknown) throw settings.unsupported(unknown, "the model would compute something else without it");
+  if (!config.isFused) separateQkv(weights, config);
   const sampling = ggufSampling(metadata), endTokens = ggufEndTokens(metadata);
   return { path, metadata: header.metadata, config, sampling, endTokens, weights, storedName: names.toGguf };
 }
@@ -62,6 +64,21 @@ function namesOfLaterParts(first: Input, metadata: Fields): string[] {
   if (own === basename(first.name) && later.length === count - 1) return later;
   const ending = `-00001-of-${String(count).padStart(5, "0")}.gguf`;
   throw first.invalid(`is the first of ${count} parts, so its name must end in ${ending} for the rest to be found`);
+}
+
+/** The converter may join q, k and v in a family whose own model keeps them apart. */
+function separateQkv(weights: Map<string, StoredWeight>, { heads, kvHeads, headWidth }: DecoderConfig): void {
+  const sizes = Object.entries({ q: heads * headWidth, k: kvHeads * headWidth, v: kvHeads * headWidth });
+  for (const [name, joined] of weights) {
+    if (!name.includes(".qkv_proj.") || joined.shape[0] !== (heads + 2 * kvHeads) * headWidth) continue;
+    let { position } = joined;
+    for (const [part, size] of sizes) {
+      const shape = joined.shape.with(0, size);
+      weights.set(name.replace("qkv", part), { ...joined, shape, position });
+      position += bytesOf(shape, joined.type);
+    }
+    weights.delete(name);
+  }
 }
 
 async function readTable(file: Input, { name, shape, type, position }: StoredWeight): Promise<number[]> {

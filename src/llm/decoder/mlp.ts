@@ -3,7 +3,7 @@
 import { expertMatmul, gather, gelu, linear, Quantized, relu, silu, split, type Tensor, topK } from "../../../mod.ts";
 import { rowsOf, type StoredWeight } from "../checkpoint/stored.ts";
 import type { Activation, DecoderConfig, ExpertsConfig } from "./config.ts";
-import { type Projection, Projections, runsOf } from "./projection.ts";
+import { narrowedFor, type Projection, Projections, runsOf } from "./projection.ts";
 import type { Weight, WeightPlan } from "./weights.ts";
 
 export interface Mlp {
@@ -68,8 +68,10 @@ export function expertMlp(plan: WeightPlan, config: DecoderConfig, experts: Expe
       scores = linear(tokens, router.value),
       { values, indices } = topK(scores, used);
     const shares = normalizes ? values.softmax() : gather(scores.softmax(), indices, 1);
-    const multiply = (rows: Tensor, { value }: Weight): Tensor =>
-      expertMatmul(rows, value instanceof Quantized ? value : value.transpose([0, 2, 1]), indices);
+    const multiply = (rows: Tensor, stack: Weight): Tensor => {
+      const matrices = stack.value instanceof Quantized ? stack.value : stack.value.transpose([0, 2, 1]);
+      return expertMatmul(narrowedFor(stack, rows), matrices, indices).cast("f32");
+    };
     const results = multiply(gated(activation, gateUp.map((stack) => multiply(tokens, stack))), down);
     return results.mul(shares.unsqueeze(2)).sum(1).reshape(x.shape);
   }

@@ -1,8 +1,9 @@
 // Products with a model's matrices.
 
 import { linear, split, type Tensor } from "../../../mod.ts";
-import type { DecoderConfig } from "./config.ts";
+import { modes } from "../../tensor/modes.ts";
 import type { StoredWeight } from "../checkpoint/stored.ts";
+import type { DecoderConfig } from "./config.ts";
 import type { Weight, WeightPlan } from "./weights.ts";
 
 /** One of transformers' linear layers. */
@@ -50,7 +51,8 @@ export class Projections {
   /** Each member's result. */
   apply(x: Tensor): Tensor[] {
     return this.#products.flatMap(({ members, matrix, bias }) => {
-      const joined = linear(x, matrix.value, bias?.value);
+      const product = linear(members[0].name === "lm_head" ? x : narrowedFor(matrix, x), matrix.value).cast("f32");
+      const joined = bias ? product.add(bias.value) : product;
       const results = members.length > 1 ? split(joined, members.map(({ outputs }) => outputs), -1) : [joined];
       return members.map(({ name, adapter }, i) => {
         return adapter ? results[i].add(this.#asStored(name, adapter(x))) : results[i];
@@ -63,6 +65,18 @@ export class Projections {
     if (!isInterleaved || !/\.[qk]_proj$/.test(name)) return y;
     return y.reshape([-1, 2, headWidth / 2]).transpose([0, 2, 1]).reshape(y.shape);
   }
+}
+
+/** Up to this many rows, a product costs what reading its matrix does. */
+const fewRows = 16;
+
+/**
+ * A GPU's matrix units take many rows only in the weights' own 16 bits. The result is then rounded too, which is too
+ * coarse for logits. Under a tape, f16 would lose small gradients.
+ */
+export function narrowedFor({ type }: Weight, x: Tensor): Tensor {
+  const isQuicker = x.device !== "cpu" && x.size / x.shape[x.shape.length - 1] > fewRows;
+  return isQuicker && (type === "bf16" || (type === "f16" && !modes.taping)) ? x.cast(type) : x;
 }
 
 /** Cuts a list wherever the key changes. */

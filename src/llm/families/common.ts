@@ -163,7 +163,7 @@ export function ggufConfig(model: GgufModel, conventions: Conventions = {}): Dec
     windows: ggufWindows(settings, layers, windowPeriod),
     normEps: settings.positive("attention.layer_norm_rms_epsilon"),
     activation: settings.choice("hidden_activation", activations, activation),
-    biases: [...new Set(biased)],
+    biases: [...new Set(biased.includes("qkv_proj") ? [...biased, "q_proj", "k_proj", "v_proj"] : biased)],
     isTied: true,
     attentionScale: settings.number("attention.scale", 0) || undefined,
   };

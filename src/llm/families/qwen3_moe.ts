@@ -38,10 +38,10 @@ export const qwen3Moe: Family = {
   },
 
   fromGguf(model) {
-    const { settings, weights } = model, dense = qwen3.fromGguf(model);
+    const { settings } = model, dense = qwen3.fromGguf(model);
     const count = settings.integer("expert_count", 1, mostParts);
     const experts = {
-      layers: layersWhere(dense.layers, (layer) => !weights.has(`model.layers.${layer}.mlp.down_proj.weight`)),
+      layers: layersWhere(dense.layers, () => true),
       count,
       used: settings.integer("expert_used_count", 1, count),
       mlpWidth: settings.size("expert_feed_forward_length"),
