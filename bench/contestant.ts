@@ -1,6 +1,7 @@
 // The two sides of a measurement: Gabbro in this process, and a peer in a process of its own.
 
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import process from "node:process";
 import { createInterface } from "node:readline";
 import * as gb from "gabbro";
 import { sweep } from "../src/native/handles.ts";
@@ -20,6 +21,9 @@ export interface Contestant extends Prepared {
   /** The seconds that this many calls take, with the device waited for. */
   time(calls: number): Promise<number>;
 }
+
+/** Runs a script in the runtime that runs this one. */
+export const runtimeCommand = "Deno" in globalThis ? [process.execPath, "run", "-A"] : [process.execPath];
 
 export const checkedSteps = 3;
 export const checkedElements = 4096;

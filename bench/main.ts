@@ -1,10 +1,11 @@
 // deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--explain] [--alone]
-//   [--compile yes|no] [--json FILE]
+//   [--compile yes|no] [--json FILE] [--llama-bench PATH] [--models FOLDER]
 //
 // PyTorch is found through --python, the PYTHON variable or python3; it needs the torch and safetensors packages.
 // The ONNX rows also need its onnx, torchvision and transformers.
 // --compile says whether torch.compile is a peer too. It takes up to minutes a row, and runs on a GPU unless refused.
 // --js-peers FOLDER adds TensorFlow.js, jax-js and onnxruntime-node, if npm has installed them there.
+// --llama-bench adds llama.cpp to the rows of language models, whose files are kept if --models names a folder.
 
 import { writeFile } from "node:fs/promises";
 import process from "node:process";
@@ -12,7 +13,8 @@ import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import * as gb from "gabbro";
 import { wholeNumber } from "../examples/lib/cli.ts";
-import { Peer } from "./contestant.ts";
+import { Peer, runtimeCommand } from "./contestant.ts";
+import { measureLlms } from "./llm/measure.ts";
 import { measure, type Row } from "./measure.ts";
 import { measureOnnx, onnxModels } from "./onnx.ts";
 import { cells, table } from "./report.ts";
@@ -23,7 +25,7 @@ const { values: options } = parseArgs({
     device: { type: "string", default: "cpu" },
     filter: { type: "string", default: "" },
     threads: { type: "string" },
-    rounds: { type: "string", default: "7" },
+    rounds: { type: "string" },
     python: { type: "string", default: process.env.PYTHON ?? "python3" },
     "js-peers": { type: "string" },
     sweep: { type: "boolean", default: false },
@@ -31,6 +33,8 @@ const { values: options } = parseArgs({
     alone: { type: "boolean", default: false },
     compile: { type: "string" },
     json: { type: "string" },
+    "llama-bench": { type: "string" },
+    models: { type: "string" },
   },
 });
 
@@ -38,7 +42,7 @@ gb.setDefaultDevice(options.device);
 const onCpu = gb.defaultDevice() === "cpu";
 const allThreads = gb.setThreads(1);
 const threads = options.threads === undefined ? allThreads : wholeNumber("threads", options.threads);
-const rounds = wholeNumber("rounds", options.rounds), filter = new RegExp(options.filter);
+const rounds = wholeNumber("rounds", options.rounds ?? "7"), filter = new RegExp(options.filter);
 gb.setThreads(threads);
 const compile = options.compile ?? (onCpu ? "no" : "yes");
 if (compile !== "yes" && compile !== "no") throw new Error(`--compile must be yes or no, not ${compile}`);
@@ -50,11 +54,16 @@ const commands: Record<string, string[]> = {
 const jsPeers = options["js-peers"];
 if (onCpu && jsPeers) {
   commands["onnxruntime-node"] = ["node", peerFile("onnxruntime.cjs"), String(threads), jsPeers];
-  const runtime = "Deno" in globalThis ? [process.execPath, "run", "-A"] : [process.execPath];
-  for (const name of ["tfjs", "jax-js"]) commands[name] = [...runtime, peerFile("javascript.ts"), name, jsPeers];
+  for (const name of ["tfjs", "jax-js"]) commands[name] = [...runtimeCommand, peerFile("javascript.ts"), name, jsPeers];
 }
+const workloads = (options.sweep ? sweep : standard).filter((each) =>
+  filter.test(each.name) && !(each.gpuOnly && onCpu)
+);
+const onnxNames = options.sweep ? [] : Object.keys(onnxModels).filter((name) => filter.test(name));
 const peers: Peer[] = [];
-for (const [name, command] of options.alone ? [] : Object.entries(commands)) {
+for (
+  const [name, command] of options.alone || workloads.length + onnxNames.length === 0 ? [] : Object.entries(commands)
+) {
   await Peer.start(name, command).then(
     (peer) => peers.push(peer),
     (error) => console.error(`Without ${error.message}`),
@@ -81,16 +90,18 @@ async function record(name: string, measured: Promise<Row>): Promise<boolean> {
 }
 
 try {
-  for (const workload of options.sweep ? sweep : standard) {
-    if (!filter.test(workload.name) || (workload.gpuOnly && onCpu)) continue;
-    await record(workload.name, measure(workload, peers, rounds, options.explain));
-  }
-  for (const name of options.sweep || peers[0]?.name !== "PyTorch" ? [] : Object.keys(onnxModels)) {
-    if (!filter.test(name)) continue;
+  for (const workload of workloads) await record(workload.name, measure(workload, peers, rounds, options.explain));
+  for (const name of peers[0]?.name === "PyTorch" ? onnxNames : []) {
     if (!await record(`the ONNX rows from ${name} on`, measureOnnx(name, peers, rounds, options.explain))) break;
   }
 } finally {
   for (const peer of peers) peer.stop();
+}
+if (!options.sweep) {
+  const llama = options.alone ? undefined : options["llama-bench"];
+  // Each round starts llama.cpp anew, and takes seconds.
+  const effort = { rounds: options.rounds ? rounds : 3, repetitions: onCpu ? 1 : 3 };
+  await measureLlms({ onCpu, threads, filter, llama, folder: options.models, ...effort }, record);
 }
 if (failed) process.exitCode = 1;
 else if (rows.length === 0) {

@@ -12,6 +12,7 @@ export interface Row {
   readonly workload: string;
   readonly flops?: number;
   readonly bytes?: number;
+  readonly tokens?: number;
   /** Gabbro comes first. */
   readonly results: Result[];
 }

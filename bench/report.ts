@@ -4,7 +4,8 @@ import type { Result, Row } from "./measure.ts";
 
 const digits = (value: number) => String(Number(value.toPrecision(3)));
 
-function figure({ bytes, ...row }: Row, { seconds, flops = row.flops }: Result): string {
+function figure({ bytes, tokens, ...row }: Row, { seconds, flops = row.flops }: Result): string {
+  if (tokens) return `${digits(tokens / seconds)} tokens/s`;
   const time = `${digits(seconds * 1000)} ms`;
   const perSecond = (flops ?? bytes ?? 0) / seconds;
   if (perSecond === 0) return time;
