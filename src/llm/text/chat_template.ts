@@ -1,9 +1,9 @@
 // Rendering a conversation with the model's own template, so that only the template can write a control token.
 
-import { Template } from "@huggingface/jinja";
 import { GabbroError } from "../../native/error.ts";
 import { checkDepth, invalidArgument, isRecord, shown } from "../../tensor/arguments.ts";
 import { AddedTokens } from "./added_tokens.ts";
+import { parseTemplate, type Renderer } from "./jinja.ts";
 import type { ToolFunction, Turn } from "./messages.ts";
 import { isControl, type Vocabulary } from "./vocabulary.ts";
 
@@ -31,9 +31,9 @@ export class ChatTemplates {
   readonly #sources: Vocabulary["templates"];
   readonly #namedTokens: Vocabulary["namedTokens"];
   readonly #controls: AddedTokens;
-  readonly #parsed = new Map<string, Template>();
+  readonly #parsed = new Map<string, Renderer>();
 
-  constructor({ templates, namedTokens, added }: Vocabulary) {
+  constructor({ templates, namedTokens, added }: Pick<Vocabulary, "templates" | "namedTokens" | "added">) {
     this.#sources = templates;
     this.#namedTokens = namedTokens;
     this.#controls = new AddedTokens(added.filter(isControl));
@@ -60,10 +60,10 @@ export class ChatTemplates {
       tools: tools.length > 0 ? tools.map((tool) => ({ type: "function", function: tool })) : null,
       add_generation_prompt: opensReply,
     }, 0) as object;
-    const template = this.#template(op, source);
+    const render = this.#template(op, source);
     let parts: string[];
     try {
-      parts = template.render({ ...this.#namedTokens, ...context }).split(mark);
+      parts = render({ ...this.#namedTokens, ...context }).split(mark);
     } catch (error) {
       const reason = (error as Error).message.replaceAll(mark, "");
       throw invalidArgument(op, `the model's chat template refuses these messages: ${reason}`);
@@ -72,9 +72,9 @@ export class ChatTemplates {
     return { text: parts.join(""), breaks: new Set(parts.map((part) => length += part.length)) };
   }
 
-  #template(op: string, source: string): Template {
+  #template(op: string, source: string): Renderer {
     try {
-      if (!this.#parsed.has(source)) this.#parsed.set(source, new Template(source));
+      if (!this.#parsed.has(source)) this.#parsed.set(source, parseTemplate(source));
       return this.#parsed.get(source)!;
     } catch (cause) {
       const reason = (cause as Error).message;
