@@ -83,16 +83,12 @@ function entriesOf({ size, format }: ModelFile): Entry[] {
 
 /** Only the norms are in f32, and they are ones. */
 function weightsOf(type: Type): Uint8Array {
-  return gb.scope(() => {
-    const random = (): gb.Tensor => gb.randn([distinctRuns, 256], { device: "cpu" }).mul(0.02);
-    const stored = type === "f32"
-      ? gb.ones([4096], { device: "cpu" })
-      : type === "f16"
-      ? random().cast("f16")
-      : gb.quantize(random(), type).blocks;
-    const { buffer, byteOffset, byteLength } = stored.data();
-    return new Uint8Array(buffer, byteOffset, byteLength);
+  const { buffer } = gb.scope(() => {
+    if (type === "f32") return new Float32Array(4096).fill(1);
+    const random = gb.randn([distinctRuns, 256], { device: "cpu", dtype: "f32" }).mul(0.02);
+    return type === "f16" ? new Float16Array(random.data("f32")) : gb.quantize(random, type).blocks.data();
   });
+  return new Uint8Array(buffer);
 }
 
 function ggmlType(type: Type): { code: number; bytesPerWeight: number } {
