@@ -14,6 +14,7 @@ import {
 } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
+import { isBlocks } from "../tensor/quantized.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, checkTensor, Tensor } from "../tensor/tensor.ts";
 import { mapTensors, tensorsIn } from "../tensor/tree.ts";
@@ -48,6 +49,13 @@ class WatchedCall<Input, Output> {
     const inputs = tensorsIn(op, "the first argument", x);
     if (inputs.length === 0) {
       throw invalidArgument(op, `the first argument must be a tensor, or an array or record of them, not ${shown(x)}`);
+    }
+    if (inputs.some(isBlocks)) {
+      const advice = "pass them as a later argument, or let the function capture them";
+      throw new GabbroError(
+        "dtype_mismatch",
+        `${op}: what it differentiates by holds quantised weights, which take no gradient; ${advice}`,
+      );
     }
     for (const each of inputs) checkFloatTensor(op, each, "what it differentiates by");
     this.#form = mapTensors(x, (each) => marked(new Tensor(each, each.dtype, each.device, 0), each.masks));

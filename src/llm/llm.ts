@@ -1,9 +1,12 @@
-import type { Tensor } from "../../mod.ts";
+import type { FilePath, History, LoadOptions, Tensor } from "../../mod.ts";
 import { GabbroError } from "../native/error.ts";
 import { abortError, checkArguments, checkBoolean, checkOptions } from "../tensor/arguments.ts";
 import type { Indices } from "../ops/indexing.ts";
 import { withMode } from "../tensor/modes.ts";
 import { applyDecoder, logitsOnHost } from "./logits.ts";
+import type { LoraOptions } from "./lora/adapter.ts";
+import type { FineTuneOptions } from "./lora/fine_tune.ts";
+import { LoraSlot } from "./lora/slot.ts";
 import { type Reply, ReplyWriter } from "./reply.ts";
 import {
   type ChatOptions,
@@ -43,8 +46,7 @@ export class Llm implements Disposable {
   readonly #scheduler: Scheduler;
   /** Those whose results are not settled. */
   readonly #calls = new Set<Call>();
-  /** Weights that may change while it is loaded. When one does, what the cache holds is out of date. */
-  readonly #parameters: Tensor[] = [];
+  readonly #lora: LoraSlot;
   #isDisposed = false;
 
   /** @internal Use `loadLlm`. */
@@ -54,8 +56,13 @@ export class Llm implements Disposable {
     this.context = model.context;
     this.cacheTokens = limits.most;
     this.#model = model;
-    const revision = () => this.#parameters.reduce((sum, { version }) => sum + version, 0);
-    this.#scheduler = new Scheduler(new Passes(model.decoder, layout), limits, revision);
+    this.#lora = new LoraSlot({
+      decoder: model.decoder,
+      baseName: model.baseName,
+      checkLive: (op) => this.#checkLive(op),
+      restart: () => this.#scheduler.restart(),
+    });
+    this.#scheduler = new Scheduler(new Passes(model.decoder, layout), limits, () => this.#lora.revision);
   }
 
   /** Its tokenizer. For a model with no vocabulary, which takes and gives ids only, asking for it throws. */
@@ -107,6 +114,59 @@ export class Llm implements Disposable {
     return withMode("training", checkBoolean(op, "training", training), () => applyDecoder(op, this.#model, ids));
   }
 
+  /**
+   * Adds a LoRA adapter, which changes nothing until it is trained, and returns its f32 parameters by the names that
+   * they have in PEFT's files. All other weights are frozen. Replies always use the parameters' current values.
+   *
+   * @example
+   * ```ts ignore
+   * const optimizer = gb.adam({ params: llm.addLora({ rank: 16, alpha: 32 }), lr: 2e-4 });
+   * optimizer.minimize(() => gb.crossEntropy(llm.apply(ids, { training: true }), nextIds));
+   * ```
+   */
+  addLora(options: LoraOptions = {}): Record<string, Tensor> {
+    checkArguments("addLora", arguments, 1);
+    return this.#lora.add("addLora", options);
+  }
+
+  /** Takes off the adapter, if there is one, and frees its parameters. */
+  removeLora(): void {
+    checkArguments("removeLora", arguments, 0);
+    this.#lora.remove("removeLora");
+  }
+
+  /**
+   * Trains the adapter to write the assistant's messages, and adds one first if there is none. The history has each
+   * epoch's mean `loss` for a token of the assistant's.
+   *
+   * @example
+   * ```ts ignore
+   * const conversations = [[{ role: "user", content: "Hello" }, { role: "assistant", content: "Ahoy!" }]];
+   * const { loss } = await llm.fineTune(conversations, { epochs: 10, lr: 1e-3 });
+   * ```
+   */
+  async fineTune(conversations: readonly (readonly Message[])[], options: FineTuneOptions = {}): Promise<History> {
+    const op = "fineTune";
+    checkArguments(op, arguments, 2);
+    const text = { tokenizer: tokenizerOf(op, this.#model), context: this.context };
+    return await this.#lora.fineTune(op, conversations, text, options);
+  }
+
+  /** Writes the adapter as it is at this call into a folder, which it makes if need be, in PEFT's layout. */
+  async saveLora(folder: FilePath): Promise<void> {
+    checkArguments("saveLora", arguments, 1);
+    await this.#lora.save("saveLora", folder);
+  }
+
+  /**
+   * Reads an adapter in PEFT's layout, from a folder or an `hf:` name, in place of any that the model has. It returns
+   * the parameters, as `addLora` does. If it fails, the model stays as it was.
+   */
+  async loadLora(source: FilePath, options: LoadOptions = {}): Promise<Record<string, Tensor>> {
+    checkArguments("loadLora", arguments, 2);
+    return await this.#lora.load("loadLora", source, options);
+  }
+
   /** Frees the weights and the cache. Replies that are still being written fail with the code `"disposed"`. */
   dispose(): void {
     checkArguments("dispose", arguments, 0);
@@ -115,7 +175,7 @@ export class Llm implements Disposable {
     for (const call of this.#calls) call.fail(disposed(call.op));
     this.#scheduler.dispose();
     this.#model.decoder.dispose();
-    for (const parameter of this.#parameters) parameter.dispose();
+    this.#lora.release();
   }
 
   /** Frees it at the end of a `using` block. */

@@ -1,6 +1,7 @@
-import { basename } from "node:path";
+import { basename, resolve } from "node:path";
 import type { Device, FilePath, FloatDtype, QuantizedFormat } from "../../mod.ts";
 import { isHubName } from "../io/errors.ts";
+import { parseName } from "../io/hub/name.ts";
 import { type LoadOptions, loadOptions } from "../io/source.ts";
 import { checkArguments, checkInteger, checkOptions, invalidArgument } from "../tensor/arguments.ts";
 import { openCheckpoint } from "./checkpoint/open.ts";
@@ -59,5 +60,6 @@ export async function loadLlm(source: FilePath, options: LoadLlmOptions = {}): P
   const limits = cacheLimits(layout, context, cacheTokens ?? Math.min(room, mostRunning * context));
   const name = isHubName(source) ? String(source).slice("hf:".length) : basename(path, ".gguf");
   const { sampling, endTokens } = checkpoint;
-  return new Llm(name, { decoder, tokenizer, context, sampling, endTokens }, layout, limits);
+  const baseName = metadata ? undefined : isHubName(source) ? parseName(op, String(source)).repo : resolve(path);
+  return new Llm(name, { decoder, tokenizer, context, sampling, endTokens, baseName }, layout, limits);
 }

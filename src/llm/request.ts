@@ -44,6 +44,8 @@ export interface LoadedModel extends Pick<Checkpoint, "sampling" | "endTokens"> 
   readonly decoder: Decoder;
   readonly tokenizer: Tokenizer | undefined;
   readonly context: number;
+  /** The repository or folder from which transformers could load it. */
+  readonly baseName?: string;
 }
 
 export interface Request extends CallRequest {

@@ -29,7 +29,7 @@ export class Progress {
     this.#began = performance.now();
   }
 
-  update({ batches, samples }: Totals, logs: Logs): void {
+  update({ batches, samples }: Pick<Totals, "batches" | "samples">, logs: Logs): void {
     const seconds = (performance.now() - this.#began) / 1000;
     const rate = samples / seconds;
     this.#speed = `${rate < 10 ? rate.toFixed(2) : Math.round(rate)} samples/s`;

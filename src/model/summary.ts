@@ -1,9 +1,10 @@
 import { batchShapeText, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import { dtypeBytes } from "../tensor/dtype.ts";
+import { weightCount } from "../tensor/quantized.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Network } from "./network.ts";
 
-function total(weights: readonly Tensor[], measure = (weight: Tensor) => weight.size): number {
+function total(weights: readonly Tensor[], measure = weightCount): number {
   return weights.reduce((sum, weight) => sum + measure(weight), 0);
 }
 

@@ -2,7 +2,7 @@ import { GabbroError } from "../native/error.ts";
 import { blockSizes } from "../native/table.generated.ts";
 import type { QuantizedMethods } from "../ops/quantized.ts";
 import { checkArguments, invalidArgument, shown } from "./arguments.ts";
-import type { Shape } from "./layout.ts";
+import { type Shape, sizeOf } from "./layout.ts";
 import { Tensor } from "./tensor.ts";
 
 /** A block format of quantised weights, by its name in GGUF. */
@@ -20,6 +20,18 @@ export const quantizedFormats = Object.keys(blockSizes) as readonly QuantizedFor
 export function shapeInBytes(shape: Shape, format: QuantizedFormat): Shape {
   const { weights, bytes } = blockSizes[format];
   return shape.with(-1, shape[shape.length - 1] / weights * bytes);
+}
+
+const counts = new WeakMap<Tensor, number>();
+
+/** Whether a tensor is the bytes of a `Quantized`. */
+export function isBlocks(x: Tensor): boolean {
+  return counts.has(x);
+}
+
+/** How many weights a tensor holds: its size, unless it is the bytes of quantised ones. */
+export function weightCount(x: Tensor): number {
+  return counts.get(x) ?? x.size;
 }
 
 /** These methods are ops, so ops/quantized.ts adds them. */
@@ -51,6 +63,7 @@ export class Quantized {
     this.shape = Object.freeze(shape);
     this.format = format;
     this.blocks = blocks;
+    counts.set(blocks, sizeOf(shape));
   }
 
   /** The memory that it takes. */

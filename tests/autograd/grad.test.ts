@@ -158,3 +158,13 @@ test("a pullback ignores its seed at the value's padding", () => {
   const x = gb.withMask(gb.ones([1, 4, 1]), gb.tensor([[true, true, false, false]]));
   assertEquals(gb.vjp((bias) => x.add(bias), gb.ones([1])).pullback(gb.ones(x.shape)).item(), 2);
 });
+
+test("grad says that quantised weights take no gradient, and takes them as a later argument", () => {
+  const w = gb.quantize(gb.ones([2, 32]), "q8_0"), x = gb.ones([1, 32]);
+  assertFails(
+    () => gb.grad(({ x, w }) => gb.linear(x, w).sum())({ x, w }),
+    "dtype_mismatch",
+    /quantised.*later argument/,
+  );
+  assertClose(gb.grad((x, w) => gb.linear(x, w).sum())(x, w), Array(32).fill(2), 1e-3);
+});

@@ -1,5 +1,13 @@
 import { test } from "node:test";
-import { assert, assertAlmostEquals, assertEquals, assertNotEquals, assertStrictEquals } from "@std/assert";
+import { inspect } from "node:util";
+import {
+  assert,
+  assertAlmostEquals,
+  assertEquals,
+  assertMatch,
+  assertNotEquals,
+  assertStrictEquals,
+} from "@std/assert";
 import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
@@ -188,6 +196,7 @@ test("quantised weights in a layer's fields are saved, loaded and freed with it"
   const x = gb.randn([4, 32]), path = folder.file("model.safetensors");
   await model.fit(x, gb.zeros([4, 2]), { verbose: false });
   assertEquals(Object.keys(layer.weights()), ["gain", "first.q4_0", "rest.0.q8_0"]);
+  assertMatch(inspect(model), /1,120 parameters, 32 trainable/);
   await model.save(path);
   using loaded = await gb.loadModel(path, { custom: { Adapted }, device: "cpu" });
   assertClose(await loaded.predict(x), await model.predict(x), 0);

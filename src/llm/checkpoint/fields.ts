@@ -10,11 +10,16 @@ export class Fields {
   readonly #asked = new Set<string>();
 
   /** `prefix` leads from the top of the file to these values. */
-  constructor(readonly file: string, readonly values: Readonly<Record<string, unknown>>, readonly prefix = "") {}
+  constructor(
+    readonly file: string,
+    readonly values: Readonly<Record<string, unknown>>,
+    readonly prefix = "",
+    readonly caller: string = op,
+  ) {}
 
   /** These values over others. A null stays, since it often turns off what the default turns on. */
   withDefaults(defaults: Readonly<Record<string, unknown>>): Fields {
-    return new Fields(this.file, { ...defaults, ...this.values }, this.prefix);
+    return new Fields(this.file, { ...defaults, ...this.values }, this.prefix, this.caller);
   }
 
   get(key: string): unknown {
@@ -84,14 +89,14 @@ export class Fields {
 
   /** The object at `key`, or an empty one. */
   section(key: string): Fields {
-    return new Fields(this.file, this.read(key, "an object", isRecord, {}), `${this.prefix}${key}.`);
+    return new Fields(this.file, this.read(key, "an object", isRecord, {}), `${this.prefix}${key}.`, this.caller);
   }
 
   /** The values whose keys begin with `prefix`, by the rest of their keys. */
   under(prefix: string): Fields {
     const entries = Object.entries(this.values).filter(([key]) => key.startsWith(prefix));
     const values = Object.fromEntries(entries.map(([key, value]) => [key.slice(prefix.length), value]));
-    return new Fields(this.file, values, this.prefix + prefix);
+    return new Fields(this.file, values, this.prefix + prefix, this.caller);
   }
 
   invalid(key: string, problem: string): GabbroError {
@@ -104,7 +109,7 @@ export class Fields {
 
   #stated(key: string): string {
     const name = this.prefix + key;
-    return `${op}: ${this.file} has ${this.has(key) ? `the ${name} ${shown(this.get(key))}` : `no ${name}`}`;
+    return `${this.caller}: ${this.file} has ${this.has(key) ? `the ${name} ${shown(this.get(key))}` : `no ${name}`}`;
   }
 }
 
