@@ -4,14 +4,14 @@ import { mkdir, readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { detach, GabbroError, param, scope, type Tensor } from "../../../mod.ts";
 import { withIo } from "../../io/errors.ts";
+import { readJsonObject } from "../../io/json.ts";
 import { replaceFile } from "../../io/output.ts";
 import { readSafetensors, writeSafetensors } from "../../io/safetensors.ts";
 import { persistent } from "../../ops/create.ts";
 import { isRecord, shown } from "../../tensor/arguments.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { sameShape } from "../../tensor/layout.ts";
-import type { Fields } from "../checkpoint/fields.ts";
-import { readFields } from "../checkpoint/folder.ts";
+import { Fields } from "../checkpoint/fields.ts";
 import type { Decoder } from "../decoder/decoder.ts";
 import type { Projection } from "../decoder/projection.ts";
 import { type Adapter, lastPart, mostRank, type Pair, parametersOf, rankOf } from "./adapter.ts";
@@ -91,7 +91,8 @@ export async function readAdapter(
   if (!files.includes(weightsFile) && files.includes("adapter_model.bin")) {
     throw new GabbroError("unsupported", `${op}: the weights in ${folder} are pickled; save them again with PEFT`);
   }
-  const config = await readFields(join(folder, configFile), op), settings = settingsOf(config);
+  const configPath = join(folder, configFile);
+  const settings = settingsOf(new Fields(configPath, await readJsonObject(op, configPath), "", op));
   const path = join(folder, weightsFile), { tensors } = await readSafetensors(op, path, { device: "cpu", signal });
   using held = new DisposableStack();
   for (const x of Object.values(tensors)) held.use(x);
