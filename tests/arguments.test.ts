@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { assertEquals } from "@std/assert";
 import { assertFails, flat } from "./support/close.ts";
 import * as gb from "gabbro";
+import * as llm from "gabbro/llm";
 import * as onnx from "gabbro/onnx";
 import * as testing from "gabbro/testing";
 
@@ -21,7 +22,7 @@ async function careless(prefix, owner, names) {
 }
 
 test("every exported function refuses a surplus argument", async () => {
-  const modules = { "": gb, "layers.": gb.layers, "callbacks.": gb.callbacks, "onnx.": onnx, "testing.": testing };
+  const modules = { "": gb, "layers.": gb.layers, "callbacks.": gb.callbacks, "llm.": llm, "onnx.": onnx, "testing.": testing };
   const found = [];
   for (const [prefix, module] of Object.entries(modules)) {
     found.push(...await careless(prefix, module, Object.keys(module)));

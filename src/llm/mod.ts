@@ -16,6 +16,7 @@ export type { Llm, LlmApplyOptions } from "./llm.ts";
 export { loadLlm, type LoadLlmOptions } from "./load.ts";
 export type { LoraOptions } from "./lora/adapter.ts";
 export type { FineTuneOptions } from "./lora/fine_tune.ts";
+export { openAiHandler, type OpenAiHandlerOptions } from "./openai/handler.ts";
 export type { Reply, ReplyResult, Usage } from "./reply.ts";
 export type { ChatOptions, GenerateOptions } from "./request.ts";
 export type { SamplingOptions } from "./serving/sampling.ts";

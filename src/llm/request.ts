@@ -54,6 +54,12 @@ export interface Request extends CallRequest {
   readonly constrain?: () => Promise<Constraint | undefined>;
 }
 
+export class PromptTooLong extends GabbroError {
+  constructor(op: string, tokens: number, context: number) {
+    super("invalid_argument", `${op}: the prompt has ${tokens} tokens, but the context holds ${context}`);
+  }
+}
+
 const generateNames = [...samplingNames, "maxTokens", "stop", "tools", "signal"] as const;
 
 export function tokenizerOf(op: string, { tokenizer }: LoadedModel): Tokenizer {
@@ -63,7 +69,7 @@ export function tokenizerOf(op: string, { tokenizer }: LoadedModel): Tokenizer {
 
 export function checkLength(op: string, { context }: LoadedModel, tokens: number): void {
   if (tokens === 0) throw invalidArgument(op, "the prompt is empty, and the model needs a token to go on from");
-  if (tokens > context) throw invalidArgument(op, `the prompt has ${tokens} tokens, but the context holds ${context}`);
+  if (tokens > context) throw new PromptTooLong(op, tokens, context);
 }
 
 export function checkIds(op: string, model: LoadedModel, ids: ArrayLike<number>): number[] {

@@ -6,6 +6,7 @@ import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { temporaryFolder } from "../support/subprocess.ts";
 import { liveAllocations } from "./leaks.ts";
+import { mixedRequests } from "./llm_requests.ts";
 
 type Round = (round: number) => unknown;
 
@@ -51,6 +52,7 @@ export const longRuns: Record<
       return async () => assertEquals((await (await gb.loadModel(path, { device })).predict(x)).data(), expected);
     },
   },
+  "language model requests": { rounds: 1_000, start: mixedRequests },
   "different input shapes": {
     rounds: 10_000,
     start(device) {

@@ -17,6 +17,8 @@ for (
 }
 
 for (const [name, { rounds }] of Object.entries(longRuns)) {
+  // Its plans are all made only after hundreds of rounds, and tests/llm has the short checks.
+  if (name.includes("language model")) continue;
   deviceTest(`memory stays flat: ${name}`, async (device) => {
     // Shapes must first fill the cache of plans.
     await longRun(name, device, name.includes("shapes") ? 200 : rounds / (device === "cpu" ? 50 : 250));

@@ -101,7 +101,9 @@ export class Cache implements Storage {
       write(stored, places, x.transpose([1, 0, 2, 3]).reshape([1, heads, -1, width]));
       return stored;
     });
-    return ops.attention(q, keys, values, { ...options, causal: true, starts, lengths });
+    // A GPU's matrix units take many queries only in the keys' own 16 bits.
+    const queries = q.device !== "cpu" && q.shape[2] > 1 ? q.cast(keys.dtype) : q;
+    return ops.attention(queries, keys, values, { ...options, causal: true, starts, lengths });
   }
 
   /** It may grow again afterwards. */

@@ -54,7 +54,7 @@ export class Ranges {
   #ranges: Range[] = [];
   /** Why the storage could not grow, when it was last asked to. */
   shortage: GabbroError | undefined;
-  /** The capacity that was refused. It is not asked for again until a call has ended. */
+  /** The capacity that was refused. While other calls run, it is not asked for again until one has ended. */
   #refused = Infinity;
 
   constructor(readonly storage: Storage, readonly limits: CacheLimits) {}
@@ -125,7 +125,7 @@ export class Ranges {
     const ample = Math.min(roundedUp(size + totalSize(others)), remembered);
     for (const capacity of [needed <= remembered ? ample : Math.min(roundedUp(needed), most), needed]) {
       if (capacity <= this.storage.capacity) return true;
-      if (capacity >= this.#refused) continue;
+      if (capacity >= this.#refused && needed > size) continue;
       try {
         this.storage.grow(capacity);
         return true;
