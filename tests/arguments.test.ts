@@ -22,7 +22,14 @@ async function careless(prefix, owner, names) {
 }
 
 test("every exported function refuses a surplus argument", async () => {
-  const modules = { "": gb, "layers.": gb.layers, "callbacks.": gb.callbacks, "llm.": llm, "onnx.": onnx, "testing.": testing };
+  const modules = {
+    "": gb,
+    "layers.": gb.layers,
+    "callbacks.": gb.callbacks,
+    "llm.": llm,
+    "onnx.": onnx,
+    "testing.": testing,
+  };
   const found = [];
   for (const [prefix, module] of Object.entries(modules)) {
     found.push(...await careless(prefix, module, Object.keys(module)));

@@ -60,7 +60,7 @@ export class PromptTooLong extends GabbroError {
   }
 }
 
-const generateNames = [...samplingNames, "maxTokens", "stop", "tools", "signal"] as const;
+const generateNames = [...samplingNames, "maxTokens", "stop", "schema", "tools", "toolChoice", "signal"] as const;
 
 export function tokenizerOf(op: string, { tokenizer }: LoadedModel): Tokenizer {
   if (tokenizer) return tokenizer;
@@ -113,6 +113,9 @@ function requestFor(
   const { maxTokens = Infinity, stop, schema, tools, toolChoice, signal } = options, prompt = checkIds(op, model, ids);
   throwIfAborted(op, checkSignal(op, signal));
   if (maxTokens !== Infinity) checkInteger(op, "maxTokens", maxTokens, 0);
+  if (schema !== undefined || toolChoice !== undefined) {
+    throw new GabbroError("unsupported", `${op}: replies cannot be held to a schema or to a choice of tool`);
+  }
   const isConstrained = [schema, tools, toolChoice].some((option) => option !== undefined);
   const tokenizer = isConstrained || stop !== undefined ? tokenizerOf(op, model) : model.tokenizer;
   return {

@@ -19,7 +19,8 @@ export async function mixedRequests(device: string, folder: string): Promise<(ro
   const next = seededUniform("requests"), below = (count: number) => Math.floor(next() * count);
 
   async function request(kind: number): Promise<void> {
-    const content = "ab".repeat(below(3) * 70) + String(next()).repeat(below(8)), messages = [{ role: "user", content }];
+    const content = "ab".repeat(below(3) * 70) + String(next()).repeat(below(8)),
+      messages = [{ role: "user", content }];
     const maxTokens = 1 + below(40), expected = "xy".repeat(20).slice(0, maxTokens), controller = new AbortController();
     const chat = (options = {}) => llm.chat(messages, { maxTokens, ...samplings[below(3)], ...options });
     const post = (stream: boolean) => {

@@ -16,7 +16,8 @@ const specials = ["<s>", "</s>", "<|turn|>", "<|reply|>", "<|call|>", "<|other e
 const template = `{{ bos_token }}
 {%- for tool in tools or [] %}{{ tool | tojson }}{% endfor %}
 {%- for message in messages %}<|turn|>{{ message.role }}:{{ message.content }}
-{%- for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}</s>
+{%- for call in message.tool_calls or [] %}<tool_call>
+{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</tool_call>{% endfor %}</s>
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|call|>' if tools and messages[-1].role != 'tool' else '<|reply|>' }}{% endif %}`;
 
