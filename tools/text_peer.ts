@@ -13,7 +13,7 @@ import { ChatTemplates } from "../src/llm/text/chat_template.ts";
 import { loadTokenizer } from "../src/llm/text/load.ts";
 import { checkMessages, checkTools, type Message } from "../src/llm/text/messages.ts";
 import { GabbroError } from "../src/native/error.ts";
-import { randomTexts } from "../tests/support/text.ts";
+import { randomTexts } from "../tests/support/random_text.ts";
 import { root } from "./lib/command.ts";
 
 const { values: options, positionals } = parseArgs({

@@ -1,39 +1,35 @@
-// Text for the tests of tokenizers.
+// Small tokenizers for the tests of language models.
 
-import { chooser } from "./random_model.ts";
+import { loadTokenizer, type Tokenizer } from "../../src/llm/mod.ts";
+import { scratch } from "./files.ts";
+import { readFixtures } from "./fixtures.ts";
 
-const fragments = [
-  ...["the", "The", "THE", "hello", "world", "token", "izer", "camelCase", "I'm", "we'LL", "'s", "naïve", "e\u0301"],
-  ...["1", "23", "4567", "3.14", "²", "٣", "Ⅷ", "１", "日本語", "한국어", "русский", "हिन्दी", "ไทย", "مرحبا", "ǅ"],
-  ...[" ", " ", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\t", "\u00a0", "\u0085", "\u2028", "\u3000", "\ufeff"],
-  ...[
-    ".",
-    ",",
-    "!?",
-    "...",
-    "(",
-    ")",
-    "{",
-    '"',
-    "\\",
-    "/",
-    "_",
-    "-",
-    "<",
-    ">",
-    "<b>",
-    "▁",
-    "Ġ",
-    "\0",
-    "\u007f",
-    "\ufffd",
-  ],
-  ...["🦙", "👩‍👩‍👧", "𝔘", "\u{10ffff}", "<0x41>", "__proto__", "constructor"],
-];
+/** What tools/text_fixtures.py recorded, by name. */
+export const recorded = Object.fromEntries(readFixtures("text").map((record) => [record.name, record]));
 
-/** Texts of words, numbers, white space and signs, from many scripts. */
-export function randomTexts(count: number, seed: number): string[] {
-  const { below } = chooser(seed);
-  const text = (): string => Array.from({ length: below(14) }, () => fragments[below(fragments.length)]).join("");
-  return Array.from({ length: count }, text);
+/** The files of a recorded tokenizer's folder. `config` is added to its tokenizer_config.json. */
+export function tokenizerFiles(name: string, config: object = {}): Record<string, string> {
+  return {
+    "tokenizer.json": JSON.stringify(recorded[name].tokenizer),
+    "tokenizer_config.json": JSON.stringify({ bos_token: "<s>", eos_token: { content: "</s>" }, ...config }),
+  };
 }
+
+export async function tokenizerOfFiles(files: Record<string, string>): Promise<Tokenizer> {
+  using folder = scratch();
+  for (const [name, contents] of Object.entries(files)) folder.file(name, contents);
+  return await loadTokenizer(folder.path);
+}
+
+export function smallTokenizer(name: string, template?: unknown): Promise<Tokenizer> {
+  return tokenizerOfFiles(tokenizerFiles(name, { chat_template: template }));
+}
+
+/** No more of a template than shows how its model writes tool calls. */
+export const callTemplates: Record<string, string> = {
+  hermes: '{{ tools }}<tool_call>{"name": , "arguments": }',
+  coder: "{{ tools }}<tool_call><function=><parameter=>",
+  llama: '{{ tools }}<|start_header_id|>{"name": , "parameters": }',
+  nemo: "{{ tools }}[TOOL_CALLS]",
+  mistral: "{{ tools }}[TOOL_CALLS][ARGS]",
+};

@@ -29,12 +29,26 @@ export function sequence(...pretokenizers: Step[]): Step {
   return { type: "Sequence", pretokenizers };
 }
 
+/** The library knows only two of the ways to split, so the others go into the pattern. */
+function exactSplit(step: Step): Step {
+  const { String: text, Regex: pattern = text!.replace(/[$^\\.*+?()[\]{}|]/g, "\\$&") } = step.pattern as Partial<
+    Record<string, string>
+  >;
+  if (step.behavior === "Removed") return { ...step, pattern: { Regex: pattern } };
+  if (step.behavior === "Isolated") return split(pattern);
+  if (step.behavior === "MergedWithPrevious" && !step.invert) return split(`[\\s\\S]*?(?:${pattern})|[\\s\\S]+`);
+  if (step.behavior === "MergedWithNext" && !step.invert) return split(`(?:${pattern})[\\s\\S]*?(?=${pattern}|\\z)`);
+  throw new Error(`it has a Split whose behavior is ${step.behavior}`);
+}
+
 /**
  * The library takes digits and white space in JavaScript's sense, and Python's takes them in Unicode's. It translates
  * the pattern of a `Split` faithfully, so these steps are written as splits.
  */
 function exact(step: Step): Step {
   if (step.type === "Sequence") return sequence(...(step.pretokenizers as Step[]).map(exact));
+  if (step.type === "Split") return exactSplit(step);
+  if (step.type === "Whitespace") return { ...split(String.raw`\w+|[^\w\s]+`), behavior: "Removed", invert: true };
   if (step.type === "Digits") return split(step.individual_digits ? "\\p{N}" : "\\p{N}+");
   if (step.type === "Metaspace" && step.split !== false) return sequence(step, split("▁[^▁]*"));
   if (step.type !== "ByteLevel" || step.use_regex === false) return step;

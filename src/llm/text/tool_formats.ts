@@ -17,10 +17,8 @@ export interface ToolFormat {
   readonly mayBeBare?: boolean;
   /** Reads what follows an opener that ends at `start`. */
   read(text: string, start: number, tools: readonly ToolFunction[]): Reading;
-  /** What stands before and after the arguments of one call. */
+  /** What stands before and after the JSON of one call's arguments. */
   frame(name: string): readonly [before: string, after: string];
-  /** The arguments are tags, not JSON. */
-  readonly hasTaggedArguments?: boolean;
 }
 
 /** Special tokens that are part of a call. */
@@ -65,16 +63,17 @@ function callOf(value: unknown): Call | undefined {
 
 const oneOrMany = (value: unknown): unknown[] => [value].flat();
 
-/** Takes in the closing tag. A call that has one is not unfinished, whatever else is wrong with it. */
-function closed(text: string, start: number, reading: Reading): Reading {
-  if (typeof reading === "string") return text.includes("</tool_call>", start) ? "no call" : reading;
-  return { ...reading, end: matchAt(/\s*<\/tool_call>/y, text, reading.end)?.end ?? reading.end };
+/** Takes in the closing tag, or as much of it as there is. A call that ends with one was not cut short. */
+function closed(text: string, reading: Reading): Reading {
+  if (reading === "unfinished" && /\}\s*<\/tool_call>\s*$/.test(text)) return "no call";
+  if (typeof reading === "string") return reading;
+  return { ...reading, end: matchAt(/\s*(<\/tool_call>|<[/\w]*$)/y, text, reading.end)?.end ?? reading.end };
 }
 
 /** Qwen2.5, Qwen3 and Hermes. */
 const jsonInTags: ToolFormat = {
   opener: "<tool_call>",
-  read: (text, start) => closed(text, start, readJson(text, start, oneOrMany)),
+  read: (text, start) => closed(text, readJson(text, start, oneOrMany)),
   frame: (name) => [`<tool_call>\n{"name": ${JSON.stringify(name)}, "arguments": `, "}\n</tool_call>"],
 };
 
@@ -93,6 +92,12 @@ function readTags(text: string, start: number, tools: readonly ToolFunction[]): 
   const head = matchAt(/\s*<function=([^>\n]+)>/y, text, start);
   if (!head) return matchAt(/\s*(<[\w=.-]*)?$/y, text, start) ? "unfinished" : "no call";
   const [name] = head.groups, entries: [string, unknown][] = [];
+  // A forced call has JSON here, so that a schema can hold it.
+  if (matchAt(/\s*\{/y, text, head.end)) {
+    const reading = readJson(text, head.end, (values) => [{ name, arguments: values ?? "" }]);
+    if (typeof reading === "string") return reading;
+    return { ...reading, end: matchAt(/\s*<\/function>/y, text, reading.end)?.end ?? text.length };
+  }
   const { properties = {} } = (tools.find((tool) => tool.name === name)?.parameters ?? {}) as Record<string, object>;
   for (let at = head.end;;) {
     const end = matchAt(/\s*<\/function>/y, text, at)?.end;
@@ -108,9 +113,8 @@ function readTags(text: string, start: number, tools: readonly ToolFunction[]): 
 /** Qwen3-Coder. */
 const tagsInTags: ToolFormat = {
   opener: "<tool_call>",
-  read: (text, start, tools) => closed(text, start, readTags(text, start, tools)),
+  read: (text, start, tools) => closed(text, readTags(text, start, tools)),
   frame: (name) => [`<tool_call>\n<function=${name}>\n`, "\n</function>\n</tool_call>"],
-  hasTaggedArguments: true,
 };
 
 /** Llama 3.1 and later, which part several calls with semicolons. */
@@ -144,6 +148,7 @@ const nameThenJson: ToolFormat = {
   read(text, start) {
     const head = matchAt(/([^[{]+)(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?/y, text, start);
     if (!head) return start === text.length ? "unfinished" : "no call";
+    if (matchAt(/\[[A-Z_]*$/y, text, head.end)) return "unfinished";
     return readJson(text, head.end, (values) => [{ name: head.groups[0].trim(), arguments: values ?? "" }]);
   },
   frame: (name) => [`[TOOL_CALLS]${name}[ARGS]`, ""],
