@@ -13,8 +13,8 @@ import { ChatTemplates } from "../src/llm/text/chat_template.ts";
 import { loadTokenizer } from "../src/llm/text/load.ts";
 import { checkMessages, checkTools, type Message } from "../src/llm/text/messages.ts";
 import { GabbroError } from "../src/native/error.ts";
-import { randomTexts } from "../tests/support/random_text.ts";
 import { root } from "./lib/command.ts";
+import { randomTexts } from "./lib/random_text.ts";
 
 const { values: options, positionals } = parseArgs({
   options: { templates: { type: "string" } },

@@ -5,9 +5,9 @@ import { GabbroError } from "gabbro";
 import type { Tokenizer } from "gabbro/llm";
 import { constrain, type ConstraintOptions } from "../../../src/llm/text/constraint.ts";
 import { ReplyReader } from "../../../src/llm/text/reply_reader.ts";
+import { randomTexts } from "../../../tools/lib/random_text.ts";
 import { assertRefuses } from "../../support/files.ts";
 import { chooser } from "../../support/random_model.ts";
-import { randomTexts } from "../../support/random_text.ts";
 import { callTemplates, smallTokenizer } from "../../support/text.ts";
 
 const tokenizer = await smallTokenizer("llama-bpe"), spaced = await smallTokenizer("metaspace");

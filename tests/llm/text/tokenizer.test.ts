@@ -3,8 +3,8 @@ import { assertEquals, assertThrows } from "@std/assert";
 import { GabbroError } from "gabbro";
 import { loadTokenizer, type Tokenizer } from "gabbro/llm";
 import { ggufFile } from "../../../tools/lib/gguf.ts";
+import { randomTexts } from "../../../tools/lib/random_text.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
-import { randomTexts } from "../../support/random_text.ts";
 import { recorded, smallTokenizer, tokenizerFiles, tokenizerOfFiles } from "../../support/text.ts";
 
 const bare = { addSpecialTokens: false };

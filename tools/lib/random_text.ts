@@ -1,4 +1,6 @@
-import { chooser } from "./random_model.ts";
+// Varied text, for the tests of tokenizers.
+
+import { seededUniform } from "../../src/testing/case.ts";
 
 const fragments = [
   ...["the", "The", "THE", "hello", "world", "token", "izer", "camelCase", "I'm", "we'LL", "'s", "naïve", "e\u0301"],
@@ -31,7 +33,7 @@ const fragments = [
 
 /** Texts of words, numbers, white space and signs, from many scripts. */
 export function randomTexts(count: number, seed: number): string[] {
-  const { below } = chooser(seed);
+  const next = seededUniform(`texts ${seed}`), below = (limit: number): number => Math.floor(next() * limit);
   const text = (): string => Array.from({ length: below(14) }, () => fragments[below(fragments.length)]).join("");
   return Array.from({ length: count }, text);
 }
