@@ -161,6 +161,38 @@ test("the cache grows with use, and calls past its bound wait and still get thei
   }
 });
 
+test("calls of any lengths that come at any time to a small cache all get their tokens", async () => {
+  using llm = await tiny({ num_hidden_layers: 1 }, { context: 700, cacheTokens: 1000 });
+  const next = seededUniform("arrivals"), below = (count: number) => Math.floor(next() * count), calls = [];
+  for (let i = 0; i < 16; i++) {
+    const prompt = [...promptOf(200).slice(0, below(200)), ...promptOf(1 + below(40))];
+    const maxTokens = 1 + below(i % 3 === 0 ? 450 : 60);
+    calls.push({ prompt, maxTokens, reply: llm.generate(prompt, { maxTokens }) });
+    await turns(below(30));
+  }
+  for (const { prompt, maxTokens, reply } of calls) {
+    assertEquals((await tokensOf(reply)).length, maxTokens);
+    await assertGreedy(llm, prompt, await tokensOf(reply));
+  }
+});
+
+test("many short prompts at once are read together", async () => {
+  using llm = await tiny();
+  const prompts = Array.from({ length: 20 }, (_, i) => promptOf(2 + i % 15, `${i}`));
+  const replies = await Promise.all(prompts.map((prompt) => tokensOf(llm.generate(prompt, { maxTokens: 3 }))));
+  for (const [i, tokens] of replies.entries()) await assertGreedy(llm, prompts[i], tokens);
+});
+
+test("under LongRoPE a sequence that grows long is read again, and shares no prefix with a short one", async () => {
+  const factors = { short_factor: [1, 1, 1, 1], long_factor: [2, 3, 5, 7] };
+  using llm = await tiny({ rope_scaling: { rope_type: "longrope", original_max_position_embeddings: 20, ...factors } });
+  const lengths = [12, 30, 20, 21, 15];
+  for (const prompt of lengths.map((length) => promptOf(30).slice(0, length))) {
+    const tokens = await tokensOf(llm.generate(prompt, { maxTokens: 12 }));
+    for (const [at, token] of tokens.entries()) await assertGreedy(llm, [...prompt, ...tokens.slice(0, at)], [token]);
+  }
+});
+
 test("a prompt past the context is an error with both lengths, and a reply that reaches it is cut short", async () => {
   using llm = await tiny({}, { context: 20 });
   await assertReplyFails(llm.generate(promptOf(21)), "invalid_argument", /21 tokens.* 20/);
@@ -204,10 +236,10 @@ test("NaN logits fail their own call and no other, and do not spoil the cache", 
     await gb.saveSafetensors(path, tensors);
   });
   for (const temperature of [0, 1]) {
-    const bad = llm.generate([4, 0, 5], { temperature }), prompt = promptOf(6 + temperature);
+    const prompt = promptOf(6 + temperature), bad = llm.generate([...prompt, 0, 5], { temperature });
     const good = [0, 1].map(() => llm.generate(prompt, { maxTokens: 20 }));
     await assertReplyFails(bad, "not_finite", /NaN/);
-    await assertGreedy(llm, prompt, await tokensOf(good[1]));
+    for (const reply of good) await assertGreedy(llm, prompt, await tokensOf(reply));
   }
 });
 

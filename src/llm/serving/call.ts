@@ -47,6 +47,11 @@ export class Call {
     this.tokens = [...request.prompt];
   }
 
+  /** Whether the reply has a token. */
+  get hasBegun(): boolean {
+    return this.tokens.length > this.#request.prompt.length;
+  }
+
   get isOver(): boolean {
     return this.#settle !== undefined;
   }

@@ -1,4 +1,4 @@
-// The work that is queued on the device: reading a chunk of one prompt, and decoding a token for each call of a batch.
+// The work that is queued on the device: reading a chunk of a prompt, and decoding a token for each call of a batch.
 //
 // Positions, lengths and places in the cache are data, so a plan serves a whole bucket of sizes. Reading fills the cache
 // and gives nothing. A prompt's last token is left to the first step of decoding, so only that has an output head, and a
@@ -22,6 +22,9 @@ export interface Running {
   readonly range: Range;
 }
 
+/** The tokens that chunks have yet to read. */
+export const unread = ({ call, range }: Running): number => call.tokens.length - 1 - range.filled;
+
 /** Calls that decode together, and what stays on the device from one of their steps to the next. */
 export interface Batch {
   readonly members: readonly Running[];
@@ -34,7 +37,7 @@ export interface Batch {
 }
 
 interface Chunks {
-  /** In rising order. */
+  /** In rising order. Each divides the last. */
   readonly sizes: readonly number[];
   /** What a pass costs whatever its size, in tokens. */
   readonly overhead: number;
@@ -103,16 +106,25 @@ export class Passes {
     return withModes({ queued: true, device: this.cache.layout.device, dtype: "f32" }, fn);
   }
 
-  /** Queues at most `most` more tokens of a prompt. Returns what that costs, in tokens, and a tensor to wait for. */
-  read(member: Running, most: number): { cost: number; marker: Tensor } {
-    const { tokens } = member.call, { filled } = member.range;
-    const left = Math.min(most, tokens.length - 1 - filled);
-    const steps = chunkFor(left, this.#chunks), count = Math.min(left, steps);
-    // Padding goes first, and repeats a real token.
-    const padded = new Int32Array(steps).fill(tokens[filled]);
-    padded.set(tokens.slice(filled, filled + count), steps - count);
-    using ids = ops.tensor(padded, { shape: [1, steps] }), table = this.#advance([member], 1, steps, count);
-    return { cost: steps + this.#chunks.overhead, marker: this.#forward(ids, table) };
+  /**
+   * Queues at most `most` more tokens of the first reader's prompt, and of others' if that is much quicker than reading
+   * them in turn. Returns who was read, what that costs in tokens, and a tensor to wait for.
+   */
+  read(readers: readonly Running[], most: number): { members: readonly Running[]; cost: number; marker: Tensor } {
+    const { overhead } = this.#chunks, left = (reader: Running) => Math.min(most, unread(reader));
+    const steps = chunkFor(left(readers[0]), this.#chunks), room = Math.min(most, this.largestChunk);
+    const alike = readers.filter((each) => chunkFor(left(each), this.#chunks) === steps).slice(0, room / steps);
+    // It is another plan to trace, so it must gain a good deal.
+    const isJoint = alike.length * (steps + overhead) >= 1.5 * (room + overhead);
+    const [members, rows] = isJoint ? [alike, room / steps] : [[readers[0]], 1];
+    const counts = members.map((member) => Math.min(left(member), steps)), padded = new Int32Array(rows * steps);
+    members.forEach(({ call: { tokens }, range: { filled } }, row) => {
+      // Padding goes first, and repeats a real token.
+      padded.fill(tokens[filled], row * steps);
+      padded.set(tokens.slice(filled, filled + counts[row]), (row + 1) * steps - counts[row]);
+    });
+    using ids = ops.tensor(padded, { shape: [rows, steps] }), table = this.#advance(members, rows, steps, counts);
+    return { members, cost: rows * steps + overhead, marker: this.#forward(ids, table) };
   }
 
   /** Every token of these calls must be known. */
@@ -138,7 +150,7 @@ export class Passes {
     using spent = new DisposableStack();
     const chosen = Array.from({ length: steps }, () => {
       const { latest, seen } = batch;
-      using table = this.#advance(members, rows, 1, 1), hidden = this.#forward(latest, table);
+      using table = this.#advance(members, rows, 1), hidden = this.#forward(latest, table);
       Object.assign(batch, this.#choose(hidden, latest, table, { settings, seen, allowed }, stages));
       spent.use(latest);
       seen?.dispose();
@@ -147,13 +159,13 @@ export class Passes {
     return steps === 1 ? ops.detach(chosen[0]) : ops.concat(chosen);
   }
 
-  /** The table for `count` more tokens of each member, which then count as filled. */
-  #advance(members: readonly Running[], rows: number, steps: number, count: number): Tensor {
+  /** The table for more tokens of each member, one unless `counts` says otherwise, which then count as filled. */
+  #advance(members: readonly Running[], rows: number, steps: number, counts?: readonly number[]): Tensor {
     const table = new Int32Array(partsOfTable(rows, steps, () => 0).size);
     const { positions, places, starts, lengths, totals, keys } = partsOfTable(rows, steps, table.subarray.bind(table));
     places.fill(this.cache.capacity);
     members.forEach(({ call, range }, row) => {
-      for (let at = (row + 1) * steps - count; at < (row + 1) * steps; at++) {
+      for (let at = (row + 1) * steps - (counts?.[row] ?? 1); at < (row + 1) * steps; at++) {
         positions[at] = range.filled;
         places[at] = range.start + range.filled++;
       }

@@ -36,7 +36,7 @@ export interface Range {
 }
 
 /** Most prompts share their first few tokens, and those are quicker to read again than to copy. */
-const leastCopied = 4;
+export const leastCopied = 4;
 /** Keeps the search for a prefix short. */
 const mostRanges = 128;
 
@@ -61,12 +61,12 @@ export class Ranges {
 
   /**
    * A range of that size, filled with the longest prefix of `tokens` that the cache has, short of the last token.
-   * Undefined if running calls leave no room.
+   * Unless `isShared`, it is empty. Undefined if running calls leave no room.
    */
-  claim(tokens: readonly number[], size: number, isLong: boolean): Range | undefined {
+  claim(tokens: readonly number[], size: number, isLong: boolean, isShared = true): Range | undefined {
     if (this.#sizeInUse() + size > this.limits.most) return;
     let source: Range | undefined, shared = 0;
-    for (const range of this.#ranges.filter((each) => each.isLong === isLong)) {
+    for (const range of this.#ranges.filter((each) => isShared && each.isLong === isLong)) {
       const length = commonPrefix(range.tokens, tokens, Math.min(range.filled, tokens.length - 1));
       if (length > shared || (length === shared && source?.isInUse)) [source, shared] = [range, length];
     }

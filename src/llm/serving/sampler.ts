@@ -10,7 +10,8 @@ import { mix, type Sampling } from "./sampling.ts";
 
 /** The work that some row of a batch needs. Each combination is a plan. */
 export interface Stages {
-  readonly draws: boolean;
+  /** Some row draws with no topK. */
+  readonly drawsFromAll: boolean;
   /** How many of the likeliest tokens to sort, for rows with a topK. */
   readonly sorted: number;
   /** Some row has a topP and no topK. */
@@ -42,10 +43,11 @@ const topKOf = ({ temperature, topK }: Sampling, vocabulary: number) => temperat
 
 export function stagesOf(rows: readonly Sampling[], vocabulary: number): Stages {
   const largest = Math.max(...rows.map((row) => topKOf(row, vocabulary)));
+  const unsorted = rows.filter((row) => row.temperature > 0 && topKOf(row, vocabulary) === 0);
   return {
-    draws: rows.some(({ temperature }) => temperature > 0),
+    drawsFromAll: unsorted.length > 0,
     sorted: largest && Math.min(vocabulary, Math.max(64, 4 ** Math.ceil(Math.log2(largest) / 2))),
-    searches: rows.some((row) => row.temperature > 0 && row.topP < 1 && topKOf(row, vocabulary) === 0),
+    searches: unsorted.some(({ topP }) => topP < 1),
   };
 }
 
@@ -71,21 +73,23 @@ export function sample(logits: Tensor, { settings, keys, seen, allowed }: Rows, 
   if (seen) scores = ops.where(seen, ops.where(scores.less(0), scores.mul(penalty), scores.div(penalty)), scores);
   // Added, so that a NaN among the forbidden tokens still shows.
   if (allowed) scores = scores.add(biasOf(allowed, scores.shape[1]));
-  const best = scores.max(1, keep);
-  if (stages.draws) {
-    const scaled = scores.sub(best).mul(sharpness);
-    let least = logMinP;
-    if (stages.sorted > 0) {
-      least = ops.where(topK.greater(0), least.maximum(leastOfSorted(scaled, stages.sorted, topK, topP)), least);
-    }
-    if (stages.searches) {
-      const isSearched = ops.logicalAnd(topK.equal(0), topP.lessEqual(1));
-      least = ops.where(isSearched, least.maximum(leastOfNucleus(scaled, topP)), least);
-    }
-    const noise = gumbelNoise(keys, scores.shape[1]).mul(noisiness);
-    scores = ops.where(scaled.greaterEqual(least), scaled.add(noise), -Infinity);
+  const top = stages.sorted > 0 ? ops.topK(scores, stages.sorted) : undefined;
+  const best = top ? top.values.slice([0, 0], [scores.shape[0], 1]) : scores.max(1, keep);
+  const unlessSpoilt = (tokens: Tensor) => ops.where(best.abs().less(Infinity), tokens, noToken);
+  if (!top && !stages.drawsFromAll) return unlessSpoilt(scores.argMax(1, keep));
+
+  const scale = (x: Tensor) => x.sub(best).mul(sharpness), among = stages.drawsFromAll ? undefined : top;
+  const scaled = scale(among?.values ?? scores);
+  let least = logMinP;
+  if (top) least = ops.where(topK.greater(0), least.maximum(leastOfSorted(scale(top.values), topK, topP)), least);
+  if (stages.searches) {
+    const isSearched = ops.logicalAnd(topK.equal(0), topP.lessEqual(1));
+    least = ops.where(isSearched, least.maximum(leastOfNucleus(scaled, topP)), least);
   }
-  return ops.where(best.abs().less(Infinity), scores.argMax(1, keep), noToken);
+  const words = ops.tensor(new Int32Array(scores.shape[1]).map((_, id) => mix(id + 1)), { device: keys.device });
+  const noise = gumbelNoise(among ? words.take(among.indices) : words, keys).mul(noisiness);
+  const winners = ops.where(scaled.greaterEqual(least), scaled.add(noise), -Infinity).argMax(1, keep);
+  return unlessSpoilt(among ? among.indices.gather(winners, 1) : winners);
 }
 
 /** 0 for each set bit, and -Infinity for each clear one. */
@@ -95,10 +99,10 @@ function biasOf(bits: Tensor, vocabulary: number): Tensor {
   return table.take(bits).reshape([rows, -1]).slice([0, 0], [rows, vocabulary]);
 }
 
-/** The least score that topK keeps, and then topP of what is left. Each row's largest score is 0. */
-function leastOfSorted(scores: Tensor, sorted: number, topK: Tensor, topP: Tensor): Tensor {
-  const { values } = ops.topK(scores, sorted);
-  const isAmongTop = ops.arange(sorted, { dtype: "f32", device: scores.device }).less(topK);
+/** The least score that topK keeps, and then topP of what is left. Each row falls from 0. */
+function leastOfSorted(values: Tensor, topK: Tensor, topP: Tensor): Tensor {
+  const sorted = values.shape[1];
+  const isAmongTop = ops.arange(sorted, { dtype: "f32", device: values.device }).less(topK);
   const weights = ops.where(isAmongTop, values.exp(), 0), sums = weights.cumsum(1);
   const isInNucleus = sums.sub(weights).less(sums.slice([0, sorted - 1]).mul(topP));
   return ops.where(ops.logicalAnd(isAmongTop, isInNucleus), values, 0).min(1, keep);
@@ -120,8 +124,7 @@ function leastOfNucleus(scores: Tensor, topP: Tensor): Tensor {
 }
 
 /** Each token has a fixed random word, which a row's two keys multiply and offset, in wrapping arithmetic. */
-function gumbelNoise(keys: Tensor, vocabulary: number): Tensor {
-  const words = ops.tensor(new Int32Array(vocabulary).map((_, id) => mix(id + 1)), { device: keys.device });
+function gumbelNoise(words: Tensor, keys: Tensor): Tensor {
   const [factor, offset] = ops.split(keys, [1, 1], 1);
   // Strictly between 0 and 1, and finest near 0, from where the winners come.
   const uniform = words.mul(factor.mul(2).add(1)).add(offset).cast("f32").abs().add(0.5).mul(2 ** -31 - 2 ** -54);

@@ -1,12 +1,13 @@
 // Decides what the device does next. Calls wait for room in the cache, have their prompts read a chunk at a time, and
 // then decode in one batch. Work is queued in flights, each before the one ahead of it is waited for.
 
+import { setImmediate } from "node:timers/promises";
 import { GabbroError } from "../../native/error.ts";
 import { lateFailures } from "../../native/status.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { Call } from "./call.ts";
-import { type Batch, disposeBatch, type Passes, type Running } from "./passes.ts";
-import { type CacheLimits, commonPrefix, Ranges } from "./ranges.ts";
+import { type Batch, disposeBatch, type Passes, type Running, unread } from "./passes.ts";
+import { type CacheLimits, commonPrefix, leastCopied, Ranges } from "./ranges.ts";
 import { noToken } from "./sampler.ts";
 
 /** Work that has been queued, and ends in one read. */
@@ -26,8 +27,10 @@ const headroom = 256;
 /** A device idles while it is read, so quick steps share a read, for about this long. */
 const flightMilliseconds = 5;
 const mostStepsInFlight = 8;
+/** The event loop gets a turn once queueing has held it this long. */
+const turnMilliseconds = 5;
 
-const isReading = ({ call, range }: Running): boolean => range.filled < call.tokens.length - 1;
+const isReading = (member: Running): boolean => unread(member) > 0;
 /** A token's keys are stored by the step that chooses the next, so the last token has none. */
 const roomFor = (call: Call, filled: number): number => Math.min(call.mostTokens - 1, filled + headroom);
 
@@ -83,10 +86,10 @@ export class Scheduler {
     // So that calls which are made together start together.
     await undefined;
     this.#lastLanding = performance.now();
-    while (this.#passes.queueing(() => this.#fill())) {
+    while (await this.#fill()) {
       const flight = this.#flights[0], outcome = await flight.outcome;
-      this.#flights.shift();
       this.#land(flight, outcome);
+      this.#flights.shift();
       for (const { call } of flight.members) call.land();
       for (const { call } of flight.members) if (call.constraint && flight.steps > 0) await call.updateMask();
     }
@@ -95,19 +98,40 @@ export class Scheduler {
   }
 
   /** Returns whether there is a flight to wait for. */
-  #fill(): boolean {
+  async #fill(): Promise<boolean> {
+    for (let start = performance.now(); this.#passes.queueing(() => this.#advance());) {
+      if (performance.now() - start < turnMilliseconds) continue;
+      // It has traced a plan, and may be about to trace another.
+      await setImmediate();
+      start = performance.now();
+    }
+    return this.#flights.length > 0;
+  }
+
+  /** Returns false if nothing more can be queued until a flight has landed. */
+  #advance(): boolean {
     const revision = this.revision();
     if (revision !== this.#revision) this.#requeue();
     this.#revision = revision;
-    do {
-      this.#waiting = this.#waiting.filter(({ isOver }) => !isOver);
-      for (const member of [...this.#running]) {
-        if (member.call.isOver) this.#release(member);
-        else if (member.range.isLong !== this.#isLong(member.call)) this.#suspend(member);
-      }
-      this.#admit();
-    } while (this.#flights.length < 2 && this.#queueNext());
-    return this.#flights.length > 0;
+    this.#waiting = this.#waiting.filter(({ isOver }) => !isOver);
+    for (const member of [...this.#running]) {
+      if (member.call.isOver) this.#release(member);
+      else if (member.range.isLong !== this.#isLong(member.call)) this.#suspend(member);
+    }
+    this.#admit();
+    if (this.#flights.length >= 2) return false;
+
+    const readers = this.#running.filter(isReading), { largestChunk } = this.#passes;
+    const decoders = this.#running.filter((member) => !isReading(member) && this.#stepsLeft(member) > 0);
+    // Short prompts that come together are all read first, so that they decode in one batch from the start.
+    const isBurst = readers.every((each) => unread(each) <= largestChunk) &&
+      !decoders.some(({ call }) => call.hasBegun);
+    if (readers.length > 0 && (decoders.length === 0 || isBurst || this.#readSinceStep < largestChunk)) {
+      this.#read(readers);
+      return true;
+    }
+    if (decoders.length > 0) return this.#attempt(decoders.map(({ call }) => call), () => this.#step(decoders)) ?? true;
+    return this.#flights.length === 0 && this.#waiting.length > 0;
   }
 
   #isLong(call: Call): boolean {
@@ -124,7 +148,10 @@ export class Scheduler {
       // What it has in common with a prompt that is being read will soon be there.
       if (this.#running.some((other) => isReading(other) && isAhead(other, call))) continue;
       const size = roomFor(call, call.tokens.length);
-      const range = this.#attempt([call], () => this.#ranges.claim(call.tokens, size, this.#isLong(call)));
+      const range = this.#attempt(
+        [call],
+        () => this.#ranges.claim(call.tokens, size, this.#isLong(call), call.failures === 0),
+      );
       if (range) {
         call.cachedTokens ??= range.filled;
         this.#waiting.splice(this.#waiting.indexOf(call), 1);
@@ -134,23 +161,17 @@ export class Scheduler {
     }
   }
 
-  /** Returns false if nothing can be queued until a flight has landed. */
-  #queueNext(): boolean {
-    const readers = this.#running.filter(isReading);
-    const decoders = this.#running.filter((member) => !isReading(member) && this.#stepsLeft(member) > 0);
-    if (readers.length > 0 && (decoders.length === 0 || this.#readSinceStep < this.#passes.largestChunk)) {
-      // Prompts take turns, so that a short one does not wait for the whole of a long one.
-      const last = this.#lastReader ? this.#running.indexOf(this.#lastReader) : -1;
-      const reader = this.#lastReader = readers.find((each) => this.#running.indexOf(each) > last) ?? readers[0];
-      this.#attempt([reader.call], () => {
-        const { cost, marker } = this.#passes.read(reader, this.#largestChunk);
-        this.#readSinceStep += cost;
-        this.#launch([reader], 0, marker);
-      });
-      return true;
-    }
-    if (decoders.length > 0) return this.#attempt(decoders.map(({ call }) => call), () => this.#step(decoders)) ?? true;
-    return this.#flights.length === 0 && this.#waiting.length > 0;
+  /** Prompts take turns, so that a short one does not wait for the whole of a long one. */
+  #read(readers: readonly Running[]): void {
+    const last = this.#lastReader ? this.#running.indexOf(this.#lastReader) : -1;
+    const first = Math.max(0, readers.findIndex((each) => this.#running.indexOf(each) > last));
+    const inTurn = [...readers.slice(first), ...readers.slice(0, first)];
+    this.#lastReader = inTurn[0];
+    this.#attempt([inTurn[0].call], () => {
+      const { members, cost, marker } = this.#passes.read(inTurn, this.#largestChunk);
+      this.#readSinceStep += cost;
+      this.#launch(members, 0, marker);
+    });
   }
 
   #step(members: readonly Running[]): boolean {
@@ -161,10 +182,15 @@ export class Scheduler {
     if (isAhead && (!isSame || isConstrained)) return false;
     const quick = Math.max(1, Math.min(Math.floor(flightMilliseconds / this.#stepMilliseconds), mostStepsInFlight));
     const steps = Math.min(isConstrained || !isSame ? 1 : quick, ...members.map((each) => this.#stepsLeft(each)));
-    for (const { call, range } of members) {
-      if (range.filled + steps <= range.size || this.#ranges.extend(range, roomFor(call, range.filled))) continue;
-      if (isAhead) return false;
-      this.#makeRoom();
+    const hasRoom = ({ call, range }: Running) =>
+      range.filled + steps <= range.size || this.#ranges.extend(range, roomFor(call, range.filled));
+    const cramped = members.find((member) => !hasRoom(member));
+    if (cramped && isAhead) return false;
+    if (cramped) {
+      // The latest calls go back to wait, until it has the room or has gone back itself.
+      do this.#suspend(this.#running[this.#running.length - 1]); while (
+        this.#running.includes(cramped) && !hasRoom(cramped)
+      );
       return true;
     }
     const masks = isConstrained ? members.map(({ call }) => call.mask) : undefined;
@@ -173,13 +199,6 @@ export class Scheduler {
     this.#readSinceStep = 0;
     this.#launch(members, steps, this.#passes.decode(this.#batch, steps, masks));
     return true;
-  }
-
-  /** The cache is full, so the latest call goes back to wait for the others. */
-  #makeRoom(): void {
-    const latest = this.#running[this.#running.length - 1];
-    if (this.#running.length === 1) latest.call.fail(this.#ranges.shortage);
-    else this.#suspend(latest);
   }
 
   #suspend(member: Running): void {
@@ -194,7 +213,8 @@ export class Scheduler {
     this.#flights.push({ members, steps, outcome, failuresBefore: lateFailures.count, isVoid: false });
   }
 
-  #land({ members, steps, failuresBefore, isVoid }: Flight, outcome: Awaited<Flight["outcome"]>): void {
+  #land(flight: Flight, outcome: Awaited<Flight["outcome"]>): void {
+    const { members, steps, failuresBefore, isVoid } = flight;
     const elapsed = -this.#lastLanding + (this.#lastLanding = performance.now());
     if (isVoid) return;
     if ("error" in outcome) return this.#recover(members.map(({ call }) => call), outcome.error);
@@ -204,12 +224,21 @@ export class Scheduler {
     if (steps > 0) this.#stepMilliseconds = Math.max(elapsed / steps, this.#stepMilliseconds / 2);
     const { tokens } = outcome, rows = tokens.length / steps;
     for (let step = 0; step < steps; step++) {
-      members.forEach(({ call }, row) => {
+      members.forEach((member, row) => {
         const token = tokens[step * rows + row];
-        if (token === noToken) call.fail(notFinite(call));
-        else call.accept(token);
+        if (token === noToken) this.#spoil(member);
+        else member.call.accept(token);
       });
+      if (flight.isVoid) return;
     }
+  }
+
+  /** Within a chunk a NaN can reach the keys of earlier tokens, so it may have come with another call's prefix. */
+  #spoil({ call, range }: Running): void {
+    range.filled = 0;
+    if (call.isOver) return;
+    if (call.cachedTokens && !call.hasBegun && call.failures++ === 0) this.#requeue();
+    else call.fail(notFinite(call));
   }
 
   /** Gives null if `work` failed. */
@@ -250,7 +279,8 @@ export class Scheduler {
 
 /** Whether a prompt that is being read has yet to reach the end of what it shares with a call. */
 function isAhead({ call: reader, range }: Running, call: Call): boolean {
-  return commonPrefix(reader.tokens, call.tokens, range.filled + 1) > range.filled;
+  const worthwhile = Math.max(range.filled + 1, leastCopied);
+  return commonPrefix(reader.tokens, call.tokens, worthwhile) === worthwhile;
 }
 
 function notFinite({ op, tokens }: Call): GabbroError {
