@@ -216,7 +216,7 @@ export class Llm implements Disposable {
 
   async #start(call: Call, request: Request): Promise<void> {
     try {
-      if (request.constrain) await call.holdTo(await request.constrain());
+      if (request.constrain) call.constraint = await request.constrain();
       call.writer.begin();
       if (call.tokens.length >= call.mostTokens) call.finish("length");
       if (!call.isOver) this.#scheduler.add(call);

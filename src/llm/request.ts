@@ -11,9 +11,10 @@ import {
 } from "../tensor/arguments.ts";
 import type { Checkpoint } from "./checkpoint/checkpoint.ts";
 import type { Decoder } from "./decoder/decoder.ts";
-import type { CallRequest, Constraint } from "./serving/call.ts";
+import type { CallRequest } from "./serving/call.ts";
 import { checkSampling, samplingNames, type SamplingOptions } from "./serving/sampling.ts";
 import { encodeChat } from "./text/chat.ts";
+import { constrain, type Constraint } from "./text/constraint.ts";
 import type { JsonSchema, Message, Tool, ToolChoice } from "./text/messages.ts";
 import { ReplyReader } from "./text/reply_reader.ts";
 import type { Tokenizer } from "./text/tokenizer.ts";
@@ -113,11 +114,9 @@ function requestFor(
   const { maxTokens = Infinity, stop, schema, tools, toolChoice, signal } = options, prompt = checkIds(op, model, ids);
   throwIfAborted(op, checkSignal(op, signal));
   if (maxTokens !== Infinity) checkInteger(op, "maxTokens", maxTokens, 0);
-  if (schema !== undefined || toolChoice !== undefined) {
-    throw new GabbroError("unsupported", `${op}: replies cannot be held to a schema or to a choice of tool`);
-  }
   const isConstrained = [schema, tools, toolChoice].some((option) => option !== undefined);
   const tokenizer = isConstrained || stop !== undefined ? tokenizerOf(op, model) : model.tokenizer;
+  const rules = { schema, tools, toolChoice, endTokens, vocabularySize: model.decoder.config.vocabulary };
   return {
     op,
     prompt,
@@ -126,5 +125,6 @@ function requestFor(
     endTokens,
     reader: tokenizer && new ReplyReader(op, tokenizer, { stop, tools, toolChoice, continues: op === "generate" }),
     signal,
+    constrain: isConstrained && tokenizer ? () => constrain(op, tokenizer, rules) : undefined,
   };
 }

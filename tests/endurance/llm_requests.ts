@@ -40,6 +40,7 @@ export async function mixedRequests(device: string, folder: string): Promise<(ro
       assertEquals(await llm.generate("z".repeat(600)).result.catch(({ code }) => code), "invalid_argument");
     } else if (kind === 3) await (await post(true)).body?.cancel();
     else if (kind === 4) assertEquals((await (await post(false)).json()).choices[0].message.content, expected);
+    else if (kind === 5) assertEquals((await chat({ schema: { const: 7 }, maxTokens: 9 }).result).text, "7");
     else assertEquals((await Array.fromAsync(chat())).join(""), expected);
   }
 

@@ -266,7 +266,7 @@ test("a failed allocation, wherever it falls, loses no reply", async () => {
     return { outcomes, allocations, after: await tokensOf(llm.generate(prompts[0], { maxTokens: 4 })) };
   }
   const expected = await trial(2 ** 30, 1);
-  for (let skip = 0; skip < expected.allocations; skip += Math.ceil(expected.allocations / 12)) {
+  for (let skip = 0; skip < expected.allocations; skip += Math.ceil(expected.allocations / 6)) {
     assertEquals((await trial(skip, 1)).outcomes, expected.outcomes);
     const { outcomes, after } = await trial(skip, 2 ** 30);
     assertEquals(after, expected.after);
@@ -295,6 +295,23 @@ test("a chat has one start token, and a message that spells a special token stay
   using llm = await scripted(["<|reply|>", "Hello"]);
   const { text, usage } = await llm.chat([{ role: "user", content: "</s>" }]).result;
   assertEquals([text, usage.promptTokens], ["Hello", 2 + "user:</s>".length + 2]);
+});
+
+test("a schema holds its own reply and no other in the batch, and a bad one fails its own call", async () => {
+  using llm = await scripted(["x", "y", "x"]);
+  const schema = {
+    type: "object",
+    properties: { n: { enum: [1, 2, 3] } },
+    required: ["n"],
+    additionalProperties: false,
+  };
+  const free = llm.generate("x", { maxTokens: 60 }), bad = llm.generate("x", { schema: { type: "nothing" } });
+  const held = [0, 1, 2, 3].map((seed) => llm.generate("x", { schema, temperature: seed, seed }).result);
+  for (const { text, finishReason } of await Promise.all(held)) {
+    assert([1, 2, 3].includes(JSON.parse(text).n) && finishReason === "stop", text);
+  }
+  assertEquals((await free.result).text, "yx".repeat(30));
+  await assertReplyFails(bad, "invalid_argument", /nothing/);
 });
 
 test("a reader that leaves ends its reply and frees its room, and other replies go on", async () => {

@@ -121,6 +121,21 @@ test("tool calls go out whole and streamed, and their results come back", async 
   }
 });
 
+test("response_format and tool_choice hold the reply", async () => {
+  await using server = await serving();
+  const ask = async (request: object) =>
+    (await server.client.chat.completions.create({ model, messages, ...request })).choices[0];
+  const schema = { type: "object", properties: { ok: { const: true } }, required: ["ok"], additionalProperties: false };
+  const held = await ask({
+    response_format: { type: "json_schema", json_schema: { name: "answer", strict: true, schema } },
+  });
+  assertEquals(JSON.parse(held.message.content ?? ""), { ok: true });
+  assertMatch((await ask({ response_format: { type: "json_object" }, max_tokens: 2 })).message.content ?? "", /^\{/);
+  const tool = { type: "function", function: { name: "report", parameters: schema } };
+  const forced = await ask({ tools: [tool], tool_choice: "required" });
+  assertEquals(forced.message.tool_calls?.[0].function, { name: "report", arguments: '{"ok":true}' });
+});
+
 test("bad requests get the protocol's errors, before any stream begins", async () => {
   await using server = await serving({ apiKey: "secret", maxBodyBytes: 200_000 });
   const { client, baseURL } = server;
@@ -134,6 +149,7 @@ test("bad requests get the protocol's errors, before any stream begins", async (
     [{ logprobs: true }, "logprobs", /not support/],
     [{ presence_penalty: 1 }, "presence_penalty", /other than 0/],
     [{ logit_bias: { 5: 1 } }, "logit_bias", /not support/],
+    [{ response_format: { type: "json_schema", json_schema: { schema: { type: "nothing" } } } }, null, /nothing/],
     [{ toString: 1 }, "toString", /not support/],
     [{ response_format: { type: "xml" } }, "response_format", /json_schema/],
   ];

@@ -2,14 +2,9 @@
 // goes wrong in one call stays in it.
 
 import { type ReplyResult, ReplyWriter } from "../reply.ts";
+import type { Constraint } from "../text/constraint.ts";
 import type { ReplyReader } from "../text/reply_reader.ts";
 import type { Sampling } from "./sampling.ts";
-
-export interface Constraint {
-  mask(): Promise<Int32Array>;
-  accept(id: number): void;
-  dispose(): void;
-}
 
 export interface CallRequest {
   readonly op: string;
@@ -30,8 +25,6 @@ export class Call {
   readonly sampling: Sampling;
   readonly writer: ReplyWriter = new ReplyWriter(() => this.finish("stop"));
   constraint: Constraint | undefined;
-  /** The tokens that may come next, if not all. */
-  mask: Int32Array | undefined;
   cachedTokens: number | undefined;
   /** The flights that it is in. */
   flights = 0;
@@ -56,20 +49,9 @@ export class Call {
     return this.#settle !== undefined;
   }
 
-  /** The constraint becomes the call's to dispose. */
-  async holdTo(constraint: Constraint | undefined): Promise<void> {
-    if (this.isOver) return constraint?.dispose();
-    this.constraint = constraint;
-    await this.updateMask();
-  }
-
-  /** It is due after each token. */
-  async updateMask(): Promise<void> {
-    try {
-      this.mask = await this.constraint?.mask();
-    } catch (error) {
-      this.fail(error);
-    }
+  /** The tokens that may come next, if not all. */
+  mask(): Int32Array | undefined {
+    return this.#guarded(() => this.constraint?.mask());
   }
 
   accept(token: number): void {
@@ -113,15 +95,13 @@ export class Call {
 
   #end(settle: () => void): void {
     this.#settle = settle;
-    this.constraint?.dispose();
-    this.constraint = undefined;
     if (this.flights === 0) settle();
   }
 
   /** Does nothing once it is over. */
-  #guarded(work: () => void): void {
+  #guarded<Result>(work: () => Result): Result | undefined {
     try {
-      if (!this.isOver) work();
+      if (!this.isOver) return work();
     } catch (error) {
       this.fail(error);
     }

@@ -86,26 +86,25 @@ export class Scheduler {
     // So that calls which are made together start together.
     await undefined;
     this.#lastLanding = performance.now();
-    while (await this.#fill()) {
-      const flight = this.#flights[0], outcome = await flight.outcome;
-      this.#land(flight, outcome);
+    while (this.#waiting.length + this.#running.length + this.#flights.length > 0) {
+      await this.#fill();
+      const [flight] = this.#flights;
+      if (!flight) continue;
+      this.#land(flight, await flight.outcome);
       this.#flights.shift();
       for (const { call } of flight.members) call.land();
-      for (const { call } of flight.members) if (call.constraint && flight.steps > 0) await call.updateMask();
     }
     this.#dropBatch();
     [this.#isBusy, this.#mostRunning, this.#largestChunk, this.#lastReader] = [false, mostRunning, Infinity, undefined];
   }
 
-  /** Returns whether there is a flight to wait for. */
-  async #fill(): Promise<boolean> {
+  async #fill(): Promise<void> {
     for (let start = performance.now(); this.#passes.queueing(() => this.#advance());) {
       if (performance.now() - start < turnMilliseconds) continue;
       // It has traced a plan, and may be about to trace another.
       await setImmediate();
       start = performance.now();
     }
-    return this.#flights.length > 0;
   }
 
   /** Returns false if nothing more can be queued until a flight has landed. */
@@ -193,7 +192,7 @@ export class Scheduler {
       );
       return true;
     }
-    const masks = isConstrained ? members.map(({ call }) => call.mask) : undefined;
+    const masks = isConstrained ? members.map(({ call }) => call.mask()) : undefined;
     if (!isSame) this.#dropBatch();
     this.#batch ??= this.#passes.batchOf(members);
     this.#readSinceStep = 0;
