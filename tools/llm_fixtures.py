@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 sys.path[:0] = [sys.argv[1], f"{sys.argv[1]}/gguf-py"]
@@ -59,7 +59,8 @@ GEMMA = dict(head_dim=16, query_pre_attn_scalar=16, sliding_window=4, num_hidden
 
 def longrope(kind: str, pairs: int, after: int) -> dict[str, Any]:
     short, long = ([1 + step * i for i in range(pairs)] for step in (0.25, 2.5))
-    return dict(original_max_position_embeddings=after, rope_scaling=dict(type=kind, short_factor=short, long_factor=long))
+    scaling = dict(type=kind, short_factor=short, long_factor=long)
+    return dict(original_max_position_embeddings=after, rope_scaling=scaling)
 
 
 CASES = {
@@ -75,6 +76,9 @@ CASES = {
         model("llama", hidden_act="gelu", rope_scaling=dict(YARN, mscale=1.0, mscale_all_dim=0.5)), None),
     "Mistral": Case(model("mistral", head_dim=16, sliding_window=None, rope_theta=1e6)),
     "Mistral with a window": Case(model("mistral", sliding_window=4), None, resaved=True),
+    "Mistral with a window in some layers": Case(model(
+        "mistral", head_dim=8, sliding_window=4, layer_types=["full_attention", "sliding_attention"],
+    ), None, resaved=True),
     "Qwen2 with YaRN and a window that is off": Case(
         model("qwen2", rope_scaling=YARN, sliding_window=4, max_window_layers=0, tie_word_embeddings=True)),
     "Qwen2 with a window in its later layers": Case(
@@ -93,14 +97,16 @@ CASES = {
         rope_local_base_freq=50.0,
     )), None, resaved=True),
     "Gemma 3 in a multimodal folder": Case(dict(
-        model_type="gemma3", mm_tokens_per_image=1, text_config=model("gemma3_text", **dict(GEMMA, num_hidden_layers=2)),
+        model_type="gemma3", mm_tokens_per_image=1,
+        text_config=model("gemma3_text", **dict(GEMMA, num_hidden_layers=2)),
         vision_config=dict(hidden_size=4, intermediate_size=4, num_hidden_layers=1, num_attention_heads=1, image_size=2,
                            patch_size=2, vision_use_head=False),
     )),
     "Phi-3 with a window": Case(model("phi3", sliding_window=7)),
-    "Phi-3 within LongRoPE's short range": Case(model("phi3", **longrope("longrope", 4, 20))),
-    "Phi-3 past LongRoPE's short range, turning part of each head": Case(
-        model("phi3", **longrope("longrope", 3, 19), partial_rotary_factor=0.75, tie_word_embeddings=True), resaved=True),
+    "Phi-3 within LongRoPE's short range": Case(model("phi3", **longrope("su", 4, 20))),
+    "Phi-3 past LongRoPE's short range, turning part of each head": Case(model(
+        "phi3", **longrope("longrope", 3, 19), partial_rotary_factor=0.75, tie_word_embeddings=True,
+    ), resaved=True),
 }
 
 
@@ -122,7 +128,8 @@ def write_folder(case: Case, folder: Path) -> tuple[dict[str, Any], dict[str, np
     config_file.write_text(json.dumps(case.config))
     blank = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
     blank.save_pretrained(folder, save_original_format=not case.new_names)
-    config = json.loads(config_file.read_text()) if case.resaved else dict(case.config, architectures=[type(blank).__name__])
+    saved = json.loads(config_file.read_text())
+    config = saved if case.resaved else dict(case.config, architectures=saved["architectures"])
     config_file.write_text(json.dumps(config))
     weights = {name: seeded(name, list(x.shape)) for name, x in sorted(load_file(weights_file).items())}
     save_file(weights, weights_file, {"format": "pt"})
@@ -180,7 +187,7 @@ def main(workspace: Path) -> None:
         lines.append(json.dumps(line, separators=(",", ":")) + "\n")
     FIXTURES.mkdir(exist_ok=True)
     (FIXTURES / "families.jsonl").write_text("".join(lines))
-    save_file(logits, FIXTURES / "families.safetensors")
+    (FIXTURES / "families.safetensors").write_bytes(save(logits))
 
 
 with tempfile.TemporaryDirectory() as temporary:

@@ -1,12 +1,11 @@
 // GGUF files of random weights in the shapes of real models. They have no vocabulary, so they take and give ids.
 
-import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import * as gb from "gabbro";
-import { tensorTypes } from "../../src/io/gguf/types.ts";
 import { replaceFile } from "../../src/io/output.ts";
+import { ggufHeader, tensorBytes } from "../../tools/lib/gguf.ts";
 
 export interface ModelFile {
   readonly size: keyof typeof shapes;
@@ -29,7 +28,6 @@ interface Entry {
   readonly type: Type;
 }
 
-const alignment = 32;
 /** Matrices repeat this many runs of 256 weights. It is a prime, so that rows seldom repeat. */
 const distinctRuns = 32_749;
 
@@ -43,9 +41,10 @@ export async function modelFile(model: ModelFile, folder: string): Promise<strin
   await mkdir(folder, { recursive: true });
   await replaceFile("bench", path, async (write) => {
     await write(headerOf(model, entries));
+    // No size here needs padding.
     for (const entry of entries) {
       const pool = pools.get(entry.type)!;
-      for (let left = bytesOf(entry); left > 0;) {
+      for (let left = tensorBytes(entry); left > 0;) {
         const place = places.get(entry.type) ?? 0, piece = pool.subarray(place, place + left);
         await write(piece);
         places.set(entry.type, (place + piece.length) % pool.length);
@@ -91,48 +90,21 @@ function weightsOf(type: Type): Uint8Array {
   return new Uint8Array(buffer);
 }
 
-function ggmlType(type: Type): { code: number; bytesPerWeight: number } {
-  const [code, found] = Object.entries(tensorTypes).find(([, found]) => found?.[0] === type.toUpperCase())!;
-  return { code: Number(code), bytesPerWeight: found![2] / found![1] };
-}
-
-/** Every size here is a multiple of the alignment. */
-function bytesOf({ shape, type }: Entry): number {
-  return shape.reduce((product, size) => product * size, ggmlType(type).bytesPerWeight);
-}
-
-const u32 = (value: number): Uint8Array => new Uint8Array(Uint32Array.of(value).buffer);
-const u64 = (value: number): Uint8Array => new Uint8Array(BigUint64Array.of(BigInt(value)).buffer);
-const text = (value: string): Uint8Array => Buffer.concat([u64(value.length), Buffer.from(value)]);
-
 function headerOf({ size, format }: ModelFile, entries: readonly Entry[]): Uint8Array {
   const { blocks, width, heads, keyHeads, hidden, context } = shapes[size];
-  const whole = (value: number): Uint8Array[] => [u32(4), u32(value)];
-  const float = (value: number): Uint8Array[] => [u32(6), new Uint8Array(Float32Array.of(value).buffer)];
-  const string = (value: string): Uint8Array[] => [u32(8), text(value)];
-  const metadata = Object.entries({
-    "general.architecture": string("llama"),
-    "general.file_type": whole({ F16: 1, Q8_0: 7, Q4_K_M: 15 }[format]),
-    "llama.vocab_size": whole(vocabulary),
-    "llama.context_length": whole(context),
-    "llama.block_count": whole(blocks),
-    "llama.embedding_length": whole(width),
-    "llama.feed_forward_length": whole(hidden),
-    "llama.attention.head_count": whole(heads),
-    "llama.attention.head_count_kv": whole(keyHeads),
-    "llama.attention.layer_norm_rms_epsilon": float(1e-5),
-    "llama.rope.dimension_count": whole(width / heads),
-    "llama.rope.freq_base": float(500_000),
-    "tokenizer.ggml.model": string("none"),
-  });
-  const parts = [Buffer.from("GGUF"), u32(3), u64(entries.length), u64(metadata.length)];
-  for (const [key, value] of metadata) parts.push(text(key), ...value);
-  let offset = 0;
-  for (const entry of entries) {
-    const { name, shape, type } = entry;
-    parts.push(text(name), u32(shape.length), ...shape.toReversed().map(u64), u32(ggmlType(type).code), u64(offset));
-    offset += bytesOf(entry);
-  }
-  const length = parts.reduce((total, part) => total + part.length, 0);
-  return Buffer.concat(parts, Math.ceil(length / alignment) * alignment);
+  return ggufHeader({
+    "general.architecture": "llama",
+    "general.file_type": { F16: 1, Q8_0: 7, Q4_K_M: 15 }[format],
+    "llama.vocab_size": vocabulary,
+    "llama.context_length": context,
+    "llama.block_count": blocks,
+    "llama.embedding_length": width,
+    "llama.feed_forward_length": hidden,
+    "llama.attention.head_count": heads,
+    "llama.attention.head_count_kv": keyHeads,
+    "llama.attention.layer_norm_rms_epsilon": 1e-5,
+    "llama.rope.dimension_count": width / heads,
+    "llama.rope.freq_base": Float32Array.of(500_000),
+    "tokenizer.ggml.model": "none",
+  }, entries);
 }

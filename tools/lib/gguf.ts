@@ -3,7 +3,7 @@
 import { Buffer } from "node:buffer";
 import { tensorTypes } from "../../src/io/gguf/types.ts";
 
-/** A whole number is written as one, and any other as an f32. */
+/** A whole number is written as one, unless it comes alone in a `Float32Array`, and any other as an f32. */
 export type Metadata = Readonly<Record<string, unknown>>;
 
 export interface TensorEntry {
@@ -31,6 +31,7 @@ export function tensorBytes({ shape, type }: TensorEntry): number {
 }
 
 function encoded(value: unknown, isFloat = !Number.isInteger(value)): [type: number, bytes: Uint8Array] {
+  if (value instanceof Float32Array) return encoded(value[0], true);
   if (typeof value === "string") return [8, text(value)];
   if (typeof value === "boolean") return [7, Uint8Array.of(Number(value))];
   if (typeof value === "number") return isFloat ? [6, new Uint8Array(Float32Array.of(value).buffer)] : [4, u32(value)];

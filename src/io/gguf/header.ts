@@ -76,7 +76,7 @@ class Cursor {
   }
 
   u64(): number {
-    return Number(this.#view.getBigUint64(this.#take(8), true));
+    return this.u32() + this.u32() * 2 ** 32;
   }
 
   string(): string {

@@ -1,5 +1,6 @@
 // How a model's files say that its replies are sampled, and how they end.
 
+import { turnEnds } from "../text/vocabulary.ts";
 import type { SamplingDefaults } from "./checkpoint.ts";
 import type { Fields } from "./fields.ts";
 
@@ -23,10 +24,7 @@ export function ggufSampling(metadata: Fields): SamplingDefaults {
 }
 
 /** GGUF keeps one of a folder's end tokens, so readers know the rest by their text. */
-const endTexts: ReadonlySet<unknown> = new Set([
-  ...["<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"],
-  "<eos>",
-]);
+const endTexts: ReadonlySet<unknown> = new Set([...turnEnds, "<|end_of_text|>", "<|endoftext|>", "<eos>"]);
 
 export function ggufEndTokens(metadata: Fields): number[] {
   const tokenizer = metadata.under("tokenizer.ggml."), tokens = tokenizer.get("tokens");

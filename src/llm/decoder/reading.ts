@@ -1,14 +1,16 @@
 // Reading weights onto a device. They pass through a chunk at a time, so that no second copy is ever held.
 
 import { basename } from "node:path";
-import { GabbroError, memory, quantize, Quantized, type Tensor } from "../../../mod.ts";
+import { GabbroError, memory, quantize, Quantized, type Tensor, zeros } from "../../../mod.ts";
 import { allocateTensor, copyToHost, readBytes, writeBytes } from "../../graph/storage.ts";
 import { chunkBytes, Input } from "../../io/input.ts";
 import type { LoadOptions } from "../../io/source.ts";
+import { queuedWork } from "../../native/wait.ts";
 import { persistent } from "../../ops/create.ts";
 import { inBackground } from "../../ops/read.ts";
 import { throwIfAborted } from "../../tensor/arguments.ts";
-import { capacityOf } from "../../tensor/device.ts";
+import { capacityOf, deviceNumber } from "../../tensor/device.ts";
+import { type Dtype, dtypeBytes } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/layout.ts";
 import { shapeInBytes } from "../../tensor/quantized.ts";
 import { op } from "../checkpoint/fields.ts";
@@ -23,6 +25,8 @@ interface Chunk {
   readonly rows: StoredWeight;
   readonly weight: Weight;
   readonly byteOffset: number;
+  /** Once this resolves, the weight can be written to without blocking. */
+  readonly allocated: Promise<void>;
 }
 
 export function totalBytes(weights: readonly { shape: Shape; type: WeightType }[]): number {
@@ -38,7 +42,7 @@ export async function readWeights(
 ): Promise<void> {
   const { signal, onProgress } = options, sources = weights.flatMap(({ sources }) => sources);
   checkRoom(path, totalBytes(weights), device);
-  const files = new Map<string, Input>(), chunks = chunksOf(weights), total = totalBytes(sources);
+  const files = new Map<string, Input>(), chunks = chunksOf(weights, device), total = totalBytes(sources);
   let loaded = 0;
 
   // Leaving the loop ends the generator, which stops the other lanes too.
@@ -61,7 +65,6 @@ export async function readWeights(
       files.set(path, file);
       if (file.edition !== edition) throw file.invalid("has changed since it was opened");
     }
-    for (const weight of weights) weight.value = allocate(weight.shape, weight.type, device);
     const outcomes = await Promise.allSettled(Array.from({ length: lanes }, lane));
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
   } catch (error) {
@@ -81,8 +84,11 @@ function checkRoom(path: string, bytes: number, device: string): void {
   throw new GabbroError("out_of_memory", `${op}: the weights of ${path} need ${size(bytes)}, but ${has}; ${advice}`);
 }
 
-function* chunksOf(weights: readonly Weight[]): Generator<Chunk> {
+/** It allocates each weight as it comes to it. */
+function* chunksOf(weights: readonly Weight[], device: string): Generator<Chunk> {
   for (const weight of weights) {
+    weight.value = allocate(weight.shape, weight.type, device);
+    const allocated = queuedWork(deviceNumber(device));
     let byteOffset = 0;
     for (const source of weight.sources) {
       const count = sizeOf(source.shape.slice(0, -1)), row = source.shape.slice(-1);
@@ -91,25 +97,31 @@ function* chunksOf(weights: readonly Weight[]): Generator<Chunk> {
       const step = Math.max(1, Math.floor(chunkBytes / rowBytes));
       for (let first = 0; first < count; first += step) {
         const rows = rowsOf(source, first, Math.min(step, count - first));
-        yield { rows, weight, byteOffset };
+        yield { rows, weight, byteOffset, allocated };
         byteOffset += bytesOf(rows.shape, weight.type);
       }
     }
   }
 }
 
+/** The first touch of host memory can cost many times the copy, so a large weight is zeroed by all the CPU's threads. */
 function allocate(shape: Shape, type: WeightType, device: string): Tensor | Quantized {
-  if (!isFormat(type)) return persistent(() => allocateTensor(op, shape, type, device));
-  return new Quantized(persistent(() => allocateTensor(op, shapeInBytes(shape, type), "u8", device)), type, shape);
+  const storage = (shape: Shape, dtype: Dtype): Tensor =>
+    persistent(() => {
+      const isLarge = device === "cpu" && sizeOf(shape) * dtypeBytes[dtype] > chunkBytes;
+      return isLarge ? inBackground(() => zeros(shape, { dtype, device })) : allocateTensor(op, shape, dtype, device);
+    });
+  return isFormat(type) ? new Quantized(storage(shapeInBytes(shape, type), "u8"), type, shape) : storage(shape, type);
 }
 
 function storageOf(value: Tensor | Quantized): Tensor {
   return value instanceof Quantized ? value.blocks : value;
 }
 
-async function store({ rows, weight, byteOffset }: Chunk, bytes: Uint8Array): Promise<void> {
-  const isReady = rows.type === weight.type && weight.offset === 0;
-  writeBytes(op, storageOf(weight.value), byteOffset, isReady ? bytes : await converted(rows, bytes, weight));
+async function store({ rows, weight, byteOffset, allocated }: Chunk, bytes: Uint8Array): Promise<void> {
+  const wanted = rows.type === weight.type && weight.offset === 0 ? bytes : await converted(rows, bytes, weight);
+  await allocated;
+  writeBytes(op, storageOf(weight.value), byteOffset, wanted);
 }
 
 /** On the CPU's own thread, so that the event loop stays free and every device gets the same weights. */

@@ -11,6 +11,7 @@ import { qwen3Moe } from "./qwen3_moe.ts";
 export const familiesByModelType: Readonly<Record<string, FolderFamily>> = {
   llama,
   mistral,
+  ministral: mistral,
   qwen2,
   qwen3,
   qwen3_moe: qwen3Moe,

@@ -5,10 +5,11 @@ import type { DecoderConfig } from "../decoder/config.ts";
 import { folderConfig, folderWindows, ggufConfig } from "./common.ts";
 import type { Family } from "./family.ts";
 
-/** The layers from `firstWindow` on have the window, if the config turns it on. */
-export function qwenConfig(config: Fields, firstWindow = config.number("max_window_layers")): DecoderConfig {
+/** Unless `inAllLayers`, the first `max_window_layers` are left without the window. */
+export function qwenConfig(config: Fields, inAllLayers = false): DecoderConfig {
   if (!config.flag("use_sliding_window")) return folderConfig(config);
-  return { ...folderConfig(config), windows: folderWindows(config, (layer) => layer >= firstWindow) };
+  const first = inAllLayers ? 0 : config.number("max_window_layers");
+  return { ...folderConfig(config), windows: folderWindows(config, (layer) => layer >= first) };
 }
 
 export const qwen2: Family = {

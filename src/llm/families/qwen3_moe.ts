@@ -23,7 +23,7 @@ export const qwen3Moe: Family = {
   },
 
   fromFolder(config) {
-    const dense = { ...qwenConfig(config, 0), biases: attentionBiases(config), hasHeadNorms: true };
+    const dense = { ...qwenConfig(config, true), biases: attentionBiases(config), hasHeadNorms: true };
     const count = config.integer(config.has("num_local_experts") ? "num_local_experts" : "num_experts", 0, mostParts);
     if (count === 0) return dense;
     const step = config.size("decoder_sparse_step"), without = config.indices("mlp_only_layers");

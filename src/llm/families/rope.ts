@@ -29,6 +29,7 @@ const linear: Scaling = (parameters, frequencies) => {
 /** Slows the pairs that turn few times within the original context. */
 const llama3: Scaling = (parameters, frequencies, context) => {
   const [factor, low, high] = ["factor", "low_freq_factor", "high_freq_factor"].map((key) => parameters.positive(key));
+  if (high < low) throw parameters.invalid("high_freq_factor", `it must be at least low_freq_factor, ${low}`);
   const original = parameters.size(originalKey, context);
   const share = (frequency: number): number => clamped((high - original * frequency / (2 * Math.PI)) / (high - low));
   return { frequencies: frequencies.map((each) => slowed(each, factor, share(each))), magnitude: 1 };
@@ -75,6 +76,7 @@ const scalings: Record<string, Scaling> = {
 export function scaledRope(parameters: Fields, width: number, context: number): Scaled {
   const scaling = parameters.choice(parameters.has("rope_type") ? "rope_type" : "type", scalings, "default");
   const base = parameters.positive("rope_theta");
+  if (base <= 1) throw parameters.invalid("rope_theta", "it must be above 1");
   const frequencies = Array.from({ length: width / 2 }, (_, i) => base ** (-2 * i / width));
   const { context: extended = context, ...rotary } = scaling(parameters, frequencies, context);
   return { rotary, context: extended };

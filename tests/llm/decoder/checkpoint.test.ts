@@ -1,14 +1,25 @@
 import { rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { assertEquals } from "@std/assert";
+import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { openCheckpoint } from "../../../src/llm/checkpoint/open.ts";
 import { loadDecoder } from "../../../src/llm/decoder/decoder.ts";
+import { isRecord } from "../../../src/tensor/arguments.ts";
+import { seededUniform } from "../../../src/testing/case.ts";
 import { ggufFile, ggufHeader, type Metadata, tensorBytes } from "../../../tools/lib/gguf.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
 import { saveSeededWeights, seededWeight } from "../../support/tiny_llm.ts";
-import { assertNmse, ggufTensors, load, logitsOf, recorded, transformersLogits, writeFolder } from "./recorded.ts";
+import {
+  assertNmse,
+  ggufTensors,
+  load,
+  logitsOf,
+  models,
+  recorded,
+  transformersLogits,
+  writeFolder,
+} from "./recorded.ts";
 
 const llama = recorded("Llama 2"), { metadata } = llama.gguf!, tensors = ggufTensors(llama);
 type Refusal<Change> = readonly [change: Change, code: gb.ErrorCode, message: RegExp];
@@ -112,6 +123,36 @@ test("a GGUF that is unknown, or would change the numbers, is refused by name", 
   const path = folder.file("a.gguf", ggufFile(metadata, [...tensors, exotic]));
   await assertRefuses(load(path), "unsupported", /"output\.bias" as IQ2_XXS/);
   await assertRefuses(load(folder.file("a.gguf", ggufFile(metadata))), "invalid_file", /holds no weights/);
+});
+
+test("whatever one setting is changed to, a model gives finite logits or a clear error", async () => {
+  using folder = scratch();
+  const next = seededUniform("settings"),
+    pick = <Item>(items: readonly Item[]) => items[Math.floor(next() * items.length)];
+  const values = [undefined, 0, 1, 3, -0.5, 0.5, 2 ** 31, "yarn", true, false, [1, 2], ["a"]];
+  function changed(settings: Metadata, choices: readonly unknown[]): Metadata {
+    const key = pick(Object.keys(settings)), old = settings[key];
+    return { ...settings, [key]: isRecord(old) && next() < 0.8 ? changed(old, choices) : pick(choices) };
+  }
+  const outcomes = new Set<string>();
+  for (const model of models) {
+    const { config, gguf } = model, stored = gguf && ggufTensors(model);
+    await writeFolder(folder.path, model);
+    for (let trial = 0; trial < 10; trial++) {
+      const isGguf = gguf && trial % 2 === 0;
+      const settings = isGguf ? changed(gguf.metadata, values) : changed(config, [...values, null, {}]);
+      const file = isGguf
+        ? folder.file("a.gguf", ggufFile(settings, stored))
+        : folder.file("config.json", JSON.stringify(settings));
+      const outcome = await logitsOf(isGguf ? file : folder.path).then(
+        (logits) => logits.every(Number.isFinite) ? "finite" : "not finite",
+        (error) => error instanceof gb.GabbroError && /^loadLlm: /.test(error.message) ? "refused" : `${error}`,
+      );
+      assert(outcome === "finite" || outcome === "refused", `${outcome}, from ${JSON.stringify(settings)}`);
+      outcomes.add(outcome);
+    }
+  }
+  assertEquals(outcomes.size, 2);
 });
 
 test("a source that is no whole model says what it lacks", async () => {
