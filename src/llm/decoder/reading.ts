@@ -104,7 +104,7 @@ function* chunksOf(weights: readonly Weight[], device: string): Generator<Chunk>
   }
 }
 
-/** The first touch of host memory can cost many times the copy, so a large weight is zeroed by all the CPU's threads. */
+/** The first touch of host memory can cost many times the copy, so all the CPU's threads zero a large weight. */
 function allocate(shape: Shape, type: WeightType, device: string): Tensor | Quantized {
   const storage = (shape: Shape, dtype: Dtype): Tensor =>
     persistent(() => {
