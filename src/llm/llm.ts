@@ -58,7 +58,7 @@ export class Llm implements Disposable {
     this.#model = model;
     this.#lora = new LoraSlot({
       decoder: model.decoder,
-      baseName: model.baseName,
+      base: model.base,
       checkLive: (op) => this.#checkLive(op),
       restart: () => this.#scheduler.restart(),
     });

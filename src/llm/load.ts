@@ -60,6 +60,9 @@ export async function loadLlm(source: FilePath, options: LoadLlmOptions = {}): P
   const limits = cacheLimits(layout, context, cacheTokens ?? Math.min(room, mostRunning * context));
   const name = isHubName(source) ? String(source).slice("hf:".length) : basename(path, ".gguf");
   const { sampling, endTokens } = checkpoint;
-  const baseName = metadata ? undefined : isHubName(source) ? parseName(op, String(source)).repo : resolve(path);
-  return new Llm(name, { decoder, tokenizer, context, sampling, endTokens, baseName }, layout, limits);
+  const base = metadata ? undefined : {
+    name: isHubName(source) ? parseName(op, String(source)).repo : resolve(path),
+    isNested: checkpoint.weights.values().some(({ name }) => name.includes("language_model.")),
+  };
+  return new Llm(name, { decoder, tokenizer, context, sampling, endTokens, base }, layout, limits);
 }

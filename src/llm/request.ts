@@ -11,6 +11,7 @@ import {
 } from "../tensor/arguments.ts";
 import type { Checkpoint } from "./checkpoint/checkpoint.ts";
 import type { Decoder } from "./decoder/decoder.ts";
+import type { Base } from "./lora/peft.ts";
 import type { CallRequest } from "./serving/call.ts";
 import { checkSampling, samplingNames, type SamplingOptions } from "./serving/sampling.ts";
 import { encodeChat } from "./text/chat.ts";
@@ -45,8 +46,7 @@ export interface LoadedModel extends Pick<Checkpoint, "sampling" | "endTokens"> 
   readonly decoder: Decoder;
   readonly tokenizer: Tokenizer | undefined;
   readonly context: number;
-  /** The repository or folder from which transformers could load it. */
-  readonly baseName?: string;
+  readonly base?: Base;
 }
 
 export interface Request extends CallRequest {

@@ -45,10 +45,13 @@ export const rankOf = ({ a }: Pair): number => a.shape[0];
 export const lastPart = (name: string): string => name.slice(name.lastIndexOf(".") + 1);
 
 /** By the names that they have in PEFT's file. */
-export function parametersOf({ pairs }: Adapter): Record<string, Tensor> {
-  return Object.fromEntries(pairs.flatMap(({ projection: { name }, a, b }) => [
-    [`base_model.model.${name}.lora_A.weight`, a],
-    [`base_model.model.${name}.lora_B.weight`, b],
+export function parametersOf(
+  { pairs }: Adapter,
+  moduleOf = ({ name }: Projection): string => name,
+): Record<string, Tensor> {
+  return Object.fromEntries(pairs.flatMap(({ projection, a, b }) => [
+    [`base_model.model.${moduleOf(projection)}.lora_A.weight`, a],
+    [`base_model.model.${moduleOf(projection)}.lora_B.weight`, b],
   ]));
 }
 

@@ -29,19 +29,31 @@ const immaterial: readonly string[] = [
 /** The other ways to begin, such as PiSSA, change the base model's weights too. */
 const plainBeginnings: readonly unknown[] = [undefined, true, false, "gaussian", "eva", "orthogonal"];
 
-/** `baseName` tells PEFT which model to load under it. */
+/** The model that PEFT is to load under an adapter. A GGUF file names none. */
+export interface Base {
+  /** Its repository or folder. */
+  readonly name: string;
+  /** Its text model lies inside one that also sees images, as Gemma 3's may. */
+  readonly isNested: boolean;
+}
+
+/** What transformers calls a projection of that model. */
+function moduleOf({ name }: Projection, base: Base | undefined): string {
+  return base?.isNested ? name.replace(/^model\./, "model.language_model.") : name;
+}
+
 export async function writeAdapter(
   op: string,
   folder: string,
   adapter: Adapter,
   decoder: Decoder,
-  baseName?: string,
+  base?: Base,
 ): Promise<void> {
   using held = new DisposableStack();
-  const snapshots = Object.entries(parametersOf(adapter)).map((
+  const snapshots = Object.entries(parametersOf(adapter, (each) => moduleOf(each, base))).map((
     [name, x],
   ) => [name, held.use(persistent(() => detach(x)))]);
-  const config = new TextEncoder().encode(`${JSON.stringify(configOf(adapter, decoder, baseName), null, 2)}\n`);
+  const config = new TextEncoder().encode(`${JSON.stringify(configOf(adapter, decoder, base), null, 2)}\n`);
   await withIo(op, `make the folder ${folder}`, () => mkdir(folder, { recursive: true }));
   await writeSafetensors(op, join(folder, weightsFile), Object.fromEntries(snapshots), { metadata: { format: "pt" } });
   await replaceFile(op, join(folder, configFile), (write) => write(config));
@@ -50,22 +62,25 @@ export async function writeAdapter(
 function configOf(
   { pairs, dropout, isRankStabilized }: Adapter,
   decoder: Decoder,
-  baseName: string | undefined,
+  base: Base | undefined,
 ): object {
   const exceptions = (valueOf: (pair: Pair) => number): Record<string, number> => {
     const others = pairs.filter((pair) => valueOf(pair) !== valueOf(pairs[0]));
-    return Object.fromEntries(others.map((pair) => [pair.projection.name, valueOf(pair)]));
+    return Object.fromEntries(others.map((pair) => [moduleOf(pair.projection, base), valueOf(pair)]));
   };
   return {
     peft_type: "LORA",
     task_type: "CAUSAL_LM",
-    base_model_name_or_path: baseName ?? null,
+    base_model_name_or_path: base?.name ?? null,
     r: rankOf(pairs[0]),
     lora_alpha: pairs[0].alpha,
     lora_dropout: dropout,
     use_rslora: isRankStabilized,
     bias: "none",
-    target_modules: targetsOf(pairs, [...decoder.projections.values()]),
+    // Short names would take in the layers for images too.
+    target_modules: base?.isNested
+      ? pairs.map(({ projection }) => moduleOf(projection, base))
+      : targetsOf(pairs, [...decoder.projections.values()]),
     rank_pattern: exceptions(rankOf),
     alpha_pattern: exceptions(({ alpha }) => alpha),
     inference_mode: true,
@@ -107,7 +122,7 @@ export async function readAdapter(
   });
   if (modules.size === 0) throw problem("invalid_file", "has no weights");
   const stored = Array.from(modules, ([module, names]) => {
-    // Gemma 3's text model may lie inside one that also sees images.
+    // A nested text model's name has stood at two places in transformers' versions.
     const projection = decoder.projections.get(module.replace("language_model.", ""));
     if (!projection) throw problem("unsupported", `adapts "${module}", which is none of this model's projections`);
     const rank = settings.rankOf(module), shapes = { A: [rank, projection.inputs], B: [projection.outputs, rank] };

@@ -11,13 +11,12 @@ import type { Message } from "../text/messages.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
 import { type Adapter, attach, type LoraOptions, newAdapter, parametersOf, rankOf } from "./adapter.ts";
 import { checkSettings, examplesOf, type FineTuneOptions, train } from "./fine_tune.ts";
-import { readAdapter, writeAdapter } from "./peft.ts";
+import { type Base, readAdapter, writeAdapter } from "./peft.ts";
 
 /** What a slot needs of the model that it belongs to. */
 export interface Host {
   readonly decoder: Decoder;
-  /** The repository or folder that the model came from, for PEFT. */
-  readonly baseName: string | undefined;
+  readonly base: Base | undefined;
   checkLive(op: string): void;
   /** Plans that were traced before no longer compute the model. */
   restart(): void;
@@ -48,10 +47,10 @@ export class LoraSlot {
   }
 
   async save(op: string, folder: FilePath): Promise<void> {
-    const { decoder, baseName } = this.host;
+    const { decoder, base } = this.host;
     this.host.checkLive(op);
     if (!this.#adapter) throw new GabbroError("invalid_state", `${op}: the model has no adapter; call addLora() first`);
-    await writeAdapter(op, checkPath(op, folder), this.#adapter, decoder, baseName);
+    await writeAdapter(op, checkPath(op, folder), this.#adapter, decoder, base);
   }
 
   async load(op: string, source: FilePath, options: LoadOptions): Promise<Record<string, Tensor>> {

@@ -7,7 +7,7 @@ import { ggufFile } from "../../../tools/lib/gguf.ts";
 import { assertFails, flat } from "../../support/close.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
 import { mockHub } from "../../support/hub.ts";
-import { assertNmse, ggufTensors, ids, transformersLogits } from "../decoder/recorded.ts";
+import { assertNmse, ggufTensors, ids, recorded, transformersLogits, writeFolder } from "../decoder/recorded.ts";
 import { adapterOf, assertAsPeft, bases, expectedOf, loadBase } from "./tuned.ts";
 
 const logitsOf = async (llm: Llm): Promise<number[]> => flat(await llm.logits(ids));
@@ -79,6 +79,20 @@ test("a new adapter changes nothing, and is saved with PEFT's names and settings
   // Loading an adapter of the same form keeps the parameters, which an optimizer may hold.
   for (const [name, x] of Object.entries(await llm.loadLora(folder.path))) assertStrictEquals(x, parameters[name]);
   assertNmse(await logitsOf(llm), transformersLogits(bases.llama));
+});
+
+test("an adapter for a text model inside a multimodal one is saved under transformers' names for it", async () => {
+  using folder = scratch();
+  using llm = await loadLlm(await writeFolder(folder.path, recorded("Gemma 3 in a multimodal folder")), {
+    device: "cpu",
+  });
+  const names = Object.keys(llm.addLora({ targets: ["0.self_attn.q_proj"] }));
+  await llm.saveLora(folder.path);
+  const module = "model.language_model.layers.0.self_attn.q_proj";
+  const { tensors } = await gb.loadSafetensors(folder.file("adapter_model.safetensors"));
+  assertEquals(Object.keys(tensors)[0], `base_model.model.${module}.lora_A.weight`);
+  assertEquals(jsonIn(folder.file("adapter_config.json")).target_modules, [module]);
+  assertEquals(Object.keys(await llm.loadLora(folder.path)), names);
 });
 
 test("replies follow the adapter at once, and reuse nothing that was cached without it", async () => {
