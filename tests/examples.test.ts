@@ -10,6 +10,7 @@ import { gzipSync } from "node:zlib";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import { readDigits } from "../examples/lib/digits.ts";
 import { spawnServer } from "../examples/lib/spawn_server.ts";
+import { bases, writeWithTokenizer } from "./llm/lora/tuned.ts";
 import { testDevices } from "./support/devices.ts";
 import { runCommand, scriptCommand, temporaryFolder } from "./support/subprocess.ts";
 import process from "node:process";
@@ -186,4 +187,16 @@ test("the physics-informed network solves the heat equation", async () => {
   using folder = temporaryFolder();
   const output = await run(folder.path, "heat", "--steps", "1000");
   assert(Number(/exact solution: ([\d.]+)%/.exec(output)?.[1]) < 3, output);
+});
+
+test("the LoRA example tunes a model and saves its adapter", async () => {
+  using folder = temporaryFolder();
+  await writeWithTokenizer(folder.path, {
+    ...bases.llama,
+    config: { ...bases.llama.config, max_position_embeddings: 256 },
+  });
+  const output = await run(folder.path, "lora", "--model", folder.path, "--orders", "8", "--epochs", "2");
+  const [first, second] = Array.from(output.matchAll(/loss ([\d.]+)/g), ([, loss]) => Number(loss));
+  assert(second < first, output);
+  assert(existsSync(join(folder.path, "tickets-lora", "adapter_model.safetensors")));
 });

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { sha256 } from "../../src/native/cache.ts";
 import { jsrTree } from "../../tools/lib/dist.ts";
-import { assertTrains, deno, leastPermissions, newProject } from "./project.ts";
+import { assertChats, assertTrains, deno, leastPermissions, newProject } from "./project.ts";
 
 const { name, version, exports } = JSON.parse(readFileSync(join(jsrTree, "deno.json"), "utf8"));
 
@@ -32,7 +32,8 @@ test("Deno imports the JSR tree from a registry, and again with the registry gon
   const flags = leastPermissions(project.cache, project.path);
 
   await assertTrains(project, [deno, "run", ...flags, "train.ts"]);
-  await project.mustRun([deno, "check", "train.ts", "types.ts"]);
+  await assertChats(project, [deno, "run", "-A", "chat.ts"]);
+  await project.mustRun([deno, "check", "train.ts", "chat.ts", "types.ts"]);
   const table = [deno, "run", "-A", `jsr:${name}/testing`, "--device", "cpu", "--filter", "mul_mat_vec"];
   assertStringIncludes((await project.mustRun(table)).stdout, "mul_mat_vec_nc");
 

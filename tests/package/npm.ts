@@ -7,7 +7,7 @@ import { LIBRARY_EXTENSION } from "../../src/native/cache.ts";
 import { findZig } from "../../src/native/zig.ts";
 import { tarball, tsc } from "../../tools/lib/dist.ts";
 import { mustRun } from "../support/subprocess.ts";
-import { assertTrains, bun, deno, leastPermissions, projectWith } from "./project.ts";
+import { assertChats, assertTrains, bun, deno, leastPermissions, projectWith } from "./project.ts";
 
 const RUNTIMES = [[bun], [deno, "run", "-A"]];
 const cachedLibraries = (project) => readdirSync(project.cache).filter((name) => name.startsWith("library-"));
@@ -32,6 +32,12 @@ installed(
 
 installed("the tarball trains a model under Deno with the documented permissions", async (project) => {
   await assertTrains(project, [deno, "run", ...leastPermissions(project.cache, project.path), "train.ts"]);
+});
+
+installed("gabbro/llm works with its dependencies, and gabbro alone loads none of them", async (project) => {
+  for (const runtime of RUNTIMES) await assertChats(project, [...runtime, "chat.ts"]);
+  rmSync(join(project.path, "node_modules/@huggingface"), { recursive: true });
+  assertEquals((await project.mustRun([bun, "--no-install", "sum.ts"])).stdout.trim(), "6");
 });
 
 installed("each missing Deno permission is named", async (project) => {
@@ -102,10 +108,10 @@ if (process.platform === "linux") {
 }
 
 installed("types resolve under tsc and deno check", async (project) => {
-  await project.mustRun([deno, "check", "train.ts", "types.ts"]);
+  await project.mustRun([deno, "check", "train.ts", "chat.ts", "types.ts"]);
   for (const module of ["nodenext", "preserve"]) {
     const compilerOptions = { strict: true, noEmit: true, target: "es2022", module, types: [] };
-    project.write("tsconfig.json", JSON.stringify({ compilerOptions, files: ["train.ts", "types.ts"] }));
+    project.write("tsconfig.json", JSON.stringify({ compilerOptions, files: ["train.ts", "chat.ts", "types.ts"] }));
     await mustRun([deno, ...tsc, "--project", project.path]);
   }
 });

@@ -1,9 +1,11 @@
 // A user's project in a temporary folder, with an empty cache and no Zig on its PATH.
 import { assertEquals } from "@std/assert";
-import { cpSync, existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import process from "node:process";
 import { findBun } from "../../tools/lib/bun.ts";
+import { bases, writeWithTokenizer } from "../llm/lora/tuned.ts";
+import { mockHub } from "../support/hub.ts";
 import { mustRun, runCommand, temporaryFolder } from "../support/subprocess.ts";
 
 export const deno = Deno.execPath();
@@ -45,6 +47,16 @@ export async function assertTrains(project, command) {
   const finished = await project.mustRun(command);
   assertEquals(finished.stdout.trim(), "0 1 1 0");
   return finished;
+}
+
+/** Runs a command that ends in programs/chat.ts, with its model on a hub of this process's. */
+export async function assertChats(project, command) {
+  using folder = temporaryFolder();
+  const names = readdirSync(await writeWithTokenizer(folder.path, bases.llama));
+  await using _hub = await mockHub(
+    Object.fromEntries(names.map((name) => [name, readFileSync(join(folder.path, name))])),
+  );
+  assertEquals((await project.mustRun(command)).stdout.trim(), "fine");
 }
 
 /** The permissions that docs/install.md gives, with reading and writing limited to the folders named. */

@@ -6,7 +6,7 @@ import * as gb from "gabbro";
 import { type Llm, loadLlm, type LoadLlmOptions, type Message } from "gabbro/llm";
 import { flat } from "../../support/close.ts";
 import { fixture } from "../../support/files.ts";
-import { assertNmse, recorded, writeFolder } from "../decoder/recorded.ts";
+import { assertNmse, type Recorded, recorded, writeFolder } from "../decoder/recorded.ts";
 
 export const bases = {
   llama: recorded("Llama 3 with scaled RoPE and tied weights"),
@@ -34,12 +34,7 @@ export function assertAsPeft(
   assertNmse(all((name) => found[name.slice(prefix.length)]), all((name) => expected[name]), limit);
 }
 
-export async function loadBase(
-  path: string,
-  name: keyof typeof bases,
-  options: LoadLlmOptions = {},
-  dtype?: gb.FloatDtype,
-): Promise<Llm> {
+export async function writeWithTokenizer(path: string, model: Recorded): Promise<string> {
   const tokens = ["<user>", "<assistant>", "<end>", ..."abcdefghijklmnopqrstu"];
   const tokenizer = {
     added_tokens: tokens.slice(0, 3).map((content, id) => ({ id, content, special: true })),
@@ -48,8 +43,12 @@ export async function loadBase(
   };
   const template = "{% for m in messages %}{{ '<' + m.role + '>' + m.content + '<end>' }}{% endfor %}" +
     "{% if add_generation_prompt %}<assistant>{% endif %}";
-  await writeFolder(path, bases[name], dtype);
+  await writeFolder(path, model);
   writeFileSync(join(path, "tokenizer.json"), JSON.stringify(tokenizer));
   writeFileSync(join(path, "tokenizer_config.json"), JSON.stringify({ eos_token: "<end>", chat_template: template }));
-  return await loadLlm(path, { device: "cpu", ...options });
+  return path;
+}
+
+export async function loadBase(path: string, name: keyof typeof bases, options: LoadLlmOptions = {}): Promise<Llm> {
+  return await loadLlm(await writeWithTokenizer(path, bases[name]), { device: "cpu", ...options });
 }
