@@ -1,10 +1,12 @@
 // Runs each example of the model toolkit at a small size, under the runtime that runs this test.
 
 import { Buffer } from "node:buffer";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { assert, assertEquals, assertMatch } from "@std/assert";
@@ -12,6 +14,7 @@ import { readDigits } from "../examples/lib/digits.ts";
 import { spawnServer } from "../examples/lib/spawn_server.ts";
 import { bases, writeWithTokenizer } from "./llm/lora/tuned.ts";
 import { testDevices } from "./support/devices.ts";
+import { writeScriptedLlm } from "./support/scripted_llm.ts";
 import { runCommand, scriptCommand, temporaryFolder } from "./support/subprocess.ts";
 import process from "node:process";
 import * as gb from "gabbro";
@@ -199,4 +202,40 @@ test("the LoRA example tunes a model and saves its adapter", async () => {
   const [first, second] = Array.from(output.matchAll(/loss ([\d.]+)/g), ([, loss]) => Number(loss));
   assert(second < first, output);
   assert(existsSync(join(folder.path, "tickets-lora", "adapter_model.safetensors")));
+});
+
+async function startWithLlm(name: string, folder: string, ...args: string[]) {
+  const model = await writeScriptedLlm(folder, [["<|reply|>", "Hello"]]);
+  const script = new URL(`../examples/${name}.ts`, import.meta.url);
+  const [command, ...rest] = scriptCommand(script, "--device", "cpu", "--model", model, ...args);
+  const child = spawn(command, rest, { stdio: ["pipe", "pipe", "ignore"], env: { ...process.env, API_KEY: "key" } });
+  return { child, exit: once(child, "exit") };
+}
+
+test("the chat reads only what is new in a conversation, and outlives a line that is too long", async () => {
+  using folder = temporaryFolder();
+  const { child, exit } = await startWithLlm("chat", folder.path);
+  child.stdin.end(`Hi\n\n${"long".repeat(200)}\nAgain\n`);
+  const output = (await Array.fromAsync(child.stdout.setEncoding("utf8"))).join("");
+  assertMatch(output, /Hello\n\[11 tokens in, 0 of[^]*Hello\n\[\d+ tokens in, 10 of/);
+  assertEquals(await exit, [0, null]);
+});
+
+test("the language model's server answers on loopback those who have its key", async () => {
+  using folder = temporaryFolder();
+  const { child, exit } = await startWithLlm("serve", folder.path, "--port", "0");
+  try {
+    let url: string | undefined;
+    for await (const line of createInterface(child.stdout)) if ((url = /http:..127.0.0.1:.*/.exec(line)?.[0])) break;
+    const ask = async (key: string) => {
+      const body = JSON.stringify({ messages: [{ role: "user", content: "Hi" }] });
+      const headers = { authorization: `Bearer ${key}` };
+      return await (await fetch(`${url}/chat/completions`, { method: "POST", headers, body })).json();
+    };
+    assertEquals((await ask("key")).choices[0].message.content, "Hello");
+    assertEquals((await ask("guess")).error.code, "invalid_api_key");
+  } finally {
+    child.kill();
+    await exit;
+  }
 });

@@ -56,7 +56,7 @@ export interface Request extends CallRequest {
 }
 
 export class PromptTooLong extends GabbroError {
-  constructor(op: string, tokens: number, context: number) {
+  constructor(op: string, tokens: number | string, context: number) {
     super("invalid_argument", `${op}: the prompt has ${tokens} tokens, but the context holds ${context}`);
   }
 }
@@ -71,6 +71,16 @@ export function tokenizerOf(op: string, { tokenizer }: LoadedModel): Tokenizer {
 export function checkLength(op: string, { context }: LoadedModel, tokens: number): void {
   if (tokens === 0) throw invalidArgument(op, "the prompt is empty, and the model needs a token to go on from");
   if (tokens > context) throw new PromptTooLong(op, tokens, context);
+}
+
+/** Tokenising holds the event loop, so a text that is far too long is refused by its beginning alone. */
+function checkText(op: string, model: LoadedModel, text: string): void {
+  const { context } = model;
+  for (let length = Math.max(2 ** 17, 8 * context); 2 * length < text.length; length *= 2) {
+    const tokens = tokenizerOf(op, model).encodePrompt(text.slice(0, length)).length;
+    // The cut may have split a word into more tokens than it would have.
+    if (tokens > context + 256) throw new PromptTooLong(op, `more than ${tokens - 256}`, context);
+  }
 }
 
 export function checkIds(op: string, model: LoadedModel, ids: ArrayLike<number>): number[] {
@@ -93,13 +103,15 @@ export function generateRequest(
 ): Request {
   const op = "generate";
   checkOptions(op, options, generateNames);
+  if (typeof prompt === "string") checkText(op, model, prompt);
   const ids = typeof prompt === "string" ? tokenizerOf(op, model).encodePrompt(prompt) : prompt;
   return requestFor(op, model, ids, model.endTokens, options);
 }
 
 export function chatRequest(model: LoadedModel, messages: readonly Message[], options: ChatOptions): Request {
   const op = "chat", { tools, templateVariables } = checkOptions(op, options, [...generateNames, "templateVariables"]);
-  const tokenizer = tokenizerOf(op, model), ids = encodeChat(op, tokenizer, messages, { tools, templateVariables });
+  const tokenizer = tokenizerOf(op, model), check = (text: string) => checkText(op, model, text);
+  const ids = encodeChat(op, tokenizer, messages, { tools, templateVariables, checkText: check });
   // Many a model's files leave out the token with which its template ends a turn.
   return requestFor(op, model, ids, [...new Set([...model.endTokens, ...tokenizer.endTokens])], options);
 }

@@ -297,6 +297,14 @@ test("a chat has one start token, and a message that spells a special token stay
   assertEquals([text, usage.promptTokens], ["Hello", 2 + "user:</s>".length + 2]);
 });
 
+test("a text that is far too long is refused before all of it is tokenised", async () => {
+  using llm = await scripted();
+  const content = "a word ".repeat(100_000);
+  for (const reply of [llm.generate(content), llm.chat([{ role: "user", content }])]) {
+    await assertReplyFails(reply, "invalid_argument", /more than 13\d{4} tokens.* 512/);
+  }
+});
+
 test("a schema holds its own reply and no other in the batch, and a bad one fails its own call", async () => {
   using llm = await scripted(["x", "y", "x"]);
   const schema = {

@@ -10,6 +10,8 @@ export interface ConversationOptions {
   readonly tools?: readonly Tool[];
   /** More variables for the template, such as Qwen3's `enable_thinking`. */
   readonly templateVariables?: Readonly<Record<string, unknown>>;
+  /** Sees what the template wrote before that is tokenised, and may throw. */
+  readonly checkText?: (text: string) => void;
 }
 
 type TurnEncoder = (turns: readonly Turn[], opensReply: boolean) => number[];
@@ -21,6 +23,7 @@ function turnEncoder(op: string, tokenizer: Tokenizer, options: ConversationOpti
   return (turns, opensReply) => {
     // A model that wants a start token has a template that writes it, so none is added.
     const { text, breaks } = tokenizer.templates.render(op, turns, { ...settings, opensReply });
+    options.checkText?.(text);
     return tokenizer.encoder.encode(text, breaks);
   };
 }
