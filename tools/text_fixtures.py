@@ -4,6 +4,7 @@ Writes tests/fixtures/text.jsonl: small tokenizers trained here, chat templates 
 sentencepiece and transformers make of some texts and conversations with them.
 """
 
+import base64
 import io
 import json
 import pathlib
@@ -72,7 +73,7 @@ def word_level():
 
 
 def sentencepiece_record():
-    """The metadata of a GGUF, which has scores in place of merges."""
+    """A tokenizer.model, and the metadata of its GGUF."""
     model = io.BytesIO()
     options = {"model_type": "bpe", "vocab_size": 360, "byte_fallback": True, "normalization_rule_name": "identity"}
     options |= {"remove_extra_whitespaces": False, "allow_whitespace_only_pieces": True, "minloglevel": 2}
@@ -82,7 +83,8 @@ def sentencepiece_record():
     types = [2 if pieces.is_unknown(i) else 3 if pieces.is_control(i) else 6 if pieces.is_byte(i) else 1 for i in ids]
     scores = [pieces.get_score(i) - 0.5 for i in ids]
     metadata = {"model": "llama", "tokens": [pieces.id_to_piece(i) for i in ids], "scores": scores, "token_type": types}
-    return {"name": "sentencepiece", "metadata": metadata, "cases": [[each, pieces.encode(each)] for each in PLAIN]}
+    cases = [[each, pieces.encode(each)] for each in PLAIN]
+    return {"name": "sentencepiece", "file": base64.b64encode(model.getvalue()).decode(), "metadata": metadata, "cases": cases}
 
 
 TEMPLATES = {

@@ -15,7 +15,7 @@ export function tokenizerFiles(name: string, config: object = {}): Record<string
   };
 }
 
-export async function tokenizerOfFiles(files: Record<string, string>): Promise<Tokenizer> {
+export async function tokenizerOfFiles(files: Record<string, string | Uint8Array>): Promise<Tokenizer> {
   using folder = scratch();
   for (const [name, contents] of Object.entries(files)) folder.file(name, contents);
   return await loadTokenizer(folder.path);

@@ -17,7 +17,7 @@ export interface Choice {
 const mostShown = 40;
 const usualWeights = ["model.safetensors", "model.safetensors.index.json"];
 const textFiles = [
-  ...["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"],
+  ...["config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json"],
   ...["chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"],
 ];
 
@@ -49,6 +49,7 @@ export function choose(op: string, name: string, path: string, all: readonly str
   const present = (names: readonly string[]) => {
     return names.map((each) => posix.join(path, each)).filter((each) => within.includes(each));
   };
+  const vocabulary = present(["tokenizer.json", "tokenizer.model"]).slice(0, 1);
   const lacks = (what: string) => new GabbroError("io", `${op}: ${name} has no ${what}; it has ${listText(within)}`);
   const only = (what: string, matches: (path: string) => boolean): Choice => {
     const found = within.filter(matches);
@@ -73,11 +74,13 @@ export function choose(op: string, name: string, path: string, all: readonly str
       return only("GGUF file", isGgufModel);
     case "llm": {
       const [weights] = present(usualWeights);
-      if (weights && present(["config.json"]).length > 0) return { path, files: [...present(textFiles), weights] };
+      if (weights && present(["config.json"]).length > 0) {
+        return { path, files: [...present(textFiles), ...vocabulary, weights] };
+      }
       return only("GGUF file, nor config.json with model.safetensors", isGgufModel);
     }
     case "tokenizer":
-      if (present(["tokenizer.json"]).length > 0) return { path, files: present(textFiles) };
+      if (vocabulary.length > 0) return { path, files: [...present(textFiles), ...vocabulary] };
       return only("tokenizer.json or GGUF file", isGgufModel);
     case "lora": {
       const files = present(["adapter_config.json", "adapter_model.safetensors"]);

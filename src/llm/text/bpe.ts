@@ -71,7 +71,19 @@ class Pairs {
 
 const utf8 = new TextEncoder();
 
+/** The places before a ▁ that no token reaches across. */
+function cutsOf(tokens: readonly string[]): RegExp {
+  const before = new Set<number>();
+  tokens.forEach((token) => {
+    for (let at = token.indexOf("▁", 1); at > 0; at = token.indexOf("▁", at + 1)) before.add(token.charCodeAt(at - 1));
+  });
+  const escapes = Array.from(before, (unit) => `\\u${unit.toString(16).padStart(4, "0")}`);
+  return new RegExp(`(?=▁)(?<![${escapes.join("")}])`);
+}
+
 export class Bpe {
+  /** SentencePiece takes a whole text as one word. Cut at these places it gives the same ids, from parts that recur. */
+  readonly cuts: RegExp | undefined;
   readonly #tokens: readonly string[];
   readonly #ids = new Map<string, number>();
   readonly #rank: Ranking;
@@ -84,6 +96,7 @@ export class Bpe {
     tokens.forEach((token, id) => {
       if (!reserved.has(id)) ids.set(token, id);
     });
+    this.cuts = ids.has("▁") && !rules.ignoresMerges ? cutsOf(tokens) : undefined;
     this.#tokens = tokens;
     this.#rules = rules;
     this.#rank = merges ? rankByList(merges, ids) : (left, right) => {

@@ -49,10 +49,14 @@ export function encodeConversation(
   const ids = encode(turns, false), isAssistant = ids.map(() => false);
   turns.forEach(({ role }, at) => {
     if (role !== "assistant") return;
-    // Templates need a message, so an opening turn is told from its heading by giving it another text.
-    const prompt = at > 0 ? encode(turns.slice(0, at), true) : encode([{ role, content: "\u{10ffff}" }], false);
-    const answered = at === turns.length - 1 ? ids : encode(turns.slice(0, at + 1), false);
-    const span = replySpan(tokenizer, prompt, answered, ids);
+    const earlier = turns.slice(0, at),
+      answered = at === turns.length - 1 ? ids : encode(turns.slice(0, at + 1), false);
+    let prompt = at > 0 ? encode(earlier, true) : undefined;
+    // Where the reply does not simply follow its prompt, it starts where it parts from another reply.
+    if (!prompt || sharedLength(prompt, answered) < prompt.length) {
+      prompt = encode([...earlier, { role, content: "\u{10ffff}" }], false);
+    }
+    const span = replySpan(tokenizer, answered, sharedLength(prompt, answered), ids);
     if (span) return void isAssistant.fill(true, ...span);
     throw new GabbroError("unsupported", `${op}: cannot tell where the model's chat template puts messages[${at}]`);
   });
@@ -65,14 +69,14 @@ function sharedLength(a: readonly number[], b: readonly number[]): number {
   return length;
 }
 
-/** Where in the `whole` conversation lies the reply that `answered` adds to `prompt`. */
+/** Where in the `whole` conversation lies the reply that `answered` has from `start` on. */
 function replySpan(
   { endTokens, specialTokens }: Tokenizer,
-  prompt: readonly number[],
   answered: readonly number[],
+  start: number,
   whole: readonly number[],
 ): [start: number, end: number] | undefined {
-  const start = sharedLength(prompt, answered), added = answered.slice(start), kept = sharedLength(answered, whole);
+  const prompt = answered.slice(0, start), added = answered.slice(start), kept = sharedLength(answered, whole);
   const closer = added.find((id) => endTokens.includes(id)) ?? added.findLast((id) => specialTokens.has(id));
   if (closer === undefined) return kept >= start ? [start, kept] : undefined;
   const reply = added.slice(0, added.indexOf(closer) + 1);
@@ -83,7 +87,7 @@ function replySpan(
   const afterClosers = (
     ids: readonly number[],
   ): number[] => [0, ...ids.flatMap((id, at) => id === closer ? at + 1 : [])];
-  const earlier = afterClosers(prompt.slice(0, start)), [from, end] = afterClosers(whole).slice(earlier.length - 1);
+  const earlier = afterClosers(prompt), [from, end] = afterClosers(whole).slice(earlier.length - 1);
   if (end === undefined) return undefined;
   const turn = whole.slice(from, end), isIntact = sharedLength(reply, turn.slice(-reply.length)) === reply.length;
   return [isIntact ? end - reply.length : from + sharedLength(prompt.slice(earlier.at(-1)), turn), end];

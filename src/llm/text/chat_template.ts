@@ -49,7 +49,7 @@ export class ChatTemplates {
   }
 
   render(op: string, turns: readonly Turn[], { tools, opensReply, variables }: RenderOptions): Rendering {
-    const hasCalls = turns.some((turn) => turn.tool_calls), source = this.source(op, tools.length > 0 || hasCalls);
+    const hasCalls = turns.some((turn) => turn.tool_calls), source = this.source(op, tools.length > 0);
     if (tools.length > 0 && !/\btools\b/.test(source) || hasCalls && !source.includes("tool_calls")) {
       throw new GabbroError("unsupported", `${op}: the model's chat template has no place for tools or their calls`);
     }

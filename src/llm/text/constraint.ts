@@ -108,19 +108,19 @@ export class Constraint {
   }
 }
 
+/** As a schema, one that names no parameters would allow any, but people mean by it that there are none. */
+function takesNothing(parameters: object = {}): boolean {
+  const isEmpty = (value: unknown): boolean => ["{}", "[]"].includes(JSON.stringify(value));
+  return Object.entries(parameters ?? {}).every(([key, value]) =>
+    key === "type" || /^(properties|required)$/.test(key) && isEmpty(value)
+  );
+}
+
 function replyGrammar(op: string, tokenizer: Tokenizer, schema: unknown, { allowed, isForced }: ToolUse): Grammar {
   const choices = allowed.map(({ name, parameters }) => {
     const [before, after] = toolFormatOf(op, tokenizer).frame(name);
-    // A function that names no parameters takes none.
-    const closed = {
-      type: "object",
-      ...Object.keys(parameters ?? {}).every((key) => key === "type") && { maxProperties: 0 },
-    };
-    return sequence(
-      before,
-      jsonGrammar(op, `the schema of the tool ${shown(name)}`, { ...closed, ...parameters }),
-      after,
-    );
+    const values = { type: "object", ...takesNothing(parameters) ? { maxProperties: 0 } : parameters };
+    return sequence(before, jsonGrammar(op, `the schema of the tool ${shown(name)}`, values), after);
   });
   if (!isForced) choices.push(jsonGrammar(op, "the schema", schema));
   // SentencePiece's models begin with a space, which is no part of the text.

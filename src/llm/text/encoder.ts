@@ -2,7 +2,7 @@
 
 import { AddedTokens } from "./added_tokens.ts";
 import { Bpe } from "./bpe.ts";
-import { buildSteps, type Steps } from "./steps.ts";
+import { buildSteps, type Steps, wordSteps } from "./steps.ts";
 import { type AddedToken, isControl, type Vocabulary } from "./vocabulary.ts";
 
 export class Encoder {
@@ -10,9 +10,12 @@ export class Encoder {
   readonly #raw: AddedTokens;
   readonly #normalized: AddedTokens;
   readonly #encodeWord: (word: string) => number[];
+  readonly #cuts: RegExp | undefined;
 
   constructor({ tokens, added, normalizer, preTokenizer, model }: Vocabulary) {
-    const steps = buildSteps({ normalizer, pre_tokenizer: preTokenizer, model: "type" in model ? model : null });
+    const [find, respelling] = wordSteps(preTokenizer),
+      respell = buildSteps({ pre_tokenizer: respelling }).pre_tokenizer!;
+    const steps = buildSteps({ normalizer, pre_tokenizer: find, model: "type" in model ? model : null });
     this.#steps = steps;
     // Control tokens are found in the raw text alone, so that normalising a user's text never makes one.
     const isNormalized = (token: AddedToken): boolean => token.normalized === true && !isControl(token);
@@ -23,10 +26,11 @@ export class Encoder {
     if ("type" in model) {
       const { tokens_to_ids: ids, unk_token_id: unknown = ids.get(model.unk_token as string) } = steps.model;
       for (const id of controls) ids.delete(tokens[id]);
-      this.#encodeWord = (word) => steps.model([word]).flatMap((token) => ids.get(token) ?? unknown ?? []);
+      this.#encodeWord = (word) => steps.model(respell(word)).flatMap((token) => ids.get(token) ?? unknown ?? []);
     } else {
       const bpe = new Bpe(tokens, controls, model);
-      this.#encodeWord = (word) => bpe.encode(word);
+      this.#encodeWord = (word) => bpe.encode(respell(word)[0]);
+      this.#cuts = bpe.cuts;
     }
   }
 
@@ -48,8 +52,8 @@ export class Encoder {
           continue;
         }
         // Metaspace asks only whether this is the start of the text.
-        const words = this.#steps.pre_tokenizer?.(inner.text, { section_index: outer.start + inner.start });
-        for (const word of words ?? [inner.text]) {
+        const words = this.#steps.pre_tokenizer!(inner.text, { section_index: outer.start + inner.start });
+        for (const word of this.#cuts ? words.flatMap((word) => word.split(this.#cuts!)) : words) {
           let known = seen.get(word);
           if (!known) seen.set(word, known = this.#encodeWord(word));
           for (const id of known) ids.push(id);

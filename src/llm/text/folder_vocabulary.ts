@@ -6,6 +6,7 @@ import { withIo } from "../../io/errors.ts";
 import { readJsonObject, readText } from "../../io/json.ts";
 import { GabbroError } from "../../native/error.ts";
 import { isRecord, shown } from "../../tensor/arguments.ts";
+import { conversionAdvice, readSentencePiece } from "./sentencepiece.ts";
 import { buildSteps } from "./steps.ts";
 import type { AddedToken, BpeRules, Step, Vocabulary } from "./vocabulary.ts";
 
@@ -18,11 +19,10 @@ const mostTokens = 2 ** 24;
 export async function folderVocabulary(op: string, folder: string): Promise<Vocabulary | undefined> {
   const list = (path: string): Promise<string[]> => withIo(op, `read ${path}`, () => readdir(path));
   const files = await list(folder);
-  if (!files.includes("tokenizer.json")) {
-    const older = ["tokenizer.model", "vocab.json", "tekken.json"].find((name) => files.includes(name));
-    if (!older) return undefined;
-    const advice = "write one with transformers' AutoTokenizer.from_pretrained(folder).save_pretrained(folder)";
-    throw new GabbroError("unsupported", `${op}: ${folder} has ${older} but no tokenizer.json; ${advice}`);
+  const main = ["tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"].find((name) => files.includes(name));
+  if (!main) return undefined;
+  if (!main.startsWith("tokenizer.")) {
+    throw new GabbroError("unsupported", `${op}: ${folder} has only a ${main}; ${conversionAdvice}`);
   }
   const optional = async (name: string): Promise<Json> =>
     files.includes(name) ? await readJsonObject(op, join(folder, name)) : {};
@@ -37,7 +37,8 @@ export async function folderVocabulary(op: string, folder: string): Promise<Voca
     templates.tool_use = await readText(op, join(folder, more, "tool_use.jinja"));
   }
 
-  const path = join(folder, "tokenizer.json"), json = await readJsonObject(op, path);
+  const path = join(folder, main);
+  const json = await (main.endsWith(".json") ? readJsonObject(op, path) : readSentencePiece(op, path, config));
   try {
     return { ...vocabularyOf(json, config), templates };
   } catch (cause) {
@@ -65,10 +66,8 @@ function contentOf(token: unknown): string[] {
 }
 
 function vocabularyOf(json: Json, config: Json): Omit<Vocabulary, "templates"> {
-  const { model, normalizer = null, pre_tokenizer = null, post_processor, decoder = null } = json as Record<
-    string,
-    Step
-  >;
+  const steps = json as Record<string, Step>;
+  const { model, normalizer = null, pre_tokenizer = null, post_processor = null, decoder = null } = steps;
   if (typeof model?.vocab !== "object") throw new Error("it has no model.vocab");
   const tokens: string[] = [], vocab = model.vocab as Record<string, number> | [string, number][];
   function define(token: string, id: number): void {
@@ -95,10 +94,11 @@ function vocabularyOf(json: Json, config: Json): Omit<Vocabulary, "templates"> {
     added.set(tokens[id], { ...added.get(tokens[id]), id, content: tokens[id], special: true });
   }
 
-  const framed = buildSteps({ post_processor: post_processor ?? null }).post_processor?.([""]).tokens ?? [""];
-  const isBpe = model.merges !== undefined && !model.end_of_word_suffix && !model.continuing_subword_prefix;
+  const framed = buildSteps({ post_processor }).post_processor?.([""]).tokens.flatMap(contentOf) ?? [""];
+  const isBpe = (model.merges ?? model.scores) && !model.end_of_word_suffix && !model.continuing_subword_prefix;
   const rules = (): BpeRules => ({
     merges: model.merges as BpeRules["merges"],
+    scores: model.scores as BpeRules["scores"],
     unknown: idsOf(contentOf(model.unk_token))[0],
     fusesUnknown: model.fuse_unk === true,
     fallsBackToBytes: model.byte_fallback === true,

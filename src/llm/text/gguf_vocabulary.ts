@@ -4,11 +4,10 @@ import type { GgufValue } from "../../io/gguf/header.ts";
 import { GabbroError } from "../../native/error.ts";
 import { shown } from "../../tensor/arguments.ts";
 import { preTokenizers } from "./pre_tokenizers.ts";
-import type { AddedToken, Step, Vocabulary } from "./vocabulary.ts";
+import { addedTokensOf, replace, sentencePieceDecoder, tokenTypes } from "./sentencepiece.ts";
+import type { Vocabulary } from "./vocabulary.ts";
 
 export type Metadata = Readonly<Record<string, GgufValue>>;
-
-const tokenTypes = { unknown: 2, control: 3, userDefined: 4 };
 
 /** GGUF's names for tokens, and the templates' names. */
 const tokenNames = { bos: "bos_token", eos: "eos_token", unknown: "unk_token", padding: "pad_token" };
@@ -16,15 +15,12 @@ const tokenNames = { bos: "bos_token", eos: "eos_token", unknown: "unk_token", p
 /** SentencePiece's ids, which hold where the file gives none. */
 const usualIds: Partial<Record<string, number>> = { unknown: 0, bos: 1, eos: 2 };
 
-const replace = (from: string, to: string): Step => ({ type: "Replace", pattern: { String: from }, content: to });
-
 function sentencePieceSteps(addsSpace: boolean): Pick<Vocabulary, "normalizer" | "preTokenizer" | "decoder"> {
   const prepend = addsSpace ? [{ type: "Prepend", prepend: "▁" }] : [];
-  const strip = addsSpace ? [{ type: "Strip", content: " ", start: 1 }] : [];
   return {
     normalizer: { type: "Sequence", normalizers: [...prepend, replace(" ", "▁")] },
     preTokenizer: null,
-    decoder: { type: "Sequence", decoders: [replace("▁", " "), { type: "ByteFallback" }, { type: "Fuse" }, ...strip] },
+    decoder: sentencePieceDecoder(addsSpace),
   };
 }
 
@@ -63,15 +59,14 @@ export function ggufVocabulary(op: string, name: string, metadata: Metadata): Vo
 
   // GGUF does not record that Phi-3's turn markers take the white space after them.
   const isPhi3 = isSentencePiece && metadata["general.architecture"] === "phi3";
-  const types = numbers("token_type"), added: AddedToken[] = [];
-  const named = new Set(idsOf("bos", "eos", "eot", "eom"));
-  tokens.forEach((content, id) => {
-    // A file without types still has its start and end tokens.
-    const type = types[id] ?? (named.has(id) ? tokenTypes.control : 0);
-    const special = type === tokenTypes.control || type === tokenTypes.unknown;
-    if (!special && type !== tokenTypes.userDefined) return;
-    added.push({ id, content, special, rstrip: isPhi3 && !["<unk>", "<s>", "<|endoftext|>"].includes(content) });
-  });
+  const keepSpace = ["<unk>", "<s>", "<|endoftext|>"];
+  // A file without types still has its start and end tokens.
+  const types = numbers("token_type"), named = idsOf("bos", "eos", "eot", "eom");
+  const added = addedTokensOf(
+    tokens,
+    (id) => types[id] ?? (named.includes(id) ? tokenTypes.control : tokenTypes.normal),
+  )
+    .map((token) => ({ ...token, rstrip: isPhi3 && !keepSpace.includes(token.content) }));
 
   const common = (addsStart: boolean) => ({
     tokens,

@@ -5,7 +5,7 @@ import type { Step } from "./vocabulary.ts";
 
 export interface Steps {
   readonly normalizer: ((text: string) => string) | null;
-  readonly pre_tokenizer: ((text: string, options: { section_index: number }) => string[]) | null;
+  readonly pre_tokenizer: ((text: string, options?: { section_index: number }) => string[]) | null;
   readonly model: ((words: string[]) => string[]) & { tokens_to_ids: Map<string, number>; unk_token_id?: number };
   readonly post_processor: ((tokens: string[]) => { tokens: string[] }) | null;
   readonly decoder: ((tokens: string[]) => string) | null;
@@ -14,10 +14,20 @@ export interface Steps {
 type Given = Partial<Record<keyof Steps, Step | null>>;
 
 /** Makes the steps that are given, and leaves the others empty. */
-export function buildSteps({ pre_tokenizer = null, ...others }: Given): Steps {
-  const empty = { normalizer: null, post_processor: null, decoder: null, added_tokens: [] };
-  const model = others.model ?? { type: "BPE", vocab: {}, merges: [] };
-  return new Library({ ...empty, ...others, model, pre_tokenizer: pre_tokenizer && exact(pre_tokenizer) }, {}) as Steps;
+export function buildSteps(given: Given): Steps {
+  const empty = { normalizer: null, pre_tokenizer: null, post_processor: null, decoder: null, added_tokens: [] };
+  return new Library({ ...empty, ...given, model: given.model ?? { type: "BPE", vocab: {}, merges: [] } }, {}) as Steps;
+}
+
+/**
+ * A pre-tokenizer in two parts: the steps that find words, and a last one, if any, that only writes their bytes as
+ * characters. That is the slow one, and need not be done again for a word that comes again.
+ */
+export function wordSteps(preTokenizer: Step | null): [find: Step, respell: Step] {
+  const flat = (step: Step): Step[] => step.type === "Sequence" ? (step.pretokenizers as Step[]).flatMap(flat) : [step];
+  const steps = preTokenizer ? flat(preTokenizer).map(exact).flatMap(flat) : [], last = steps.at(-1);
+  const respelling = last?.type === "ByteLevel" && !last.add_prefix_space ? steps.splice(-1) : [];
+  return [sequence(...steps), sequence(...respelling)];
 }
 
 /** Makes a word of each match, and of each stretch between two. */
@@ -31,9 +41,8 @@ export function sequence(...pretokenizers: Step[]): Step {
 
 /** The library knows only two of the ways to split, so the others go into the pattern. */
 function exactSplit(step: Step): Step {
-  const { String: text, Regex: pattern = text!.replace(/[$^\\.*+?()[\]{}|]/g, "\\$&") } = step.pattern as Partial<
-    Record<string, string>
-  >;
+  const given = step.pattern as Record<string, string>;
+  const pattern = given.Regex ?? given.String.replace(/[$^\\.*+?()[\]{}|]/g, "\\$&");
   if (step.behavior === "Removed") return { ...step, pattern: { Regex: pattern } };
   if (step.behavior === "Isolated") return split(pattern);
   if (step.behavior === "MergedWithPrevious" && !step.invert) return split(`[\\s\\S]*?(?:${pattern})|[\\s\\S]+`);
@@ -46,7 +55,6 @@ function exactSplit(step: Step): Step {
  * the pattern of a `Split` faithfully, so these steps are written as splits.
  */
 function exact(step: Step): Step {
-  if (step.type === "Sequence") return sequence(...(step.pretokenizers as Step[]).map(exact));
   if (step.type === "Split") return exactSplit(step);
   if (step.type === "Whitespace") return { ...split(String.raw`\w+|[^\w\s]+`), behavior: "Removed", invert: true };
   if (step.type === "Digits") return split(step.individual_digits ? "\\p{N}" : "\\p{N}+");

@@ -157,7 +157,7 @@ const nameThenJson: ToolFormat = {
 /** The first whose signs are all in a template is its format. */
 const signs: readonly (readonly [ToolFormat, ...RegExp[]])[] = [
   [tagsInTags, /<tool_call>/, /<function=/, /<parameter=/],
-  [jsonInTags, /<tool_call>/, /["']arguments\\?["']: /],
+  [jsonInTags, /^(?![^]*<tool_calls>)[^]*<tool_call>/, /["']arguments\\?["']: /],
   [nameThenJson, /\[TOOL_CALLS\]/, /\[ARGS\]/],
   [jsonList, /\[TOOL_CALLS\]/],
   [bareJson, /<\|start_header_id\|>/, /"parameters": /],

@@ -131,6 +131,9 @@ test("the assistant's tokens are its replies and their ends, though the template
   const brackets = await smallTokenizer("metaspace", templates.brackets);
   const call = '[TOOL_CALLS][{"name": "weather", "arguments": {"city": "Zürich", "days": [1, 2.5, null]}}]</s>';
   assertEquals(assistantText(brackets, [...turns("a", "b"), ...withCall], { tools }), `b</s>${call}`);
+  const moving = "{% for m in messages %}{{ 'Be brief. ' if loop.last and m.role == 'user' }}{{ m.content }}" +
+    "{{ '[/INST]' if m.role == 'user' else eos_token }}{% endfor %}";
+  assertEquals(assistantText(await smallTokenizer("smollm", moving), turns("a", "b", "c", "d")), "b</s>d</s>");
   const plain =
     "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}{{ 'assistant:' if add_generation_prompt }}";
   assertEquals(assistantText(await smallTokenizer("smollm", plain), turns("a", "1", "c", "2")), "1\n2\n");

@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import { test } from "node:test";
 import { assertEquals, assertThrows } from "@std/assert";
 import { GabbroError } from "gabbro";
@@ -55,6 +56,21 @@ test("a GGUF with scores encodes as SentencePiece", async () => {
   assertEquals(plain.decode(plain.encode(" hello"), { skipSpecialTokens: true }), " hello");
 });
 
+test("a folder with only a tokenizer.model encodes as SentencePiece", async () => {
+  const { file, cases } = recorded.sentencepiece;
+  const config = JSON.stringify({
+    bos_token: { content: "<s>" },
+    added_tokens_decoder: { 360: { content: "<|end|>" } },
+  });
+  const files = { "tokenizer.model": Buffer.from(file, "base64"), "tokenizer_config.json": config };
+  const tokenizer = await tokenizerOfFiles(files);
+  // Unlike SentencePiece, transformers puts no space before a text that begins with one.
+  for (const [text, ids] of cases.filter(([text]) => !text.startsWith(" "))) {
+    assertEquals(tokenizer.encode(`${text}<|end|>`), [1, ...ids, 360], JSON.stringify(text));
+    assertEquals(tokenizer.decode(ids), text);
+  }
+});
+
 test("Phi-3's markers take the white space after them in a GGUF too", async () => {
   const { metadata } = recorded.sentencepiece, phi = await ofGguf(metadata, { "general.architecture": "phi3" });
   assertEquals(phi.encode("</s>\n the", bare), (await ofGguf(metadata)).encode("</s>the", bare));
@@ -97,7 +113,8 @@ test("faulty files are refused with the cause", async () => {
   for (const [text, cause] of faults) {
     await assertRefuses(tokenizerOfFiles({ "tokenizer.json": text }), "invalid_file", cause);
   }
-  await assertRefuses(tokenizerOfFiles({ "tokenizer.model": "" }), "unsupported", /but no tokenizer.json/);
+  await assertRefuses(tokenizerOfFiles({ "tokenizer.model": "" }), "unsupported", /of the kind BPE/);
+  await assertRefuses(tokenizerOfFiles({ "vocab.json": "{}" }), "unsupported", /write a tokenizer.json/);
 });
 
 test("files may begin with a byte-order mark", async () => {

@@ -16,11 +16,12 @@ export interface Rule {
 export type Range = readonly [low: number, high: number];
 
 const utf8 = new TextEncoder();
-const byte = (low: number, high: number = low): Grammar => ({ kind: "byte", low, high });
+const byte = (low: number, high: number): Grammar => ({ kind: "byte", low, high });
+const singleBytes = Array.from({ length: 256 }, (_, value) => byte(value, value));
 
 /** A string among the parts stands for itself. */
 export function sequence(...parts: readonly (Grammar | string)[]): Grammar {
-  const bytesOf = (text: string): Grammar[] => Array.from(utf8.encode(text), (value) => byte(value));
+  const bytesOf = (text: string): Grammar[] => Array.from(utf8.encode(text), (value) => singleBytes[value]);
   const all = parts.flatMap((part) => typeof part === "string" ? bytesOf(part) : part);
   return all.length === 1 ? all[0] : { kind: "sequence", parts: all };
 }

@@ -19,12 +19,14 @@ function character(ranges: readonly Range[]): Grammar {
   ]);
 }
 
-export const anyCharacter: Grammar = character([[0, lastCodePoint]]);
+const anyCharacter: Grammar = character([[0, lastCodePoint]]);
+
+const reachesFar = (atom: string): boolean => /\\[pP]|\\u[{dD]|[\ud800-\udfff]/.test(atom);
 
 /** Asks the runtime which characters an atom matches, so that classes and escapes mean just what they do to it. */
 function rangesOf(atom: string): Range[] {
-  // Beyond ASCII, an atom with none of these in it treats all characters alike.
-  const isSimple = !/[^\0-~]|\\[pPsSu]|\\x[^0-7]|^\.$/.test(atom), last = isSimple ? 0x80 : lastCodePoint;
+  // An atom treats alike all the characters beyond those that it could speak of.
+  const last = reachesFar(atom) ? lastCodePoint : /[^\0-~]|\\[sSux]|^\.$/.test(atom) ? 0x10000 : 0x80;
   const pattern = new RegExp(atom, "u"), ranges: [number, number][] = [];
   for (let code = 0; code <= last; code++) {
     if (!pattern.test(String.fromCodePoint(code))) continue;
@@ -49,7 +51,7 @@ const shortestOf = (terms: readonly Term[]): number => terms.reduce((sum, t) => 
 const longestOf = (terms: readonly Term[]): number => terms.reduce((sum, t) => sum + (t.longest * t.most || 0), 0);
 const grammarOf = (terms: readonly Term[]): Grammar => sequence(...terms.map((t) => repeat(t.item, t.least, t.most)));
 
-const mostPatternLength = 4096, deepestGroups = 32;
+const mostPatternLength = 4096, deepestGroups = 32, mostAtoms = 200, mostFarAtoms = 16;
 const atoms = /\[(?:\\[^]|[^\]\\])*\]|\\(?:[pPu]\{[^}]*\}|u\w{4}|x\w\w|c\w|[^])|\./uy;
 
 /** Reads a regular expression that the runtime has already found to be well formed. */
@@ -93,7 +95,13 @@ class PatternReader {
     }
     const atom = this.#take(atoms)?.[0];
     if (atom === undefined) return one(sequence(JSON.stringify(this.#take(/[^]/uy)![0]).slice(1, -1)));
-    if (!this.#atoms.has(atom)) this.#atoms.set(atom, character(rangesOf(atom)));
+    if (!this.#atoms.has(atom)) {
+      const known = [...this.#atoms.keys(), atom];
+      if (known.length > mostAtoms || known.filter(reachesFar).length > mostFarAtoms) {
+        throw unsupported("too many different classes of characters in its patterns");
+      }
+      this.#atoms.set(atom, character(rangesOf(atom)));
+    }
     return one(this.#atoms.get(atom)!);
   }
 
