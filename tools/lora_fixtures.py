@@ -1,4 +1,4 @@
-"""Records PEFT adapters for some of the tiny language models, and what PEFT computes with them, in tests/fixtures/llm/lora.
+"""Records adapters for some tiny language models, and what PEFT computes with them, in tests/fixtures/llm/lora.
 
     python tools/lora_fixtures.py KEEP
 
@@ -53,7 +53,8 @@ def padded(batch: list[list[dict[str, str]]]) -> dict[str, torch.Tensor]:
 def record(base: Path, settings: dict[str, Any], folder: Path, conversations: list[Any]) -> None:
     torch.manual_seed(0)
     loaded = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, attn_implementation="eager")
-    model = get_peft_model(loaded, LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=3, init_lora_weights=False, **settings))
+    config = LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=3, init_lora_weights=False, **settings)
+    model = get_peft_model(loaded, config)
     model.peft_config["default"].base_model_name_or_path = None
     model.name_or_path = loaded.name_or_path = ""
     model.save_pretrained(folder)
@@ -63,7 +64,8 @@ def record(base: Path, settings: dict[str, Any], folder: Path, conversations: li
     ids = load_file(FIXTURES / "families.safetensors")["ids"].long()[None]
     output = model(input_ids=ids, labels=ids)
     output.loss.backward()
-    expected = {"logits": output.logits[0].detach(), **{f"gradient {name}": x.grad.clone() for name, x in trained.items()}}
+    expected = {"logits": output.logits[0].detach()}
+    expected |= {f"gradient {name}": x.grad.clone() for name, x in trained.items()}
 
     optimizer, losses = torch.optim.Adam(trained.values(), LR), []
     for _ in range(2):

@@ -38,12 +38,15 @@ export interface Located {
   readonly fetch?: (path: string) => Promise<void>;
 }
 
-async function locate(op: string, source: FilePath, purpose: Purpose, options: LoadOptions): Promise<Located> {
-  const { onProgress, signal } = options;
+export function checkLoadOptions(op: string, { onProgress, signal }: LoadOptions): void {
   if (onProgress !== undefined && typeof onProgress !== "function") {
     throw invalidArgument(op, `onProgress must be a function, not ${shown(onProgress)}`);
   }
   throwIfAborted(op, checkSignal(op, signal));
+}
+
+async function locate(op: string, source: FilePath, purpose: Purpose, options: LoadOptions): Promise<Located> {
+  checkLoadOptions(op, options);
   if (!isHubName(source)) return { path: checkPath(op, source) };
   const { locateInHub } = await import("./hub/repository.ts");
   return await locateInHub(op, String(source), purpose, options);

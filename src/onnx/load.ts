@@ -1,6 +1,6 @@
 import type { FilePath } from "../io/errors.ts";
 import { Input } from "../io/input.ts";
-import { type LoadOptions, loadOptions, openSource } from "../io/source.ts";
+import { checkLoadOptions, type LoadOptions, loadOptions, openSource } from "../io/source.ts";
 import { registeredLayers } from "../nn/layer.ts";
 import { checkArguments, checkOptions } from "../tensor/arguments.ts";
 import { type Device, resolveModelDevice } from "../tensor/device.ts";
@@ -28,6 +28,7 @@ export async function loadOnnx(
 ): Promise<OnnxModel> {
   checkArguments("loadOnnx", arguments, 2);
   const op = "loadOnnx", device = resolveModelDevice(op, checkOptions(op, options, ["device", ...loadOptions]).device);
+  checkLoadOptions(op, options);
   const given = source instanceof ArrayBuffer ? new Uint8Array(source) : source;
   await using file = given instanceof Uint8Array ? Input.of(op, given) : await openSource(op, given, "onnx", options);
   return new OnnxModel(await readNetwork(file, given instanceof Uint8Array ? "memory" : "file", device));

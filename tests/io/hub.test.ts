@@ -91,15 +91,17 @@ test("shards, split parts and external data come with the file that needs them",
     "onnx/weights/w.bin": floats("", [], [2, 3]).raw,
     "saved/digits.safetensors": readFileSync(fixture("model-format-1.safetensors")),
   });
+  const loaded: number[] = [];
   for (const _ of ["downloaded", "cached"]) {
     hub.requests = 0;
-    assertEquals(await values("hf:me/model"), [1, 2]);
+    assertEquals(await values("hf:me/model", { onProgress: (progress) => loaded.push(progress.loaded) }), [1, 2]);
     using file = await gb.openGguf("hf:me/model"), net = await loadOnnx("hf:me/model", { device: "cpu" });
     assertEquals(file.metadata["general.architecture"], "test");
     assertEquals(net.weights().w.toArray(), [2, 3]);
     (await gb.loadModel("hf:me/model/saved", { device: "cpu" })).dispose();
   }
   assertEquals([hub.downloads.length, hub.requests], [8, 0]);
+  assert(loaded.length >= 3 && loaded.every((bytes, i) => bytes > (loaded[i - 1] ?? 0)));
   assert(hub.downloads.includes("q8/m-00002-of-00002.gguf"));
 });
 

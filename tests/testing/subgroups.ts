@@ -10,7 +10,7 @@ import { compare } from "../../src/testing/compare.ts";
 import { resolveDevice } from "../../src/tensor/device.ts";
 import { vulkanTest } from "../support/devices.ts";
 
-/** Maps, copies, windows and plain products use no subgroups. The composite cases have convolutions among other work. */
+/** Maps, copies, windows and plain products use no subgroups. Other cases have convolutions too. */
 const indifferent = new Set([...elementwiseCases, ...movementCases, ...convolutionCases]);
 
 for (const each of cases.filter((each) => !indifferent.has(each))) {

@@ -1,6 +1,6 @@
 /**
- * The platforms that a package carries, by `process.platform` and `process.arch`, each with its Zig target. Those of one
- * processor are neighbours, so that they compress well.
+ * The platforms that a package carries, by `process.platform` and `process.arch`, each with its Zig target. Those of
+ * one processor are neighbours, so that they compress well.
  */
 export const PLATFORMS: Record<string, { target: string; extension: string }> = {
   "linux-x64": { target: "x86_64-linux-gnu.2.28", extension: ".so" },

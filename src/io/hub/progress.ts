@@ -7,20 +7,24 @@ import { showsProgress } from "./settings.ts";
 
 export class Downloads {
   readonly #line = new StatusLine(process.stderr);
-  readonly #began = performance.now();
+  #began = 0;
   #loaded = 0;
+  #total = 0;
 
-  constructor(readonly total: number, readonly onProgress: LoadOptions["onProgress"]) {}
+  constructor(readonly onProgress: LoadOptions["onProgress"]) {}
+
+  /** Shards and external data add to the total, once the files that name them are there. Disposing clears the bar. */
+  expecting(bytes: number): Disposable {
+    if (this.#total === 0) this.#began = performance.now();
+    this.#total += bytes;
+    return { [Symbol.dispose]: () => this.#line.clear() };
+  }
 
   add(file: string, bytes: number): void {
-    const { total, onProgress } = this, loaded = this.#loaded += bytes;
+    const { onProgress } = this, total = this.#total, loaded = this.#loaded += bytes;
     if (onProgress) return onProgress({ file, loaded, total });
     if (!showsProgress()) return;
     const bar = barText(loaded / total, (performance.now() - this.#began) / 1000);
     this.#line.show(`${bar}  ${(loaded / 1e6).toFixed(1)} of ${(total / 1e6).toFixed(1)} MB  ${file}`);
-  }
-
-  [Symbol.dispose](): void {
-    this.#line.clear();
   }
 }

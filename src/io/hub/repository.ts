@@ -63,10 +63,12 @@ export async function locateInHub(op: string, text: string, purpose: Purpose, op
 class Repository {
   readonly name: HubName;
   readonly cache: Cache;
+  readonly #downloads: Downloads;
 
   constructor(readonly op: string, readonly text: string, readonly purpose: Purpose, readonly options: LoadOptions) {
     this.name = parseName(op, text);
     this.cache = new Cache(op, this.name.repo);
+    this.#downloads = new Downloads(options.onProgress);
   }
 
   async client(revision = this.name.revision): Promise<Client> {
@@ -151,24 +153,24 @@ class Repository {
       if (await isFile(blob)) await cache.link(place, blob);
       else missing.push({ path, file, blob });
     }
-    using downloads = new Downloads(missing.reduce((sum, { file }) => sum + file.size, 0), this.options.onProgress);
+    using _bar = this.#downloads.expecting(missing.reduce((sum, { file }) => sum + file.size, 0));
     for (const { path, file, blob } of missing) {
       while (inFlight.has(blob)) await settled(op, inFlight.get(blob)!, this.options.signal);
-      const download = this.#downloadBlob(commit, path, file, blob, downloads).finally(() => inFlight.delete(blob));
+      const download = this.#downloadBlob(commit, path, file, blob).finally(() => inFlight.delete(blob));
       inFlight.set(blob, download);
       await download;
       await cache.link(this.#place(commit, path), blob);
     }
   }
 
-  async #downloadBlob(commit: string, path: string, file: Listed, blob: string, downloads: Downloads): Promise<void> {
-    if (await isFile(blob)) return downloads.add(path, file.size);
+  async #downloadBlob(commit: string, path: string, file: Listed, blob: string): Promise<void> {
+    if (await isFile(blob)) return this.#downloads.add(path, file.size);
     const client = await this.client(), hash = createHash("sha256");
     await this.cache.write(blob, async (write) => {
       for await (const bytes of client.read(commit, path, file.size)) {
         hash.update(bytes);
         await write(bytes);
-        downloads.add(path, bytes.length);
+        this.#downloads.add(path, bytes.length);
       }
       if (file.lfs_sha256 && hash.digest("hex") !== file.lfs_sha256) throw client.damaged(path);
     });

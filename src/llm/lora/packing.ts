@@ -1,5 +1,5 @@
-// A batch of conversations as a few rows of few lengths. Conversations lie end to end in a row, each seeing only itself,
-// so little is padding, and memory follows the row's length rather than the batch's size.
+// A batch of conversations as a few rows of few lengths. Conversations lie end to end in a row, each seeing only
+// itself, so little is padding, and memory follows the row's length rather than the batch's size.
 
 /** The ids that the model reads, and at some of them the id that it should give next. */
 export interface Example {
@@ -21,10 +21,10 @@ export function total(examples: readonly Example[], part: keyof Example): number
   return examples.reduce((sum, example) => sum + example[part].length, 0);
 }
 
-/** The next of 32, 48, 64, 96, 128, 192 and so on. */
+/** The next of 32, 48, 64, 96, 128 and so on. Past 512 they lie closer, since padding then costs more than a plan. */
 export function bucket(size: number): number {
-  const power = 2 ** Math.ceil(Math.log2(Math.max(size, 32)));
-  return power > 32 && size <= power * 0.75 ? power * 0.75 : power;
+  const step = 2 ** Math.ceil(Math.log2(size)) / (size > 512 ? 8 : 4);
+  return Math.max(32, Math.ceil(size / step) * step);
 }
 
 /**

@@ -52,7 +52,7 @@ test("a quantised model learns its replies, the same for a seed, and the run fre
   assertEquals((await printed(() => llm.fineTune(lessons))).match(/^Epoch 1\/1 .* loss /)?.length, 1);
 });
 
-test("while it runs, replies go on and the adapter cannot be swapped; an abort or a bad step keeps what was learned", async () => {
+test("replies go on during a run, and an abort or a bad step keeps what was learned", async () => {
   using folder = scratch(), llm = await loadBase(folder.path, "llama");
   const parameters = Object.values(await llm.loadLora(adapterOf("llama"))), controller = new AbortController();
   const run = llm.fineTune(conversations, { ...asRecorded, epochs: 1e6, signal: controller.signal });
