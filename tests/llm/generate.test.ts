@@ -8,6 +8,7 @@ import { assert, assertEquals, assertMatch, assertNotEquals, assertRejects } fro
 import * as gb from "gabbro";
 import { type Llm, loadLlm, type LoadLlmOptions, type Reply } from "gabbro/llm";
 import { library } from "../../src/native/library.ts";
+import { inBackground } from "../../src/ops/read.ts";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
@@ -275,6 +276,17 @@ test("a failed allocation, wherever it falls, loses no reply", async () => {
       else assertEquals(outcome, expected.outcomes[i]);
     });
   }
+});
+
+test("a bad index elsewhere on the device, reported to whoever reads first, spoils no reply", async () => {
+  using llm = await tiny();
+  const prompt = promptOf(600), reply = llm.generate(prompt, { maxTokens: 30 }), table = gb.zeros([2]);
+  for (let fault = 0; fault < 4; fault++) {
+    await turns(2);
+    // Queued, as all of a GPU's work is, so that the device skips its stores until the fault is reported.
+    await inBackground(() => table.take([5])).read().catch(() => {});
+  }
+  await assertGreedy(llm, prompt, await tokensOf(reply));
 });
 
 test("text streams in whole characters, and ends at a stop string, at any end token or at the limit", async () => {

@@ -223,7 +223,7 @@ fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) E
     const kv_heads, const keys, const value_width = v.view.sizes[1..4].*;
     const entries = if (options.has_starts and v.view.sizes[0] == 1) 1 else batch;
     const keys_fit = std.mem.eql(u32, k.view.sizes[0..4], &.{ entries, kv_heads, keys, width });
-    try ensure(!options.has_starts or (options.has_lengths and node.op == .attention), "attention cannot take starts here");
+    try ensure(!options.has_starts or (options.has_lengths and node.op == .attention), "starts are out of place");
     try ensure(keys_fit and v.view.sizes[0] == entries and heads % kv_heads == 0, "attention's shapes differ");
     const dtypes_fit = q.dtype == dtype and k.dtype == v.dtype and (k.dtype == dtype or dtype == .f32);
     try ensure(dtypes_fit, "attention mixes dtypes");

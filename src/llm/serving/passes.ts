@@ -1,8 +1,8 @@
 // The work that is queued on the device: reading a chunk of a prompt, and decoding a token for each call of a batch.
 //
-// Positions, lengths and places in the cache are data, so a plan serves a whole bucket of sizes. Reading fills the cache
-// and gives nothing. A prompt's last token is left to the first step of decoding, so only that has an output head, and a
-// prompt that is sent again takes the same path to the same bits.
+// Positions, lengths and places in the cache are data, so a plan serves a whole bucket of sizes. Reading only fills the
+// cache. A prompt's last token is left to the first step of decoding, so only that has an output head, and a prompt
+// that is sent again takes the same path to the same bits.
 
 import { jit } from "../../jit/jit.ts";
 import * as ops from "../../ops/mod.ts";

@@ -1,8 +1,8 @@
 // Chooses each row's next token from its logits, on the device.
 //
-// topK, topP and minP all come down to a least logit for each row, so nothing is sorted but the topK likeliest. The draw
-// is the largest of the logits plus Gumbel noise. Unlike a walk along the running sums, that rarely changes its answer
-// when the logits round differently, as they may in a batch of another size.
+// topK, topP and minP all come down to a least logit for each row, so nothing is sorted but the topK likeliest. The
+// draw is the largest of the logits plus Gumbel noise. Unlike a walk along the running sums, that rarely changes its
+// answer when the logits round differently, as they may in a batch of another size.
 
 import * as ops from "../../ops/mod.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
@@ -66,7 +66,7 @@ export function settingsOf(rows: readonly Sampling[], count: number, vocabulary:
 
 const keep = { keepDims: true };
 
-/** `logits` is `[n, vocabulary]`. Gives i32 `[n, 1]`. It is meant to run under `jit`, where its tables are constants. */
+/** `logits` is `[n, vocabulary]`. Gives i32 `[n, 1]`. Under `jit`, its tables are made only once. */
 export function sample(logits: Tensor, { settings, keys, seen, allowed }: Rows, stages: Stages): Tensor {
   const [penalty, sharpness, topK, topP, logMinP, noisiness] = ops.split(settings, Array(settingCount).fill(1), 1);
   let scores = logits.cast("f32");

@@ -117,6 +117,8 @@ export class Scheduler {
       if (member.call.isOver) this.#release(member);
       else if (member.range.isLong !== this.#isLong(member.call)) this.#suspend(member);
     }
+    // A failure that one of them has yet to report would be taken for that of new work.
+    if (this.#flights.some(({ isVoid }) => isVoid)) return false;
     this.#admit();
     if (this.#flights.length >= 2) return false;
 
@@ -187,9 +189,10 @@ export class Scheduler {
     if (cramped && isAhead) return false;
     if (cramped) {
       // The latest calls go back to wait, until it has the room or has gone back itself.
-      do this.#suspend(this.#running[this.#running.length - 1]); while (
-        this.#running.includes(cramped) && !hasRoom(cramped)
-      );
+      for (const latest of this.#running.toReversed()) {
+        this.#suspend(latest);
+        if (latest === cramped || hasRoom(cramped)) break;
+      }
       return true;
     }
     const masks = isConstrained ? members.map(({ call }) => call.mask()) : undefined;
@@ -252,9 +255,11 @@ export class Scheduler {
 
   /** Work for these calls has failed, at some point that is not known. They try again, with less at a time. */
   #recover(calls: readonly Call[], error: unknown): void {
+    // Our indices have been checked, so a bad one is most likely from other work on the device.
+    const tries = error instanceof GabbroError && error.code === "index_out_of_range" ? 10 : 2;
     this.#requeue();
     if (calls.length > 1) this.#mostRunning = Math.ceil(calls.length / 2);
-    else if (++calls[0].failures > 1) calls[0].fail(error);
+    else if (++calls[0].failures >= tries) calls[0].fail(error);
     else this.#largestChunk = 16;
   }
 
