@@ -122,6 +122,7 @@ comptime {
 test {
     _ = @import("heap.zig");
     _ = @import("pool.zig");
+    _ = @import("weights.zig");
     _ = @import("tests/attention.zig");
     _ = @import("tests/experts.zig");
     _ = @import("tests/graphs.zig");

@@ -12,6 +12,7 @@ const Heap = @import("heap.zig").Heap;
 const interface = @import("interface.zig");
 const Level = @import("isa.zig").Level;
 const Pool = @import("pool.zig").Pool;
+const weights = @import("weights.zig");
 const Memory = backend.Memory;
 
 const Executable = struct {
@@ -21,27 +22,9 @@ const Executable = struct {
     prepared: *const interface.Prepared,
     /// A run's feeds are copied here, where kernels may read past their end.
     feeds: []align(8) u32,
-    /// For each kernel, from `findReusedWeights`.
-    weight_versions: []const ?u32,
+    /// For each kernel.
+    uses: []const weights.Use,
 };
-
-/// Weights that a plan updates have no stamp, yet a recurrent layer reads them at every step. For each
-/// product whose weights are read that often, this gives a number that changes when they are written.
-fn findReusedWeights(arena: std.mem.Allocator, plan: *const kernel.Plan) ![]const ?u32 {
-    const worthwhile_uses = 8;
-    const slots = try arena.alloc(struct { uses: u32 = 0, version: u32 = 0 }, plan.slot_count);
-    @memset(slots, .{});
-    for (plan.kernels) |*each| if (each.work == .matmul) {
-        slots[each.work.matmul.b.region.slot].uses += 1;
-    };
-    const versions = try arena.alloc(?u32, plan.kernels.len);
-    for (plan.kernels, versions, 1..) |*each, *version, number| {
-        const weights = if (each.work == .matmul) slots[each.work.matmul.b.region.slot] else null;
-        version.* = if (weights != null and weights.?.uses >= worthwhile_uses) weights.?.version else null;
-        for (each.writes) |region| slots[region.slot].version = @intCast(number);
-    }
-    return versions;
-}
 
 // Unlike `@memcpy` and `@memset`, these are the C library's tuned routines.
 extern "c" fn memcpy(to: *anyopaque, from: *const anyopaque, bytes: usize) *anyopaque;
@@ -55,6 +38,8 @@ pub const Device = struct {
     serial: u64 = 0,
     /// Stands in for a missing stamp on the running kernel's weights.
     local_stamp: u64 = 0,
+    /// Whether the running kernel may keep a copy of them.
+    may_copy: bool = true,
 
     pub fn init(kernels: *const interface.Kernels, level: Level, memory_limit: u64, threads: u32) Error!Device {
         if (!level.enable()) return fail(error.NoDevice, "the system does not let this process use {t}", .{level});
@@ -106,8 +91,8 @@ pub const Device = struct {
         const executable = try arena.allocator().create(Executable);
         const feeds = try arena.allocator().alignedAlloc(u32, .@"8", plan.feed_words + interface.overread_bytes / 4);
         const prepared = device.kernels.prepare(plan, &.{ .state = &arena, .allocate = allocateIn }) orelse return error.OutOfMemory;
-        const weight_versions = try findReusedWeights(arena.allocator(), plan);
-        executable.* = .{ .arena = arena, .plan = plan, .prepared = prepared, .feeds = feeds, .weight_versions = weight_versions };
+        const uses = try weights.findUses(arena.allocator(), plan);
+        executable.* = .{ .arena = arena, .plan = plan, .prepared = prepared, .feeds = feeds, .uses = uses };
         return @ptrCast(executable);
     }
 
@@ -134,10 +119,15 @@ pub const Device = struct {
             .packedCopy = packedCopy,
         };
         const first_serial = device.serial;
-        for (executable.weight_versions, 0..) |weight_version, index| {
+        for (executable.uses, 0..) |use, index| {
             device.serial += 1;
             // The runtime's stamps count up from 0, so these count down from the top.
-            device.local_stamp = if (weight_version) |version| ~(first_serial + version) else 0;
+            device.local_stamp = if (use.version) |version| ~(first_serial + version) else 0;
+            device.may_copy = use.may_copy;
+            device.pool.foresee(if (use.next_streamed) |region| .{
+                .address = bindings[region.slot].memory.address + region.offset,
+                .bytes = region.bytes,
+            } else .{});
             host.serial = device.serial;
             const start = if (nanoseconds != null) sync.now() else 0;
             device.kernels.run(executable.prepared, index, &host);
@@ -159,6 +149,7 @@ pub const Device = struct {
 
     fn packedCopy(state: *anyopaque, of: *const backend.Binding, key: *const interface.PackedKey, bytes: usize) callconv(.c) interface.Packed {
         const device: *Device = @ptrCast(@alignCast(state));
+        if (!device.may_copy) return .{};
         return device.heap.packedCopy(.{ .memory = of.memory, .stamp = if (of.stamp != 0) of.stamp else device.local_stamp }, key.*, bytes);
     }
 };

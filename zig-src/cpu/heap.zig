@@ -139,7 +139,7 @@ pub const Heap = struct {
             heap.credit = (room -| bytes) / 8;
             if (bytes > room) return null;
         }
-        return create(class);
+        return create(class, header_bytes + bytes);
     }
 
     fn give(heap: *Heap, memory: Memory) void {
@@ -184,9 +184,9 @@ fn marginsOf(memory: Memory) [2][]u8 {
     return .{ start[@sizeOf(Block)..header_bytes], start[header_bytes + memory.bytes ..][0..interface.overread_bytes] };
 }
 
-fn create(class: u8) ?*Block {
+fn create(class: u8, used_bytes: u64) ?*Block {
     const bytes = classBytes(class);
-    const base: [*]u8 = if (bytes < mapped_bytes) @ptrCast(std.c.malloc(bytes + 64) orelse return null) else pages.map(bytes, bytes) orelse return null;
+    const base: [*]u8 = if (bytes < mapped_bytes) @ptrCast(std.c.malloc(bytes + 64) orelse return null) else pages.map(bytes, used_bytes) orelse return null;
     const block: *Block = @ptrFromInt(std.mem.alignForward(usize, @intFromPtr(base), 64));
     block.* = .{ .base = base, .class = class };
     return block;

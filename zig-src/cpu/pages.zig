@@ -5,12 +5,17 @@ const builtin = @import("builtin");
 
 const huge_page_bytes = 2 << 20;
 
-/// The first `huge_bytes` are backed by huge pages where the system offers them: they save TLB
-/// misses, and spread a packed block evenly over the sets of a physically indexed cache.
+/// The first `huge_bytes` are backed by as many huge pages as they fill, where the system offers them: they save TLB
+/// misses, and spread a packed block evenly over the sets of a physically indexed cache. One that was only begun would
+/// be resident in full.
 pub fn map(bytes: usize, huge_bytes: usize) ?[*]u8 {
     const huge = builtin.os.tag == .linux and huge_bytes >= huge_page_bytes;
     const start = std.heap.PageAllocator.map(bytes, .fromByteUnits(if (huge) huge_page_bytes else 64)) orelse return null;
-    if (huge) _ = std.c.madvise(@ptrCast(@alignCast(start)), huge_bytes, std.c.MADV.HUGEPAGE);
+    if (huge) {
+        const filled = std.mem.alignBackward(usize, huge_bytes, huge_page_bytes);
+        _ = std.c.madvise(@ptrCast(@alignCast(start)), filled, std.c.MADV.HUGEPAGE);
+        _ = std.c.madvise(@ptrCast(@alignCast(start + filled)), bytes - filled, std.c.MADV.NOHUGEPAGE);
+    }
     return start;
 }
 

@@ -16,6 +16,9 @@ const spin_nanoseconds = 200_000;
 /// After this long a spinning thread offers its core to any other that wants it.
 const selfish_nanoseconds = 20_000;
 
+/// The most of its share that a waiting thread prefetches: a part of its L2 cache.
+const foreseen_bytes = 256 << 10;
+
 const Range = packed struct(u64) { next: u32, end: u32 };
 
 const Member = struct {
@@ -31,6 +34,30 @@ const Member = struct {
             if (own) range.next += 1 else range.end -= 1;
             seen = member.tasks.cmpxchgWeak(seen, @bitCast(range), .acquire, .monotonic) orelse
                 return if (own) range.next - 1 else range.end;
+        }
+    }
+};
+
+/// Memory that a later job will read once, from start to end, and so deal out as it does its tasks.
+pub const Stream = struct { address: usize = 0, bytes: usize = 0 };
+
+/// A thread that waits for a job fetches the start of its share of the next stream, so that memory stays busy between
+/// kernels. A prefetch cannot fault, so the stream may be stale or torn.
+const Foresight = struct {
+    stream: usize = 0,
+    next: usize = 0,
+    end: usize = 0,
+
+    fn follow(foresight: *Foresight, stream: Stream, index: usize, threads: usize) void {
+        if (stream.address == foresight.stream) return;
+        const share = stream.bytes / threads;
+        const start = stream.address +% index *% share;
+        foresight.* = .{ .stream = stream.address, .next = start, .end = start +| @min(share, foreseen_bytes) };
+    }
+
+    fn fetchWhile(foresight: *Foresight, signal: *const Signal, value: u32) void {
+        while (foresight.next < foresight.end and signal.word.load(.monotonic) == value) : (foresight.next += 64) {
+            @prefetch(@as([*]allowzero const u8, @ptrFromInt(foresight.next)), .{ .locality = 2 });
         }
     }
 };
@@ -74,6 +101,8 @@ pub const Pool = struct {
     unfinished: std.atomic.Value(usize) align(128) = .init(0),
     posted: Signal = .{},
     finished: Signal = .{},
+    /// Read and written a field at a time, atomically.
+    foreseen: Stream align(128) = .{},
 
     /// Leaves the pool as it was if it fails.
     pub fn resize(pool: *Pool, count: usize) failure.Error!void {
@@ -113,6 +142,12 @@ pub const Pool = struct {
         if (!pool.drain(0)) pool.finished.waitWhile(jobs_finished);
     }
 
+    pub fn foresee(pool: *Pool, stream: Stream) void {
+        if (stream.address == pool.foreseen.address) return;
+        @atomicStore(usize, &pool.foreseen.bytes, stream.bytes, .monotonic);
+        @atomicStore(usize, &pool.foreseen.address, stream.address, .release);
+    }
+
     fn start(pool: *Pool) void {
         pool.started = true;
         // If the system refuses a thread, the others steal its share.
@@ -122,10 +157,16 @@ pub const Pool = struct {
     }
 
     fn serve(pool: *Pool, index: usize) void {
+        var foresight: Foresight = .{};
         while (true) {
             const jobs_posted = pool.posted.word.load(.seq_cst);
             if (pool.stopping.load(.seq_cst)) return;
+            // Read first: once this job is done, the caller looks beyond the stream that is about to be used.
+            const address = @atomicLoad(usize, &pool.foreseen.address, .acquire);
+            const bytes = @atomicLoad(usize, &pool.foreseen.bytes, .monotonic);
             if (pool.drain(index)) pool.finished.advance();
+            foresight.follow(.{ .address = address, .bytes = bytes }, index, pool.members.len);
+            foresight.fetchWhile(&pool.posted, jobs_posted);
             pool.posted.waitWhile(jobs_posted);
         }
     }

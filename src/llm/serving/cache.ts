@@ -30,6 +30,8 @@ const copiedAtOnce = 128;
 /** Keeps each tensor within what every driver allocates at once. */
 const mostTensorBytes = 2 ** 30;
 const mostRemembered = 8192;
+/** There growing costs only a new trace, and all that is allocated is resident. */
+const firstBytesOnCpu = 32 * 2 ** 20;
 
 export function bytesPerToken({ layers, heads, width, dtype }: CacheLayout): number {
   return 2 * layers * heads * width * dtypeBytes[dtype];
@@ -43,7 +45,8 @@ export function tokensThatFit(layout: CacheLayout, weightBytes: number): number 
 
 export function cacheLimits(layout: CacheLayout, context: number, most: number): CacheLimits {
   const remembered = Math.min(context, mostRemembered, most);
-  const unnoticed = 2 ** Math.floor(Math.log2(capacityOf(layout.device) / 256 / bytesPerToken(layout)));
+  const bytes = Math.min(capacityOf(layout.device) / 256, layout.device === "cpu" ? firstBytesOnCpu : Infinity);
+  const unnoticed = 2 ** Math.floor(Math.log2(bytes / bytesPerToken(layout)));
   return { first: Math.min(Math.max(unnoticed, 256), remembered), remembered, most };
 }
 

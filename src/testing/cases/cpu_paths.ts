@@ -21,6 +21,7 @@ export const cpuPathCases: readonly Case[] = [
     [normal([330, 33], "bf16"), normal([3, 33, 19], "bf16"), repeating([330, 2], [2, 2, 2, 0, 2, 2, 2, 2, 2], "i32")],
     gb.expertMatmul,
   ),
+  forward("mul_mat_batch_by_f16_rows", [normal([11, 1061]), normal([263, 1061], "f16")], gb.linear),
   withBackward("mul_mat_two_columns", [normal([700, 90]), normal([90, 2])], (a, b) => gb.matmul(a, b).sigmoid()),
   withBackward(
     "attention_few_heads_many_keys",

@@ -62,7 +62,11 @@ pub inline fn signedBytesByWidening(sum: I, a: U, b: U) I {
 /// AVX2 and later: two unsigned bytes by two signed ones, in each half of a lane. That saturates at 16 bits, and the
 /// sum with `sum` wraps around.
 pub inline fn bytePairs(sum: I, unsigned: U, signed: U) I {
-    return added("vpaddw", sum, x86("vpmaddubsw", unsigned, signed));
+    return added("vpaddw", sum, firstBytePairs(unsigned, signed));
+}
+
+pub inline fn firstBytePairs(unsigned: U, signed: U) I {
+    return x86("vpmaddubsw", unsigned, signed);
 }
 
 /// Any x86: two i16 by two.

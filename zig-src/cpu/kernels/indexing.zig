@@ -82,10 +82,15 @@ fn Ranker(comptime T: type) type {
                 const heap = (ranker.job.pointer(u32, work.out.region) + row * work.k)[0..work.k];
                 for (heap, 0..) |*entry, column| entry.* = @intCast(column);
                 for (0..heap.len / 2) |i| sink(x, heap, heap.len / 2 - 1 - i);
-                for (work.k..work.shape.columns) |column| {
-                    if (x[column] <= x[heap[0]] or !precedes(x, @intCast(column), heap[0])) continue;
-                    heap[0] = @intCast(column);
-                    sink(x, heap, 0);
+                var start: usize = work.k;
+                while (start < work.shape.columns) : (start += simd.lanes) {
+                    // Most vectors of a long row hold nothing better than the worst so far.
+                    if (@reduce(.And, simd.load(x + start) <= @as(simd.Vector(T), @splat(x[heap[0]])))) continue;
+                    for (start..@min(start + simd.lanes, work.shape.columns)) |column| {
+                        if (x[column] <= x[heap[0]] or !precedes(x, @intCast(column), heap[0])) continue;
+                        heap[0] = @intCast(column);
+                        sink(x, heap, 0);
+                    }
                 }
                 var left = heap.len;
                 while (left > 1) : (left -= 1) {

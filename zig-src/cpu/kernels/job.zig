@@ -16,6 +16,9 @@ const Floats = @import("storage.zig").Floats;
 const task_operations = 16 << 10;
 /// Several tasks to a thread even out cores that run at different speeds.
 const tasks_per_thread = 8;
+/// A job ends up to a task late. So a long one gets more of them, while each is this many times the least.
+const long_task = 16;
+const max_tasks_per_thread = 64;
 
 /// A thread's own memory. Kernels keep nothing large on the stack, which may be a JS Worker's.
 pub const Worker = extern struct {
@@ -176,6 +179,8 @@ pub const Job = struct {
         const threads = job.host.threads;
         const worthwhile = operations / task_operations;
         if (threads == 1 or worthwhile < 2) return 1;
-        return if (worthwhile < threads) worthwhile else @min(worthwhile / threads, tasks_per_thread) * threads;
+        if (worthwhile < threads) return worthwhile;
+        const each = worthwhile / threads;
+        return @as(usize, @max(@min(each, tasks_per_thread), @min(each / long_task, max_tasks_per_thread))) * threads;
     }
 };

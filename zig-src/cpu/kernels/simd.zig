@@ -130,6 +130,35 @@ pub inline fn sum(value: F) f32 {
     return fold(value, add);
 }
 
+/// The sum of each vector's lanes. The first two rounds, which are most of the work, stay within fours of lanes.
+pub inline fn sumEach(comptime count: usize, vectors: [count]F) @Vector(count, f32) {
+    @setEvalBranchQuota(10_000);
+    var sums = vectors;
+    comptime var left = count;
+    inline for (0..comptime std.math.log2(lanes)) |round| {
+        const unit, const span = if (round < 2) .{ 1, 4 } else .{ 4, lanes };
+        inline for (0..(left + 1) / 2) |i| {
+            const a, const b = .{ sums[2 * i], sums[@min(2 * i + 1, left - 1)] };
+            sums[i] = @shuffle(f32, a, b, everyOther(unit, span, 0)) + @shuffle(f32, a, b, everyOther(unit, span, 1));
+        }
+        left = (left + 1) / 2;
+    }
+    var totals: @Vector(count, f32) = undefined;
+    inline for (0..count) |i| totals[i] = sums[i / lanes][i % lanes];
+    return totals;
+}
+
+/// Within each `span` lanes, takes the even or the odd runs of `unit` lanes from one vector, and then from another.
+fn everyOther(unit: usize, span: usize, parity: usize) I {
+    var mask: [lanes]i32 = undefined;
+    for (&mask, 0..) |*source, lane| {
+        const place = (lane % span / unit * 2 + parity) * unit + lane % unit;
+        const from: i32 = @intCast(lane / span * span + place % span);
+        source.* = if (place < span) from else ~from;
+    }
+    return mask;
+}
+
 /// Keeps the compiler from turning a short loop into a call to `memcpy` or `memset`.
 pub inline fn keepLoop() void {
     asm volatile ("");
@@ -151,6 +180,11 @@ pub inline fn addInto(to: [*]f32, from: [*]const f32, count: usize) void {
 /// Starts to fetch a line that will be read, into the L2 cache.
 pub inline fn prefetch(address: usize) void {
     @prefetch(@as([*]allowzero const u8, @ptrFromInt(address)), .{ .locality = 2 });
+}
+
+/// The same, into the L1 cache.
+pub inline fn prefetchNear(address: usize) void {
+    @prefetch(@as([*]allowzero const u8, @ptrFromInt(address)), .{});
 }
 
 /// Starts to take a line that will be written away from other cores.

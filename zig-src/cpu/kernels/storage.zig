@@ -187,14 +187,19 @@ pub fn transposeInto(to: [*]f32, pitch: usize, from: Floats, stride: isize, rows
     while (i < rows) : (i += lanes) {
         const first = from.skip(simd.signed(i) * stride);
         var j: usize = 0;
-        if (from.dtype == .f32 and i + lanes <= rows) {
-            while (j + lanes <= columns) : (j += lanes) {
+        if (i + lanes <= rows) switch (from.dtype) {
+            inline else => |dtype| while (j + lanes <= columns) : (j += lanes) {
                 var square: [lanes]F = undefined;
-                inline for (0..lanes) |row| square[row] = simd.load(simd.offset(first.direct().? + j, stride * row));
+                inline for (0..lanes) |row| {
+                    const line = Floats.skip(.{ .address = first.address, .dtype = dtype }, stride * row);
+                    // Short runs of many rows are more than the processor foresees.
+                    simd.prefetch(line.skip(stride * lanes).from(j).address);
+                    square[row] = line.loadAs(dtype, j);
+                }
                 simd.transpose(&square);
                 inline for (0..lanes) |row| simd.store(to + (j + row) * pitch + i, square[row]);
-            }
-        }
+            },
+        };
         while (j < columns) : (j += lanes) {
             var square: [lanes]F = undefined;
             for (&square, 0..) |*vector, row| vector.* = first.skip(simd.signed(@min(row, rows - 1 - i)) * stride).load(j);

@@ -47,7 +47,7 @@ test "an attention mask broadcasts along its axes of size 1, over more scores th
     const inputs = [_]u32{ 2, 0, 1, 1, 0, float, 2 * steps, @backingInt(table.Dtype.bool), 2 * steps };
     const heads = [_]u32{ 0, 4, 0, 1, 0, 2, steps, steps, 1, 1, 1 };
     const node = [_]u32{ @backingInt(table.Primitive.attention), float, 4 } ++ heads ++ heads ++ heads;
-    const attributes_and_output = [_]u32{ @bitCast(@as(f32, 1)), 0, 0, 0, 0, 1, 0, 2, 1, 0, 2 * steps, 1 };
+    const attributes_and_output = [_]u32{ @bitCast(@as(f32, 1)), 0, 0, 0, 0, 1, 0, 0, 2, 1, 0, 2 * steps, 1 };
 
     const by_key = [_]u32{ 1, 4, 0, 1, steps, 1, steps, 1, steps, steps, 1 };
     const compiled = try compiler.compile(arena.allocator(), try cpu.open(), &(inputs ++ node ++ by_key ++ attributes_and_output), true);

@@ -56,8 +56,14 @@ test "matmul of awkward sizes, transposed and in 16 bits" {
 }
 
 test "large 16-bit weights give the same bits from their kept copy" {
-    try checkMatmul(.{ 1, 5, 601, 270 }, 2, .f32, .f16);
+    try checkMatmul(.{ 1, 33, 601, 270 }, 2, .f32, .f16);
     try checkMatmul(.{ 1, 5, 2300, 70 }, 0, .f32, .bf16);
+}
+
+test "a batch of rows by large 16-bit weights that lie along the depth" {
+    try checkMatmul(.{ 1, 5, 601, 270 }, 2, .f32, .f16);
+    try checkMatmul(.{ 2, 11, 257, 1061 }, 3, .f32, .bf16);
+    try checkMatmul(.{ 1, 32, 263, 301 }, 2, .f16, .f16);
 }
 
 test "thin products in bf16" {

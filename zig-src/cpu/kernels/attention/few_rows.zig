@@ -198,38 +198,9 @@ noinline fn addDots(
                 }
             }
         };
-        const totals = sumEach(sums.len, sums);
+        const totals = simd.sumEach(sums.len, sums);
         inline for (0..rows) |i| scores[i][key..][0..across].* = std.simd.extract(totals, i * across, across);
     }
-}
-
-/// The sum of each vector's lanes. The first two rounds, which are most of the work, stay within fours of lanes.
-inline fn sumEach(comptime count: usize, vectors: [count]F) @Vector(count, f32) {
-    @setEvalBranchQuota(10_000);
-    var sums = vectors;
-    comptime var left = count;
-    inline for (0..comptime std.math.log2(lanes)) |round| {
-        const unit, const span = if (round < 2) .{ 1, 4 } else .{ 4, lanes };
-        inline for (0..(left + 1) / 2) |i| {
-            const a, const b = .{ sums[2 * i], sums[@min(2 * i + 1, left - 1)] };
-            sums[i] = @shuffle(f32, a, b, everyOther(unit, span, 0)) + @shuffle(f32, a, b, everyOther(unit, span, 1));
-        }
-        left = (left + 1) / 2;
-    }
-    var totals: @Vector(count, f32) = undefined;
-    inline for (0..count) |i| totals[i] = sums[i / lanes][i % lanes];
-    return totals;
-}
-
-/// Within each `span` lanes, takes the even or the odd runs of `unit` lanes from one vector, and then from another.
-fn everyOther(unit: usize, span: usize, parity: usize) simd.I {
-    var mask: [lanes]i32 = undefined;
-    for (&mask, 0..) |*source, lane| {
-        const place = (lane % span / unit * 2 + parity) * unit + lane % unit;
-        const from: i32 = @intCast(lane / span * span + place % span);
-        source.* = if (place < span) from else ~from;
-    }
-    return mask;
 }
 
 noinline fn addValues(

@@ -84,7 +84,9 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
     var stack: Stack = .init(product, entries, placement, partsFor(entries, product.m, product.n, product.k));
     stack.streams = job.streams(&streams);
     stack.findPackedRight();
-    stack.chooseTiles(@min(job.tasksFor(stack.operations()), 4 * job.host.threads), job.host.threads);
+    // A thin product packs nothing, so more tiles cost it little.
+    const thread_tiles: usize = if (stack.product.isThin()) 16 else 4;
+    stack.chooseTiles(@min(job.tasksFor(stack.operations()), thread_tiles * job.host.threads), job.host.threads);
     const tasks = entries * stack.parts * stack.down * stack.across;
     job.parallelRanges(tasks, stack.operations() / tasks + 1, &stack, Stack.computeTiles);
     if (stack.parts > 1) partials.merge(job, stack.parts, entries, product.m, product.n, placement);

@@ -150,10 +150,17 @@ pub const Product = struct {
 
     pub fn isThin(product: *const Product) bool {
         if (product.left != .matrices or product.right != .matrices or product.picks.right_rows != null) return false;
-        if (product.m <= thin.max_rows) return true;
+        if (product.hasFewRows()) return true;
         // Few columns fill vectors badly, unless the matrix can be read along its depth or its rows.
         const long_enough = if (product.left.matrices.row_stride == 1) product.m >= lanes else product.k >= 4 * lanes;
         return product.n <= @min(thin.max_rows, lanes / 4) and long_enough and product.picks.left_rows == null;
+    }
+
+    fn hasFewRows(product: *const Product) bool {
+        const right = product.right.matrices;
+        const is_dotted = right.row_stride == 1 and right.dtype != .f32 and product.k >= 256 and product.n >= 256 and
+            product.left.matrices.dtype != .bf16;
+        return product.m <= @as(usize, if (is_dotted) thin.max_dotted_rows else thin.max_rows);
     }
 
     /// The most columns that a part may have.
@@ -165,7 +172,7 @@ pub const Product = struct {
 
     /// The most rows that a part with a callback may have.
     pub fn maxRows(product: *const Product, columns: usize) usize {
-        if (product.isThin()) return if (product.m <= thin.max_rows) product.m else 2048;
+        if (product.isThin()) return if (product.hasFewRows()) product.m else 2048;
         return if (product.k <= product.block) product.m else Worker.tile_floats / (simd.padded(columns) + lanes);
     }
 
@@ -371,12 +378,12 @@ pub const Product = struct {
     fn computeThin(product: *const Product, worker: *Worker, part: Part, sink: Sink) void {
         const a = lefts.matrixOf(product, part.entry).from(part.rows.first, part.depth.first);
         const b = product.rightMatrix(part.entry).from(part.depth.first, part.columns.first);
-        const swapped = product.m > thin.max_rows;
+        const swapped = !product.hasFewRows();
         const vectors, const matrix = if (swapped) .{ b.transposed(), a.transposed() } else .{ a, b };
         const count, const length = if (swapped) .{ part.columns.count, part.rows.count } else .{ part.rows.count, part.columns.count };
 
         const pitch = simd.padded(length);
-        const block_sums: [*]f32 = worker.tile[thin.max_rows * pitch ..].ptr;
+        const block_sums: [*]f32 = worker.tile[thin.max_dotted_rows * pitch ..].ptr;
         var totals: [*]f32 = &worker.tile;
         const thin_depth = thin.maxDepth(count, matrix);
         var done: usize = 0;

@@ -154,14 +154,13 @@ fn Streamer(comptime format: formats.Format, comptime kind: Kind) type {
             var remainders = simd.zero;
             var done: usize = 0;
             while (done < runs) : (done += unpack.chunk_runs) {
-                var chunk: unpack.Chunk(format) = undefined;
-                chunk.load(weights, done, runs - done);
+                var chunk: unpack.Chunk(format) = .of(weights, done);
                 const pair = &row[done / span_runs];
                 const column = done % span_runs;
                 const refined = pair.refined >> @intCast(column);
                 inline for (0..unpack.chunk_runs) |index| {
                     if (coding.block_runs == 1 and done + index == runs) break;
-                    unpack.prefetchShare(format, done, index, ahead, lanes);
+                    unpack.prefetchShare(format, done, runs, index, ahead, lanes, 4);
                     const unpacked = chunk.run(index);
                     const run = if (kind.method == .wide) WideRun.of(kind, &unpacked) else unpacked;
                     addRun(kind, 1, 1, .{&pair.first}, column + index, .{&run}, @ptrCast(&total));
@@ -284,7 +283,11 @@ inline fn addRun(
                 inline for (&codes, weights) |*vector, from| vector.* = from.codes[step];
                 inline for (&sums, spans) |*row_sums, span| {
                     const word = @as([*]const Span, @ptrCast(span))[step % words].codes[step / words][run];
-                    inline for (row_sums, codes) |*sum, vector| sum.* = addProducts(kind.method, sum.*, vector, word);
+                    const is_first = kind.has_minimum and step == part * steps;
+                    inline for (row_sums, codes) |*sum, vector| sum.* = if (is_first and kind.method == .narrow)
+                        dot.firstBytePairs(vector, simd.words(word))
+                    else
+                        addProducts(kind.method, sum.*, vector, word);
                 }
             }
             inline for (&exact, sums) |*row_exact, row_sums| inline for (row_exact, row_sums) |*whole, sum| {

@@ -85,21 +85,20 @@ pub fn evenRows(address: usize, pitch: usize, count: usize) Rows {
 
 /// Unpacks `runs` runs of each row, from run `first`, which starts a chunk. Half as many bytes as it reads are
 /// prefetched from `ahead` on, which leaves the rest for the multiplying.
-pub const Unpack = fn (to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void;
+pub const Unpack = fn (noalias to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void;
 
 pub fn unpackerOf(format: Format) *const Unpack {
     switch (format) {
         inline else => |known| return struct {
-            fn unpack(to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void {
+            fn unpack(noalias to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void {
                 @setEvalBranchQuota(200_000);
                 const coding = comptime Coding.of(known);
                 var done: usize = 0;
                 while (done < runs) : (done += chunk_runs) {
-                    var chunk: Chunk(known) = undefined;
-                    chunk.load(rows, first + done, runs - done);
+                    var chunk: Chunk(known) = .of(rows, first + done);
                     inline for (0..chunk_runs) |index| {
                         if (coding.block_runs == 1 and done + index == runs) return;
-                        prefetchShare(known, done, index, ahead, lanes / 2);
+                        prefetchShare(known, done, runs, index, ahead, lanes / 2, 1);
                         const run = chunk.run(index);
                         const place = &to[done + index];
                         inline for (&place.codes, run.codes) |*codes, value| codes.* = value;
@@ -115,41 +114,59 @@ pub fn unpackerOf(format: Format) *const Unpack {
 }
 
 /// The processor does not foresee a walk along many short rows at once. So each run prefetches the next of the bytes
-/// from `ahead` on, as many as it has in `rows` rows. This is for run `run` of the chunk that follows `done` runs.
+/// from `ahead` on, as many as it has in `rows` rows. This is for run `run` of the chunk that follows `done` of
+/// `runs`. Memory gives a core more from several places at once, so the bytes are taken as that many `streams`.
 pub inline fn prefetchShare(
     comptime format: Format,
     done: usize,
+    runs: usize,
     comptime run: usize,
     ahead: usize,
     comptime rows: usize,
+    comptime streams: usize,
 ) void {
     const coding = comptime Coding.of(format);
-    const address = ahead + coding.bytes(done) * rows;
-    const lines = comptime simd.divCeil(coding.bytes(chunk_runs) * rows, 64);
+    const address = ahead + coding.bytes(done) * (rows / streams);
+    const stream_bytes = coding.bytes(runs) * (rows / streams);
+    const lines = comptime simd.divCeil(coding.bytes(chunk_runs) * (rows / streams), 64) * streams;
     inline for (lines * run / chunk_runs..lines * (run + 1) / chunk_runs) |line| {
-        @prefetch(@as([*]allowzero const u8, @ptrFromInt(address + 64 * line)), .{});
+        simd.prefetchNear(address + line % streams * stream_bytes + line / streams * 64);
     }
 }
 
-/// The bytes of 256 weights of each row.
+/// The bytes of 256 weights of each row. They are transposed a window at a time, by the first run that needs them, so
+/// that most never leave the registers.
 pub fn Chunk(comptime format: Format) type {
     const block = formats.blockOf(format);
     const coding: Coding = .of(format);
-    const chunk_bytes = coding.bytes(chunk_runs);
+    const first_runs = firstRuns(block);
     return struct {
-        transposed: [simd.roundUp(chunk_bytes, 4 * step_words) / 4]U,
+        rows: *const Rows,
+        offset: usize,
+        transposed: [first_runs.len * window_words]U = undefined,
+        /// Those of the block that the last run was in.
+        scale: F = undefined,
+        minimum: F = undefined,
 
         const Self = @This();
 
-        /// It may have fewer runs, at the end of the rows.
-        pub inline fn load(chunk: *Self, rows: *const Rows, first: usize, runs: usize) void {
-            const count = if (coding.block_runs == 1) coding.bytes(@min(runs, chunk_runs)) else chunk_bytes;
-            transpose(&chunk.transposed, rows, coding.bytes(first), count);
+        /// From run `first` on. It may have fewer runs, at the end of the rows.
+        pub inline fn of(rows: *const Rows, first: usize) Self {
+            return .{ .rows = rows, .offset = coding.bytes(first) };
         }
 
-        pub inline fn run(chunk: *const Self, comptime index: u32) Run {
+        /// Runs are to be taken in order.
+        pub inline fn run(chunk: *Self, comptime index: u32) Run {
+            inline for (first_runs, 0..) |first_run, window| if (first_run == index) {
+                const to = chunk.transposed[window * window_words ..][0..window_words];
+                transpose(to, chunk.rows, chunk.offset + 4 * window * window_words);
+            };
             const start = index / coding.block_runs * block.bytes;
             const within = index % coding.block_runs;
+            if (within == 0) {
+                chunk.scale = chunk.factor(start, block.scale);
+                if (block.minimum) |minimum| chunk.minimum = chunk.factor(start, minimum);
+            }
             var result: Run = undefined;
             inline for (&result.codes, 0..) |*codes, step| {
                 const stored = chunk.four(start, block.quants, within * run_weights + 4 * step);
@@ -157,9 +174,9 @@ pub fn Chunk(comptime format: Format) type {
             }
             inline for (0..coding.groups) |half| {
                 const group = within * coding.groups + half;
-                result.scales[half] = chunk.multiplied(start, block.scale, group);
-                const minimum = block.minimum orelse continue;
-                result.minimums[half] = chunk.multiplied(start, minimum, comptime block.groups() + group);
+                result.scales[half] = chunk.multiplied(start, chunk.scale, group);
+                if (!coding.has_minimum) continue;
+                result.minimums[half] = chunk.multiplied(start, chunk.minimum, comptime block.groups() + group);
             }
             return result;
         }
@@ -178,18 +195,18 @@ pub fn Chunk(comptime format: Format) type {
             return @bitCast(@as(Bytes, @bitCast(stored)) +% @as(Bytes, @splat(excess)));
         }
 
-        inline fn multiplied(chunk: *const Self, comptime start: u32, comptime of: Factor, comptime index: u32) F {
-            const numbers = block.multipliers orelse return chunk.factor(start, of);
+        inline fn multiplied(chunk: *const Self, comptime start: u32, whole: F, comptime index: u32) F {
+            const numbers = block.multipliers orelse return whole;
             const at_top = chunk.four(start, numbers, index / 4 * 4) << @splat(24 - index % 4 * 8);
             const number = if (numbers == .signed_bytes)
                 @as(simd.I, @bitCast(at_top)) >> @splat(24)
             else
                 @as(simd.I, @bitCast(at_top >> @splat(24))) + simd.ints(comptime numbers.range()[0]);
-            return chunk.factor(start, of) * @as(F, @floatFromInt(number));
+            return whole * @as(F, @floatFromInt(number));
         }
 
-        inline fn factor(chunk: *const Self, comptime start: u32, comptime of: Factor) F {
-            switch (of) {
+        inline fn factor(chunk: *const Self, comptime start: u32, comptime stored_as: Factor) F {
+            switch (stored_as) {
                 .half => |at| return storage.widen(.f16, @truncate(chunk.bytesAt(start + at, 2))),
                 .negated_half => |at| return -chunk.factor(start, .{ .half = at }),
                 .exponent => |at| {
@@ -275,31 +292,47 @@ noinline fn lookUpSlowly(list: *const [16]u8, places: U) U {
 
 /// Words that are taken from each row at a time. Wide vectors are loaded as halves from two rows, which saves a round
 /// of shuffles.
-const step_words = @max(4, lanes / 2);
+const window_words = @max(4, lanes / 2);
 
-/// Word i of the `count` bytes at `offset` in each row goes to `to[i]`.
-noinline fn transpose(noalias to: [*]U, rows: *const Rows, offset: usize, count: usize) void {
-    @setEvalBranchQuota(20_000);
-    const Piece = @Vector(step_words, u32);
-    var done: usize = 0;
-    while (4 * done < count) : (done += step_words) {
-        var vectors: [step_words]U = undefined;
-        inline for (&vectors, 0..) |*vector, i| {
-            const row = i / 4 * 8 + i % 4;
-            const piece = @as(*align(1) const Piece, @ptrFromInt(rows[row] + offset + 4 * done)).*;
-            vector.* = if (lanes == step_words) piece else std.simd.join(
-                piece,
-                @as(*align(1) const Piece, @ptrFromInt(rows[row + 4] + offset + 4 * done)).*,
-            );
+/// For each window of a chunk, the first run that reads it.
+fn firstRuns(comptime block: Block) []const u32 {
+    @setEvalBranchQuota(100_000);
+    const window_bytes = 4 * window_words;
+    var runs: [simd.divCeil(chunk_weights / block.weights * block.bytes, window_bytes)]u32 = @splat(0);
+    for (&runs, 0..) |*run, window| run.* = window * window_bytes / block.bytes;
+    // Of a long block, only windows that hold nothing but quants can wait.
+    if (block.weights == chunk_weights) {
+        var readers: [block.bytes]?u32 = @splat(null);
+        for (0..block.weights) |index| {
+            const low, const high = block.quants.places(index);
+            for ([_]formats.Place{ low, high orelse low }) |place| {
+                readers[place.byte] = readers[place.byte] orelse index / run_weights;
+            }
         }
-        inline for (0..step_words / 4) |block| simd.transposeFours(u32, vectors[4 * block ..][0..4]);
-        if (step_words == 4) {
-            inline for (vectors, 0..) |vector, i| to[done + i] = vector;
-        } else inline for (0..step_words) |i| {
-            const fours = comptime simd.iota / simd.ints(4) % simd.ints(2) * simd.ints(8) + simd.iota % simd.ints(4);
-            const from = fours + comptime simd.ints(i / 4 * 4);
-            const mask = comptime simd.select(simd.iota < simd.ints(8), from, ~from);
-            to[done + i] = @shuffle(u32, vectors[i % 4], vectors[4 + i % 4], mask);
-        }
+        runs = @splat(chunk_runs);
+        for (readers, 0..) |reader, byte| runs[byte / window_bytes] = @min(runs[byte / window_bytes], reader orelse 0);
     }
+    const all = runs;
+    return &all;
+}
+
+/// Word i of the window at `offset` in each row goes to `to[i]`.
+inline fn transpose(to: *[window_words]U, rows: *const Rows, offset: usize) void {
+    const Piece = @Vector(window_words, u32);
+    var vectors: [window_words]U = undefined;
+    inline for (&vectors, 0..) |*vector, i| {
+        const row = i / 4 * 8 + i % 4;
+        const piece = @as(*align(1) const Piece, @ptrFromInt(rows[row] + offset)).*;
+        vector.* = if (lanes == window_words) piece else std.simd.join(
+            piece,
+            @as(*align(1) const Piece, @ptrFromInt(rows[row + 4] + offset)).*,
+        );
+    }
+    inline for (0..window_words / 4) |block| simd.transposeFours(u32, vectors[4 * block ..][0..4]);
+    inline for (0..window_words) |i| to[i] = if (window_words == 4) vectors[i] else joined: {
+        const fours = comptime simd.iota / simd.ints(4) % simd.ints(2) * simd.ints(8) + simd.iota % simd.ints(4);
+        const from = fours + comptime simd.ints(i / 4 * 4);
+        const mask = comptime simd.select(simd.iota < simd.ints(8), from, ~from);
+        break :joined @shuffle(u32, vectors[i % 4], vectors[4 + i % 4], mask);
+    };
 }
