@@ -16,11 +16,12 @@ from tokenizers import pre_tokenizers as pre
 from transformers import PreTrainedTokenizerFast
 
 FIXTURE = pathlib.Path(__file__).parent.parent / "tests" / "fixtures" / "text.jsonl"
-FRAGMENTS = ["the", "The", "hello", "world", "user", "assistant", "name", "I'm", "we'LL", "naïve", "e\u0301", "1", "2345"]
-FRAGMENTS += ["²", "٣", "日本語", "🦙", " ", " ", " ", "   ", "\n", "\r\n", "\t", "\u0085", "\ufeff", ".", "!?", '"', '": "']
-FRAGMENTS += ['{"', '"}', '",', "<", ">", "<s", "<|", "aaaa"]
+FRAGMENTS = ["the", "The", "hello", "world", "user", "assistant", "name", "I'm", "we'LL", "naïve", "e\u0301"]
+FRAGMENTS += ["1", "2345", "²", "٣", "日本語", "🦙", " ", " ", " ", "   ", "\n", "\r\n", "\t", "\u0085", "\ufeff"]
+FRAGMENTS += [".", "!?", '"', '": "', '{"', '"}', '",', "<", ">", "<s", "<|", "aaaa"]
 SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "[INST]", "[/INST]", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"]
-LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+LLAMA3 += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 chance = random.Random(1)
 
 
@@ -84,7 +85,8 @@ def sentencepiece_record():
     scores = [pieces.get_score(i) - 0.5 for i in ids]
     metadata = {"model": "llama", "tokens": [pieces.id_to_piece(i) for i in ids], "scores": scores, "token_type": types}
     cases = [[each, pieces.encode(each)] for each in PLAIN]
-    return {"name": "sentencepiece", "file": base64.b64encode(model.getvalue()).decode(), "metadata": metadata, "cases": cases}
+    file = base64.b64encode(model.getvalue()).decode()
+    return {"name": "sentencepiece", "file": file, "metadata": metadata, "cases": cases}
 
 
 TEMPLATES = {
@@ -93,7 +95,9 @@ TEMPLATES = {
 {%- if tools %}{{ '<|im_start|>system\n' + tools | tojson + '<|im_end|>\n' }}{% endif %}
 {%- for turn in messages %}
   {%- set text = turn.content %}
-  {%- if turn.role == 'assistant' and not loop.last %}{% set text = text.split('</think>')[-1].lstrip('\n') %}{% endif %}
+  {%- if turn.role == 'assistant' and not loop.last %}
+    {%- set text = text.split('</think>')[-1].lstrip('\n') %}
+  {%- endif %}
   {{- '<|im_start|>' ~ turn.role ~ '\n' ~ (text | trim if turn.role == 'user' else text) }}
   {%- for call in turn.tool_calls %}
     {{- '<tool_call>{"name": "' + call.function.name + '", "arguments": ' + call.function.arguments | tojson }}

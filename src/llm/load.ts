@@ -51,7 +51,8 @@ export async function loadLlm(source: FilePath, options: LoadLlmOptions = {}): P
   }
   const checkpoint = await openCheckpoint(source, { signal, onProgress }), { path, metadata, config } = checkpoint;
   const tokenizer = metadata ? ggufTokenizer(op, path, metadata) : await folderTokenizer(op, path);
-  const decoder = await loadDecoder(checkpoint, ofWeights);
+  // The decoder keeps its checkpoint, and the lists of a vocabulary are large.
+  const decoder = await loadDecoder({ ...checkpoint, metadata: undefined }, ofWeights);
 
   const { layers, kvHeads: heads, headWidth: width } = config;
   const layout: CacheLayout = { layers, heads, width, dtype: dtype ?? "f16", device: decoder.device };

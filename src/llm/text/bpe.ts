@@ -82,7 +82,7 @@ function cutsOf(tokens: readonly string[]): RegExp {
 }
 
 export class Bpe {
-  /** SentencePiece takes a whole text as one word. Cut at these places it gives the same ids, from parts that recur. */
+  /** SentencePiece takes a whole text as one word. Cut here, it gives the same ids, from parts that recur. */
   readonly cuts: RegExp | undefined;
   readonly #tokens: readonly string[];
   readonly #ids = new Map<string, number>();
