@@ -4,6 +4,7 @@
 #include "common.glsl"
 #include "team.glsl"
 #include "program.glsl"
+#include "norm.glsl"
 
 #define EACH(at) for (uint at = first; at < end; at += team * LANES)
 
@@ -24,7 +25,7 @@ vec4 grad(const uint at) {
   return read_lanes(GRAD_DTYPE, grads, at);
 }
 
-float total(const vec4 lanes) { return LANES == 4u ? (lanes.x + lanes.y) + (lanes.z + lanes.w) : lanes.x; }
+float total(const vec4 lanes) { return LANES == 4u ? sum_of_lanes(lanes) : lanes.x; }
 vec4 exp_lanes(const vec4 a) { return vec4(exp_f32(a.x), exp_f32(a.y), exp_f32(a.z), exp_f32(a.w)); }
 
 void main() {
@@ -63,12 +64,12 @@ void main() {
     }
     EACH(at) {
       precise const vec4 deviation = (x(at) - pivot) - mean;
-      sum += deviation * deviation;
+      sum = add_squares(sum, deviation);
       if (PRIMITIVE == PRIMITIVE_NORM_GRAD) grad_sum += grad(at) * deviation;
     }
-    const vec2 means = team_sum(vec4(total(sum), total(grad_sum), 0.0, 0.0), team).xy * share;
-    factor = div_f32(1.0, sqrt_f32(means.x + eps));
-    slope = means.y * factor * factor;
+    const vec2 sums = team_sum(vec4(total(sum), total(grad_sum), 0.0, 0.0), team).xy;
+    factor = norm_factor(sums.x, columns, eps);
+    slope = sums.y * share * factor * factor;
   }
 
   if (PRIMITIVE == PRIMITIVE_SOFTMAX_STATISTICS || PRIMITIVE == PRIMITIVE_NORM_STATISTICS) {

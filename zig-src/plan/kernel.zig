@@ -258,6 +258,8 @@ pub const Kernel = struct {
     /// Every region that it reads or writes, the fault and its scratch included, for placing barriers.
     reads: []const Region = &.{},
     writes: []const Region = &.{},
+    /// If its epilogue stores one intermediate and nothing else, the last kernel that may read that.
+    last_reader: ?u32 = null,
 
     /// The program that the work reads through. Empty if it has none.
     pub fn prologue(kernel: *const Kernel) Program {

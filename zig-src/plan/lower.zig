@@ -56,6 +56,7 @@ pub fn lower(
         .regions = try fusion.filled(kernel.Region, temporary, graph.values.len, unplaced),
         .readers_left = try fusion.filled(u32, temporary, graph.values.len, 0),
         .homes = try fusion.filled(?Home, temporary, graph.values.len, null),
+        .sole_store_of = try fusion.filled(?u32, temporary, graph.values.len, null),
         .arena = .{ .allocator = temporary, .first_slot = first_arena_slot, .largest_block = backend.largest_allocation },
     };
     for (0..graph.input_count) |input| pass.pin(@intCast(input), input);
@@ -97,6 +98,8 @@ const Pass = struct {
     regions: []kernel.Region,
     readers_left: []u32,
     homes: []?Home,
+    /// For each intermediate, the kernel that stores nothing else.
+    sole_store_of: []?u32,
     arena: Arena,
     kernels: std.ArrayList(kernel.Kernel) = .empty,
     /// The arena values that the current step makes.
@@ -186,6 +189,9 @@ const Pass = struct {
 
         for (step.reads) |value| {
             pass.readers_left[value] -= 1;
+            if (pass.sole_store_of[value]) |index| if (pass.readers_left[value] == 0) {
+                pass.kernels.items[index].last_reader = @intCast(pass.kernels.items.len - 1);
+            };
             if (!pass.isInherited(value)) try pass.freeIfDead(value);
         }
         for (pass.made.items) |value| try pass.freeIfDead(value);
@@ -218,10 +224,15 @@ const Pass = struct {
         const count = pass.graph.values[node.result].count;
         var buffer: [limits.stores]kernel.Store = undefined;
         var stores: std.ArrayList(kernel.Store) = .initBuffer(&buffer);
+        var last_stored = node.result;
         for (draft.defined()) |definition| {
             if (!fusion.isStored(definition, pass.uses)) continue;
+            last_stored = definition.value;
             try pass.place(definition.value, pass.dyingLoad(step, definition.value));
             stores.appendAssumeCapacity(try builder.store(definition.register, definition.value, .contiguous(count)));
+        }
+        if (stores.items.len == 1 and pass.arena.holds(pass.regions[last_stored]) and pass.homes[last_stored] == null) {
+            pass.sole_store_of[last_stored] = @intCast(pass.kernels.items.len);
         }
         var epilogue = try builder.program(&draft, count, stores.items);
         if (node.spreads) epilogue.spread = node.op.reduce.axis.size;

@@ -8,7 +8,7 @@ const vk = @import("vk.zig");
 const Device = @import("device.zig").Device;
 const Range = @import("block.zig").Range;
 const launchers = @import("launcher.zig");
-const lowering = @import("lowering.zig");
+const chains = @import("chains.zig");
 const Parameters = @import("parameters.zig").Parameters;
 const Pipelines = @import("pipelines.zig").Pipelines;
 const Replay = @import("replay.zig").Replay;
@@ -38,23 +38,26 @@ pub const Executable = struct {
         errdefer output.parameters.deinit();
         errdefer pipelines.abandon();
 
-        const levels = try allocator.alloc(u32, plan.kernels.len);
-        defer allocator.free(levels);
-        for (plan.kernels, levels, 0..) |*one, *count, index| {
+        var arena: std.heap.ArenaAllocator = .init(allocator);
+        defer arena.deinit();
+        const chained = try chains.form(arena.allocator(), &hardware.traits, plan.kernels);
+        const levels = try arena.allocator().alloc(u32, plan.kernels.len);
+        for (chained.kernels, levels, 0..) |*one, *count, index| {
             var launcher: launchers.Launcher = .{
                 .traits = &hardware.traits,
                 .kernel = one,
                 .index = @intCast(index),
                 .output = &output,
             };
-            try lowering.lower(&launcher);
+            try chained.lower(&launcher);
             count.* = launcher.level + 1;
         }
         try output.parameters.pad(64);
-        try schedule.place(allocator, plan.kernels, levels);
+        try schedule.place(allocator, chained.kernels, levels);
         for (output.dispatches.items) |*dispatch| dispatch.level += levels[dispatch.kernel];
         std.mem.sort(Dispatch, output.dispatches.items, {}, startsEarlier);
         try pipelines.compile();
+        if (@import("tune.zig").tune("LEVELS", 0) != 0 and output.dispatches.items.len > 4) std.debug.print("<{d} kernels {d} dispatches {d} levels> ", .{ plan.kernels.len, output.dispatches.items.len, output.dispatches.getLast().level + 1 }); // TUNE
 
         const executable = try allocator.create(Executable);
         errdefer allocator.destroy(executable);

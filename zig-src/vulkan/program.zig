@@ -70,7 +70,7 @@ pub const Translator = struct {
                 .result => lanes = if (class == .i64)
                     @splat(try translator.call("wide_bits", null, &.{result}))
                 else
-                    try translator.split(class, result),
+                    try translator.split(class, result, instruction.imm),
                 else => lanes = try translator.operate(instruction),
             }
             translator.registers[index] = if (translator.lanes == 1) @splat(lanes[0]) else lanes;
@@ -123,7 +123,7 @@ pub const Translator = struct {
             var element = try translator.elementOf(row, access.layout.rank, lane);
             if (indices) |index| element = try translator.call("gather_element", null, &.{ element, index[lane], step });
             const arguments = [_]Value{ dtype, .literal(row), element };
-            if (pattern == .quad) return translator.split(class, try translator.call("load4", class, &arguments));
+            if (pattern == .quad) return translator.split(class, try translator.call("load4", class, &arguments), 0);
             lanes[lane] = try translator.call("load", class, &arguments);
             if (pattern == .shared) return @splat(lanes[0]);
         }
@@ -199,13 +199,13 @@ pub const Translator = struct {
         return if (lane == 0) position else translator.call("lane_position", null, &.{ position, .literal(lane) });
     }
 
-    fn split(translator: *Translator, class: table.Class, bits: Value) Error!Lanes {
+    fn split(translator: *Translator, class: table.Class, bits: Value, first: usize) Error!Lanes {
         var lanes: Lanes = undefined;
         for (0..translator.lanes) |lane| {
             lanes[lane] = try translator.call(
                 "from_bits",
                 class,
-                &.{try translator.call("lane_bits", null, &.{ bits, .literal(lane) })},
+                &.{try translator.call("lane_bits", null, &.{ bits, .literal(first + lane) })},
             );
         }
         return lanes;

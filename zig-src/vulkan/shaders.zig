@@ -362,25 +362,40 @@ pub const entries = struct {
             team: u32,
             pieces: u32,
             spacing: u32,
+            staged_steps: u32,
+            taps: u32,
+            warm: u32, // TUNE
+            /// An RMS norm of the activations, whose result is rounded to `dtype`.
+            norm: struct { is_on: bool = false, has_gains: bool = false, gain_dtype: Dtype = .f32, dtype: Dtype = .f32 },
         };
         pub const Parameters = struct {
             row_tiles: Divisor,
-            column_tiles: Divisor,
+            item_tiles: Divisor,
+            /// Items lie in runs. Their weights are `pitch` apart within one, and `run_pitch` from one to the next.
+            item_run: Divisor,
             repeats: Divisor,
             xs: Address,
+            gains: Address,
+            /// Of the two taps.
             weights: Address,
+            second_weights: Address,
             ids: Address,
             has_ids: bool,
             experts: u32,
             m: u32,
-            n: u32,
             k: u32,
+            /// Of a row, and of a workgroup.
+            items: u32,
+            group_items: u32,
             split_size: u32,
             x_start: u32,
             x_pitch: u32,
+            eps: f32,
             /// Of the weights, in elements of their dtype.
             start: u32,
+            second_start: u32,
             pitch: u32,
+            run_pitch: u32,
             expert_pitch: u32,
             table: Table = .{},
         };

@@ -16,19 +16,24 @@ const divCeil = @import("../sizes.zig").divCeil;
 const elementCost = @import("../sizes.zig").elementCost;
 const linear = @import("../buffer.zig").linear;
 
-pub fn lower(launcher: *Launcher, work: kernel.Linear, epilogue: kernel.Program) Error!void {
-    const choices: ?Choices = if (work.ids) |ids| choicesOf(work, ids) else null;
-    const x = rows(work.x, work.k, true);
-    const weights = weightsOf(work);
-    const streamed: matvec.Work = .{
+/// Null unless matvec.zig is to run it.
+pub fn streamed(launcher: *const Launcher, work: kernel.Linear) ?matvec.Work {
+    const stream: matvec.Work = .{
         .m = work.m,
         .n = work.n,
         .k = work.k,
-        .x = x,
-        .weights = weights,
-        .choices = choices,
+        .x = rows(work.x, work.k, true),
+        .weights = weightsOf(work),
+        .choices = if (work.ids) |ids| choicesOf(work, ids) else null,
     };
-    if (matvec.suits(launcher, streamed)) return matvec.lower(launcher, streamed, epilogue);
+    return if (matvec.suits(launcher, stream)) stream else null;
+}
+
+pub fn lower(launcher: *Launcher, work: kernel.Linear, epilogue: kernel.Program) Error!void {
+    if (streamed(launcher, work)) |stream| return matvec.lower(launcher, stream, epilogue);
+    const choices: ?Choices = if (work.ids) |ids| choicesOf(work, ids) else null;
+    const x = rows(work.x, work.k, true);
+    const weights = weightsOf(work);
     const has_room = @as(u64, work.m) * work.n * work.k <= table.limits.elements;
     if (work.weights == .floats and work.m <= work.experts and has_room) {
         return rowByRow(launcher, work, weights.along_k, epilogue);

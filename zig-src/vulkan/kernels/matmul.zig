@@ -11,18 +11,28 @@ const productOf = @import("../buffer.zig").productOf;
 
 const Work = kernel.WorkOf(.matmul);
 
+/// Null unless matvec.zig is to run it.
+pub fn streamed(launcher: *const Launcher, work: Work) ?matvec.Work {
+    const a, const b = operandsOf(work);
+    // With one column, the transposed product has the same positions.
+    var stream: matvec.Work = if (work.n == 1)
+        .{ .m = 1, .n = work.m, .k = work.k, .x = b, .weights = a }
+    else
+        .{ .m = work.m, .n = work.n, .k = work.k, .x = a, .weights = b };
+    if (stream.m == 1) stream.x.pitch = 0;
+    return if (work.batch == 1 and matvec.suits(launcher, stream)) stream else null;
+}
+
+fn operandsOf(work: Work) [2]product.Operand {
+    return .{
+        operand(work.a, work.m, work.a.row_stride, work.k, work.a.column_stride),
+        operand(work.b, work.n, work.b.column_stride, work.k, work.b.row_stride),
+    };
+}
+
 pub fn lower(launcher: *Launcher, work: Work, epilogue: kernel.Program) Error!void {
-    const a = operand(work.a, work.m, work.a.row_stride, work.k, work.a.column_stride);
-    const b = operand(work.b, work.n, work.b.column_stride, work.k, work.b.row_stride);
-    if (work.batch == 1) {
-        // With one column, the transposed product has the same positions.
-        var streamed: matvec.Work = if (work.n == 1)
-            .{ .m = 1, .n = work.m, .k = work.k, .x = b, .weights = a }
-        else
-            .{ .m = work.m, .n = work.n, .k = work.k, .x = a, .weights = b };
-        if (streamed.m == 1) streamed.x.pitch = 0;
-        if (matvec.suits(launcher, streamed)) return matvec.lower(launcher, streamed, epilogue);
-    }
+    if (streamed(launcher, work)) |stream| return matvec.lower(launcher, stream, epilogue);
+    const a, const b = operandsOf(work);
     const products = @as(u64, work.batch) * work.m * work.n * work.k;
     const has_room = @max(work.a.batches.rank, work.b.batches.rank) + 2 <= table.limits.rank and
         products <= table.limits.elements;

@@ -8,6 +8,18 @@ const ceilPowerOfTwo = @import("../sizes.zig").ceilPowerOfTwo;
 const divCeil = @import("../sizes.zig").divCeil;
 const elementCost = @import("../sizes.zig").elementCost;
 
+fn lanesOf(shape: table.Rows) u32 {
+    return if (shape.columns % 4 == 0) 4 else 1;
+}
+
+/// A team of 32 needs no shared memory on most devices. It grows when rows are few, or too long to stay cached.
+pub fn teamOf(launcher: *const Launcher, shape: table.Rows) u32 {
+    const reads = shape.columns / lanesOf(shape);
+    const filling = ceilPowerOfTwo(divCeil(launcher.capacity(), shape.rows));
+    const wanted = @max(32, @min(filling, launcher.threads()), ceilPowerOfTwo(reads / 8));
+    return @min(wanted, ceilPowerOfTwo(reads), launcher.traits.threads);
+}
+
 pub fn lower(
     launcher: *Launcher,
     comptime primitive: table.Primitive,
@@ -20,12 +32,9 @@ pub fn lower(
     const x: ?kernel.Dense = if (@hasField(Work, "y")) work.y else if (@hasField(Work, "grad")) work.x else last;
     const rows = work.shape.rows;
     const columns = work.shape.columns;
-    const lanes: u32 = if (columns % 4 == 0) 4 else 1;
+    const lanes = lanesOf(work.shape);
     const reads = columns / lanes;
-    // A team of 32 needs no shared memory on most devices. It grows when rows are few, or too long to stay cached.
-    const filling = ceilPowerOfTwo(divCeil(launcher.capacity(), rows));
-    const wanted = @max(32, @min(filling, launcher.threads()), ceilPowerOfTwo(reads / 8));
-    const team = @min(wanted, ceilPowerOfTwo(reads), launcher.traits.threads);
+    const team = teamOf(launcher, work.shape);
     const threads = @max(team, launcher.threads());
     try launcher.launch(.rows, .{
         .threads = threads,
