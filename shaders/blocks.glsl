@@ -13,7 +13,13 @@
 // Element `own + more` of an array. With `own` in the address, a constant `more` costs a GPU nothing. Lavapipe cannot
 // compile addresses that differ among 16 lanes.
 #define PAST(Type, bytes, base, own, more) \
-  Type(SOFTWARE && !HUGE ? base : advance(base, own, bytes)).at[SOFTWARE && !HUGE ? (own) + (more) : more]
+  Type(HUGE ? advance(base, own, bytes) : SOFTWARE ? base : offset_by(base, (own) * bytes)) \
+    .at[SOFTWARE && !HUGE ? (own) + (more) : more]
+
+Address offset_by(const Address base, const uint bytes) {
+  const uint low = base.x + bytes;
+  return Address(low, base.y + uint(low < bytes));
+}
 
 const uint CODE_BITS = BLOCK_QUANTS_LOW_WIDTH + (BLOCK_QUANTS_HAS_HIGH ? BLOCK_QUANTS_HIGH_WIDTH : 0u);
 const uint BLOCK_GROUPS = BLOCK_WEIGHTS / BLOCK_GROUP;

@@ -110,39 +110,48 @@ const Pass = struct {
         if (pass.roles[index] != .stream or pass.roles[index].stream.taps != null) return;
         var storage: [furthest]usize = undefined;
         const readers = pass.readersOf(index, &storage) orelse return;
-        if (readers.len != 1) return;
-        const product, const host = .{ pass.roles[index].stream, &pass.kernels[readers[0]] };
-        const source = pass.kernels[index].epilogue;
+        var hosts: [furthest]Host = undefined;
+        // No column is to be summed twice.
+        var sums_left = pass.kernels[index].epilogue.count;
+        for (readers, hosts[0..readers.len]) |reader, *host| {
+            host.* = try pass.withProduct(reader, index, &sums_left) orelse return;
+        }
+        for (readers, hosts[0..readers.len]) |reader, host| {
+            pass.roles[reader] = .{ .stream = try keep(pass.arena, host.work) };
+            pass.kernels[reader].epilogue = host.epilogue;
+            try pass.passReads(index, reader);
+        }
+        pass.roles[index] = .moved;
+    }
+
+    const Host = struct { work: matvec.Work, epilogue: kernel.Program };
+
+    /// What the reader would be with taps in place of its loads of the product at `index`.
+    fn withProduct(pass: Pass, reader: usize, index: usize, sums_left: *u32) Allocator.Error!?Host {
+        const source, const program = .{ pass.kernels[index].epilogue, pass.kernels[reader].epilogue };
         const stored = source.stores[0].to.region;
-        var taps: ?matvec.Taps = null;
-        if (pass.roles[readers[0]] == .stream) {
-            const own = pass.roles[readers[0]].stream;
-            taps = own.tapped();
-            if (!areAlike(own, product) or taps.?.first.weights.region.overlaps(stored)) return;
-        } else if (host.work != .map) return;
+        var work = pass.roles[index].stream.*;
+        if (pass.roles[reader] == .stream) {
+            const own = pass.roles[reader].stream;
+            if (!areAlike(own, &work) or own.tapped().first.weights.region.overlaps(stored)) return null;
+            work.taps = own.tapped();
+        } else if (pass.kernels[reader].work != .map) return null;
 
         var joined: Joined = .{};
         var sums: [table.limits.loads]?u8 = @splat(null);
-        var summed: u64 = 0;
-        for (host.epilogue.loads, 0..) |load, nth| {
+        for (program.loads, 0..) |load, nth| {
             if (!load.region.overlaps(stored)) continue;
-            summed += host.epilogue.count;
-            if (!std.meta.eql(load.region, stored) or summed > source.count) return;
-            const items = itemsOf(load.layout, product) orelse return;
-            const tap: matvec.Tap = .{ .weights = product.weights.access, .column = load.layout.start };
-            if (taps) |*known| {
-                if (known.second != null or !std.meta.eql(known.items, items)) return;
-                known.second = tap;
-            } else taps = .{ .items = items, .first = tap };
-            sums[nth] = joined.addSource(source, load.layout, @intFromBool(taps.?.second != null)) catch return;
+            if (!std.meta.eql(load.region, stored) or program.count > sums_left.*) return null;
+            sums_left.* -= program.count;
+            const items = itemsOf(load.layout, &work) orelse return null;
+            const tap: matvec.Tap = .{ .weights = work.weights.access, .column = load.layout.start };
+            if (work.taps) |*taps| {
+                if (taps.second != null or !std.meta.eql(taps.items, items)) return null;
+                taps.second = tap;
+            } else work.taps = .{ .items = items, .first = tap };
+            sums[nth] = joined.addSource(source, load.layout, work.tapCount() - 1) catch return null;
         }
-        const epilogue = try joined.finish(pass.arena, host.epilogue, &sums) orelse return;
-
-        product.taps = taps;
-        host.epilogue = epilogue;
-        pass.roles[readers[0]] = .{ .stream = product };
-        try pass.passReads(index, readers[0]);
-        pass.roles[index] = .moved;
+        return .{ .work = work, .epilogue = try joined.finish(pass.arena, program, &sums) orelse return null };
     }
 
     /// The kernels that read the one thing that this stores. Null if its work could not wait for them.
@@ -224,7 +233,7 @@ const Joined = struct {
     const Registers = [table.limits.instructions]u8;
 
     /// Gives the register of what a load of `view` would have found.
-    fn addSource(joined: *Joined, source: kernel.Program, view: kernel.Layout, tap: u1) Error!u8 {
+    fn addSource(joined: *Joined, source: kernel.Program, view: kernel.Layout, tap: u32) Error!u8 {
         const first_load = joined.access_count;
         for (source.loads) |load| {
             var seen = load;

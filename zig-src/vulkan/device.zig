@@ -84,7 +84,8 @@ fn open(instance: *const loader.Instance, hardware: *const Hardware) Error!vk.De
     var subgroups: vk.PhysicalDeviceSubgroupSizeControlFeatures = .{ .subgroupSizeControl = 1, .computeFullSubgroups = 1 };
     var matrices: vk.PhysicalDeviceCooperativeMatrixFeaturesKHR = .{ .cooperativeMatrix = 1 };
     var bf16: vk.PhysicalDeviceShaderBfloat16FeaturesKHR = .{ .shaderBFloat16Type = 1, .shaderBFloat16CooperativeMatrix = 1 };
-    var names: [4][*:0]const u8 = undefined;
+    var dots: vk.PhysicalDeviceShaderIntegerDotProductFeatures = .{ .shaderIntegerDotProduct = 1 };
+    var names: [5][*:0]const u8 = undefined;
     var extensions: std.ArrayList([*:0]const u8) = .initBuffer(&names);
     if (hardware.is_portability_subset) extensions.appendAssumeCapacity("VK_KHR_portability_subset");
     if (traits.subgroup > 1) {
@@ -101,6 +102,10 @@ fn open(instance: *const loader.Instance, hardware: *const Hardware) Error!vk.De
     if (traits.bf16_matrix > 0) {
         extensions.appendAssumeCapacity("VK_KHR_shader_bfloat16");
         loader.chain(&core, &bf16);
+    }
+    if (traits.dot_products) {
+        extensions.appendAssumeCapacity("VK_KHR_shader_integer_dot_product");
+        loader.chain(&core, &dots);
     }
     var handle: vk.Device = .null;
     const result = instance.commands.CreateDevice(hardware.handle, &.{

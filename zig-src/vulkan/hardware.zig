@@ -69,6 +69,8 @@ pub const Hardware = struct {
         hardware.timestamp_bits = families[hardware.queue_family].timestampValidBits;
         hardware.trusts_coherence = true;
         hardware.queryLimits(commands, extensions);
+        hardware.traits.dot_products = extensions.has("VK_KHR_shader_integer_dot_product") and
+            (hardware.driver.has_mixed_dot_product or hardware.traits.software);
         // Lavapipe lists its matrices for subgroups of 16 too, but then its compiler crashes on any product of them.
         const subgroup = hardware.traits.subgroup;
         const wants_matrices = if (hardware.traits.software) limits == .maximum and subgroup == 8 else subgroup > 1;

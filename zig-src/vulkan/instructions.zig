@@ -11,8 +11,10 @@ pub const bound_word = 3;
 
 /// The opcodes that the backend looks at.
 pub const Op = enum(u16) {
+    undefined = 1,
     name = 5,
     member_name = 6,
+    extension = 10,
     import_instructions = 11,
     extended_instruction = 12,
     entry_point = 15,
@@ -61,6 +63,9 @@ pub const Op = enum(u16) {
     @"return" = 253,
     return_value = 254,
     shuffle_xor = 346,
+    signed_dot = 4450,
+    unsigned_dot = 4451,
+    mixed_dot = 4452,
     _,
 
     pub fn of(instruction: []const u32) Op {

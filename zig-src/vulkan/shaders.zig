@@ -362,11 +362,25 @@ pub const entries = struct {
             team: u32,
             pieces: u32,
             spacing: u32,
-            staged_steps: u32,
             taps: u32,
+            by_integers: bool,
+            /// In quads of shared memory: where the activations start, and from one unit's to the next.
+            activations: u32,
+            unit_pitch: u32,
+            staged_steps: u32,
+            /// A workgroup takes more than one step, and more than it can stage at once.
+            loops: bool,
+            restages: bool,
             warm: u32, // TUNE
-            /// An RMS norm of the activations, whose result is rounded to `dtype`.
-            norm: struct { is_on: bool = false, has_gains: bool = false, gain_dtype: Dtype = .f32, dtype: Dtype = .f32 },
+            norm: Norm,
+        };
+        /// An RMS norm of the activations, whose result is rounded to `dtype`. There is none if `team` is 0.
+        pub const Norm = struct {
+            team: u32 = 0,
+            rounds: u32 = 1,
+            has_gains: bool = false,
+            gain_dtype: Dtype = .f32,
+            dtype: Dtype = .f32,
         };
         pub const Parameters = struct {
             row_tiles: Divisor,

@@ -20,6 +20,8 @@ const header_words = spirv.header_words;
 const spec_id = spirv.decorations.spec_id;
 
 const shuffle_capability = 65;
+const dot_capabilities = [_]u32{ 6016, 6017, 6018, 6019 };
+const dot_extension = "SPV_KHR_integer_dot_product";
 const FloatControl = struct { capability: u32, mode: u32 };
 const keep_subnormals: FloatControl = .{ .capability = 4464, .mode = 4459 };
 const keep_nan: FloatControl = .{ .capability = 4466, .mode = 4461 };
@@ -38,7 +40,12 @@ const Function = struct { words: []const u32, reached: bool = false };
 pub fn link(arena: Allocator, recipe: recipes.Recipe, traits: *const Traits) Allocator.Error![]const u32 {
     const header = recipe.header();
     const code = try header.module.copy(arena);
-    var linker: Linker = .{ .arena = arena, .bound = code[bound_word], .shuffles = header.usesSubgroups() };
+    var linker: Linker = .{
+        .arena = arena,
+        .bound = code[bound_word],
+        .shuffles = header.usesSubgroups(),
+        .dots = traits.dot_products,
+    };
     try linker.index(code[header_words..]);
     const calls = recipe.calls();
     if (header.prologue_calls > 0) try linker.splice("prologue", calls[0..header.prologue_calls], true);
@@ -61,6 +68,8 @@ const Linker = struct {
     bound: u32,
     /// Without subgroups no shuffle ever runs, but the device may not even accept one.
     shuffles: bool,
+    /// Likewise for dot products of bytes.
+    dots: bool,
     /// Everything before the first function.
     declarations: []const u32 = &.{},
     entry_point: u32 = 0,
@@ -164,7 +173,8 @@ const Linker = struct {
         while (instructions.next()) |words| {
             switch (Op.of(words)) {
                 .name, .member_name => continue,
-                .capability => if (words[1] == shuffle_capability and !linker.shuffles) continue,
+                .capability => if (!linker.isAllowed(words[1])) continue,
+                .extension => if (!linker.dots and std.mem.eql(u8, spirv.text(words[1..]), dot_extension)) continue,
                 .decorate => if (words[2] == spec_id) {
                     try values.put(linker.arena, words[1], constants[words[3]]);
                     continue;
@@ -191,12 +201,20 @@ const Linker = struct {
         );
     }
 
+    fn isAllowed(linker: *const Linker, capability: u32) bool {
+        if (capability == shuffle_capability) return linker.shuffles;
+        return linker.dots or std.mem.findScalar(u32, &dot_capabilities, capability) == null;
+    }
+
     fn writeFunctions(linker: *Linker, out: *Words) Allocator.Error!void {
         for (linker.functions.values()) |function| {
             var instructions: spirv.Reader = .{ .rest = if (function.reached) function.words else &.{} };
             while (instructions.next()) |words| {
-                if (Op.of(words) == .shuffle_xor and !linker.shuffles) {
+                const op: Op = .of(words);
+                if (op == .shuffle_xor and !linker.shuffles) {
                     try linker.write(out, .copy_object, &.{ words[1], words[2], words[4] });
+                } else if ((op == .signed_dot or op == .unsigned_dot or op == .mixed_dot) and !linker.dots) {
+                    try linker.write(out, .undefined, words[1..3]);
                 } else {
                     try out.appendSlice(linker.arena, words);
                 }

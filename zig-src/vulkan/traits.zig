@@ -25,6 +25,8 @@ pub const Traits = struct {
     /// The side of the cooperative matrices of each 16-bit float, or 0.
     f16_matrix: u32 = 0,
     bf16_matrix: u32 = 0,
+    /// It has quick dot products of four bytes, signed or not.
+    dot_products: bool = false,
     keeps_nan: bool = false,
     keeps_subnormals: bool = false,
     keeps_f16_subnormals: bool = false,

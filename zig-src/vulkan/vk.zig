@@ -230,6 +230,12 @@ pub const PhysicalDeviceVulkan12Properties = extern struct {
     unused4: [2]u32 = @splat(0),
 };
 
+pub const PhysicalDeviceShaderIntegerDotProductFeatures = extern struct {
+    sType: u32 = 1000280000,
+    pNext: ?*anyopaque = null,
+    shaderIntegerDotProduct: u32 = 0,
+};
+
 pub const PhysicalDeviceShaderIntegerDotProductProperties = extern struct {
     sType: u32 = 1000280001,
     pNext: ?*anyopaque = null,
