@@ -5,9 +5,10 @@
 // out the steps that none of its own can meet. It owns rows of queries, except in the pass for the gradients of keys
 // and values. So every result has one owner, and no sum needs an atomic.
 //
-// A launch that is SPLIT cuts each stream into parts. Its results are f32 partial sums, which another launch adds.
+// A launch that is SPLIT cuts each stream into parts. Its results are f32 partial sums, which another launch adds
+// unless this one JOINS_PARTS itself.
 
-const bool OWNS_KEYS = PASS == PASS_KEY_GRAD;
+const bool OWNS_KEYS = PASS == PASS_KEY_GRAD, LEAVES_PARTS = SPLIT && !JOINS_PARTS;
 const uint OWN_DTYPE = OWNS_KEYS ? KEY_DTYPE : DTYPE, OTHER_DTYPE = OWNS_KEYS ? DTYPE : KEY_DTYPE;
 #define QUERY_ROWS (queries * GROUP)
 #define OWN_STEPS (OWNS_KEYS ? key_count : QUERY_ROWS)
@@ -19,6 +20,8 @@ const uint OWN_DTYPE = OWNS_KEYS ? KEY_DTYPE : DTYPE, OTHER_DTYPE = OWNS_KEYS ? 
 
 // This workgroup's share. `head` is one of keys, and `launch_head` numbers it among those of this launch.
 uint entry, head, launch_head, part, key_count, key_start, first_row, first_column, end_column;
+// The parts that have any steps, and at least the first.
+uint used_parts = 1u;
 
 // Widens a range of steps, within 0 to `limit`. Each end is clamped before it moves, since a sum could pass 2^31.
 uvec2 widened(const int first, const int end, const int before, const int after, const uint limit) {
@@ -58,6 +61,7 @@ void find_share(const bool tiles_together) {
   // The parts follow from the length, so a larger cache changes neither the cost nor the bits.
   const uint tiles = (end_column - first_column + COLUMNS - 1u) / COLUMNS;
   const uint size = max(quotient(tiles + parts.x - 1u, parts), least_part / COLUMNS) * COLUMNS;
+  if (JOINS_PARTS) used_parts = max(1u, (tiles * COLUMNS + size - 1u) / size);
   first_column += part * size;
   end_column = min(end_column, first_column + size);
 }
@@ -124,11 +128,11 @@ bool is_kept(const uint seed, const uint key) {
 float finite_pivot(const float pivot) { return mix(pivot, 0.0, pivot == -INFINITY); }
 
 // What multiplies a row's weighted sum of values, given its sum of weights.
-float normaliser(const float total) { return SPLIT ? 1.0 : total == 0.0 ? 0.0 : KEPT_SCALE / total; }
+float normaliser(const float total) { return LEAVES_PARTS ? 1.0 : total == 0.0 ? 0.0 : KEPT_SCALE / total; }
 
 void write_log_sum(const uint row, const float pivot, const float total) {
   const uint element = row_element(row);
-  if (SPLIT) {
+  if (LEAVES_PARTS) {
     write_pair(part_totals, element * parts.x + part, floatBitsToUint(vec2(pivot, total)));
     return;
   }
@@ -154,7 +158,7 @@ vec2 weight_and_grad(const float score, const float masked_score, const float we
 
 void write_result(const bool pair, const uint step, const uint along, const vec4 sum) {
   const Heads to = pair ? pair_result : result;
-  const uint count = pair || PASS == PASS_FORWARD ? value_width : width, dtype = SPLIT ? DTYPE_F32 : OWN_DTYPE;
+  const uint count = pair || PASS == PASS_FORWARD ? value_width : width, dtype = LEAVES_PARTS ? DTYPE_F32 : OWN_DTYPE;
   if (step >= (OWNS_KEYS ? keys : QUERY_ROWS) || along >= count) return;
   const uint element = step_element(to, OWNS_KEYS, step) + part * to.part_stride + along;
   const vec4 value = OWNS_KEYS && HAS_LENGTHS && step >= key_count ? vec4(0.0) : sum;

@@ -73,7 +73,7 @@ uvec4 bytes_of(const Window window, const uint block, const uvec3 plane) {
   const uvec4 words = mix(window.head, uvec4(window.head.yzw, window.tail.x), bvec4(skips_word));
   if (alignment % 4u == 0u) return words;
   const uvec4 next = uvec4(words.yzw, skips_word ? window.tail.y : window.tail.x);
-  if (alignment % 2u == 0u) return mix(words, words >> 16 | next << 16, bvec4((start & 2u) != 0u));
+  if (alignment % 2u == 0u) return (words >> (start & 2u) * 8u) + next * ((start & 2u) << 15);
   return words >> (start % 4u * 8u) | (next << 1) << (31u - start % 4u * 8u);
 }
 
@@ -163,13 +163,17 @@ Stored fetch_piece(const Address base, const uint block, const uint first, const
   return stored;
 }
 
-// The bits above those of the low plane, at the bottom of each weight's byte.
+// The bits above those of the low plane, in their place in each weight's byte.
 uvec4 high_bits(const Window window, const uint block, const uint first, const uint more) {
   const uvec3 plane = PLANE(QUANTS_HIGH);
-  if (plane.z > 1u) return bytes_of(window, block, plane) >> place_in(plane, first).y >> place_in(plane, more).y;
+  const uint place = BLOCK_QUANTS_LOW_WIDTH, further = place_in(plane, more).y;
+  if (plane.z > 1u) {
+    const uvec4 bytes = bytes_of(window, block, plane) >> place_in(plane, first).y;
+    return further > place ? bytes >> (further - place) : bytes << (place - further);
+  }
   // The product puts a copy of the four bits every seven places.
   const uint sixteen = number_in(window.head.x, block, plane, first, more);
-  return (uvec4(sixteen) >> uvec4(0u, 4u, 8u, 12u) & 15u) * 0x00204081u;
+  return (uvec4(sixteen) >> uvec4(0u, 4u, 8u, 12u) & 15u) * (0x00204081u << place);
 }
 
 Piece decode_piece(const Stored stored, const uint block, const uint first, const uint more) {
@@ -178,8 +182,8 @@ Piece decode_piece(const Stored stored, const uint block, const uint first, cons
   if (BLOCK_QUANTS_HAS_HIGH) {
     // What spills from one byte into the next lands in bits that are not taken.
     const uint from_low = ((1u << low.y) - 1u) * 0x01010101u;
-    const uvec4 high = high_bits(stored.high, block, first, more) << low.y;
-    piece.codes = ((piece.codes >> piece.shift) & from_low) | (high & ~from_low);
+    const uvec4 high = high_bits(stored.high, block, first, more);
+    piece.codes = high ^ ((piece.codes >> piece.shift ^ high) & from_low);
     piece.shift = 0u;
   }
   const vec2 multipliers = multipliers_of(stored.multipliers, block, first / BLOCK_GROUP, more / BLOCK_GROUP);

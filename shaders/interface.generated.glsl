@@ -159,6 +159,20 @@ layout(binding = 0, std140) uniform Parameters {
   uint target_pitch;
 };
 
+#elif defined(SHADER_TOP_FEW)
+layout(constant_id = 8) const uint DTYPE = 16u;
+layout(constant_id = 9) const uint ROUNDS = 16u;
+layout(constant_id = 10) const bool HAS_FINALISTS = false;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor parts;
+  Address xs;
+  Address finalists;
+  Address target;
+  uint columns;
+  uint candidates;
+  uint k;
+};
+
 #elif defined(SHADER_SCATTER)
 layout(constant_id = 8) const uint DTYPE = 16u;
 layout(constant_id = 9) const uint MODE = 16u;
@@ -474,14 +488,15 @@ layout(constant_id = 16) const bool HAS_WINDOW = false;
 layout(constant_id = 17) const bool HAS_SOFTCAP = false;
 layout(constant_id = 18) const bool HAS_DROPOUT = false;
 layout(constant_id = 19) const bool SPLIT = false;
-layout(constant_id = 20) const uint ROWS = 16u;
-layout(constant_id = 21) const uint COLUMNS = 16u;
-layout(constant_id = 22) const uint WIDTH = 16u;
-layout(constant_id = 23) const uint VALUE_WIDTH = 16u;
-layout(constant_id = 24) const uint SLICE = 16u;
-layout(constant_id = 25) const uint SIDE = 16u;
-layout(constant_id = 26) const bool PREFETCHES = false;
-layout(constant_id = 27) const uint STRIP = 16u;
+layout(constant_id = 20) const bool JOINS_PARTS = false;
+layout(constant_id = 21) const uint ROWS = 16u;
+layout(constant_id = 22) const uint COLUMNS = 16u;
+layout(constant_id = 23) const uint WIDTH = 16u;
+layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 25) const uint SLICE = 16u;
+layout(constant_id = 26) const uint SIDE = 16u;
+layout(constant_id = 27) const bool PREFETCHES = false;
+layout(constant_id = 28) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -509,6 +524,7 @@ layout(binding = 0, std140) uniform Parameters {
   Address starts;
   Address seeds;
   Address part_totals;
+  Address counters;
   Address stored;
   Address stored_pair;
   uint line_chunks;
@@ -546,14 +562,15 @@ layout(constant_id = 16) const bool HAS_WINDOW = false;
 layout(constant_id = 17) const bool HAS_SOFTCAP = false;
 layout(constant_id = 18) const bool HAS_DROPOUT = false;
 layout(constant_id = 19) const bool SPLIT = false;
-layout(constant_id = 20) const uint ROWS = 16u;
-layout(constant_id = 21) const uint COLUMNS = 16u;
-layout(constant_id = 22) const uint WIDTH = 16u;
-layout(constant_id = 23) const uint VALUE_WIDTH = 16u;
-layout(constant_id = 24) const uint SLICE = 16u;
-layout(constant_id = 25) const uint SIDE = 16u;
-layout(constant_id = 26) const bool PREFETCHES = false;
-layout(constant_id = 27) const uint STRIP = 16u;
+layout(constant_id = 20) const bool JOINS_PARTS = false;
+layout(constant_id = 21) const uint ROWS = 16u;
+layout(constant_id = 22) const uint COLUMNS = 16u;
+layout(constant_id = 23) const uint WIDTH = 16u;
+layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 25) const uint SLICE = 16u;
+layout(constant_id = 26) const uint SIDE = 16u;
+layout(constant_id = 27) const bool PREFETCHES = false;
+layout(constant_id = 28) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -581,6 +598,7 @@ layout(binding = 0, std140) uniform Parameters {
   Address starts;
   Address seeds;
   Address part_totals;
+  Address counters;
   Address stored;
   Address stored_pair;
   uint line_chunks;
@@ -618,14 +636,15 @@ layout(constant_id = 16) const bool HAS_WINDOW = false;
 layout(constant_id = 17) const bool HAS_SOFTCAP = false;
 layout(constant_id = 18) const bool HAS_DROPOUT = false;
 layout(constant_id = 19) const bool SPLIT = false;
-layout(constant_id = 20) const uint ROWS = 16u;
-layout(constant_id = 21) const uint COLUMNS = 16u;
-layout(constant_id = 22) const uint WIDTH = 16u;
-layout(constant_id = 23) const uint VALUE_WIDTH = 16u;
-layout(constant_id = 24) const uint SLICE = 16u;
-layout(constant_id = 25) const uint SIDE = 16u;
-layout(constant_id = 26) const bool PREFETCHES = false;
-layout(constant_id = 27) const uint STRIP = 16u;
+layout(constant_id = 20) const bool JOINS_PARTS = false;
+layout(constant_id = 21) const uint ROWS = 16u;
+layout(constant_id = 22) const uint COLUMNS = 16u;
+layout(constant_id = 23) const uint WIDTH = 16u;
+layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 25) const uint SLICE = 16u;
+layout(constant_id = 26) const uint SIDE = 16u;
+layout(constant_id = 27) const bool PREFETCHES = false;
+layout(constant_id = 28) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -653,6 +672,7 @@ layout(binding = 0, std140) uniform Parameters {
   Address starts;
   Address seeds;
   Address part_totals;
+  Address counters;
   Address stored;
   Address stored_pair;
   uint line_chunks;
@@ -690,14 +710,15 @@ layout(constant_id = 16) const bool HAS_WINDOW = false;
 layout(constant_id = 17) const bool HAS_SOFTCAP = false;
 layout(constant_id = 18) const bool HAS_DROPOUT = false;
 layout(constant_id = 19) const bool SPLIT = false;
-layout(constant_id = 20) const uint ROWS = 16u;
-layout(constant_id = 21) const uint COLUMNS = 16u;
-layout(constant_id = 22) const uint WIDTH = 16u;
-layout(constant_id = 23) const uint VALUE_WIDTH = 16u;
-layout(constant_id = 24) const uint SLICE = 16u;
-layout(constant_id = 25) const uint SIDE = 16u;
-layout(constant_id = 26) const bool PREFETCHES = false;
-layout(constant_id = 27) const uint STRIP = 16u;
+layout(constant_id = 20) const bool JOINS_PARTS = false;
+layout(constant_id = 21) const uint ROWS = 16u;
+layout(constant_id = 22) const uint COLUMNS = 16u;
+layout(constant_id = 23) const uint WIDTH = 16u;
+layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
+layout(constant_id = 25) const uint SLICE = 16u;
+layout(constant_id = 26) const uint SIDE = 16u;
+layout(constant_id = 27) const bool PREFETCHES = false;
+layout(constant_id = 28) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -725,6 +746,7 @@ layout(binding = 0, std140) uniform Parameters {
   Address starts;
   Address seeds;
   Address part_totals;
+  Address counters;
   Address stored;
   Address stored_pair;
   uint line_chunks;

@@ -14,7 +14,6 @@
 #include "norm.glsl"
 
 shared uint levels[16];
-shared uint levels2[32]; // TUNE
 #define LEVEL(code) levels[code]
 #include "blocks.glsl"
 
@@ -22,8 +21,7 @@ const bool IS_QUANTIZED = DTYPE == DTYPE_U8;
 const uint TEAMS = THREADS / TEAM, TEAM_ITEMS = COLUMNS / TAPS;
 // A segment of a team adds up its sums by exchanges, and leaves them in shared memory.
 const uint SEGMENT = TEAM < 32 ? TEAM : 32, SEGMENTS = TEAM / SEGMENT;
-const uint STEP_K = TEAM * PIECES * 16, STAGED_QUADS = STAGED_STEPS * STEP_K / 4;
-const uint STAGING_ROUNDS = (STAGED_QUADS + THREADS - 1) / THREADS;
+const uint STEP_K = TEAM * PIECES * 16;
 // Shared memory, in quads. The activations come after the room for exchanges.
 const uint ROW_PITCH = STAGED_STEPS * TEAM * UNIT_PITCH, SEGMENT_SUMS = ACTIVATIONS + ROWS * ROW_PITCH;
 
@@ -48,8 +46,9 @@ Piece piece_of(const uint column, const uint i, const uint first) {
 void begin_sums(const uint first_item, const uint matrix) {
   [[unroll]] for (uint column = 0u; column < COLUMNS; column++) {
     uint outer = min(first_item + column / TAPS, items - 1u);
-    const uint inner = peel(outer, item_run);
-    line_starts[column] = matrix + (column % TAPS == 0u ? start : second_start) + outer * run_pitch + inner * pitch;
+    const uint inner = HAS_RUNS ? peel(outer, item_run) : outer;
+    line_starts[column] = matrix + (column % TAPS == 0u ? start : second_start) + inner * pitch;
+    if (HAS_RUNS) line_starts[column] += outer * run_pitch;
   }
   [[unroll]] for (uint row = 0u; row < ROWS; row++) sums[row] = vec4(0.0);
 }
@@ -92,17 +91,37 @@ void finish(const uint first_item, const uint count, const uint split) {
   }
 }
 
+void leave_sums(const uint row, const uint team, const bool has_items) {
+  const uvec4 bits = floatBitsToUint(segment_sum(sums[row], 1u, SEGMENT));
+  const uint member = thread_index() % TEAM, segment = team * SEGMENTS + member / SEGMENT;
+  if (has_items && member % SEGMENT == 0u) tile[SEGMENT_SUMS + segment * ROWS + row] = bits;
+}
+
+// Streaming weights push parameters out of the caches, and a miss would keep a whole launch waiting. So this reads the
+// epilogue's table early, and one workgroup reads the blocks of the next launches. Nothing uses what they find.
+void warm_parameters() {
+  uint found = table[thread_index() / 32u % 8u * 4u].x;
+  if (WARM >= 2u) // TUNE
+  if (group_index() == 0u && thread_index() < 128u) found = Words(own_block).at[thread_index() * 8u];
+  if (thread_index() % 32u == 0u || group_index() == 0u) atomicOr(tile[SHARED_QUADS - 1u].x, found);
+}
+
 void main() {
   // Neighbouring workgroups take the same weights, so that those are read from memory once.
-  uint split = group_index();
-  first_row = peel(split, row_tiles) * ROWS;
-  const uint first_item = peel(split, item_tiles) * group_items, count = min(group_items, items - first_item);
+  uint item_tile = group_index(), split = 0u;
+  first_row = IS_CUT ? peel(item_tile, row_tiles) * ROWS : 0u;
+  if (IS_CUT) {
+    split = item_tile;
+    item_tile = peel(split, item_tiles);
+  }
+  const uint first_item = item_tile * group_items, count = min(group_items, items - first_item);
   const uint member = thread_index() % TEAM, first_k = split * split_size;
   const uint own_k = first_k + (member / SPACING * (PIECES * SPACING) + member % SPACING) * 16u;
-  end_k = min(k, first_k + split_size);
+  const bool has_first_unit = FILLS_STEPS || own_k < k;
+  end_k = IS_CUT ? min(k, first_k + split_size) : k;
 
   uint matrix = 0u;
-  if (has_ids) {
+  if (IS_CUT && has_ids) {
     const uint id = read_word(ids, first_row);
     if (id < experts) matrix = id * expert_pitch;
   }
@@ -110,43 +129,39 @@ void main() {
 
   // A GPU has a copy of the first step, in which the activations are staged while the weights are on their way.
   uint team = thread_index() / TEAM, step = SOFTWARE ? 0u : 1u;
-  begin_sums(first_item + min(team * TEAM_ITEMS, count - 1u), matrix);
   if (NORM_TEAM > 0u) fetch_rows();
-  if (!SOFTWARE) {
-    fetch_activations(first_k);
-    fetch(own_k < end_k ? own_k : 0u);
-  }
-  if (WARM != 0u) levels2[thread_index() / 32u] = table[thread_index() / 32u % 8u * WARM].x; // TUNE
+  if (!SOFTWARE) fetch_activations(first_k, 0u);
+  begin_sums(first_item + team * TEAM_ITEMS, matrix);
+  if (!SOFTWARE) fetch(has_first_unit ? own_k : 0u);
   if (NORM_TEAM > 0u) find_norm_factors();
   if (!SOFTWARE) {
-    stage();
-    if (own_k < end_k) multiply(own_k, 0u);
+    stage(first_k);
+    if (WARM != 0u) // TUNE
+    warm_parameters();
+    barrier();
+    if (has_first_unit) multiply(own_k, 0u);
   }
 
   [[dont_unroll]] for (uint first_team = 0u;; step = 0u) {
     const bool has_items = team * TEAM_ITEMS < count;
     [[dont_unroll]] for (; (SOFTWARE || LOOPS) && first_k + step * STEP_K < end_k; step++) {
       if (step % STAGED_STEPS == 0u && (RESTAGES || (SOFTWARE && first_team == 0u))) {
+        fetch_activations(first_k + step * STEP_K, 0u);
         barrier();
-        fetch_activations(first_k + step * STEP_K);
-        stage();
+        stage(first_k + step * STEP_K);
+        barrier();
       }
       const uint first = own_k + step * STEP_K;
-      if (!has_items || first >= end_k) continue;
+      if (!has_items || (!FILLS_STEPS && first >= end_k)) continue;
       fetch(first);
       multiply(first, step);
     }
-    [[unroll]] for (uint row = 0u; row < ROWS; row++) {
-      const uvec4 bits = floatBitsToUint(team_sum(sums[row], SEGMENT));
-      const uint segment = team * SEGMENTS + member / SEGMENT;
-      if (has_items && member % SEGMENT == 0u) tile[SEGMENT_SUMS + segment * ROWS + row] = bits;
-    }
+    UNROLLED_ON_GPU(row, ROWS) leave_sums(row, team, has_items);
     first_team += TEAMS;
     if (!LOOPS || first_team * TEAM_ITEMS >= count) break;
     team += TEAMS;
     begin_sums(first_item + team * TEAM_ITEMS, matrix);
   }
   barrier();
-  if (WARM != 0u && k == 1u) write_word(xs, 0u, levels2[m]); // TUNE
   finish(first_item, count, split);
 }

@@ -48,7 +48,6 @@ void main() {
     EACH(at) sum += LOG ? grad(at) : grad(at) * x(at);
     factor = team_sum(vec4(total(sum)), team).x;
   } else {
-    const float share = div_f32(1.0, float(columns));
     if (CENTER) {
       // Differences from one of the row's own elements are exact when the mean is large.
       pivot = x(start).x;
@@ -68,7 +67,7 @@ void main() {
       if (PRIMITIVE == PRIMITIVE_NORM_GRAD) grad_sum += grad(at) * deviation;
     }
     const vec2 sums = team_sum(vec4(total(sum), total(grad_sum), 0.0, 0.0), team).xy;
-    factor = norm_factor(sums.x, columns, eps);
+    factor = norm_factor(sums.x, share, eps);
     slope = sums.y * share * factor * factor;
   }
 

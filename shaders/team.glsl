@@ -32,3 +32,18 @@ vec4 team_max(vec4 value, const uint team) {
   }
   return value;
 }
+
+// Steps of a constant team of up to 32 threads, `first` apart, written out because drivers keep such loops rolled.
+#define EXCHANGES(first, team, step) \
+  if ((first) <= 1u && (team) > 1u) { step(1u); } \
+  if ((first) <= 2u && (team) > 2u) { step(2u); } \
+  if ((first) <= 4u && (team) > 4u) { step(4u); } \
+  if ((first) <= 8u && (team) > 8u) { step(8u); } \
+  if ((first) <= 16u && (team) > 16u) { step(16u); }
+
+// As `team_sum`, for such a team. With a `first` above 1, of every `first`-th member.
+vec4 segment_sum(vec4 value, const uint first, const uint team) {
+#define ADD_OTHER(distance) value += uintBitsToFloat(exchange(floatBitsToUint(value), distance))
+  EXCHANGES(first, team, ADD_OTHER)
+  return value;
+}

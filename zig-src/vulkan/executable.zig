@@ -5,6 +5,7 @@ const kernel = @import("../plan/kernel.zig");
 const Binding = @import("../backend.zig").Binding;
 const Error = @import("../system/failure.zig").Error;
 const vk = @import("vk.zig");
+const Address = @import("uniform.zig").Address;
 const Device = @import("device.zig").Device;
 const Range = @import("block.zig").Range;
 const launchers = @import("launcher.zig");
@@ -105,8 +106,11 @@ pub const Executable = struct {
         @memcpy(host[feeds_at..][0..executable.feed_bytes], std.mem.sliceAsBytes(feeds)[0..executable.feed_bytes]);
         for (executable.parameters.patches.items, 0..) |patch, index| {
             const target = patch.target;
-            const is_feed = target.slot == kernel.slots.feeds;
-            const base = if (is_feed) to.address() + feeds_at else bindings[target.slot].memory.address;
+            const base = switch (target.slot) {
+                Address.parameters_slot => to.address(),
+                kernel.slots.feeds => to.address() + feeds_at,
+                else => bindings[target.slot].memory.address,
+            };
             const address = base + target.offset;
             if (written) |known| {
                 if (known[index] == address) continue;

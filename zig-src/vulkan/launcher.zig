@@ -5,6 +5,7 @@ const table = @import("../graph/table.zig");
 const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
 const fail = @import("../system/failure.zig").fail;
+const Address = @import("uniform.zig").Address;
 const Buffer = @import("buffer.zig").Buffer;
 const Parameters = @import("parameters.zig").Parameters;
 const Pipeline = @import("pipelines.zig").Pipeline;
@@ -81,6 +82,21 @@ pub const Launcher = struct {
         launcher.scratch_end += bytes;
         launcher.scratch_bytes = @max(launcher.scratch_bytes, launcher.scratch_end);
         return .of(.{ .dtype = dtype, .region = region }, count);
+    }
+
+    /// About where the next launch's parameters will be. Some KiB from there on can be read.
+    pub fn nextBlock(launcher: *const Launcher) Address {
+        const offset = (launcher.output orelse return .none).parameters.bytes.items.len;
+        return .{ .slot = Address.parameters_slot, .offset = @intCast(offset) };
+    }
+
+    /// Words that are 0 when a run starts, as the launch must leave them.
+    pub fn counters(launcher: *Launcher, count: u32) Error!Address {
+        const parameters = &(launcher.output orelse return .none).parameters;
+        try parameters.pad(64);
+        const address = launcher.nextBlock();
+        try parameters.bytes.appendNTimes(parameters.allocator, 0, 4 * count);
+        return address;
     }
 
     /// The workgroup size for kernels that have no tile.

@@ -124,6 +124,8 @@ pub const entries = struct {
             rows: u32,
             columns: u32,
             team_shift: u32,
+            /// 1 over `columns`.
+            share: f32,
             eps: f32,
             table: Table = .{},
         };
@@ -242,6 +244,20 @@ pub const entries = struct {
             run_shift: u32,
             first_pass: bool,
             target_pitch: u32,
+        };
+    };
+
+    pub const top_few = struct {
+        /// With finalists, the candidates are the columns that an earlier launch left.
+        pub const Constants = struct { dtype: Dtype, rounds: u32, has_finalists: bool };
+        pub const Parameters = struct {
+            parts: Divisor,
+            xs: Address,
+            finalists: Address,
+            target: Address,
+            columns: u32,
+            candidates: u32,
+            k: u32,
         };
     };
 
@@ -371,7 +387,13 @@ pub const entries = struct {
             /// A workgroup takes more than one step, and more than it can stage at once.
             loops: bool,
             restages: bool,
+            /// Workgroups differ in their rows, their expert or their part of k.
+            is_cut: bool,
+            /// No step has a thread without a unit.
+            fills_steps: bool,
+            has_runs: bool,
             warm: u32, // TUNE
+            acc: u32, // TUNE
             norm: Norm,
         };
         /// An RMS norm of the activations, whose result is rounded to `dtype`. There is none if `team` is 0.
@@ -393,6 +415,7 @@ pub const entries = struct {
             /// Of the two taps.
             weights: Address,
             second_weights: Address,
+            own_block: Address,
             ids: Address,
             has_ids: bool,
             experts: u32,
@@ -404,6 +427,8 @@ pub const entries = struct {
             split_size: u32,
             x_start: u32,
             x_pitch: u32,
+            /// 1 over k.
+            norm_share: f32,
             eps: f32,
             /// Of the weights, in elements of their dtype.
             start: u32,
@@ -494,6 +519,7 @@ pub const entries = struct {
             has_softcap: bool,
             has_dropout: bool,
             split: bool,
+            joins_parts: bool,
             rows: u32,
             columns: u32,
             /// The two widths, rounded up.
@@ -530,6 +556,8 @@ pub const entries = struct {
             seeds: Address,
             /// `[batch, heads, queries, parts, 2]`: each part's largest score and its sum of weights.
             part_totals: Address,
+            /// Where the launch joins its parts, how many of them each tile of rows has left in `part_totals`.
+            counters: Address,
             /// The scores' gradients and the weights, in 16 bits.
             stored: Address,
             stored_pair: Address,

@@ -35,6 +35,8 @@ pub const Traits = struct {
     units: u32 = 4,
     /// A thread can have 255 registers, as on every device that counts its multiprocessors NVIDIA's way.
     many_registers: bool = false,
+    /// A workgroup that finds by an atomic count that it is the last of several sees what the others wrote.
+    counts_workgroups: bool = false,
     software: bool = false,
     /// The driver translates SPIR-V to Metal's language: see metal.zig.
     becomes_metal: bool = false,

@@ -12,6 +12,9 @@ pub const Address = packed struct(u64) {
     pub const none: Address = .{ .offset = 0, .slot = kernel.slots.feeds };
     pub const fault: Address = .{ .offset = 0, .slot = kernel.slots.fault };
 
+    /// The slot of the run's own parameters.
+    pub const parameters_slot = std.math.maxInt(u24);
+
     pub fn of(region: kernel.Region) Address {
         return .{ .offset = @truncate(region.offset), .slot = @intCast(region.slot) };
     }

@@ -103,6 +103,7 @@ const Step = struct {
     pair_result: Heads = no_heads,
     deltas: Address = .none,
     part_totals: Address = .none,
+    counters: ?Address = null,
     storing: ?tiling.Storing = null,
     stored: Address = .none,
     stored_pair: Address = .none,
@@ -116,21 +117,29 @@ pub fn forward(launcher: *Launcher, work: kernel.Attention) Error!void {
 fn attend(launcher: *Launcher, work: kernel.Attention, tile: Tile) Error!void {
     const all_heads = work.batch * work.kv_heads;
     const whole: Merged = .ofQueries(work.out, work, work.value_width);
-    var out = whole;
-    out.split(launcher, tile.parts(launcher.traits, .forward, work, all_heads, out.count()));
-    const rows = out.count() / work.value_width;
-    const totals: Address = if (out.parts == 1) .none else .of(launcher.scratch(.f32, 2 * rows * out.parts).region());
-    try launch(launcher, work, .{
+    var step: Step = .{
         .pass = .forward,
         .tile = tile,
-        .parts = out.parts,
+        .parts = tile.parts(launcher.traits, .forward, work, all_heads, whole.count()),
         .heads = all_heads,
         .own = headsOf(work.q),
         .other = headsOf(work.k),
         .other_pair = headsOf(work.v),
-        .result = out.heads(),
-        .part_totals = totals,
-    });
+        .result = whole.heads(),
+    };
+    if (step.parts > 1 and tile.shader == .attention_stream and launcher.traits.counts_workgroups) {
+        const tiles = all_heads * divCeil(work.queries * work.group(), tile.rows);
+        step.part_totals = .of(launcher.scratch(.f32, tiles * step.parts * 4 * tile.recordQuads()).region());
+        step.counters = try launcher.counters(tiles);
+        step.result.part_stride = 0;
+        return launch(launcher, work, step);
+    }
+    var out = whole;
+    out.split(launcher, step.parts);
+    const rows = out.count() / work.value_width;
+    if (out.parts > 1) step.part_totals = .of(launcher.scratch(.f32, 2 * rows * out.parts).region());
+    step.result = out.heads();
+    try launch(launcher, work, step);
     if (out.parts == 1) return;
     launcher.barrier();
     var unfolded = work;
@@ -142,7 +151,7 @@ fn attend(launcher: *Launcher, work: kernel.Attention, tile: Tile) Error!void {
         .heads = work.batch * work.heads,
         .other = out.heads(),
         .result = whole.heads(),
-        .part_totals = totals,
+        .part_totals = step.part_totals,
     });
 }
 
@@ -271,6 +280,7 @@ fn constantsOf(work: kernel.Attention, step: Step) shader.Constants {
         .has_softcap = work.softcap > 0 and scores,
         .has_dropout = work.seeds != null and (scores or merges),
         .split = step.parts > 1 and !merges,
+        .joins_parts = step.counters != null,
         .rows = tile.rows,
         .columns = tile.columns,
         .width = tile.width,
@@ -304,6 +314,7 @@ fn launch(launcher: *Launcher, work: kernel.Attention, step: Step) Error!void {
         .starts = if (work.starts) |given| .of(given.region) else .none,
         .seeds = if (work.seeds) |given| .of(given.region) else .none,
         .part_totals = step.part_totals,
+        .counters = step.counters orelse .none,
         .stored = step.stored,
         .stored_pair = step.stored_pair,
         .line_chunks = if (step.storing) |storing| storing.line_chunks else 0,

@@ -19,10 +19,11 @@ const tuning = struct {
     const tiled_groups = 2;
     const least_tiled_part = 256;
 
-    /// The most rows of queries that are streamed. Each four of them read the keys again.
+    /// The most rows of queries that are streamed. Each `stream_rows` of them read the keys again.
     const streamed_rows = 16;
-    const stream_threads = 128;
-    const stream_groups = 4;
+    const stream_rows = 2;
+    const stream_threads = 512;
+    const stream_groups = 1;
     /// A thread's 16-byte loads in flight of keys, and as many of values.
     const stream_loads = 4;
 
@@ -71,6 +72,11 @@ pub const Tile = struct {
         return roundUp(least, tile.columns);
     }
 
+    /// What a part of attention_stream.comp leaves to be joined.
+    pub fn recordQuads(tile: Tile) u32 {
+        return tile.rows * tile.width / 4 + 2;
+    }
+
     /// A bound on the turns of a thread's loops in one step.
     pub fn turnsOfStep(tile: Tile) u32 {
         if (tile.shader == .attention_stream) return 8 * tuning.stream_loads;
@@ -85,7 +91,9 @@ pub const Tile = struct {
     pub fn parts(tile: Tile, traits: *const Traits, pass: Pass, work: kernel.Attention, heads: u32, count: u32) u32 {
         const own, const other = stepsOf(pass, work);
         const each: u32 = if (tile.shader == .attention_stream) tuning.stream_groups else tuning.tiled_groups;
-        const filling = each * traits.units / heads / divCeil(own, tile.rows);
+        const filling = each * traits.units
+            * @import("../tune.zig").tune("AGROUPS", 1) // TUNE
+            / heads / divCeil(own, tile.rows);
         return @max(1, @min(filling, divCeil(other, tile.leastPart()), most_parts, most_partials / count));
     }
 };
@@ -117,20 +125,23 @@ pub fn streamed(traits: *const Traits, work: kernel.Attention) ?Tile {
     // With lengths, the capacity must not decide the bits.
     if (work.lengths == null and work.keys < 16 * all_rows) return null;
     const width = @max(32, ceilPowerOfTwo(@max(work.width, work.value_width)));
-    const rows: u32 = @min(4, ceilPowerOfTwo(all_rows));
-    var threads: u32 = @min(traits.threads, tuning.stream_threads);
-    while (true) : (threads /= 2) {
-        const teams = threads / (width / 8);
-        const quads = 2 * teams + 2 * rows * threads;
-        if (quads * 16 <= traits.shared_bytes) return .{
-            .shader = .attention_stream,
-            .rows = rows,
-            .columns = teams * (tuning.stream_loads * 2 / key_bytes),
-            .width = width,
-            .value_width = width,
-            .threads = threads,
-            .shared_quads = quads,
-        };
+    const threads: u32 = @min(traits.threads, tuning.stream_threads);
+    var tile: Tile = .{
+        .shader = .attention_stream,
+        .rows = @min(tuning.stream_rows, ceilPowerOfTwo(all_rows), threads * 4 / width),
+        .columns = undefined,
+        .width = width,
+        .value_width = width,
+        .threads = threads,
+        .shared_quads = undefined,
+    };
+    tile.rows = @import("../tune.zig").tune("AROWS", tile.rows); // TUNE
+    tile.threads = @import("../tune.zig").tune("ATHREADS", tile.threads); // TUNE
+    while (true) : (tile.threads /= 2) {
+        tile.columns = tile.threads / (width / 8) * (tuning.stream_loads * 2 / key_bytes);
+        tile.columns = tile.threads / (width / 8) * (@import("../tune.zig").tune("ALOADS", tuning.stream_loads) * 2 / key_bytes); // TUNE
+        tile.shared_quads = tile.threads / 32 * tile.recordQuads() + if (traits.subgroup < 32) tile.threads else 0;
+        if (tile.shared_quads * 16 <= traits.shared_bytes) return tile;
     }
 }
 

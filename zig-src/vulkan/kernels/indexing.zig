@@ -1,4 +1,4 @@
-//! Launches the shaders that write for themselves: scan.comp, top_k.comp and scatter.comp.
+//! Launches the shaders that write for themselves: scan.comp, top_k.comp, top_few.comp and scatter.comp.
 
 const std = @import("std");
 const table = @import("../../graph/table.zig");
@@ -59,6 +59,7 @@ pub fn scan(
 const counted_shift = 7;
 
 pub fn topK(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
+    if (work.shape.columns > 4 << counted_shift and work.k <= launcher.threads() / 2) return topFew(launcher, work);
     const items = work.shape.rows * work.shape.columns;
     const last_shift: u32 = @max(counted_shift, std.math.log2_int_ceil(u32, work.shape.columns));
     var runs: [2]Address = @splat(.none);
@@ -79,6 +80,37 @@ pub fn topK(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
             .first_pass = pass == 0,
             .target_pitch = if (last) work.k else work.shape.columns,
         });
+    }
+}
+
+/// Each launch leaves k columns of every few thousand.
+fn topFew(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
+    const threads = launcher.threads();
+    const room = @max(64, std.math.ceilPowerOfTwoAssert(u32, work.k));
+    const rounds: u32 = @min(16, (launcher.traits.shared_bytes / 16 - threads - 2) / room);
+    var finalists: ?Address = null;
+    var candidates = work.shape.columns;
+    while (true) : (launcher.barrier()) {
+        const parts = divCeil(candidates, rounds * threads);
+        const groups = work.shape.rows * parts;
+        const target: Address = .of(if (parts == 1) work.out.region else launcher.scratch(.i32, groups * work.k).region());
+        try launcher.launch(.top_few, .{
+            .threads = threads,
+            .groups = groups,
+            .cost = elementCost(@as(u64, groups) * threads * threads),
+            .shared_quads = threads + rounds * room,
+        }, .{ .dtype = work.x.dtype, .rounds = rounds, .has_finalists = finalists != null }, .{
+            .parts = .of(parts),
+            .xs = .of(work.x.region),
+            .finalists = finalists orelse .none,
+            .target = target,
+            .columns = work.shape.columns,
+            .candidates = candidates,
+            .k = work.k,
+        });
+        if (parts == 1) return;
+        finalists = target;
+        candidates = parts * work.k;
     }
 }
 

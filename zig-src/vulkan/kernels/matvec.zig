@@ -49,17 +49,22 @@ pub const Tap = struct { weights: kernel.Access, column: u32 };
 
 /// Loads that a thread keeps in registers for a row's norm.
 const most_norm_rounds = 8;
+/// The weights that a multiprocessor streams past one row in the time of a tiled product's extra launches.
+const weights_worth_launches = 640_000;
 
 /// Whether the shader can run it, and should beat the tiled product.
 pub fn suits(launcher: *const Launcher, work: Work) bool {
     const weights = &work.weights;
     const is_readable = weights.form == .blocks or (weights.access.dtype.size() == 2 and weights.isAligned(8));
     if (!is_readable or !weights.along_k or !work.x.along_k or !work.x.isAligned(4) or work.k % 16 != 0) return false;
+    if (tune("STREAM", 0) != 0) return tune("STREAM", 0) == 1; // TUNE
     // A tile spends more on decoding a weight than a stream does, and far more without matrix units.
     const worth: u32 = if (weights.form != .blocks) 1 else if (launcher.traits.f16_matrix > 0) 2 else 4;
-    if (tune("STREAM", 0) != 0) return tune("STREAM", 0) == 1; // TUNE
     // With experts, rows share nothing.
-    return divCeil(work.m, worth) <= if (work.choices) |choices| choices.experts else 6;
+    if (work.choices) |choices| return divCeil(work.m, worth) <= choices.experts;
+    // A tile also takes a launch before it and one after, which count for more the smaller the weights are.
+    const for_launches = @min(8, @as(u64, launcher.traits.units) * weights_worth_launches / work.n / work.k);
+    return work.m <= 4 * worth + for_launches;
 }
 
 /// Whether one launch does it all, with its norm and its taps.
@@ -108,7 +113,11 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
         .staged_steps = plan.staged_steps,
         .loops = passes * plan.steps(work) > 1,
         .restages = plan.steps(work) > plan.staged_steps,
-        .warm = tune("WARM", 0), // TUNE
+        .is_cut = plan.rowTiles(work) * plan.splits > 1 or work.choices != null,
+        .fills_steps = work.k % plan.step() == 0,
+        .has_runs = taps.items.run < taps.items.count,
+        .warm = tune("WARM", 2), // TUNE
+        .acc = tune("ACC", 0), // TUNE
         .norm = plan.norm,
     }, .{
         .row_tiles = .of(plan.rowTiles(work)),
@@ -119,6 +128,7 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
         .gains = if (gains) |given| .of(given.region) else .none,
         .weights = .of(taps.first.weights.region),
         .second_weights = .of(second.weights.region),
+        .own_block = launcher.nextBlock(),
         .ids = if (work.choices) |choices| .of(choices.ids) else .none,
         .has_ids = work.choices != null,
         .experts = if (work.choices) |choices| choices.experts else 1,
@@ -129,6 +139,7 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
         .split_size = plan.steps(work) * plan.step(),
         .x_start = work.x.access.layout.start,
         .x_pitch = work.x.pitch,
+        .norm_share = 1 / @as(f32, @floatFromInt(work.k)),
         .eps = if (work.norm) |norm| norm.eps else 0,
         .start = taps.first.weights.layout.start +% taps.first.column *% pitch,
         .second_start = second.weights.layout.start +% second.column *% pitch,

@@ -59,6 +59,7 @@ pub const Plan = struct {
             plan.threads = @min(traits.threads, @as(u32, if (is_light) 1024 else 512));
             if (!is_light and !block.quants.has_high) plan.columns = 4;
         }
+        if (work.weights.form != .blocks) plan.pieces = tune("PIECES", 1); // TUNE
         plan.threads = tune("THREADS", plan.threads); // TUNE
         plan.columns = tune("COLUMNS", plan.columns); // TUNE
         if (work.m > 1) plan.rows = tune("ROWS", plan.rows); // TUNE
@@ -117,11 +118,10 @@ pub const Plan = struct {
         const sums = @as(u64, work.tapped().items.count * work.tapCount()) * plan.rowTiles(work) * plan.splits;
         plan.columns = @max(plan.columns, work.tapCount()); // TUNE
         while (sums * plan.team < @as(u64, plan.threads) * plan.columns * launcher.traits.units * 3 / 4) {
-            if (tune("SHRINK", 0) == 1 and plan.columns > work.tapCount()) { plan.columns /= 2; continue; } // TUNE
-            if (plan.threads > @max(launcher.threads(), plan.team, plan.norm.team)) {
-                plan.threads /= 2;
-            } else if (plan.columns > work.tapCount()) {
+            if (plan.columns > work.tapCount()) {
                 plan.columns /= 2;
+            } else if (plan.threads > @max(launcher.threads(), plan.team, plan.norm.team)) {
+                plan.threads /= 2;
             } else break;
         }
     }
@@ -142,7 +142,7 @@ pub const Plan = struct {
 
     pub fn sharedQuads(plan: Plan, traits: *const Traits) u32 {
         const activations = plan.rows * plan.staged_steps * plan.team * plan.unitPitch();
-        return plan.exchangeQuads(traits) + activations + plan.sumQuads();
+        return plan.exchangeQuads(traits) + activations + plan.sumQuads() + 1;
     }
 
     pub fn exchangeQuads(plan: Plan, traits: *const Traits) u32 {
@@ -151,12 +151,12 @@ pub const Plan = struct {
 
     /// It is odd, which spreads a team's members over the banks.
     pub fn unitPitch(plan: Plan) u32 {
-        const runs = if (plan.spacing == 1) plan.pieces * 16 / plan.block.group else plan.pieces;
+        const runs = if (plan.spacing == 1) divCeil(plan.pieces * 16, plan.block.group) else plan.pieces;
         return 1 | if (plan.by_integers) 2 * plan.pieces + divCeil(runs, 2) else 4 * plan.pieces;
     }
 
     fn sumQuads(plan: Plan) u32 {
-        return @max(plan.threads / 2, plan.threads / @min(plan.team, segment) * plan.rows);
+        return @max(plan.threads / 2 * @as(u32, @min(plan.rows, 2)), plan.threads / @min(plan.team, segment) * plan.rows);
     }
 
     pub fn step(plan: Plan) u32 {

@@ -61,6 +61,7 @@ pub fn lower(
         .rows = rows,
         .columns = columns,
         .team_shift = @ctz(team),
+        .share = 1 / @as(f32, @floatFromInt(columns)),
         .eps = if (@hasField(Work, "eps")) work.eps else 0,
     });
 }
