@@ -55,6 +55,7 @@ layout(binding = 0, std140) uniform Parameters {
   uint rows;
   uint columns;
   uint team_shift;
+  float share;
   float eps;
   uvec4 table[480];
 };
@@ -359,12 +360,16 @@ layout(constant_id = 51) const uint UNIT_PITCH = 16u;
 layout(constant_id = 52) const uint STAGED_STEPS = 16u;
 layout(constant_id = 53) const bool LOOPS = false;
 layout(constant_id = 54) const bool RESTAGES = false;
-layout(constant_id = 55) const uint WARM = 16u;
-layout(constant_id = 56) const uint NORM_TEAM = 16u;
-layout(constant_id = 57) const uint NORM_ROUNDS = 16u;
-layout(constant_id = 58) const bool NORM_HAS_GAINS = false;
-layout(constant_id = 59) const uint NORM_GAIN_DTYPE = 16u;
-layout(constant_id = 60) const uint NORM_DTYPE = 16u;
+layout(constant_id = 55) const bool IS_CUT = false;
+layout(constant_id = 56) const bool FILLS_STEPS = false;
+layout(constant_id = 57) const bool HAS_RUNS = false;
+layout(constant_id = 58) const uint WARM = 16u;
+layout(constant_id = 59) const uint ACC = 16u;
+layout(constant_id = 60) const uint NORM_TEAM = 16u;
+layout(constant_id = 61) const uint NORM_ROUNDS = 16u;
+layout(constant_id = 62) const bool NORM_HAS_GAINS = false;
+layout(constant_id = 63) const uint NORM_GAIN_DTYPE = 16u;
+layout(constant_id = 64) const uint NORM_DTYPE = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor row_tiles;
   Divisor item_tiles;
@@ -374,6 +379,7 @@ layout(binding = 0, std140) uniform Parameters {
   Address gains;
   Address weights;
   Address second_weights;
+  Address own_block;
   Address ids;
   bool has_ids;
   uint experts;
@@ -384,6 +390,7 @@ layout(binding = 0, std140) uniform Parameters {
   uint split_size;
   uint x_start;
   uint x_pitch;
+  float norm_share;
   float eps;
   uint start;
   uint second_start;

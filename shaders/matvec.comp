@@ -97,15 +97,6 @@ void leave_sums(const uint row, const uint team, const bool has_items) {
   if (has_items && member % SEGMENT == 0u) tile[SEGMENT_SUMS + segment * ROWS + row] = bits;
 }
 
-// Streaming weights push parameters out of the caches, and a miss would keep a whole launch waiting. So this reads the
-// epilogue's table early, and one workgroup reads the blocks of the next launches. Nothing uses what they find.
-void warm_parameters() {
-  uint found = table[thread_index() / 32u % 8u * 4u].x;
-  if (WARM >= 2u) // TUNE
-  if (group_index() == 0u && thread_index() < 128u) found = Words(own_block).at[thread_index() * 8u];
-  if (thread_index() % 32u == 0u || group_index() == 0u) atomicOr(tile[SHARED_QUADS - 1u].x, found);
-}
-
 void main() {
   // Neighbouring workgroups take the same weights, so that those are read from memory once.
   uint item_tile = group_index(), split = 0u;
@@ -136,8 +127,6 @@ void main() {
   if (NORM_TEAM > 0u) find_norm_factors();
   if (!SOFTWARE) {
     stage(first_k);
-    if (WARM != 0u) // TUNE
-    warm_parameters();
     barrier();
     if (has_first_unit) multiply(own_k, 0u);
   }

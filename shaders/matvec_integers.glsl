@@ -62,7 +62,6 @@ uvec4 codes_of(const Piece piece) {
 
 // Adds the products of four codes with the high and the low bytes of their activations.
 ivec2 add_dots(const ivec2 sum, const uint codes, const uint high, const uint low) {
-  if (ACC != 0u && !CODES_ARE_SIGNED) return ivec2(dotPacked4x8AccSatEXT(int(high), codes, sum.x), dotPacked4x8AccSatEXT(low, codes, uint(sum.y))); // TUNE
   if (CODES_ARE_SIGNED) return sum + ivec2(dotPacked4x8EXT(int(codes), int(high)), dotPacked4x8EXT(int(codes), low));
   return sum + ivec2(dotPacked4x8EXT(int(high), codes), dotPacked4x8EXT(low, codes));
 }

@@ -102,11 +102,12 @@ pub fn shutdown() void {
 test {
     _ = @import("block_test.zig");
     _ = @import("cache_file.zig");
+    _ = @import("chains_test.zig");
     _ = @import("constants.zig");
     _ = @import("hardware.zig");
     _ = @import("instance.zig");
     _ = @import("kernels/attention_tiling.zig");
-    _ = @import("kernels/matvec.zig");
+    _ = @import("kernels/matvec_plan.zig");
     _ = @import("kernels/tiling.zig");
     _ = @import("metal.zig");
     _ = @import("program.zig");

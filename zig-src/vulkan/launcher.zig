@@ -84,19 +84,13 @@ pub const Launcher = struct {
         return .of(.{ .dtype = dtype, .region = region }, count);
     }
 
-    /// About where the next launch's parameters will be. Some KiB from there on can be read.
-    pub fn nextBlock(launcher: *const Launcher) Address {
-        const offset = (launcher.output orelse return .none).parameters.bytes.items.len;
-        return .{ .slot = Address.parameters_slot, .offset = @intCast(offset) };
-    }
-
     /// Words that are 0 when a run starts, as the launch must leave them.
     pub fn counters(launcher: *Launcher, count: u32) Error!Address {
         const parameters = &(launcher.output orelse return .none).parameters;
         try parameters.pad(64);
-        const address = launcher.nextBlock();
+        const offset = parameters.bytes.items.len;
         try parameters.bytes.appendNTimes(parameters.allocator, 0, 4 * count);
-        return address;
+        return .{ .slot = Address.parameters_slot, .offset = @intCast(offset) };
     }
 
     /// The workgroup size for kernels that have no tile.
@@ -133,6 +127,7 @@ pub const Launcher = struct {
             .division = traits.division,
             .keeps_f16_subnormals = traits.keeps_f16_subnormals,
         }, constants);
+        if (@import("tune.zig").tune("GPU", 0) == 1) header.constants[@import("constants.zig").idOf(.software)] = 0; // TUNE
         try launcher.dispatch(spec, &header, try output.parameters.begin(parameters, output.alignment));
     }
 

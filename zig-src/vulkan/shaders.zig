@@ -392,8 +392,6 @@ pub const entries = struct {
             /// No step has a thread without a unit.
             fills_steps: bool,
             has_runs: bool,
-            warm: u32, // TUNE
-            acc: u32, // TUNE
             norm: Norm,
         };
         /// An RMS norm of the activations, whose result is rounded to `dtype`. There is none if `team` is 0.
@@ -415,7 +413,6 @@ pub const entries = struct {
             /// Of the two taps.
             weights: Address,
             second_weights: Address,
-            own_block: Address,
             ids: Address,
             has_ids: bool,
             experts: u32,

@@ -34,6 +34,11 @@ const streams: Case[] = [
     const w = stored.slice([1, 8], [68, 408]), rows = x.slice([1, 4], [4, 404]);
     return [gb.linear(rows, w), w.matmul(rows.slice([2], [3]).transpose())];
   }),
+  // One launch takes the norm, both halves of the product and their gate.
+  forward("mul_mat_vec_chained_quantized", [normal([2, 768]), normal([768]), normal([74, 768])], (x, weight, w) => {
+    const [gate, up] = gb.split(gb.linear(gb.rmsNorm(x, { weight }), gb.quantize(w, "q4_k")), [37, 37], 1);
+    return gate.silu().mul(up);
+  }),
 ];
 
 /** Most rows choose expert 3, and none chooses 0, 2 or 5. */
@@ -131,6 +136,7 @@ const others: Case[] = [
     return [gb.sum(x), gb.max(x), gb.min(x)];
   }),
   withBackward("soft_max_long_rows", [normal([3, 40_001])], (x) => [gb.softmax(x), gb.layerNorm(x)]),
+  forward("top_k_of_many", [integers([2, 9001], 0, 500, "f32")], (x) => gb.topK(x, 40).indices),
   forward("top_k_merged", [integers([3, 5000], 0, 500, "f32")], (x) => Object.values(gb.topK(x, 300))),
   withBackward("get_rows_many_repeats", [normal([7, 20]), integers([17_000], 0, 7)], (x, ids) => gb.take(x, ids)),
   forward("scatter_add_histogram", [normal([50]), integers([5000], 0, 50), normal([5000])], (x, bins, values) => {

@@ -20,7 +20,7 @@ fn noScratch(_: *anyopaque, _: *const kernel.Kernel) u64 {
     return 0;
 }
 
-fn planOf(b: *Builder, overlaps_kernels: bool) !kernel.Plan {
+pub fn planOf(b: *Builder, overlaps_kernels: bool) !kernel.Plan {
     var vtable: Backend.VTable = undefined;
     vtable.scratchBytes = noScratch;
     const backend: Backend = .{ .state = undefined, .vtable = &vtable, .overlaps_kernels = overlaps_kernels };

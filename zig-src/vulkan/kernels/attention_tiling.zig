@@ -21,9 +21,9 @@ const tuning = struct {
 
     /// The most rows of queries that are streamed. Each `stream_rows` of them read the keys again.
     const streamed_rows = 16;
-    const stream_rows = 2;
-    const stream_threads = 512;
-    const stream_groups = 1;
+    const stream_rows = 4;
+    const stream_threads = 256;
+    const stream_groups = 2;
     /// A thread's 16-byte loads in flight of keys, and as many of values.
     const stream_loads = 4;
 
@@ -91,9 +91,7 @@ pub const Tile = struct {
     pub fn parts(tile: Tile, traits: *const Traits, pass: Pass, work: kernel.Attention, heads: u32, count: u32) u32 {
         const own, const other = stepsOf(pass, work);
         const each: u32 = if (tile.shader == .attention_stream) tuning.stream_groups else tuning.tiled_groups;
-        const filling = each * traits.units
-            * @import("../tune.zig").tune("AGROUPS", 1) // TUNE
-            / heads / divCeil(own, tile.rows);
+        const filling = each * traits.units / heads / divCeil(own, tile.rows);
         return @max(1, @min(filling, divCeil(other, tile.leastPart()), most_parts, most_partials / count));
     }
 };
@@ -128,21 +126,18 @@ pub fn streamed(traits: *const Traits, work: kernel.Attention) ?Tile {
     const threads: u32 = @min(traits.threads, tuning.stream_threads);
     var tile: Tile = .{
         .shader = .attention_stream,
+        // A thread joins one quad of one row.
         .rows = @min(tuning.stream_rows, ceilPowerOfTwo(all_rows), threads * 4 / width),
-        .columns = undefined,
+        .columns = threads / (width / 8) * (tuning.stream_loads * 2 / key_bytes),
         .width = width,
         .value_width = width,
         .threads = threads,
-        .shared_quads = undefined,
+        .shared_quads = if (traits.subgroup < 32) threads else 0,
     };
-    tile.rows = @import("../tune.zig").tune("AROWS", tile.rows); // TUNE
-    tile.threads = @import("../tune.zig").tune("ATHREADS", tile.threads); // TUNE
-    while (true) : (tile.threads /= 2) {
-        tile.columns = tile.threads / (width / 8) * (tuning.stream_loads * 2 / key_bytes);
-        tile.columns = tile.threads / (width / 8) * (@import("../tune.zig").tune("ALOADS", tuning.stream_loads) * 2 / key_bytes); // TUNE
-        tile.shared_quads = tile.threads / 32 * tile.recordQuads() + if (traits.subgroup < 32) tile.threads else 0;
-        if (tile.shared_quads * 16 <= traits.shared_bytes) return tile;
-    }
+    const segments, const room = .{ threads / 32, @min(traits.shared_bytes, 24 * 1024) };
+    while ((tile.shared_quads + segments * tile.recordQuads()) * 16 > room) tile.rows /= 2;
+    tile.shared_quads += segments * tile.recordQuads();
+    return tile;
 }
 
 /// All three passes take the same tier, so that each works out the same scores.

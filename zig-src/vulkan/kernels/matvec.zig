@@ -64,7 +64,7 @@ pub fn suits(launcher: *const Launcher, work: Work) bool {
     if (work.choices) |choices| return divCeil(work.m, worth) <= choices.experts;
     // A tile also takes a launch before it and one after, which count for more the smaller the weights are.
     const for_launches = @min(8, @as(u64, launcher.traits.units) * weights_worth_launches / work.n / work.k);
-    return work.m <= 4 * worth + for_launches;
+    return work.m <= 6 * worth + for_launches;
 }
 
 /// Whether one launch does it all, with its norm and its taps.
@@ -116,8 +116,6 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
         .is_cut = plan.rowTiles(work) * plan.splits > 1 or work.choices != null,
         .fills_steps = work.k % plan.step() == 0,
         .has_runs = taps.items.run < taps.items.count,
-        .warm = tune("WARM", 2), // TUNE
-        .acc = tune("ACC", 0), // TUNE
         .norm = plan.norm,
     }, .{
         .row_tiles = .of(plan.rowTiles(work)),
@@ -128,7 +126,6 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
         .gains = if (gains) |given| .of(given.region) else .none,
         .weights = .of(taps.first.weights.region),
         .second_weights = .of(second.weights.region),
-        .own_block = launcher.nextBlock(),
         .ids = if (work.choices) |choices| .of(choices.ids) else .none,
         .has_ids = work.choices != null,
         .experts = if (work.choices) |choices| choices.experts else 1,

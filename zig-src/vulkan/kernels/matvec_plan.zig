@@ -30,7 +30,7 @@ pub const Plan = struct {
     spacing: u32 = 1,
     rows: u32,
     columns: u32,
-    team: u32 = 1,
+    team: u32 = 2,
     threads: u32,
     splits: u32 = 1,
     staged_steps: u32 = 1,
@@ -55,7 +55,7 @@ pub const Plan = struct {
         if (traits.many_registers) {
             // One workgroup fills a multiprocessor, so the activations are staged once there. Its size also tells the
             // compiler how many registers to use.
-            const is_light = plan.rows == 1 and (plan.by_integers or work.weights.form != .blocks);
+            const is_light = plan.rows == 1 and plan.by_integers;
             plan.threads = @min(traits.threads, @as(u32, if (is_light) 1024 else 512));
             if (!is_light and !block.quants.has_high) plan.columns = 4;
         }
@@ -73,9 +73,7 @@ pub const Plan = struct {
                 .dtype = norm.dtype,
             };
         }
-        const resident = traits.units * @max(plan.threads, 512)
-            * tune("WAVES", 1) // TUNE
-        ;
+        const resident = traits.units * @max(plan.threads, 512);
         plan.widenTeam(traits, work, resident);
         plan.split(launcher, work);
         plan.shrink(launcher, work);
@@ -142,7 +140,7 @@ pub const Plan = struct {
 
     pub fn sharedQuads(plan: Plan, traits: *const Traits) u32 {
         const activations = plan.rows * plan.staged_steps * plan.team * plan.unitPitch();
-        return plan.exchangeQuads(traits) + activations + plan.sumQuads() + 1;
+        return plan.exchangeQuads(traits) + activations + plan.sumQuads();
     }
 
     pub fn exchangeQuads(plan: Plan, traits: *const Traits) u32 {
@@ -178,7 +176,7 @@ test "every plan fits its device, and leaves no split empty" {
     var generator: std.Random.DefaultPrng = .init(1);
     const random = generator.random();
     for (0..5000) |_| {
-        var traits: Traits = if (random.boolean()) large else .{};
+        var traits: Traits = if (random.boolean()) large else .{ .threads = if (random.boolean()) 128 else 256 };
         traits.many_registers = traits.subgroup == 32 and random.boolean();
         traits.dot_products = random.boolean();
         const launcher: Launcher = .{ .traits = &traits, .kernel = &.{ .work = .map } };
