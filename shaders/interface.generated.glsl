@@ -363,13 +363,11 @@ layout(constant_id = 54) const bool RESTAGES = false;
 layout(constant_id = 55) const bool IS_CUT = false;
 layout(constant_id = 56) const bool FILLS_STEPS = false;
 layout(constant_id = 57) const bool HAS_RUNS = false;
-layout(constant_id = 58) const uint WARM = 16u;
-layout(constant_id = 59) const uint ACC = 16u;
-layout(constant_id = 60) const uint NORM_TEAM = 16u;
-layout(constant_id = 61) const uint NORM_ROUNDS = 16u;
-layout(constant_id = 62) const bool NORM_HAS_GAINS = false;
-layout(constant_id = 63) const uint NORM_GAIN_DTYPE = 16u;
-layout(constant_id = 64) const uint NORM_DTYPE = 16u;
+layout(constant_id = 58) const uint NORM_TEAM = 16u;
+layout(constant_id = 59) const uint NORM_ROUNDS = 16u;
+layout(constant_id = 60) const bool NORM_HAS_GAINS = false;
+layout(constant_id = 61) const uint NORM_GAIN_DTYPE = 16u;
+layout(constant_id = 62) const uint NORM_DTYPE = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor row_tiles;
   Divisor item_tiles;
@@ -379,7 +377,6 @@ layout(binding = 0, std140) uniform Parameters {
   Address gains;
   Address weights;
   Address second_weights;
-  Address own_block;
   Address ids;
   bool has_ids;
   uint experts;

@@ -61,9 +61,7 @@ pub fn form(arena: Allocator, traits: *const Traits, kernels: []const Kernel) Al
     }
     if (!has_streams) return .{ .kernels = kernels, .roles = roles };
     const pass: Pass = .{ .arena = arena, .traits = traits, .kernels = try arena.dupe(Kernel, kernels), .roles = roles };
-    if (@import("tune.zig").tune("NORMS", 1) != 0) // TUNE
     for (0..kernels.len) |index| try pass.moveNorm(index);
-    if (@import("tune.zig").tune("TAPS", 1) != 0) // TUNE
     for (0..kernels.len) |index| try pass.moveProduct(index);
     // Until now they have counted as readers and writers, so that nothing else moved past them.
     for (pass.kernels, roles) |*one, role| if (role == .moved) {

@@ -58,7 +58,6 @@ pub const Executable = struct {
         for (output.dispatches.items) |*dispatch| dispatch.level += levels[dispatch.kernel];
         std.mem.sort(Dispatch, output.dispatches.items, {}, startsEarlier);
         try pipelines.compile();
-        if (@import("tune.zig").tune("LEVELS", 0) != 0 and output.dispatches.items.len > 4) std.debug.print("<{d} kernels {d} dispatches {d} levels> ", .{ plan.kernels.len, output.dispatches.items.len, output.dispatches.getLast().level + 1 }); // TUNE
 
         const executable = try allocator.create(Executable);
         errdefer allocator.destroy(executable);

@@ -127,7 +127,6 @@ pub const Hardware = struct {
         traits.keeps_f16_subnormals = is_nvidia or v12.shaderDenormPreserveFloat16 != 0;
         traits.division = if (traits.software) .exact else if (is_nvidia) .fused else .unfused;
         traits.many_registers = nvidia.shaderSMCount > 0;
-        if (@import("tune.zig").tune("GPU", 0) == 1) traits.many_registers = true; // TUNE
         // Not every driver has a barrier for the whole device, or quick atomics in the memory of parameters.
         traits.counts_workgroups = is_nvidia or traits.software;
         const reported = @max(

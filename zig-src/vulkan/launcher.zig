@@ -127,7 +127,6 @@ pub const Launcher = struct {
             .division = traits.division,
             .keeps_f16_subnormals = traits.keeps_f16_subnormals,
         }, constants);
-        if (@import("tune.zig").tune("GPU", 0) == 1) header.constants[@import("constants.zig").idOf(.software)] = 0; // TUNE
         try launcher.dispatch(spec, &header, try output.parameters.begin(parameters, output.alignment));
     }
 

@@ -1,11 +1,9 @@
 //! Launches shaders/matvec.comp, which multiplies a few rows by weights as they stream from memory.
 
-const std = @import("std"); // TUNE
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
 const reduce = @import("reduce.zig");
-const tune = @import("../tune.zig").tune; // TUNE
 const Choices = @import("routing.zig").Choices;
 const Launcher = @import("../launcher.zig").Launcher;
 const Operand = @import("product.zig").Operand;
@@ -57,7 +55,6 @@ pub fn suits(launcher: *const Launcher, work: Work) bool {
     const weights = &work.weights;
     const is_readable = weights.form == .blocks or (weights.access.dtype.size() == 2 and weights.isAligned(8));
     if (!is_readable or !weights.along_k or !work.x.along_k or !work.x.isAligned(4) or work.k % 16 != 0) return false;
-    if (tune("STREAM", 0) != 0) return tune("STREAM", 0) == 1; // TUNE
     // A tile spends more on decoding a weight than a stream does, and far more without matrix units.
     const worth: u32 = if (weights.form != .blocks) 1 else if (launcher.traits.f16_matrix > 0) 2 else 4;
     // With experts, rows share nothing.
@@ -88,7 +85,6 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
     const item_tiles = divCeil(taps.items.count, plan.group_items);
     const passes = divCeil(plan.group_items * work.tapCount(), plan.threads / plan.team * plan.columns);
     const gains = if (work.norm) |norm| norm.gains else null;
-    if (tune("SHOW", 0) != 0 and launcher.output != null and launcher.index < tune("SHOW", 0)) std.debug.print("[t{d} team{d} c{d} r{d} st{d}/{d} p{d} g{d} n{} taps{d}] ", .{ plan.threads, plan.team, plan.columns, plan.rows, plan.staged_steps, plan.steps(work), passes, item_tiles * plan.rowTiles(work) * plan.splits, work.norm != null, work.tapCount() }); // TUNE
     try launcher.launch(.matvec, .{
         .threads = plan.threads,
         .groups = plan.rowTiles(work) * item_tiles * plan.splits,

@@ -7,7 +7,6 @@ const table = @import("../../graph/table.zig");
 const blocks = @import("blocks.zig");
 const rows = @import("rows.zig");
 const shaders = @import("../shaders.zig");
-const tune = @import("../tune.zig").tune; // TUNE
 const Launcher = @import("../launcher.zig").Launcher;
 const Traits = @import("../traits.zig").Traits;
 const Work = @import("matvec.zig").Work;
@@ -59,10 +58,6 @@ pub const Plan = struct {
             plan.threads = @min(traits.threads, @as(u32, if (is_light) 1024 else 512));
             if (!is_light and !block.quants.has_high) plan.columns = 4;
         }
-        if (work.weights.form != .blocks) plan.pieces = tune("PIECES", 1); // TUNE
-        plan.threads = tune("THREADS", plan.threads); // TUNE
-        plan.columns = tune("COLUMNS", plan.columns); // TUNE
-        if (work.m > 1) plan.rows = tune("ROWS", plan.rows); // TUNE
         if (work.norm) |norm| {
             const team = rows.teamOf(launcher, .{ .rows = work.m, .columns = work.k });
             plan.norm = .{
@@ -93,7 +88,6 @@ pub const Plan = struct {
         while (plan.team < @min(units, plan.threads, 256)) {
             var wider = plan.*;
             wider.team *= 2;
-            if (tune("TEAM", 0) != 0) { if (wider.team > tune("TEAM", 0) or !wider.fits(traits)) return; plan.* = wider; continue; } // TUNE
             const is_full = teams * plan.team >= resident * 3 / 4;
             const reads_better = wider.team <= 8 or (wider.team <= 32 and units % wider.team == 0);
             if (!wider.fits(traits) or (is_full and !reads_better)) return;
@@ -114,7 +108,6 @@ pub const Plan = struct {
     /// Until a small product reaches most multiprocessors.
     fn shrink(plan: *Plan, launcher: *const Launcher, work: Work) void {
         const sums = @as(u64, work.tapped().items.count * work.tapCount()) * plan.rowTiles(work) * plan.splits;
-        plan.columns = @max(plan.columns, work.tapCount()); // TUNE
         while (sums * plan.team < @as(u64, plan.threads) * plan.columns * launcher.traits.units * 3 / 4) {
             if (plan.columns > work.tapCount()) {
                 plan.columns /= 2;
