@@ -33,7 +33,8 @@ export function checkChain(seed: number, scale: number): void {
   const pick = <Item>(items: readonly Item[]): Item => items[Math.floor(next() * items.length)];
   const upTo = (most: number): number => Math.ceil(most ** next());
   const [name, read] = Object.entries(readers)[seed % Object.keys(readers).length];
-  const format = pick([...quantizedFormats, "f16", "f16", "bf16"] as const), dtype = pick(["f32", "f32", "f16"] as const);
+  const format = pick([...quantizedFormats, "f16", "f16", "bf16"] as const),
+    dtype = pick(["f32", "f32", "f16"] as const);
   const [m, n] = [pick([1, 1, 1, 2, 3, 4, 5, 11]), 8 * upTo(8 * scale)];
   const k = /_k|xs/.test(format) ? 256 * upTo(scale) : 32 * upTo(8 * scale);
   const [hasNorm, hasGains, hasBias] = [0.8, 0.8, 0.4].map((chance) => next() < chance);
@@ -50,7 +51,11 @@ export function checkChain(seed: number, scale: number): void {
       const own = weights.map((w) => w.to(device));
       using run = gb.jit((x: gb.Tensor, place: gb.Tensor) => {
         const kept = [hasNorm ? gb.rmsNorm(x, hasGains ? { weight: gains } : {}) : x];
-        const results = read((which) => kept[which + 1] = gb.linear(kept[0], own[which], hasBias ? bias : undefined), cache, place);
+        const results = read(
+          (which) => kept[which + 1] = gb.linear(kept[0], own[which], hasBias ? bias : undefined),
+          cache,
+          place,
+        );
         return { results, kept: keepsAll ? kept : [] };
       });
       return run(x, gb.tensor([1], { dtype: "i32", device })).results.map((y) => y.to("cpu").cast("f32"));
