@@ -116,7 +116,9 @@ void add_partial(inout Partial whole, const Partial more) {
 Partial join_segments(const uint at) {
   const uint row = at / (2u * TEAM);
   Partial whole = Partial(vec4(0.0), -INFINITY, 0.0);
-  UNROLLED_ON_GPU(each, SEGMENTS) whole.top = max(whole.top, uintBitsToFloat(tile[RECORDS + each * RECORD + LINE][row]));
+  UNROLLED_ON_GPU(each, SEGMENTS) {
+    whole.top = max(whole.top, uintBitsToFloat(tile[RECORDS + each * RECORD + LINE][row]));
+  }
   UNROLLED_ON_GPU(each, SEGMENTS) {
     const uint record = RECORDS + each * RECORD;
     const vec2 top_and_total = uintBitsToFloat(uvec2(tile[record + LINE][row], tile[record + LINE + 1u][row]));

@@ -60,7 +60,8 @@ pub fn form(arena: Allocator, traits: *const Traits, kernels: []const Kernel) Al
         has_streams = true;
     }
     if (!has_streams) return .{ .kernels = kernels, .roles = roles };
-    const pass: Pass = .{ .arena = arena, .traits = traits, .kernels = try arena.dupe(Kernel, kernels), .roles = roles };
+    const copies = try arena.dupe(Kernel, kernels);
+    const pass: Pass = .{ .arena = arena, .traits = traits, .kernels = copies, .roles = roles };
     for (0..kernels.len) |index| try pass.moveNorm(index);
     for (0..kernels.len) |index| try pass.moveProduct(index);
     // Until now they have counted as readers and writers, so that nothing else moved past them.
@@ -217,7 +218,12 @@ fn itemsOf(view: kernel.Layout, product: *const matvec.Work) ?matvec.Items {
     const inner = row.rank - 1;
     if (row.rank > 2 or @min(row.strides[0], row.strides[inner]) < 0 or row.at(count - 1) >= product.n) return null;
     const run_step = if (inner == 0) 0 else row.strides[0];
-    return .{ .count = count, .run = row.sizes[inner], .step = @intCast(row.strides[inner]), .run_step = @intCast(run_step) };
+    return .{
+        .count = count,
+        .run = row.sizes[inner],
+        .step = @intCast(row.strides[inner]),
+        .run_step = @intCast(run_step),
+    };
 }
 
 /// A program that starts with a product's epilogue for each tap, and ends with the program that read them.
@@ -248,12 +254,12 @@ const Joined = struct {
         }
         const store = source.stores[0];
         if (store.to.dtype.size() >= 4) return registers[store.register];
-        const dtype = store.to.dtype;
-        return joined.add(.{ .opcode = .narrow, .class = dtype.class(), .a = store.register, .imm = @backingInt(dtype) }, &registers);
+        const class, const dtype = .{ store.to.dtype.class(), @backingInt(store.to.dtype) };
+        return joined.add(.{ .opcode = .narrow, .class = class, .a = store.register, .imm = dtype }, &registers);
     }
 
     /// `sums` has a register for each load of `host` that is now a tap.
-    fn finish(joined: *Joined, arena: Allocator, host: kernel.Program, sums: []const ?u8) Allocator.Error!?kernel.Program {
+    fn finish(joined: *Joined, arena: Allocator, host: kernel.Program, sums: []const ?u8) !?kernel.Program {
         const registers = joined.addHost(host, sums) catch return null;
         const stores = try arena.dupe(kernel.Store, host.stores);
         for (stores) |*store| {

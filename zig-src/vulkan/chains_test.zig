@@ -3,9 +3,10 @@
 const std = @import("std");
 const builders = @import("../plan/tests/builder.zig");
 const chains = @import("chains.zig");
+const graphs = @import("../graph/graph.zig");
 const planOf = @import("../plan/tests/plans.zig").planOf;
 const Builder = builders.Builder;
-const Operand = @import("../graph/graph.zig").Operand;
+const Operand = graphs.Operand;
 const viewed = builders.viewed;
 
 const side = 256;
@@ -16,19 +17,23 @@ fn expectRoles(b: *Builder, expected: []const u8) !void {
     var text: std.Io.Writer.Allocating = .init(b.arena());
     for (chained.roles, 0..) |role, index| {
         if (index > 0) try text.writer.writeAll(" | ");
-        if (role != .stream) {
-            try text.writer.writeAll(@tagName(role));
-        } else try text.writer.print("{s}{d} taps", .{ if (role.stream.norm != null) "norm " else "", role.stream.tapCount() });
+        if (role == .stream and role.stream.norm != null) try text.writer.writeAll("norm ");
+        try switch (role) {
+            .stream => |work| text.writer.print("{d} taps", .{work.tapCount()}),
+            else => text.writer.writeAll(@tagName(role)),
+        };
     }
     try std.testing.expectEqualStrings(expected, text.written());
 }
 
 fn norm(b: *Builder, x: Operand) Operand {
-    return b.node(.{ .norm = .{ .shape = .{ .rows = 1, .columns = side }, .center = false, .eps = 1e-5 } }, .f32, side, &.{x});
+    const op: graphs.Op = .{ .norm = .{ .shape = .{ .rows = 1, .columns = side }, .center = false, .eps = 1e-5 } };
+    return b.node(op, .f32, side, &.{x});
 }
 
 fn product(b: *Builder, x: Operand, weights: Operand) Operand {
-    return b.matmul(viewed(x, 0, &.{ .{ 1, side }, .{ side, 1 } }), viewed(weights, 0, &.{ .{ side, 1 }, .{ side, side } }));
+    const row = viewed(x, 0, &.{ .{ 1, side }, .{ side, 1 } });
+    return b.matmul(row, viewed(weights, 0, &.{ .{ side, 1 }, .{ side, side } }));
 }
 
 fn part(y: Operand, start: u32, count: u32) Operand {

@@ -93,7 +93,8 @@ fn topFew(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
     while (true) : (launcher.barrier()) {
         const parts = divCeil(candidates, rounds * threads);
         const groups = work.shape.rows * parts;
-        const target: Address = .of(if (parts == 1) work.out.region else launcher.scratch(.i32, groups * work.k).region());
+        var target: Address = .of(work.out.region);
+        if (parts > 1) target = .of(launcher.scratch(.i32, groups * work.k).region());
         try launcher.launch(.top_few, .{
             .threads = threads,
             .groups = groups,

@@ -176,7 +176,8 @@ test "every plan fits its device, and leaves no split empty" {
         const format = random.enumValue(table.Format);
         const block = blocks.constantsOf(&traits, format);
         const n = 1 + (random.int(u32) >> random.intRangeAtMost(u5, 14, 31));
-        const k = block.weights * (1 + random.uintLessThan(u32, ((1 << 30) / n / block.weights >> random.int(u4)) + 1));
+        const most_blocks = (1 << 30) / n / block.weights >> random.int(u4);
+        const k = block.weights * (1 + random.uintAtMost(u32, most_blocks));
         const m = random.intRangeAtMost(u32, 1, 24);
         var work: Work = .{ .m = m, .n = n, .k = k, .x = undefined, .weights = undefined };
         work.weights.form = .blocks;
