@@ -147,7 +147,8 @@ pub const Plan = struct {
     }
 
     fn sumQuads(plan: Plan) u32 {
-        return @max(plan.threads / 2 * @as(u32, @min(plan.rows, 2)), plan.threads / @min(plan.team, segment) * plan.rows);
+        const of_one_pass = plan.threads / @min(plan.team, segment) * plan.rows;
+        return @max(of_one_pass, if (plan.rows == 1) plan.threads / 2 else plan.threads);
     }
 
     pub fn step(plan: Plan) u32 {
