@@ -216,23 +216,24 @@ UNITS = 3
 
 
 def recurrent_shapes(kind: str, prefix: str) -> dict:
-    width = UNITS * (4 if kind == "lstm" else 3)
-    bias = (width,) if kind == "lstm" else (2, width)
+    width = UNITS * {"lstm": 4, "gru": 3, "simpleRnn": 1}[kind]
+    bias = (2, width) if kind == "gru" else (width,)
     return {f"{prefix}.kernel": (2, width), f"{prefix}.recurrentKernel": (UNITS, width), f"{prefix}.bias": bias}
 
 
 def run_recurrent(kind: str, x: Tensor, weights: tuple, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Every step's output and the last, from PyTorch's own module. Its GRU has the first two gates the other way."""
-    module = getattr(torch.nn, kind.upper())(2, UNITS, batch_first=True, bidirectional=len(weights) == 6)
+    make = getattr(torch.nn, kind.removeprefix("simple").upper())
+    module = make(2, UNITS, batch_first=True, bidirectional=len(weights) == 6)
     order = (
-        [*range(4 * UNITS)]
-        if kind == "lstm"
+        [*range(weights[0].shape[1])]
+        if kind != "gru"
         else [*range(UNITS, 2 * UNITS), *range(UNITS), *range(2 * UNITS, 3 * UNITS)]
     )
     given = {}
     for suffix, start in zip(["l0", "l0_reverse"], range(0, len(weights), 3)):
         kernel, recurrent, bias = weights[start : start + 3]
-        biases = (bias, torch.zeros_like(bias)) if kind == "lstm" else bias
+        biases = bias if kind == "gru" else (bias, torch.zeros_like(bias))
         for name, value in zip(["weight_ih", "weight_hh", "bias_ih", "bias_hh"], [kernel.T, recurrent.T, *biases]):
             given[f"{name}_{suffix}"] = value[order]
     packed = x if lengths is None else pack_padded_sequence(x, lengths, True, False)
@@ -281,6 +282,13 @@ def sequence_layers() -> None:
             table | both_ways,
             lambda x, _, t, *w: padded(x, t, w)[0].flatten(1),
         )
+
+    layer(
+        [embedding, ["simpleRnn", {"units": UNITS}]],
+        ids,
+        table | recurrent_shapes("simpleRnn", "simpleRnn"),
+        lambda x, _, t, *w: run_recurrent("simpleRnn", t[x], w, (x > 0).sum(1))[1],
+    )
 
     heads = {}
     for part, kernel in [("query", (2, 4)), ("key", (2, 4)), ("value", (2, 4)), ("output", (4, 2))]:

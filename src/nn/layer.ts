@@ -17,9 +17,10 @@ import type { Dtype, FloatDtype } from "../tensor/dtype.ts";
 import { checkShape, sameShape, type Shape } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import { Quantized } from "../tensor/quantized.ts";
-import { tidy } from "../tensor/scope.ts";
+import { outsideScopes, tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { checkInitializer, type Initializer } from "./initializers.ts";
+import { checkPenalty, type PenaltyOptions, penaltyOptions, penaltyTerms } from "./penalty.ts";
 import { applySymbolically } from "./probe.ts";
 import {
   checkName,
@@ -66,7 +67,7 @@ export interface LayerContext {
 }
 
 /** Options of `Layer.addWeight`. */
-export interface WeightOptions {
+export interface WeightOptions extends PenaltyOptions {
   /** `"glorotUniform"` unless given. */
   initializer?: Initializer;
   /** False makes it state, such as a running mean: saved and moved, but given no gradient. */
@@ -130,6 +131,9 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   readonly #weights = new Map<string, Tensor>();
   /** The weights that are parameters unless it is frozen. */
   readonly #learned = new Set<Tensor>();
+  readonly #penalties = new Map<Tensor, PenaltyOptions>();
+  /** What it and the layers inside it passed to `addLoss` in its last `apply`. */
+  #addedLosses: readonly Tensor[] = [];
   #trainable: boolean;
   /** The layers inside it that setting `trainable` has reached. */
   readonly #frozenWith = new Set<AnyLayer>();
@@ -172,10 +176,13 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     const inputs = given.map((each) => checkTensor(op, each, "the input"));
     const { training = modes.training, dtype: computeDtype = modes.computeDtype } = options;
     const { device } = inputs[0], dtype = this.weightDtype ?? modes.dtype;
-    return withModes(
-      { device, dtype, training, computeDtype, maskUse: "unread", maskDropped: false },
+    const { addedLosses = [] } = modes, earlier = addedLosses.length;
+    const outputs = withModes(
+      { device, dtype, training, computeDtype, addedLosses, maskUse: "unread", maskDropped: false },
       () => tidy(() => this.#run(x, inputs, options.mask)),
     );
+    if (!modes.inGradientRule) this.#addedLosses = addedLosses.slice(earlier);
+    return outputs;
   }
 
   #run(form: unknown, given: Tensor[], givenMask: Tensor | undefined): Tensors {
@@ -225,14 +232,41 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   protected addWeight(name: string, shape: Shape, options: WeightOptions = {}): Tensor {
     const op = `${this.name}.addWeight`;
     checkArguments(op, arguments, 3);
-    checkOptions(op, options, ["initializer", "trainable", "dtype"]);
+    checkOptions(op, options, ["initializer", "trainable", "dtype", ...penaltyOptions]);
+    const penalty = checkPenalty(op, options);
     const { initializer, trainable = true, dtype = defaultDtype() } = options;
     const sizes = checkShape(op, shape);
     const weight = persistent(() =>
       tensor(checkInitializer(op, initializer)(sizes), { shape: sizes, dtype, device: defaultDevice() })
     );
     weight.requiresGrad = trainable;
-    return this.adoptWeight(name, weight);
+    this.adoptWeight(name, weight);
+    if (penalty.l1 > 0 || penalty.l2 > 0) this.#penalties.set(weight, penalty);
+    return weight;
+  }
+
+  /** In `forward`: adds a number to the loss of `fit` and `evaluate`. A tensor of several adds their sum. */
+  protected addLoss(loss: Tensor): void {
+    const op = `${this.name}.addLoss`;
+    checkArguments(op, arguments, 1);
+    checkTensor(op, loss, "the loss");
+    if (!modes.addedLosses) throw new GabbroError("invalid_state", `${op}: call it in forward`);
+    // `recompute` runs a layer again, for its gradient alone.
+    if (!modes.inGradientRule) modes.addedLosses.push(outsideScopes(() => loss.cast("f32").sum()));
+  }
+
+  /**
+   * The terms that it and the layers inside it add to the loss: those of `addLoss` in its last `apply`, then those of
+   * `l1` and `l2`. `fit` adds them by itself. In your own loop, call this under the same tape as `apply`.
+   */
+  losses(): Tensor[] {
+    checkArguments("losses", arguments, 0);
+    this.checkLive("losses");
+    const penalties = [...this.allLayers().keys()].flatMap((layer) => [...layer.#penalties]);
+    return [
+      ...this.#addedLosses.filter(({ traced }) => !traced || traced.trace === modes.trace),
+      ...penalties.flatMap(([weight, penalty]) => weight.requiresGrad ? tidy(() => penaltyTerms(weight, penalty)) : []),
+    ];
   }
 
   /** Makes an existing tensor one of its weights: a trained one if it is a parameter, otherwise state. */

@@ -22,19 +22,21 @@ export interface Recurrence {
   readonly initial: readonly Tensor[];
   /** Bools `[steps, n, 1]`. Where one is false, the states pass on unchanged. */
   readonly keep: Tensor | undefined;
+  /** Dropout's factors `[n, units]`, in the dtype of `kernel`, for each output on its way into the next step's product. */
+  readonly recurrentScale?: Tensor;
 }
 
 /** The output at every step, `[steps, n, units]`, then the last states. There is at least one step. */
 export function recur(recurrence: Recurrence): Tensor[] {
-  const { cell, projected, kernel, bias, initial, keep } = recurrence, { backward } = cell;
+  const { cell, projected, kernel, bias, initial, keep, recurrentScale } = recurrence, { backward } = cell;
   if (!backward) return resultsOf(runForward(recurrence));
   const run = untaped(() => runForward(recurrence));
   const outputs = untaped(() => resultsOf(run));
-  const kept = [run.outputs, ...run.saved.flat(), ...run.keeps, ...keep ? [keep] : []];
-  const rule: Rule = (gradients) => runBackward(backward, kernel, run, gradients);
+  const kept = [run.outputs, ...run.saved.flat(), ...run.keeps, keep, recurrentScale].filter((x) => x !== undefined);
+  const rule: Rule = (gradients) => runBackward(backward, recurrence, run, gradients);
   recordFused(cell.kind, outputs, [projected, kernel, bias, ...initial], kept, rule, (inputs) => {
     const [projected, kernel, bias, ...initial] = inputs as Tensor[];
-    return resultsOf(runForward({ cell, projected, kernel, bias, initial, keep }));
+    return resultsOf(runForward({ cell, projected, kernel, bias, initial, keep, recurrentScale }));
   });
   return outputs;
 }
@@ -52,13 +54,17 @@ interface Run {
   readonly keeps: readonly Tensor[];
 }
 
-function runForward({ cell, projected, kernel, bias, initial, keep }: Recurrence): Run {
+function scaled(x: Tensor, scale: Tensor | undefined): Tensor {
+  return scale ? x.mul(scale) : x;
+}
+
+function runForward({ cell, projected, kernel, bias, initial, keep, recurrentScale }: Recurrence): Run {
   const keeps = keep ? unstack(keep) : [];
   const outputs = [initial[0].cast(kernel.dtype)];
   const constants = cell.constants(kernel.shape[0], kernel.device);
   let states = initial;
   const saved = unstack(projected).map((input, t) => {
-    const step = cell.forward(input, outputs[t].matmul(kernel).add(bias), states, constants);
+    const step = cell.forward(input, scaled(outputs[t], recurrentScale).matmul(kernel).add(bias), states, constants);
     states = keep ? step.states.map((state, i) => where(keeps[t], state, states[i])) : step.states;
     outputs.push(states[0].cast(kernel.dtype));
     return step.saved;
@@ -68,7 +74,7 @@ function runForward({ cell, projected, kernel, bias, initial, keep }: Recurrence
 
 function runBackward(
   backward: Required<Cell>["backward"],
-  kernel: Tensor,
+  { kernel, recurrentScale }: Recurrence,
   { outputs, last, saved, keeps }: Run,
   [ofSequence, ...ofLast]: readonly (Tensor | undefined)[],
 ): (Tensor | undefined)[] {
@@ -83,7 +89,7 @@ function runBackward(
     const step = backward(saved[t], keep ? arriving.map((g) => where(keep, g, 0)) : arriving);
     ofProjected[t] = step.ofProjected;
     ofRecurrent[t] = step.ofRecurrent;
-    const throughKernel = step.ofRecurrent.cast(dtype).matmul(transposed).cast("f32");
+    const throughKernel = scaled(step.ofRecurrent.cast(dtype).matmul(transposed), recurrentScale).cast("f32");
     ofStates = arriving.map((g, i) => {
       const direct = step.ofStates[i];
       const own = i > 0 ? direct as Tensor : direct ? throughKernel.add(direct) : throughKernel;
@@ -94,7 +100,7 @@ function runBackward(
   const rows = (x: Tensor) => x.reshape([x.shape[0] * x.shape[1], x.shape[2]]);
   return [
     ofProjected[0] === ofRecurrent[0] ? ofProducts : stack(ofProjected.map((g) => g.cast(dtype))),
-    rows(outputs.slice([0], [-1])).transpose().matmul(rows(ofProducts)),
+    rows(scaled(outputs.slice([0], [-1]), recurrentScale)).transpose().matmul(rows(ofProducts)),
     rows(ofProducts).cast("f32").sum(0),
     ...ofStates,
   ];

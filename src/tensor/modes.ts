@@ -25,6 +25,8 @@ export interface Modes {
   computeDtype: FloatDtype | undefined;
   /** Layers are applied only to make their weights or to learn their shapes: no result will be used. */
   probing: boolean;
+  /** Takes the terms that the running layers add to the loss. */
+  addedLosses: Tensor[] | undefined;
   /** Whether ops are taped for their gradients. */
   taping: boolean;
   /** Gradient rules may use what the tape kept, although its owner has disposed it. */
@@ -55,6 +57,7 @@ export const modes: Modes = {
   training: false,
   computeDtype: undefined,
   probing: false,
+  addedLosses: undefined,
   taping: false,
   inGradientRule: false,
   trace: undefined,

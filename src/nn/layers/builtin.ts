@@ -2,7 +2,7 @@
 
 import { withMask } from "../../ops/mod.ts";
 import { marked, masksOf, partition } from "../../ops/padding/views.ts";
-import { checkOptions, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
+import { checkNumber, checkOptions, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Layer, type LayerContext, type LayerOptions } from "../layer.ts";
 import { batchShapeText, type Tensors } from "../symbolic.ts";
@@ -13,6 +13,12 @@ export function checkLayerOptions<Options extends LayerOptions>(
   known: readonly (keyof Options)[],
 ): Options {
   return checkOptions(kind, options, [...known, "name", "inputShape", "trainable"]);
+}
+
+/** A share to zero at random. */
+export function checkRate(kind: string, name: string, rate: unknown): number {
+  if (checkNumber(kind, name, rate, 0, 1) < 1) return rate as number;
+  throw invalidArgument(kind, `${name} must be below 1, or nothing would pass`);
 }
 
 /** The input that a layer takes. */

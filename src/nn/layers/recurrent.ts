@@ -1,6 +1,7 @@
 import { type Cell, gruCell, lstmCell } from "../../ops/cells.ts";
 import { maskOf } from "../../ops/mask.ts";
 import { hasBatchIn, marked, masksOf } from "../../ops/padding/views.ts";
+import { plainRnnCell } from "../../ops/plain_cells.ts";
 import { recur } from "../../ops/recurrence.ts";
 import { sequenceAxes } from "../../ops/window.ts";
 import {
@@ -15,14 +16,23 @@ import {
 } from "../../tensor/arguments.ts";
 import { sameShape, type Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { type Activation, checkActivation } from "../activations.ts";
 import { checkInitializer, type Initializer } from "../initializers.ts";
 import { type AnyLayer, Layer, type LayerContext, type LayerOptions } from "../layer.ts";
+import { checkPenalty, type PenaltyOptions, penaltyOptions } from "../penalty.ts";
 import { listOf, type Tensors } from "../symbolic.ts";
-import { checkAxisNames, checkChannels, checkLayerOptions, UnaryLayer, withFixedChannels } from "./builtin.ts";
+import {
+  checkAxisNames,
+  checkChannels,
+  checkLayerOptions,
+  checkRate,
+  UnaryLayer,
+  withFixedChannels,
+} from "./builtin.ts";
 import * as ops from "../../ops/mod.ts";
 
 /** Options of {@linkcode gru}. */
-export interface RecurrentOptions extends LayerOptions {
+export interface RecurrentOptions extends LayerOptions, PenaltyOptions {
   /** The size of the state. */
   units: number;
   /** Gives the output of every step, `[n, steps, units]`, rather than of the last. */
@@ -33,6 +43,16 @@ export interface RecurrentOptions extends LayerOptions {
   kernelInitializer?: Initializer;
   /** `"glorotUniform"` unless given. */
   recurrentInitializer?: Initializer;
+  /** In training, the share of each sequence's features to zero, the same ones at every step; 0 unless given. */
+  dropout?: number;
+  /** Likewise for the output on its way into the next step. */
+  recurrentDropout?: number;
+}
+
+/** Options of {@linkcode simpleRnn}. */
+export interface SimpleRnnOptions extends RecurrentOptions {
+  /** `"tanh"` unless given. */
+  activation?: Activation;
 }
 
 /** Options of {@linkcode lstm}. */
@@ -47,6 +67,9 @@ const recurrentOptions = [
   "returnState",
   "kernelInitializer",
   "recurrentInitializer",
+  "dropout",
+  "recurrentDropout",
+  ...penaltyOptions,
 ] as const;
 
 class Recurrent extends Layer<Tensors, Tensors> {
@@ -67,6 +90,9 @@ class Recurrent extends Layer<Tensors, Tensors> {
       kernelInitializer: checkInitializer(kind, options.kernelInitializer),
       recurrentInitializer: checkInitializer(kind, options.recurrentInitializer),
       forgetBias: checkNumber(kind, "forgetBias", options.forgetBias ?? 0),
+      dropout: checkRate(kind, "dropout", options.dropout ?? 0),
+      recurrentDropout: checkRate(kind, "recurrentDropout", options.recurrentDropout ?? 0),
+      ...checkPenalty(kind, options),
     };
   }
 
@@ -94,10 +120,14 @@ class Recurrent extends Layer<Tensors, Tensors> {
 
   protected override build(shapes: Shape | Shape[]): void {
     const [, , features] = (Array.isArray(shapes[0]) ? shapes[0] : shapes) as Shape;
-    const { units, kernelInitializer, recurrentInitializer, forgetBias } = this.#settings;
+    const { units, kernelInitializer, recurrentInitializer, forgetBias, l1, l2 } = this.#settings;
     const width = this.#cell.gates * units;
-    this.#kernel = this.addWeight("kernel", [features, width], { initializer: kernelInitializer });
-    this.#recurrentKernel = this.addWeight("recurrentKernel", [units, width], { initializer: recurrentInitializer });
+    this.#kernel = this.addWeight("kernel", [features, width], { initializer: kernelInitializer, l1, l2 });
+    this.#recurrentKernel = this.addWeight("recurrentKernel", [units, width], {
+      initializer: recurrentInitializer,
+      l1,
+      l2,
+    });
     // A GRU's reset gate scales the recurrent bias, so it cannot be merged with the input's.
     this.#bias = this.#cell === gruCell
       ? this.addWeight("bias", [2, width], { initializer: "zeros" })
@@ -106,12 +136,15 @@ class Recurrent extends Layer<Tensors, Tensors> {
       });
   }
 
-  protected forward(inputs: Tensors, { dtype }: LayerContext): Tensors {
+  protected forward(inputs: Tensors, { dtype, training }: LayerContext): Tensors {
     const [padded] = listOf(inputs), mask = maskOf(padded);
     const [x, ...given] = listOf(inputs).map((each) => each.masks ? ops.withMask(each, null) : each);
-    const { units, returnSequences, returnState } = this.#settings;
+    const { units, returnSequences, returnState, dropout, recurrentDropout } = this.#settings;
     const cell = this.#cell;
-    const projected = x.cast(dtype).transpose([1, 0, 2]).matmul((this.#kernel as Tensor).cast(dtype));
+    const dropoutScale = (width: number, rate: number) =>
+      training && rate > 0 ? ops.dropout(ops.ones([x.shape[0], width], { dtype }), rate) : undefined;
+    const steps = x.cast(dtype).transpose([1, 0, 2]), inputScale = dropoutScale(x.shape[2], dropout);
+    const projected = (inputScale ? steps.mul(inputScale) : steps).matmul((this.#kernel as Tensor).cast(dtype));
     // An LSTM's bias joins each step's epilogue, which spares the large product one of its own.
     const biases = this.#bias.cast(dtype);
     const [inputBias, bias] = cell === gruCell ? ops.split(biases, [1, 1]) : [undefined, biases];
@@ -125,6 +158,7 @@ class Recurrent extends Layer<Tensors, Tensors> {
         (_, i) => given[i]?.cast("f32") ?? ops.zeros([x.shape[0], units], { dtype: "f32" }),
       ),
       keep: mask?.transpose().unsqueeze(2),
+      recurrentScale: dropoutScale(units, recurrentDropout),
     });
     const output = returnSequences ? sequence.transpose([1, 0, 2]) : states[0].cast(dtype).reshape(states[0].shape);
     // Whole sequences are padding if they are the steps of an outer one, as the words of a sentence are.
@@ -161,9 +195,24 @@ export function gru(options: RecurrentOptions): AnyLayer {
   return new Recurrent(gruCell, checkLayerOptions("gru", options, recurrentOptions));
 }
 
+/** With `returnState`, it gives `[output, h]`. */
+export function simpleRnn(options: SimpleRnnOptions & { returnState: true }): Layer<Tensors, Tensor[]>;
+/** `h = activation(x @ kernel + h @ recurrentKernel + bias)` at each step of `[n, steps, features]` or `[sequences, h]`. */
+export function simpleRnn(options: SimpleRnnOptions): Layer<Tensors>;
+export function simpleRnn(options: SimpleRnnOptions): AnyLayer {
+  const kind = "simpleRnn";
+  checkArguments(kind, arguments, 1);
+  const { activation = "tanh" } = checkLayerOptions(kind, options, [...recurrentOptions, "activation"]);
+  const activate = checkActivation(kind, activation);
+  return new Recurrent(
+    { ...plainRnnCell({ activations: [(x) => activate(x.cast("f32"))], clip: Infinity }), kind },
+    options,
+  );
+}
+
 /** Options of {@linkcode bidirectional}. */
 export interface BidirectionalOptions extends LayerOptions {
-  /** An `lstm` or a `gru`, which reads forwards. A second one like it reads backwards. */
+  /** An `lstm`, a `gru` or a `simpleRnn`, which reads forwards. A second one like it reads backwards. */
   layer: Layer<Tensors>;
   /** How the two outputs become one; `"concat"` unless given. */
   mergeMode?: "concat" | "sum";
@@ -179,7 +228,10 @@ class Bidirectional extends UnaryLayer {
     super("bidirectional", { inputShape: layer?.layerOptions?.inputShape, ...options }, { axes: sequenceAxes });
     const twin = (layer as AnyLayer) instanceof Recurrent && (layer as Recurrent).twin();
     if (!twin) {
-      throw invalidArgument(this.kind, `layer must be an lstm or a gru without returnState, not ${shown(layer)}`);
+      throw invalidArgument(
+        this.kind,
+        `layer must be a simpleRnn, an lstm or a gru without returnState, not ${shown(layer)}`,
+      );
     }
     this.forwards = layer as Layer;
     this.backwards = twin;

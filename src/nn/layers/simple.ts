@@ -6,20 +6,12 @@ import { packed } from "../../ops/padding/packing.ts";
 import { masksInShape } from "../../ops/padding/reshaping.ts";
 import { lengthsOf, sequenceMask } from "../../ops/padding/views.ts";
 import { sequenceAxes } from "../../ops/window.ts";
-import {
-  checkArguments,
-  checkInteger,
-  checkList,
-  checkNumber,
-  invalidArgument,
-  shapeMismatch,
-  shown,
-} from "../../tensor/arguments.ts";
+import { checkArguments, checkInteger, checkList, checkNumber, shapeMismatch, shown } from "../../tensor/arguments.ts";
 import { type Shape, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type Activation, checkActivation } from "../activations.ts";
 import type { Layer, LayerOptions } from "../layer.ts";
-import { checkLayerOptions, stateless } from "./builtin.ts";
+import { checkLayerOptions, checkRate, stateless } from "./builtin.ts";
 import * as ops from "../../ops/mod.ts";
 
 /** Options of {@linkcode activation}. */
@@ -46,8 +38,7 @@ export interface DropoutOptions extends LayerOptions {
 export function dropout(options: DropoutOptions): Layer {
   const kind = "dropout";
   checkArguments(kind, arguments, 1);
-  const rate = checkNumber(kind, "rate", checkLayerOptions(kind, options, ["rate"]).rate, 0, 1);
-  if (rate === 1) throw invalidArgument(kind, "rate must be below 1, or nothing would pass");
+  const rate = checkRate(kind, "rate", checkLayerOptions(kind, options, ["rate"]).rate);
   return stateless(kind, options, (x, { training }) => training && rate > 0 ? ops.dropout(asFloat(x), rate) : x);
 }
 
