@@ -89,7 +89,7 @@ fn surveyed() *Survey {
         // NEON is the baseline of 64-bit Arm.
         const named = std.mem.eql(u8, requested, @tagName(level)) or
             (level == .neon and std.mem.eql(u8, requested, "baseline"));
-        const choose = chosen == null and if (requested.len == 0) level.isAutomatic() else named;
+        const choose = chosen == null and if (requested.len == 0) level.isAutomatic() and level.enable() else named;
         if (choose) chosen = level;
         features.insertAssumeCapacity(if (choose) 0 else features.items.len, @tagName(level));
     }

@@ -82,7 +82,7 @@ pub const Device = struct {
     }
 
     pub fn scratchBytes(device: *Device, of: *const kernel.Kernel) u64 {
-        return device.kernels.scratchBytes(of);
+        return device.kernels.scratchBytes(of, device.level);
     }
 
     pub fn prepare(device: *Device, plan: *const kernel.Plan) Error!*backend.Executable {

@@ -22,7 +22,7 @@ pub const Arena = extern struct {
 pub const Kernels = extern struct {
     /// Memory that each thread needs to itself. It starts out zeroed.
     workspace_bytes: usize,
-    scratchBytes: *const fn (*const kernel.Kernel) callconv(.c) u64,
+    scratchBytes: *const fn (*const kernel.Kernel, Level) callconv(.c) u64,
     /// The result lives in the arena. Null when out of memory.
     prepare: *const fn (*const kernel.Plan, *const Arena) callconv(.c) ?*const Prepared,
     /// Runs one kernel of the plan.

@@ -59,17 +59,13 @@ pub const Level = enum(u8) {
 
     /// Whether a level that is supported is also chosen without being asked for.
     pub fn isAutomatic(level: Level) bool {
-        return switch (level) {
-            // Intel's `vdpbf16ps` does no more in a cycle than its FMA, and on some cores less.
-            .avx512_bf16 => builtin.cpu.arch == .x86_64 and cpuid(0, 0)[1] == std.mem.bytesToValue(u32, "Auth"),
-            // Its kernels have run only in an emulator.
-            .amx => false,
-            else => true,
-        };
+        if (level != .avx512_bf16) return true;
+        // Intel's `vdpbf16ps` does no more in a cycle than its FMA, and on some cores less.
+        return builtin.cpu.arch == .x86_64 and cpuid(0, 0)[1] == std.mem.bytesToValue(u32, "Auth");
     }
 
-    /// Linux lets a process use tiles only once it has asked, and may refuse. Asking makes every signal stack of the
-    /// process need more room, so it waits until the level is chosen.
+    /// Linux lets a process's threads use tiles only once it has asked. It refuses if any has a signal stack too small
+    /// for them, and afterwards refuses such stacks, so this waits until the level is about to be chosen.
     pub fn enable(level: Level) bool {
         if (builtin.os.tag != .linux or builtin.cpu.arch != .x86_64 or level != .amx) return true;
         const request_state_permission = 0x1023;
@@ -92,14 +88,16 @@ fn hasAvx512() bool {
     return saved and hasAll(cpuid(7, 0)[1], f_dq_cd_bw_vl);
 }
 
+const tile_configuration_state = 17;
 const tile_data_state = 18;
 
 fn hasAmx() bool {
     const bf16_tile_int8 = bits(&.{ 22, 24, 25 });
     const get_supported_state = 0x1021;
+    const both_states = bits(&.{ tile_configuration_state, tile_data_state });
     var state: u64 = savedState();
     if (builtin.os.tag == .linux and !archPrctl(get_supported_state, @intFromPtr(&state))) return false;
-    return state >> tile_data_state & 1 == 1 and hasAll(cpuid(7, 0)[3], bf16_tile_int8);
+    return hasAll(@truncate(state), both_states) and hasAll(cpuid(7, 0)[3], bf16_tile_int8);
 }
 
 extern "c" fn syscall(number: c_long, ...) c_long;

@@ -15,6 +15,7 @@ export const cpuPathCases: readonly Case[] = [
     (x, kernel) => gb.conv2d(x, kernel, { padding: 1 }),
   ),
   withBackward("mul_mat_odd_depth_as_bf16", [normal([37, 1101], "bf16"), normal([1101, 83], "bf16")], gb.matmul),
+  withBackward("mul_mat_wide_as_bf16", [normal([37, 70], "bf16"), normal([70, 700], "bf16")], gb.matmul),
   forward("mul_mat_vec_pairs_as_bf16", [normal([3, 2100], "bf16"), normal([21, 2100], "bf16")], gb.linear),
   withBackward(
     "mul_mat_id_crowded_as_bf16",

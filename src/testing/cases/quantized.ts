@@ -18,6 +18,7 @@ export const quantizedCases: readonly Case[] = [
   }),
   linearCase("vec", 1, 67, 768, "q4_k"),
   linearCase("few", 3, 45, 160, "q8_0"),
+  linearCase("batch", 19, 131, 288, "q5_0"),
   linearCase("many", 70, 83, 512, "q6_k"),
   forward("mul_mat_heavy_tails_quantized", [normal([70, 512]), normal([83, 512])], (x, w) => {
     return gb.linear(x.square().mul(x), gb.quantize(w, "q6_k"));

@@ -1,8 +1,6 @@
 //! Intel's tile instructions, for the level `amx`. A task calls `configure` before its first one and `release` after
 //! its last. All eight tiles always have 16 rows of 64 bytes, so kernels pad their operands.
 
-const std = @import("std");
-
 pub const rows = 16;
 pub const row_bytes = 64;
 
@@ -67,5 +65,5 @@ inline fn move(comptime instruction: []const u8, address: usize, pitch: usize) v
 }
 
 inline fn name(comptime tile: Tile) []const u8 {
-    return std.fmt.comptimePrint("%%tmm{d}", .{tile});
+    return "%%tmm" ++ [_]u8{@as(u8, '0') + tile};
 }

@@ -3,6 +3,7 @@
 const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const interface = @import("../interface.zig");
+const Level = @import("../isa.zig").Level;
 const attention = @import("attention/forward.zig");
 const attention_grad = @import("attention/grad.zig");
 const channelwise = @import("conv/channelwise.zig");
@@ -42,19 +43,19 @@ fn allocate(context: *anyopaque, bytes: usize, _: std.mem.Alignment, _: usize) ?
     return arena.allocate(arena.state, bytes);
 }
 
-pub fn scratchBytes(source: *const kernel.Kernel) callconv(.c) u64 {
+pub fn scratchBytes(source: *const kernel.Kernel, level: Level) callconv(.c) u64 {
     return switch (source.work) {
         .reduce => |work| reduce.scratchBytes(work.axis),
-        .matmul => |work| matmul.scratchBytes(work),
+        .matmul => |work| matmul.scratchBytes(work, level),
         .linear => |work| switch (work.weights) {
             .floats => Routing.scratchBytes(work.m, work.experts),
-            .blocks => quantized.scratchBytes(work),
+            .blocks => quantized.scratchBytes(work, level),
         },
         .expert_grad => |work| Routing.scratchBytes(work.m, work.experts),
         .dequantize, .quantize => 0,
-        .conv => |work| conv.scratchBytes(.forward, work),
-        .conv_input_grad => |work| conv.scratchBytes(.input_grad, work),
-        .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work),
+        .conv => |work| conv.scratchBytes(.forward, work, level),
+        .conv_input_grad => |work| conv.scratchBytes(.input_grad, work, level),
+        .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work, level),
         .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
         .map, .assemble, .scan, .top_k, .scatter, .pool => 0,
         .attention => |*work| attention.scratchBytes(work),

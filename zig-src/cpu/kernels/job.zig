@@ -51,16 +51,20 @@ pub const Worker = extern struct {
     }
 };
 
+/// Whether kernels at the level `given` may use the instructions of `level`. In the build for another instruction set
+/// this is false at compile time, which leaves out the code behind it.
+pub inline fn reaches(given: Level, comptime level: Level) bool {
+    return (comptime level.isa() == simd.isa) and @backingInt(given) >= @backingInt(level);
+}
+
 pub const Job = struct {
     host: *const interface.Host,
     kernel: *const kernel.Kernel,
     prologue: *const Program,
     epilogue: *const Program,
 
-    /// Whether kernels may use the instructions of `level`. In the build for another instruction set this is false at
-    /// compile time, which leaves out the code behind it.
     pub inline fn has(job: *const Job, comptime level: Level) bool {
-        return (comptime level.isa() == simd.isa) and @backingInt(job.host.level) >= @backingInt(level);
+        return reaches(job.host.level, level);
     }
 
     pub inline fn address(job: *const Job, region: kernel.Region) usize {

@@ -173,6 +173,7 @@ pub fn deviceFor(level: Level, threads: u32) !?*Device {
         var devices: [std.enums.values(Level).len][2]?Device = @splat(@splat(null));
     };
     const device = &kept.devices[@backingInt(level)][@intFromBool(threads > 1)];
+    if (level.isSupported() and !level.enable()) return null;
     if (device.* == null) device.* = try .init(kernelsFor(level) orelse return null, level, 1 << 30, threads);
     return &device.*.?;
 }

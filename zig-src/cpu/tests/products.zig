@@ -76,6 +76,13 @@ test "a tall bf16 operand of an odd depth is copied in strips that fit the works
     try checkMatmul(.{ 1, 130, 16, 1023 }, 0, .bf16, .bf16);
 }
 
+test "a wide product in bf16, whose tasks share the left operand, and one of several deep blocks" {
+    for (0..4) |form| {
+        try checkMatmul(.{ 1, 37, 700, 67 }, form, .bf16, .bf16);
+        try checkMatmul(.{ 1, 70, 140, 2100 }, form, .bf16, .bf16);
+    }
+}
+
 test "matmul in bf16, at random sizes" {
     var generator: std.Random.DefaultPrng = .init(1);
     const random = generator.random();

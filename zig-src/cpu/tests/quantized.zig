@@ -139,6 +139,16 @@ test "one row and a few, by every format" {
     };
 }
 
+test "enough rows for tiles, by every format" {
+    for (std.enums.values(table.Format), 0..) |format, index| {
+        var case: Case = .{};
+        defer case.deinit();
+        const dtype = ([_]table.Dtype{ .f32, .f16, .bf16 })[index % 3];
+        const shape: Shape = .{ .m = @intCast(16 + 5 * index), .n = 70, .k = widthFor(format, 288) };
+        try Product.random(&case, format, dtype, shape).check();
+    }
+}
+
 test "sums of the largest codes do not saturate" {
     for (std.enums.values(table.Format)) |format| for ([_]u8{ 0, 0x80, 0xff }) |filling| {
         var case: Case = .{};
@@ -160,11 +170,14 @@ test "many rows, long rows, few results and experts" {
     const products = [_]struct { table.Format, Shape }{
         .{ .q4_0, .{ .m = 301, .n = 70, .k = 32 } },
         .{ .q4_k, .{ .m = 150, .n = 33, .k = 1024 } },
+        .{ .q4_k, .{ .m = 17, .n = 290, .k = 1280 } },
+        .{ .q4_1, .{ .m = 70, .n = 520, .k = 96 } },
         .{ .q5_0, .{ .m = 50, .n = 5, .k = 288 } },
         .{ .q5_1, .{ .m = 1, .n = 1, .k = 16 * 1024 + 96 } },
         .{ .q8_0, .{ .m = 3, .n = 2, .k = 16 * 1024 + 96 } },
         .{ .q6_k, .{ .m = 3, .n = 65, .k = 256, .experts = 5, .repeats = 3 } },
         .{ .mxfp4, .{ .m = 1200, .n = 35, .k = 32, .experts = 2, .repeats = 2 } },
+        .{ .q8_0, .{ .m = 102, .n = 67, .k = 288, .experts = 3, .repeats = 2 } },
     };
     for (products) |each| {
         var case: Case = .{};
@@ -188,8 +201,18 @@ test "blocks that lie across the depth" {
 }
 
 test "activations that 8 bits serve badly stay within the bound" {
-    const Kind = enum { heavy_tails, outliers, ignored_outliers, ignored_offset, cancelling, tiny, huge, zeros };
-    for (std.enums.values(Kind)) |kind| for ([_]u32{ 1, 2 }) |m| {
+    const Kind = enum {
+        heavy_tails,
+        outliers,
+        ignored_outliers,
+        ignored_offset,
+        cancelling,
+        offset_weights,
+        tiny,
+        huge,
+        zeros,
+    };
+    for (std.enums.values(Kind)) |kind| for ([_]u32{ 1, 2, 33 }) |m| {
         var case: Case = .{};
         defer case.deinit();
         const k = 544;
@@ -201,6 +224,7 @@ test "activations that 8 bits serve badly stay within the bound" {
             .ignored_outliers => if (index % k % 256 == 0) 1000 else value.*,
             .ignored_offset => value.* + 30,
             .cancelling => if (index % k >= k - 256) -x[index - 256] else if (index % k < 32) 0 else value.*,
+            .offset_weights => if (index % 2 == 1) -x[index - 1] else value.*,
             .tiny => value.* * 1e-37,
             .huge => value.* * 1e36,
             .zeros => 0,
@@ -221,6 +245,11 @@ test "activations that 8 bits serve badly stay within the bound" {
                 },
                 // All weights are positive, and alike in scale.
                 .cancelling => block[0..6].* = .{ 0, 0x20, 0xff, 0xff, 0xff, 0xff },
+                // Every weight is 14 or 15 times a scale that bf16 cannot hold.
+                .offset_weights => {
+                    block[0..6].* = .{ 0x55, 0x21, 0xff, 0xff, 0xff, 0xff };
+                    for (low) |*byte| byte.* |= 0xee;
+                },
                 else => {},
             }
         }
@@ -231,7 +260,7 @@ test "activations that 8 bits serve badly stay within the bound" {
 }
 
 test "a value or a scale that is not finite reaches its own row or column alone" {
-    for ([_]table.Format{ .q4_k, .q8_0 }) |format| for ([_]u32{ 1, 5 }) |m| {
+    for ([_]table.Format{ .q4_k, .q8_0 }) |format| for ([_]u32{ 1, 5, 33 }) |m| {
         var case: Case = .{};
         defer case.deinit();
         const n, const k = .{ 70, widthFor(format, 288) };

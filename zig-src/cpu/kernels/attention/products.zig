@@ -30,7 +30,7 @@ pub const Products = struct {
     late_scale: f32,
 
     pub fn of(job: *const Job, work: *const kernel.Attention) Products {
-        const engine: Engine = .of(job, .of(work.q.dtype), .of(work.k.dtype));
+        const engine: Engine = .of(job.host.level, .of(work.q.dtype), .of(work.k.dtype));
         // Any other factor than a power of two would round the queries a second time.
         const is_early = engine.is(.floats) or @as(u32, @bitCast(work.scale)) << 9 == 0;
         return .{
@@ -86,7 +86,7 @@ pub const Products = struct {
 
     fn packedLeft(products: Products, matrix: micro.Matrix, rows: usize, terms: usize, buffer: *Buffer) micro.Left {
         const depth = products.depthOf(terms);
-        pairs.packLeft(buffer, simd.padded(depth.words), matrix, rows, depth);
+        pairs.packLeft(.inRows(buffer, simd.padded(depth.words)), matrix, rows, depth);
         return .{ .data = buffer, .row_stride = signed(simd.padded(depth.words)), .depth_stride = 1 };
     }
 

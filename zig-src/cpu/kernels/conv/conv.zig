@@ -3,9 +3,10 @@
 
 const kernel = @import("../../../plan/kernel.zig");
 const Window = @import("../../../graph/table.zig").Window;
+const Level = @import("../../isa.zig").Level;
 const Engine = @import("../gemm/engine.zig").Engine;
 const matmul = @import("../gemm/matmul.zig");
-const micro = @import("../gemm/micro.zig");
+const Shape = @import("../gemm/packing.zig").Shape;
 const products = @import("../gemm/product.zig");
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
@@ -59,22 +60,27 @@ fn isPointwise(window: Window) bool {
         window.pad_top == 0 and window.pad_left == 0 and window.in_h == window.out_h and window.in_w == window.out_w;
 }
 
-pub fn scratchBytes(pass: Pass, work: kernel.Conv) u64 {
+fn engineFor(work: kernel.Conv, level: Level) Engine {
+    return .of(level, .of(work.a.dtype), .of(work.b.dtype));
+}
+
+pub fn scratchBytes(pass: Pass, work: kernel.Conv, level: Level) u64 {
     const window = work.window;
+    const engine = engineFor(work, level);
     return switch (Method.of(pass, window, .floats)) {
         .depthwise => channelwise.depthwiseScratchBytes(pass, window),
         .narrow_groups => 0,
         // A faster engine may take the direct method after all, and so does a kernel's gradient that is not finite.
-        .winograd => |side| @max(directScratchBytes(pass, window), if (pass == .kernel_grad)
+        .winograd => |side| @max(directScratchBytes(pass, window, engine), if (pass == .kernel_grad)
             winograd_kernel_grad.scratchBytes(@backingInt(side), window)
         else
             winograd.scratchBytes(side, pass == .input_grad, window)),
-        .direct => directScratchBytes(pass, window),
+        .direct => directScratchBytes(pass, window, engine),
     };
 }
 
 pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
-    switch (Method.of(pass, work.window, .of(job, .of(work.a.dtype), .of(work.b.dtype)))) {
+    switch (Method.of(pass, work.window, engineFor(work, job.host.level))) {
         .depthwise => channelwise.depthwise(job, pass, work),
         .narrow_groups => channelwise.narrowGroups(job, work),
         .winograd => |side| switch (side) {
@@ -86,16 +92,17 @@ pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
     }
 }
 
-fn directScratchBytes(pass: Pass, window: Window) u64 {
+fn directScratchBytes(pass: Pass, window: Window, engine: Engine) u64 {
+    const pointwise = isPointwise(window);
+    if (pass == .input_grad and !pointwise) return Bands.of(window, band_pixels).scratchBytes();
     const sizes: Sizes = .of(window);
-    return switch (pass) {
-        .forward => matmul.scratchBytesFor(window.groups, sizes.pixels, sizes.filters, sizes.patch),
-        .kernel_grad => matmul.scratchBytesFor(window.groups, sizes.patch, sizes.filters, sizes.pixels),
-        .input_grad => if (isPointwise(window))
-            matmul.scratchBytesFor(window.groups, sizes.pixels, sizes.patch, sizes.filters)
-        else
-            Bands.of(window, band_pixels).scratchBytes(),
+    const m, const n, const k = switch (pass) {
+        .forward => .{ sizes.pixels, sizes.filters, sizes.patch },
+        .kernel_grad => .{ sizes.patch, sizes.filters, sizes.pixels },
+        .input_grad => .{ sizes.pixels, sizes.patch, sizes.filters },
     };
+    const shape: Shape = .{ .entries = window.groups, .m = m, .n = n, .k = k, .is_left_stored = pointwise };
+    return matmul.scratchBytesFor(engine, shape);
 }
 
 fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
@@ -145,7 +152,7 @@ const InputGrad = struct {
     fn accumulate(shared: *const InputGrad, band: Band, worker: *Worker) void {
         const own: InputGrad = .{ .product = shared.product, .window = shared.window, .band = band };
         const product = own.product;
-        const columns = simd.evenPiece(product.n, product.maxColumns(), micro.panel_columns);
+        const columns = simd.evenPiece(product.n, product.maxColumns(), product.engine.panelColumns());
         const rows = simd.evenPiece(band.pixels.count, product.maxRows(columns), 1);
         for (0..own.window.groups) |group| {
             for (0..simd.divCeil(product.n, columns)) |across| {

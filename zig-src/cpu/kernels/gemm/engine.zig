@@ -1,11 +1,13 @@
 //! The arithmetic under a product. Its operands are packed as words of 4 bytes, which are typed as f32 throughout:
 //! a word is one float, or two bf16 that follow each other in depth.
 
-const Job = @import("../job.zig").Job;
+const Level = @import("../../isa.zig").Level;
+const reaches = @import("../job.zig").reaches;
 const simd = @import("../simd.zig");
 const Float = @import("../storage.zig").Float;
 const micro = @import("micro.zig");
 const tiles = @import("tiles.zig");
+const Rows = micro.Ahead.Rows;
 
 /// A packed block takes about half of the L2 cache: 512 KiB or more, and 1 MiB or more with AVX-512.
 const block_floats = if (simd.isa == .avx512) 144 << 10 else 64 << 10;
@@ -20,9 +22,9 @@ pub const Engine = enum {
     /// AMX.
     tiles,
 
-    pub inline fn of(job: *const Job, left: Float, right: Float) Engine {
-        if (!job.has(.avx512_bf16) or left != .bf16 or right != .bf16) return .floats;
-        return if (job.has(.amx)) .tiles else .pairs;
+    pub inline fn of(level: Level, left: Float, right: Float) Engine {
+        if (!reaches(level, .avx512_bf16) or left != .bf16 or right != .bf16) return .floats;
+        return if (reaches(level, .amx)) .tiles else .pairs;
     }
 
     /// Known at compile time where there is only one engine, which leaves out the code of the others.
@@ -66,10 +68,16 @@ pub const Engine = enum {
         return if (engine.is(.tiles)) tiles.speed else engine.termsPerWord();
     }
 
-    /// How often `multiply` runs its microkernel.
-    pub inline fn calls(engine: Engine, size: micro.Size) usize {
-        const width: usize = if (engine.is(.tiles)) tiles.panel_side else micro.panel_columns;
-        return simd.divCeil(size.rows, engine.panelRows()) * simd.divCeil(size.columns, width);
+    /// A result is cut across at multiples of this.
+    pub inline fn panelColumns(engine: Engine) usize {
+        return if (engine.is(.tiles)) tiles.panel_side else micro.panel_columns;
+    }
+
+    /// Spreads the prefetching of a corner of `matrix` over products that add up to `size`.
+    pub fn foresee(engine: Engine, matrix: micro.Matrix, rows: usize, columns: usize, size: micro.Size) Rows {
+        const calls = simd.divCeil(size.rows, engine.panelRows()) * simd.divCeil(size.columns, engine.panelColumns());
+        const all: Rows = .over(matrix, rows, columns, calls);
+        return if (engine.is(.tiles)) all.byLines(calls * size.depth / tiles.side) else all;
     }
 
     /// The depth is in words.

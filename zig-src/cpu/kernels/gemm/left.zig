@@ -1,15 +1,17 @@
 //! The left operand of a product, which is fetched a strip of rows at a time: where it lies if the microkernel can
-//! read it there, and else copied into the worker's strip.
+//! read it there or it has been packed whole, and else copied into the worker's strip.
 
 const kernel = @import("../../../plan/kernel.zig");
 const Patches = @import("../conv/patches.zig").Patches;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
 const Float = @import("../storage.zig").Float;
+const Engine = @import("engine.zig").Engine;
 const micro = @import("micro.zig");
 const pairs = @import("pairs.zig");
 const Product = @import("product.zig").Product;
 const Range = @import("product.zig").Range;
+const tiles = @import("tiles.zig");
 const lanes = simd.lanes;
 const signed = simd.signed;
 
@@ -32,6 +34,11 @@ pub fn matrixOf(product: *const Product, entry: usize) micro.Matrix {
     return matrix;
 }
 
+/// Whether each of its rows lies in one run of memory.
+pub fn hasStoredRows(product: *const Product) bool {
+    return product.left == .matrices and matrixOf(product, 0).hasContiguousRows();
+}
+
 pub fn isCopied(product: *const Product) bool {
     if (product.left != .matrices or product.engine.is(.tiles)) return true;
     const matrix = matrixOf(product, 0);
@@ -39,12 +46,12 @@ pub fn isCopied(product: *const Product) bool {
     return matrix.elements.dtype != wanted or !matrix.hasContiguousRows() or matrix.row_picks != null;
 }
 
-/// Rows that are fetched, multiplied and handed on together, all within the L1 cache.
+/// Rows that are fetched, multiplied and handed on together: within the L1 cache, unless they are for AMX.
 pub fn stripRows(product: *const Product, columns: usize) usize {
     const engine = product.engine;
-    if (product.left == .transposed_patches) return 2 * transposed_strip_rows;
-    if (product.left == .matrices and !matrixOf(product, 0).hasContiguousRows()) {
-        return transposed_strip_rows * engine.termsPerWord();
+    if (product.left != .patches and !hasStoredRows(product) and !isPacked(product)) {
+        if (engine.is(.tiles)) return 2 * tiles.panel_side;
+        return transposed_strip_rows * if (product.left == .matrices) engine.termsPerWord() else 2;
     }
     // Pairs are copied too wherever they turn out not to be whole words.
     const may_copy = isCopied(product) or !engine.is(.floats);
@@ -52,7 +59,41 @@ pub fn stripRows(product: *const Product, columns: usize) usize {
     return @max(1, (4 << 10) / (simd.padded(columns) + copied_words) / engine.panelRows()) * engine.panelRows();
 }
 
+inline fn isPacked(product: *const Product) bool {
+    return product.engine.is(.tiles) and product.packed_left != null;
+}
+
+/// Of one entry of a left operand that is packed whole.
+pub fn packedWords(m: usize, k: usize) usize {
+    return simd.roundUp(m, tiles.panel_side) * Engine.words(.tiles, k);
+}
+
+/// The row starts a strip, and the depth is a block.
+fn packedStrips(product: *const Product, entry: usize, row: usize, depth: Range) pairs.Strips {
+    const words = product.engine.words(depth.count);
+    const before = entry * packedWords(product.m, product.k) + packedWords(product.m, depth.first) + row * words;
+    return .inTiles(product.packed_left.? + before, words);
+}
+
+/// Fills a piece of `packed_left`.
+pub fn pack(product: *const Product, entry: usize, rows: Range, depth: Range) void {
+    const matrix = matrixOf(product, entry).from(rows.first, depth.first);
+    const paired: pairs.Depth = .{ .terms = depth.count, .words = product.engine.words(depth.count) };
+    pairs.streamLeft(packedStrips(product, entry, rows.first, depth), matrix, rows.count, paired);
+}
+
+/// What to prefetch for a `fetch` that follows a product of `size`.
+pub fn foresee(product: *const Product, entry: usize, rows: Range, depth: Range, size: micro.Size) micro.Ahead.Rows {
+    const engine = product.engine;
+    if (isPacked(product)) {
+        const strips = packedStrips(product, entry, rows.first, depth);
+        return engine.foresee(.line(.of(strips.data)), 1, packedWords(rows.count, depth.count), size);
+    }
+    return engine.foresee(matrixOf(product, entry).from(rows.first, depth.first), rows.count, depth.count, size);
+}
+
 pub fn fetch(product: *const Product, worker: *Worker, entry: usize, rows: Range, depth: Range) micro.Left {
+    if (isPacked(product)) return packedStrips(product, entry, rows.first, depth).asLeft();
     if (!product.engine.is(.floats)) return fetchPairs(product, worker, entry, rows, depth);
     const strip: [*]f32 = &worker.strip;
     const row_pitch = simd.padded(depth.count) + lanes;
@@ -108,7 +149,7 @@ fn fetchPairs(product: *const Product, worker: *Worker, entry: usize, rows: Rang
                 pixels.first += depth.first;
                 patches.gather(halves, halves_pitch, entry, pixels, rows);
                 const piece: pairs.Depth = .{ .terms = pixels.count, .words = product.engine.words(pixels.count) };
-                pairs.packLeft(strip + done / 2, pitch, gathered, rows.count, piece);
+                pairs.packLeft(.inRows(strip + done / 2, pitch), gathered, rows.count, piece);
             }
         },
         .matrices => {
@@ -118,7 +159,9 @@ fn fetchPairs(product: *const Product, worker: *Worker, entry: usize, rows: Rang
                 const data: [*]const f32 = @ptrFromInt(matrix.elements.address);
                 return .{ .data = data, .row_stride = @divExact(matrix.row_stride, 2), .depth_stride = 1 };
             }
-            pairs.packLeft(strip, pitch, matrix, rows.count, .{ .terms = depth.count, .words = words });
+            const to: pairs.Strips = if (product.engine.is(.tiles)) .inTiles(strip, words) else .inRows(strip, pitch);
+            pairs.packLeft(to, matrix, rows.count, .{ .terms = depth.count, .words = words });
+            if (product.engine.is(.tiles)) return to.asLeft();
         },
     }
     return .{ .data = strip, .row_stride = signed(pitch), .depth_stride = 1 };

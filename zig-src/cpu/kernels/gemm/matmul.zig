@@ -2,12 +2,14 @@
 
 const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
+const Level = @import("../../isa.zig").Level;
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
-const storage = @import("../storage.zig");
+const Engine = @import("engine.zig").Engine;
 const lefts = @import("left.zig");
 const micro = @import("micro.zig");
+const packing = @import("packing.zig");
 const partials = @import("partials.zig");
 const products = @import("product.zig");
 const Part = products.Part;
@@ -16,11 +18,11 @@ const divCeil = simd.divCeil;
 
 const Matmul = kernel.WorkOf(.matmul);
 
-/// With more rows than this in f32, packing is too small a share of the work to be worth a second copy.
-const max_rows_for_kept_packing = 1024;
+const max_parts = 32;
 
-pub fn scratchBytes(work: Matmul) u64 {
-    return scratchBytesFor(work.batch, work.m, work.n, work.k);
+pub fn scratchBytes(work: Matmul, level: Level) u64 {
+    const engine: Engine = .of(level, .of(work.a.dtype), .of(work.b.dtype));
+    return scratchBytesFor(engine, .{ .entries = work.batch, .m = work.m, .n = work.n, .k = work.k });
 }
 
 pub fn run(job: *const Job, work: *const Matmul) void {
@@ -66,27 +68,36 @@ pub fn transposed(matrices: kernel.Matrices) kernel.Matrices {
 
 /// A product with a small result and a long depth, as the gradient of a weight has, is summed in parts.
 /// A part is deep enough that adding up the parts costs a percent or two.
-fn partsFor(entries: usize, m: usize, n: usize, k: usize) usize {
-    const min_depth = 512;
-    const wanted_tasks = 32;
-    const tiles = entries * divCeil(m, 96) * divCeil(n, 128);
-    return std.math.floorPowerOfTwo(usize, std.math.clamp(k / min_depth, 1, divCeil(wanted_tasks, tiles)));
+fn partsFor(engine: Engine, shape: packing.Shape) usize {
+    // AMX multiplies so much faster than memory takes the parts that only small results have shallow ones.
+    const min_depth = if (engine.is(.tiles)) std.math.clamp(shape.m * shape.n / 16, 512, 6144) else 512;
+    const wanted_tasks: usize = if (engine.is(.tiles)) 128 else 32;
+    const tiles = shape.entries * divCeil(shape.m, 96) * divCeil(shape.n, 128);
+    const most = if (engine.is(.tiles) and tiles >= max_parts) 1 else @min(max_parts, divCeil(wanted_tasks, tiles));
+    return std.math.floorPowerOfTwo(usize, std.math.clamp(shape.k / min_depth, 1, most));
 }
 
-pub fn scratchBytesFor(entries: usize, m: usize, n: usize, k: usize) u64 {
-    const parts = partsFor(entries, m, n, k);
-    return if (parts == 1) 0 else partials.bytes(parts, entries, m, n);
+/// `engine` is that of the operands' dtypes, though some shapes take `floats` all the same.
+pub fn scratchBytesFor(engine: Engine, shape: packing.Shape) u64 {
+    const parts = @max(partsFor(engine, shape), partsFor(.floats, shape));
+    return partialBytes(parts, shape) + packing.scratchBytes(engine, shape);
+}
+
+fn partialBytes(parts: usize, shape: packing.Shape) u64 {
+    return if (parts == 1) 0 else partials.bytes(parts, shape.entries, shape.m, shape.n);
 }
 
 pub fn runStack(product: Product, entries: usize, placement: partials.Placement) void {
     const job = product.job;
     var streams: [Job.max_streams]micro.Stream = undefined;
-    var stack: Stack = .init(product, entries, placement, partsFor(entries, product.m, product.n, product.k));
+    const shape: packing.Shape = .of(&product, entries);
+    var stack: Stack = .init(product, entries, placement, partsFor(product.chooseEngine(), shape));
     stack.streams = job.streams(&streams);
-    stack.findPackedRight();
+    packing.findKept(&stack.product, entries);
     // A thin product packs nothing, so more tiles cost it little.
     const thread_tiles: usize = if (stack.product.isThin()) 16 else 4;
     stack.chooseTiles(@min(job.tasksFor(stack.operations()), thread_tiles * job.host.threads), job.host.threads);
+    packing.shareLeft(&stack.product, entries, stack.across, partialBytes(stack.parts, shape));
     const tasks = entries * stack.parts * stack.down * stack.across;
     job.parallelRanges(tasks, stack.operations() / tasks + 1, &stack, Stack.computeTiles);
     if (stack.parts > 1) partials.merge(job, stack.parts, entries, product.m, product.n, placement);
@@ -154,14 +165,18 @@ const Stack = struct {
     fn chooseTiles(stack: *Stack, wanted: usize, threads: usize) void {
         const product = &stack.product;
         const panel_rows = product.engine.panelRows();
+        const panel_columns = product.engine.panelColumns();
+        // Decoding a block again takes as long as AMX takes for dozens of rows.
+        const decodes_for_tiles = product.engine.is(.tiles) and product.right == .decoded and product.n >= 512;
+        const least_rows = if (decodes_for_tiles) 3 * panel_rows else @max(3 * micro.panel_rows, panel_rows);
         var across = divCeil(product.n, product.maxColumns());
         var down: usize = 1;
         // Another cut across reads the left operand again; another cut down packs the right one again.
-        const left_cost: usize = if (lefts.isCopied(product)) 3 else 1;
+        const left_cost: usize = if (product.engine.is(.tiles)) 2 else if (lefts.isCopied(product)) 3 else 1;
         // When that costs nothing, a thread does best with the rows that it has in other kernels.
         const prefers_down = product.packed_right != null and product.packedWords() <= product.engine.blockWords();
         while (true) {
-            stack.tile_columns = simd.roundUp(divCeil(product.n, across), micro.panel_columns);
+            stack.tile_columns = simd.roundUp(divCeil(product.n, across), panel_columns);
             const most_rows = product.maxRows(stack.tile_columns);
             const rows = divCeil(product.m, down);
             const is_short = rows < 8 * micro.panel_rows and !product.engine.is(.tiles);
@@ -172,9 +187,10 @@ const Stack = struct {
             stack.down = divCeil(product.m, stack.tile_rows);
             stack.across = divCeil(product.n, stack.tile_columns);
             const tasks = stack.entries * stack.parts * stack.down * stack.across;
-            const can_cut_down = stack.tile_rows > @max(3 * micro.panel_rows, panel_rows);
-            const can_cut_across = stack.tile_columns > micro.panel_columns;
-            const even = tasks % threads == 0 or tasks >= 4 * threads or wanted < threads;
+            const can_cut_down = stack.tile_rows > least_rows;
+            const can_cut_across = stack.tile_columns > panel_columns;
+            const most_idle = if (product.engine.is(.tiles)) tasks / 8 else 0;
+            const even = simd.roundUp(tasks, threads) - tasks <= most_idle or tasks >= 4 * threads or wanted < threads;
             if (prefers_down and !can_cut_down and tasks >= threads) break;
             if ((tasks >= wanted and even) or !(can_cut_down or can_cut_across)) break;
             const is_tall = stack.tile_rows * left_cost > stack.tile_columns * 2;
@@ -184,41 +200,6 @@ const Stack = struct {
         }
         const repeats_entries = stack.entries > 1 and stack.across == 1 and product.sharesRight();
         product.revisits_columns = stack.down > 1 or repeats_entries;
-    }
-
-    fn findPackedRight(stack: *Stack) void {
-        const product = &stack.product;
-        if (product.right != .matrices or product.isThin()) return;
-        if (product.m > max_rows_for_kept_packing * product.engine.speed()) return;
-        const right = product.right.matrices;
-        const fits_l1 = product.k * product.n <= 4 << 10;
-        if (fits_l1 or right.batches.rank > 1) return;
-        const distinct = if (right.batches.isScalar()) 1 else stack.entries;
-        const words = distinct * product.packedWords();
-        // Widening a block again costs less than fetching twice the bytes from beyond the L2 cache.
-        const stays_narrow = product.engine.is(.floats) and words > product.engine.blockWords();
-        const dtype: storage.Float = if (stays_narrow) .of(right.dtype) else .f32;
-        const copy = product.job.packedCopy(right.region, .{
-            right.region.offset,
-            right.batches.start,
-            @as(u64, @backingInt(right.dtype)) | @as(u64, @backingInt(product.engine)) << 32,
-            product.k | product.block << 32,
-            product.n,
-            distinct,
-            @bitCast([2]i32{ right.row_stride, right.column_stride }),
-            @as(u32, @bitCast(right.batches.strides[0])),
-        }, words * dtype.size() / @sizeOf(f32));
-        const data = copy.data orelse return;
-        product.packed_right = .{ .address = @intFromPtr(data), .dtype = dtype };
-        const blocks = distinct * divCeil(product.k, product.block);
-        if (!copy.filled) product.job.parallelRanges(blocks, words / blocks * 4, product, packBlocks);
-    }
-
-    fn packBlocks(product: *const Product, first: usize, end: usize, worker: *Worker) void {
-        const blocks = divCeil(product.k, product.block);
-        for (first..end) |index| {
-            product.packBlock(worker, index / blocks, .piece(index % blocks, product.block, product.k));
-        }
     }
 
     fn computeTiles(stack: *const Stack, first: usize, end: usize, worker: *Worker) void {
@@ -256,7 +237,9 @@ const Stack = struct {
         };
         results.skipRows(part.rows.first);
         const is_scattered = stack.result_rows != null;
-        if (product.job.destination()) |all| if (part.columns.count % simd.lanes == 0 and !is_scattered) {
+        // Tiles stall when they are stored beyond the near caches.
+        const is_in_place = part.columns.count % simd.lanes == 0 and !is_scattered and !product.engine.is(.tiles);
+        if (product.job.destination()) |all| if (is_in_place) {
             return .{ .memory = .{ .data = all + results.corner, .pitch = results.pitch } };
         };
         const take = if (is_scattered) &emitScattered else &emit;

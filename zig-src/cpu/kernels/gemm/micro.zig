@@ -21,7 +21,7 @@ pub const Left = struct {
     data: [*]const f32,
     row_stride: isize,
     depth_stride: isize,
-    /// From each six rows to the next, if `packRows` has made them separate pieces.
+    /// From the rows of one microkernel to the next, if packing has made them separate pieces.
     panel_stride: ?isize = null,
 };
 
@@ -54,12 +54,15 @@ pub const Ahead = struct {
     rows: [2]Rows = @splat(.{}),
 
     /// Rows of a matrix, of which a few are prefetched before each run of a microkernel. Some processors drop
-    /// much of such a burst, so `spread` is better where it can serve.
+    /// much of such a burst, so `spread` is better where it can serve. AMX takes them a few cache lines at a time.
     pub const Rows = struct {
         matrix: Matrix = undefined,
         remaining: usize = 0,
         columns: usize = 0,
         each_time: usize = 0,
+        /// What `trickle` has left of the row that it is in.
+        address: usize = 0,
+        end: usize = 0,
 
         /// Whichever way the corner of `matrix` is contiguous.
         pub fn over(matrix: Matrix, rows: usize, columns: usize, calls: usize) Rows {
@@ -71,6 +74,40 @@ pub const Ahead = struct {
                 .columns = if (turned) rows else columns,
                 .each_time = simd.divCeil(count, calls),
             };
+        }
+
+        /// For `trickle`, which is to be called `steps` times.
+        pub fn byLines(rows: Rows, steps: usize) Rows {
+            var paced = rows;
+            if (rows.isGapless()) paced.columns, paced.remaining = .{ rows.columns * rows.remaining, 1 };
+            const first = rows.matrix.elements;
+            const is_aligned = (first.address | first.dtype.size() * @abs(rows.matrix.row_stride)) % 64 == 0;
+            const lines = simd.divCeil(paced.columns * first.dtype.size(), 64) + @intFromBool(!is_aligned);
+            paced.each_time = simd.divCeil(paced.remaining * lines, steps);
+            return paced;
+        }
+
+        /// Prefetches `each_time` cache lines.
+        pub inline fn trickle(rows: *Rows) void {
+            var address = rows.address;
+            for (0..rows.each_time) |_| {
+                if (address >= rows.end) address = rows.startRow() orelse return;
+                prefetch(address);
+                address += 64;
+            }
+            rows.address = address;
+        }
+
+        noinline fn startRow(rows: *Rows) ?usize {
+            if (rows.remaining == 0) {
+                rows.each_time = 0;
+                return null;
+            }
+            const first = rows.matrix.rowAt(0);
+            rows.end = first.from(rows.columns).address;
+            rows.matrix = rows.matrix.from(1, 0);
+            rows.remaining -= 1;
+            return first.address / 64 * 64;
         }
 
         pub fn isGapless(rows: Rows) bool {
@@ -300,6 +337,11 @@ pub const Matrix = struct {
     /// finds them. For prefetching, the list is read a little past its end.
     row_picks: ?[*]const u32 = null,
     column_picks: ?[*]const u32 = null,
+
+    /// One row.
+    pub inline fn line(elements: storage.Floats) Matrix {
+        return .{ .elements = elements, .row_stride = 0, .column_stride = 1 };
+    }
 
     pub inline fn from(matrix: Matrix, row: usize, column: usize) Matrix {
         var corner = matrix;

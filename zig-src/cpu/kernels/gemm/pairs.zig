@@ -9,6 +9,7 @@ const micro = @import("micro.zig");
 const F = simd.F;
 const Matrix = micro.Matrix;
 const lanes = simd.lanes;
+const strip_rows = @import("tiles.zig").panel_side;
 
 const Halves = @Vector(2 * lanes, u16);
 
@@ -42,7 +43,7 @@ pub fn packRight(to: [*]f32, matrix: Matrix, depth: Depth, columns: usize, width
 
 /// Takes a few rows at a time, so that both the reads and the writes come in runs.
 fn interleaveRows(to: [*]f32, matrix: Matrix, depth: Depth, columns: usize, width: usize) void {
-    const together = 4;
+    const together: usize = if (columns <= 256) 8 else 4;
     var top: usize = 0;
     while (top < depth.words) : (top += together) {
         var column: usize = 0;
@@ -80,32 +81,88 @@ pub fn roundRight(to: [*]f32, from: [*]const f32, pitch: usize, depth: Depth, co
     }
 }
 
-/// Writes rows `pitch` words apart. There must be room for whole squares of vectors. Contiguous rows may be of
-/// another dtype, and are rounded.
-pub fn packLeft(to: [*]f32, pitch: usize, matrix: Matrix, rows: usize, depth: Depth) void {
-    if (matrix.hasContiguousRows()) {
+/// Where the words of a left operand go: a vector of them at a time, in strips of as many rows as AMX multiplies.
+pub const Strips = struct {
+    data: [*]f32,
+    pitch: usize,
+    /// From one vector of a row to its next, in vectors.
+    step: usize,
+    strip_words: usize,
+
+    pub fn inRows(data: [*]f32, pitch: usize) Strips {
+        return .{ .data = data, .pitch = pitch, .step = 1, .strip_words = strip_rows * pitch };
+    }
+
+    /// Tile after tile, in the order that they are read.
+    pub fn inTiles(data: [*]f32, words: usize) Strips {
+        return .{ .data = data, .pitch = lanes, .step = strip_rows, .strip_words = strip_rows * words };
+    }
+
+    inline fn at(strips: Strips, row: usize, word: usize) [*]f32 {
+        const strip = strips.data + row / strip_rows * strips.strip_words;
+        return strip + row % strip_rows * strips.pitch + word * strips.step;
+    }
+
+    pub fn asLeft(strips: Strips) micro.Left {
+        return .{
+            .data = strips.data,
+            .row_stride = simd.signed(strips.pitch),
+            .depth_stride = simd.signed(strips.step),
+            .panel_stride = simd.signed(strips.strip_words),
+        };
+    }
+};
+
+/// There must be room for whole squares of vectors. Contiguous rows may be of another dtype, and are rounded.
+pub fn packLeft(to: Strips, matrix: Matrix, rows: usize, depth: Depth) void {
+    if (!matrix.hasContiguousRows()) return turnLeft(to, matrix, rows, depth, false);
+    for (0..rows) |row| {
+        const line = matrix.rowAt(row);
+        var word: usize = 0;
+        while (word < depth.words) : (word += lanes) simd.store(to.at(row, word), termsOf(line, word, depth.terms));
+    }
+}
+
+/// The same from and to memory that is in no near cache. It writes whole tiles in turn, and prefetches.
+pub fn streamLeft(to: Strips, matrix: Matrix, rows: usize, depth: Depth) void {
+    if (!matrix.hasContiguousRows()) return turnLeft(to, matrix, rows, depth, true);
+    const lead = 8 * lanes;
+    var word: usize = 0;
+    while (word < depth.words) : (word += lanes) {
         for (0..rows) |row| {
             const line = matrix.rowAt(row);
-            var word: usize = 0;
-            while (word < depth.words) : (word += lanes) {
-                const words = if (line.dtype == .bf16) along(line.address, word) else roundedAlong(line, word);
-                simd.store(to + row * pitch + word, keepTerms(words, depth.terms - 2 * word));
-            }
+            simd.prefetch(line.from(lead + 2 * word).address);
+            if (line.dtype == .f32) simd.prefetch(line.from(lead + 2 * word + lanes).address);
+            simd.prefetchToWrite(@intFromPtr(to.at(row, word + lanes)));
+            simd.store(to.at(row, word), termsOf(line, word, depth.terms));
         }
-        return;
     }
+}
+
+fn turnLeft(to: Strips, matrix: Matrix, rows: usize, depth: Depth, prefetches: bool) void {
+    const next_columns: usize = @bitCast(matrix.column_stride * 2 * lanes * @sizeOf(u16));
     var word: usize = 0;
     while (word < depth.words) : (word += lanes) {
         var columns: [lanes]RowPair = undefined;
         for (&columns, word..) |*pair, index| pair.* = .of(matrix.transposed(), index, depth.terms);
         var row: usize = 0;
         while (row < rows) : (row += lanes) {
+            // Two squares read the same cache lines, so each prefetches for one row of every pair.
+            if (prefetches) for (&columns, 0..) |*pair, i| {
+                simd.prefetch(@intFromPtr((if (row % strip_rows == 0) pair.even else pair.odd) + row) +% next_columns);
+                simd.prefetchToWrite(@intFromPtr(to.at(row, word + lanes) + i * to.pitch));
+            };
             var square: [lanes]F = undefined;
             inline for (&square, &columns) |*vector, *pair| vector.* = pair.load(row);
             simd.transpose(&square);
-            inline for (square, 0..) |vector, i| simd.store(to + (row + i) * pitch + word, vector);
+            inline for (square, 0..) |vector, i| simd.store(to.at(row, word) + i * to.pitch, vector);
         }
     }
+}
+
+inline fn termsOf(line: Floats, word: usize, terms: usize) F {
+    const words = if (line.dtype == .bf16) along(line.address, word) else roundedAlong(line, word);
+    return keepTerms(words, terms - 2 * word);
 }
 
 /// Words of a line whose terms are contiguous, from `word` on.

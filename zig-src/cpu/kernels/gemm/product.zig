@@ -27,6 +27,9 @@ const max_copied_depth = 256;
 const max_streamed_depth = 64;
 /// With fewer, rounding a decoded block to bf16 costs more than the faster arithmetic saves.
 const min_rounded_rows = 16;
+/// With fewer terms in a sum, or multiply-adds in all, tiles cost more to fill and empty than they save.
+const min_tile_depth = 8;
+const min_tile_volume = 16 << 10;
 
 pub const Right = union(enum) {
     matrices: *const kernel.Matrices,
@@ -48,6 +51,8 @@ pub const Decoder = struct {
     ) void,
     /// Each block's depth starts on a multiple of this, which is 32, 64, 128 or 256.
     depth_unit: usize,
+    /// Whether `pack` writes pairs of bf16 for `Engine.tiles` instead, as `pairs.packRight` does.
+    writes_tiles: bool = false,
 };
 
 /// Lists that stand between the product and its matrices: see `micro.Matrix`.
@@ -117,6 +122,8 @@ pub const Product = struct {
     /// The whole right operand of every entry, if it is constant and has been packed. Its elements are words, or
     /// else 16-bit floats that `compute` widens into words.
     packed_right: ?storage.Floats = null,
+    /// The whole left operand of every entry, if it has been packed for `Engine.tiles`.
+    packed_left: ?[*]f32 = null,
     /// Whether a thread is likely to need the same columns again for its next part.
     revisits_columns: bool = false,
 
@@ -128,21 +135,32 @@ pub const Product = struct {
             product.right == .matrices and product.right.matrices.column_stride == 1;
         var limit: usize = if (lefts.isCopied(product) or product.right == .decoded) max_copied_depth else max_depth;
         if (streams_right) limit = max_streamed_depth;
-        if (engine.is(.tiles)) limit = tiles.max_depth_words;
+        if (engine.is(.tiles)) {
+            // The worker's strip must hold what is gathered, transposed or decoded on the way.
+            limit = if (lefts.hasStoredRows(product)) tiles.max_depth_words else max_depth;
+            if (product.right == .decoded and !product.right.decoded.writes_tiles) limit = max_copied_depth;
+        }
         const blocks = simd.roundUp(simd.divCeil(product.k, limit * engine.termsPerWord()), parts);
         const unit = if (product.right == .decoded) product.right.decoded.depth_unit else engine.depthUnit();
         product.block = simd.roundUp(simd.divCeil(product.k, blocks), unit);
     }
 
-    fn chooseEngine(product: *const Product) Engine {
-        const job = product.job;
-        if (product.right == .decoded) return if (product.m >= min_rounded_rows) .of(job, .bf16, .bf16) else .floats;
+    pub fn chooseEngine(product: *const Product) Engine {
+        const level = product.job.host.level;
+        if (product.right == .decoded) {
+            const is_rounded = product.right.decoded.writes_tiles or product.m >= min_rounded_rows;
+            return if (is_rounded) .of(level, .bf16, .bf16) else .floats;
+        }
         const right = product.right.matrices;
-        const engine: Engine = .of(job, switch (product.left) {
+        const engine: Engine = .of(level, switch (product.left) {
             .matrices => |matrices| .of(matrices.dtype),
             .patches, .transposed_patches => |patches| patches.images.dtype,
         }, .of(right.dtype));
-        if (engine.is(.floats) or !product.isThin()) return engine;
+        if (engine.is(.floats)) return engine;
+        if (!product.isThin()) {
+            const is_tiny = product.k < min_tile_depth or product.m * product.n *| product.k <= min_tile_volume;
+            return if (engine.is(.tiles) and is_tiny) .floats else engine;
+        }
         // A thin product packs nothing, so its terms must lie in pairs already.
         const is_paired = product.left.matrices.column_stride == 1 and right.row_stride == 1 and product.k % 2 == 0;
         return if (is_paired) .pairs else .floats;
@@ -167,7 +185,7 @@ pub const Product = struct {
     pub fn maxColumns(product: *const Product) usize {
         if (product.isThin()) return 2048;
         const fitting = product.engine.blockWords() / product.engine.words(product.block);
-        return @min(2048, fitting / micro.panel_columns * micro.panel_columns);
+        return @min(2048, fitting / product.engine.panelColumns() * product.engine.panelColumns());
     }
 
     /// The most rows that a part with a callback may have.
@@ -185,18 +203,12 @@ pub const Product = struct {
         return product.engine.words(product.k) * simd.roundUp(product.n, product.panelWidth());
     }
 
-    /// Fills the part of `packed_right` that belongs to one block of the depth.
-    pub fn packBlock(product: *const Product, worker: *Worker, entry: usize, depth: Range) void {
-        const all: Range = .{ .first = 0, .count = product.n };
-        const whole = product.packedBlock(entry, all, depth);
-        if (whole.direct()) |room| return product.pack(worker, room, entry, all, depth);
-        const most = product.maxColumns();
-        for (0..simd.divCeil(product.n, most)) |index| {
-            const columns: Range = .piece(index, most, product.n);
-            product.pack(worker, &worker.panels, entry, columns, depth);
-            const count = simd.roundUp(columns.count, product.panelWidth()) * depth.count;
-            product.packedBlock(entry, columns, depth).write(&worker.panels, count);
-        }
+    /// Fills a piece of `packed_right`, of at most `maxColumns`.
+    pub fn packBlock(product: *const Product, worker: *Worker, entry: usize, columns: Range, depth: Range) void {
+        const kept = product.packedBlock(entry, columns, depth);
+        if (kept.direct()) |room| return product.pack(worker, room, entry, columns, depth);
+        product.pack(worker, &worker.panels, entry, columns, depth);
+        kept.write(&worker.panels, simd.roundUp(columns.count, product.panelWidth()) * depth.count);
     }
 
     fn pack(product: *const Product, worker: *Worker, to: [*]f32, entry: usize, columns: Range, depth: Range) void {
@@ -204,7 +216,8 @@ pub const Product = struct {
         const paired: pairs.Depth = .{ .terms = depth.count, .words = product.engine.words(depth.count) };
         if (product.right == .decoded) {
             const decoder = product.right.decoded;
-            if (product.engine.is(.floats)) return decoder.pack(decoder.context, entry, columns, depth, width, to);
+            const is_direct = product.engine.is(.floats) or decoder.writes_tiles;
+            if (is_direct) return decoder.pack(decoder.context, entry, columns, depth, width, to);
             for (0..simd.divCeil(columns.count, micro.panel_columns)) |index| {
                 const panel: Range = .piece(index, micro.panel_columns, columns.count);
                 const source: Range = .{ .first = columns.first + panel.first, .count = panel.count };
@@ -284,9 +297,12 @@ pub const Product = struct {
                 if (sink == .memory or part.depth.count > block) out.data += row * out.pitch;
                 out.accumulate = done > 0;
                 const size = product.sizeOf(strip, depth);
-                if (copies_left and product.left == .matrices and rows < remaining) {
-                    const next = lefts.matrixOf(product, part.entry).from(strip.rows.end(), depth.first);
-                    ahead.rows[0] = .over(next, @min(strip_rows, remaining - rows), depth.count, engine.calls(size));
+                if (copies_left and product.left == .matrices and (rows < remaining or !is_last)) {
+                    const skipped = (row + rows) % part.rows.count;
+                    const count = @min(strip_rows, part.rows.count - skipped);
+                    const next: Range = .{ .first = part.rows.first + skipped, .count = count };
+                    const next_depth: Range = if (skipped > 0) depth else .piece(depth.end() / block, block, product.k);
+                    ahead.rows[0] = lefts.foresee(product, part.entry, next, next_depth, size);
                 }
                 engine.multiply(size, lefts.fetch(product, worker, part.entry, strip.rows, depth), panels, out, &ahead);
                 if (sink == .callback and is_last) {
@@ -343,16 +359,17 @@ pub const Product = struct {
         return pitch * product.k <= 4 << 10 or (pitch <= micro.panel_columns and product.n % lanes == 0);
     }
 
-    /// Has the block after this one prefetched: further down, or else at the top of the next columns or entry, which
-    /// the same thread is likely to take.
+    /// Has the block after this one prefetched: further down, or else at the top of the part that the same thread is
+    /// likely to take next.
     fn foreseeRight(product: *const Product, ahead: *micro.Ahead, part: Part, depth: Range) void {
         var next = part;
         next.depth.first = depth.end();
         if (depth.end() == part.depth.end()) {
-            if (part.rows.end() < product.m) return;
             next.depth.first = part.depth.first;
-            next.columns.first = part.columns.end();
-            if (part.columns.end() == product.n) next.entry, next.columns.first = .{ part.next_entry orelse return, 0 };
+            if (part.rows.end() == product.m) {
+                next.columns.first = part.columns.end() % product.n;
+                if (next.columns.first == 0) next.entry = part.next_entry orelse return;
+            } else if (!product.engine.is(.tiles) or part.depth.count == depth.count) return;
         }
         next.depth.count = @min(product.block, product.k - next.depth.first);
         next.columns.count = @min(part.columns.count, product.n - next.columns.first);
@@ -363,11 +380,10 @@ pub const Product = struct {
             const kept = product.packedBlock(next.entry, next.columns, next.depth);
             const words = engine.words(next.depth.count);
             if (!engine.is(.tiles)) return ahead.spread(kept, next.columns.count * words, size);
-            const as_rows: micro.Matrix = .{ .elements = kept, .row_stride = simd.signed(words), .column_stride = 1 };
-            ahead.rows[1] = .over(as_rows, next.columns.count, words, engine.calls(size));
+            ahead.rows[1] = engine.foresee(.line(kept), 1, next.columns.count * words, size);
         } else if (product.right == .matrices and !product.usesRightInPlace()) {
             const corner = product.rightMatrix(next.entry).from(next.depth.first, next.columns.first);
-            const rows: micro.Ahead.Rows = .over(corner, next.depth.count, next.columns.count, engine.calls(size));
+            const rows = engine.foresee(corner, next.depth.count, next.columns.count, size);
             if (rows.isGapless() and !engine.is(.tiles)) {
                 ahead.spread(corner.elements, next.depth.count * next.columns.count, size);
             } else if (corner.hasContiguousRows() or engine.is(.tiles)) ahead.rows[1] = rows;
@@ -394,7 +410,7 @@ pub const Product = struct {
             if (product.engine.is(.pairs)) {
                 size.depth = depth / 2;
                 const paired: pairs.Depth = .{ .terms = depth, .words = size.depth };
-                pairs.packLeft(&worker.strip, thin_depth, vectors.from(0, done), count, paired);
+                pairs.packLeft(.inRows(&worker.strip, thin_depth), vectors.from(0, done), count, paired);
                 thin.multiplyPairs(size, &worker.strip, thin_depth, matrix.from(done, 0), out);
             } else {
                 vectors.from(0, done).copyInto(&worker.strip, thin_depth, count, depth);

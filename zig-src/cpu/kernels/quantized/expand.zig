@@ -58,26 +58,6 @@ pub const Blocks = struct {
         }
     }
 
-    /// The same, with rows and columns exchanged. The columns start on a chunk.
-    pub fn expandTransposed(blocks: *const Blocks, to: Panels, rows: usize, columns: Range) void {
-        var row: usize = 0;
-        while (row < rows) : (row += lanes) {
-            const starts = unpack.evenRows(blocks.from(row).address, blocks.row_bytes, rows - row);
-            var place = to.data + row / to.width * to.panel_stride + row % to.width;
-            var start = columns.first;
-            while (start < columns.end()) : (start += chunk_weights) {
-                var buffer: [unpack.chunk_runs]unpack.Run = undefined;
-                for (blocks.unpackChunk(&buffer, &starts, start, columns.end())) |*run| {
-                    for (0..run_weights / lanes) |part| {
-                        const weights = weightsOf(run, part * lanes, blocks.coding);
-                        inline for (weights, 0..) |vector, i| simd.store(place + i * to.pitch, vector);
-                        place += lanes * to.pitch;
-                    }
-                }
-            }
-        }
-    }
-
     fn expandRows(blocks: *const Blocks, to: Panels, starts: *const unpack.Rows, count: usize, columns: Range) void {
         var panel = to.data;
         var within: usize = 0;

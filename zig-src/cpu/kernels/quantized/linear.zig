@@ -1,38 +1,42 @@
-//! Rows times a matrix of blocks. Blocks that lie along the depth are multiplied as integers. Those that lie across it
-//! have a scale for every term of a sum, so the float product decodes them as it packs them.
+//! Rows times a matrix of blocks. Blocks that lie along the depth are multiplied as integers, or on AMX as bf16. Those
+//! that lie across it have a scale for every term of a sum, so the float product decodes them as it packs them.
 
 const kernel = @import("../../../plan/kernel.zig");
+const Level = @import("../../isa.zig").Level;
 const experts = @import("../gemm/experts.zig");
 const matmul = @import("../gemm/matmul.zig");
+const Shape = @import("../gemm/packing.zig").Shape;
 const products = @import("../gemm/product.zig");
 const Routing = @import("../gemm/routing.zig").Routing;
 const Job = @import("../job.zig").Job;
+const reaches = @import("../job.zig").reaches;
 const expand = @import("expand.zig");
+const halves = @import("halves.zig");
 const integers = @import("product.zig");
+const tiled = @import("tiled.zig");
 const unpack = @import("unpack.zig");
 const Range = products.Range;
 
-/// AMX would have to stop for a scale after every half of a tile of bytes. So it takes blocks as bf16, whose decoding
-/// should pay from about this many rows to a matrix.
-const min_tile_rows = 48;
-
-pub fn scratchBytes(work: kernel.Linear) u64 {
+pub fn scratchBytes(work: kernel.Linear, level: Level) u64 {
+    const shape: Shape = .{ .m = work.m, .n = work.n, .k = work.k };
     const floats = if (work.ids == null)
-        matmul.scratchBytesFor(1, work.m, work.n, work.k)
+        matmul.scratchBytesFor(.of(level, .bf16, .bf16), shape)
     else
         Routing.scratchBytes(work.m, work.experts);
-    return if (work.weights.blocks.along_k) @max(floats, integers.scratchBytes(&work)) else floats;
+    if (!work.weights.blocks.along_k) return floats;
+    return @max(floats, integers.scratchBytes(&work), if (reaches(level, .amx)) tiled.scratchBytes(&work) else 0);
 }
 
 pub fn run(job: *const Job, work: *const kernel.Linear) void {
     const stored = work.weights.blocks;
-    const fills_tiles = job.has(.amx) and work.m / work.experts >= min_tile_rows;
-    if (stored.along_k and !fills_tiles) return integers.run(job, work);
+    const takes_tiles = job.has(.amx) and stored.along_k and tiled.admit(job, work);
+    if (stored.along_k and !takes_tiles) return integers.run(job, work);
 
     const rows, const columns = if (stored.along_k) .{ work.n, work.k } else .{ work.k, work.n };
     const stack: Stack = .{ .blocks = .of(job.address(stored.region), stored.format, columns), .rows = rows };
-    const decoder: products.Decoder = if (stored.along_k and job.has(.amx))
-        .{ .context = &stack, .pack = Stack.packTransposed, .depth_unit = unpack.chunk_weights }
+    if (job.has(.amx) and takes_tiles and tiled.areFew(work)) return tiled.stream(job, work, stack.blocks);
+    const decoder: products.Decoder = if (job.has(.amx) and takes_tiles)
+        .{ .context = &stack, .pack = Stack.packTiles, .depth_unit = unpack.chunk_weights, .writes_tiles = true }
     else
         .{ .context = &stack, .pack = Stack.pack, .depth_unit = unpack.run_weights };
     if (work.ids != null) return experts.multiply(job, work, .{ .decoded = &decoder });
@@ -56,16 +60,8 @@ const Stack = struct {
         stack.blocks.from(entry * stack.rows + depth.first).expand(.of(to, width, depth.count), depth.count, columns);
     }
 
-    fn packTransposed(
-        context: *const anyopaque,
-        entry: usize,
-        columns: Range,
-        depth: Range,
-        width: usize,
-        to: [*]f32,
-    ) void {
+    fn packTiles(context: *const anyopaque, entry: usize, columns: Range, depth: Range, _: usize, to: [*]f32) void {
         const stack: *const Stack = @ptrCast(@alignCast(context));
-        const blocks = stack.blocks.from(entry * stack.rows + columns.first);
-        blocks.expandTransposed(.of(to, width, depth.count), columns.count, depth);
+        halves.decode(stack.blocks.from(entry * stack.rows + columns.first), to, columns.count, depth);
     }
 };

@@ -20,6 +20,8 @@ const min_rank = 32;
 
 pub const Survey = extern struct {
     is_varied: bool align(64),
+    /// The energy of the rows' means, over that of the rest.
+    offset_ratio: f32,
 
     /// Each column's energy in the sample. They follow it in memory.
     pub fn energies(survey: *Survey) [*]rounding.Batch {
@@ -50,6 +52,7 @@ pub const Survey = extern struct {
 
         var norms: [sample_rows]f64 = @splat(0);
         var overlaps: [sample_rows]f64 = @splat(0);
+        var offsets: f64 = 0;
         const values: [*]f32 = &worker.strip;
         const squares = values + sample_rows * piece_columns;
         for (0..simd.divCeil(work.k, piece_columns)) |index| {
@@ -58,7 +61,7 @@ pub const Survey = extern struct {
             simd.fill(squares, piece_columns, 0);
             for (0..rows) |row| {
                 const own = values + row * piece_columns;
-                center(own, columns.count);
+                offsets += center(own, columns.count);
                 norms[row] += dot(own, own, columns.count);
                 if (row > 0) overlaps[row] += dot(own, own - piece_columns, columns.count);
                 var i: usize = 0;
@@ -84,17 +87,19 @@ pub const Survey = extern struct {
         for (norms) |norm| total += norm;
         const is_lopsided = 2 * std.mem.max(f64, &norms) > total;
         survey.is_varied = shared * min_rank < possible and possible < simd.infinity and !is_lopsided;
+        survey.offset_ratio = @floatCast(offsets / total);
     }
 };
 
-/// A mean that the weights share is met by rounding's own care for the sum of its errors.
-fn center(values: [*]f32, count: usize) void {
+/// A mean that the weights share is met by rounding's own care for the sum of its errors. Returns its energy.
+fn center(values: [*]f32, count: usize) f32 {
     var total = simd.zero;
     var i: usize = 0;
     while (i < count) : (i += lanes) total += simd.load(values + i);
     const mean = simd.splat(simd.sum(total) / @as(f32, @floatFromInt(count)));
     i = 0;
     while (i < count) : (i += lanes) simd.store(values + i, simd.load(values + i) - mean);
+    return mean[0] * simd.sum(total);
 }
 
 fn dot(a: [*]const f32, b: [*]const f32, count: usize) f32 {
