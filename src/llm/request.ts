@@ -105,22 +105,20 @@ export function generateRequest(
   checkOptions(op, options, generateNames);
   if (typeof prompt === "string") checkText(op, model, prompt);
   const ids = typeof prompt === "string" ? tokenizerOf(op, model).encodePrompt(prompt) : prompt;
-  return requestFor(op, model, ids, model.endTokens, options);
+  return requestFor(op, model, ids, options);
 }
 
 export function chatRequest(model: LoadedModel, messages: readonly Message[], options: ChatOptions): Request {
   const op = "chat", { tools, templateVariables } = checkOptions(op, options, [...generateNames, "templateVariables"]);
   const tokenizer = tokenizerOf(op, model), check = (text: string) => checkText(op, model, text);
   const ids = encodeChat(op, tokenizer, messages, { tools, templateVariables, checkText: check });
-  // Many a model's files leave out the token with which its template ends a turn.
-  return requestFor(op, model, ids, [...new Set([...model.endTokens, ...tokenizer.endTokens])], options);
+  return requestFor(op, model, ids, options);
 }
 
 function requestFor(
   op: "generate" | "chat",
   model: LoadedModel,
   ids: ArrayLike<number>,
-  endTokens: readonly number[],
   options: GenerateOptions,
 ): Request {
   const { maxTokens = Infinity, stop, schema, tools, toolChoice, signal } = options, prompt = checkIds(op, model, ids);
@@ -128,12 +126,15 @@ function requestFor(
   if (maxTokens !== Infinity) checkInteger(op, "maxTokens", maxTokens, 0);
   const isConstrained = [schema, tools, toolChoice].some((option) => option !== undefined);
   const tokenizer = isConstrained || stop !== undefined ? tokenizerOf(op, model) : model.tokenizer;
-  const rules = { schema, tools, toolChoice, endTokens, vocabularySize: model.decoder.config.vocabulary };
+  // Many a model's files leave out the token that ends a turn. Plain text goes on past it, as in transformers.
+  const ofTurns = op === "chat" || isConstrained ? tokenizer?.endTokens ?? [] : [];
+  const endTokens = [...new Set([...model.endTokens, ...ofTurns])], vocabularySize = model.decoder.config.vocabulary;
+  const rules = { schema, tools, toolChoice, endTokens, vocabularySize };
   return {
     op,
     prompt,
     mostTokens: Math.min(prompt.length + maxTokens, model.context),
-    sampling: checkSampling(op, options, model.sampling),
+    sampling: checkSampling(op, options, model.sampling, vocabularySize),
     endTokens,
     reader: tokenizer && new ReplyReader(op, tokenizer, { stop, tools, toolChoice, continues: op === "generate" }),
     signal,

@@ -74,6 +74,11 @@ function rangeText(least: number, most: number): string {
   return most === Infinity ? ` of at least ${least}` : ` from ${least} to ${most}`;
 }
 
+export function checkRecord(op: string, name: string, value: unknown): Record<string, unknown> {
+  if (isRecord(value)) return value;
+  throw invalidArgument(op, `${name} must be an object, not ${shown(value)}`);
+}
+
 export function checkBoolean(op: string, name: string, value: unknown): boolean {
   if (typeof value === "boolean") return value;
   throw invalidArgument(op, `${name} must be true or false, not ${shown(value)}`);

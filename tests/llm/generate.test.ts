@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { setImmediate } from "node:timers/promises";
 import { assert, assertEquals, assertMatch, assertNotEquals, assertRejects } from "@std/assert";
 import * as gb from "gabbro";
-import { type Llm, loadLlm, type LoadLlmOptions, type Reply } from "gabbro/llm";
+import { type Llm, loadLlm, type LoadLlmOptions, type Reply, type SamplingOptions } from "gabbro/llm";
 import { library } from "../../src/native/library.ts";
 import { inBackground } from "../../src/ops/read.ts";
 import { seededUniform } from "../../src/testing/case.ts";
@@ -34,13 +34,17 @@ function promptOf(length: number, name = ""): number[] {
 }
 
 /** Each token must be the likeliest after those before it, to within rounding. */
-async function assertGreedy(llm: Llm, prompt: number[], tokens: number[], penalty = 1): Promise<void> {
+async function assertGreedy(llm: Llm, prompt: number[], tokens: number[], options: SamplingOptions = {}) {
+  const { logitBias = {}, repetitionPenalty: penalty = 1, presencePenalty = 0, frequencyPenalty = 0 } = options;
   const all = [...prompt, ...tokens];
   using logits = await llm.logits(all.slice(0, -1));
   const values = logits.data("f32"), vocabulary = logits.shape[1];
   for (let at = prompt.length; at < all.length; at++) {
     const row = values.slice((at - 1) * vocabulary, at * vocabulary);
+    for (const [id, bias] of Object.entries(logitBias)) row[Number(id)] += bias;
     if (penalty !== 1) { for (const id of new Set(all.slice(0, at))) row[id] *= row[id] < 0 ? penalty : 1 / penalty; }
+    for (const id of all.slice(prompt.length, at)) row[id] -= frequencyPenalty;
+    for (const id of new Set(all.slice(prompt.length, at))) row[id] -= presencePenalty;
     assert(row[all[at]] > Math.max(...row) - 1e-3, `token ${at} of ${all.length} is not the likeliest`);
   }
 }
@@ -82,7 +86,24 @@ test("a repetition penalty counts the prompt and the reply, also when the batch 
   using llm = await tiny();
   const prompt = promptOf(9), reply = llm.generate(prompt, { maxTokens: 40, repetitionPenalty: 3 });
   await llm.generate(promptOf(5), { maxTokens: 9 }).result;
-  await assertGreedy(llm, prompt, await tokensOf(reply), 3);
+  await assertGreedy(llm, prompt, await tokensOf(reply), { repetitionPenalty: 3 });
+});
+
+test("a bias and OpenAI's penalties, which count only the reply, hold for each call of a changing batch", async () => {
+  using llm = await tiny();
+  const rows: SamplingOptions[] = [
+    { presencePenalty: 2 },
+    { frequencyPenalty: 0.7, logitBias: { 5: 6 } },
+    { presencePenalty: -2, frequencyPenalty: 0.5, repetitionPenalty: 1.2 },
+    { logitBias: { 5: 100, 7: 99.5 }, presencePenalty: 50 },
+    {},
+  ];
+  const prompt = [...promptOf(9), 5];
+  const replies = rows.map((options, at) => llm.generate(prompt, { ...options, maxTokens: 40 - 7 * at }));
+  for (const [at, reply] of replies.entries()) await assertGreedy(llm, prompt, await tokensOf(reply), rows[at]);
+  for (const logitBias of [{ 96: 1 }, { a: 1 }, { 1: NaN }, [1]]) {
+    await assertReplyFails(llm.generate([1], { logitBias }), "invalid_argument", /logitBias/);
+  }
 });
 
 test("a seed gives the same reply alone and among others that come, go, abort and fail", async () => {
@@ -332,6 +353,15 @@ test("a schema holds its own reply and no other in the batch, and a bad one fail
   }
   assertEquals((await free.result).text, "yx".repeat(30));
   await assertReplyFails(bad, "invalid_argument", /nothing/);
+});
+
+test("a reply to a schema ends with the tokenizer's end token where the model's files name none", async () => {
+  using folder = temporaryFolder();
+  await writeScriptedLlm(folder.path, []);
+  writeFileSync(join(folder.path, "generation_config.json"), '{"eos_token_id": []}');
+  using llm = await loadLlm(folder.path, { device: "cpu" });
+  const { text, finishReason } = await llm.generate("x", { schema: { const: 7 } }).result;
+  assertEquals([text, finishReason], ["7", "stop"]);
 });
 
 test("a reader that leaves ends its reply and frees its room, and other replies go on", async () => {

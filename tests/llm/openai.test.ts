@@ -85,6 +85,10 @@ test("it completes texts and ids, one or several, whole and streamed", async () 
   };
   assertEquals(await complete({}), [`${"yx".repeat(8)} length`]);
   assertEquals(await complete({ prompt: [121], stop: ["yx"] }), ["x stop"]);
+  const steered = { logit_bias: { 97: 100, 98: 99 }, max_tokens: 3 };
+  assertEquals(await complete(steered), ["aaa length"]);
+  assertEquals(await complete({ ...steered, presence_penalty: 2 }), ["aba length"]);
+  assertEquals(await complete({ ...steered, frequency_penalty: 0.6 }), ["aab length"]);
   assertEquals(await complete({ prompt: ["x", "y"], max_tokens: 2, temperature: 0.5, seed: -1 }), [
     "yx length",
     "xy length",
@@ -147,8 +151,8 @@ test("bad requests get the protocol's errors, before any stream begins", async (
     [{ n: 1000 }, "n", /16/],
     [{ stop: 5 }, null, /stop/],
     [{ logprobs: true }, "logprobs", /not support/],
-    [{ presence_penalty: 1 }, "presence_penalty", /other than 0/],
-    [{ logit_bias: { 5: 1 } }, "logit_bias", /not support/],
+    [{ presence_penalty: 3 }, "presence_penalty", /-2 to 2/],
+    [{ logit_bias: { 5000: 1 } }, null, /"5000"/],
     [{ response_format: { type: "json_schema", json_schema: { schema: { type: "nothing" } } } }, null, /nothing/],
     [{ toString: 1 }, "toString", /not support/],
     [{ response_format: { type: "xml" } }, "response_format", /json_schema/],

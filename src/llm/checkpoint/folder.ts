@@ -25,6 +25,7 @@ export async function openFolder(path: string): Promise<Checkpoint> {
     throw invalidCheckpoint(path, `has no config.json${gguf ? `; name a file in it, such as ${shown(gguf)}` : ""}`);
   }
   const whole = await readFields(join(path, "config.json")), family = whole.choice("model_type", familiesByModelType);
+  checkArchitectures(whole);
   if (whole.has("quantization_config")) {
     const advice = "load the model's unquantised folder with the option quantize, or a GGUF of it";
     const quantization = whole.section("quantization_config");
@@ -39,6 +40,15 @@ export async function openFolder(path: string): Promise<Checkpoint> {
   const endTokens = ([generation, whole].find((each) => each.has("eos_token_id")) ?? text).indices("eos_token_id");
   const weights = await listWeights(path, files);
   return { path, config, sampling: folderSampling(generation), endTokens, weights, storedName: (name) => name };
+}
+
+/** A class of another name has code of its own, whatever `model_type` it borrows. */
+function checkArchitectures(config: Fields): void {
+  const families = Object.keys(familiesByModelType).map((type) => type.replace("_", ""));
+  const known = new RegExp(`^(${families.join("|")})(ForCausalLM|ForConditionalGeneration|Model)$`, "i");
+  const names = [config.get("architectures") ?? []].flat();
+  if (names.length === 0 || names.some((name) => known.test(String(name)))) return;
+  throw config.unsupported("architectures", `those supported are the language models of ${families.join(", ")}`);
 }
 
 async function readFields(path: string): Promise<Fields> {

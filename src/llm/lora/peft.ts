@@ -118,7 +118,10 @@ export async function readAdapter(
   const modules = Map.groupBy(Object.keys(tensors), (name) => {
     const module = /^(?:base_model\.model\.)?(.+)\.lora_[AB]\.weight$/.exec(name)?.[1];
     if (module) return module;
-    throw problem("unsupported", `has the weight "${name}", but only lora_A and lora_B of projections are supported`);
+    // PEFT adds a copy of lm_head to its adapter, and nothing says whether that has been changed.
+    const advice = name.includes(".base_layer.") ? "; if it is unchanged, save with save_embedding_layers=False" : "";
+    const supported = "only lora_A and lora_B of projections are supported";
+    throw problem("unsupported", `has the weight "${name}", but ${supported}${advice}`);
   });
   if (modules.size === 0) throw problem("invalid_file", "has no weights");
   const stored = Array.from(modules, ([module, names]) => {

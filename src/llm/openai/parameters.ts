@@ -7,6 +7,7 @@ import {
   checkList,
   checkNumber,
   checkOptions,
+  checkRecord,
   invalidArgument,
   isRecord,
   shown,
@@ -41,11 +42,8 @@ const withoutEffect = [
 const unsupported: ReadonlyMap<string, string> = new Map(Object.entries({
   best_of: "1",
   echo: "false",
-  frequency_penalty: "0",
-  logit_bias: "{}",
   logprobs: "false",
   modalities: '["text"]',
-  presence_penalty: "0",
   store: "false",
   suffix: '""',
   top_logprobs: "0",
@@ -102,11 +100,6 @@ function shallowJson(value: unknown): string {
   return JSON.stringify(value, (key, item) => key !== "" && typeof item === "object" ? "…" : item);
 }
 
-function checkRecord(op: string, name: string, value: unknown): Record<string, unknown> {
-  if (isRecord(value)) return value;
-  throw invalidArgument(op, `${name} must be an object, not ${shown(value)}`);
-}
-
 function checkString(op: string, name: string, value: unknown): string {
   if (typeof value === "string") return value;
   throw invalidArgument(op, `${name} must be a string, not ${shown(value)}`);
@@ -136,6 +129,9 @@ function sharedOptions(body: Body): GenerateOptions {
   return {
     temperature: body.number("temperature", 0),
     topP: body.number("top_p", 0, 1),
+    logitBias: body.optional("logit_bias", checkRecord) as GenerateOptions["logitBias"],
+    presencePenalty: body.number("presence_penalty", -2, 2),
+    frequencyPenalty: body.number("frequency_penalty", -2, 2),
     // The protocol lacks these three, and other servers have them under these names.
     topK: topK === -1 ? 0 : topK,
     minP: body.number("min_p", 0, 1),

@@ -45,6 +45,10 @@ export class Call {
     return this.tokens.length > this.#request.prompt.length;
   }
 
+  get replyTokens(): number[] {
+    return this.tokens.slice(this.#request.prompt.length);
+  }
+
   get isOver(): boolean {
     return this.#settle !== undefined;
   }
@@ -71,7 +75,7 @@ export class Call {
     const { prompt, reader } = this.#request;
     this.#guarded(() => {
       if (reader) this.writer.write(reader.end());
-      const tokens = this.tokens.slice(prompt.length);
+      const tokens = this.replyTokens;
       const usage = { promptTokens: prompt.length, cachedTokens: this.cachedTokens ?? 0, outputTokens: tokens.length };
       this.#end(() => this.writer.resolve({ tokens, finishReason, toolCalls: reader?.toolCalls ?? [], usage }));
     });

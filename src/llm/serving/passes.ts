@@ -14,7 +14,7 @@ import { Cache, type CacheLayout } from "./cache.ts";
 import type { Call } from "./call.ts";
 import type { Range } from "./ranges.ts";
 import { type Rows, sample, settingsOf, type Stages, stagesOf } from "./sampler.ts";
-import { noiseKey } from "./sampling.ts";
+import { noiseKey, type Sampling } from "./sampling.ts";
 
 /** A call that has a place in the cache. */
 export interface Running {
@@ -32,8 +32,10 @@ export interface Batch {
   readonly settings: Tensor;
   /** i32 `[n, 1]`: the tokens that the next step takes. */
   latest: Tensor;
-  /** As in `Rows`, but without the latest tokens. */
+  readonly bias: Tensor | undefined;
+  /** Both are as in `Rows`, but without the latest tokens. */
   seen: Tensor | undefined;
+  counts: Tensor | undefined;
 }
 
 interface Chunks {
@@ -68,6 +70,17 @@ function partsOfTable<Part>(rows: number, steps: number, cut: (from: number, to:
 const slicesOf = (table: Tensor, [rows, steps]: readonly number[]) =>
   partsOfTable(rows, steps, (from, to) => table.slice([from], [to]));
 
+type RowFiller = (row: Uint8Array | Float32Array, call: Call) => void;
+
+const fillBias: RowFiller = (row, { sampling }) => Object.assign(row, sampling.logitBias);
+const fillSeen: RowFiller = (row, { tokens }) => tokens.forEach((id) => row[id] = 1);
+
+/** The next step counts the latest token, even one of the prompt's. */
+const fillCounts: RowFiller = (row, { tokens, replyTokens }) => {
+  for (const id of replyTokens) row[id]++;
+  row[tokens[tokens.length - 1]]--;
+};
+
 export class Passes {
   readonly cache: Cache;
   readonly #chunks: Chunks;
@@ -87,9 +100,10 @@ export class Passes {
 
   readonly #choose = jit((hidden: Tensor, latest: Tensor, table: Tensor, rows: Omit<Rows, "keys">, stages: Stages) => {
     const logits = this.decoder.logits(hidden).squeeze(1), [count, vocabulary] = logits.shape;
-    const seen = rows.seen && ops.logicalOr(rows.seen, ops.arange(vocabulary, { device: logits.device }).equal(latest));
+    const isLatest = ops.arange(vocabulary, { device: logits.device }).equal(latest);
+    const seen = rows.seen && ops.logicalOr(rows.seen, isLatest), counts = rows.counts?.add(isLatest.cast("f32"));
     const keys = slicesOf(table, latest.shape).keys.reshape([count, 2]);
-    return { latest: sample(logits, { ...rows, keys, seen }, stages), seen };
+    return { latest: sample(logits, { ...rows, keys, seen, counts }, stages), seen, counts };
   });
 
   constructor(readonly decoder: Decoder, layout: CacheLayout) {
@@ -132,28 +146,35 @@ export class Passes {
     const rows = 2 ** Math.ceil(Math.log2(members.length)), { vocabulary } = this.decoder.config;
     const calls = members.map(({ call }) => call), samplings = calls.map(({ sampling }) => sampling);
     const latest = new Int32Array(rows).map((_, row) => (calls[row] ?? calls[0]).tokens.at(-1) as number);
-    const isPenalised = samplings.some(({ repetitionPenalty }) => repetitionPenalty !== 1);
-    const seen = isPenalised ? new Uint8Array(rows * vocabulary) : undefined;
-    if (seen) calls.forEach(({ tokens }, row) => tokens.forEach((id) => seen[row * vocabulary + id] = 1));
+    /** `[rows, vocabulary]`, if some call needs it. */
+    const perToken = (dtype: "bool" | "f32", isNeeded: (sampling: Sampling) => boolean, fill: RowFiller) => {
+      if (!samplings.some(isNeeded)) return undefined;
+      const values = new (dtype === "bool" ? Uint8Array : Float32Array)(rows * vocabulary);
+      calls.forEach((call, row) => fill(values.subarray(row * vocabulary, (row + 1) * vocabulary), call));
+      return ops.tensor(values, { shape: [rows, vocabulary], dtype });
+    };
     const tensors = outsideScopes(() => ({
       settings: ops.tensor(settingsOf(samplings, rows, vocabulary)).reshape([rows, -1]),
       latest: ops.tensor(latest, { shape: [rows, 1] }),
-      seen: seen && ops.tensor(seen, { shape: [rows, vocabulary], dtype: "bool" }),
+      bias: perToken("f32", ({ logitBias }) => Object.keys(logitBias).length > 0, fillBias),
+      seen: perToken("bool", ({ repetitionPenalty }) => repetitionPenalty !== 1, fillSeen),
+      counts: perToken("f32", (each) => each.presencePenalty !== 0 || each.frequencyPenalty !== 0, fillCounts),
     }));
     return { members, stages: stagesOf(samplings, vocabulary), ...tensors };
   }
 
   /** Queues steps, each of which takes its tokens from the last on the device. Gives i32 `[steps * n, 1]`. */
   decode(batch: Batch, steps: number, masks?: readonly (Int32Array | undefined)[]): Tensor {
-    const { members, stages, settings } = batch, rows = batch.latest.shape[0];
+    const { members, stages, settings, bias } = batch, rows = batch.latest.shape[0];
     using allowed = masks && this.#allowed(masks, rows);
     using spent = new DisposableStack();
     const chosen = Array.from({ length: steps }, () => {
-      const { latest, seen } = batch;
+      const { latest, seen, counts } = batch;
       using table = this.#advance(members, rows, 1), hidden = this.#forward(latest, table);
-      Object.assign(batch, this.#choose(hidden, latest, table, { settings, seen, allowed }, stages));
+      Object.assign(batch, this.#choose(hidden, latest, table, { settings, bias, seen, counts, allowed }, stages));
       spent.use(latest);
       seen?.dispose();
+      counts?.dispose();
       return batch.latest;
     });
     return steps === 1 ? ops.detach(chosen[0]) : ops.concat(chosen);
@@ -190,6 +211,6 @@ export class Passes {
   }
 }
 
-export function disposeBatch({ settings, latest, seen }: Batch): void {
-  for (const x of [settings, latest, seen]) x?.dispose();
+export function disposeBatch({ settings, latest, bias, seen, counts }: Batch): void {
+  for (const x of [settings, latest, bias, seen, counts]) x?.dispose();
 }

@@ -20,12 +20,16 @@ export interface Stages {
 
 /** What the rows of a batch bring to one draw. */
 export interface Rows {
-  /** f32 `[n, 6]`, from `settingsOf`. */
+  /** f32 `[n, 8]`, from `settingsOf`. */
   readonly settings: Tensor;
   /** i32 `[n, 2]`, from `noiseKey`. */
   readonly keys: Tensor;
+  /** f32 `[n, vocabulary]`: added to the logits. */
+  readonly bias?: Tensor;
   /** bool `[n, vocabulary]`: the tokens that the repetition penalty applies to. */
   readonly seen?: Tensor;
+  /** f32 `[n, vocabulary]`: how often the reply has each token. */
+  readonly counts?: Tensor;
   /** u8 `[n, bytes]`: a bit for each token, which is clear if the token is forbidden. */
   readonly allowed?: Tensor;
 }
@@ -33,7 +37,7 @@ export interface Rows {
 /** Stands for a row whose logits had a NaN or an infinity, or allowed no token. */
 export const noToken = -1;
 
-const settingCount = 6;
+const settingCount = 8;
 /** A token this far below the likeliest is too rare for any topP below 1 to reach. */
 const searchedSpan = 32;
 /** The search finds its logit to within `searchedSpan / 2 ** searchedBits`, which is as fine as f32 is there. */
@@ -59,7 +63,8 @@ export function settingsOf(rows: readonly Sampling[], count: number, vocabulary:
     const { repetitionPenalty, temperature, topP, minP } = row, draws = temperature > 0;
     // A topP of 2 is one that no sum reaches, however it rounds.
     const own = [draws ? finite(1 / temperature) : 1, topKOf(row, vocabulary), topP < 1 ? topP : 2, Math.log(minP)];
-    settings.set([finite(repetitionPenalty), ...own, Number(draws)], index * settingCount);
+    const penalties = [finite(repetitionPenalty), row.presencePenalty, row.frequencyPenalty];
+    settings.set([...penalties, ...own, Number(draws)], index * settingCount);
   });
   return settings;
 }
@@ -67,10 +72,13 @@ export function settingsOf(rows: readonly Sampling[], count: number, vocabulary:
 const keep = { keepDims: true };
 
 /** `logits` is `[n, vocabulary]`. Gives i32 `[n, 1]`. Under `jit`, its tables are made only once. */
-export function sample(logits: Tensor, { settings, keys, seen, allowed }: Rows, stages: Stages): Tensor {
-  const [penalty, sharpness, topK, topP, logMinP, noisiness] = ops.split(settings, Array(settingCount).fill(1), 1);
+export function sample(logits: Tensor, { settings, keys, bias, seen, counts, allowed }: Rows, stages: Stages): Tensor {
+  const columns = ops.split(settings, Array(settingCount).fill(1), 1);
+  const [penalty, presence, frequency, sharpness, topK, topP, logMinP, noisiness] = columns;
   let scores = logits.cast("f32");
+  if (bias) scores = scores.add(bias);
   if (seen) scores = ops.where(seen, ops.where(scores.less(0), scores.mul(penalty), scores.div(penalty)), scores);
+  if (counts) scores = scores.sub(counts.mul(frequency).add(counts.minimum(1).mul(presence)));
   // Added, so that a NaN among the forbidden tokens still shows.
   if (allowed) scores = scores.add(biasOf(allowed, scores.shape[1]));
   const top = stages.sorted > 0 ? ops.topK(scores, stages.sorted) : undefined;

@@ -1,7 +1,7 @@
 // Conversations to ids.
 
 import { GabbroError } from "../../native/error.ts";
-import { invalidArgument, isRecord, shown } from "../../tensor/arguments.ts";
+import { checkRecord } from "../../tensor/arguments.ts";
 import type { RenderOptions } from "./chat_template.ts";
 import { checkMessages, checkTools, type Message, type Tool, type Turn } from "./messages.ts";
 import type { Tokenizer } from "./tokenizer.ts";
@@ -18,7 +18,7 @@ type TurnEncoder = (turns: readonly Turn[], opensReply: boolean) => number[];
 
 function turnEncoder(op: string, tokenizer: Tokenizer, options: ConversationOptions): TurnEncoder {
   const { templateVariables: variables = {} } = options;
-  if (!isRecord(variables)) throw invalidArgument(op, `templateVariables must be an object, not ${shown(variables)}`);
+  checkRecord(op, "templateVariables", variables);
   const settings: Omit<RenderOptions, "opensReply"> = { tools: checkTools(op, options.tools), variables };
   return (turns, opensReply) => {
     // A model that wants a start token has a template that writes it, so none is added.

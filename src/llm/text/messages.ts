@@ -1,6 +1,6 @@
 // Conversations and tools, in the shapes of OpenAI and of transformers.
 
-import { checkChoice, checkList, invalidArgument, isRecord, shown } from "../../tensor/arguments.ts";
+import { checkChoice, checkList, checkRecord, invalidArgument, isRecord, shown } from "../../tensor/arguments.ts";
 
 /** A JSON Schema. */
 export type JsonSchema = object | boolean;
@@ -63,11 +63,6 @@ export interface Turn {
 }
 
 const roles = ["system", "developer", "user", "assistant", "tool"];
-
-function checkRecord(op: string, name: string, value: unknown): Record<string, unknown> {
-  if (isRecord(value)) return value;
-  throw invalidArgument(op, `${name} must be an object, not ${shown(value)}`);
-}
 
 /** Takes the function out of `{ type: "function", function }`, or takes it as it is. */
 function checkFunction(op: string, name: string, value: unknown): Record<string, unknown> & { name: string } {

@@ -80,6 +80,7 @@ test("a config that is unknown, or would change the numbers, is refused by name"
   const refusals: Refusal<Record<string, unknown>>[] = [
     [{ model_type: "mamba" }, "unsupported", /model_type "mamba".*llama, mistral/],
     [{ model_type: "constructor" }, "unsupported", /model_type "constructor"/],
+    [{ architectures: ["SpiralForCausalLM"] }, "unsupported", /architectures.*SpiralForCausalLM/],
     [{ model_type: undefined }, "invalid_file", /has no model_type/],
     [{ rope_scaling: { type: "dynamic", factor: 2 } }, "unsupported", /rope_scaling\.type "dynamic"/],
     [{ rope_parameters: { rope_type: "spiral" } }, "unsupported", /rope_parameters\.rope_type "spiral"/],

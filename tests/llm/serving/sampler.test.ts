@@ -40,7 +40,7 @@ function drawn(
   allowed?: gb.Tensor,
   positions = rows.map(() => 5),
 ): number[] {
-  const samplings = rows.map((row) => checkSampling("test", row, { temperature: 1 })), { length } = logits;
+  const { length } = logits, samplings = rows.map((row) => checkSampling("test", row, { temperature: 1 }, length));
   const each = (values: number[] | boolean[]) => gb.tensor(values).broadcastTo([rows.length, length]);
   return gb.scope(() => {
     const keys = samplings.map((
