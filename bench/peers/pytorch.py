@@ -83,6 +83,10 @@ def lstm(t: Tensors, settings: Settings) -> Tensor:
     return dense(t, "head", settings["layer"](F.embedding(t["x"], t["tokens"]))[1][0][0])
 
 
+def embedding(t: Tensors, _: Settings) -> Tensor:
+    return dense(t, "head", F.embedding(t["x"], t["tokens"], sparse=True))
+
+
 def adopt_recurrent_weights(t: Tensors) -> torch.nn.LSTM:
     """A module, so that cuDNN has its weights in one block. Its second bias stays 0."""
     features, units = t["input.kernel"].shape[1], t["recurrent.kernel"].shape[1]
@@ -150,7 +154,7 @@ def one_query(t: Tensors, settings: Settings) -> Tensor:
     return query
 
 
-MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, gpt, llama)}
+MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, embedding, gpt, llama)}
 KERNELS: dict[str, Callable[[Tensors, Settings], Tensor]] = {
     "matmul": matmul,
     "one_query": one_query,
@@ -175,8 +179,12 @@ def compiled(call: Call, t: Tensors) -> Call:
 def training_step(kind: str, settings: Settings, t: Tensors, compile_loss: bool = False) -> Call:
     if kind == "lstm":
         settings = {**settings, "layer": adopt_recurrent_weights(t)}
-    rule = torch.optim.AdamW if settings.get("optimizer") == "adamw" else torch.optim.Adam
-    optimizer = rule([each for each in t.values() if each.requires_grad], fused=True, capturable=device == "cuda")
+    weights = [each for each in t.values() if each.requires_grad]
+    if settings.get("optimizer") == "sgd":
+        optimizer = torch.optim.SGD(weights, lr=0.1)
+    else:
+        rule = torch.optim.AdamW if settings.get("optimizer") == "adamw" else torch.optim.Adam
+        optimizer = rule(weights, fused=True, capturable=device == "cuda")
 
     def plain_loss() -> Tensor:
         with torch.autocast(device, torch.bfloat16, enabled=settings.get("dtype") == "bf16", cache_enabled=False):
@@ -194,7 +202,7 @@ def training_step(kind: str, settings: Settings, t: Tensors, compile_loss: bool 
     return step
 
 
-def peak_bytes(step: Call, t: Tensors) -> int:
+def peak_bytes(step: Call, t: Tensors, settings: Settings) -> int:
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         step()
@@ -209,7 +217,8 @@ def peak_bytes(step: Call, t: Tensors) -> int:
         live += event.nbytes()
         peak = max(peak, live)
     # A parameter has Adam's two moments beside it.
-    return peak + sum(each.nbytes * (3 if each.requires_grad else 1) for each in t.values())
+    copies = 1 if settings.get("optimizer") == "sgd" else 3
+    return peak + sum(each.nbytes * (copies if each.requires_grad else 1) for each in t.values())
 
 
 def recorded(step: Call) -> Callable[[], None]:
@@ -270,7 +279,7 @@ def prepare(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
         return calls, {mode: {"check": check} for mode in calls}
     step = training_step(kind, settings, t)
     check = [step().item() for _ in range(request["checkedSteps"])]
-    calls, answer = {"": step}, {"": {"check": check, "peakBytes": peak_bytes(step, t)}}
+    calls, answer = {"": step}, {"": {"check": check, "peakBytes": peak_bytes(step, t, settings)}}
     if device == "cuda":
         calls["CUDA graph"], answer["CUDA graph"] = recorded(step), {"check": check}
     if compiles:

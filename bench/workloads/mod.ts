@@ -1,6 +1,6 @@
 import { experts, manyRows, oneQuery, oneRow } from "./decoding.ts";
 import { conv, matmul, multiply } from "./kernels.ts";
-import { gpt, gpt2, llama, llamaTrain, lstm, smallGpt } from "./text.ts";
+import { embedding, gpt, gpt2, llama, llamaTrain, lstm, smallGpt } from "./text.ts";
 import { cnn, mlp, resnet18Train } from "./vision.ts";
 import type { Workload } from "./workload.ts";
 
@@ -26,6 +26,7 @@ export const standard: Workload[] = [
   mlp(),
   cnn(),
   lstm(),
+  embedding(),
   gpt("gpt", smallGpt),
   resnet18Train(),
   resnet18Train(64, "bf16"),
@@ -53,6 +54,7 @@ export const sweep: Workload[] = [
   lstm(1),
   lstm(7, 99),
   lstm(320),
+  embedding(100_000, 37, 8191),
   gpt("gpt batch 1", { ...smallGpt, batch: 1 }),
   gpt("gpt odd", { ...smallGpt, width: 150, heads: 5, context: 99, vocabulary: 301, batch: 13 }),
   gpt("gpt context 1280", { ...smallGpt, context: 1280, batch: 4 }),

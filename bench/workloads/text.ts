@@ -151,6 +151,25 @@ export function llama(name: string, settings: Record<keyof typeof llamaTrain, nu
   };
 }
 
+/** A recommender's step: few rows of a large table, which plain SGD updates alone. */
+export function embedding(rows = 1_000_000, width = 64, batch = 1024): Workload {
+  return {
+    name: rows === 1_000_000 ? "embedding" : `embedding ${rows}x${width} batch ${batch}`,
+    kind: "embedding",
+    settings: { optimizer: "sgd" },
+    tensors: () => ({
+      x: labels([batch], rows),
+      y: labels([batch], 2),
+      tokens: gb.param(gb.randn([rows, width])),
+      ...dense("head", width, 2),
+    }),
+    build(t) {
+      const optimizer = gb.sgd({ lr: 0.1 });
+      return () => optimizer.minimize(() => gb.crossEntropy(applyDense(t, "head", t.tokens.take(t.x)), t.y));
+    },
+  };
+}
+
 export function lstm(batch = 32, units = 128, steps = 100): Workload {
   const vocabulary = 5000, features = 64;
   let layer: gb.Layer;

@@ -1,16 +1,16 @@
 // The one pass that sends gradients back along the tape. `backward`, `vjp`, `grad` and `recompute` all come here.
 // If ops are being taped when it is called, so is the pass, and its results then have gradients of their own.
 
-import { copy, input, map, view } from "../graph/dispatch.ts";
-import { Formula } from "../graph/formula.ts";
+import { input } from "../graph/dispatch.ts";
 import { GabbroError } from "../native/error.ts";
 import { shapeMismatch, shown } from "../tensor/arguments.ts";
-import type { Dtype } from "../tensor/dtype.ts";
 import { sameShape } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
-import type { Tensor } from "../tensor/tensor.ts";
-import { type Edge, edgeTo, record, type Rule, sameAs, TapeNode, tapePosition } from "./tape.ts";
+import { Tensor } from "../tensor/tensor.ts";
+import { Part } from "./parts.ts";
+import { Sum } from "./sum.ts";
+import { type Edge, edgeTo, type Rule, TapeNode, tapePosition } from "./tape.ts";
 
 /** What a gradient can be asked for: a parameter, or the one output of a node. */
 export type Target = Edge["to"];
@@ -38,16 +38,8 @@ export function backpropagate(
     }));
 }
 
-/** What has reached one tensor so far. It is kept in f32, so that a 16-bit tensor used many times loses nothing. */
-interface Sum {
-  readonly total: Tensor;
-  readonly dtype: Dtype;
-}
-
-const plus = new Formula((a, b) => a.add(b));
-
 class Pass {
-  /** For each output of a target. Each total is the pass's own tensor, so that it can be freed once it is used. */
+  /** For each output of a target. Each is freed once it is used. */
   readonly #sums = new Map<Target, Sum[]>();
   /** The nodes that lead to something wanted. */
   readonly #needed = new Set<Target>();
@@ -79,14 +71,16 @@ class Pass {
     if (upstream) {
       if (node.rerun) this.#rerun(node, upstream);
       else this.#applyRule(node, upstream);
-      upstream.forEach(({ total }) => total.dispose());
+      upstream.forEach((sum) => sum.dispose());
     }
     if (this.#spends) node.spend();
   }
 
   /** After `run`, only what is wanted has a sum. */
   results(): Map<Target, Tensor> {
-    return new Map(Array.from(this.#sums, ([target, [sum]]) => [target, this.#finished(sum)] as const).reverse());
+    const finished = (target: Target, sum: Sum): Tensor =>
+      target instanceof Tensor && !modes.taping ? sum.finishedWithRows(this.op, target.device) : sum.finished(this.op);
+    return new Map(Array.from(this.#sums, ([target, [sum]]) => [target, finished(target, sum)] as const).reverse());
   }
 
   #isNeeded(edge: Edge | undefined): boolean {
@@ -108,36 +102,28 @@ class Pass {
   #applyRule({ op, rule, edges }: TapeNode, upstream: readonly Sum[]): void {
     const needed = edges.map((edge) => this.#isNeeded(edge));
     tidy(() => {
-      const gradients = (rule as Rule)(upstream.map((sum) => this.#finished(sum)), needed);
-      const totals: Tensor[] = [];
+      const gradients = (rule as Rule<Tensor | Part>)(upstream.map((sum) => sum.finished(this.op)), needed);
+      const held: Tensor[] = [];
       edges.forEach((edge, i) => {
-        if (needed[i] && gradients[i]) totals.push(this.#accumulate(op, gradients[i], edge as Edge));
+        if (needed[i] && gradients[i]) held.push(...this.#accumulate(op, gradients[i], edge as Edge));
       });
-      return totals;
+      return held;
     });
   }
 
   /** The new nodes add to the same sums in the same order as the first ones would have, which gives the same bits. */
   #rerun(node: TapeNode, upstream: readonly Sum[]): void {
-    const since = tapePosition();
-    node.rerun?.((outputs) => this.run(outputs.map(edgeTo), upstream.map(({ total }) => total), since));
+    const seeds = upstream.map((sum) => sum.total(this.op)), since = tapePosition();
+    node.rerun?.((outputs) => this.run(outputs.map(edgeTo), seeds, since));
   }
 
-  #finished({ total, dtype }: Sum): Tensor {
-    return total.dtype === dtype ? total : sameAs(this.op, copy(this.op, total, dtype), total);
-  }
-
-  #accumulate(op: string, gradient: Tensor, edge: Edge): Tensor {
-    if (!sameShape(input(op, gradient, "a gradient").shape, edge.shape)) {
+  #accumulate(op: string, gradient: Tensor | Part, edge: Edge): Tensor[] {
+    if (!(gradient instanceof Part) && !sameShape(input(op, gradient, "a gradient").shape, edge.shape)) {
       throw shapeMismatch(op, `a gradient has shape ${shown(gradient.shape)}, but its input has ${shown(edge.shape)}`);
     }
     const outputs = this.#sums.get(edge.to) ?? [];
     this.#sums.set(edge.to, outputs);
-    using before = outputs[edge.outputIndex]?.total;
-    const total = before ? map(op, plus, [before, gradient], "f32") : view(op, gradient, gradient);
-    if (modes.taping) record(op, [total], [before, gradient], [], ([g]) => [g, g]);
-    outputs[edge.outputIndex] = { total, dtype: edge.dtype };
-    return total;
+    return (outputs[edge.outputIndex] ??= new Sum(edge.shape, edge.dtype)).add(op, gradient);
   }
 }
 

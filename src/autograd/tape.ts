@@ -6,15 +6,16 @@ import { type Dtype, isFloat } from "../tensor/dtype.ts";
 import type { Shape } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
 import { Tensor } from "../tensor/tensor.ts";
+import type { Part } from "./parts.ts";
 
 /**
  * Takes a gradient for each output, in its dtype or undefined where none arrived, and gives one for each input that is
  * `needed`. Each has its input's shape, and any float dtype. A rule is made of taped ops, so that it has a gradient too.
  */
-export type Rule = (
+export type Rule<Gradient = Tensor> = (
   gradients: readonly (Tensor | undefined)[],
   needed: readonly boolean[],
-) => readonly (Tensor | undefined)[];
+) => readonly (Gradient | undefined)[];
 
 /** Where an input's gradient goes: to a parameter, or to an output of an earlier node. */
 export interface Edge {
@@ -57,7 +58,7 @@ export class TapeNode {
     readonly op: string,
     public edges: (Edge | undefined)[],
     public kept: readonly Tensor[],
-    public rule?: Rule,
+    public rule?: Rule<Tensor | Part>,
   ) {
     this.#versions = kept.map(({ version }) => version);
     for (const x of kept) {
@@ -127,7 +128,7 @@ export function record(
   outputs: readonly Tensor[],
   inputs: readonly unknown[],
   kept: readonly Tensor[],
-  rule: Rule,
+  rule: Rule<Tensor | Part>,
 ): void {
   if (!isTaped(inputs) || !outputs.some(({ dtype }) => isFloat(dtype))) return;
   new TapeNode(op, inputs.map(edgeTo), kept, rule).own(outputs);
@@ -138,7 +139,7 @@ export interface InputRule {
   readonly of: unknown;
   /** The tensors whose contents `gradient` reads. */
   readonly keeps?: readonly Tensor[];
-  readonly gradient: (upstream: Tensor) => Tensor;
+  readonly gradient: (upstream: Tensor) => Tensor | Part;
 }
 
 /** `record` for an op with one output, which it returns. Only the rules of inputs that need a gradient keep anything. */

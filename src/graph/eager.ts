@@ -16,9 +16,13 @@ export function runOptions(): number {
   return Number(modes.queued) | Number(modes.poison) << 1;
 }
 
-/** The handle of a tensor that has real contents. */
+/** The handle of a tensor that has real contents. It may run a graph, so no other may be half encoded. */
 export function handleOf(op: string, x: Tensor): number {
   if (x.handle !== 0) return x.handle;
+  if (!x.traced && x.rows) {
+    replaceStorage(x, x.rows.dense());
+    return x.handle;
+  }
   if (!x.traced) throw new GabbroError("disposed", `${op}: a tensor that it needs has been disposed`);
   throw escapedTrace(op);
 }
@@ -38,6 +42,7 @@ export function runNow(node: Node): Tensor[] {
     if (source instanceof Tensor) tensors.push(source);
     else scalars.push(source);
   }
+  for (let i = 0; i < tensors.length; i++) handleOf(op, tensors[i]);
 
   words.header(tensors.length, scalars.length, 1, results.length, 0);
   for (let i = 0; i < tensors.length; i++) words.input(tensors[i].dtype, tensors[i].stored);
@@ -52,7 +57,7 @@ export function runNow(node: Node): Tensor[] {
   for (let i = 0; i < results.length; i++) words.wholeOperand(input++, sizeOf(results[i].layout.shape));
   const graphLength = words.length;
 
-  for (let i = 0; i < tensors.length; i++) words.push(handleOf(op, tensors[i]));
+  for (let i = 0; i < tensors.length; i++) words.push(tensors[i].handle);
   for (let i = 0; i < scalars.length; i++) words.number(scalars[i].read(), scalars[i].dtype);
   const firstOutput = words.length;
   for (let i = 0; i < results.length; i++) words.push(0);

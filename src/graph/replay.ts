@@ -62,6 +62,7 @@ export class Replay {
   /** `inputs` are dense, and in the order of the trace's. `timed` runs each stage under the profiler and is then called. */
   run(inputs: readonly Tensor[], timed?: (device: string, report: string) => void): Tensor[] {
     if (this.planOptions && this.#plans.length < this.#stages.length) this.#compile(this.planOptions);
+    for (const x of inputs) if (x.rows) handleOf(this.op, x);
     const registers = inputs.slice();
     const fed = this.#feeds.map((scalar) => scalar.read());
     let results: Tensor[] = [];

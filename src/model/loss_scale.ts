@@ -2,6 +2,7 @@
 // long run without. All of it is decided on the device.
 
 import type { Gradients } from "../autograd/backward.ts";
+import { storedValues, withStoredValues } from "../autograd/rows.ts";
 import { withGradTape } from "../autograd/tape.ts";
 import { relocate } from "../ops/convert.ts";
 import { persistent } from "../ops/create.ts";
@@ -25,7 +26,8 @@ export class LossScale {
     const { scale, goodSteps } = this.state;
     for (const x of [scale, goodSteps]) relocate(x, loss.device);
     const scaled = backward(withGradTape(() => loss.mul(scale)));
-    return new Map(Array.from(scaled, ([weight, gradient]) => [weight, gradient.cast("f32").div(scale)]));
+    const unscaled = (gradient: Tensor) => withStoredValues(gradient, storedValues(gradient).cast("f32").div(scale));
+    return new Map(Array.from(scaled, ([weight, gradient]) => [weight, unscaled(gradient)]));
   }
 
   /** One bool: whether a smaller scale is left to try. */

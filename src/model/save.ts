@@ -112,8 +112,9 @@ function trainingOf(model: Model<Tensors>, trainer: Trainer, encoder: Encoder): 
     params: group.params.flatMap((x) => names.get(x) ?? []),
   }));
   const params = optimizer.params && [...optimizer.params].flatMap((x) => names.get(x) ?? []);
+  const options = { ...optimizer.rule.settings, params, groups, lazy: optimizer.isLazy || undefined };
   return {
-    optimizer: { name: optimizer.rule.name, options: { ...optimizer.rule.settings, params, groups }, lr: optimizer.lr },
+    optimizer: { name: optimizer.rule.name, options, lr: optimizer.lr },
     objective: encoder.value(objective.settings, "the compile options"),
     fingerprints: fingerprintObjective(model, trainer),
     clipNorm,

@@ -1,6 +1,7 @@
 // Reading and adding at computed positions. Reads are instructions of a `map`, so they fuse; each passes its
 // index through `bound`. Gradients reuse indices that the forward pass has already checked.
 
+import { Part } from "../autograd/parts.ts";
 import { withGradient } from "../autograd/tape.ts";
 import { commonDevice, filled, input, map, mapTo, primitive } from "../graph/dispatch.ts";
 import { type Expression, Formula, position } from "../graph/formula.ts";
@@ -117,7 +118,7 @@ export function boundedIndices(op: string, at: Tensor, extent: number, allowsNeg
 
 /** `take`, in which a negative index may be an error too, as a token id's is. */
 export function takeEntries(op: string, x: Tensor, indices: Indices, axis: number, allowsNegative: boolean): Tensor {
-  const { shape: from, device } = input(op, x);
+  const { shape: from } = input(op, x);
   const along = checkAxis(op, axis, from);
   const wrap = wrapping(from[along], allowsNegative);
   return tidy(() => {
@@ -125,10 +126,12 @@ export function takeEntries(op: string, x: Tensor, indices: Indices, axis: numbe
     const shape = from.toSpliced(along, 1, ...at.shape);
     const start = { shape, strides: x.strides.toSpliced(along, 1, ...at.shape.map(() => 0)), start: x.start };
     const gradient = (g: Tensor) => {
-      const positions = alongAxis(map(op, new Formula(wrap), [at], "i32"), shape, along);
-      const sums = scatterUntaped(op, "add", filled(op, from, 0, "f32", device), positions, cast(g, "f32"), along);
-      const entriesOf = (upstream: Tensor) => takeEntries(op, upstream, at, along, allowsNegative);
-      return withGradient(op, sums, { of: g, keeps: [at], gradient: entriesOf });
+      const entries = map(op, new Formula(wrap), [at], "i32");
+      return new Part(
+        g,
+        { from: along, to: along + 1, entries },
+        (whole) => takeEntries(op, whole, entries, along, false),
+      );
     };
     return withGradient(op, readAt(op, x, start, along, alongAxis(at, shape, along), wrap), {
       of: x,

@@ -1,5 +1,6 @@
 // Ops that only look at the same storage in another way.
 
+import { Part, placeOfRanges, type Range, withinRanges } from "../autograd/parts.ts";
 import { withGradient } from "../autograd/tape.ts";
 import { copy, input, view } from "../graph/dispatch.ts";
 import { checkInteger, checkList, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
@@ -19,7 +20,6 @@ import {
 } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
-import { embed } from "./join.ts";
 import { sumTo } from "./reduction.ts";
 
 /** `reshape` to a shape that is known to fit, and that nobody will change. */
@@ -75,21 +75,20 @@ export function swapAxes(x: Tensor, a: number, b: number): Tensor {
 }
 
 /** A view that takes each element at most once. */
-function select(op: string, x: Tensor, choose: (layout: Layout) => Layout): Tensor {
+function select(op: string, x: Tensor, ranges: readonly Range[]): Tensor {
   const { shape } = x;
-  return withGradient(op, view(op, x, choose(x)), {
+  return withGradient(op, view(op, x, withinRanges(x, ranges)), {
     of: x,
-    gradient: (g) =>
-      withGradient(op, embed(op, g, shape, choose(rowMajor(shape)), 0), {
-        of: g,
-        gradient: (upstream) => select(op, input(op, upstream), choose),
-      }),
+    gradient(g): Tensor | Part {
+      const place = placeOfRanges(shape, ranges);
+      return place ? new Part(g, place, (whole) => select(op, input(op, whole), ranges)) : g;
+    },
   });
 }
 
 /** `count` entries of one axis, known to be in range. */
 export function narrow(op: string, x: Tensor, axis: number, first: number, count: number): Tensor {
-  return select(op, input(op, x), (layout) => narrowed(layout, axis, first, count));
+  return select(op, x, input(op, x).shape.map((size, each) => each === axis ? [first, count, 1] : [0, size, 1]));
 }
 
 /**
@@ -114,7 +113,7 @@ export function slice(
       if (checkList(op, name, list).length <= shape.length) continue;
       throw shapeMismatch(op, `${name} ${shown(list)} has more entries than ${shown(shape)} has axes`);
     }
-    const ranges = shape.map((size, axis): [number, number, number] => {
+    const ranges = shape.map((size, axis): Range => {
       const step = checkInteger(op, "each step", steps[axis] ?? 1);
       if (step === 0) throw invalidArgument(op, "a step cannot be 0");
       const [least, most] = step > 0 ? [0, size] : [-1, size - 1];
@@ -125,7 +124,7 @@ export function slice(
       const first = place(starts[axis] ?? -step * Infinity);
       return [first, Math.max(0, Math.ceil((place(ends[axis] ?? step * Infinity) - first) / step)), step];
     });
-    return select(op, x, (whole) => ranges.reduce((layout, range, axis) => narrowed(layout, axis, ...range), whole));
+    return select(op, x, ranges);
   });
 }
 

@@ -1,6 +1,7 @@
 // Things done to all the gradients together.
 
 import type { Gradients } from "../autograd/backward.ts";
+import { storedValues, withStoredValues } from "../autograd/rows.ts";
 import { untaped } from "../autograd/tape.ts";
 import { asOneGraph, commonDevice } from "../graph/dispatch.ts";
 import { add, cast, div, minimum, mul, square, sub, sum, to, zeros } from "../ops/mod.ts";
@@ -24,7 +25,7 @@ export function checkGradients(op: string, gradients: Gradients): [Tensor, Tenso
 
 /** The f32 sum of `term` over every element of every tensor, on the first one's device. */
 function grandTotal(tensors: readonly Tensor[], term: (x: Tensor) => Tensor): Tensor {
-  const sums = tensors.map((x) => to(sum(term(cast(x, "f32"))), tensors[0].device));
+  const sums = tensors.map((x) => to(sum(term(cast(storedValues(x), "f32"))), tensors[0].device));
   return sums.length > 0 ? sums.reduce((total, part) => add(total, part)) : zeros([], { dtype: "f32" });
 }
 
@@ -64,15 +65,15 @@ export function clipGradNorm(gradients: Gradients, maxNorm: number): ClippedGrad
   if (typeof maxNorm !== "number" || !(maxNorm >= 0)) {
     throw invalidArgument(op, `maxNorm must be at least 0, not ${shown(maxNorm)}`);
   }
+  const stored = entries.map(([, gradient]) => storedValues(gradient));
   const [norm, ...clipped] = untaped(() =>
     asOneGraph(op, () => {
-      const length = squaredNorm(entries.map(([, gradient]) => gradient)).sqrt();
+      const length = squaredNorm(stored).sqrt();
       const scale = minimum(div(maxNorm, add(length, 1e-6)), 1);
-      return [
-        length,
-        ...entries.map(([, gradient]) => cast(mul(gradient, to(scale, gradient.device)), gradient.dtype)),
-      ];
+      return [length, ...stored.map((values) => cast(mul(values, to(scale, values.device)), values.dtype))];
     })
   );
-  return { grads: new Map(entries.map(([parameter], i) => [parameter, clipped[i]])), norm };
+  const grads = new Map(entries.map(([parameter, old], i) => [parameter, withStoredValues(old, clipped[i])]));
+  for (const [i, gradient] of [...grads.values()].entries()) if (gradient !== clipped[i]) clipped[i].dispose();
+  return { grads, norm };
 }

@@ -1,8 +1,9 @@
 // What all optimizers share: per-parameter state, groups, f32 masters, and one fused graph for a step.
 
 import { type Gradients, gradientsOf } from "../autograd/backward.ts";
+import { type Rows, rowsOf } from "../autograd/rows.ts";
 import { untaped, withGradTape } from "../autograd/tape.ts";
-import { asOneGraph, map, overwrite } from "../graph/dispatch.ts";
+import { asOneGraph, input, map, overwrite } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { identityOf, type Trace } from "../graph/trace.ts";
@@ -12,6 +13,7 @@ import { persistent } from "../ops/create.ts";
 import { cast, detach, tensor, to, where, zeros } from "../ops/mod.ts";
 import {
   checkArguments,
+  checkBoolean,
   checkNumber,
   checkOptions,
   checkSynchronous,
@@ -48,6 +50,11 @@ export interface OptimizerOptions {
   weightDecay?: number;
   /** Parameters in no group use the settings above. */
   groups?: readonly ParameterGroup[];
+  /**
+   * Of a parameter that the loss reads only through `take` or `slice`, such as an embedding, a step updates only the rows
+   * that were read. The others then neither decay nor move with their momentum.
+   */
+  lazy?: boolean;
 }
 
 /** Options of `Optimizer.step`. */
@@ -59,7 +66,7 @@ export interface StepOptions {
 /** One optimizer's arithmetic. Everything that it is given and gives is f32, but for a step count. */
 export interface UpdateRule {
   readonly name: "sgd" | "adam" | "adamw" | "rmsprop";
-  /** Every option but `params` and `groups`, with its default filled in. */
+  /** Every option but `params`, `groups` and `lazy`, with its default filled in. */
   readonly settings: { readonly lr: number; readonly weightDecay: number };
   /** Its state for each parameter, all zeros at first. `step` is one i32; the rest have the parameter's shape. */
   readonly slots: readonly string[];
@@ -84,15 +91,18 @@ export class Optimizer {
   readonly groups: readonly (ParameterGroup & { params: readonly Tensor[] })[];
   /** @internal */
   readonly params: ReadonlySet<Tensor> | undefined;
+  /** @internal */
+  readonly isLazy: boolean;
   readonly #stepper: Stepper;
   readonly #groupOf = new Map<Tensor, ParameterGroup>();
   readonly #states = new WeakMap<Tensor, Record<string, Tensor>>();
   #lr: number;
 
   /** @internal */
-  constructor(rule: UpdateRule, { params, groups = [] }: OptimizerOptions) {
+  constructor(rule: UpdateRule, { params, groups = [], lazy = false }: OptimizerOptions) {
     const op = rule.name;
     this.rule = rule;
+    this.isLazy = checkBoolean(op, "lazy", lazy);
     this.params = params === undefined ? undefined : checkParameters(op, "params", params);
     this.#lr = checkNumber(op, "lr", rule.settings.lr, 0);
     checkNumber(op, "weightDecay", rule.settings.weightDecay, 0);
@@ -146,17 +156,18 @@ export class Optimizer {
     const op = this.rule.name;
     const live = checkGradients(op, gradients)
       .filter(([parameter]) => parameter.requiresGrad && (this.params?.has(identityOf(parameter)) ?? true));
+    const rows = live.map(([, gradient]) => rowsOf(gradient));
     // Like a gradient rule, an update is no part of the record of a trace.
     withModes({ taping: false, insideOp: true }, () =>
       asOneGraph(op, (trace) => {
         if (!isChosen) trace.beforeRun.push(turnTaker(this.#stepper, live.map(([each]) => identityOf(each))));
         const mayOverflow = live.some(([parameter]) => parameter.dtype === "f16");
-        const finite = mayOverflow ? allFinite(live.map(([, gradient]) => gradient)) : undefined;
+        const finite = mayOverflow ? allFinite(live.map(([, gradient], i) => rows[i]?.values ?? gradient)) : undefined;
         const asked = onlyIf?.reshape([]);
         const condition = finite && asked ? finite.mul(to(asked, finite.device)) : finite ?? asked;
         if (condition) assignments?.keepOnlyIf(op, () => condition);
-        for (const [parameter, gradient] of live) {
-          this.#update(trace, parameter, cast(gradient, "f32"), condition && to(condition, parameter.device));
+        for (const [i, [parameter, gradient]] of live.entries()) {
+          this.#update(trace, parameter, gradient, rows[i], condition && to(condition, parameter.device));
         }
       }));
   }
@@ -280,22 +291,35 @@ export class Optimizer {
     return state;
   }
 
-  #update(trace: Trace, parameter: Tensor, gradient: Tensor, condition: Tensor | undefined): void {
+  #update(
+    trace: Trace,
+    parameter: Tensor,
+    gradient: Tensor,
+    used: Rows | undefined,
+    condition: Tensor | undefined,
+  ): void {
     const op = this.rule.name;
     const identity = identityOf(parameter);
     const { master, ...slots } = this.#stateOf(identity);
     const group = this.#groupOf.get(identity);
     const initial = this.rule.settings.lr;
     const lr = new Scalar(() => group?.lr === undefined ? this.#lr : group.lr * (initial > 0 ? this.#lr / initial : 1));
+    const weightDecay = group?.weightDecay ?? this.rule.settings.weightDecay;
+    // With no state and no decay, a row whose gradient is 0 stays as it is in any case.
+    const rows = this.isLazy || (used?.values && this.rule.slots.length === 0 && weightDecay === 0) ? used : undefined;
+    const read = (x: Tensor) => rows && x.shape.length > 0 ? rows.read(input(op, x)) : x;
     const weight = master
-      ? map(op, currentMaster[parameter.dtype as "f16" | "bf16"], [master, parameter], "f32")
-      : parameter;
-    const old: Record<string, Tensor> = { ...slots, weight };
-    const updated = this.rule.update(old, gradient, lr, group?.weightDecay ?? this.rule.settings.weightDecay);
+      ? map(op, currentMaster[parameter.dtype as "f16" | "bf16"], [read(master), read(parameter)], "f32")
+      : read(parameter);
+    const old: Record<string, Tensor> = { weight };
+    for (const [slot, contents] of Object.entries(slots)) old[slot] = read(contents);
+    const updated = this.rule.update(old, cast(rows?.values ?? read(gradient), "f32"), lr, weightDecay);
     for (const [slot, value] of Object.entries(updated)) {
       const contents = condition ? where(condition, value, old[slot]) : value;
-      const targets = slot !== "weight" ? [slots[slot]] : master ? [master, parameter] : [parameter];
-      for (const target of targets) overwrite(op, trace, target, cast(contents, target.dtype));
+      for (const target of slot !== "weight" ? [slots[slot]] : master ? [master, parameter] : [parameter]) {
+        const stored = cast(contents, target.dtype);
+        overwrite(op, trace, target, rows && target.shape.length > 0 ? rows.written(target, stored) : stored);
+      }
     }
   }
 }

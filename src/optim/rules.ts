@@ -38,7 +38,7 @@ export interface RmspropOptions extends OptimizerOptions {
   eps?: number;
 }
 
-const common = ["params", "lr", "weightDecay", "groups"] as const;
+const common = ["params", "lr", "weightDecay", "groups", "lazy"] as const;
 
 function apply(formula: Formula, ...operands: (Source | number)[]): Tensor {
   return map("optimizer", formula, operands.map((each) => typeof each === "number" ? new Scalar(each) : each), "f32");

@@ -1,3 +1,4 @@
+import type { Rows } from "../autograd/rows.ts";
 import type { TapeNode } from "../autograd/tape.ts";
 import type { TraceValue } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
@@ -44,12 +45,14 @@ export class Tensor {
   start: number;
   /** @internal Elements in the storage, of which this may be a view. */
   stored: number;
-  /** @internal The native storage; 0 for a traced tensor, and once freed. */
+  /** @internal The native storage; 0 for a traced tensor, while `rows` stand for it, and once freed. */
   handle = 0;
   /** @internal What it stands for in the trace that made it. */
   traced: TraceValue | undefined = undefined;
   /** @internal Set, and never empty, if some of its steps are padding. */
   masks: readonly Mask[] | undefined = undefined;
+  /** @internal Of a gradient that is 0 outside some rows. */
+  rows: Rows | undefined = undefined;
   /** @internal Counts assignments. */
   version = 0;
   /** @internal */
@@ -134,6 +137,8 @@ export class Tensor {
     if (!this.traced) this.node = undefined;
     if (this.handle !== 0) release(this.handle);
     this.handle = 0;
+    this.rows?.dispose();
+    this.rows = undefined;
   }
 }
 
@@ -158,7 +163,7 @@ export function replaceStorage(x: Tensor, donor: Tensor): void {
   attachHandle(x, donor.handle);
   donor.handle = 0;
   donor.dispose();
-  release(old);
+  if (old !== 0) release(old);
 }
 
 /** Refuses anything but a live tensor. */
