@@ -164,6 +164,16 @@ pub inline fn keepLoop() void {
     asm volatile ("");
 }
 
+/// For a function that spills vectors. Unless one of its variables needs that, the compiler leaves the stack aligned to
+/// 16 bytes, and spills straddle cache lines.
+pub inline fn alignStack() void {
+    var anchor: F = undefined;
+    asm volatile (""
+        :
+        : [anchor] "r" (&anchor),
+    );
+}
+
 pub fn fill(to: [*]f32, count: usize, value: f32) void {
     var i: usize = 0;
     while (i < count) : (i += lanes) {

@@ -91,11 +91,11 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
     const job = product.job;
     var streams: [Job.max_streams]micro.Stream = undefined;
     const shape: packing.Shape = .of(&product, entries);
-    var stack: Stack = .init(product, entries, placement, partsFor(product.chooseEngine(), shape));
+    const parts = if (product.isDotted()) 1 else partsFor(product.chooseEngine(), shape);
+    var stack: Stack = .init(product, entries, placement, parts);
     stack.streams = job.streams(&streams);
     packing.findKept(&stack.product, entries);
-    // A thin product packs nothing, so more tiles cost it little.
-    const thread_tiles: usize = if (stack.product.isThin()) 16 else 4;
+    const thread_tiles: usize = if (product.isDotted()) 16 else 4;
     stack.chooseTiles(@min(job.tasksFor(stack.operations()), thread_tiles * job.host.threads), job.host.threads);
     packing.shareLeft(&stack.product, entries, stack.across, partialBytes(stack.parts, shape));
     const tasks = entries * stack.parts * stack.down * stack.across;
@@ -165,7 +165,7 @@ const Stack = struct {
     fn chooseTiles(stack: *Stack, wanted: usize, threads: usize) void {
         const product = &stack.product;
         const panel_rows = product.engine.panelRows();
-        const panel_columns = product.engine.panelColumns();
+        const panel_columns = if (product.isDotted()) 32 else product.engine.panelColumns();
         // Decoding a block again takes as long as AMX takes for dozens of rows.
         const decodes_for_tiles = product.engine.is(.tiles) and product.right == .decoded and product.n >= 512;
         const least_rows = if (decodes_for_tiles) 3 * panel_rows else @max(3 * micro.panel_rows, panel_rows);

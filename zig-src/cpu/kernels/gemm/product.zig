@@ -176,9 +176,16 @@ pub const Product = struct {
 
     fn hasFewRows(product: *const Product) bool {
         const right = product.right.matrices;
-        const is_dotted = right.row_stride == 1 and right.dtype != .f32 and product.k >= 256 and product.n >= 256 and
+        const is_large = right.row_stride == 1 and right.dtype != .f32 and product.k >= 256 and product.n >= 256 and
             product.left.matrices.dtype != .bf16;
-        return product.m <= @as(usize, if (is_dotted) thin.max_dotted_rows else thin.max_rows);
+        return product.m <= @as(usize, if (is_large) thin.max_dotted_rows else thin.max_rows);
+    }
+
+    /// Whether it is a few rows' dot products with many contiguous columns, as a language model's token is. Threads
+    /// then share the columns finely, and leave the depth whole.
+    pub fn isDotted(product: *const Product) bool {
+        if (!product.isThin() or !product.hasFewRows()) return false;
+        return product.right.matrices.row_stride == 1 and product.n >= 256;
     }
 
     /// The most columns that a part may have.
@@ -264,7 +271,7 @@ pub const Product = struct {
         return matrix;
     }
 
-    /// The part's depth starts on a block, and its columns on a panel.
+    /// The part's depth starts on a block, and unless the product is thin its columns start on a panel.
     pub fn compute(product: *const Product, worker: *Worker, part: Part, sink: Sink) void {
         if (product.isThin()) return product.computeThin(worker, part, sink);
         const engine = product.engine;
@@ -401,7 +408,7 @@ pub const Product = struct {
         const pitch = simd.padded(length);
         const block_sums: [*]f32 = worker.tile[thin.max_dotted_rows * pitch ..].ptr;
         var totals: [*]f32 = &worker.tile;
-        const thin_depth = thin.maxDepth(count, matrix);
+        const thin_depth = thin.maxDepth(if (swapped) count else product.m, matrix);
         var done: usize = 0;
         while (done < part.depth.count) : (done += thin_depth) {
             const depth = @min(thin_depth, part.depth.count - done);

@@ -99,6 +99,7 @@ fn addDots(
     c_pitch: usize,
 ) void {
     @setEvalBranchQuota(20_000);
+    simd.alignStack();
     const across: usize = if (rows <= together) streams else 3;
     const line_vectors: usize = comptime @min(lanes / 2, 64 / (lanes * dtype.size()));
     const stretch = simd.divCeil(columns.count, across);

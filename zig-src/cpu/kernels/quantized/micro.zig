@@ -149,6 +149,7 @@ fn Streamer(comptime format: formats.Format, comptime kind: Kind) type {
         /// As `unpack` and then `multiply`, but the codes never leave the registers.
         fn stream(row: [*]const Pair, weights: *const unpack.Rows, runs: usize, ahead: usize) F {
             @setEvalBranchQuota(400_000);
+            simd.alignStack();
             const coding = comptime unpack.Coding.of(format);
             var total = simd.zero;
             var remainders = simd.zero;

@@ -92,6 +92,7 @@ pub fn unpackerOf(format: Format) *const Unpack {
         inline else => |known| return struct {
             fn unpack(noalias to: [*]Run, rows: *const Rows, first: usize, runs: usize, ahead: usize) void {
                 @setEvalBranchQuota(200_000);
+                simd.alignStack();
                 const coding = comptime Coding.of(known);
                 var done: usize = 0;
                 while (done < runs) : (done += chunk_runs) {
