@@ -1,4 +1,7 @@
-// Elements of any DTYPE as raw bits, for kernels that move or add them without a program.
+// Elements of any DTYPE as raw bits, for kernels that move or combine them without a program.
+
+#include "program/float.glsl"
+#include "program/integer.glsl"
 
 const bool WIDE = DTYPE == DTYPE_I64;
 const bool WORD = DTYPE == DTYPE_F32 || DTYPE == DTYPE_I32;
@@ -16,9 +19,13 @@ void write_element(const Address base, const uint element, const uvec2 bits) {
   else write_byte(base, element, bits.x);
 }
 
+#define COMBINE(class, a, b) \
+  (kind == REDUCTION_SUM ? add_##class(a, b) : kind == REDUCTION_PRODUCT ? mul_##class(a, b) : \
+   kind == REDUCTION_MAX ? max_##class(a, b) : min_##class(a, b))
+
 // For f32, i32 and i64.
-uvec2 add_elements(const uvec2 a, const uvec2 b) {
-  if (DTYPE != DTYPE_F32) return a + b + uvec2(0u, a.x + b.x < a.x);
-  precise const float sum = uintBitsToFloat(a.x) + uintBitsToFloat(b.x);
-  return uvec2(floatBitsToUint(sum), 0u);
+uvec2 combine_elements(const uint kind, const uvec2 a, const uvec2 b) {
+  if (WIDE) return COMBINE(i64, a, b);
+  if (DTYPE == DTYPE_I32) return uvec2(COMBINE(i32, int(a.x), int(b.x)), 0u);
+  return uvec2(floatBitsToUint(COMBINE(f32, uintBitsToFloat(a.x), uintBitsToFloat(b.x))), 0u);
 }

@@ -134,6 +134,7 @@ layout(binding = 0, std140) uniform Parameters {
 
 #elif defined(SHADER_SCAN)
 layout(constant_id = 8) const uint DTYPE = 16u;
+layout(constant_id = 9) const uint KIND = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor inner;
   Divisor runs;
@@ -144,6 +145,19 @@ layout(binding = 0, std140) uniform Parameters {
   uint size;
   uint run_size;
   bool totals_only;
+};
+
+#elif defined(SHADER_LATTICE)
+layout(binding = 0, std140) uniform Parameters {
+  Divisor states;
+  Address xs;
+  Address skips;
+  Address target;
+  uint items;
+  uint steps;
+  uint step_number;
+  bool is_first;
+  bool backward;
 };
 
 #elif defined(SHADER_TOP_K)

@@ -9,6 +9,7 @@
 #include "element.glsl"
 
 const uint INDICES = 0, SOURCE = INDEX_RANK;
+const uint KIND = MODE == SCATTERMODE_MAX ? REDUCTION_MAX : MODE == SCATTERMODE_MIN ? REDUCTION_MIN : REDUCTION_SUM;
 const uint MARK_WORDS = 64;
 
 shared uint marks[MARK_WORDS];
@@ -36,9 +37,9 @@ void update(const uint outer, const uint step, const uint column) {
   if (element != held_element) {
     write_held();
     held_element = element;
-    if (MODE == SCATTERMODE_ADD) held = read_element(target, element);
+    if (MODE != SCATTERMODE_SET) held = read_element(target, element);
   }
-  held = MODE == SCATTERMODE_ADD ? add_elements(held, value) : value;
+  held = MODE == SCATTERMODE_SET ? value : combine_elements(KIND, held, value);
 }
 
 void search() {

@@ -64,6 +64,18 @@ float div_f32(const float a, const float b) {
   return mix(rough, refined, abs(refined) > 0.0 && is_finite(refined));
 }
 
+// A long division of the 24-bit digits, eight bits at a time.
+float rem_f32(const float a, const float b) {
+  const uvec2 size = floatBitsToUint(vec2(a, b)) & 0x7fffffffu, exponent = max(size >> 23, 1u);
+  if (!is_finite(a) || is_nan(b) || size.y == 0u) return NAN;
+  if (size.x < size.y) return a;
+  const uvec2 digits = size - (exponent - 1u << 23);
+  uint rest = digits.x % digits.y;
+  for (int gap = int(exponent.x - exponent.y); gap > 0; gap -= 8) rest = (rest << min(gap, 8)) % digits.y;
+  precise const float whole = float(rest) * power_of_two(-23) * uintBitsToFloat(exponent.y << 23);
+  return signed_like(whole, a);
+}
+
 float sqrt_f32(const float a) {
   precise float root = sqrt(a);
   if (DIVISION != DIVISION_EXACT) {

@@ -30,6 +30,8 @@ export interface Attributes {
   attention_grad: { scale: number; causal: boolean; window: Size; softcap: number; dropout: number; hasMask: boolean; hasLengths: boolean; hasStarts: boolean; };
   softmax_statistics: { shape: { rows: Size; columns: Size; }; };
   norm_statistics: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
+  product_scan: { outer: Size; size: Size; inner: Size; };
+  lattice: { axis: { outer: Size; size: Size; inner: Size; }; backward: boolean; };
 }
 
 export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes[Name]) => void } = {
@@ -233,5 +235,16 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.size(of.shape.columns);
     out.push(Number(of.center));
     out.float(of.eps);
+  },
+  product_scan(out, of): void {
+    out.size(of.outer);
+    out.size(of.size);
+    out.size(of.inner);
+  },
+  lattice(out, of): void {
+    out.size(of.axis.outer);
+    out.size(of.axis.size);
+    out.size(of.axis.inner);
+    out.push(Number(of.backward));
   },
 };

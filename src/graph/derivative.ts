@@ -52,6 +52,8 @@ function chainRule(y: Expression, [da, db, dc]: readonly Tangent[]): Tangent {
         either(b.eq(0), undefined, da?.mul(b.mul(a.pow(b.sub(1))))),
         either(a.eq(0).and(b.ge(0)), undefined, db?.mul(y.mul(a.log()))),
       );
+    case "rem":
+      return sum(da, db?.mul(y.sub(a).div(b).round()));
     case "max":
       return either(a.ge(b), da, db);
     case "min":

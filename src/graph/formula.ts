@@ -65,6 +65,10 @@ export class Expression {
   pow(other: Term): Expression {
     return binary("pow", this.to("f32"), other);
   }
+  /** The remainder of floats, as JavaScript's `%`. */
+  rem(other: Term): Expression {
+    return binary("rem", this.to("f32"), other);
+  }
   max(other: Term): Expression {
     return binary("max", this, other);
   }

@@ -70,6 +70,7 @@ export const OpcodeCode = {
   floor: 36,
   ceil: 37,
   round: 38,
+  rem: 39,
 } as const;
 
 export const ReductionCode = {
@@ -84,6 +85,8 @@ export const ReductionCode = {
 export const ScatterModeCode = {
   add: 0,
   set: 1,
+  max: 2,
+  min: 3,
 } as const;
 
 export const PoolingCode = {
@@ -116,6 +119,8 @@ export const PrimitiveCode = {
   attention_grad: 21,
   softmax_statistics: 22,
   norm_statistics: 23,
+  product_scan: 24,
+  lattice: 25,
 } as const;
 
 export const FormatCode = {

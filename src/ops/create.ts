@@ -5,9 +5,18 @@ import { Scalar } from "../graph/node.ts";
 import { Replay } from "../graph/replay.ts";
 import { allocateTensor, writeBytes } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
-import { checkNumber, checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
+import {
+  checkChoice,
+  checkInteger,
+  checkNumber,
+  checkOptions,
+  invalidArgument,
+  isRecord,
+  shapeMismatch,
+  shown,
+} from "../tensor/arguments.ts";
 import { defaultDtype, type Device, resolveDevice } from "../tensor/device.ts";
-import { checkDtype, classOf, type Dtype, fitsDtype, isFloat } from "../tensor/dtype.ts";
+import { checkDtype, classOf, type Dtype, fitsDtype, floatDtypes, isFloat } from "../tensor/dtype.ts";
 import { checkShape, rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import { withoutDrawing } from "../tensor/random_state.ts";
@@ -154,6 +163,50 @@ export function ones(shape: Shape, options: CreationOptions = {}): Tensor {
 /** A tensor with one value everywhere. */
 export function full(shape: Shape, value: number | boolean, options: CreationOptions = {}): Tensor {
   return runOp("full", arguments, [shape, value, options], (op) => fill(op, shape, value, options));
+}
+
+function fillLike(op: string, x: Tensor, value: number | boolean, options: CreationOptions): Tensor {
+  const { dtype = checkTensor(op, x).dtype, device = x.device } = checkOptions(op, options, ["dtype", "device"]);
+  return fill(op, checkTensor(op, x).shape, value, { dtype, device });
+}
+
+/** Zeros in the shape of `x`, and with its dtype and device unless told otherwise. */
+export function zerosLike(x: Tensor, options: CreationOptions = {}): Tensor {
+  return runOp("zerosLike", arguments, [x, options], (op) => fillLike(op, x, 0, options));
+}
+
+/** Ones in the shape of `x`, and with its dtype and device unless told otherwise. */
+export function onesLike(x: Tensor, options: CreationOptions = {}): Tensor {
+  return runOp("onesLike", arguments, [x, options], (op) => fillLike(op, x, 1, options));
+}
+
+/** One value in the shape of `x`, and with its dtype and device unless told otherwise. */
+export function fullLike(x: Tensor, value: number | boolean, options: CreationOptions = {}): Tensor {
+  return runOp("fullLike", arguments, [x, value, options], (op) => fillLike(op, x, value, options));
+}
+
+/** Each half is measured from its own end, so that both ends are exact. */
+const evenlySpaced = new Formula((from, to, span, gaps) => {
+  const left = gaps.sub(position), isEarly = position.lt(left);
+  return isEarly.select(from, to).add(span.mul(isEarly.select(position, left.neg())).div(gaps));
+});
+
+/**
+ * `count` evenly spaced numbers, with both ends among them.
+ *
+ * @example
+ * ```ts
+ * gb.linspace(0, 1, 5); // [0, 0.25, 0.5, 0.75, 1]
+ * ```
+ */
+export function linspace(from: number, to: number, count: number, options: CreationOptions = {}): Tensor {
+  return runOp("linspace", arguments, [from, to, count, options], (op) => {
+    const [dtype, device] = creation(op, options), shape = checkShape(op, [checkInteger(op, "the count", count, 0)]);
+    const span = checkNumber(op, "the end", to) - checkNumber(op, "the start", from), gaps = Math.max(1, count - 1);
+    checkChoice(op, "dtype", dtype, floatDtypes);
+    const numbers = [new Scalar(from), new Scalar(to), new Scalar(span), new Scalar(gaps, "i32")];
+    return mapTo(op, evenlySpaced, numbers, shape, dtype, device);
+  });
 }
 
 const steps = new Formula((start, step) => step.mul(position).add(start));

@@ -1,13 +1,15 @@
-// Einstein summation, as a batched product for each operand after the first.
+// Einstein summation, as batched products of two operands at a time.
 
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { promote } from "../tensor/dtype.ts";
+import { isFloat, promote } from "../tensor/dtype.ts";
 import { sizeOf } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { placesAlong } from "./axes.ts";
+import { mul } from "./binary.ts";
 import { runOp } from "./call.ts";
+import { contractionOrder } from "./contraction_order.ts";
 import { cast } from "./convert.ts";
 import { gather } from "./indexing.ts";
 import { matmul } from "./matmul.ts";
@@ -83,6 +85,15 @@ function arranged({ x, letters }: Term, order: readonly string[]): Tensor {
   return transpose(x, order.map((letter) => letters.indexOf(letter)));
 }
 
+/** `matmul`, but outer and dot products are too thin for its kernels. */
+function multiplied(a: Tensor, b: Tensor): Tensor {
+  const [rows, inner] = a.shape.slice(-2), columns = b.shape[b.shape.length - 1];
+  if (!isFloat(a.dtype) || (inner !== 1 && rows * columns !== 1)) return matmul(a, b);
+  if (inner === 1) return mul(a, b);
+  const products = mul(cast(a, "f32"), reshape(b, [...b.shape.slice(0, -2), 1, inner]));
+  return cast(sum(products, -1, { keepDims: true }), a.dtype);
+}
+
 function contract(left: Term, right: Term, needed: readonly string[]): Term {
   const a = simplified(left, [...needed, ...right.letters]), b = simplified(right, [...needed, ...a.letters]);
   const shared = a.letters.filter((letter) => b.letters.includes(letter));
@@ -98,14 +109,26 @@ function contract(left: Term, right: Term, needed: readonly string[]): Term {
     const order = [...batch, ...first, ...second], flat = [first, second].map((some) => sizeOf(sizesIn(term, some)));
     return reshape(broadcastTo(arranged(term, order), sizesIn(term, order)), [...sizesIn(term, batch), ...flat]);
   };
-  const product = matmul(matrices(a, rows, inner), matrices(b, inner, columns));
+  const product = multiplied(matrices(a, rows, inner), matrices(b, inner, columns));
   const shape = [...product.shape.slice(0, -2), ...sizesIn(a, rows), ...sizesIn(b, columns)];
   return { x: reshape(product, shape), letters: [...batch, ...rows, ...columns] };
 }
 
+function contractAll(equation: string, operands: readonly Tensor[]): Tensor {
+  const [given, result] = parseEquation(equation, operands), dtype = operands.map((x) => x.dtype).reduce(promote);
+  const terms = given.map(({ x, letters }): Term => ({ x: cast(x, dtype), letters }));
+  const sizeOfLetter = (letter: string) => Math.max(...given.map((term) => sizeIn(term, letter) ?? 1));
+  for (const [first, second] of contractionOrder(terms.map(({ letters }) => letters), result, sizeOfLetter)) {
+    const [right] = terms.splice(second, 1), others = terms.toSpliced(first, 1).flatMap(({ letters }) => letters);
+    terms[first] = contract(terms[first], right, [...result, ...others]);
+  }
+  return arranged(simplified(terms[0], result), result);
+}
+
 /**
  * Sums products of the operands over the letters that the result lacks, as NumPy's `einsum`. `...` stands for further
- * axes, and a letter that comes twice in one operand takes its diagonal. It contracts from left to right.
+ * axes, and a letter that comes twice in one operand takes its diagonal. It finds a cheap order for
+ * three or more operands.
  *
  * @example
  * ```ts
@@ -113,12 +136,8 @@ function contract(left: Term, right: Term, needed: readonly string[]): Term {
  * ```
  */
 export function einsum(equation: string, ...operands: Tensor[]): Tensor {
-  return runOp("einsum", arguments, [equation, ...operands], () =>
-    tidy(() => {
-      const [terms, result] = parseEquation(equation, operands), dtype = operands.map((x) => x.dtype).reduce(promote);
-      const total = terms.map(({ x, letters }) => ({ x: cast(x, dtype), letters } as Term)).reduce((a, b, i) =>
-        contract(a, b, [...result, ...terms.slice(i + 1).flatMap(({ letters }) => letters)])
-      );
-      return arranged(simplified(total, result), result);
-    }));
+  return runOp("einsum", arguments, [equation, ...operands], (op) => {
+    for (const x of operands) input(op, x, "each operand");
+    return composite(op, JSON.stringify(equation), operands, (...operands) => contractAll(equation, operands));
+  });
 }

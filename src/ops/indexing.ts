@@ -200,7 +200,10 @@ export function scatterAdd(x: Tensor, indices: Indices, source: Tensor, axis = 0
   });
 }
 
-/** A scatter with its checks and gradients. Where an index comes twice in a `"set"`, the last one stays. */
+/**
+ * A scatter with its checks, and for `"add"` and `"set"` its gradients. Where an index comes twice in a `"set"`, the last
+ * one stays.
+ */
 export function scatterElements(
   op: string,
   mode: keyof typeof ScatterModeCode,
@@ -212,7 +215,7 @@ export function scatterElements(
   const dtype = promote(x.dtype, source.dtype), extent = x.shape[axis];
   corner(op, x, at, axis);
   const [base, sent] = [x, corner(op, source, at, -1)].map((each) =>
-    cast(each, mode === "add" ? classOf(dtype) : dtype)
+    cast(each, mode === "set" ? dtype : classOf(dtype))
   );
   // Indices that are broadcast are checked, and stored, only once.
   const distinct = slice(at, [], at.shape.map((size, each) => at.strides[each] === 0 ? 1 : size));

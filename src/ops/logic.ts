@@ -40,6 +40,12 @@ export function isInf(x: Tensor): Tensor {
   return runOp("isInf", arguments, [x], (op) => apply(op, infinite, [x], "bool"));
 }
 
+const finite = new Formula((x) => x.to("f32").abs().lt(Infinity));
+/** Whether each element is neither infinite nor NaN, as bools. */
+export function isFinite(x: Tensor): Tensor {
+  return runOp("isFinite", arguments, [x], (op) => apply(op, finite, [x], "bool"));
+}
+
 /** An op on integers of one dtype. */
 function onBits(op: string, build: (...operands: Expression[]) => Expression): (...operands: Tensor[]) => Tensor {
   const formula = new Formula(build);

@@ -1,15 +1,17 @@
 // Losses. Each is worked out in f32 and returned in its inputs' dtype. A target never broadcasts.
 
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { constant, type Expression } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
-import { checkChoice, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkChoice, checkInteger, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { type Dtype, promote } from "../tensor/dtype.ts";
-import { checkAxis, sameShape } from "../tensor/layout.ts";
+import { checkAxis, sameShape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, checkTensor, Tensor } from "../tensor/tensor.ts";
 import { logistic, softplusOf } from "./activations.ts";
+import { add, div, mul, notEqual } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { classLosses } from "./class_losses.ts";
 import { cast } from "./convert.ts";
@@ -32,8 +34,30 @@ export interface HuberOptions extends LossOptions {
   delta?: number;
 }
 
-function reduced(op: string, losses: Tensor, { reduction = "mean" }: LossOptions, dtype: Dtype): Tensor {
-  checkChoice(op, "reduction", reduction, ["mean", "sum", "none"]);
+/** Options of {@linkcode crossEntropy}. */
+export interface CrossEntropyOptions extends LossOptions {
+  /** The share of each target, from 0 to 1, that is spread evenly over all the classes. */
+  labelSmoothing?: number;
+  /** Samples with this class index have no loss, and a mean leaves them out. -100 unless given. */
+  ignoreIndex?: number;
+}
+
+/** Options of {@linkcode klDiv}. */
+export interface KlDivOptions {
+  /**
+   * `"mean"`, over all the elements as in PyTorch, unless given. `"batchMean"` divides the sum by the size of the first
+   * axis, which gives the mean divergence of a batch's rows.
+   */
+  reduction?: LossOptions["reduction"] | "batchMean";
+}
+
+const reductions = ["mean", "sum", "none"] as const;
+
+function reductionOf(op: string, { reduction = "mean" }: LossOptions): typeof reductions[number] {
+  return checkChoice(op, "reduction", reduction, reductions);
+}
+
+function reduced(losses: Tensor, reduction: LossOptions["reduction"], dtype: Dtype): Tensor {
   return cast(reduction === "none" ? losses : reduction === "sum" ? sum(losses) : mean(losses), dtype);
 }
 
@@ -53,8 +77,10 @@ function pointwise(
         `the output has shape ${shown(output.shape)}, but the target ${shown(expected.shape)}; reshape one of them`,
       );
     }
-    const losses = loss.apply(op, [output, expected, ...extra.map((value) => new Scalar(value))], "f32");
-    return reduced(op, losses, options, floatDtype(promote(output.dtype, expected.dtype)));
+    const reduction = reductionOf(op, options), dtype = floatDtype(promote(output.dtype, expected.dtype));
+    return composite(op, `${reduction} ${extra}`, [output, expected], (...both) => {
+      return reduced(loss.apply(op, [...both, ...extra.map((value) => new Scalar(value))], "f32"), reduction, dtype);
+    });
   });
 }
 
@@ -133,6 +159,32 @@ export function binaryCrossEntropy(logits: Tensor, target: Tensor | Values, opti
   );
 }
 
+const divergence = new Elementwise(
+  (logP, share) => weighted(share, share.log().sub(logP)),
+  (g, _y, _logP, share) => g.mul(share).neg(),
+  // At 0 the slope is infinite, and would reach the weights behind a target that has underflowed as NaN.
+  (g, _y, logP, share) => share.eq(0).select(0, g.mul(share.log().add(1).sub(logP))),
+);
+/**
+ * The Kullback-Leibler divergence of a prediction, given as logarithms, from target probabilities. A target of 0 adds
+ * nothing.
+ *
+ * @example
+ * ```ts
+ * gb.klDiv(gb.randn([8, 10]).logSoftmax(), gb.randn([8, 10]).softmax(), { reduction: "batchMean" });
+ * ```
+ */
+export function klDiv(logProbabilities: Tensor, target: Tensor | Values, options: KlDivOptions = {}): Tensor {
+  return runOp("klDiv", arguments, [logProbabilities, target, options], (op) => {
+    const { reduction = "mean" } = checkOptions(op, options, ["reduction"]);
+    checkChoice(op, "reduction", reduction, [...reductions, "batchMean"]);
+    if (reduction !== "batchMean") return pointwise(op, divergence, logProbabilities, target, { reduction });
+    // From the mean, since the sum could overflow 16 bits.
+    const perRow = sizeOf(input(op, logProbabilities).shape, 1);
+    return tidy(() => mul(pointwise(op, divergence, logProbabilities, target, {}), perRow));
+  });
+}
+
 const surprise = new Elementwise(
   (logP, share) => weighted(share, logP).neg(),
   (g, _y, _logP, share) => g.mul(share).neg(),
@@ -148,24 +200,34 @@ const surprise = new Elementwise(
  * gb.crossEntropy(gb.randn([2, 10]), [3, 7]);
  * ```
  */
-export function crossEntropy(logits: Tensor, target: Tensor | Values, options: LossOptions = {}): Tensor {
+export function crossEntropy(logits: Tensor, target: Tensor | Values, options: CrossEntropyOptions = {}): Tensor {
   logits = logitsFor("crossEntropy", logits);
   return runOp("crossEntropy", arguments, [logits, target, options], (op) => {
     const { shape, dtype } = checkFloatTensor(op, input(op, logits), "the logits");
     const samples = shape.slice(0, checkAxis(op, -1, shape));
-    checkOptions(op, options, ["reduction"]);
+    checkOptions(op, options, ["reduction", "labelSmoothing", "ignoreIndex"]);
+    const { labelSmoothing = 0, ignoreIndex = -100 } = options, reduction = reductionOf(op, options);
+    checkNumber(op, "labelSmoothing", labelSmoothing, 0, 1);
+    const settings = `${reduction} ${labelSmoothing} ${checkInteger(op, "ignoreIndex", ignoreIndex)}`;
     const given = (target instanceof Tensor ? target : hostData(op, target, "f32")).shape;
     return tidy(() => {
       if (sameShape(given, samples)) {
-        return reduced(op, classLosses(op, logits, indexTensor(op, target, logits)), options, dtype);
+        return composite(op, settings, [logits, indexTensor(op, target, logits)], (logits, labels) => {
+          const losses = classLosses(op, logits, labels, { labelSmoothing, ignoreIndex });
+          if (reduction !== "mean") return reduced(losses, reduction, dtype);
+          return cast(div(sum(losses), sum(cast(notEqual(labels, ignoreIndex), "f32"))), dtype);
+        });
       }
       if (!sameShape(given, shape)) {
         const forms = `class indices ${shown(samples)} or probabilities ${shown(shape)}`;
         throw shapeMismatch(op, `logits ${shown(shape)} need ${forms}, but the target has shape ${shown(given)}`);
       }
-      const shares = tensorLike(op, target, logits);
-      const losses = sum(surprise.apply(op, [rowSoftmax(op, logits, true, "f32"), shares], "f32"), -1);
-      return reduced(op, losses, options, promote(dtype, shares.dtype));
+      return composite(op, settings, [logits, tensorLike(op, target, logits)], (logits, shares) => {
+        const spread = labelSmoothing / shape[samples.length];
+        const smoothed = spread > 0 ? add(mul(cast(shares, "f32"), 1 - labelSmoothing), spread) : shares;
+        const losses = sum(surprise.apply(op, [rowSoftmax(op, logits, true, "f32"), smoothed], "f32"), -1);
+        return reduced(losses, reduction, promote(dtype, shares.dtype));
+      });
     });
   });
 }

@@ -5,7 +5,20 @@ import type { Device } from "../tensor/device.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import type { Shape } from "../tensor/layout.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { elu, gelu, type GeluOptions, leakyRelu, relu, sigmoid, silu, softplus, tanh } from "./activations.ts";
+import {
+  elu,
+  gelu,
+  type GeluOptions,
+  hardSigmoid,
+  hardSwish,
+  leakyRelu,
+  mish,
+  relu,
+  sigmoid,
+  silu,
+  softplus,
+  tanh,
+} from "./activations.ts";
 import { assign, type AssignOptions } from "./assign.ts";
 import {
   add,
@@ -27,10 +40,15 @@ import { cast, detach, to } from "./convert.ts";
 import type { TensorOrNumber } from "./elementwise.ts";
 import { tensorHtml, tensorText } from "./format.ts";
 import { gather, type Indices, take } from "./indexing.ts";
+import { isFinite, isInf, logicalAnd, logicalNot, logicalOr, logicalXor } from "./logic.ts";
 import { matmul } from "./matmul.ts";
 import { argMax, argMin, cumsum } from "./order.ts";
+import { cumprod, prod } from "./product.ts";
+import { median, quantile } from "./quantile.ts";
 import { data, item, type NestedNumbers, read, toArray, type TypedArrays } from "./read.ts";
 import {
+  all,
+  any,
   type Axes,
   logSumExp,
   max,
@@ -41,27 +59,38 @@ import {
   variance,
   type VarianceOptions,
 } from "./reduce.ts";
-import { broadcastTo, flip, reshape, slice, squeeze, transpose, unsqueeze } from "./shape.ts";
+import { floorDiv, mod } from "./remainder.ts";
+import { broadcastTo, flatten, flip, reshape, slice, squeeze, transpose, unsqueeze } from "./shape.ts";
 import { logSoftmax, softmax } from "./softmax.ts";
+import { argSort, sort, type SortOptions, type TopK, topK, type TopKOptions } from "./sorting.ts";
+import { repeat, roll, tile } from "./tiling.ts";
+import { diag, tril, triu } from "./triangle.ts";
+import { acos, acosh, asin, asinh, atan, atan2, atanh, cosh, sinh, tan } from "./trigonometry.ts";
 import {
   abs,
   ceil,
   cos,
   erf,
   exp,
+  expm1,
   floor,
   isNaN,
   log,
+  log10,
   log1p,
+  log2,
   neg,
+  reciprocal,
   round,
   rsqrt,
   sign,
   sin,
   sqrt,
   square,
+  trunc,
 } from "./unary.ts";
 import type { Values } from "./values.ts";
+import { norm, std, type VectorNormOptions } from "./vector_norm.ts";
 
 /** The methods of a {@linkcode Tensor}. */
 export interface TensorMethods {
@@ -106,6 +135,18 @@ export interface TensorMethods {
   greater(other: TensorOrNumber): Tensor;
   /** {@linkcode greaterEqual} of this tensor. */
   greaterEqual(other: TensorOrNumber): Tensor;
+  /** {@linkcode mod} of this tensor. */
+  mod(other: TensorOrNumber): Tensor;
+  /** {@linkcode floorDiv} of this tensor. */
+  floorDiv(other: TensorOrNumber): Tensor;
+  /** {@linkcode atan2} of this tensor. */
+  atan2(other: TensorOrNumber): Tensor;
+  /** {@linkcode logicalAnd} of this tensor. */
+  logicalAnd(other: Tensor): Tensor;
+  /** {@linkcode logicalOr} of this tensor. */
+  logicalOr(other: Tensor): Tensor;
+  /** {@linkcode logicalXor} of this tensor. */
+  logicalXor(other: Tensor): Tensor;
   /** {@linkcode clamp} of this tensor. */
   clamp(min?: TensorOrNumber | null, max?: TensorOrNumber | null): Tensor;
   /** {@linkcode neg} of this tensor. */
@@ -140,6 +181,46 @@ export interface TensorMethods {
   round(): Tensor;
   /** {@linkcode isNaN} of this tensor. */
   isNaN(): Tensor;
+  /** {@linkcode tan} of this tensor. */
+  tan(): Tensor;
+  /** {@linkcode asin} of this tensor. */
+  asin(): Tensor;
+  /** {@linkcode acos} of this tensor. */
+  acos(): Tensor;
+  /** {@linkcode atan} of this tensor. */
+  atan(): Tensor;
+  /** {@linkcode sinh} of this tensor. */
+  sinh(): Tensor;
+  /** {@linkcode cosh} of this tensor. */
+  cosh(): Tensor;
+  /** {@linkcode asinh} of this tensor. */
+  asinh(): Tensor;
+  /** {@linkcode acosh} of this tensor. */
+  acosh(): Tensor;
+  /** {@linkcode atanh} of this tensor. */
+  atanh(): Tensor;
+  /** {@linkcode expm1} of this tensor. */
+  expm1(): Tensor;
+  /** {@linkcode log2} of this tensor. */
+  log2(): Tensor;
+  /** {@linkcode log10} of this tensor. */
+  log10(): Tensor;
+  /** {@linkcode reciprocal} of this tensor. */
+  reciprocal(): Tensor;
+  /** {@linkcode trunc} of this tensor. */
+  trunc(): Tensor;
+  /** {@linkcode isInf} of this tensor. */
+  isInf(): Tensor;
+  /** {@linkcode isFinite} of this tensor. */
+  isFinite(): Tensor;
+  /** {@linkcode logicalNot} of this tensor. */
+  logicalNot(): Tensor;
+  /** {@linkcode hardSigmoid} of this tensor. */
+  hardSigmoid(): Tensor;
+  /** {@linkcode hardSwish} of this tensor. */
+  hardSwish(): Tensor;
+  /** {@linkcode mish} of this tensor. */
+  mish(): Tensor;
   /** {@linkcode relu} of this tensor. */
   relu(): Tensor;
   /** {@linkcode sigmoid} of this tensor. */
@@ -178,6 +259,28 @@ export interface TensorMethods {
   argMin(axis?: number, options?: ReduceOptions): Tensor;
   /** {@linkcode cumsum} of this tensor. */
   cumsum(axis?: number): Tensor;
+  /** {@linkcode prod} of this tensor. */
+  prod(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode any} of this tensor. */
+  any(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode all} of this tensor. */
+  all(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode median} of this tensor. */
+  median(axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode std} of this tensor. */
+  std(axis?: Axes, options?: VarianceOptions): Tensor;
+  /** {@linkcode norm} of this tensor. */
+  norm(axis?: Axes, options?: VectorNormOptions): Tensor;
+  /** {@linkcode quantile} of this tensor. */
+  quantile(q: number | readonly number[], axis?: Axes, options?: ReduceOptions): Tensor;
+  /** {@linkcode cumprod} of this tensor. */
+  cumprod(axis?: number): Tensor;
+  /** {@linkcode sort} of this tensor. */
+  sort(options?: SortOptions): TopK;
+  /** {@linkcode argSort} of this tensor. */
+  argSort(options?: SortOptions): Tensor;
+  /** {@linkcode topK} of this tensor. */
+  topK(k: number, options?: TopKOptions): TopK;
   /** {@linkcode reshape} of this tensor. */
   reshape(shape: Shape): Tensor;
   /** {@linkcode transpose} of this tensor. */
@@ -192,6 +295,20 @@ export interface TensorMethods {
   unsqueeze(axis: number): Tensor;
   /** {@linkcode flip} of this tensor. */
   flip(axis?: Axes): Tensor;
+  /** {@linkcode flatten} of this tensor. */
+  flatten(from?: number, to?: number): Tensor;
+  /** {@linkcode tile} of this tensor. */
+  tile(counts: readonly number[]): Tensor;
+  /** {@linkcode repeat} of this tensor. */
+  repeat(count: number, axis?: number): Tensor;
+  /** {@linkcode roll} of this tensor. */
+  roll(shift: number | readonly number[], axis?: number | readonly number[]): Tensor;
+  /** {@linkcode tril} of this tensor. */
+  tril(diagonal?: number): Tensor;
+  /** {@linkcode triu} of this tensor. */
+  triu(diagonal?: number): Tensor;
+  /** {@linkcode diag} of this tensor. */
+  diag(diagonal?: number): Tensor;
   /** {@linkcode take} of this tensor. */
   take(indices: Indices, axis?: number): Tensor;
   /** {@linkcode gather} of this tensor. */
@@ -223,6 +340,11 @@ const functions: Record<keyof TensorMethods, Method> = {
   ...{ neg, abs, sign, square, sqrt, rsqrt, exp, log, log1p, sin, cos, erf, floor, ceil, round, isNaN },
   ...{ relu, sigmoid, tanh, silu, softplus, elu, leakyRelu, gelu },
   ...{ softmax, logSoftmax },
+  ...{ tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh },
+  ...{ expm1, log2, log10, reciprocal, trunc, isInf, isFinite, logicalNot, hardSigmoid, hardSwish, mish },
+  ...{ mod, floorDiv, atan2, logicalAnd, logicalOr, logicalXor },
+  ...{ prod, any, all, median, std, norm, quantile, cumprod, sort, argSort, topK },
+  ...{ flatten, tile, repeat, roll, tril, triu, diag },
   ...{ sum, mean, max, min, logSumExp, variance },
   ...{ argMax, argMin, cumsum },
   ...{ reshape, transpose, slice, broadcastTo, squeeze, unsqueeze, flip },

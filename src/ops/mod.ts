@@ -31,7 +31,22 @@ export {
 } from "./conv.ts";
 export { conv3d } from "./conv_nd.ts";
 export { cast, detach, to } from "./convert.ts";
-export { arange, type CreationOptions, full, ones, param, tensor, type TensorOptions, zeros } from "./create.ts";
+export {
+  arange,
+  type CreationOptions,
+  full,
+  fullLike,
+  linspace,
+  ones,
+  onesLike,
+  param,
+  tensor,
+  type TensorOptions,
+  zeros,
+  zerosLike,
+} from "./create.ts";
+export { ctc, type CtcOptions } from "./ctc.ts";
+export * from "./distances.ts";
 export { einsum } from "./einsum.ts";
 export type { TensorOrNumber } from "./elementwise.ts";
 /** Fourier transforms. A complex tensor has a last axis of 2: the real part, then the imaginary. */
@@ -41,7 +56,7 @@ export { gather, type Indices, oneHot, scatterAdd, take } from "./indexing.ts";
 export { concat, split, stack } from "./join.ts";
 export { pad, type PadOptions } from "./pad.ts";
 export { expertMatmul, linear } from "./linear.ts";
-export { isInf, logicalAnd, logicalNot, logicalOr, logicalXor } from "./logic.ts";
+export { isFinite, isInf, logicalAnd, logicalNot, logicalOr, logicalXor } from "./logic.ts";
 export * from "./loss.ts";
 export { withMask } from "./mask.ts";
 export { matmul } from "./matmul.ts";
@@ -56,15 +71,18 @@ export {
   rmsNorm,
   type RmsNormOptions,
 } from "./norm.ts";
-export { argMax, argMin, cumsum, type TopK, topK, type TopKOptions } from "./order.ts";
+export { argMax, argMin, cumsum } from "./order.ts";
 export { type AveragePoolOptions, avgPool2d, maxPool2d, type PoolOptions } from "./pool.ts";
 export { avgPool3d, maxPool3d } from "./pool_nd.ts";
 export { relPosBias, rope, type RopeOptions } from "./position.ts";
 export { cumprod, prod } from "./product.ts";
+export { median, quantile } from "./quantile.ts";
 export { type DequantizeOptions, quantize, type QuantizedMethods } from "./quantized.ts";
-export { categorical, dropout, rand, randn } from "./random.ts";
+export { categorical, dropout, rand, randInt, randn, randPerm } from "./random.ts";
 export type { NestedNumbers, TypedArrays } from "./read.ts";
 export {
+  all,
+  any,
   type Axes,
   logSumExp,
   max,
@@ -75,16 +93,26 @@ export {
   variance,
   type VarianceOptions,
 } from "./reduce.ts";
-export { mod } from "./remainder.ts";
+export { floorDiv, mod } from "./remainder.ts";
 export * from "./resize.ts";
 export { scatter, type ScatterOptions } from "./scatter.ts";
 export { booleanMask, nonzero, unique } from "./selection.ts";
-export { broadcastTo, flip, reshape, slice, squeeze, transpose, unsqueeze } from "./shape.ts";
+export { broadcastTo, flatten, flip, reshape, slice, squeeze, transpose, unsqueeze } from "./shape.ts";
 export { logSoftmax, softmax } from "./softmax.ts";
-export { repeat, tile } from "./tiling.ts";
-export { eye, tril, triu } from "./triangle.ts";
+export {
+  argSort,
+  type SearchOptions,
+  searchSorted,
+  sort,
+  type SortOptions,
+  type TopK,
+  topK,
+  type TopKOptions,
+} from "./sorting.ts";
+export { repeat, roll, tile } from "./tiling.ts";
+export { diag, eye, tril, triu } from "./triangle.ts";
 export * from "./trigonometry.ts";
 export * from "./unary.ts";
 export type { Values } from "./values.ts";
-export { norm, type VectorNormOptions } from "./vector_norm.ts";
+export { norm, std, type VectorNormOptions } from "./vector_norm.ts";
 export type { Padding, PerAxis, WindowOptions } from "./window.ts";

@@ -3,17 +3,19 @@
 import { input, mapTo } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula, position, uniform } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
-import { checkChoice, checkNumber } from "../tensor/arguments.ts";
-import { type Dtype, floatDtypes } from "../tensor/dtype.ts";
+import { checkChoice, checkInteger, checkNumber, invalidArgument } from "../tensor/arguments.ts";
+import { type Dtype, fitsDtype, floatDtypes } from "../tensor/dtype.ts";
 import { checkAxis, checkShape, type Shape } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { drawKey, nextDraw } from "../tensor/random_state.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
+import { cast } from "./convert.ts";
 import { creation, type CreationOptions } from "./create.ts";
 import { Elementwise } from "./elementwise.ts";
 import { argMax } from "./order.ts";
+import { ranking } from "./sorting.ts";
 
 /** Outside a trace they are read at once, so that the same ones can be used again. */
 function freshDraw(): Scalar[] {
@@ -60,6 +62,61 @@ export function randn(shape: Shape, options: CreationOptions = {}): Tensor {
   return runOp("randn", arguments, [shape, options], (op) => sample(op, () => normal, shape, options));
 }
 
+/** The first bits of a draw, of which it has 24. */
+const bitsOf = (drawn: Expression, count: number) => drawn.mul(2 ** count).to("i32");
+const wideBits = (key: Expression, number: Expression) =>
+  bitsOf(first(key, number), 24).to("i64").mul(2 ** 24).add(bitsOf(second(key, number), 24));
+const within = (bits: Expression, low: Expression, range: Expression) => bits.sub(bits.div(range).mul(range)).add(low);
+
+/** Far more bits than the range has, so that the remainder favours no number. */
+const inShortRange = new Formula((key, number, low, range) => within(wideBits(key, number), low, range));
+const inLongRange = new Formula((key, number, low, range) => {
+  return within(wideBits(key, number).mul(2 ** 15).add(bitsOf(first(key.xor(-1), number), 15)), low, range);
+});
+
+/**
+ * Uniform random whole numbers from `low` up to, but not including, `high`. They are i32 unless told otherwise.
+ *
+ * @example
+ * ```ts
+ * gb.randInt(1, 7, [10]); // ten throws of a die
+ * ```
+ */
+export function randInt(low: number, high: number, shape: Shape, options: CreationOptions = {}): Tensor {
+  return runOp("randInt", arguments, [low, high, shape, options], (op) => {
+    const [dtype, device] = creation(op, options, "i32");
+    const range = checkInteger(op, "high", high, checkInteger(op, "low", low) + 1) - low;
+    checkHolds(op, dtype, low, high - 1);
+    const sizes = checkShape(op, shape), sources = [...draw(), new Scalar(low, "i64"), new Scalar(range, "i64")];
+    return mapTo(op, range <= 2 ** 32 ? inShortRange : inLongRange, sources, sizes, dtype, device);
+  });
+}
+
+/** The last whole number before a float dtype skips some. */
+const wholeLimits: Partial<Record<Dtype, number>> = { f32: 2 ** 24, f16: 2 ** 11, bf16: 2 ** 8 };
+
+function checkHolds(op: string, dtype: Dtype, least: number, most: number): void {
+  const holds = (end: number) =>
+    dtype === "bool"
+      ? end === 0 || end === 1
+      : fitsDtype(end, dtype) && Math.abs(end) <= (wholeLimits[dtype] ?? Infinity);
+  if (holds(least) && holds(most)) return;
+  throw invalidArgument(op, `${dtype} cannot hold each whole number from ${least} to ${most}; use { dtype: "i64" }`);
+}
+
+const sortKey = new Formula((key, number) =>
+  bitsOf(first(key, number), 24).mul(256).add(bitsOf(second(key, number), 8))
+);
+
+/** The numbers from 0 to `n - 1` in a random order. They are i32 unless told otherwise. */
+export function randPerm(n: number, options: CreationOptions = {}): Tensor {
+  return runOp("randPerm", arguments, [n, options], (op) => {
+    const [dtype, device] = creation(op, options, "i32"), shape = checkShape(op, [checkInteger(op, "n", n, 0)]);
+    checkHolds(op, dtype, 0, Math.max(0, n - 1));
+    return tidy(() => cast(ranking(op, mapTo(op, sortKey, draw(), shape, "i32", device), 0, n, true), dtype));
+  });
+}
+
 const survives = new Formula((key, number, rate) => first(key, number).ge(rate));
 const survivesAt = new Formula((key, number, rate, place) => uniform(place, number, key).ge(rate));
 const masked = new Elementwise(
@@ -89,7 +146,7 @@ export function droppedOut(op: string, x: Tensor, rate: number, positions?: Tens
 const seedOfQuery = new Formula((key, number, heads, queries) => {
   const head = position.div(queries), fromEnd = head.add(1).mul(queries).sub(position).sub(1);
   const place = fromEnd.mul(heads).add(head);
-  const [low, high] = [place, place.xor(-1)].map((index) => uniform(index, number, key).mul(2 ** 24).to("i32"));
+  const [low, high] = [place, place.xor(-1)].map((index) => bitsOf(uniform(index, number, key), 24));
   return low.xor(high.mul(256));
 });
 

@@ -1,7 +1,8 @@
 // Reductions over any set of axes. 16-bit floats are summed in f32, and integers in i64, as in PyTorch.
 
 import { withGradient } from "../autograd/tape.ts";
-import { input, map } from "../graph/dispatch.ts";
+import { composite } from "../graph/composite.ts";
+import { filled, input, map } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { checkBoolean, checkNumber, checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { isFloat } from "../tensor/dtype.ts";
@@ -25,7 +26,7 @@ export interface ReduceOptions {
   keepDims?: boolean;
 }
 
-/** Options of {@linkcode variance}. */
+/** Options of {@linkcode variance} and {@linkcode std}. */
 export interface VarianceOptions extends ReduceOptions {
   /** The divisor is the count less this. It is 1 unless given, as in PyTorch; NumPy's is 0. */
   correction?: number;
@@ -106,19 +107,50 @@ export function pivotOf(x: Tensor, { axes }: Reduction): Tensor {
   return slice(detach(x), [], x.shape.map((_, axis) => axes.includes(axis) ? 1 : null));
 }
 
+/** What `finish` makes of the variance in f32. */
+export function spreadOf(
+  op: string,
+  x: Tensor,
+  axis: Axes,
+  options: VarianceOptions,
+  finish: (variance: Tensor) => Tensor,
+): Tensor {
+  const reduction = checkReduction(op, x, axis, options, ["correction"]);
+  const divisor = Math.max(0, reduction.count - checkNumber(op, "correction", options.correction ?? 1, 0));
+  return composite(op, `${reduction.axes} ${options.keepDims} ${divisor}`, [x], (x) => {
+    // Integers are shifted before they become floats, which would round large ones.
+    const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
+    const shifted = cast(sub(wide, pivotOf(wide, reduction)), "f32");
+    const deviations = sub(shifted, average(shifted, { ...reduction, shape: reduction.kept }));
+    return cast(finish(div(total(square(deviations), reduction, "f32"), divisor)), floatDtype(x.dtype));
+  });
+}
+
 /** The variance along an axis, several, or all. It is the unbiased one unless `correction` is 0. */
 export function variance(x: Tensor, axis?: Axes, options: VarianceOptions = {}): Tensor {
-  return runOp("variance", arguments, [x, axis, options], (op) => {
-    const reduction = checkReduction(op, x, axis, options, ["correction"]);
-    const divisor = Math.max(0, reduction.count - checkNumber(op, "correction", options.correction ?? 1, 0));
-    return tidy(() => {
-      // Integers are shifted before they become floats, which would round large ones.
-      const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
-      const shifted = cast(sub(wide, pivotOf(wide, reduction)), "f32");
-      const deviations = sub(shifted, average(shifted, { ...reduction, shape: reduction.kept }));
-      return cast(div(total(square(deviations), reduction, "f32"), divisor), floatDtype(x.dtype));
-    });
+  return runOp("variance", arguments, [x, axis, options], (op) => spreadOf(op, x, axis, options, (y) => y));
+}
+
+const isNotZero = new Formula((x) => x.ne(0));
+
+function truthOver(op: "any" | "all", x: Tensor, axis: Axes, options: ReduceOptions): Tensor {
+  const reduction = checkReduction(op, x, axis, options);
+  if (reduction.count === 0) return filled(op, reduction.shape, Number(op === "all"), "bool", x.device);
+  const kind = op === "any" ? "max" : "min";
+  if (x.dtype === "bool") return reduce(kind, x, reduction, "bool");
+  return composite(op, `${reduction.axes} ${options.keepDims}`, [x], (x) => {
+    return reduce(kind, map(op, isNotZero, [x], "bool"), reduction, "bool");
   });
+}
+
+/** Whether any element along an axis, several, or all is true or not 0, as bools. Of none it is false. */
+export function any(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
+  return runOp("any", arguments, [x, axis, options], (op) => truthOver(op, x, axis, options));
+}
+
+/** Whether every element along an axis, several, or all is true or not 0, as bools. Of none it is true. */
+export function all(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
+  return runOp("all", arguments, [x, axis, options], (op) => truthOver(op, x, axis, options));
 }
 
 const finiteOrZero = new Formula((x) => x.abs().eq(Infinity).select(0, x));

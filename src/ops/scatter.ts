@@ -1,6 +1,7 @@
 // Writing at computed positions.
 
 import { isTaped, untaped, withGradient } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkChoice, checkOptions } from "../tensor/arguments.ts";
 import { promote } from "../tensor/dtype.ts";
@@ -9,12 +10,12 @@ import { checkUnmasked } from "../tensor/mask.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { shifted } from "./axes.ts";
-import { div, equal, maximum, minimum, mul, notEqual, where } from "./binary.ts";
+import { div, equal, maximum, mul, notEqual, where } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast, detach } from "./convert.ts";
 import { corner, gather, indexTensor, type Indices, scatterAdd, scatterElements } from "./indexing.ts";
-import { topK } from "./order.ts";
 import { flip } from "./shape.ts";
+import { topK } from "./sorting.ts";
 
 /** Options of {@linkcode scatter}. */
 export interface ScatterOptions {
@@ -49,8 +50,8 @@ export function scatterCombining(
 }
 
 /** Ties share the gradient evenly. */
-function scatterExtreme(op: string, pick: typeof maximum, x: Tensor, at: Tensor, whole: Tensor, axis: number): Tensor {
-  const y = untaped(() => scatterCombining(op, pick, x, at, whole, axis));
+function scatterExtreme(op: string, mode: "max" | "min", x: Tensor, at: Tensor, whole: Tensor, axis: number): Tensor {
+  const y = untaped(() => scatterElements(op, mode, x, at, whole, axis));
   if (!isTaped([x, whole])) return y;
   const source = corner(op, whole, at, -1);
   const [ownShare, sentShare] = untaped(() => {
@@ -82,11 +83,12 @@ export function scatter(x: Tensor, indices: Indices, source: Tensor, axis = 0, o
     const dtype = promote(x.dtype, input(op, source, "the source").dtype);
     return tidy(() => {
       const at = indexTensor(op, indices, x);
-      if (reduce === undefined || reduce === "sum") {
-        return scatterElements(op, reduce ? "add" : "set", x, at, source, along);
-      }
-      corner(op, x, at, along);
-      return scatterExtreme(op, reduce === "max" ? maximum : minimum, cast(x, dtype), at, cast(source, dtype), along);
+      return composite(op, `${along} ${reduce}`, [x, input(op, at), source], (x, at, source) => {
+        if (reduce === undefined || reduce === "sum") {
+          return scatterElements(op, reduce ? "add" : "set", x, at, source, along);
+        }
+        return scatterExtreme(op, reduce, cast(x, dtype), at, cast(source, dtype), along);
+      });
     });
   });
 }

@@ -55,6 +55,16 @@ export function reshape(x: Tensor, shape: Shape): Tensor {
   });
 }
 
+/** Joins the axes from `from` to `to`, both included, into one. Without them, it gives a vector. */
+export function flatten(x: Tensor, from = 0, to = -1): Tensor {
+  return runOp("flatten", arguments, [x, from, to], (op) => {
+    const { shape } = input(op, x), rank = Math.max(1, shape.length);
+    const first = checkAxis(op, from, shape, rank), count = checkAxis(op, to, shape, rank) - first + 1;
+    if (count < 1) throw invalidArgument(op, `axis ${from} of ${shown(shape)} comes after axis ${to}`);
+    return withShape(op, x, shape.toSpliced(first, count, sizeOf(shape.slice(first, first + count))));
+  });
+}
+
 /** Reorders the axes: axis i of the result is axis `order[i]`. Without an order, reverses them. */
 export function transpose(x: Tensor, order?: readonly number[]): Tensor {
   return runOp("transpose", arguments, [x, order], (op) => {

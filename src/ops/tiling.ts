@@ -1,11 +1,13 @@
-// Ops that repeat a tensor's entries, or move them between space and channels.
+// Ops that repeat or rotate a tensor's entries, or move them between space and channels.
 
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
-import { checkInteger, checkList } from "../tensor/arguments.ts";
+import { checkInteger, checkList, invalidArgument, shown } from "../tensor/arguments.ts";
 import { checkAxis, checkShape, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
+import { concat, split } from "./join.ts";
 import { broadcastTo, reshape, transpose } from "./shape.ts";
 
 /** Multiplies the size of `axis` by repeating all that lies from the axis `first` on. */
@@ -49,6 +51,35 @@ export function repeat(x: Tensor, count: number, axis?: number): Tensor {
       const along = checkAxis(op, axis ?? 0, source.shape);
       return copies(op, source, checkInteger(op, "the count", count, 0), along, along + 1);
     }));
+}
+
+function rolled(x: Tensor, shift: number, axis: number): Tensor {
+  const size = x.shape[axis], moved = (shift % size + size) % size || 0;
+  return concat(split(x, [size - moved, moved], axis).reverse(), axis);
+}
+
+/**
+ * Moves the entries of an axis `shift` places on, and those that leave it come back in at the start. Both may be lists.
+ * Without an axis, it moves the elements in row-major order.
+ *
+ * @example
+ * ```ts
+ * gb.roll(gb.tensor([1, 2, 3, 4]), 1, 0); // [4, 1, 2, 3]
+ * ```
+ */
+export function roll(x: Tensor, shift: number | readonly number[], axis?: number | readonly number[]): Tensor {
+  return runOp("roll", arguments, [x, shift, axis], (op) => {
+    const { shape, size } = input(op, x), listed = (given: unknown) => Array.isArray(given) ? given : [given];
+    const shifts = Array.from(listed(shift), (each) => checkInteger(op, "the shift", each));
+    const axes = axis === undefined ? [0] : Array.from(listed(axis), (each) => checkAxis(op, each, shape));
+    if (Array.isArray(shift) && shifts.length !== axes.length) {
+      throw invalidArgument(op, `the shifts ${shown(shift)} need an axis each, not ${shown(axis)}`);
+    }
+    return composite(op, `${shifts} ${axis === undefined ? "flat" : axes}`, [x], (x) => {
+      const source = axis === undefined ? reshape(x, [size]) : x;
+      return reshape(axes.reduce((y, along, i) => rolled(y, shifts[i] ?? shifts[0], along), source), shape);
+    });
+  });
 }
 
 /** Spreads each cell's channels over a square of `block` cells. `channelsOutermost` is PyTorch's pixel shuffle. */

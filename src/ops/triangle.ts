@@ -1,8 +1,9 @@
 // Ops that tell a matrix's elements apart by their diagonal.
 
+import { withGradient } from "../autograd/tape.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkInteger, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { checkShape } from "../tensor/layout.ts";
+import { checkShape, type Layout, rowMajor } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -11,7 +12,8 @@ import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { arange, creation, type CreationOptions, zeros } from "./create.ts";
 import type { TensorOrNumber } from "./elementwise.ts";
-import { unsqueeze } from "./shape.ts";
+import { embed } from "./join.ts";
+import { select, unsqueeze } from "./shape.ts";
 
 /** Each element's column less its row. */
 function diagonals(rows: number, columns: number, device: string): Tensor {
@@ -47,4 +49,30 @@ export function tril(x: Tensor, diagonal = 0): Tensor {
 /** Zeroes what lies below a diagonal of the last two axes. 0 is the main one, and 1 the one above it. */
 export function triu(x: Tensor, diagonal = 0): Tensor {
   return runOp("triu", arguments, [x, diagonal], (op) => triangle(op, x, checkInteger(op, "the diagonal", diagonal)));
+}
+
+function diagonalOf({ shape: [rows, columns], strides: [down, across], start }: Layout, diagonal: number): Layout {
+  const row = Math.max(0, -diagonal), column = Math.max(0, diagonal);
+  const count = Math.max(0, Math.min(rows - row, columns - column));
+  return { shape: [count], strides: [down + across], start: count > 0 ? start + row * down + column * across : start };
+}
+
+/**
+ * A diagonal of a matrix, or the square matrix that has a vector there and zeros elsewhere. 0 is the main diagonal, and
+ * 1 the one above it.
+ *
+ * @example
+ * ```ts
+ * gb.diag(gb.tensor([1, 2])); // [[1, 0], [0, 2]]
+ * ```
+ */
+export function diag(x: Tensor, diagonal = 0): Tensor {
+  return runOp("diag", arguments, [x, diagonal], (op) => {
+    const { shape, size } = input(op, x), side = size + Math.abs(checkInteger(op, "the diagonal", diagonal));
+    if (shape.length === 2) return select(op, x, (layout) => diagonalOf(layout, diagonal));
+    if (shape.length !== 1) throw shapeMismatch(op, `it needs a vector or a matrix, not ${shown(shape)}`);
+    const square = checkShape(op, [side, side]),
+      matrix = embed(op, x, square, diagonalOf(rowMajor(square), diagonal), 0);
+    return withGradient(op, matrix, { of: x, gradient: (g) => diag(g, diagonal) });
+  });
 }

@@ -58,6 +58,12 @@ export function exp(x: Tensor): Tensor {
   return runOp("exp", arguments, [x], (op) => promoted(op, exponential, [x], true));
 }
 
+const exponentialLessOne = new Elementwise((x) => x.expm1(), (g, _y, x) => g.mul(x.exp()));
+/** `exp(x) - 1`, accurate for small `x`. */
+export function expm1(x: Tensor): Tensor {
+  return runOp("expm1", arguments, [x], (op) => promoted(op, exponentialLessOne, [x], true));
+}
+
 const logarithm = new Elementwise((x) => x.log(), (g, _y, x) => g.div(x));
 /** The natural logarithm. */
 export function log(x: Tensor): Tensor {
@@ -68,6 +74,26 @@ const logarithmOfOnePlus = new Elementwise((x) => x.log1p(), (g, _y, x) => g.div
 /** `log(1 + x)`, accurate for small `x`. */
 export function log1p(x: Tensor): Tensor {
   return runOp("log1p", arguments, [x], (op) => promoted(op, logarithmOfOnePlus, [x], true));
+}
+
+/** A quotient within a rounding or two of a whole number is that number, so that the base's powers come out exact. */
+function logarithmTo(base: number): Elementwise {
+  return new Elementwise((x) => {
+    const y = x.log().mul(1 / Math.log(base)), whole = y.round();
+    return y.sub(whole).abs().le(whole.abs().mul(2 ** -23)).select(whole, y);
+  }, (g, _y, x) => g.div(x.mul(Math.log(base))));
+}
+
+const binaryLogarithm = logarithmTo(2);
+/** The logarithm to base 2. */
+export function log2(x: Tensor): Tensor {
+  return runOp("log2", arguments, [x], (op) => promoted(op, binaryLogarithm, [x], true));
+}
+
+const commonLogarithm = logarithmTo(10);
+/** The logarithm to base 10. */
+export function log10(x: Tensor): Tensor {
+  return runOp("log10", arguments, [x], (op) => promoted(op, commonLogarithm, [x], true));
 }
 
 const sine = new Elementwise((x) => x.sin(), (g, _y, x) => g.mul(x.cos()));
@@ -107,6 +133,12 @@ const rounded = new Elementwise((x) => x.round(), zero);
 /** Rounds to the nearest whole number, and halves to the even one. */
 export function round(x: Tensor): Tensor {
   return runOp("round", arguments, [x], (op) => promoted(op, rounded, [x]));
+}
+
+const truncated = new Elementwise((x) => x.lt(0).select(x.ceil(), x.floor()), zero);
+/** Rounds towards 0. */
+export function trunc(x: Tensor): Tensor {
+  return runOp("trunc", arguments, [x], (op) => promoted(op, truncated, [x]));
 }
 
 const notItself = new Formula((x) => x.isNaN());

@@ -1,15 +1,15 @@
 // Lengths of vectors. A length has no slope at 0, and its gradient there is taken as 0, as in PyTorch.
 
 import { isTaped } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { checkOptions, invalidArgument, shown } from "../tensor/arguments.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, sliceAxis } from "./axes.ts";
 import { add, equal, mul, pow, where } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { floatDtype } from "./elementwise.ts";
-import { type Axes, checkReduction, max, type ReduceOptions, sum } from "./reduce.ts";
+import { type Axes, checkReduction, max, type ReduceOptions, spreadOf, sum, type VarianceOptions } from "./reduce.ts";
 import { abs, sqrt, square } from "./unary.ts";
 
 /** Options of {@linkcode norm}. */
@@ -33,6 +33,11 @@ export function normsOver(x: Tensor, p: number, total: (powers: Tensor) => Tenso
   return powerOrRoot(total(p === 2 ? square(wide) : powerOrRoot(abs(wide), p)), 1 / p);
 }
 
+export function checkOrder(op: string, p: unknown): number {
+  if (typeof p === "number" && p > 0) return p;
+  throw invalidArgument(op, `p must be above 0, not ${shown(p)}`);
+}
+
 /**
  * The length of the vectors along an axis, several, or all. Its gradient at a vector of zeros is 0.
  *
@@ -44,15 +49,24 @@ export function normsOver(x: Tensor, p: number, total: (powers: Tensor) => Tenso
 export function norm(x: Tensor, axis?: Axes, options: VectorNormOptions = {}): Tensor {
   return runOp("norm", arguments, [x, axis, options], (op) => {
     const { p = 2, ...others } = checkOptions(op, options, ["p", "keepDims"]);
-    checkReduction(op, x, axis, others);
-    if (typeof p !== "number" || !(p > 0)) throw invalidArgument(op, `p must be above 0, not ${shown(p)}`);
-    return tidy(() => {
+    const { axes } = checkReduction(op, x, axis, others);
+    return composite(op, `${axes} ${others.keepDims} ${checkOrder(op, p)}`, [x], (x) => {
       const norms = p === Infinity
         ? max(abs(cast(x, "f32")), axis, others)
         : normsOver(x, p, (y) => sum(y, axis, others));
       return cast(norms, floatDtype(x.dtype));
     });
   });
+}
+
+/** The root of the {@linkcode variance}. Its gradient is 0 where all the elements are equal. */
+export function std(x: Tensor, axis?: Axes, options: VarianceOptions = {}): Tensor {
+  return runOp(
+    "std",
+    arguments,
+    [x, axis, options],
+    (op) => spreadOf(op, x, axis, options, (y) => powerOrRoot(y, 0.5)),
+  );
 }
 
 /** AlexNet's normalisation of each channel, the last axis, by the squares of the `size` channels around it. */

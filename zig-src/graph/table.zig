@@ -125,6 +125,9 @@ pub const Opcode = enum(u8) {
     /// Halves go to the even neighbour.
     round,
 
+    /// As C's `fmod`: exact, and with the sign of `a`. Floats only.
+    rem,
+
     /// Opcodes grouped by their operands and result, so that passes keep no lists of their own.
     pub const Form = enum { source, special, arithmetic, float_binary, comparison, bitwise, sign, float_unary };
 
@@ -133,7 +136,7 @@ pub const Opcode = enum(u8) {
             .load, .constant, .position, .result => .source,
             .bound, .gather, .convert, .bitcast, .narrow, .random, .select => .special,
             .add, .sub, .mul, .div, .max, .min => .arithmetic,
-            .pow => .float_binary,
+            .pow, .rem => .float_binary,
             .eq, .ne, .lt, .le => .comparison,
             .bit_and, .bit_or, .bit_xor => .bitwise,
             .neg, .abs => .sign,
@@ -146,7 +149,7 @@ pub const Opcode = enum(u8) {
         return switch (opcode) {
             .load, .constant, .result => 0,
             .pow, .random => 40,
-            .sin, .cos => 20,
+            .sin, .cos, .rem => 20,
             .exp, .expm1, .log, .log1p, .tanh, .erf, .gather => 10,
             .div, .sqrt => 4,
             else => 1,
@@ -283,8 +286,8 @@ pub const primitives = struct {
         .results = &.{"out"},
     };
     /// `out` starts as `base`, which is `[outer, extent, inner]`. Then, for each s in rising order,
-    /// out[o, indices[o, s, i], i] takes or adds source[o, s, i]. Indices are i32, often broadcast, and one out of
-    /// range is skipped. `source` has out's dtype: f32, i32 or i64 for `add`.
+    /// out[o, indices[o, s, i], i] is combined with source[o, s, i]. Indices are i32, often broadcast, and one out of
+    /// range is skipped. `source` has out's dtype, which is f32, i32 or i64 for any mode but `set`.
     pub const scatter: Entry = .{
         .Attributes = struct { mode: ScatterMode, axis: Axis, extent: u32 },
         .operands = &.{ .of("base", .any), .of("indices", .in_memory), .of("source", .in_memory) },
@@ -369,6 +372,17 @@ pub const primitives = struct {
         .operands = &.{.of("x", .computable)},
         .results = &.{"out"},
     };
+    /// Running products.
+    pub const product_scan: Entry = scan;
+    /// The logarithm of the summed weights of all paths to each cell of the f32 `x`, which is `[outer, steps, states]`
+    /// and holds the logarithm of each cell's own weight. A path starts anywhere in the first step. It then stays in its
+    /// state s, or moves to s + 1, or to s + 2 at the further weight `skips[outer, s + 2]`. If `backward`, it starts in
+    /// the last step and moves to lower states.
+    pub const lattice: Entry = .{
+        .Attributes = struct { axis: Axis, backward: bool },
+        .operands = &.{ .of("x", .dense), .of("skips", .dense) },
+        .results = &.{"out"},
+    };
 
     const ids: Input = .maybe("ids", .dense);
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
@@ -447,7 +461,8 @@ pub const Inputs = struct {
 /// and count NaN as best.
 pub const Reduction = enum(u32) { sum, product, max, min, arg_max, arg_min };
 
-pub const ScatterMode = enum(u32) { add, set };
+/// `max` and `min` give NaN if either side is.
+pub const ScatterMode = enum(u32) { add, set, max, min };
 
 /// `max` ignores the padding, and gives NaN if any cell is. `sum` counts the padding as 0.
 pub const Pooling = enum(u32) { max, sum };

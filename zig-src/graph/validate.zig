@@ -44,9 +44,15 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             try ensure(dtype.class() == if (finds) .i32 else operands[0].dtype.class(), "a reduction changes class");
             break :count try product(&.{ reduce.axis.outer, reduce.axis.inner });
         },
-        .scan => |axis| count: {
+        .scan, .product_scan => |axis| count: {
             try sizes(operands, &.{try axisCount(axis)});
             try ensure(isWide(dtype) and operands[0].dtype == dtype, "a scan needs f32, i32 or i64");
+            break :count operands[0].count();
+        },
+        .lattice => |lattice| count: {
+            const axis = lattice.axis;
+            try sizes(operands, &.{ try axisCount(axis), try product(&.{ axis.outer, axis.inner }) });
+            try ensure(dtype == .f32 and operands[0].dtype == .f32 and operands[1].dtype == .f32, "a lattice needs f32");
             break :count operands[0].count();
         },
         .top_k => |top| count: {
@@ -58,7 +64,7 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             const total = try product(&.{ scatter.axis.outer, scatter.extent, scatter.axis.inner });
             try sizes(operands, &.{ total, try axisCount(scatter.axis), try axisCount(scatter.axis) });
             try ensure(operands[0].dtype == dtype and operands[1].dtype == .i32 and operands[2].dtype == dtype, "a scatter mixes dtypes");
-            try ensure(scatter.mode == .set or isWide(dtype), "a scatter adds only f32, i32 or i64");
+            try ensure(scatter.mode == .set or isWide(dtype), "a scatter combines only f32, i32 or i64");
             break :count total;
         },
         .matmul => try matmul(dtype, operands),

@@ -217,7 +217,7 @@ pub const entries = struct {
     };
 
     pub const scan = struct {
-        pub const Constants = struct { dtype: Dtype };
+        pub const Constants = struct { dtype: Dtype, kind: table.Reduction };
         pub const Parameters = struct {
             inner: Divisor,
             runs: Divisor,
@@ -228,6 +228,21 @@ pub const entries = struct {
             size: u32,
             run_size: u32,
             totals_only: bool,
+        };
+    };
+
+    pub const lattice = struct {
+        pub const Constants = struct {};
+        pub const Parameters = struct {
+            states: Divisor,
+            xs: Address,
+            skips: Address,
+            target: Address,
+            items: u32,
+            steps: u32,
+            step_number: u32,
+            is_first: bool,
+            backward: bool,
         };
     };
 

@@ -220,6 +220,9 @@ export const elementwiseRules: Rules = {
   zeros: fixed(point(0)),
   ones: fixed(point(1)),
   full: ({ args: [, value] }) => fixed(point(Number(value)))(),
+  zerosLike: fixed(point(0)),
+  onesLike: fixed(point(1)),
+  fullLike: ({ args: [, value] }) => fixed(point(Number(value)))(),
   rand: fixed(unit),
   tensor: constant,
   oneHot: () => ({ origin: "scores", bounds: unit, totals: [{ axes: [-1], sum: point(1), isChoice: true }] }),
@@ -255,14 +258,17 @@ export const elementwiseRules: Rules = {
     return branches.length > 1 ? found : { ...found, totals: loosened(found.totals ?? []) };
   },
 
-  ...each(["tril", "triu"], ({ args: [x] }, _y, known) => through(known.of(x), hull([known.of(x).bounds, point(0)]))),
+  ...each(
+    ["tril", "triu", "diag"],
+    ({ args: [x] }, _y, known) => through(known.of(x), hull([known.of(x).bounds, point(0)])),
+  ),
 
   abs: ({ args: [x] }, _y, known) => through(known.of(x), magnitude(known.of(x).bounds)),
   square: ({ args: [x] }, _y, known) => power(known.of(x), point(2)),
   sqrt: ({ args: [x] }, _y, known) =>
     power({ ...known.of(x), bounds: larger(known.of(x).bounds, point(0)) }, point(0.5)),
   pow: ({ args: [x, exponent] }, _y, known) => power(known.of(x), known.of(exponent).bounds),
-  ...each(["floor", "ceil", "round"], ({ args: [x] }, _y, known) => {
+  ...each(["floor", "ceil", "round", "trunc"], ({ args: [x] }, _y, known) => {
     const facts = known.of(x);
     return through(facts, [Math.floor(facts.bounds[0]), Math.ceil(facts.bounds[1])]);
   }),

@@ -59,6 +59,11 @@ function shortened(x: Tensor, y: Tensor, known: Known, gates?: readonly Gate[]):
   return moved(facts, facts.totals.map((total) => isWhole(total) ? total : partOf(facts, total)), gates);
 }
 
+/** For an op that may mix the cells of different totals. */
+function reordered(x: Tensor, known: Known): Derived {
+  return moved(known.of(x), loosened(known.of(x).totals));
+}
+
 /** `totalsOf` gives a part's totals along the axes of the result. */
 function joined(parts: readonly Facts[], totalsOf: (part: Facts) => Total[]): Derived {
   const placed = parts.map((part) => ({ ...part, totals: totalsOf(part) }));
@@ -71,7 +76,7 @@ function joined(parts: readonly Facts[], totalsOf: (part: Facts) => Total[]): De
 }
 
 export const movementRules: Rules = {
-  ...each(["reshape", "squeeze", "unsqueeze"], ({ args: [x] }, y, known) => {
+  ...each(["reshape", "flatten", "squeeze", "unsqueeze"], ({ args: [x] }, y, known) => {
     const facts = known.of(x);
     const totals = facts.totals.map((total) => ({ ...total, axes: axesAfterReshape(total.axes, x.shape, y.shape) }));
     const gates = gatesOf(x, known).filter(({ shape }) => sizeOf(shape) === x.size);
@@ -98,6 +103,8 @@ export const movementRules: Rules = {
     return shortened(x, y, known, shareGates(x, y, known, (each) => each === along ? before() : undefined));
   },
   topK: ({ args: [x], result }, y, known) => y === result.values ? shortened(x, y, known) : undefined,
+  sort: ({ args: [x], result }, y, known) => y === result.values ? reordered(x, known) : undefined,
+  roll: ({ args: [x] }, _y, known) => reordered(x, known),
   take({ args: [x, indices, axis = 0] }, y, known) {
     if (!(x instanceof Tensor)) return undefined;
     const facts = known.of(x), [along] = axesFromEnd(axis, x.shape), added = y.shape.length - x.shape.length;
@@ -113,7 +120,7 @@ export const movementRules: Rules = {
     });
     return moved(facts, totals, shareGates(x, y, known, (each) => each === along ? places?.[0] : undefined));
   },
-  gather: ({ args: [x] }, _y, known) => moved(known.of(x), loosened(known.of(x).totals)),
+  gather: ({ args: [x] }, _y, known) => reordered(x, known),
   concat({ args: [xs, axis = 0] }, y, known) {
     const [along] = axesFromEnd(axis, y.shape);
     return joined(xs.map((x) => known.of(x)), ({ totals }) => totals.filter(({ axes }) => !axes.includes(along)));

@@ -120,7 +120,7 @@ export const reductionRules: Rules = {
     const scaled = totals.map((total) => ({ ...total, sum: times(total.sum, share) }));
     return { origin, bounds: known.of(x).bounds, totals: x.masks ? loosened(totals) : scaled };
   },
-  ...each(["max", "min"], ({ args: [x, axis] }, y, known) => extreme(x, axis, y, known, () => point(0))),
+  ...each(["max", "min", "median"], ({ args: [x, axis] }, y, known) => extreme(x, axis, y, known, () => point(0))),
   logSumExp: ({ args: [x, axis] }, y, known) => extreme(x, axis, y, known, (count) => [0, Math.log(count)]),
   cumsum({ args: [x, axis = 0] }, _y, known) {
     const facts = known.of(x), axes = axesFromEnd(axis, x.shape);

@@ -3,9 +3,10 @@
 import { checkAxes, checkAxis, type Shape, sizeOf } from "../../tensor/layout.ts";
 import { DependsOnPadding, type Mask, type Place } from "../../tensor/mask.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import { axesOf } from "../axes.ts";
 import { to } from "../convert.ts";
 import { flip } from "../shape.ts";
-import { aligned, kept, marked, masksOf, moved, type Rules } from "./views.ts";
+import { aligned, kept, marked, masksAcross, masksOf, moved, type Rules } from "./views.ts";
 
 /** Where a run of `size` cells lies after a reshape, unless that cuts it across axes. */
 function placeAfter({ axis, inner }: Place, size: number, from: Shape, shape: Shape, open: number): Place | undefined {
@@ -30,17 +31,35 @@ export function masksInShape(x: Tensor, shape: Shape, open: number): Mask[] | un
   return shape.length === 0 ? [] : masks.every((mask) => mask !== undefined) ? masks : undefined;
 }
 
+function reshapedFrom(x: Tensor, y: Tensor, open: number): Tensor {
+  const masks = masksInShape(x, y.shape, open);
+  if (!masks) throw new DependsOnPadding("the new shape cuts its steps, or its batch, across axes");
+  return marked(y, masks);
+}
+
 export function masksOn(x: Tensor, device: string): Mask[] {
   return masksOf(x).map((mask) => ({ ...mask, real: kept(to(mask.real, device)) }));
 }
 
 export const reshapingRules: Rules<
-  "reshape" | "squeeze" | "unsqueeze" | "transpose" | "broadcastTo" | "tile" | "repeat" | "flip" | "to"
+  | "reshape"
+  | "flatten"
+  | "roll"
+  | "squeeze"
+  | "unsqueeze"
+  | "transpose"
+  | "broadcastTo"
+  | "tile"
+  | "repeat"
+  | "flip"
+  | "to"
 > = {
-  reshape({ run }, x, shape) {
-    const y = run(), masks = masksInShape(x, y.shape, shape.indexOf(-1));
-    if (!masks) throw new DependsOnPadding("the new shape cuts its steps, or its batch, across axes");
-    return marked(y, masks);
+  reshape: ({ run }, x, shape) => reshapedFrom(x, run(), shape.indexOf(-1)),
+  flatten: ({ run }, x) => reshapedFrom(x, run(), -1),
+  roll({ op, run }, x, _shift, axis) {
+    const y = run(), axes = axis === undefined ? axesOf(x) : [axis].flat().map((each) => checkAxis(op, each, x.shape));
+    if (masksAcross(x, axes).length > 0) throw new DependsOnPadding("it would move steps into the padding");
+    return marked(y, x.masks);
   },
   // To drop an axis of one step is to pick that step, which leaves no steps to mark.
   squeeze({ op, run }, x, axis) {

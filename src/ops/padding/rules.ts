@@ -9,9 +9,10 @@ import { type OpName, padding } from "../call.ts";
 import { oneHot } from "../indexing.ts";
 import { layerNorm, rmsNorm } from "../norm.ts";
 import { droppedOut } from "../random.ts";
-import { mod } from "../remainder.ts";
+import { floorDiv, mod } from "../remainder.ts";
 import { acos, acosh, asin, atan2, atanh, cosh, sinh, tan } from "../trigonometry.ts";
-import { exp, log, log1p, reciprocal, rsqrt, sqrt } from "../unary.ts";
+import { exp, expm1, log, log10, log1p, log2, reciprocal, rsqrt, sqrt } from "../unary.ts";
+import { distanceRules } from "./distances.ts";
 import { cellwise, guarded, realPositions, rowNorm, rowwise } from "./elementwise.ts";
 import { joiningRules } from "./joining.ts";
 import { lossRules } from "./losses.ts";
@@ -46,17 +47,31 @@ const rules: Rules<OpName> = {
   ...each(cellwise, ["neg", "abs", "sign", "square", "sin", "cos", "erf", "floor", "ceil", "round"]),
   ...each(cellwise, ["relu", "leakyRelu", "sigmoid", "tanh", "silu", "softplus", "elu", "gelu"]),
   ...each(cellwise, ["hardSigmoid", "hardSwish", "mish", "atan", "asinh"]),
-  ...each(cellwise, ["isInf", "logicalNot", "logicalAnd", "logicalOr", "logicalXor"]),
+  ...each(cellwise, ["trunc", "zerosLike", "onesLike", "fullLike"]),
+  ...each(cellwise, ["isFinite", "isInf", "logicalNot", "logicalAnd", "logicalOr", "logicalXor"]),
   ...{ reciprocal: guarded(reciprocal), mod: guarded(mod), atan2: guarded(atan2), acosh: guarded(acosh, 2) },
   ...{ tan: guarded(tan, 0), asin: guarded(asin, 0), acos: guarded(acos, 0), atanh: guarded(atanh, 0) },
-  ...{ sinh: guarded(sinh, 0), cosh: guarded(cosh, 0) },
+  ...{ sinh: guarded(sinh, 0), cosh: guarded(cosh, 0), floorDiv: guarded(floorDiv) },
+  ...{ expm1: guarded(expm1, 0), log2: guarded(log2), log10: guarded(log10) },
   ...{ div: guarded(div), pow: guarded(pow), sqrt: guarded(sqrt), rsqrt: guarded(rsqrt) },
   ...{ exp: guarded(exp, 0), log: guarded(log), log1p: guarded(log1p) },
   ...each(rowwise, ["rope", "linear", "expertMatmul"]),
   ...{ layerNorm: rowNorm(layerNorm), rmsNorm: rowNorm(rmsNorm) },
-  ...each(unmasked, ["withMask", "zeros", "ones", "full", "eye", "arange", "rand", "randn"]),
+  ...each(unmasked, [
+    "withMask",
+    "zeros",
+    "ones",
+    "full",
+    "eye",
+    "arange",
+    "linspace",
+    "rand",
+    "randn",
+    "randInt",
+    "randPerm",
+  ]),
   ...each(valuesAlone, ["tensor", "param", "assign"]),
-  ...each(refused, ["relPosBias", "tril", "triu", "scatter", "gridSample", "quantize"]),
+  ...each(refused, ["relPosBias", "tril", "triu", "diag", "scatter", "gridSample", "quantize"]),
   ...each(refused, ["conv3d", "maxPool3d", "avgPool3d", "nonzero", "unique", "booleanMask"]),
   ...reshapingRules,
   ...pickingRules,
@@ -64,6 +79,7 @@ const rules: Rules<OpName> = {
   ...lossRules,
   ...reductionRules,
   ...productRules,
+  ...distanceRules,
   ...windowRules,
   oneHot(_call, indices, depth, options) {
     const y = oneHot(filledWith(indices as Tensor, 0), depth, options);

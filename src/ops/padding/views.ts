@@ -75,6 +75,11 @@ export function hasBatchIn({ real, batch }: Mask, axis: number): boolean {
   return real.shape[0] > 1 && batch.axis === axis;
 }
 
+/** The masks that vary along any of the axes. */
+export function masksAcross(x: Tensor, axes: readonly number[]): Mask[] {
+  return masksOf(x).filter((mask) => axes.some((axis) => mask.steps.axis === axis || hasBatchIn(mask, axis)));
+}
+
 /** The masks of a result whose axes are those of the input, moved. */
 export function moved(masks: readonly Mask[], to: (axis: number) => number): Mask[] {
   return masks.map(({ real, batch, steps }) => {

@@ -12,6 +12,7 @@ const expand = @import("quantized/expand.zig");
 const experts = @import("gemm/experts.zig");
 const indexing = @import("indexing.zig");
 const Job = @import("job.zig").Job;
+const lattice = @import("lattice.zig");
 const map = @import("program/map.zig");
 const matmul = @import("gemm/matmul.zig");
 const Program = @import("program/compile.zig").Program;
@@ -20,6 +21,7 @@ const quantized = @import("quantized/linear.zig");
 const reduce = @import("reduce.zig");
 const Routing = @import("gemm/routing.zig").Routing;
 const rows = @import("rows.zig");
+const top_k = @import("top_k.zig");
 
 const Step = struct { kernel: *const kernel.Kernel, prologue: Program, epilogue: Program };
 
@@ -57,7 +59,9 @@ pub fn scratchBytes(source: *const kernel.Kernel, level: Level) callconv(.c) u64
         .conv_input_grad => |work| conv.scratchBytes(.input_grad, work, level),
         .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work, level),
         .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
-        .map, .assemble, .scan, .top_k, .scatter, .pool => 0,
+        .map, .assemble, .scan, .product_scan, .scatter, .pool => 0,
+        .top_k => |work| top_k.scratchBytes(work),
+        .lattice => |work| lattice.scratchBytes(work),
         .attention => |*work| attention.scratchBytes(work),
         .attention_grad => |*work| attention_grad.scratchBytes(work),
         .softmax, .softmax_grad, .softmax_statistics, .norm, .norm_grad, .norm_statistics => 0,
@@ -71,8 +75,9 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .map => map.run(job),
         .assemble => unreachable,
         .reduce => |work| reduce.run(job, work.kind, work.axis),
-        .scan => |work| indexing.scan(job, work),
-        .top_k => |work| indexing.topK(job, work),
+        inline .scan, .product_scan => |work, primitive| indexing.scan(job, primitive == .product_scan, work),
+        .lattice => |work| lattice.run(job, work),
+        .top_k => |work| top_k.run(job, work),
         .scatter => |*work| indexing.scatter(job, work),
         .matmul => |*work| matmul.run(job, work),
         .linear => |*work| switch (work.weights) {

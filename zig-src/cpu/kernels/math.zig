@@ -119,6 +119,26 @@ pub inline fn pow(x: F, y: F) F {
     return select(unity, one, select(undefined_root, nan, result));
 }
 
+/// In f64, where a whole quotient of up to 29 bits times y is exact. A larger one is divided out 28 bits at a time.
+pub inline fn rem(x: F, y: F) F {
+    const divisor: D = @floatCast(@abs(y));
+    const is_defined = (@abs(x) < infinity) & (@abs(y) > zero);
+    const divides = is_defined & (@abs(x) >= @abs(y));
+    var rest: D = @floatCast(select(divides, @abs(x), zero));
+    var scaled = select(divides, divisor, @as(D, @splat(1)));
+    const radix: D = @splat(0x1p28);
+    while (@reduce(.Or, rest > scaled * radix)) scaled = select(rest > scaled * radix, scaled * radix, scaled);
+    while (true) {
+        const shifter: D = @splat(0x1p52);
+        rest -= (rest / scaled + shifter - shifter) * scaled;
+        rest = select(rest < @as(D, @splat(0)), rest + scaled, rest);
+        const is_scaled = divides & (scaled > divisor);
+        if (!@reduce(.Or, is_scaled)) break;
+        scaled = select(is_scaled, scaled / radix, scaled);
+    }
+    return select(divides, copySign(@floatCast(rest), x), select(is_defined, x, nan));
+}
+
 /// Halves go to the even neighbour.
 pub inline fn round(x: F) F {
     const shifter = splat(0x1p23);

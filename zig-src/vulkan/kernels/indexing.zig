@@ -1,4 +1,4 @@
-//! Launches the shaders that write for themselves: scan.comp, top_k.comp, top_few.comp and scatter.comp.
+//! Launches the shaders that write for themselves: scan.comp, lattice.comp, top_k.comp, top_few.comp and scatter.comp.
 
 const std = @import("std");
 const table = @import("../../graph/table.zig");
@@ -21,6 +21,7 @@ fn threadEach(launcher: *const Launcher, items: u32, steps: u32) Launch {
 
 pub fn scan(
     launcher: *Launcher,
+    kind: table.Reduction,
     axis: table.Axis,
     dtype: table.Dtype,
     source: kernel.Region,
@@ -46,13 +47,32 @@ pub fn scan(
         var first = fields;
         first.target = .of(totals);
         first.totals_only = true;
-        try launcher.launch(.scan, spec, .{ .dtype = dtype }, first);
+        try launcher.launch(.scan, spec, .{ .dtype = dtype, .kind = kind }, first);
         launcher.barrier();
-        try scan(launcher, .{ .outer = axis.outer, .size = runs, .inner = axis.inner }, dtype, totals, totals);
+        try scan(launcher, kind, .{ .outer = axis.outer, .size = runs, .inner = axis.inner }, dtype, totals, totals);
         launcher.barrier();
         fields.scanned_totals = .of(totals);
     }
-    try launcher.launch(.scan, spec, .{ .dtype = dtype }, fields);
+    try launcher.launch(.scan, spec, .{ .dtype = dtype, .kind = kind }, fields);
+}
+
+/// A launch for each step, since it reads the whole step before it.
+pub fn lattice(launcher: *Launcher, work: kernel.WorkOf(.lattice)) Error!void {
+    const items = work.axis.outer * work.axis.inner;
+    for (0..work.axis.size) |turn| {
+        if (turn > 0) launcher.barrier();
+        try launcher.launch(.lattice, threadEach(launcher, items, 4), .{}, .{
+            .states = .of(work.axis.inner),
+            .xs = .of(work.x.region),
+            .skips = .of(work.skips.region),
+            .target = .of(work.out.region),
+            .items = items,
+            .steps = work.axis.size,
+            .step_number = @intCast(if (work.backward) work.axis.size - 1 - turn else turn),
+            .is_first = turn == 0,
+            .backward = work.backward,
+        });
+    }
 }
 
 /// Runs of up to 2^7 columns are sorted by counting, which takes one launch.

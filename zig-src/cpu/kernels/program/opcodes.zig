@@ -119,6 +119,7 @@ pub fn Binary(comptime opcode: table.Opcode, comptime T: type) type {
                 .mul => if (T == f32) a * b else a *% b,
                 .div => if (T == f32) a / b else divideIntegers(T, a, b),
                 .pow => math.pow(a, b),
+                .rem => math.rem(a, b),
                 .max => simd.max(a, b),
                 .min => simd.min(a, b),
                 .eq => @intFromBool(a == b),
