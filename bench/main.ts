@@ -1,6 +1,7 @@
-// deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--explain] [--alone]
-//   [--compile yes|no] [--json FILE] [--llama-bench PATH] [--models FOLDER]
+// deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--ops] [--explain]
+//   [--alone] [--compile yes|no] [--json FILE] [--llama-bench PATH] [--models FOLDER]
 //
+// --ops times single eager ops, each at a small and a large size, in place of the usual rows.
 // PyTorch is found through --python, the PYTHON variable or python3; it needs the torch and safetensors packages.
 // The ONNX rows also need its onnx, torchvision and transformers.
 // --compile says whether torch.compile is a peer too. It takes up to minutes a row, and runs on a GPU unless refused.
@@ -19,6 +20,7 @@ import { measure, type Row } from "./measure.ts";
 import { measureOnnx, onnxModels } from "./onnx.ts";
 import { cells, table } from "./report.ts";
 import { standard, sweep } from "./workloads/mod.ts";
+import { singleOps } from "./workloads/ops.ts";
 
 const { values: options } = parseArgs({
   options: {
@@ -29,6 +31,7 @@ const { values: options } = parseArgs({
     python: { type: "string", default: process.env.PYTHON ?? "python3" },
     "js-peers": { type: "string" },
     sweep: { type: "boolean", default: false },
+    ops: { type: "boolean", default: false },
     explain: { type: "boolean", default: false },
     alone: { type: "boolean", default: false },
     compile: { type: "string" },
@@ -56,10 +59,9 @@ if (onCpu && jsPeers) {
   commands["onnxruntime-node"] = ["node", peerFile("onnxruntime.cjs"), String(threads), jsPeers];
   for (const name of ["tfjs", "jax-js"]) commands[name] = [...runtimeCommand, peerFile("javascript.ts"), name, jsPeers];
 }
-const workloads = (options.sweep ? sweep : standard).filter((each) =>
-  filter.test(each.name) && !(each.gpuOnly && onCpu)
-);
-const onnxNames = options.sweep ? [] : Object.keys(onnxModels).filter((name) => filter.test(name));
+const suite = options.ops ? singleOps : options.sweep ? sweep : standard;
+const workloads = suite.filter((each) => filter.test(each.name) && !(each.gpuOnly && onCpu));
+const onnxNames = suite !== standard ? [] : Object.keys(onnxModels).filter((name) => filter.test(name));
 const peers: Peer[] = [];
 for (
   const [name, command] of options.alone || workloads.length + onnxNames.length === 0 ? [] : Object.entries(commands)
@@ -97,7 +99,7 @@ try {
 } finally {
   for (const peer of peers) peer.stop();
 }
-if (!options.sweep) {
+if (suite === standard) {
   const llama = options.alone ? undefined : options["llama-bench"];
   // Each round starts llama.cpp anew, and takes seconds.
   const effort = { rounds: options.rounds ? rounds : 3, repetitions: onCpu ? 1 : 3 };

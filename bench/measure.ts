@@ -55,7 +55,7 @@ export async function measure(
   return { workload: workload.name, flops: workload.flops, bytes: workload.bytes, results };
 }
 
-type Work = Pick<Workload, "name" | "settings" | "repeats">;
+type Work = Pick<Workload, "name" | "settings" | "repeats" | "isBrief" | "isRandom">;
 
 export async function race(
   workload: Work,
@@ -65,18 +65,18 @@ export async function race(
   yardstick?: Contestant,
 ): Promise<Result[]> {
   const allowed = (workload.settings.dtype ?? "f32") === "f32" ? agreement.f32 : agreement.other;
-  for (const rival of rivals) checkAgreement(workload, own, rival, allowed);
+  for (const rival of workload.isRandom ? [] : rivals) checkAgreement(workload, own, rival, allowed);
 
   const contestants = [own, ...rivals, ...yardstick ? [yardstick] : []];
-  const calls: number[] = [];
+  const calls: number[] = [], haste = workload.isBrief ? 10 : 1;
   for (const contestant of contestants) {
-    const few = Math.ceil(0.02 / await contestant.time(1));
-    calls.push(Math.ceil(roundSeconds / (await contestant.time(few) / few)));
+    const few = Math.ceil(0.02 / haste / await contestant.time(1));
+    calls.push(Math.ceil(roundSeconds / haste / (await contestant.time(few) / few)));
   }
   const times = contestants.map((): number[] => []);
   for (let round = 0; round < rounds; round++) {
     for (const [index, contestant] of contestants.entries()) {
-      await setTimeout(pauseMilliseconds);
+      await setTimeout(pauseMilliseconds / haste);
       if (calls[index] > 1) await contestant.time(Math.ceil(calls[index] / 8));
       times[index].push(await contestant.time(calls[index]) / calls[index]);
     }
@@ -109,7 +109,7 @@ type Checked = Pick<Contestant, "name" | "check">;
 function checkAgreement({ name }: Work, own: Checked, rival: Checked, allowed: number): void {
   const sumOf = (term: (value: number, index: number) => number) =>
     rival.check.reduce((total, value, i) => total + term(value, i), 0);
-  const error = sumOf((value, i) => (value - own.check[i]) ** 2) / sumOf((value) => value ** 2);
+  const error = sumOf((value, i) => (value - own.check[i]) ** 2) / (sumOf((value) => value ** 2) || 1);
   if (own.check.length === rival.check.length && error <= allowed) return;
   throw new Error(
     `${name}: Gabbro gives ${own.check.slice(0, 3)} and ${rival.name} ${rival.check.slice(0, 3)} (NMSE ${error})`,

@@ -6,6 +6,9 @@ Each line holds a Gabbro call and what it should give. Inputs and upstream gradi
 `numbers` here and in tests/support/fixtures.ts derive the same ones from a seed.
 """
 
+import dataclasses
+import functools
+import itertools
 import json
 import math
 from collections.abc import Callable
@@ -33,6 +36,18 @@ class Random:
     grad: bool = True
 
 
+@dataclass
+class Given(Random):
+    """Chosen values, such as NaN."""
+
+    values: tuple[float | str, ...] = ()
+
+
+def given(values: list[Any], dtype: str = "f32", grad: bool = True) -> Given:
+    x = listed(torch.tensor(values, dtype=torch.float64))
+    return Given(tuple(x["shape"]), dtype=dtype, grad=grad and dtype == "f32", values=tuple(x["values"]))
+
+
 def R(*shape: int, **options: Any) -> Random:
     return Random(shape, **options)
 
@@ -55,6 +70,8 @@ def numbers(seed: int, spec: Random) -> Tensor:
     for _ in range(math.prod(spec.shape)):
         state = state * 48271 % 2147483647
         values.append(spec.low + state % round((spec.high - spec.low) * grain) / grain)
+    if isinstance(spec, Given):
+        values = [float(value) for value in spec.values]
     dtype = {"f32": torch.float64, "bool": torch.bool}.get(spec.dtype, torch.int64)
     return torch.tensor(values, dtype=torch.float64).reshape(spec.shape).to(dtype)
 
@@ -84,7 +101,7 @@ def higher_derivatives(outputs: list[Tensor], leaves: list[Tensor]) -> list[list
     return found[1:]
 
 
-def case(op: str, args: list[Any], reference: Callable[..., Any]) -> None:
+def case(op: str, args: list[Any], reference: Callable[..., Any], edge: bool = False) -> None:
     """`reference` takes the tensors among `args`, in order."""
     inputs: list[Tensor] = []
 
@@ -103,7 +120,9 @@ def case(op: str, args: list[Any], reference: Callable[..., Any]) -> None:
     leaves = [x for x in inputs if x.requires_grad]
     gradients = torch.autograd.grad(sum(terms), leaves, retain_graph=True) if terms else []
     record = {"op": op, "args": described, "outputs": [listed(y) for y in outputs], "gradients": [listed(g) for g in gradients]}
-    if terms:
+    if edge:
+        record["isEdge"] = True
+    elif terms:
         record["second"], record["third"] = higher_derivatives(outputs, leaves)
     lines.append(json.dumps(record, separators=(",", ":")))
 
@@ -408,6 +427,131 @@ def losses() -> None:
     case("huber", [R(11), R(11), {"delta": 0.5}], lambda x, y: F.huber_loss(x, y, delta=0.5))
 
 
+def toolkit() -> None:
+    for op in ("expm1", "trunc"):
+        case(op, [R(19, low=-6, high=6)], getattr(torch, op))
+    for op in ("log2", "log10"):
+        case(op, [positive(19)], getattr(torch, op))
+    case("isFinite", [R(3)], torch.isfinite)
+    case("floorDiv", [R(3, 7, low=-7, high=7), R(7, low=0.5)], lambda a, b: torch.div(a, b, rounding_mode="floor"))
+    case("floorDiv", [ints(-99, 99, 19), -7], lambda a: a // -7)
+    case("zerosLike", [R(2, 3)], torch.zeros_like)
+    case("onesLike", [ints(0, 5, 2)], torch.ones_like)
+    case("fullLike", [R(2, 3), 1.5], lambda x: torch.full_like(x, 1.5))
+    case("linspace", [-1.5, 2, 8], lambda: torch.linspace(-1.5, 2, 8))
+    case("std", [R(3, 7, 2), [1, 2], {"keepDims": True}], lambda x: x.std((1, 2), keepdim=True))
+    case("any", [ints(0, 2, 9, 2, dtype="bool"), 1], lambda x: x.any(1))
+    case("all", [tied(3, 9), 0], lambda x: x.all(0))
+    # PyTorch's quantile gives the gradient to any one of several ties, and Gabbro's follows a stable sort.
+    case("median", [tied(3, 6), -1], lambda x: x.sort(stable=True).values[:, 2:4].mean(1))
+    case("quantile", [R(3, 5, 2), [0, 0.3, 1], [0, 2], {"keepDims": True}], lambda x: x.transpose(0, 1).flatten(1).quantile(torch.tensor([0, 0.3, 1], dtype=x.dtype), 1).view(3, 1, 5, 1))
+    case("normalize", [R(3, 5)], F.normalize)
+    case("cosineSimilarity", [R(3, 1, 5), R(4, 5)], lambda a, b: F.cosine_similarity(a, b, -1))
+    # PyTorch's own has no second derivative.
+    for width, p in ((5, 2), (2, 3)):
+        case("cdist", [R(2, 3, width), R(4, width), {"p": p}], lambda a, b: torch.linalg.vector_norm(a[..., None, :] - b, p, -1))
+    case("sort", [tied(3, 11)], lambda x: x.sort(stable=True))
+    case("argSort", [tied(11, 2), {"axis": 0, "descending": True}], lambda x: x.argsort(dim=0, descending=True, stable=True))
+    case("flatten", [R(2, 3, 4, 2), 1, -2], lambda x: x.flatten(1, -2))
+    case("roll", [R(3, 5), [1, -7], [0, -1]], lambda x: x.roll((1, -7), (0, -1)))
+    case("diag", [R(3), -1], lambda x: x.diag(-1))
+    case("diag", [R(3, 5), 1], lambda x: x.diag(1))
+    case("einsum", ["ab,cd,bc,d->a", R(3, 4), R(5, 2), R(4, 5), R(2)], lambda *xs: torch.einsum("ab,cd,bc,d->a", *xs))
+    case("crossEntropy", [R(9, 3), ints(0, 3, 9), {"labelSmoothing": 0.2, "ignoreIndex": 1}], lambda x, y: F.cross_entropy(x, y, label_smoothing=0.2, ignore_index=1))
+    case("klDiv", [R(3, 5), positive(3, 5), {"reduction": "batchMean"}], lambda x, y: F.kl_div(x, y, reduction="batchmean"))
+    case("ctc", [R(1, 4, 3), [[1, 2]]], lambda x: ctc_by_paths(x[0], [1, 2]) / 2)
+
+
+def ctc_by_paths(logits: Tensor, target: list[int]) -> Tensor:
+    """By its definition, since PyTorch's own has no second derivative."""
+    chances, steps = logits.softmax(-1), range(len(logits))
+    paths = itertools.product(range(logits.shape[1]), repeat=len(logits))
+    aligned = [path for path in paths if [label for label, _ in itertools.groupby(path) if label] == target]
+    return -sum(math.prod(chances[step, path[step]] for step in steps) for path in aligned).log()
+
+
+def edges() -> None:
+    """Ties, zeros, NaN, infinities, empty axes and rarer options, with their first derivatives alone."""
+    edge, nan, inf = functools.partial(case, edge=True), math.nan, math.inf
+    odd = [nan, inf, -inf, 0, 1, -1, 2**-20, -2.5, 8, 1000]
+    for op in "asin acos atan asinh acosh atanh log2 log10 reciprocal trunc isInf isFinite".split():
+        edge(op, [given(odd, grad=False)], getattr(torch, op.lower()))
+    for op in ("tan", "sinh", "cosh", "expm1"):
+        edge(op, [given(odd[:-1], grad=False)], getattr(torch, op))
+    for op in ("hardSigmoid", "hardSwish", "mish"):
+        edge(op, [given([-30, -2.5, 0, 2.5, 30, 100])], getattr(F, op.lower()))
+    column, row = given([[x] for x in (nan, inf, 0, 1, -1, 7.5, -7.5)], grad=False), given([nan, inf, -inf, 0, 2.5, -2], grad=False)
+    for op, function in {"mod": torch.remainder, "floorDiv": torch.floor_divide, "atan2": torch.atan2}.items():
+        edge(op, [column, row], function)
+    edge("floorDiv", [ints(-99, 99, 19, dtype="i64"), ints(1, 9, 19)], torch.floor_divide)
+    for count in (0, 1, 2):
+        edge("linspace", [3, -1, count], lambda: torch.linspace(3, -1, count))
+
+    rows = given([[2, 0, 3, -1], [0, 5, 0, 2], [1, 1, 1, 1], [0, 0, 0, 0]])
+    wild = given([[1, nan, -inf, nan, inf, -0.0, 0, 1], [4, 2, 2, 4, 2, -3, 0, 2]])
+    for op, function in {"prod": torch.prod, "cumprod": torch.cumprod, "std": torch.std, "any": torch.any, "all": torch.all}.items():
+        edge(op, [rows, 1], lambda x: function(x, 1))
+        edge(op, [given([[nan, 1, 2]], grad=False), 1], lambda x: function(x, 1))
+        for axis in (0, 1):
+            edge(op, [R(3, 0, grad=False), axis], lambda x: function(x, axis))
+    edge("cumprod", [ints(-3, 4, 70, 2, dtype="i64"), 0], lambda x: x.cumprod(0))
+    for p in (1, 2, 3):
+        edge("norm", [rows, 1, {"p": p}], lambda x: torch.linalg.vector_norm(x, p, 1))
+    edge("median", [dataclasses.replace(wild, grad=False), 1], lambda x: x.quantile(0.5, 1))
+    edge("median", [ints(0, 9, 3, 4)], lambda x: x.double().quantile(0.5))
+    edge("median", [R(0, 3), 1], lambda x: x.sum(1))
+    edge("quantile", [R(4, 3), 0.4, 0], lambda x: x.quantile(0.4, 0))
+    edge("normalize", [rows, {"axis": 0, "p": 1}], lambda x: F.normalize(x, 1, 0))
+    edge("normalize", [rows, {"eps": 3}], lambda x: F.normalize(x, eps=3))
+    edge("cosineSimilarity", [given([[0, 0], [3, 4]], grad=False), R(2, 2)], F.cosine_similarity)
+    edge("cosineSimilarity", [R(3, 2), R(1, 2), {"axis": 0}], lambda a, b: F.cosine_similarity(a, b, 0))
+    edge("cdist", [rows, rows], torch.cdist)
+    edge("cdist", [rows, R(2, 4), {"p": 1}], lambda a, b: torch.cdist(a, b, 1))
+    for a, b in (((0, 3), (2, 3)), ((2, 0), (3, 0))):
+        edge("cdist", [R(*a, grad=False), R(*b, grad=False)], torch.cdist)
+
+    for descending in (False, True):
+        edge("sort", [wild, {"descending": descending}], lambda x: x.sort(descending=descending, stable=True))
+    edge("sort", [ints(0, 2, 9, dtype="bool")], lambda x: x.sort(stable=True))
+    edge("sort", [R(2, 0)], lambda x: x.sort(stable=True))
+    for side in ("left", "right"):
+        search = lambda a, b: torch.searchsorted(a, b, side=side)
+        edge("searchSorted", [given([-inf, 0, 0, 1, 1, 1, 8]), given(odd), {"side": side}], search)
+        edge("searchSorted", [given([[0, 1, 1], [-1, -1, 2]], "i32"), tied(2, 9), {"side": side}], search)
+    edge("searchSorted", [R(0), R(3)], torch.searchsorted)
+    edge("flatten", [R()], torch.flatten)
+    edge("flatten", [R(2, 0, 3), 1], lambda x: x.flatten(1))
+    edge("roll", [R(2, 3), 4], lambda x: x.roll(4))
+    edge("roll", [R(2, 0), 1, 1], lambda x: x.roll(1, 1))
+    edge("diag", [R(2, 3), 5], lambda x: x.diag(5))
+    edge("diag", [R(0), 2], lambda x: x.diag(2))
+    for reduce in ("max", "min"):
+        for source in (given([nan, 2, -inf, inf], grad=False), ints(-9, 9, 4, dtype="i64")):
+            base = Random((3,), dtype=source.dtype, whole=True, grad=False)
+            edge("scatter", [base, given([0, 0, 2, 2], "i32"), source, 0, {"reduce": reduce}], lambda x, at, sent: x.scatter_reduce(0, at, sent, f"a{reduce}"))
+    for equation, shapes in {"ij,ij->i": [(2, 3)] * 2, "i,j": [(2,), (3,)], "ij,jk": [(2, 0), (0, 3)], ",i,ii": [(), (2,), (2, 2)]}.items():
+        edge("einsum", [equation, *(R(*shape) for shape in shapes)], lambda *xs: torch.einsum(equation, *xs))
+
+    for reduction in ("mean", "sum", "none"):
+        for smoothing in (0, 0.3):
+            options = {"reduction": reduction, "labelSmoothing": smoothing}
+            loss = lambda x, y: F.cross_entropy(x, y, reduction=reduction, label_smoothing=smoothing)
+            edge("crossEntropy", [R(4, 3), given([2, -100, 0, -100], "i64"), options], loss)
+        edge("crossEntropy", [R(4, 3), R(4, 3, low=0, high=1), options], loss)
+        edge("klDiv", [R(2, 2), given([[0, 1], [0.25, 0.75]], grad=False), {"reduction": reduction}], lambda x, y: F.kl_div(x, y, reduction=reduction))
+        lengths = {"inputLengths": [7, 5, 3, 1], "targetLengths": [3, 2, 0, 1]}
+        targets = given([[2, 2, 1], [3, 1, -1], [9, 9, 9], [1, 0, 0]], "i32")
+        edge("ctc", [R(4, 7, 4), targets, {**lengths, "reduction": reduction}], lambda x, y: ctc(x, y, *lengths.values(), reduction=reduction))
+    edge("crossEntropy", [R(2, 3), given([-100, -100], "i32")], F.cross_entropy)
+    edge("ctc", [R(2, 3, 3), [[0, 0, 1], [1, 0, 1]], {"blank": 2, "zeroInfinity": True}], lambda x: ctc(x, torch.tensor([[0, 0, 1], [1, 0, 1]]), [3, 3], [3, 3], 2, zero_infinity=True))
+    edge("ctc", [R(1, 2, 3, grad=False), [[1, 1]]], lambda x: ctc(x, torch.tensor([[1, 1]]), [2], [2]))
+    edge("ctc", [R(1, 24, 3), ints(1, 3, 1, 9)], lambda x, y: ctc(x, y, [24], [9]))
+
+
+def ctc(logits: Tensor, *args: Any, **options: Any) -> Tensor:
+    return F.ctc_loss(logits.log_softmax(-1).transpose(0, 1), *args, **options)
+
+
 def optimizers() -> list[str]:
     """Six steps on sum(weight^2 * stiffness), with the learning rate halved after three."""
     rules = [
@@ -436,7 +580,7 @@ def optimizers() -> list[str]:
 
 
 if __name__ == "__main__":
-    for family in (elementwise, functions, reductions, movement, products, windows, volumes, sampling, spectra, norms, attention, losses):
+    for family in (elementwise, functions, reductions, movement, products, windows, volumes, sampling, spectra, norms, attention, losses, toolkit, edges):
         # PyTorch's fused attention has no second derivative.
         with sdpa_kernel(SDPBackend.MATH):
             family()

@@ -271,6 +271,9 @@ def prepare(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
     if device == "cpu" and settings.get("dtype") == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return {}, {"": {"failure": "it has no tuned bf16 products for this processor, and would take minutes"}}
     t = load(request["file"], kind in MODELS)
+    if kind == "expression":
+        call = eval(f"lambda: {settings['python']}", {**globals(), "n": settings["n"], **t})
+        return {"": call}, {"": {"check": sampled(call(), request)}}
     if kind in KERNELS:
         calls = {"": functools.partial(KERNELS[kind], t, settings)}
         check = sampled(calls[""](), request)

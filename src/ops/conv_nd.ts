@@ -1,12 +1,12 @@
 // Convolution over any number of axes, channels last. Each axis past the second is unrolled over the kernel's slices
 // along it, so that the kernels for images do the work and no windows are stored.
 
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkOptions } from "../tensor/arguments.ts";
 import { promote } from "../tensor/dtype.ts";
 import { sizeOf } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, sliceAxis, unstack } from "./axes.ts";
 import { add } from "./binary.ts";
@@ -62,8 +62,10 @@ export function conv3d(x: Tensor, kernel: Tensor, options: ConvOptions = {}): Te
   return runOp("conv3d", arguments, [x, kernel, options], (op) => {
     checkRank(op, "the input", input(op, x), volumeAxes);
     checkRank(op, "the kernel", input(op, kernel), ["kd", "kh", "kw", "in / groups", "out"]);
-    checkOptions(op, options, ["stride", "padding", "dilation", "groups"]);
-    return tidy(() => convolveAxes(op, x, kernel, options));
+    const { groups = 1 } = checkOptions(op, options, ["stride", "padding", "dilation", "groups"]);
+    checkChannels(op, x, kernel, groups);
+    const settings = JSON.stringify([slides(op, x.shape.slice(1, -1), kernel.shape.slice(0, -2), options), groups]);
+    return composite(op, settings, [x, kernel], (x, kernel) => convolveAxes(op, x, kernel, options));
   });
 }
 

@@ -1,9 +1,9 @@
 // Reading an image at places that a tensor gives.
 
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkBoolean, checkChoice, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 import { along, placesAlong } from "./axes.ts";
 import { add, clamp, div, equal, lessEqual, minimum, mul, sub, where } from "./binary.ts";
@@ -110,7 +110,8 @@ export function gridSample(x: Tensor, grid: Tensor, options: GridSampleOptions =
     checkChoice(op, "mode", mode, ["bilinear", "nearest", "bicubic"]);
     checkChoice(op, "padding", padding, ["zeros", "border", "reflection"]);
     checkBoolean(op, "alignCorners", alignCorners);
-    return tidy(() => sample(x, grid, { mode, padding, alignCorners }));
+    const settings = `${mode} ${padding} ${alignCorners}`;
+    return composite(op, settings, [x, grid], (x, grid) => sample(x, grid, { mode, padding, alignCorners }));
   });
 }
 

@@ -1,4 +1,5 @@
 import { withGradient } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import {
   checkChoice,
@@ -11,7 +12,6 @@ import {
 } from "../tensor/arguments.ts";
 import { fitsDtype } from "../tensor/dtype.ts";
 import { checkShape, narrowed, rowMajor, type Shape } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { where } from "./binary.ts";
 import { runOp } from "./call.ts";
@@ -73,7 +73,9 @@ export function pad(x: Tensor, paddings: readonly (readonly number[])[], options
     const starts = pairs.map(([before]) => checkInteger(op, "each padding", before, 0));
     const ends = starts.map((start, axis) => start + inner[axis]);
     const shape = pairs.map(([, after], axis) => ends[axis] + checkInteger(op, "each padding", after, 0));
-    if (mode !== "constant") return tidy(() => extend(x, starts, checkShape(op, shape), mode));
+    if (mode !== "constant") {
+      return composite(op, `${mode} ${pairs}`, [x], (x) => extend(x, starts, checkShape(op, shape), mode));
+    }
     const place = starts.reduce((layout, start, axis) => narrowed(layout, axis, start, inner[axis]), rowMajor(shape));
     const padded = embed(op, x, shape, place, x.dtype === "bool" ? Number(value !== 0) : value);
     return withGradient(op, padded, { of: x, gradient: (g) => slice(g, starts, ends) });

@@ -1,10 +1,10 @@
 // Pooling over any number of axes, channels last. A pool is separable, so the kernel for images takes two at a time.
 
+import { composite } from "../graph/composite.ts";
 import { checkBoolean, checkOptions } from "../tensor/arguments.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { sizeOf } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
-import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 import { along, placesAlong } from "./axes.ts";
 import { add, mul } from "./binary.ts";
@@ -95,7 +95,7 @@ export function sumPoolAxes(x: Tensor, slides: readonly Slide[]): Tensor {
 export function maxPool3d(x: Tensor, options: PoolOptions = {}): Tensor {
   return runOp("maxPool3d", arguments, [x, options], (op) => {
     const slides = poolSlides(op, x, volumeAxes, checkOptions(op, options, poolOptions));
-    return tidy(() => maxPoolAxes(checkFloatTensor(op, x, "the input"), slides));
+    return composite(op, JSON.stringify(slides), [checkFloatTensor(op, x, "the input")], (x) => maxPoolAxes(x, slides));
   });
 }
 
@@ -104,6 +104,6 @@ export function avgPool3d(x: Tensor, options: AveragePoolOptions = {}): Tensor {
   return runOp("avgPool3d", arguments, [x, options], (op) => {
     const slides = poolSlides(op, x, volumeAxes, checkOptions(op, options, [...poolOptions, "countPadding"]));
     const countsPadding = checkBoolean(op, "countPadding", options.countPadding ?? options.padding !== "same");
-    return tidy(() => avgPoolAxes(x, slides, countsPadding));
+    return composite(op, JSON.stringify([slides, countsPadding]), [x], (x) => avgPoolAxes(x, slides, countsPadding));
   });
 }

@@ -1,7 +1,7 @@
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkBoolean, checkChoice, checkOptions, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkShape } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
@@ -53,7 +53,7 @@ export function resize(x: Tensor, size: PerAxis, options: ResizeOptions = {}): T
     }
     const [, rows, columns] = checkShape(op, [batch, ...perAxis(op, "the size", size, 2), channels]);
     if (height === 0 || width === 0) throw shapeMismatch(op, `the images of ${shown(x.shape)} are empty`);
-    return tidy(() => {
+    return composite(op, `${rows} ${columns} ${mode} ${alignCorners} ${antialias}`, [x], (x) => {
       const y = resizeAxis(resizeAxis(x, 2, columns, { ...options, mode }), 1, rows, { ...options, mode });
       return mode === "nearest" ? y : cast(y, floatDtype(x.dtype));
     });

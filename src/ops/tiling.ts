@@ -30,9 +30,9 @@ export function tile(x: Tensor, counts: readonly number[]): Tensor {
     const given = Array.from(checkList(op, "the counts", counts), (n) => checkInteger(op, "each count", n, 0));
     const rank = Math.max(given.length, input(op, x).shape.length);
     const widened = (sizes: readonly number[]): number[] => [...Array(rank - sizes.length).fill(1), ...sizes];
-    return tidy(() =>
-      widened(given).reduce((y, count, axis) => copies(op, y, count, axis, axis), reshape(x, widened(x.shape)))
-    );
+    return composite(op, `${given}`, [x], (x) => {
+      return widened(given).reduce((y, count, axis) => copies(op, y, count, axis, axis), reshape(x, widened(x.shape)));
+    });
   });
 }
 

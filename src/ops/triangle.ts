@@ -1,11 +1,11 @@
 // Ops that tell a matrix's elements apart by their diagonal.
 
 import { withGradient } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkInteger, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkShape, type Layout, rowMajor } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { equal, greaterEqual, lessEqual, sub, where } from "./binary.ts";
 import { runOp } from "./call.ts";
@@ -28,7 +28,9 @@ export function eye(n: number, m?: number | CreationOptions, options: CreationOp
   return runOp("eye", arguments, isRecord(m) ? [n, m] : [n, m, options], (op) => {
     const [dtype, device] = creation(op, isRecord(m) ? m : options);
     const [rows, columns] = checkShape(op, [n, isRecord(m) || m === undefined ? n : m as number]);
-    return tidy(() => cast(equal(diagonals(rows, columns, device), 0), dtype));
+    return composite(op, `${rows} ${columns} ${dtype} ${device}`, [], () => {
+      return cast(equal(diagonals(rows, columns, device), 0), dtype);
+    });
   });
 }
 
@@ -38,7 +40,10 @@ export function triangle(op: "tril" | "triu", x: Tensor, diagonal: TensorOrNumbe
   if (shape.length < 2) throw shapeMismatch(op, `it needs a matrix, or a batch of them, not ${shown(shape)}`);
   checkUnmasked(op, x);
   const keeps = op === "triu" ? greaterEqual : lessEqual;
-  return tidy(() => where(keeps(diagonals(rows, columns, device), diagonal), x, zeros([], { dtype, device })));
+  const isGiven = typeof diagonal === "number";
+  return composite(op, isGiven ? `${diagonal}` : "", isGiven ? [x] : [x, diagonal], (x, from) => {
+    return where(keeps(diagonals(rows, columns, device), from ?? diagonal), x, zeros([], { dtype, device }));
+  });
 }
 
 /** Zeroes what lies above a diagonal of the last two axes. 0 is the main one, and 1 the one above it. */

@@ -44,16 +44,26 @@ function check(fixture, results, how) {
   });
 }
 
+/** Without a tape an op may run as one graph, which is traced at the first call and found again at the second. */
+function checkUntaped(fixture, inputs) {
+  for (const how of ["untaped", "untaped again"]) {
+    const result = named(fixture.op)(...substitute(fixture.args, (_, i) => scrambled(inputs[i])));
+    check({ ...fixture, gradients: [] }, result instanceof gb.Tensor ? [result] : Object.values(result), how);
+  }
+}
+
 for (const [op, own] of Map.groupBy(fixtures, ({ op }) => op)) {
   for (const device of testDevices) {
     test(`${op} matches PyTorch on ${device}`, () => {
-      for (const fixture of own) {
+      // A GPU driver compiles a pipeline for each distinct kernel, so it takes the edges only when it is tested alone.
+      for (const fixture of own.filter(({ isEdge }) => !isEdge || device === testDevices[0])) {
         const inputs = makeInputs(fixture, device);
         const previous = gb.setDefaultDevice(device);
         try {
           using jitted = gb.jit((...tensors) => evaluate(fixture, tensors, (x) => x));
           check(fixture, jitted(...inputs), "jitted");
           check(fixture, evaluate(fixture, inputs, scrambled), "eager, on views");
+          if (device === testDevices[0]) checkUntaped(fixture, inputs);
         } finally {
           gb.setDefaultDevice(previous);
         }
@@ -65,7 +75,7 @@ for (const [op, own] of Map.groupBy(fixtures, ({ op }) => op)) {
 // The conformance cases hold Vulkan to the CPU in 16 bits.
 for (const [dtype, limit] of testDevices.includes("cpu") ? [["f16", 1e-5], ["bf16", 1e-4]] : []) {
   test(`every op keeps ${dtype}, and stays close to f32`, () => {
-    for (const fixture of fixtures) {
+    for (const fixture of fixtures.filter(({ isEdge }) => !isEdge)) {
       const inputs = makeInputs(fixture, "cpu", dtype);
       const widened = inputs.map((x) =>
         x.dtype !== dtype ? x : (x.requiresGrad ? gb.param : gb.tensor)(x, { dtype: "f32" })
@@ -99,6 +109,8 @@ test("every op has a fixture, except those that make or move tensors, or cannot 
       "param",
       "quantize",
       "rand",
+      "randInt",
+      "randPerm",
       "randn",
       "tensor",
       "to",

@@ -8,7 +8,8 @@ export function readFixtures(name: string) {
 }
 
 /** The same numbers as the script's function of this name. */
-export function numbers(seed: number, { shape, low = -2, high = 2, whole = false }): number[] {
+export function numbers(seed: number, { shape, low = -2, high = 2, whole = false, values }): number[] {
+  if (values) return values.map(Number);
   const grain = whole ? 1 : 256;
   let state = seed * 7919 + 1;
   return Array.from({ length: shape.reduce((size, each) => size * each, 1) }, () => {

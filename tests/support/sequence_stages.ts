@@ -97,6 +97,19 @@ export const stages = {
   ),
   lengths: own((x) => x.div(gb.norm(x, 1, keep).add(1)).add(gb.norm(x, -1, keep))),
   products: own((x) => gb.cumprod(x.mul(0.3).cos(), 1).add(gb.prod(x.mul(0.2).cos(), 1, keep))),
+  directions: own((x) =>
+    gb.normalize(x.add(0.01), { axis: 1, eps: 0.1 }).add(gb.cosineSimilarity(x.cos(), x.add(3)).unsqueeze(2))
+  ),
+  distances: own((x) => gb.cdist(x, x.add(1)).neg().softmax().matmul(x)),
+  spreads: own((x) =>
+    x.add(gb.std(x.add(gb.arange(width)), [1, 2], keep)).add(gb.any(x.greater(1), 1, keep)).add(
+      gb.all(x.less(1), 1, keep),
+    )
+  ),
+  middles: own((x) =>
+    gb.roll(x, 1, 2).add(gb.median(x.add(gb.arange(0, 400, 100)), 2, keep).sub(150)).add(gb.zerosLike(x))
+  ),
+  sorted: own((x) => gb.sort(x, { axis: 1 }).values.cumsum(1).sin().sum(1, keep).add(x)),
   bicubic: asImage((x) => gb.resize(x, [2 * x.shape[1], 1], { mode: "bicubic" })),
   batchHalves: own((x) => gb.concat(gb.split(x, [1, x.shape[0] - 1]).map((half) => half.sin()))),
   imagePool: asImage((x) => gb.avgPool2d(x, { poolSize: [3, 2], stride: [2, 1], padding: "same" })),

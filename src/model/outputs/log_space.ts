@@ -29,7 +29,7 @@ const mostDepth = 48;
 const movers: readonly OpName[] = [
   ...reshapes,
   ...["to", "transpose", "flip", "broadcastTo", "slice", "split", "take", "gather", "concat", "stack"] as const,
-  ...["tile", "repeat"] as const,
+  ...["tile", "repeat", "roll"] as const,
 ];
 
 const isClose = (a: number, b: number): boolean => Math.abs(a - b) < 1e-6;

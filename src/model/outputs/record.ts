@@ -20,7 +20,7 @@ export function tensorsAmong(items: readonly unknown[]): Tensor[] {
   return found;
 }
 
-export const reshapes: readonly OpName[] = ["reshape", "squeeze", "unsqueeze"];
+export const reshapes: readonly OpName[] = ["reshape", "flatten", "squeeze", "unsqueeze"];
 
 /** Whether the call gives its first argument in another float dtype, or on another device. */
 export function isConversion(call: OpCall): call is OpCall<"cast" | "to"> {

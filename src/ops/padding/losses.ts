@@ -97,6 +97,7 @@ export const lossRules: Rules<"mse" | "mae" | "huber" | "binaryCrossEntropy" | "
     return ctc(scores as Tensor, labels, { ...options, inputLengths, targetLengths });
   },
   crossEntropy({ op, run }, logits, target, options = {}) {
+    const ignoreIndex = options?.ignoreIndex ?? -100;
     const last = checkAxis(op, -1, checkFloatTensor(op, logits, "the logits").shape);
     const { shape } = target instanceof Tensor ? target : hostData(op, target, "f32");
     const isLabels = sameShape(shape, logits.shape.slice(0, last));
@@ -112,7 +113,7 @@ export const lossRules: Rules<"mse" | "mae" | "huber" | "binaryCrossEntropy" | "
       reduction: "none",
     });
     if (isLabels && (options.reduction ?? "mean") === "mean") {
-      const count = sum(filledWith(cast(notEqual(expected, options.ignoreIndex ?? -100), "f32"), 0, rows));
+      const count = sum(filledWith(cast(notEqual(expected, ignoreIndex), "f32"), 0, rows));
       return cast(div(sum(filledWith(losses, 0, rows)), maximum(count, 1)), logits.dtype);
     }
     return reducedLoss(op, losses, rows, options, isLabels ? logits.dtype : promote(logits.dtype, expected.dtype));

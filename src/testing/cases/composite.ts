@@ -30,6 +30,29 @@ export const compositeCases: readonly Case[] = [
     (a, b) => [gb.logicalNot(a), gb.logicalAnd(a, b), gb.logicalOr(a, b), gb.logicalXor(a, b)],
   ),
   forward("is_inf", [repeating(odd, [0, Infinity, NaN, -Infinity, 3e38])], gb.isInf),
+  withBackward(
+    "expm1_log2_log10_trunc",
+    [uniform(odd, 0.1, 9)],
+    (x) => [gb.expm1, gb.log2, gb.log10, gb.trunc].map((op) => op(x)),
+  ),
+  forward("floor_div", [uniform(odd, -50, 50), uniform([47], 0.5, 3)], gb.floorDiv),
+  forward(
+    "cumprod_long",
+    [uniform([2, 2500], 0.98, 1.02), integers([70, 3], 1, 3, "i64")],
+    (x, n) => [gb.cumprod(x, 1), gb.cumprod(n, 0)],
+  ),
+  forward("sort_search", [integers([2, 2500], -300, 300, "f32"), integers([2, 47], -300, 300, "f32")], (x, wanted) => {
+    const { values, indices } = gb.sort(x);
+    return [indices, gb.searchSorted(values, wanted), gb.median(x, 1)];
+  }),
+  withBackward("distances", [normal([70, 19]), normal([60, 19])], (a, b) => gb.cdist(gb.normalize(a), b)),
+  withBackward(
+    "ctc",
+    [normal([3, 40, 7]), integers([3, 17], 1, 7), integers([3], 30, 41), integers([3], 0, 18)],
+    (x, targets, inputLengths, targetLengths) => {
+      return gb.ctc(x, targets, { inputLengths, targetLengths });
+    },
+  ),
   withBackward("prod_cumprod", [uniform([5, 13], -1.5, 1.5)], (x) => [gb.prod(x, 1), gb.cumprod(x, 1)]),
   withBackward("vector_norm", [normal([9, 33])], (x) => [2, 3, Infinity].map((p) => gb.norm(x, 1, { p }))),
   withBackward("top_k_smallest", [integers([37, 5], -9, 9, "f32")], (x) => {

@@ -1,0 +1,147 @@
+// Single ops, called eagerly at a small and a large size, each beside the line of Python that does the same.
+
+import * as gb from "gabbro";
+import { labels, type Tensors, type Workload } from "./workload.ts";
+
+/** Inputs by name, for matrices of side `n`. The peer takes those of four axes channels first. */
+const inputs: Record<string, (n: number) => gb.Tensor> = {
+  x: (n) => gb.randn([n, n]),
+  y: (n) => gb.randn([n, n]),
+  u: (n) => gb.rand([n, n]).mul(0.9).add(0.05),
+  over1: (n) => gb.rand([n, n]).add(1.05),
+  near1: (n) => gb.randn([n, n]).mul(0.01).add(1),
+  long: (n) => gb.randn([n * n]),
+  row: (n) => gb.randn([n]),
+  rising: (n) => gb.sort(gb.randn([4 * n])).values,
+  few: (n) => gb.randInt(0, n, [n, n], { dtype: "f32" }),
+  points: (n) => gb.randn([n, n >> 4 || 3]),
+  others: (n) => gb.randn([n, n >> 4 || 3]),
+  heads: (n) => gb.randn([8, n >> 2, n >> 2]),
+  at: (n) => labels([n, n], n),
+  classes: (n) => labels([n], n),
+  image: (n) => gb.randn([2, n >> 2, n >> 2, 8]),
+  grid: (n) => gb.rand([2, n >> 2, 2 * (n >> 2)]).mul(2).sub(1),
+  volume: (n) => gb.randn([2, ...Array(3).fill(Math.round(Math.sqrt(n))), 8]),
+  cube: () => gb.randn([3, 3, 3, 8, 16]),
+  frames: (n) => gb.randn([n >> 5 || 2, n >> 1, 32]),
+  words: (n) => gb.randInt(1, 32, [n >> 5 || 2, n >> 3]),
+};
+
+type Op = readonly [name: string, python: string, call: (t: Tensors, n: number) => gb.Tensor];
+
+type Unary = (x: gb.Tensor) => gb.Tensor;
+const snakeCase = (name: string): string => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+
+function unary(input: string, owner: string, ops: Record<string, Unary>): Op[] {
+  return Object.entries(ops).map((
+    [name, op],
+  ) => [name, `${owner}.${name.toLowerCase()}(${input})`, (t) => op(t[input])]);
+}
+
+function values({ values, indices }: gb.TopK): gb.Tensor {
+  indices.dispose();
+  return values;
+}
+
+const { tan, asin, acos, atan, sinh, cosh, asinh, atanh, expm1, log2, log10, reciprocal, trunc, isInf, isFinite } = gb;
+const volume = "volume.permute(0, 4, 1, 2, 3)", channelsLast = ".movedim(1, -1)";
+const ctc =
+  "F.ctc_loss(frames.log_softmax(2).transpose(0, 1), words, *[[z.shape[1]] * len(z) for z in (frames, words)])";
+
+const ops: Op[] = [
+  ["zerosLike", "torch.zeros_like(x)", ({ x }) => gb.zerosLike(x)],
+  ["fullLike", "torch.full_like(x, 2)", ({ x }) => gb.fullLike(x, 2)],
+  ["eye", "torch.eye(n, device=device)", (_, n) => gb.eye(n)],
+  ["linspace", "torch.linspace(0, 1, n * n, device=device)", (_, n) => gb.linspace(0, 1, n * n)],
+  ["randInt", "torch.randint(0, 99, (n, n), device=device)", (_, n) => gb.randInt(0, 99, [n, n])],
+  ["randPerm", "torch.randperm(n * n, device=device)", (_, n) => gb.randPerm(n * n)],
+  ...unary("u", "torch", { tan, asin, acos, atanh, log2, log10, reciprocal }),
+  ...unary("x", "torch", { atan, sinh, cosh, asinh, expm1, trunc, isInf, isFinite }),
+  ...unary("over1", "torch", { acosh: gb.acosh }),
+  ...unary("x", "F", { hardSigmoid: gb.hardSigmoid, hardSwish: gb.hardSwish, mish: gb.mish }),
+  ["logicalNot", "x.logical_not()", ({ x }) => gb.logicalNot(x)],
+  ...(["logicalAnd", "logicalXor", "atan2"] as const).map((name): Op => {
+    return [name, `x.${snakeCase(name)}(y)`, ({ x, y }) => gb[name](x, y)];
+  }),
+  ["mod", "x % u", ({ x, u }) => gb.mod(x, u)],
+  ["floorDiv", "x // u", ({ x, u }) => gb.floorDiv(x, u)],
+  ["prod", "near1.prod(1)", ({ near1 }) => gb.prod(near1, 1)],
+  ["cumprod", "near1.cumprod(1)", ({ near1 }) => gb.cumprod(near1, 1)],
+  ["std", "x.std(1)", ({ x }) => gb.std(x, 1)],
+  ["any", "x.any(1)", ({ x }) => gb.any(x, 1)],
+  ["all", "x.all()", ({ x }) => gb.all(x)],
+  ["norm", "torch.linalg.vector_norm(x, dim=1)", ({ x }) => gb.norm(x, 1)],
+  ["median", "x[:, 1:].median(1).values", ({ x }) => gb.scope(() => gb.median(x.slice([0, 1]), 1))],
+  ["quantile", "long.quantile(0.3)", ({ long }) => gb.quantile(long, 0.3)],
+  ["normalize", "F.normalize(x)", ({ x }) => gb.normalize(x)],
+  ["cosineSimilarity", "F.cosine_similarity(x, y)", ({ x, y }) => gb.cosineSimilarity(x, y)],
+  ["cdist", "torch.cdist(points, others)", ({ points, others }) => gb.cdist(points, others)],
+  ["sort rows", "x.sort(stable=True).values", ({ x }) => values(gb.sort(x))],
+  ["sort vector", "long.sort(stable=True).values", ({ long }) => values(gb.sort(long))],
+  ["argSort", "x.argsort(dim=0, stable=True)", ({ x }) => gb.argSort(x, { axis: 0 })],
+  ["topK", "x.topk(5, largest=False).values", ({ x }) => values(gb.topK(x, 5, { largest: false }))],
+  ["searchSorted", "torch.searchsorted(rising, x)", ({ rising, x }) => gb.searchSorted(rising, x)],
+  ["flatten", "x.flatten()", ({ x }) => gb.flatten(x)],
+  ["tile", "x.tile(2, 2)", ({ x }) => gb.tile(x, [2, 2])],
+  ["repeat", "x.repeat_interleave(2, 1)", ({ x }) => gb.repeat(x, 2, 1)],
+  ["roll", "x.roll(3, 1)", ({ x }) => gb.roll(x, 3, 1)],
+  ["tril", "x.tril()", ({ x }) => gb.tril(x)],
+  ["diag", "row.diag()", ({ row }) => gb.diag(row)],
+  ...(["reflect", "replicate", "circular"] as const).map((mode): Op => {
+    return [`pad ${mode}`, `F.pad(x[None], (2, 2, 2, 2), "${mode}")`, ({ x }) => gb.pad(x, [[2, 2], [2, 2]], { mode })];
+  }),
+  ["scatter", "x.scatter(1, at, y)", ({ x, at, y }) => gb.scatter(x, at, y, 1)],
+  ["scatter max", 'x.scatter_reduce(0, at, y, "amax")', ({ x, at, y }) => gb.scatter(x, at, y, 0, { reduce: "max" })],
+  ["nonzero", "(x > 0).nonzero()", ({ x }) => gb.scope(() => gb.nonzero(x.greater(0)))],
+  ["unique", "few.unique()", ({ few }) => gb.unique(few)],
+  ["booleanMask", "x[y > 0]", ({ x, y }) => gb.scope(() => gb.booleanMask(x, y.greater(0)))],
+  ["einsum batch", 'torch.einsum("bij,bkj->bik", heads, heads)', (t) => gb.einsum("bij,bkj->bik", t.heads, t.heads)],
+  ["einsum dots", 'torch.einsum("ij,ij->i", x, y)', ({ x, y }) => gb.einsum("ij,ij->i", x, y)],
+  ["einsum chain", "x @ (y @ row)", ({ x, y, row }) => gb.einsum("ij,jk,k->i", x, y, row)],
+  [
+    "conv3d",
+    `F.conv3d(${volume}, cube.permute(4, 3, 0, 1, 2), padding=1)${channelsLast}`,
+    ({ volume, cube }) => gb.conv3d(volume, cube, { padding: 1 }),
+  ],
+  ["maxPool3d", `F.max_pool3d(${volume}, 2)${channelsLast}`, ({ volume }) => gb.maxPool3d(volume)],
+  ["avgPool3d", `F.avg_pool3d(${volume}, 2)${channelsLast}`, ({ volume }) => gb.avgPool3d(volume)],
+  [
+    "gridSample",
+    `F.grid_sample(image, grid.view(2, n // 4, -1, 2), align_corners=False)${channelsLast}`,
+    ({ image, grid }, n) => gb.scope(() => gb.gridSample(image, grid.reshape([2, n >> 2, -1, 2]))),
+  ],
+  [
+    "resize bicubic",
+    `F.interpolate(image, n // 2, mode="bicubic")${channelsLast}`,
+    ({ image }, n) => gb.resize(image, n >> 1, { mode: "bicubic" }),
+  ],
+  [
+    "resize antialias",
+    `F.interpolate(image, n // 12, mode="bilinear", antialias=True)${channelsLast}`,
+    ({ image }, n) => gb.resize(image, Math.floor(n / 12), { mode: "bilinear", antialias: true }),
+  ],
+  ["crossEntropy", "F.cross_entropy(x, classes)", ({ x, classes }) => gb.crossEntropy(x, classes)],
+  [
+    "crossEntropy smoothed",
+    "F.cross_entropy(x, classes, label_smoothing=0.1)",
+    ({ x, classes }) => gb.crossEntropy(x, classes, { labelSmoothing: 0.1 }),
+  ],
+  ["klDiv", 'F.kl_div(x, u, reduction="sum")', ({ x, u }) => gb.klDiv(x, u, { reduction: "sum" })],
+  ["ctc", ctc, ({ frames, words }) => gb.ctc(frames, words)],
+];
+
+export const singleOps: Workload[] = ops.flatMap(([name, python, call]) =>
+  Object.entries({ small: 16, large: 1024 }).map(([size, n]): Workload => {
+    const used = Object.entries(inputs).filter(([input]) => new RegExp(`\\b${input}\\b`).test(python));
+    return {
+      name: `${name}, ${size}`,
+      kind: "expression",
+      settings: { python, n },
+      bytes: 0,
+      isBrief: true,
+      isRandom: name.startsWith("rand"),
+      tensors: () => Object.fromEntries(used.map(([input, make]) => [input, make(n)])),
+      build: (tensors) => () => call(tensors, n),
+    };
+  })
+);
