@@ -2,9 +2,9 @@
 
 import { withGradient } from "../autograd/tape.ts";
 import { composite } from "../graph/composite.ts";
-import { input } from "../graph/dispatch.ts";
+import { input, view } from "../graph/dispatch.ts";
 import { checkInteger, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
-import { checkShape, type Layout, rowMajor } from "../tensor/layout.ts";
+import { checkShape, type Layout, rowMajor, type Shape } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { equal, greaterEqual, lessEqual, sub, where } from "./binary.ts";
@@ -13,7 +13,7 @@ import { cast } from "./convert.ts";
 import { arange, creation, type CreationOptions, zeros } from "./create.ts";
 import type { TensorOrNumber } from "./elementwise.ts";
 import { embed } from "./join.ts";
-import { select, unsqueeze } from "./shape.ts";
+import { unsqueeze } from "./shape.ts";
 
 /** Each element's column less its row. */
 function diagonals(rows: number, columns: number, device: string): Tensor {
@@ -62,6 +62,16 @@ function diagonalOf({ shape: [rows, columns], strides: [down, across], start }: 
   return { shape: [count], strides: [down + across], start: count > 0 ? start + row * down + column * across : start };
 }
 
+function takeDiagonal(op: string, x: Tensor, diagonal: number): Tensor {
+  const { shape } = input(op, x), gradient = (g: Tensor) => putDiagonal(op, g, shape, diagonal);
+  return withGradient(op, view(op, x, diagonalOf(x, diagonal)), { of: x, gradient });
+}
+
+function putDiagonal(op: string, x: Tensor, shape: Shape, diagonal: number): Tensor {
+  const matrix = embed(op, input(op, x), shape, diagonalOf(rowMajor(shape), diagonal), 0);
+  return withGradient(op, matrix, { of: x, gradient: (g) => takeDiagonal(op, g, diagonal) });
+}
+
 /**
  * A diagonal of a matrix, or the square matrix that has a vector there and zeros elsewhere. 0 is the main diagonal, and
  * 1 the one above it.
@@ -74,10 +84,8 @@ function diagonalOf({ shape: [rows, columns], strides: [down, across], start }: 
 export function diag(x: Tensor, diagonal = 0): Tensor {
   return runOp("diag", arguments, [x, diagonal], (op) => {
     const { shape, size } = input(op, x), side = size + Math.abs(checkInteger(op, "the diagonal", diagonal));
-    if (shape.length === 2) return select(op, x, (layout) => diagonalOf(layout, diagonal));
+    if (shape.length === 2) return takeDiagonal(op, x, diagonal);
     if (shape.length !== 1) throw shapeMismatch(op, `it needs a vector or a matrix, not ${shown(shape)}`);
-    const square = checkShape(op, [side, side]),
-      matrix = embed(op, x, square, diagonalOf(rowMajor(square), diagonal), 0);
-    return withGradient(op, matrix, { of: x, gradient: (g) => diag(g, diagonal) });
+    return putDiagonal(op, x, checkShape(op, [side, side]), diagonal);
   });
 }
