@@ -114,13 +114,18 @@ uint f16_bits(const float x) {
   return ((bits >> 16) & 0x8000u) | mix(mix(normal, subnormal, size < 0x38800000u), 0x7e00u, size > 0x7f800000u);
 }
 
-uint bf16_bits(const float x) {
+// Its upper half is the nearest bf16.
+uint toward_bf16(const float x) {
   const uint bits = floatBitsToUint(x);
-  return mix((bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16, 0x7fc0u, is_nan(x));
+  return mix(bits + 0x7fffu + ((bits >> 16) & 1u), 0x7fc00000u, bits * 2u > 0xff000000u);
 }
 
-uint half_bits(const uint dtype, const float x) { return dtype == DTYPE_F16 ? f16_bits(x) : bf16_bits(x); }
-uint pack_halves(const uint dtype, const vec2 x) { return half_bits(dtype, x.x) | half_bits(dtype, x.y) << 16; }
+uint half_bits(const uint dtype, const float x) { return dtype == DTYPE_F16 ? f16_bits(x) : toward_bf16(x) >> 16; }
+
+uint pack_halves(const uint dtype, const vec2 x) {
+  if (dtype == DTYPE_F16) return f16_bits(x.x) | f16_bits(x.y) << 16;
+  return toward_bf16(x.x) >> 16 | toward_bf16(x.y) & 0xffff0000u;
+}
 
 // unpackHalf2x16 may give 0 for a subnormal, which in f16 is anything below 6e-5.
 vec2 unpack_f16(const uint bits) {

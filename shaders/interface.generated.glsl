@@ -3,6 +3,7 @@
 #define DIVISION_FUSED 1u
 #define DIVISION_EXACT 2u
 #define ALARM_RAISED 4288783677u
+#define READS_AHEAD 4u
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS = 16u;
 layout(constant_id = 1) const uint SUBGROUP = 16u;
@@ -243,44 +244,46 @@ layout(constant_id = 22) const uint TILE_K = 16u;
 layout(constant_id = 23) const uint PART_M = 16u;
 layout(constant_id = 24) const uint PART_N = 16u;
 layout(constant_id = 25) const uint DRAIN_ROWS = 16u;
-layout(constant_id = 26) const uint STAGES = 16u;
-layout(constant_id = 27) const uint SIDE = 16u;
-layout(constant_id = 28) const bool STANDS_BY = false;
-layout(constant_id = 29) const uint ROUTED = 16u;
-layout(constant_id = 30) const bool A_HAS_GAINS = false;
-layout(constant_id = 31) const uint BLOCK_WEIGHTS = 16u;
-layout(constant_id = 32) const uint BLOCK_BYTES = 16u;
-layout(constant_id = 33) const uint BLOCK_GROUP = 16u;
-layout(constant_id = 34) const uint BLOCK_SCALE_KIND = 16u;
-layout(constant_id = 35) const uint BLOCK_SCALE_AT = 16u;
-layout(constant_id = 36) const uint BLOCK_MINIMUM_KIND = 16u;
-layout(constant_id = 37) const uint BLOCK_MINIMUM_AT = 16u;
-layout(constant_id = 38) const uint BLOCK_PACKING = 16u;
-layout(constant_id = 39) const uint BLOCK_MULTIPLIERS_LOW_AT = 16u;
-layout(constant_id = 40) const uint BLOCK_MULTIPLIERS_LOW_WIDTH = 16u;
-layout(constant_id = 41) const uint BLOCK_MULTIPLIERS_LOW_RUN = 16u;
-layout(constant_id = 42) const bool BLOCK_MULTIPLIERS_HAS_HIGH = false;
-layout(constant_id = 43) const uint BLOCK_MULTIPLIERS_HIGH_AT = 16u;
-layout(constant_id = 44) const uint BLOCK_MULTIPLIERS_HIGH_WIDTH = 16u;
-layout(constant_id = 45) const uint BLOCK_MULTIPLIERS_HIGH_RUN = 16u;
-layout(constant_id = 46) const uint BLOCK_MULTIPLIERS_SIGN = 16u;
-layout(constant_id = 47) const uint BLOCK_MULTIPLIERS_BIAS = 16u;
-layout(constant_id = 48) const uint BLOCK_QUANTS_LOW_AT = 16u;
-layout(constant_id = 49) const uint BLOCK_QUANTS_LOW_WIDTH = 16u;
-layout(constant_id = 50) const uint BLOCK_QUANTS_LOW_RUN = 16u;
-layout(constant_id = 51) const bool BLOCK_QUANTS_HAS_HIGH = false;
-layout(constant_id = 52) const uint BLOCK_QUANTS_HIGH_AT = 16u;
-layout(constant_id = 53) const uint BLOCK_QUANTS_HIGH_WIDTH = 16u;
-layout(constant_id = 54) const uint BLOCK_QUANTS_HIGH_RUN = 16u;
-layout(constant_id = 55) const uint BLOCK_QUANTS_SIGN = 16u;
-layout(constant_id = 56) const uint BLOCK_QUANTS_BIAS = 16u;
-layout(constant_id = 57) const uint BLOCK_LARGEST_QUANT = 16u;
-layout(constant_id = 58) const bool BLOCK_HAS_LEVELS = false;
-layout(constant_id = 59) const uint BLOCK_LEVELS_X = 16u;
-layout(constant_id = 60) const uint BLOCK_LEVELS_Y = 16u;
-layout(constant_id = 61) const uint BLOCK_LEVELS_Z = 16u;
-layout(constant_id = 62) const uint BLOCK_LEVELS_W = 16u;
-layout(constant_id = 63) const bool BLOCK_BY_SUBNORMALS = false;
+layout(constant_id = 26) const uint DRAIN_BATCH = 16u;
+layout(constant_id = 27) const bool WHOLE_STEPS = false;
+layout(constant_id = 28) const uint STAGES = 16u;
+layout(constant_id = 29) const uint SIDE = 16u;
+layout(constant_id = 30) const bool STANDS_BY = false;
+layout(constant_id = 31) const uint ROUTED = 16u;
+layout(constant_id = 32) const bool A_HAS_GAINS = false;
+layout(constant_id = 33) const uint BLOCK_WEIGHTS = 16u;
+layout(constant_id = 34) const uint BLOCK_BYTES = 16u;
+layout(constant_id = 35) const uint BLOCK_GROUP = 16u;
+layout(constant_id = 36) const uint BLOCK_SCALE_KIND = 16u;
+layout(constant_id = 37) const uint BLOCK_SCALE_AT = 16u;
+layout(constant_id = 38) const uint BLOCK_MINIMUM_KIND = 16u;
+layout(constant_id = 39) const uint BLOCK_MINIMUM_AT = 16u;
+layout(constant_id = 40) const uint BLOCK_PACKING = 16u;
+layout(constant_id = 41) const uint BLOCK_MULTIPLIERS_LOW_AT = 16u;
+layout(constant_id = 42) const uint BLOCK_MULTIPLIERS_LOW_WIDTH = 16u;
+layout(constant_id = 43) const uint BLOCK_MULTIPLIERS_LOW_RUN = 16u;
+layout(constant_id = 44) const bool BLOCK_MULTIPLIERS_HAS_HIGH = false;
+layout(constant_id = 45) const uint BLOCK_MULTIPLIERS_HIGH_AT = 16u;
+layout(constant_id = 46) const uint BLOCK_MULTIPLIERS_HIGH_WIDTH = 16u;
+layout(constant_id = 47) const uint BLOCK_MULTIPLIERS_HIGH_RUN = 16u;
+layout(constant_id = 48) const uint BLOCK_MULTIPLIERS_SIGN = 16u;
+layout(constant_id = 49) const uint BLOCK_MULTIPLIERS_BIAS = 16u;
+layout(constant_id = 50) const uint BLOCK_QUANTS_LOW_AT = 16u;
+layout(constant_id = 51) const uint BLOCK_QUANTS_LOW_WIDTH = 16u;
+layout(constant_id = 52) const uint BLOCK_QUANTS_LOW_RUN = 16u;
+layout(constant_id = 53) const bool BLOCK_QUANTS_HAS_HIGH = false;
+layout(constant_id = 54) const uint BLOCK_QUANTS_HIGH_AT = 16u;
+layout(constant_id = 55) const uint BLOCK_QUANTS_HIGH_WIDTH = 16u;
+layout(constant_id = 56) const uint BLOCK_QUANTS_HIGH_RUN = 16u;
+layout(constant_id = 57) const uint BLOCK_QUANTS_SIGN = 16u;
+layout(constant_id = 58) const uint BLOCK_QUANTS_BIAS = 16u;
+layout(constant_id = 59) const uint BLOCK_LARGEST_QUANT = 16u;
+layout(constant_id = 60) const bool BLOCK_HAS_LEVELS = false;
+layout(constant_id = 61) const uint BLOCK_LEVELS_X = 16u;
+layout(constant_id = 62) const uint BLOCK_LEVELS_Y = 16u;
+layout(constant_id = 63) const uint BLOCK_LEVELS_Z = 16u;
+layout(constant_id = 64) const uint BLOCK_LEVELS_W = 16u;
+layout(constant_id = 65) const bool BLOCK_BY_SUBNORMALS = false;
 struct Geometry {
   Divisor grid_w;
   Divisor grid_h;
@@ -475,8 +478,21 @@ layout(binding = 0, std140) uniform Parameters {
   uint team_shift;
 };
 
+#elif defined(SHADER_PAD_LINES)
+layout(constant_id = 8) const uint BATCH_RANK = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor line_quads;
+  Divisor lines;
+  Address padded;
+  uint items;
+  uint pitch;
+  uint run;
+  uvec4 table[480];
+};
+
 #elif defined(SHADER_ROUTE)
 layout(binding = 0, std140) uniform Parameters {
+  Divisor tile_rows;
   Address ids;
   Address order;
   Address spans;
@@ -484,7 +500,6 @@ layout(binding = 0, std140) uniform Parameters {
   uint rows;
   uint experts;
   uint run;
-  uint tile_shift;
 };
 
 #elif defined(SHADER_ATTENTION)

@@ -69,9 +69,10 @@ bool locate(
 ) {
   const bool along_k = OF(operand, ALONG_K);
   const uint pitch = operand == A ? a_pitch : b_pitch, start = operand_start[operand];
-  const uint last_side = (operand == A ? m : n) - (along_k ? 1u : chunk), own_k = along_k ? in_tile.y : in_tile.x;
+  const uint last_side = ((operand == A ? m : n) - 1u) & (along_k ? ~0u : 0u - chunk);
+  const uint own_k = along_k ? in_tile.y : in_tile.x;
   const uint side = min((operand == A ? first_row : first_column) + (along_k ? in_tile.x : in_tile.y), last_side);
-  const bool inside = int(own_k) < int(end_k - tile_k);
+  const bool inside = WHOLE_STEPS || int(own_k) < int(end_k - tile_k);
   if (OF(operand, FORM) == FORM_MATRIX) {
     const uint chunk_pitch = uint(int(pitch) >> findLSB(chunk));
     if (OF(operand, GATHERED)) {
@@ -99,12 +100,11 @@ bool locate(
   return inside && corner.x + reach.x < image.x && corner.y + reach.y < image.y;
 }
 
-void emit(const uint tile_row, const uint tile_column, const vec4 result) {
-  uint row = first_row + tile_row;
-  const uint column = first_column + tile_column;
-  if (row >= end_row() || column >= n) return;
+// Finds the position of a result. If there is none it returns false, with one from the last row or column.
+bool place_result(const uvec2 in_tile, out uint position) {
+  uint row = min(first_row + in_tile.x, end_row() - 1u);
   if (ROUTED == ROUTED_ROWS) row = AT(FixedWords, 4u, order, row);
-  uint position = out_base + column;
+  position = out_base + min(first_column + in_tile.y, n - LANES);
   if (B_FORM == FORM_TAPS) {
     // The rows are one phase of a strided convolution's input.
     const uint x = peel(row, geometry.grid_w), y = peel(row, geometry.grid_h);
@@ -112,5 +112,5 @@ void emit(const uint tile_row, const uint tile_column, const vec4 result) {
   } else {
     position += row * out_pitch;
   }
-  epilogue(position, floatBitsToUint(result));
+  return first_row + in_tile.x < end_row() && first_column + in_tile.y < n;
 }

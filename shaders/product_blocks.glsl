@@ -16,23 +16,22 @@ uvec2 run_place(const uint round) {
   return uvec2(thread / line + round * (THREADS / line), thread % line * (RUN * 16u));
 }
 
-// Finds a run's block and its first weight in that, much as `locate` does.
-bool locate_run(const uint tile_k, const uint round, out uint block, out uint first) {
+// Finds a run's block and its first weight in that. Past an edge it repeats the last, whose weights meet zeros of the
+// first operand or give results that are dropped. They are real weights of the column, so no NaN is made up.
+void locate_run(const uint tile_k, const uint round, out uint block, out uint first) {
   const uvec2 place = run_place(round);
-  const uint line = B_ALONG_K ? min(first_column + place.x, n - 1u) : tile_k + place.x;
-  const uint along = B_ALONG_K ? tile_k + place.y : min(first_column + place.y, n - RUN * 16u);
+  const uint line = B_ALONG_K ? min(first_column + place.x, n - 1u) : min(tile_k + place.x, k - 1u);
+  uint along = B_ALONG_K ? tile_k + place.y : first_column + place.y;
+  if (!B_ALONG_K || !WHOLE_STEPS) along = min(along, (B_ALONG_K ? k : n) - RUN * 16u);
   block = operand_start[B] + line * b_pitch + along / BLOCK_WEIGHTS * BLOCK_BYTES;
   first = along % BLOCK_WEIGHTS / (RUN * 16u) * (RUN * 16u);
-  return has_run(round) && int(B_ALONG_K ? place.y : place.x) < int(end_k - tile_k);
 }
 
 Stored b_pieces[BLOCK_ROUNDS * RUN];
 
-// Nothing stored decodes to weights that are finite, and those meet zeros of the first operand.
 void fetch_run(const uint tile_k, const uint round, const uint slot) {
   uint block, first;
-  [[unroll]] for (uint i = 0u; i < RUN; i++) b_pieces[slot * RUN + i] = NOTHING_STORED;
-  if (!locate_run(tile_k, round, block, first)) return;
+  locate_run(tile_k, round, block, first);
   [[unroll]] for (uint i = 0u; i < RUN; i++) {
     b_pieces[slot * RUN + i] = fetch_piece(operand_address(B), block, first, i * 16u);
   }

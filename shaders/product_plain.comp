@@ -9,7 +9,7 @@
 
 const uint ACROSS = TILE_N / PART_N, DOWN = TILE_M / PART_M;
 const uint SLICES = THREADS / (ACROSS * DOWN), SLICE_K = TILE_K / SLICES;
-const uint QUADS_M = PART_M / 4, QUADS_N = PART_N / 4;
+const uint QUADS_M = PART_M / 4, QUADS_N = PART_N / 4, SHORT_ROWS = DOWN * 4;
 
 // Both tiles lie in shared memory as [k][m or n]. A spare quad in each row spreads the transposing
 // stores over the banks.
@@ -89,15 +89,14 @@ void stash_piece(const uint stage, const uvec2 place, const Piece piece) {
 #include "product_blocks.glsl"
 
 // A thread's quads are spread over the tile, so that neighbouring threads read neighbouring quads.
-// It takes all its quads of rows if `only` is QUADS_M, and else that one.
-void multiply_rows(const uint stage, const uint only) {
+void multiply(const uint stage, const bool is_short) {
   const uint a_base = stage + slice * SLICE_K * A_ROW + down;
   const uint b_base = stage + TILE_K * A_ROW + slice * SLICE_K * B_ROW + across;
   UNROLLED_ON_GPU(step, SLICE_K) {
     vec4 b[QUADS_N];
     [[unroll]] for (uint j = 0u; j < QUADS_N; j++) b[j] = uintBitsToFloat(tile[b_base + step * B_ROW + j * ACROSS]);
     [[unroll]] for (uint i = 0u; i < QUADS_M; i++) {
-      if (ROUTED == ROUTED_ROWS && only != QUADS_M && only != i) continue;
+      if (is_short && i > 0u) continue;
       const vec4 a = uintBitsToFloat(tile[a_base + step * A_ROW + i * DOWN]);
       [[unroll]] for (uint lane = 0u; lane < 4u; lane++) {
         [[unroll]] for (uint j = 0u; j < QUADS_N; j++) {
@@ -109,39 +108,52 @@ void multiply_rows(const uint stage, const uint only) {
   }
 }
 
-void multiply(const uint stage) {
-  // An expert's last tile may have few rows.
-  const uint rows = end_row() - first_row;
-  if (ROUTED != ROUTED_ROWS || rows > TILE_M - DOWN * 4u) {
-    multiply_rows(stage, QUADS_M);
-  } else {
-    [[unroll]] for (uint i = 0u; i + 1u < QUADS_M; i++) if (rows > (i * DOWN + down) * 4u) multiply_rows(stage, i);
-  }
+const uint SLICE_QUADS = DOWN * DRAIN_ROWS * TILE_N / 4;
+
+uint drained_row(const uint first, const uint line) {
+  const uint i = first + line % DRAIN_ROWS;
+  return (i / 4u * DOWN + line / DRAIN_ROWS) * 4u + i % 4u;
 }
 
-// Going through shared memory adds up the slices, and leaves one copy of the epilogue to compile.
+vec4 drained_sum(const uint line, const uint quad) {
+  const uint at = line * (TILE_N / 4u) + quad;
+  precise vec4 sum = uintBitsToFloat(tile[at]);
+  if (SLICES > 1u) UNROLLED_ON_GPU(other, SLICES - 1u) sum += uintBitsToFloat(tile[(other + 1u) * SLICE_QUADS + at]);
+  return sum;
+}
+
+#include "product_drain.glsl"
+
+// Going through shared memory adds up the slices, and leaves few copies of the epilogue to compile.
 void drain() {
-  const uint row_quads = TILE_N / 4u, slice_quads = DOWN * DRAIN_ROWS * row_quads;
   [[dont_unroll]] for (uint first = 0u; first < PART_M; first += DRAIN_ROWS) {
+    if (ROUTED == ROUTED_ROWS && first_row + drained_row(first, 0u) >= end_row()) break;
     if (first > 0u) barrier();
     [[unroll]] for (uint i = 0u; i < PART_M; i++) {
       if (i / DRAIN_ROWS * DRAIN_ROWS != first) continue;
-      const uint base = slice * slice_quads + (down * DRAIN_ROWS + i % DRAIN_ROWS) * row_quads + across;
+      const uint base = slice * SLICE_QUADS + (down * DRAIN_ROWS + i % DRAIN_ROWS) * (TILE_N / 4u) + across;
       [[unroll]] for (uint j = 0u; j < QUADS_N; j++) tile[base + j * ACROSS] = floatBitsToUint(sums[i * QUADS_N + j]);
     }
     barrier();
-    [[dont_unroll]] for (uint at = gl_LocalInvocationID.x * LANES; at < slice_quads * 4u; at += THREADS * LANES) {
-      precise vec4 sum = uintBitsToFloat(tile[at / 4u]);
-      if (SLICES > 1u) UNROLLED_ON_GPU(other, SLICES - 1u) {
-        sum += uintBitsToFloat(tile[(other + 1u) * slice_quads + at / 4u]);
-      }
-      const uint line = at / TILE_N, i = first + line % DRAIN_ROWS;
-      emit((i / 4u * DOWN + line / DRAIN_ROWS) * 4u + i % 4u, at % TILE_N, LANES == 4u ? sum : vec4(sum[at % 4u]));
-    }
+    emit_all(first);
   }
 }
 
-#include "product_loop.glsl"
+#include "product_tiles.glsl"
+
+void multiply_all(const bool is_short) {
+  prefetch(first_k, is_short);
+  uint stage = 0u;
+  [[dont_unroll]] for (uint tile_k = first_k; tile_k < end_k; tile_k += TILE_K) {
+    stash_all(stage, tile_k, is_short);
+    barrier();
+    prefetch(tile_k + TILE_K, is_short);
+    multiply(stage, is_short);
+    if (STAGES == 1u) barrier();
+    else stage = STAGE - stage;
+  }
+  if (STAGES > 1u) barrier();
+}
 
 void main() {
   if (!is_needed() || !find_share()) return;
@@ -152,6 +164,7 @@ void main() {
   down = part / wide % DOWN;
   across = part / (wide * DOWN) * wide + part % wide;
   [[unroll]] for (uint i = 0u; i < PART_M * QUADS_N; i++) sums[i] = vec4(0.0);
-  multiply_all();
+  if (find_rows()) multiply_all(true);
+  else multiply_all(false);
   drain();
 }

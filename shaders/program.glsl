@@ -12,5 +12,8 @@ void epilogue(const uint position, const uvec4 result) {
   CALL_EVERY_ROUTINE
 }
 
+// For a kernel that asks for it: makes some of the epilogue's loads, and leaves them in `ahead`.
+void read_ahead(const uint position) {}
+
 // The bits of the program's last register, packed in the same way.
 uvec4 prologue(const uint position) { return uvec4(0u); }

@@ -41,9 +41,9 @@ void main() {
       next++;
     }
   }
-  for (uint nth = thread; nth <= (end >> tile_shift) - (start >> tile_shift); nth += THREADS) {
-    const uint slot = (start >> tile_shift) + expert + nth, first = min(end, start + (nth << tile_shift));
-    write_pair(spans, slot, uvec2(first, min(end, first + (1u << tile_shift))));
+  for (uint nth = thread; nth <= quotient(end, tile_rows) - quotient(start, tile_rows); nth += THREADS) {
+    const uint slot = quotient(start, tile_rows) + expert + nth, first = min(end, start + nth * tile_rows.x);
+    write_pair(spans, slot, uvec2(first, min(end, first + tile_rows.x)));
     write_word(owners, slot, expert);
   }
 }

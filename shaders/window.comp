@@ -7,27 +7,34 @@
 #define KERNEL (SIDE == 0u ? kernel : uvec2(SIDE))
 #define EACH_TAP(i, axis) for (uint i = 0u; i < KERNEL.axis; i++)
 
-// The image's cell under a tap of the window at `place`. Padding reads as `outside`.
+// The image's cell under a tap of the window at `place`. In the padding it is some other cell.
 vec4 under(const uint dtype, const Address images, const uint entry, const uvec2 place, const uvec2 tap,
-           const uint channel, const float outside, out bool inside) {
+           const uint channel, out bool inside) {
   const uvec2 cell = place * uvec2(stride_h.x, stride_w.x) + tap * dilation - padding;
   inside = all(lessThan(cell, image));
   const uint element = ((entry * image.x + cell.x) * image.y + cell.y) * channels + channel;
-  return mix(vec4(outside), read_lanes(dtype, images, mix(0u, element, inside)), bvec4(inside));
+  return read_lanes(dtype, images, mix(0u, element, inside));
+}
+
+vec4 under_or_zero(const uint entry, const uvec2 place, const uvec2 tap, const uint channel) {
+  bool inside;
+  const vec4 value = under(A_DTYPE, a, entry, place, tap, channel, inside);
+  return mix(vec4(0.0), value, bvec4(inside));
 }
 
 vec4 largest(const uint dtype, const Address images, const uint entry, const uvec2 place, const uint channel,
              out uvec4 winner) {
   vec4 best = vec4(-INFINITY);
   winner = uvec4(0xffffffffu);
+  // Backwards, so that the first of equals wins, or the first NaN.
   EACH_TAP(i, x) EACH_TAP(j, y) {
+    const uvec2 tap = KERNEL - 1u - uvec2(i, j);
     bool inside;
-    const vec4 value = under(dtype, images, entry, place, uvec2(i, j), channel, -INFINITY, inside);
+    const vec4 value = under(dtype, images, entry, place, tap, channel, inside);
     [[unroll]] for (uint lane = 0u; lane < LANES; lane++) {
-      const bool better = value[lane] > best[lane] || (is_nan(value[lane]) && !is_nan(best[lane]));
-      const bool wins = better || (inside && winner[lane] == 0xffffffffu);
+      const bool wins = inside && (value[lane] >= best[lane] || is_nan(value[lane]));
       best[lane] = mix(best[lane], value[lane], wins);
-      winner[lane] = mix(winner[lane], i * KERNEL.y + j, wins);
+      winner[lane] = mix(winner[lane], tap.x * KERNEL.y + tap.y, wins);
     }
   }
   return best;
@@ -36,8 +43,7 @@ vec4 largest(const uint dtype, const Address images, const uint entry, const uve
 vec4 window_sum(const uint entry, const uvec2 place, const uint channel) {
   vec4 sum = vec4(0.0);
   EACH_TAP(i, x) EACH_TAP(j, y) {
-    bool inside;
-    const vec4 value = under(A_DTYPE, a, entry, place, uvec2(i, j), channel, 0.0, inside);
+    const vec4 value = under_or_zero(entry, place, uvec2(i, j), channel);
     if (KIND == KIND_SUM) sum += value;
     else sum = fma(value, read_lanes(B_DTYPE, b, (i * KERNEL.y + j) * channels + channel), sum);
   }
@@ -49,6 +55,11 @@ uint window_over(const uint cell, const uint tap, const uint axis, const Divisor
   uint place = cell + padding[axis] - tap * dilation[axis];
   if (int(place) < 0) return 0xffffffffu;
   return peel(place, stride) == 0u ? place : 0xffffffffu;
+}
+
+uvec4 winners_at(const uint element) {
+  if (B_DTYPE == DTYPE_I32) return LANES == 4u ? read_quad(b, element >> 2) : uvec4(read_word(b, element));
+  return uvec4(read_word(b, element >> 2)) >> uvec4(0u, 8u, 16u, 24u) & 0xffu;
 }
 
 vec4 input_grad(const uint entry, const uvec2 cell, const uint channel) {
@@ -72,7 +83,7 @@ vec4 input_grad(const uint entry, const uvec2 cell, const uint channel) {
         sum += grad;
       } else {
         uvec4 winner;
-        if (KNOWN_WINNERS) winner = LANES == 4u ? read_quad(b, element >> 2) : uvec4(read_word(b, element));
+        if (KNOWN_WINNERS) winner = winners_at(element);
         else largest(B_DTYPE, b, entry, uvec2(y, x), channel, winner);
         sum += mix(vec4(0.0), grad, equal(winner, uvec4(tap)));
       }
@@ -86,8 +97,7 @@ vec4 kernel_grad(const uint part, const uvec2 tap, const uint channel) {
   for (uint pixel = part * run; pixel < min(pixels, (part + 1u) * run); pixel++) {
     uint entry = pixel;
     const uint x = peel(entry, out_w), y = peel(entry, out_h);
-    bool inside;
-    const vec4 value = under(A_DTYPE, a, entry, uvec2(y, x), tap, channel, 0.0, inside);
+    const vec4 value = under_or_zero(entry, uvec2(y, x), tap, channel);
     sum = fma(value, read_lanes(B_DTYPE, b, pixel * channels + channel), sum);
   }
   return sum;

@@ -39,6 +39,11 @@ uvec4 load4_i32(const uint dtype, const uint access, const uint element) {
   return dtype == DTYPE_I8 ? uvec4(ivec4(high) >> 24) : high >> 24;
 }
 
+// What `read_ahead` has loaded for the epilogue.
+uvec4 ahead[READS_AHEAD];
+void keep_ahead(const uint slot, const uvec4 bits) { ahead[slot] = bits; }
+uvec4 kept_ahead(const uint slot) { return ahead[slot]; }
+
 // A store does nothing unless `held` is 0.
 uint held_outside(const uint held, const int index, const uint extent) { return held | uint(uint(index) >= extent); }
 

@@ -56,6 +56,8 @@ pub const Launch = struct {
     prologue_lanes: u32 = 1,
     epilogue: kernel.Program = .{},
     lanes: u32 = 1,
+    /// The shader calls `read_ahead` before each call of the epilogue.
+    reads_ahead: bool = false,
 };
 
 pub const Launcher = struct {
@@ -151,6 +153,7 @@ pub const Launcher = struct {
             .parameters = &output.parameters,
             .recipe = &output.recipe,
         };
+        if (spec.reads_ahead) header.ahead_calls = try translator.readAhead();
         try translator.epilogue();
         @memcpy(output.recipe.items[0..@sizeOf(recipes.Header)], std.mem.asBytes(header));
         const pipeline = try output.pipelines.find(.{ .bytes = output.recipe.items });

@@ -10,6 +10,7 @@ const uniform = @import("uniform.zig");
 const Parameters = @import("parameters.zig").Parameters;
 const Call = @import("recipe.zig").Call;
 const Value = @import("recipe.zig").Value;
+const reads_ahead = @import("shaders.zig").Common.reads_ahead;
 const Error = std.mem.Allocator.Error;
 
 const Lanes = [4]Value;
@@ -31,6 +32,23 @@ pub const Translator = struct {
     /// Constants are packed four to a row.
     constant_row: u32 = 0,
     constants: u32 = 0,
+    /// The slot of `ahead` in which a load already stands.
+    slots: [table.limits.instructions]?u8 = @splat(null),
+
+    /// Moves the first few loads that differ from one position to the next into a function of their own, and returns
+    /// how many calls that has. No driver moves a load above a store, so only thus can several be in flight.
+    pub fn readAhead(translator: *Translator) Error!u32 {
+        var slot: u8 = 0;
+        for (translator.program.instructions, 0..) |instruction, index| {
+            if (slot == reads_ahead or !loadsAhead(translator.program, instruction)) continue;
+            const bits = try translator.join(instruction.class, try translator.load(instruction.imm, null));
+            _ = try translator.call("keep_ahead", null, &.{ .literal(slot), bits });
+            translator.slots[index] = slot;
+            slot += 1;
+        }
+        defer translator.calls = 0;
+        return translator.calls;
+    }
 
     pub fn epilogue(translator: *Translator) Error!void {
         try translator.evaluate();
@@ -61,7 +79,10 @@ pub const Translator = struct {
             const class = instruction.class;
             var lanes: Lanes = undefined;
             switch (instruction.opcode) {
-                .load => lanes = try translator.load(instruction.imm, null),
+                .load => lanes = if (translator.slots[index]) |slot|
+                    try translator.split(class, try translator.call("kept_ahead", null, &.{.literal(slot)}), 0)
+                else
+                    try translator.load(instruction.imm, null),
                 .gather => lanes = try translator.load(instruction.imm, translator.registers[instruction.a]),
                 .constant => lanes = @splat(try translator.constant(class, instruction.imm)),
                 .position => for (0..translator.lanes) |lane| {
@@ -254,6 +275,13 @@ pub const Translator = struct {
         return .{ .kind = .call, .index = @intCast(translator.calls - 1) };
     }
 };
+
+/// Whether `readAhead` takes it, while there is room.
+pub fn loadsAhead(program: kernel.Program, instruction: table.Instruction) bool {
+    if (instruction.opcode != .load or instruction.class == .i64) return false;
+    const layout = &program.loads[instruction.imm].layout;
+    return layout.strides[layout.rank - 1] != 0;
+}
 
 fn isShared(lanes: Lanes) bool {
     return lanes[0] == lanes[1];

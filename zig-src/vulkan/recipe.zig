@@ -108,13 +108,14 @@ pub const Header = extern struct {
     /// The specialization constants, by id.
     constants: [most_constants]u32 = @splat(0),
     prologue_calls: u32 = 0,
+    ahead_calls: u32 = 0,
 
     pub fn usesSubgroups(header: Header) bool {
         return header.constants[constants.idOf(.subgroup)] > 1;
     }
 };
 
-/// A `Header`, the calls of the prologue, then those of the epilogue.
+/// A `Header`, then the calls of `prologue`, `read_ahead` and `epilogue`.
 pub const Recipe = struct {
     bytes: []const u8,
 

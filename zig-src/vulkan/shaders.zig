@@ -33,6 +33,8 @@ pub const Common = struct {
     /// The word by which one launch calls for a later one that stands by. Scratch starts out arbitrary, so this is
     /// a word that is unlikely there. Finding it by chance costs time, but changes no result.
     pub const alarm_raised: u32 = 0xffa1_a53d;
+    /// The most loads that an epilogue makes ahead of its other work.
+    pub const reads_ahead: u32 = 4;
 };
 
 /// A block format, as shaders/blocks.glsl reads it. kernels/blocks.zig fills it in from graph/formats.zig.
@@ -340,7 +342,11 @@ pub const entries = struct {
             part: struct { m: u32, n: u32 },
             /// Rows of each part that pass through shared memory together on their way to the epilogue.
             drain_rows: u32,
-            /// Pairs of tiles in shared memory. With two, a step needs one barrier and not two.
+            /// Calls of the epilogue whose loads are in flight together.
+            drain_batch: u32,
+            /// No step reaches past k. Only the cooperative tier gains by knowing.
+            whole_steps: bool,
+            /// Pairs of tiles in shared memory, in the plain tier. With two, a step needs one barrier and not two.
             stages: u32,
             /// Of the cooperative matrices, or 0.
             side: u32,
@@ -483,9 +489,24 @@ pub const entries = struct {
         };
     };
 
+    pub const pad_lines = struct {
+        pub const Constants = struct { batch_rank: u32 };
+        pub const Parameters = struct {
+            line_quads: Divisor,
+            lines: Divisor,
+            padded: Address,
+            items: u32,
+            /// Of the lines that are read: the elements from one to the next, and in each.
+            pitch: u32,
+            run: u32,
+            table: Table = .{},
+        };
+    };
+
     pub const route = struct {
         pub const Constants = struct {};
         pub const Parameters = struct {
+            tile_rows: Divisor,
             ids: Address,
             /// The rows, sorted.
             order: Address,
@@ -496,7 +517,6 @@ pub const entries = struct {
             experts: u32,
             /// Rows for each thread: a multiple of 4.
             run: u32,
-            tile_shift: u32,
         };
     };
 

@@ -49,7 +49,9 @@ pub fn link(arena: Allocator, recipe: recipes.Recipe, traits: *const Traits) All
     try linker.index(code[header_words..]);
     const calls = recipe.calls();
     if (header.prologue_calls > 0) try linker.splice("prologue", calls[0..header.prologue_calls], true);
-    if (linker.names.contains("epilogue")) try linker.splice("epilogue", calls[header.prologue_calls..], false);
+    const later = calls[header.prologue_calls..];
+    if (header.ahead_calls > 0) try linker.splice("read_ahead", later[0..header.ahead_calls], false);
+    if (linker.names.contains("epilogue")) try linker.splice("epilogue", later[header.ahead_calls..], false);
     linker.reach(linker.entry_point);
 
     var out: Words = .empty;

@@ -19,6 +19,14 @@ const products: Case[] = [
     withBackward(`mul_mat_tiled_as_${dtype}`, [normal([520, 264], dtype), normal([264, 392], dtype)], gb.matmul),
     withBackward(`mul_mat_odd_as_${dtype}`, [normal([67, 1001], dtype), normal([1001, 45], dtype)], gb.matmul),
   ]),
+  // Large enough for its lines to be copied to whole quads.
+  withBackward("mul_mat_padded_as_f16", [normal([515, 523], "f16"), normal([523, 517], "f16")], gb.matmul),
+  // Tiles whose side is no power of two, and an epilogue that reads ahead.
+  forward(
+    "mul_mat_deep_tiles_as_bf16",
+    [normal([2104, 136], "bf16"), normal([136, 1528], "bf16"), normal([2104, 1528], "bf16")],
+    (a, b, residual) => gb.add(gb.matmul(a, b), residual),
+  ),
   linearCase("wide_tiles", 530, 1028, 256, "iq4_xs"),
 ];
 

@@ -1,9 +1,11 @@
 //! Launches the tiled product that serves matmul, convolution, experts and quantised weights: see shaders/product.glsl.
 
+const std = @import("std");
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
 const blocks = @import("blocks.zig");
+const padding = @import("padding.zig");
 const routing = @import("routing.zig");
 const reduce = @import("reduce.zig");
 const tilings = @import("tiling.zig");
@@ -23,6 +25,11 @@ pub const Operand = struct {
     run: u32,
     /// For the form `blocks`, whose elements are bytes.
     format: ?table.Format = null,
+
+    /// Matrix units must be fed with it an element at a time.
+    pub fn isRagged(operand: *const Operand) bool {
+        return operand.form != .blocks and !operand.isAligned(8);
+    }
 
     pub fn isAligned(operand: *const Operand, chunk: u32) bool {
         const layout = &operand.access.layout;
@@ -75,6 +82,7 @@ fn choose(launcher: *const Launcher, product: Product) struct { tilings.Tiling, 
         .splitting = if (!product.whole) .never else if (product.alarm != null) .if_needed else .if_faster,
         .lean = product.a.form == .matrix and product.b.form == .matrix and
             product.a.isAligned(4) and product.b.isAligned(4) and product.routed() != .sums,
+        .ragged = product.a.isRagged() or product.b.isRagged(),
         .decodes = product.b.form == .blocks,
         .routed = product.routed(),
         .experts = if (product.experts) |experts| experts.choices.experts else 1,
@@ -93,8 +101,15 @@ pub fn cycles(launcher: *const Launcher, product: Product) f64 {
     return choose(launcher, product)[0].cycles;
 }
 
-pub fn lower(launcher: *Launcher, product: Product, epilogue: kernel.Program) Error!void {
+pub fn lower(launcher: *Launcher, given: Product, epilogue: kernel.Program) Error!void {
+    var product = given;
     const shape = product.shape;
+    if (product.experts == null and isCooperative(launcher, product)) {
+        const scratch_before = launcher.scratch_end;
+        try padding.alignLines(launcher, &product.a, .{ .batch = shape.batch, .side = shape.m, .k = shape.k }, shape.n);
+        try padding.alignLines(launcher, &product.b, .{ .batch = shape.batch, .side = shape.n, .k = shape.k }, shape.m);
+        if (launcher.scratch_end > scratch_before) launcher.barrier();
+    }
     const tiling, const side = choose(launcher, product);
     if (tiling.splits == 1) return launch(launcher, &product, tiling, side, epilogue);
     const results = shape.batch * shape.m * shape.n;
@@ -147,6 +162,8 @@ fn launch(
     const column_tiles = divCeil(shape.n, tile.n);
     const rows_are_near = shape.m < shape.n;
     const groups = row_tiles * column_tiles * shape.batch * tiling.splits;
+    const lanes: u32 = if (shape.n % 4 == 0) 4 else 1;
+    const drain_batch = drainBatch(launcher, epilogue, divCeil(tiling.drained, tiling.threads * lanes));
     try launcher.launch(.product, .{
         .tier = if (side == 0) .plain else .cooperative(product.a.access.dtype),
         .threads = tiling.threads,
@@ -158,13 +175,16 @@ fn launch(
         .shared_quads = tiling.shared_quads,
         .accesses = &.{ product.a.access, product.b.access },
         .epilogue = epilogue,
-        .lanes = if (shape.n % 4 == 0) 4 else 1,
+        .lanes = lanes,
+        .reads_ahead = true,
     }, .{
         .a = constantsOf(&product.a, chunk, routed != .nothing),
         .b = constantsOf(&product.b, chunk, routed == .sums),
         .tile = .{ .m = tile.m, .n = tile.n, .k = tile.k },
         .part = .{ .m = tile.part_m, .n = tile.part_n },
         .drain_rows = tiling.drain_rows,
+        .drain_batch = drain_batch,
+        .whole_steps = routed != .sums and shape.k > 0 and shape.k % tile.k == 0 and side > 0,
         .stages = tile.stages,
         .side = side,
         .stands_by = product.alarm != null,
@@ -195,6 +215,15 @@ fn launch(
         .owners = sorted.owners,
         .repeats = .of(if (product.experts) |experts| experts.choices.repeats else 1),
     });
+}
+
+/// Of a thread's `calls` of the epilogue: all, or a power of two that divides them. Each in a batch is a copy to
+/// compile, and holds registers for its loads.
+fn drainBatch(launcher: *const Launcher, epilogue: kernel.Program, calls: u32) u32 {
+    if (launcher.traits.software) return 1;
+    const size = epilogue.instructions.len;
+    const most: u32 = if (size <= 8 and epilogue.loads.len <= 2) 8 else if (size <= 48) 6 else 2;
+    return if (calls <= most) calls else std.math.gcd(calls, std.math.floorPowerOfTwo(u32, most));
 }
 
 fn constantsOf(operand: *const Operand, chunk: u32, gathered: bool) shader.Operand {

@@ -51,7 +51,9 @@ const Split = struct {
         const threads = launcher.threads();
         // Neighbouring threads should read at least 64 bytes together, along the axis or across it.
         const least: u32 = if (axis.inner == 1) 8 else 1;
-        const most = threads / @min(ceilPowerOfTwo(axis.inner / lanes), 16 / lanes);
+        // What is too large for a cache wants whole lines of it.
+        const abreast: u32 = if (@as(u64, items) * reads >= launcher.capacity() * 8) 32 else 16;
+        const most = threads / @min(ceilPowerOfTwo(axis.inner / lanes), abreast / lanes);
         const filling = ceilPowerOfTwo(divCeil(launcher.capacity(), items));
         const team = @min(@max(least, filling), most, ceilPowerOfTwo(reads / 2));
         return .{

@@ -17,10 +17,10 @@ pub const Sorted = struct {
     tiles: u32 = 0,
 };
 
-/// `tile_rows` is a power of two, or null for exactly one tile for each expert.
+/// `tile_rows` is null for exactly one tile for each expert.
 pub fn sort(launcher: *Launcher, choices: Choices, tile_rows: ?u32) Error!Sorted {
-    const tile_shift: u5 = if (tile_rows) |rows| @intCast(@ctz(rows)) else 31;
-    const tiles = (choices.rows >> tile_shift) + choices.experts;
+    const tile = tile_rows orelse choices.rows + 1;
+    const tiles = choices.rows / tile + choices.experts;
     const sorted: Sorted = .{
         .order = .of(launcher.scratch(.i32, choices.rows).region()),
         .spans = .of(launcher.scratch(.i64, tiles).region()),
@@ -44,7 +44,7 @@ pub fn sort(launcher: *Launcher, choices: Choices, tile_rows: ?u32) Error!Sorted
         .rows = choices.rows,
         .experts = choices.experts,
         .run = run,
-        .tile_shift = tile_shift,
+        .tile_rows = .of(tile),
     });
     return sorted;
 }

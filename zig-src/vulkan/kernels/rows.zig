@@ -16,7 +16,9 @@ fn lanesOf(shape: table.Rows) u32 {
 pub fn teamOf(launcher: *const Launcher, shape: table.Rows) u32 {
     const reads = shape.columns / lanesOf(shape);
     const filling = ceilPowerOfTwo(divCeil(launcher.capacity(), shape.rows));
-    const wanted = @max(32, @min(filling, launcher.threads()), ceilPowerOfTwo(reads / 8));
+    // Where rows fill the device, more than 256 wait longer for each other than for a second read.
+    const caching = @min(ceilPowerOfTwo(reads / 8), @max(filling, 4) * 64);
+    const wanted = @max(32, @min(filling, launcher.threads()), caching);
     return @min(wanted, ceilPowerOfTwo(reads), launcher.traits.threads);
 }
 

@@ -38,17 +38,22 @@ const plain_tiles = [_]Tile{
     .{ .m = 128, .n = 4, .k = 16, .part_m = 4, .part_n = 4, .slices = 4, .stages = 2 },
 };
 
+/// With 48 KiB of shared memory, the first three are the largest that are 64 deep. Lines of that depth fill whole lines
+/// of the cache, and halve the barriers.
 const cooperative_tiles = [_]Tile{
+    .{ .m = 192, .n = 128, .k = 64, .part_m = 48, .part_n = 64 },
+    .{ .m = 128, .n = 192, .k = 64, .part_m = 64, .part_n = 48 },
+    .{ .m = 160, .n = 128, .k = 64, .part_m = 80, .part_n = 32 },
+    .{ .m = 128, .n = 256, .k = 32, .part_m = 64, .part_n = 64 },
+    .{ .m = 256, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
     .{ .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
-    .{ .m = 128, .n = 128, .k = 64, .part_m = 32, .part_n = 64 },
+    .{ .m = 256, .n = 64, .k = 32, .part_m = 64, .part_n = 64 },
+    .{ .m = 192, .n = 64, .k = 32, .part_m = 48, .part_n = 64 },
+    .{ .m = 128, .n = 64, .k = 32, .part_m = 64, .part_n = 32 },
     .{ .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32 },
-    .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16, .stages = 2 },
-};
-
-/// Blocks and experts often meet a few dozen rows, which square tiles would fetch again and again.
-const flat_tiles = [_]Tile{
-    .{ .m = 64, .n = 128, .k = 32, .part_m = 32, .part_n = 64 },
+    .{ .m = 64, .n = 64, .k = 32, .part_m = 32, .part_n = 32 },
     .{ .m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32 },
+    .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16 },
 };
 
 /// A software device takes most of a second to compile each multiply of two matrices.
@@ -59,6 +64,8 @@ pub const Tiling = struct {
     threads: u32,
     shared_quads: u32,
     drain_rows: u32,
+    /// Results that pass through shared memory together.
+    drained: u32,
     splits: u32 = 1,
     /// A multiple of the tile's k.
     split_size: u32 = 0,
@@ -75,6 +82,8 @@ pub const Request = struct {
     splitting: enum { never, if_needed, if_faster },
     /// Both operands are aligned matrices, which take the fewest registers to address.
     lean: bool,
+    /// On matrix units, an operand is fetched an element at a time.
+    ragged: bool = false,
     /// The second operand is blocks.
     decodes: bool = false,
     /// What the `experts` share among them: m or k.
@@ -111,7 +120,9 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
         var tiling = fit(traits, tile, request) orelse continue;
         // A line of the tile holds whole pieces of 16 weights.
         if (request.decodes and (if (request.b_along_k) tiling.tile.k else tile.n) < 16) continue;
-        if (sumsEach(tiling) > most_sums) continue;
+        if (request.decodes and !std.math.isPowerOfTwo(tile.n)) continue;
+        // Each element in flight takes a register.
+        if (sumsEach(tiling) > if (request.ragged and request.side > 0) most_sums / 4 else most_sums) continue;
         const steps = @max(1, divCeil(longest_sum, tiling.tile.k));
         var splits: u32 = least_splits;
         while (splits <= @min(steps, most_splits)) : (splits += 1 + splits / 8) {
@@ -128,7 +139,7 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
 fn tilesFor(traits: *const Traits, request: Request) []const Tile {
     if (request.side == 0) return &plain_tiles;
     if (traits.software and request.side == 8) return &emulated_tiles;
-    return if (request.decodes or request.routed == .rows) &(cooperative_tiles ++ flat_tiles) else &cooperative_tiles;
+    return &cooperative_tiles;
 }
 
 /// Those that have work to do. An expert's last tile is partly empty, and so counts for less.
@@ -155,21 +166,33 @@ fn fitPlain(traits: *const Traits, wanted: Tile, request: Request) ?Tiling {
     const drain_rows: u32 = if (4 * row_quads <= @max(1024, tile.k * line_quads)) 4 else 2;
     const quads = @max(tile.k * line_quads, drain_rows * row_quads) + request.spareQuads(tile);
     if (threads > traits.threads or quads * 16 > traits.shared_bytes) return null;
-    return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
+    const drained = tile.m / tile.part_m * drain_rows * tile.n;
+    return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows, .drained = drained };
 }
 
 /// The sizes mirror shaders/product_cooperative.comp.
 fn fitCooperative(traits: *const Traits, tile: Tile, request: Request) ?Tiling {
     const threads = tile.parts() * traits.subgroup;
-    const lines = (if (request.a_along_k) tile.m else tile.k) + (if (request.b_along_k) tile.n else tile.k);
-    const stages = tile.stages * ((tile.m + tile.n) * tile.k / 8 + lines);
+    const tiles = paddedQuads(tile.m, tile.k, request.a_along_k) + paddedQuads(tile.n, tile.k, request.b_along_k);
     const row_quads = tile.m / tile.part_m * (tile.n / 4 + 2);
-    var drain_rows = tile.part_m;
-    while (drain_rows > request.side and drain_rows * row_quads > @max(stages, 1100)) drain_rows /= 2;
-    const quads = @max(stages, drain_rows * row_quads) + request.spareQuads(tile);
+    var drain_rows = @as(u32, 1) << @intCast(@ctz(tile.part_m));
+    while (drain_rows > request.side and drain_rows * row_quads > tiles) drain_rows /= 2;
+    const quads = @max(tiles, drain_rows * row_quads) + request.spareQuads(tile);
     if (threads > traits.threads or quads * 16 > traits.shared_bytes) return null;
-    if (@min(tile.m, tile.n) * tile.k / 8 < threads) return null;
-    return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows };
+    // The threads take whole rounds of chunks, and a panel is at least 64 wide.
+    if (tile.m * tile.k / 8 % threads != 0 or tile.n * tile.k / 8 % threads != 0) return null;
+    if (!request.a_along_k and tile.m > 64 and tile.m % 64 != 0) return null;
+    const drained = tile.m / tile.part_m * drain_rows * tile.n;
+    return .{ .tile = tile, .threads = threads, .shared_quads = quads, .drain_rows = drain_rows, .drained = drained };
+}
+
+/// The elements of an operand's tile that neighbouring threads fetch together.
+fn fetchedRun(side: u32, k: u32, along_k: bool) u32 {
+    return if (along_k) k else @as(u32, 1) << @intCast(@ctz(side));
+}
+
+fn paddedQuads(side: u32, k: u32, along_k: bool) u32 {
+    return side * k / 8 + side * k / @max(64, fetchedRun(side, k, along_k));
 }
 
 fn float(count: anytype) f32 {
@@ -182,6 +205,10 @@ const Costs = struct {
     /// For an operand's trip from shared memory to a part, and from device memory to shared memory.
     shared_read: f32,
     fetch: f32,
+    /// For each run of neighbouring elements that is fetched.
+    run: f32,
+    /// For a weight from blocks.
+    decode: f32,
     /// For each of a tile's results and partial sums.
     result: f32,
     sum: f32,
@@ -198,6 +225,8 @@ const Costs = struct {
         .product = 0.0044,
         .shared_read = 0.011,
         .fetch = 0.15,
+        .run = 0,
+        .decode = 0.04,
         .result = 0.026,
         .sum = 0.23,
         .step_latency = 210,
@@ -207,21 +236,21 @@ const Costs = struct {
         .fetched_per_register = 0.75,
     };
     const cooperative: Costs = .{
-        .product = 0,
-        .shared_read = 0.016,
-        .fetch = 0.05,
-        .result = 0.17,
-        .sum = 0.094,
-        .step_latency = 840,
-        .group_latency = 2800,
-        .lone_step = 0.67,
-        .lone_result = 0.055,
-        .fetched_per_register = 1,
+        .product = 0.00049,
+        .shared_read = 0.0095,
+        .fetch = 0.035,
+        .run = 0.39,
+        .decode = 0.11,
+        .result = 0.23,
+        .sum = 0,
+        .step_latency = 320,
+        .group_latency = 300,
+        .lone_step = 0.89,
+        .lone_result = 0.02,
+        .fetched_per_register = 2,
     };
-    /// For a weight from blocks: counted, at five operations, and not fitted.
-    const decode = 0.04;
     /// Of the launch that adds up a split product.
-    const finish_latency = 5800;
+    const finish_latency = 7000;
     const finish_sum = 0.25;
 };
 
@@ -235,12 +264,18 @@ fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
     const threads = float(tiling.threads);
     const steps = float(tiling.split_size / tile.k);
     const reads_per_product = 1 / float(tile.part_m) + 1 / float(tile.part_n);
-    const loading = fetched * costs.fetch + if (request.decodes) float(tile.n * tile.k) * Costs.decode else 0;
+    const a_runs = float(tile.m * tile.k / fetchedRun(tile.m, tile.k, request.a_along_k));
+    const b_runs = float(tile.n * tile.k / fetchedRun(tile.n, tile.k, request.b_along_k));
+    const loading = fetched * costs.fetch + a_runs * costs.run +
+        if (request.decodes) float(tile.n * tile.k) * costs.decode else b_runs * costs.run;
     const step = area * float(tile.k) * (costs.product + costs.shared_read * reads_per_product) + loading;
 
     const per_unit = float(divCeil(groupCount(request, tiling), traits.units));
     const registers = @min(255, 48 + 1.5 * float(sumsEach(tiling)) + fetched / threads / costs.fetched_per_register);
-    const rounds = @ceil(per_unit / @max(1, @floor(65536 / threads / registers)));
+    // What one workgroup may have of shared memory is, on NVIDIA's driver, all that a multiprocessor has.
+    // The plain tier's costs were fitted without that limit.
+    const room = if (request.side > 0) float(traits.shared_bytes / (tiling.shared_quads * 16)) else std.math.inf(f32);
+    const rounds = @ceil(per_unit / @max(1, @min(@floor(65536 / threads / registers), room)));
     const busy = per_unit * (steps * step + area * (costs.result + costs.sum * float(tile.slices)));
     const lone = (steps * step * costs.lone_step + area * costs.lone_result) * 128 / threads;
     const waiting = rounds * (lone + steps * costs.step_latency + costs.group_latency);

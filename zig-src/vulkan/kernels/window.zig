@@ -46,11 +46,13 @@ pub fn poolGrad(launcher: *Launcher, work: kernel.WorkOf(.pool_grad), epilogue: 
         .b = work.x,
     };
     // Every cell of a window needs its winner. Only in the smallest is it cheaper for each to search again.
-    if (work.kind == .max and @as(u64, window.kernel_h) * window.kernel_w > 4) {
-        const winners = launcher.scratch(.i32, window.batch * window.out_h * window.out_w * window.in_channels);
+    const taps = @as(u64, window.kernel_h) * window.kernel_w;
+    if (work.kind == .max and taps > 4) {
+        const dtype: table.Dtype = if (taps < 256 and window.in_channels % 4 == 0) .u8 else .i32;
+        const winners = launcher.scratch(dtype, window.batch * window.out_h * window.out_w * window.in_channels);
         try launch(launcher, .{ .kind = .max, .pass = .winners, .window = window, .a = work.x.? }, winners.writer());
         launcher.barrier();
-        pass.b = .{ .region = winners.region(), .dtype = .f32 };
+        pass.b = .{ .region = winners.region(), .dtype = dtype };
         pass.known_winners = true;
     }
     try launch(launcher, pass, epilogue);
