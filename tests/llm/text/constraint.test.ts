@@ -134,6 +134,8 @@ test("a range admits just the numbers in it", async () => {
       { type: "number", minimum: low, maximum: high },
       { type: "number", exclusiveMinimum: low, exclusiveMaximum: high },
       { type: ["integer", "null"], minimum: low, exclusiveMaximum: high },
+      ...high - low > 3 ? [{ type: "integer", minimum: low, maximum: high, multipleOf: 3 }] : [],
+      ...high - low >= 1 ? [{ type: "number", exclusiveMinimum: low, maximum: high, multipleOf: 0.25 }] : [],
     ];
     for (const schema of schemas) {
       for (const value of numbers) {
@@ -170,6 +172,23 @@ const examples: [schema: object | boolean, valid: string][] = [
   [{ type: "string", pattern: '^(["\\\\]|\\t){2}[^a]\\d{2,3}\\.?$|^é+$' }, '"\\"\\t🦙12."'],
   [{ type: "string", pattern: "@[α-ω]", maxLength: 8 }, '"me@λ!"'],
   [{ type: "string", pattern: "^\\p{Lu}\\w*$", minLength: 3, maxLength: 5 }, '"Äb_1"'],
+  [{ type: "string", pattern: "^(ab|c)+(-\\d{2})?$", minLength: 4, maxLength: 7 }, '"abc-12"'],
+  [{ type: "string", pattern: "^a*(b+c?)*$", minLength: 5 }, '"abbcbbbb"'],
+  // What zod and pydantic write for ordinary types.
+  [{ type: "string", format: "uri", minLength: 1, maxLength: 2083 }, '"https://example.org/a"'],
+  [{ type: "string", format: "email", maxLength: 12 }, '"a.b@cdef.org"'],
+  [{ type: "string", contentEncoding: "base64" }, '"aGVsbG8="'],
+  [{ type: "string", format: "path" }, '"a b/c"'],
+  [{ type: "integer", multipleOf: 15 }, "-12345"],
+  [{ items: { enum: ["a", "b", 1, "c"] }, uniqueItems: true, minItems: 2, maxItems: 3 }, '["b", "c"]'],
+  [{ properties: { a: { not: {} }, b: { anyOf: [{ not: {} }, { type: "null" }] } } }, '{"b":null}'],
+  [
+    {
+      discriminator: { propertyName: "kind" },
+      oneOf: [..."ab"].map((kind) => ({ ...tagged(kind, {}), required: [] })),
+    },
+    '{"kind":"b"}',
+  ],
   ...Object.entries({
     "date-time": "2024-02-29T23:59:01.5+01:00",
     duration: "P1DT2H",
@@ -208,7 +227,9 @@ test("a faulty schema, or a keyword that would be ignored, is refused by name an
     [{ $ref: "#/$defs/lost" }, "invalid_argument", /leads nowhere/],
     [{ anyOf: [{ $ref: "#" }] }, "invalid_argument", /defined by itself/],
     [{ pattern: "(" }, "invalid_argument", /faulty pattern/],
-    [{ items: { uniqueItems: true } }, "unsupported", /at "items", has the keyword "uniqueItems"/],
+    [{ items: { uniqueItems: true } }, "unsupported", /at "items", has uniqueItems for items that/],
+    [{ patternProperties: {} }, "unsupported", /keyword "patternProperties"/],
+    [{ pattern: "^(ab)+$", minLength: 3, maxLength: 3 }, "unsupported", /so narrow a range/],
     [{ minlength: 1 }, "unsupported", /keyword "minlength"/],
     [{ format: "isbn" }, "unsupported", /format "isbn"/],
     [{ pattern: "(?=a)" }, "unsupported", /"\(\?=" within the pattern/],

@@ -38,6 +38,22 @@ export function optional(...parts: readonly (Grammar | string)[]): Grammar {
   return repeat(sequence(...parts), 0, 1);
 }
 
+/** Rules that are too many to make in advance. Each has a key, and gets its body when a reply first reaches it. */
+export function lazyRules(): (key: string | number, makeBody: () => Grammar) => Grammar {
+  const rules = new Map<string | number, Rule>();
+  return (key, makeBody) => {
+    let body: Grammar | undefined;
+    const rule = rules.get(key) ?? {
+      kind: "rule",
+      get body() {
+        return body ??= makeBody();
+      },
+    };
+    rules.set(key, rule);
+    return rule;
+  };
+}
+
 /** UTF-8 changes its length after each of these but U+D7FF and U+DFFF, between which lie the surrogates. */
 const edges = [0x7f, 0x7ff, 0xd7ff, 0xdfff, 0xffff];
 

@@ -3,11 +3,12 @@
 // space after a comma or a colon.
 
 import { GabbroError } from "../../../native/error.ts";
-import { shown } from "../../../tensor/arguments.ts";
-import { choice, type Grammar, optional, repeat, type Rule, sequence } from "./grammar.ts";
+import { isRecord, shown } from "../../../tensor/arguments.ts";
+import { choice, type Grammar, lazyRules, optional, repeat, type Rule, sequence } from "./grammar.ts";
 import {
   both,
   checkSchema,
+  isNever,
   type JsonType,
   jsonTypes,
   propertyOf,
@@ -29,7 +30,7 @@ const keywordsOfTypes: Partial<Record<JsonType, RegExp>> = {
   object: /propert|required/i,
   array: /items/i,
   string: /Length|pattern|format/,
-  number: /imum/,
+  number: /imum|multipleOf/,
 };
 
 /** A schema with no `type` is taken to mean the types that its keywords speak of. */
@@ -155,7 +156,7 @@ class Builder {
       case "object":
         return namedKeys(schema).length > 0 ? this.#record(schema) : this.#dictionary(schema);
       case "array":
-        return this.#array(schema);
+        return schema.uniqueItems && schema.maxItems !== 1 ? this.#set(schema) : this.#array(schema);
       case "string":
         return stringGrammar(schema, this.#atoms);
       case "number":
@@ -183,6 +184,24 @@ class Builder {
     return sequence("[", all, "]");
   }
 
+  /** A grammar cannot remember the items so far, so they must be of an enum, and come in its order. */
+  #set({ prefixItems, items = true, minItems = 0, maxItems = Infinity }: Schema): Grammar | undefined {
+    const kinds = this.#within("items", () => this.#alternatives(items));
+    const values = kinds.flatMap((kind) => kind.enum ? valuesOf(kind) : [kind]);
+    if (prefixItems || values.some(isRecord)) throw unsupported("uniqueItems for items that are not of an enum");
+    const texts = [...new Set(values.map((value) => JSON.stringify(value)))], ruleOf = lazyRules();
+    const rest = (at: number, count: number): Grammar =>
+      ruleOf(`${at} ${count}`, () => {
+        const ways: Grammar[] = count >= minItems ? [sequence()] : [];
+        if (count < maxItems && at < texts.length) {
+          ways.push(sequence(count > 0 ? comma : "", texts[at], rest(at + 1, count + 1)));
+          if (count + texts.length - at > minItems) ways.push(rest(at + 1, count));
+        }
+        return choice(ways);
+      });
+    return minItems > Math.min(maxItems, texts.length) ? undefined : sequence("[", rest(0, 0), "]");
+  }
+
   #dictionary(schema: Schema): Grammar | undefined {
     const { additionalProperties = true, propertyNames = true, minProperties = 0, maxProperties = Infinity } = schema;
     const most = additionalProperties === false ? 0 : maxProperties;
@@ -197,7 +216,8 @@ class Builder {
 
   #record(schema: Schema): Grammar | undefined {
     const { propertyNames = true, minProperties = 0, maxProperties = Infinity } = schema;
-    const required = new Set(schema.required), keys = namedKeys(schema).filter((k) => propertyOf(schema, k) !== false);
+    const required = new Set(schema.required),
+      keys = namedKeys(schema).filter((key) => !isNever(propertyOf(schema, key)));
     if (!required.isSubsetOf(new Set(keys))) return undefined;
     if (minProperties > Math.max(1, required.size) || maxProperties < keys.length) {
       throw unsupported("minProperties or maxProperties beside named properties");

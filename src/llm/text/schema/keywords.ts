@@ -1,19 +1,23 @@
 // The keywords of JSON Schema: which are kept to, what they must hold, and how two schemas become one.
 
 import { isRecord, shown } from "../../../tensor/arguments.ts";
-import type { Bounds } from "./numbers.ts";
 
 export const jsonTypes = ["object", "array", "string", "number", "integer", "boolean", "null"] as const;
 export type JsonType = typeof jsonTypes[number];
 
 /** A schema whose own keywords have been checked. The schemas within it have not. */
-export interface Schema extends Bounds {
+export interface Schema {
   readonly $ref?: string;
   readonly allOf?: readonly unknown[];
   readonly anyOf?: readonly unknown[];
   readonly oneOf?: readonly unknown[];
   readonly type?: readonly JsonType[];
   readonly enum?: readonly unknown[];
+  readonly minimum?: number;
+  readonly maximum?: number;
+  readonly exclusiveMinimum?: number;
+  readonly exclusiveMaximum?: number;
+  readonly multipleOf?: number;
   readonly minLength?: number;
   readonly maxLength?: number;
   readonly pattern?: string;
@@ -22,6 +26,7 @@ export interface Schema extends Bounds {
   readonly items?: unknown;
   readonly minItems?: number;
   readonly maxItems?: number;
+  readonly uniqueItems?: true;
   readonly properties?: Readonly<Record<string, unknown>>;
   readonly required?: readonly string[];
   readonly additionalProperties?: unknown;
@@ -68,6 +73,7 @@ const kinds: Record<keyof Schema, Kind> = {
   maximum: number,
   exclusiveMinimum: number,
   exclusiveMaximum: number,
+  multipleOf: ["a number above 0", (value) => Number.isFinite(value) && value as number > 0],
   minLength: count,
   maxLength: count,
   pattern: text,
@@ -76,6 +82,7 @@ const kinds: Record<keyof Schema, Kind> = {
   items: schema,
   minItems: count,
   maxItems: count,
+  uniqueItems: ["true or false", (value) => value === true],
   properties: ["an object", isRecord],
   required: ["a list of strings", (value) => Array.isArray(value) && value.every(isString)],
   additionalProperties: schema,
@@ -93,7 +100,7 @@ const annotations = new Set([
 
 /** Writes the keywords of older drafts and of OpenAPI as today's, and leaves out those that ask for nothing. */
 function modern({ nullable, additionalItems, ...given }: Record<string, unknown>): Record<string, unknown> {
-  const { items, type } = given;
+  const { items, type, discriminator, required = [] } = given;
   if (type !== undefined) given.type = [type, nullable === true ? "null" : []].flat();
   if (Array.isArray(items)) Object.assign(given, { prefixItems: items, items: additionalItems });
   for (const [open, closed] of [["exclusiveMinimum", "minimum"], ["exclusiveMaximum", "maximum"]]) {
@@ -101,11 +108,21 @@ function modern({ nullable, additionalItems, ...given }: Record<string, unknown>
   }
   if (given.uniqueItems === false) given.uniqueItems = undefined;
   if (given.multipleOf === 1 && type === "integer") given.multipleOf = undefined;
+  if (given.contentEncoding === "base64") Object.assign(given, { format: "base64", contentEncoding: undefined });
+  // A union's tag must be written, even where each choice has a default for it.
+  const tag = isRecord(discriminator) ? discriminator.propertyName : undefined;
+  if (typeof tag === "string" && Array.isArray(required)) given.required = [...required, tag];
   return given;
 }
 
+/** zod writes `false` as `{ not: {} }`. */
+export function isNever(given: unknown): boolean {
+  return given === false || isRecord(given) && isRecord(given.not) && Object.keys(given.not).length === 0;
+}
+
 export function checkSchema(given: unknown): Schema {
-  if (typeof given === "boolean") return given ? {} : { type: [] };
+  if (isNever(given)) return { type: [] };
+  if (given === true) return {};
   if (!isRecord(given)) throw new SchemaFault(`must be an object, not ${shown(given)}`);
   const { const: constant, ...others } = modern(given);
   const entries = Object.entries(others).filter(([key, value]) => {

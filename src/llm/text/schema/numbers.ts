@@ -1,13 +1,7 @@
 // The grammar of the numbers in a range. Only a number with no bounds may have an exponent.
 
-import { characters, choice, type Grammar, optional, repeat, sequence } from "./grammar.ts";
-
-export interface Bounds {
-  readonly minimum?: number;
-  readonly maximum?: number;
-  readonly exclusiveMinimum?: number;
-  readonly exclusiveMaximum?: number;
-}
+import { characters, choice, type Grammar, lazyRules, optional, repeat, sequence } from "./grammar.ts";
+import { type Schema, unsupported } from "./keywords.ts";
 
 /** Fifteen digits are exact in a double. A limit also means that a number ends. */
 const usualDigits = 15, mostPlaces = 40;
@@ -33,7 +27,7 @@ function nextAbove(value: number): number {
 }
 
 /** The bounds as two that are themselves allowed. */
-export function closedRange({ minimum, maximum, exclusiveMinimum, exclusiveMaximum }: Bounds): [number, number] {
+export function closedRange({ minimum, maximum, exclusiveMinimum, exclusiveMaximum }: Schema): [number, number] {
   const least = (closed = -Infinity, open?: number) => Math.max(closed, open === undefined ? closed : nextAbove(open));
   const negated = (value?: number) => value === undefined ? value : -value;
   return [least(minimum, exclusiveMinimum), -least(negated(maximum), negated(exclusiveMaximum))];
@@ -72,6 +66,53 @@ function magnitudes(low: bigint, high: bigint, places: number): Grammar {
   return choice([between(from, "9".repeat(from.length), places), ...middle, longest]);
 }
 
+/** As `magnitudes`, but only the multiples of `step`, which is in the same units. */
+function multiples(low: bigint, high: bigint, places: number, step: bigint): Grammar {
+  const ruleOf = lazyRules();
+  /** The ways to write the last `left` digits of a number whose earlier ones make `base`. */
+  function ways(base: bigint, left: number, firstDigit = 0): Grammar[] {
+    const size = 10n ** BigInt(left - 1);
+    return Array.from({ length: 10 - firstDigit }, (_, at) => firstDigit + at).flatMap((value) => {
+      const from = base + BigInt(value) * size, to = from + size - 1n, last = to < high ? to : high;
+      if (last - last % step < (from > low ? from : low)) return [];
+      // Away from the bounds, only the remainder matters to what may follow.
+      const key = from >= low && to <= high ? `${left} ${from % step}` : `${left} from ${from}`;
+      const mayEnd = left - 1 <= places && from >= low && from % step === 0n;
+      const rest = ruleOf(key, () => choice([...mayEnd ? [""] : [], ...left > 1 ? ways(from, left - 1) : []]));
+      return sequence(left === places ? "." : "", String(value), rest);
+    });
+  }
+  const lengths = Array.from({ length: Math.max(1, String(high).length - places) }, (_, at) => at + 1);
+  return choice(lengths.flatMap((whole) => ways(0n, whole + places, whole > 1 ? 1 : 0)));
+}
+
+/** There may be a rule for each remainder. */
+const mostStep = 10n ** 5n;
+
+/** Undefined if there is none in the range. */
+function multiplesGrammar(least: number, most: number, multipleOf: number, isInteger: boolean): Grammar | undefined {
+  const places = Math.max(0, -decimal(multipleOf)[1]), step = ceiling(multipleOf, places);
+  if (step > mostStep || places >= usualDigits || isInteger && places > 0) {
+    throw unsupported(`the multipleOf ${multipleOf}`);
+  }
+  const largest = 10 ** (usualDigits - places) - 1;
+  if (least > largest || most < -largest) throw unsupported("a multipleOf beside such large bounds");
+  const stepsTo = (bound: number): bigint => {
+    const units = ceiling(Math.max(bound, -largest), places);
+    return units / step + (units % step > 0n ? 1n : 0n);
+  };
+  return signed(stepsTo(least) * step, -stepsTo(-most) * step, (low, high) => multiples(low, high, places, step));
+}
+
+/** Undefined if the range is empty. */
+function signed(low: bigint, high: bigint, unsigned: (low: bigint, high: bigint) => Grammar): Grammar | undefined {
+  if (low > high) return undefined;
+  return choice([
+    ...high >= 0n ? [unsigned(low > 0n ? low : 0n, high)] : [],
+    ...low < 0n ? [sequence("-", unsigned(high < 0n ? -high : 1n, -low))] : [],
+  ]);
+}
+
 const anyNumber = sequence(
   optional("-"),
   choice(["0", sequence(digit(1, 9), digits(0, usualDigits - 1))]),
@@ -80,8 +121,10 @@ const anyNumber = sequence(
 );
 
 /** Undefined if there are no such numbers. */
-export function numberGrammar(bounds: Bounds, isInteger: boolean): Grammar | undefined {
+export function numberGrammar(bounds: Schema, isInteger: boolean): Grammar | undefined {
   const [least, most] = closedRange(bounds);
+  const { multipleOf } = bounds;
+  if (multipleOf !== undefined) return multiplesGrammar(least, most, multipleOf, isInteger);
   if (!isInteger && least === -Infinity && most === Infinity) return anyNumber;
   const given = [bounds.minimum, bounds.maximum, bounds.exclusiveMinimum, bounds.exclusiveMaximum];
   const needed = Math.max(usualDigits, ...given.map((bound) => 2 - decimal(bound ?? 0)[1]));
@@ -89,9 +132,5 @@ export function numberGrammar(bounds: Bounds, isInteger: boolean): Grammar | und
   const largest = Math.min(Math.max(10 ** usualDigits - 1, 10 * least, -10 * most), 10 ** mostPlaces);
   if (least > largest || most < -largest) return undefined;
   const low = ceiling(Math.max(least, -largest), places), high = -ceiling(-Math.min(most, largest), places);
-  if (low > high) return undefined;
-  return choice([
-    ...high >= 0n ? [magnitudes(low > 0n ? low : 0n, high, places)] : [],
-    ...low < 0n ? [sequence("-", magnitudes(high < 0n ? -high : 1n, -low, places))] : [],
-  ]);
+  return signed(low, high, (from, to) => magnitudes(from, to, places));
 }

@@ -1,8 +1,9 @@
 // The grammar of JSON strings that have a length, a pattern or a format.
 
 import { shown } from "../../../tensor/arguments.ts";
-import { characters, choice, type Grammar, type Range, repeat, sequence } from "./grammar.ts";
+import { characters, choice, type Grammar, type Range, sequence } from "./grammar.ts";
 import { type Schema, SchemaFault, unsupported } from "./keywords.ts";
+import { group, ofLength, one, type Term } from "./terms.ts";
 
 const lastCodePoint = 0x10ffff;
 const unescaped: readonly Range[] = [[0x20, 0x21], [0x23, 0x5b], [0x5d, lastCodePoint]];
@@ -36,20 +37,7 @@ function rangesOf(atom: string): Range[] {
   return ranges;
 }
 
-/** A part of a pattern: an item of `shortest` to `longest` characters, `least` to `most` times over. */
-interface Term {
-  readonly item: Grammar;
-  readonly shortest: number;
-  readonly longest: number;
-  readonly least: number;
-  readonly most: number;
-}
-
-const one = (item: Grammar): Term => ({ item, shortest: 1, longest: 1, least: 1, most: 1 });
 const anything: Term = { ...one(anyCharacter), least: 0, most: Infinity };
-const shortestOf = (terms: readonly Term[]): number => terms.reduce((sum, t) => sum + t.shortest * t.least, 0);
-const longestOf = (terms: readonly Term[]): number => terms.reduce((sum, t) => sum + (t.longest * t.most || 0), 0);
-const grammarOf = (terms: readonly Term[]): Grammar => sequence(...terms.map((t) => repeat(t.item, t.least, t.most)));
 
 const mostPatternLength = 4096, deepestGroups = 32, mostAtoms = 200, mostFarAtoms = 16;
 const atoms = /\[(?:\\[^]|[^\]\\])*\]|\\(?:[pPu]\{[^}]*\}|u\w{4}|x\w\w|c\w|[^])|\./uy;
@@ -90,8 +78,7 @@ class PatternReader {
     if (this.#take(/\((\?:|\?<\w+>)?/y)) {
       const inner = this.alternatives(depth + 1);
       this.#take(/\)/y);
-      const [shortest, longest] = [Math.min(...inner.map(shortestOf)), Math.max(...inner.map(longestOf))];
-      return { ...one(choice(inner.map(grammarOf))), shortest, longest };
+      return group(inner);
     }
     const atom = this.#take(atoms)?.[0];
     if (atom === undefined) return one(sequence(JSON.stringify(this.#take(/[^]/uy)![0]).slice(1, -1)));
@@ -114,29 +101,6 @@ class PatternReader {
   }
 }
 
-/** Narrows the terms to a length. Undefined if they cannot have it. */
-function fitted(terms: readonly Term[], minLength: number, maxLength: number): Term[] | undefined {
-  let lacking = minLength - shortestOf(terms), spare = maxLength - shortestOf(terms);
-  if (spare < 0 || longestOf(terms) < minLength || minLength > maxLength) return undefined;
-  if (lacking <= 0 && longestOf(terms) <= maxLength) return [...terms];
-  // A grammar cannot count across terms, so those that repeat a single character share out the length.
-  const stretches = (term: Term): boolean => term.shortest === 1 && term.longest === 1 && term.least < term.most;
-  const others = terms.filter((term) => !stretches(term));
-  if (maxLength < Infinity) spare -= longestOf(others) - shortestOf(others);
-  let sharers = terms.length - others.length;
-  const narrowed = terms.map((term) => {
-    if (!stretches(term)) return term;
-    const share = Math.min(term.most - term.least, Math.ceil(spare / sharers--));
-    const forced = Math.max(0, Math.min(lacking, share));
-    lacking -= forced;
-    if (spare < Infinity) spare -= share;
-    return { ...term, least: term.least + forced, most: term.least + share };
-  });
-  const isSound = narrowed.every(({ least, most }) => least <= most);
-  if (isSound && shortestOf(narrowed) >= minLength && longestOf(narrowed) <= maxLength) return narrowed;
-  throw unsupported("both a length and a pattern or format of this kind");
-}
-
 const raw = String.raw;
 const leapYear = raw`(\d\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)`;
 const monthAndDay = raw`((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)`;
@@ -145,6 +109,9 @@ const time = raw`${clock}:[0-5]\d(\.\d{1,6})?(Z|[+-]${clock})`;
 const label = raw`[a-zA-Z\d]([a-zA-Z\d-]{0,30}[a-zA-Z\d])?`, host = raw`(${label}\.){1,5}[a-z]{2,12}`;
 const octet = raw`(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`, hex = raw`[\da-f]`;
 const inUri = raw`([\w.~!$&'()*+,;=:@/?-]|%[\dA-F]{2})*`, uri = `[a-z]{2,8}://${host}(:[1-9]\\d{0,3})?(/${inUri})?`;
+const ipv4 = raw`${octet}(\.${octet}){3}`, ipv6 = `${hex}{1,4}(:${hex}{1,4}){7}`;
+const uuid = (version: string): string => `${hex}{8}-${hex}{4}-${version}${hex}{3}-[89ab]${hex}{3}-${hex}{12}`;
+const sextet = raw`[A-Za-z\d+/]`, anyText = "[^]*";
 
 /** Each gives the usual ways to write its format, not all of them. */
 const formats = new Map(Object.entries({
@@ -154,16 +121,21 @@ const formats = new Map(Object.entries({
   duration: raw`P(\d{1,6}[YMWD]|(\d{1,6}D)?T(\d{1,6}H(\d{1,6}M)?|\d{1,6}M(\d{1,6}S)?|\d{1,6}S))`,
   email: raw`[\w+-]{1,20}(\.[\w+-]{1,20}){0,2}@${host}`,
   hostname: host,
-  ipv4: raw`${octet}(\.${octet}){3}`,
-  ipv6: `${hex}{1,4}(:${hex}{1,4}){7}`,
+  ipv4,
+  ipv6,
   uri,
   url: uri,
-  uuid: `${hex}{8}-${hex}{4}-[1-8]${hex}{3}-[89ab]${hex}{3}-${hex}{12}`,
+  uuid: uuid("[1-8]"),
+  base64: `(${sextet}{4})*(${sextet}{2}(==|${sextet}=))?`,
+  // The rest are pydantic's.
+  ipvanyaddress: `(${ipv4}|${ipv6})`,
+  ...Object.fromEntries([..."1345678"].map((version) => [`uuid${version}`, uuid(version)])),
+  ...Object.fromEntries(["binary", "password", "path", "file-path", "directory-path"].map((name) => [name, anyText])),
 }));
 
 function patternOf({ pattern, format }: Schema): string {
   if (pattern === undefined) {
-    if (format === undefined) return "^[^]*$";
+    if (format === undefined) return `^${anyText}$`;
     if (formats.has(format)) return `^${formats.get(format)}$`;
     throw unsupported(`the format ${shown(format)}`);
   }
@@ -184,6 +156,6 @@ export function stringGrammar(schema: Schema, known: Map<string, Grammar>): Gram
   const { minLength = 0, maxLength = Infinity } = schema;
   if (!known.has("[^]")) known.set("[^]", anyCharacter);
   const alternatives = new PatternReader(patternOf(schema), known).alternatives(0)
-    .map((terms) => fitted(terms, minLength, maxLength)).filter((terms) => terms !== undefined);
-  return alternatives.length > 0 ? sequence('"', choice(alternatives.map(grammarOf)), '"') : undefined;
+    .flatMap((terms) => ofLength(terms, minLength, maxLength) ?? []);
+  return alternatives.length > 0 ? sequence('"', choice(alternatives), '"') : undefined;
 }
