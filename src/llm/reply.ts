@@ -26,7 +26,8 @@ export interface ReplyResult {
 
 /**
  * A reply that is being written, whether or not anything reads it. Iterating gives its text in pieces of whole
- * characters. Leaving the loop early ends the reply, and `result` then has what there was.
+ * characters, or an empty piece for each token if the model has no vocabulary. Leaving the loop early ends the reply,
+ * and `result` then has what there was.
  */
 export interface Reply extends AsyncIterable<string> {
   /** Every error of the call rejects this, and is thrown in the loop too. */
@@ -61,7 +62,6 @@ export class ReplyWriter {
   }
 
   write(piece: string): void {
-    if (piece === "") return;
     this.#pieces.push(piece);
     this.#wake();
   }

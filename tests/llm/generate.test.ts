@@ -376,6 +376,14 @@ test("a reader that leaves ends its reply and frees its room, and other replies 
   assertEquals((await other.result).text, "xy".repeat(200).slice(0, 399));
 });
 
+test("a model with no vocabulary gives an empty piece for each token, so its reader can leave too", async () => {
+  using llm = await tiny();
+  assertEquals(await Array.fromAsync(llm.generate([1], { maxTokens: 3 })), ["", "", ""]);
+  const left = llm.generate([1]);
+  for await (const _ of left) break;
+  assertEquals((await left.result).finishReason, "stop");
+});
+
 test("replies that nothing awaits cause no unhandled rejection, and the process ends when they have", async () => {
   using folder = temporaryFolder();
   const program = new URL("programs/unawaited.ts", import.meta.url);

@@ -89,7 +89,7 @@ test("it completes texts and ids, one or several, whole and streamed", async () 
   assertEquals(await complete(steered), ["aaa length"]);
   assertEquals(await complete({ ...steered, presence_penalty: 2 }), ["aba length"]);
   assertEquals(await complete({ ...steered, frequency_penalty: 0.6 }), ["aab length"]);
-  assertEquals(await complete({ prompt: ["x", "y"], max_tokens: 2, temperature: 0.5, seed: -1 }), [
+  assertEquals(await complete({ prompt: ["x", "y"], max_tokens: 2, temperature: 0.5, seed: -(2 ** 62) }), [
     "yx length",
     "xy length",
   ]);

@@ -105,6 +105,11 @@ function checkString(op: string, name: string, value: unknown): string {
   throw invalidArgument(op, `${name} must be a string, not ${shown(value)}`);
 }
 
+/** The protocol's seeds have 64 bits. */
+function checkSeed(op: string, name: string, value: unknown): number {
+  return checkInteger(op, name, Number.isInteger(value) ? value as number % (2 ** 52 - 1) : value);
+}
+
 function checkFormat(op: string, name: string, value: unknown): JsonSchema | undefined {
   const { type, json_schema } = checkRecord(op, name, value);
   const kind = checkChoice(op, `${name}.type`, type, ["text", "json_object", "json_schema"]);
@@ -136,7 +141,7 @@ function sharedOptions(body: Body): GenerateOptions {
     topK: topK === -1 ? 0 : topK,
     minP: body.number("min_p", 0, 1),
     repetitionPenalty: body.number("repetition_penalty", 0),
-    seed: body.integer("seed"),
+    seed: body.optional("seed", checkSeed),
     stop: body.unchecked("stop"),
     schema: body.optional("response_format", checkFormat),
   };

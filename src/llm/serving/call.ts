@@ -65,7 +65,9 @@ export class Call {
       if (endTokens.includes(token)) return this.finish("stop");
       this.tokens.push(token);
       this.constraint?.accept(token);
-      if (reader) this.writer.write(reader.push(token));
+      // With no vocabulary there is never any text, but a loop must still get its turns, or it could not be left.
+      const piece = reader?.push(token) ?? "";
+      if (piece !== "" || !reader) this.writer.write(piece);
       if (reader?.stopped) this.finish("stop");
       else if (this.tokens.length >= this.mostTokens) this.finish("length");
     });
@@ -74,7 +76,8 @@ export class Call {
   finish(finishReason: ReplyResult["finishReason"]): void {
     const { prompt, reader } = this.#request;
     this.#guarded(() => {
-      if (reader) this.writer.write(reader.end());
+      const held = reader?.end();
+      if (held) this.writer.write(held);
       const tokens = this.replyTokens;
       const usage = { promptTokens: prompt.length, cachedTokens: this.cachedTokens ?? 0, outputTokens: tokens.length };
       this.#end(() => this.writer.resolve({ tokens, finishReason, toolCalls: reader?.toolCalls ?? [], usage }));

@@ -87,7 +87,7 @@ function multiples(low: bigint, high: bigint, places: number, step: bigint): Gra
 }
 
 /** There may be a rule for each remainder. */
-const mostStep = 10n ** 5n;
+const mostStep = 10n ** 4n;
 
 /** Undefined if there is none in the range. */
 function multiplesGrammar(least: number, most: number, multipleOf: number, isInteger: boolean): Grammar | undefined {
