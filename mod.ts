@@ -86,6 +86,7 @@ export {
   type Shapes,
   type WeightOptions,
 } from "./src/nn/layer.ts";
+export type { PenaltyOptions } from "./src/nn/penalty.ts";
 /** The built-in layers, such as `gb.layers.dense({ units: 10 })`. */
 export * as layers from "./src/nn/layers/mod.ts";
 export {

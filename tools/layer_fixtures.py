@@ -167,6 +167,58 @@ def linear_layers() -> None:
     )
 
 
+def composite_layers() -> None:
+    alone(
+        "conv3d",
+        {"filters": 2, "kernelSize": [2, 1, 2], "stride": [1, 1, 2]},
+        (3, 1, 4, 2),
+        {"kernel": (2, 1, 2, 2, 2), "bias": (2,)},
+        channels_last(lambda x, k, b: F.conv3d(x, k.permute(4, 3, 0, 1, 2), b, (1, 1, 2))),
+    )
+    alone(
+        "separableConv2d",
+        {"filters": 3, "kernelSize": 2, "depthMultiplier": 2},
+        (2, 3, 2),
+        {"depthwiseKernel": (2, 2, 1, 4), "pointwiseKernel": (1, 1, 4, 3), "bias": (3,)},
+        channels_last(
+            lambda x, d, p, b: F.conv2d(F.conv2d(x, d.permute(3, 2, 0, 1), groups=2), p.permute(3, 2, 0, 1), b)
+        ),
+    )
+    alone(
+        "groupNorm",
+        {"groups": 2},
+        (3, 4),
+        {"gamma": (4,), "beta": (4,)},
+        channels_last(lambda x, gamma, beta: F.group_norm(x, 2, gamma, beta)),
+    )
+    alone(
+        "timeDistributed",
+        {"layer": ["conv1d", {"filters": 1, "kernelSize": 2}]},
+        (2, 3, 2),
+        {"layer.kernel": (2, 2, 1), "layer.bias": (1,)},
+        lambda x, _, k, b: torch.stack([F.conv1d(step.mT, k.permute(2, 1, 0), b).mT for step in x.unbind(1)], 1),
+    )
+    alone("positionEmbedding", {"maxLength": 4}, (3, 2), {"embeddings": (4, 2)}, lambda x, _, table: x + table[:3])
+
+    shapes = {"attentionNorm.gamma": (4,), "attentionNorm.beta": (4,)}
+    for part in ("query", "key", "value", "output"):
+        shapes |= {f"attention.{part}.kernel": (4, 4), f"attention.{part}.bias": (4,)}
+    shapes |= {"feedForwardNorm.gamma": (4,), "feedForwardNorm.beta": (4,)}
+    shapes |= {"expand.kernel": (4, 3), "expand.bias": (3,), "contract.kernel": (3, 4), "contract.bias": (4,)}
+    for norm_first in (True, False):
+
+        def encode(x: Tensor, _: bool, *w: Tensor) -> Tensor:
+            module = torch.nn.TransformerEncoderLayer(4, 2, 3, 0, "gelu", batch_first=True, norm_first=norm_first)
+            given = {"self_attn.in_proj_weight": torch.cat(w[2:8:2], 1).T, "self_attn.in_proj_bias": torch.cat(w[3:8:2])}
+            for name, i in {"norm1": 0, "self_attn.out_proj": 8, "norm2": 10, "linear1": 12, "linear2": 14}.items():
+                given |= {f"{name}.weight": w[i].t(), f"{name}.bias": w[i + 1]}
+            later = torch.ones(2, 2, dtype=torch.bool).triu(1) if norm_first else None
+            return torch.func.functional_call(module, given, (x, later))
+
+        options = {"numHeads": 2, "ffDim": 3, "normFirst": norm_first, "causal": norm_first}
+        alone("transformerBlock", options, (2, 4), shapes, encode)
+
+
 def plain_layers() -> None:
     for kind, options, x, op in [
         ("maxPool1d", {}, (5, 2), lambda x: F.max_pool1d(x, 2)),
@@ -367,7 +419,7 @@ def loss_lines() -> list[str]:
     return records
 
 
-for family in (linear_layers, plain_layers, norm_layers, sequence_layers):
+for family in (linear_layers, plain_layers, norm_layers, sequence_layers, composite_layers):
     family()
 folder = Path(__file__).parent.parent / "tests" / "fixtures"
 (folder / "layers.jsonl").write_text("\n".join(layer_lines) + "\n")

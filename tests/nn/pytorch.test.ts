@@ -49,7 +49,10 @@ for (const { layers, input, ids, weights, output, gradients, losses, prediction 
 test("every layer that computes something of its own has a recorded case", () => {
   const covered = new Set(recorded.flatMap(({ layers }) => layers.map(([kind]) => gb.layers[kind])));
   const others = Object.keys(gb.layers).filter((kind) => !covered.has(gb.layers[kind]));
-  assertEquals(others.sort(), ["add", "concatenate", "dropout", "masking", "multiply"]);
+  assertEquals(others.sort(), [
+    ...["add", "concatenate", "dropout", "lambda", "masking", "multiply"],
+    ...["randomColor", "randomCrop", "randomFlip", "randomRotation"],
+  ]);
 });
 
 for (const { loss, activations, units, y, options, clipNorm, losses, kernel } of readFixtures("losses")) {

@@ -45,6 +45,20 @@ export const stages = {
   droppedGru: () => layers.gru({ units: width, returnSequences: true, dropout: 0.2, recurrentDropout: 0.3 }),
   bidirectional: () => layers.bidirectional({ layer: layers.gru({ units: width / 2, returnSequences: true }) }),
   selfAttention: (pick) => layers.multiHeadAttention({ numHeads: 2, keyDim: 3, causal: pick([true, false]) }),
+  groupNormLayer: () => layers.groupNorm({ groups: 2, eps: 0.1 }),
+  positionEmbedding: () => layers.positionEmbedding({ maxLength: 512 }),
+  transformerBlock: (pick) =>
+    layers.transformerBlock({ numHeads: 2, causal: pick([true, false]), dropout: 0.2, eps: 0.1 }),
+  timeDistributed: () =>
+    layers.timeDistributed({
+      layer: gb.sequential([
+        layers.reshape({ targetShape: [2, 1, 2] }),
+        layers.separableConv2d({ filters: 2, kernelSize: 2, padding: "same" }),
+        layers.batchNorm({ eps: 0.1 }),
+        layers.flatten(),
+      ]),
+    }),
+  lambda: () => layers.lambda((x) => x.sub(x.mean(1, keep))),
   regroup: () => gb.sequential([layers.reshape({ targetShape: [-1, 2] }), layers.dense({ units: width })]),
   crossAttention: own(
     (x, { inner: [attend, shrink] }) => attend.apply([x, shrink.apply(x)]),

@@ -1,15 +1,16 @@
 import { attention } from "../../ops/mod.ts";
 import { sequenceAxes } from "../../ops/window.ts";
-import { checkArguments, checkBoolean, checkInteger, checkNumber, invalidArgument } from "../../tensor/arguments.ts";
+import { checkArguments, checkBoolean, checkInteger, invalidArgument } from "../../tensor/arguments.ts";
 import type { Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { Layer, type LayerContext, type LayerOptions } from "../layer.ts";
+import { checkPenalty, type PenaltyOptions, penaltyOptions } from "../penalty.ts";
 import { listOf, type Tensors } from "../symbolic.ts";
-import { checkAxisNames, checkLayerOptions } from "./builtin.ts";
+import { checkAxisNames, checkLayerOptions, checkRate } from "./builtin.ts";
 import { dense } from "./linear.ts";
 
 /** Options of {@linkcode multiHeadAttention}. */
-export interface MultiHeadAttentionOptions extends LayerOptions {
+export interface MultiHeadAttentionOptions extends LayerOptions, PenaltyOptions {
   /** How many heads. */
   numHeads: number;
   /** The width of each head. */
@@ -32,14 +33,15 @@ class MultiHeadAttention extends Layer<Tensors> {
   readonly #causal: boolean;
   readonly #dropout: number;
   readonly #useBias: boolean;
+  readonly #penalty: PenaltyOptions;
 
   constructor(options: MultiHeadAttentionOptions) {
     super("multiHeadAttention", options);
     this.#heads = checkInteger(this.kind, "numHeads", options.numHeads, 1);
     this.#width = checkInteger(this.kind, "keyDim", options.keyDim, 1);
     this.#causal = checkBoolean(this.kind, "causal", options.causal ?? false);
-    this.#dropout = checkNumber(this.kind, "dropout", options.dropout ?? 0, 0, 1);
-    if (this.#dropout === 1) throw invalidArgument(this.kind, "dropout must be below 1, or nothing would pass");
+    this.#dropout = checkRate(this.kind, "dropout", options.dropout ?? 0);
+    this.#penalty = checkPenalty(this.kind, options);
     this.#useBias = checkBoolean(this.kind, "useBias", options.useBias ?? true);
     [this.query, this.key, this.value] = ["query", "key", "value"].map((part) =>
       this.#projection(part, this.#heads * this.#width)
@@ -47,7 +49,7 @@ class MultiHeadAttention extends Layer<Tensors> {
   }
 
   #projection(part: string, units: number): Layer {
-    return dense({ units, useBias: this.#useBias, name: `${this.name}.${part}` });
+    return dense({ units, useBias: this.#useBias, ...this.#penalty, name: `${this.name}.${part}` });
   }
 
   protected override checkInputs(inputs: readonly Tensor[]): void {
@@ -85,6 +87,6 @@ class MultiHeadAttention extends Layer<Tensors> {
  */
 export function multiHeadAttention(options: MultiHeadAttentionOptions): Layer<Tensors> {
   checkArguments("multiHeadAttention", arguments, 1);
-  const known = ["numHeads", "keyDim", "causal", "dropout", "useBias"] as const;
+  const known = ["numHeads", "keyDim", "causal", "dropout", "useBias", ...penaltyOptions] as const;
   return new MultiHeadAttention(checkLayerOptions("multiHeadAttention", options, known));
 }

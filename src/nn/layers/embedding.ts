@@ -2,17 +2,22 @@ import { map } from "../../graph/dispatch.ts";
 import { Formula } from "../../graph/formula.ts";
 import { GabbroError } from "../../native/error.ts";
 import { takeEntries } from "../../ops/indexing.ts";
+import { maskOf } from "../../ops/mask.ts";
 import { where, withMask } from "../../ops/mod.ts";
 import { marked, realCells, sequenceMask } from "../../ops/padding/views.ts";
-import { checkArguments, checkBoolean, checkInteger } from "../../tensor/arguments.ts";
+import { sequenceAxes } from "../../ops/window.ts";
+import { checkArguments, checkBoolean, checkInteger, shapeMismatch } from "../../tensor/arguments.ts";
 import { type Dtype, isFloat } from "../../tensor/dtype.ts";
+import type { Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { checkInitializer, type Initializer } from "../initializers.ts";
-import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
+import type { Layer, LayerContext, LayerOptions, WeightOptions } from "../layer.ts";
+import { checkPenalty, type PenaltyOptions, penaltyOptions } from "../penalty.ts";
 import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
+import { either } from "./linear.ts";
 
 /** Options of {@linkcode embedding}. */
-export interface EmbeddingOptions extends LayerOptions {
+export interface EmbeddingOptions extends LayerOptions, PenaltyOptions {
   /** The size of the vocabulary: ids run from 0 to one less than this. */
   inputDim: number;
   /** The size of each id's vector. */
@@ -36,11 +41,15 @@ export function checkHoldsIds(op: string, name: string, dtype: Dtype, count: num
 /** A fraction becomes an index that is out of range, rather than a neighbouring id. */
 const wholeOrInvalid = new Formula((x) => x.eq(x.floor()).select(x, -1));
 
+function tableOptions(kind: string, options: EmbeddingOptions | PositionEmbeddingOptions): WeightOptions {
+  return { initializer: checkInitializer(kind, options.embeddingsInitializer), ...checkPenalty(kind, options) };
+}
+
 export class Embedding extends UnaryLayer {
   readonly vocabulary: number;
   readonly #width: number;
   readonly #masksZero: boolean;
-  readonly #initializer: Initializer;
+  readonly #tableOptions: WeightOptions;
   #table!: Tensor;
 
   constructor(options: EmbeddingOptions) {
@@ -48,11 +57,11 @@ export class Embedding extends UnaryLayer {
     this.vocabulary = checkInteger(this.kind, "inputDim", options.inputDim, 1);
     this.#width = checkInteger(this.kind, "outputDim", options.outputDim, 1);
     this.#masksZero = checkBoolean(this.kind, "maskZero", options.maskZero ?? false);
-    this.#initializer = checkInitializer(this.kind, options.embeddingsInitializer);
+    this.#tableOptions = tableOptions(this.kind, options);
   }
 
   protected override build(): void {
-    this.#table = this.addWeight("embeddings", [this.vocabulary, this.#width], { initializer: this.#initializer });
+    this.#table = this.addWeight("embeddings", [this.vocabulary, this.#width], this.#tableOptions);
   }
 
   protected forward(x: Tensor, { dtype }: LayerContext): Tensor {
@@ -77,6 +86,58 @@ export class Embedding extends UnaryLayer {
  */
 export function embedding(options: EmbeddingOptions): Layer {
   checkArguments("embedding", arguments, 1);
-  const known = ["inputDim", "outputDim", "maskZero", "embeddingsInitializer"] as const;
+  const known = ["inputDim", "outputDim", "maskZero", "embeddingsInitializer", ...penaltyOptions] as const;
   return new Embedding(checkLayerOptions("embedding", options, known));
+}
+
+/** Options of {@linkcode positionEmbedding}. */
+export interface PositionEmbeddingOptions extends LayerOptions, PenaltyOptions {
+  /** The most steps that a sequence may have, padding included. */
+  maxLength?: number;
+  /** Keras's name for `maxLength`. One of the two must be given. */
+  sequenceLength?: number;
+  /** `"glorotUniform"` unless given. */
+  embeddingsInitializer?: Initializer;
+}
+
+class PositionEmbedding extends UnaryLayer {
+  readonly #length: number;
+  readonly #tableOptions: WeightOptions;
+  #table!: Tensor;
+
+  constructor(options: PositionEmbeddingOptions) {
+    super("positionEmbedding", options, { axes: sequenceAxes, fixesChannels: true });
+    this.#length = checkInteger(this.kind, "maxLength", either(this.kind, options, "maxLength", "sequenceLength"), 1);
+    this.#tableOptions = tableOptions(this.kind, options);
+  }
+
+  protected override build(shape: Shape): void {
+    this.#table = this.addWeight("embeddings", [this.#length, shape[2]], this.#tableOptions);
+  }
+
+  protected forward(x: Tensor, { dtype }: LayerContext): Tensor {
+    const steps = x.shape[1], real = maskOf(x);
+    if (steps > this.#length) {
+      throw shapeMismatch(this.name, `the sequences have ${steps} steps, but its maxLength is ${this.#length}`);
+    }
+    const vectors = real
+      ? this.#table.take(real.cast("i32").cumsum(1).sub(1).maximum(0))
+      : this.#table.slice([0], [steps]);
+    return x.cast(dtype).add(vectors.cast(dtype));
+  }
+}
+
+/**
+ * Adds a learnt vector for each position to sequences `[n, steps, features]`. Positions count the real steps alone, so
+ * padding may lie anywhere.
+ *
+ * @example
+ * ```ts
+ * gb.layers.positionEmbedding({ maxLength: 128 }).apply(gb.randn([2, 10, 32]));
+ * ```
+ */
+export function positionEmbedding(options: PositionEmbeddingOptions): Layer {
+  checkArguments("positionEmbedding", arguments, 1);
+  const known = ["maxLength", "sequenceLength", "embeddingsInitializer", ...penaltyOptions] as const;
+  return new PositionEmbedding(checkLayerOptions("positionEmbedding", options, known));
 }

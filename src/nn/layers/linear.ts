@@ -1,5 +1,6 @@
 // Layers that are a product with a kernel, a bias and an activation.
 
+import { volumeAxes } from "../../ops/conv_nd.ts";
 import * as ops from "../../ops/mod.ts";
 import { imageAxes, type Padding, type PerAxis, perAxis, sequenceAxes, slides } from "../../ops/window.ts";
 import { checkArguments, checkBoolean, checkInteger, invalidArgument, shapeMismatch } from "../../tensor/arguments.ts";
@@ -7,11 +8,12 @@ import type { Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type Activation, checkActivation } from "../activations.ts";
 import { checkInitializer, type Initializer } from "../initializers.ts";
-import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
+import type { Layer, LayerContext, LayerOptions, WeightOptions } from "../layer.ts";
+import { checkPenalty, type PenaltyOptions, penaltyOptions } from "../penalty.ts";
 import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
 
 /** Options of the layers that have a kernel and a bias. */
-export interface LinearOptions extends LayerOptions {
+export interface LinearOptions extends LayerOptions, PenaltyOptions {
   /** None unless given. */
   activation?: Activation;
   /** True unless given. */
@@ -22,21 +24,22 @@ export interface LinearOptions extends LayerOptions {
   biasInitializer?: Initializer;
 }
 
-const linearOptions = ["activation", "useBias", "kernelInitializer", "biasInitializer"] as const;
+const linearOptions = ["activation", "useBias", "kernelInitializer", "biasInitializer", ...penaltyOptions] as const;
 
 interface Product {
   readonly axes?: readonly string[];
-  shapes(channels: number): { kernel: Shape; outputs: number };
-  multiply(x: Tensor, kernel: Tensor): Tensor;
+  /** The shape of each kernel, by its name. */
+  shapes(channels: number): { kernels: Record<string, Shape>; outputs: number };
+  multiply(x: Tensor, ...kernels: Tensor[]): Tensor;
 }
 
 class Linear extends UnaryLayer {
   readonly #product: Product;
   readonly #activation: (x: Tensor) => Tensor;
-  readonly #kernelInitializer: Initializer;
+  readonly #kernelOptions: WeightOptions;
   /** Undefined without a bias. */
   readonly #biasInitializer: Initializer | undefined;
-  #kernel!: Tensor;
+  #kernels!: Tensor[];
   #bias: Tensor | undefined;
 
   constructor(kind: string, options: LinearOptions, product: Product) {
@@ -44,18 +47,18 @@ class Linear extends UnaryLayer {
     const { activation = "linear", useBias = true, kernelInitializer, biasInitializer = "zeros" } = options;
     this.#product = product;
     this.#activation = checkActivation(kind, activation);
-    this.#kernelInitializer = checkInitializer(kind, kernelInitializer);
+    this.#kernelOptions = { initializer: checkInitializer(kind, kernelInitializer), ...checkPenalty(kind, options) };
     if (checkBoolean(kind, "useBias", useBias)) this.#biasInitializer = checkInitializer(kind, biasInitializer);
   }
 
   protected override build(shape: Shape): void {
-    const { kernel, outputs } = this.#product.shapes(shape[shape.length - 1]);
-    this.#kernel = this.addWeight("kernel", kernel, { initializer: this.#kernelInitializer });
+    const { kernels, outputs } = this.#product.shapes(shape[shape.length - 1]);
+    this.#kernels = Object.entries(kernels).map(([name, sizes]) => this.addWeight(name, sizes, this.#kernelOptions));
     if (this.#biasInitializer) this.#bias = this.addWeight("bias", [outputs], { initializer: this.#biasInitializer });
   }
 
   protected forward(x: Tensor, { dtype }: LayerContext): Tensor {
-    const product = this.#product.multiply(x.cast(dtype), this.#kernel.cast(dtype));
+    const product = this.#product.multiply(x.cast(dtype), ...this.#kernels.map((kernel) => kernel.cast(dtype)));
     return this.#activation(this.#bias ? product.add(this.#bias.cast(dtype)) : product);
   }
 }
@@ -79,7 +82,7 @@ export function dense(options: DenseOptions): Layer {
   checkArguments(kind, arguments, 1);
   const units = checkInteger(kind, "units", checkLayerOptions(kind, options, ["units", ...linearOptions]).units, 1);
   return new Linear(kind, options, {
-    shapes: (channels) => ({ kernel: [channels, units], outputs: units }),
+    shapes: (channels) => ({ kernels: { kernel: [channels, units] }, outputs: units }),
     multiply: ops.matmul,
   });
 }
@@ -104,7 +107,7 @@ export interface KernelOptions extends LinearOptions, SlidingOptions {
   dilationRate?: PerAxis;
 }
 
-/** Options of {@linkcode conv2d} and {@linkcode convTranspose2d}. */
+/** Options of {@linkcode conv2d}, {@linkcode conv3d} and {@linkcode convTranspose2d}. */
 export interface Conv2dOptions extends KernelOptions {
   /** The channels of the output. */
   filters: number;
@@ -145,14 +148,16 @@ function perGroup(kind: string, count: number, what: string, groups: number): nu
   throw shapeMismatch(kind, `${groups} groups do not divide its ${count} ${what}`);
 }
 
-function convolution(kind: "conv1d" | "conv2d", options: Conv1dOptions, sliding: KernelOptions): Layer {
+const inputAxes = { conv1d: sequenceAxes, conv2d: imageAxes, conv3d: volumeAxes };
+
+function convolution(kind: keyof typeof inputAxes, options: Conv1dOptions, sliding: KernelOptions): Layer {
   const { filters, groups = 1 } = options;
   perGroup(kind, checkInteger(kind, "filters", filters, 1), "filters", groups);
-  const { size, window } = geometry(kind, sliding, kind === "conv1d" ? 1 : 2);
+  const { size, window } = geometry(kind, sliding, inputAxes[kind].length - 2);
   return new Linear(kind, options, {
-    axes: kind === "conv1d" ? sequenceAxes : imageAxes,
+    axes: inputAxes[kind],
     shapes: (channels) => ({
-      kernel: [...size, perGroup(kind, channels, "channels", groups), filters],
+      kernels: { kernel: [...size, perGroup(kind, channels, "channels", groups), filters] },
       outputs: filters,
     }),
     multiply: (x, kernel) => ops[kind](x, kernel, { ...window, groups }),
@@ -185,6 +190,12 @@ export function conv2d(options: Conv2dOptions): Layer {
   return convolution("conv2d", checkLayerOptions("conv2d", options, convOptions), options);
 }
 
+/** Convolves volumes `[n, depth, height, width, channels]` with a kernel `[kd, kh, kw, channels / groups, filters]`. */
+export function conv3d(options: Conv2dOptions): Layer {
+  checkArguments("conv3d", arguments, 1);
+  return convolution("conv3d", checkLayerOptions("conv3d", options, convOptions), options);
+}
+
 /** Options of {@linkcode depthwiseConv2d}. */
 export interface DepthwiseOptions extends KernelOptions {
   /** The filters for each channel; 1 unless given. */
@@ -200,8 +211,39 @@ export function depthwiseConv2d(options: DepthwiseOptions): Layer {
   const { size, window } = geometry(kind, options, 2);
   return new Linear(kind, options, {
     axes: imageAxes,
-    shapes: (channels) => ({ kernel: [...size, 1, channels * multiplier], outputs: channels * multiplier }),
+    shapes: (channels) => ({
+      kernels: { kernel: [...size, 1, channels * multiplier] },
+      outputs: channels * multiplier,
+    }),
     multiply: (x, kernel) => ops.conv2d(x, kernel, { ...window, groups: x.shape[3] }),
+  });
+}
+
+/** Options of {@linkcode separableConv2d}. */
+export interface SeparableOptions extends DepthwiseOptions {
+  /** The channels of the output. */
+  filters: number;
+}
+
+/** Convolves each channel of images on its own, and then mixes the channels, at far less cost than `conv2d`. */
+export function separableConv2d(options: SeparableOptions): Layer {
+  const kind = "separableConv2d";
+  checkArguments(kind, arguments, 1);
+  checkLayerOptions(kind, options, ["filters", "depthMultiplier", ...kernelOptions, ...linearOptions]);
+  const filters = checkInteger(kind, "filters", options.filters, 1);
+  const multiplier = checkInteger(kind, "depthMultiplier", options.depthMultiplier ?? 1, 1);
+  const { size, window } = geometry(kind, options, 2);
+  return new Linear(kind, options, {
+    axes: imageAxes,
+    shapes: (channels) => ({
+      kernels: {
+        depthwiseKernel: [...size, 1, channels * multiplier],
+        pointwiseKernel: [1, 1, channels * multiplier, filters],
+      },
+      outputs: filters,
+    }),
+    multiply: (x, depthwise, pointwise) =>
+      ops.conv2d(ops.conv2d(x, depthwise, { ...window, groups: x.shape[3] }), pointwise),
   });
 }
 
@@ -225,7 +267,7 @@ export function convTranspose2d(options: ConvTranspose2dOptions): Layer {
   const extra = perAxis(kind, "outputPadding", outputPadding, 2, 0);
   return new Linear(kind, options, {
     axes: imageAxes,
-    shapes: (channels) => ({ kernel: [...size, filtersPerGroup, channels], outputs: filters }),
+    shapes: (channels) => ({ kernels: { kernel: [...size, filtersPerGroup, channels] }, outputs: filters }),
     multiply: (x, kernel) => ops.convTranspose2d(x, kernel, { ...window, groups, outputPadding: extra }),
   });
 }

@@ -1,12 +1,14 @@
 // `gb.layers`. Each function's name is the kind by which a model file asks for it.
 
 export * from "./attention.ts";
-export { embedding, type EmbeddingOptions } from "./embedding.ts";
+export * from "./augmentation.ts";
+export { embedding, type EmbeddingOptions, positionEmbedding, type PositionEmbeddingOptions } from "./embedding.ts";
 export {
   conv1d,
   type Conv1dOptions,
   conv2d,
   type Conv2dOptions,
+  conv3d,
   convTranspose2d,
   type ConvTranspose2dOptions,
   dense,
@@ -15,6 +17,8 @@ export {
   type DepthwiseOptions,
   type KernelOptions,
   type LinearOptions,
+  separableConv2d,
+  type SeparableOptions,
   type SlidingOptions,
 } from "./linear.ts";
 export * from "./merge.ts";
@@ -22,6 +26,8 @@ export * from "./norms.ts";
 export * from "./pooling.ts";
 export * from "./recurrent.ts";
 export * from "./simple.ts";
+export * from "./transformer.ts";
+export * from "./wrappers.ts";
 
 // Keras's longer names.
 export { convTranspose2d as conv2dTranspose } from "./linear.ts";

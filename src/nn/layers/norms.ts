@@ -1,17 +1,25 @@
 import { GabbroError } from "../../native/error.ts";
 import { asFloat, persistent, tensorLike } from "../../ops/create.ts";
 import * as ops from "../../ops/mod.ts";
-import { checkArguments, checkNumber, invalidArgument, shapeMismatch, shown } from "../../tensor/arguments.ts";
+import {
+  checkArguments,
+  checkInteger,
+  checkNumber,
+  invalidArgument,
+  shapeMismatch,
+  shown,
+} from "../../tensor/arguments.ts";
 import type { Shape } from "../../tensor/layout.ts";
 import { modes, withMode } from "../../tensor/modes.ts";
 import { tidy } from "../../tensor/scope.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
+import { checkPenalty, type PenaltyOptions, penaltyOptions } from "../penalty.ts";
 import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
 import { either } from "./linear.ts";
 
 /** Options of {@linkcode layerNorm} and {@linkcode rmsNorm}. */
-export interface NormLayerOptions extends LayerOptions {
+export interface NormLayerOptions extends LayerOptions, PenaltyOptions {
   /** Added to the variance; 1e-5 unless given. */
   eps?: number;
   /** Keras's name for `eps`. */
@@ -24,17 +32,27 @@ export interface BatchNormLayerOptions extends NormLayerOptions {
   momentum?: number;
 }
 
+/** Options of {@linkcode groupNorm}. */
+export interface GroupNormLayerOptions extends NormLayerOptions {
+  /** How many groups the channels form; 32 unless given. With -1, each channel is a group. */
+  groups?: number;
+}
+
+const normOptions = ["eps", "epsilon", ...penaltyOptions] as const;
+
 /** A scale and, but for `rmsNorm`, a shift for each channel. */
 class Norm extends UnaryLayer {
   protected readonly settings: ops.NormOptions;
+  readonly #penalty: PenaltyOptions;
 
   constructor(kind: string, options: NormLayerOptions) {
     super(kind, options, { fixesChannels: true });
     this.settings = { eps: checkNumber(kind, "eps", either(kind, options, "eps", "epsilon") as number ?? 1e-5, 0) };
+    this.#penalty = checkPenalty(kind, options);
   }
 
   protected override build(shape: Shape): void {
-    this.settings.weight = this.addWeight("gamma", shape.slice(-1), { initializer: "ones" });
+    this.settings.weight = this.addWeight("gamma", shape.slice(-1), { initializer: "ones", ...this.#penalty });
     if (this.kind !== "rmsNorm") this.settings.bias = this.addWeight("beta", shape.slice(-1), { initializer: "zeros" });
   }
 
@@ -63,22 +81,43 @@ class BatchNorm extends Norm {
   }
 }
 
+class GroupNorm extends Norm {
+  readonly #groups: number;
+
+  constructor(options: GroupNormLayerOptions) {
+    super("groupNorm", options);
+    const { groups = 32 } = options;
+    this.#groups = groups === -1 ? groups : checkInteger(this.kind, "groups", groups, 1);
+  }
+
+  protected override forward(x: Tensor): Tensor {
+    const groups = this.#groups === -1 ? x.shape[x.shape.length - 1] : this.#groups;
+    return ops.groupNorm(asFloat(x), { ...this.settings, groups });
+  }
+}
+
 /** Normalises each channel, the last axis: by the batch's statistics in training, and otherwise by running ones. */
 export function batchNorm(options: BatchNormLayerOptions = {}): Layer {
   checkArguments("batchNorm", arguments, 1);
-  return new BatchNorm(checkLayerOptions("batchNorm", options, ["momentum", "eps", "epsilon"]));
+  return new BatchNorm(checkLayerOptions("batchNorm", options, ["momentum", ...normOptions]));
 }
 
 /** Gives the last axis mean 0 and variance 1, then scales and shifts it. */
 export function layerNorm(options: NormLayerOptions = {}): Layer {
   checkArguments("layerNorm", arguments, 1);
-  return new Norm("layerNorm", checkLayerOptions("layerNorm", options, ["eps", "epsilon"]));
+  return new Norm("layerNorm", checkLayerOptions("layerNorm", options, normOptions));
 }
 
 /** Divides the last axis by its root mean square, then scales it. */
 export function rmsNorm(options: NormLayerOptions = {}): Layer {
   checkArguments("rmsNorm", arguments, 1);
-  return new Norm("rmsNorm", checkLayerOptions("rmsNorm", options, ["eps", "epsilon"]));
+  return new Norm("rmsNorm", checkLayerOptions("rmsNorm", options, normOptions));
+}
+
+/** Normalises groups of channels within each sample, so that it works alike at any batch size. */
+export function groupNorm(options: GroupNormLayerOptions = {}): Layer {
+  checkArguments("groupNorm", arguments, 1);
+  return new GroupNorm(checkLayerOptions("groupNorm", options, ["groups", ...normOptions]));
 }
 
 /** Options of {@linkcode normalization}. Give both statistics, or neither and call `adapt`. */

@@ -1,0 +1,97 @@
+// Layers that run another layer, or a function.
+
+import { checkArguments, checkSynchronous, isRecord, shapeMismatch, shown } from "../../tensor/arguments.ts";
+import { checkTensor, type Tensor } from "../../tensor/tensor.ts";
+import { checkLayer, Layer, type LayerOptions } from "../layer.ts";
+import type { Tensors } from "../symbolic.ts";
+import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
+
+/** Options of {@linkcode timeDistributed}. */
+export interface TimeDistributedOptions extends LayerOptions {
+  /** A layer or a model, of one input and one output. */
+  layer: Layer | Layer<Tensors>;
+}
+
+class TimeDistributed extends UnaryLayer {
+  readonly layer: Layer;
+
+  constructor(options: TimeDistributedOptions) {
+    super("timeDistributed", options, {});
+    this.layer = checkLayer(this.kind, options.layer, "layer") as Layer;
+  }
+
+  protected forward(x: Tensor): Tensor {
+    if (x.shape.length < 3) {
+      throw shapeMismatch(this.name, `the input must have shape [n, steps, ...sample], not ${shown(x.shape)}`);
+    }
+    const [n, steps, ...sample] = x.shape;
+    const y = checkTensor(this.name, this.layer.apply(x.reshape([n * steps, ...sample])), "its layer's output");
+    return y.reshape([n, steps, ...y.shape.slice(1)]);
+  }
+}
+
+/**
+ * Applies one layer to each step of `[n, steps, ...]` as if that were a sample, such as each frame of a video.
+ *
+ * @example
+ * ```ts
+ * const layer = gb.layers.conv2d({ filters: 4, kernelSize: 3 });
+ * gb.layers.timeDistributed({ layer }).apply(gb.randn([2, 5, 8, 8, 3])); // shape [2, 5, 6, 6, 4]
+ * ```
+ */
+export function timeDistributed(options: TimeDistributedOptions): Layer {
+  checkArguments("timeDistributed", arguments, 1);
+  return new TimeDistributed(checkLayerOptions("timeDistributed", options, ["layer"]));
+}
+
+/** Options of {@linkcode lambda}. */
+export interface LambdaOptions<In extends Tensors, Out extends Tensors> extends LayerOptions {
+  /** Computes the output with ordinary ops. */
+  function: (x: In) => Out;
+}
+
+class Lambda<In extends Tensors, Out extends Tensors> extends Layer<In, Out> {
+  readonly #compute: (x: In) => Out;
+
+  constructor(options: LambdaOptions<In, Out>) {
+    super("lambda", options);
+    this.#compute = options.function;
+  }
+
+  protected forward(x: In): Out {
+    return this.#compute(x);
+  }
+}
+
+/**
+ * A function of a tensor, or of a list of them, as a layer with no weights. A model file holds no code, so `loadModel`
+ * needs the function in `custom`: under its own name, or if it has none, under the layer's.
+ *
+ * @example
+ * ```ts
+ * gb.layers.lambda((x) => x.square().sum(-1)).apply(gb.randn([2, 8]));
+ * ```
+ */
+export function lambda<In extends Tensors = Tensor, Out extends Tensors = Tensor>(
+  fn: (x: In) => Out,
+  options?: LayerOptions,
+): Layer<In, Out>;
+/** With the function among the options, as in Keras. */
+export function lambda<In extends Tensors = Tensor, Out extends Tensors = Tensor>(
+  options: LambdaOptions<In, Out>,
+): Layer<In, Out>;
+export function lambda<In extends Tensors, Out extends Tensors>(
+  first: LambdaOptions<In, Out> | ((x: In) => Out),
+  rest: LayerOptions = {},
+): Layer<In, Out> {
+  const kind = "lambda";
+  checkArguments(kind, arguments, isRecord(first) ? 1 : 2);
+  const options = typeof first === "function"
+    ? { ...checkLayerOptions(kind, rest, []), function: first }
+    : checkLayerOptions(kind, first, ["function"]);
+  const fn = options.function;
+  checkSynchronous(kind, fn);
+  const isAnonymous = fn.name === "" || fn.name === "function";
+  const named = isAnonymous ? Object.defineProperty((x: In) => fn(x), "name", { value: options.name ?? kind }) : fn;
+  return new Lambda({ ...options, function: named });
+}
