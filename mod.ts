@@ -83,6 +83,7 @@ export {
   Layer,
   type LayerContext,
   type LayerOptions,
+  type SaveOptions,
   type Shapes,
   type WeightOptions,
 } from "./src/nn/layer.ts";
@@ -108,13 +109,6 @@ export type { History, Plot } from "./src/model/history.ts";
 export { loadModel, type LoadModelOptions } from "./src/model/load.ts";
 export type { BatchFunction, Loss, LossName } from "./src/model/losses.ts";
 export type { Metric } from "./src/model/metrics.ts";
-export {
-  type CompileOptions,
-  Model,
-  model,
-  type ModelOptions,
-  type SaveOptions,
-  sequential,
-} from "./src/model/model.ts";
+export { type CompileOptions, Model, model, type ModelOptions, sequential } from "./src/model/model.ts";
 export type { Network } from "./src/model/network.ts";
 export type { Logs, ObjectiveOptions } from "./src/model/objective.ts";

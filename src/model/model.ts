@@ -2,7 +2,9 @@ import type { Data } from "../data/examples.ts";
 import { type Batches, isBatches } from "../data/feed.ts";
 import type { FilePath } from "../io/errors.ts";
 import { GabbroError } from "../native/error.ts";
-import { type AnyLayer, checkLayer, type LayerOptions } from "../nn/layer.ts";
+import { type AnyLayer, asModel, checkLayer, type LayerOptions, type SaveOptions } from "../nn/layer.ts";
+import "../nn/op_layer.ts";
+import { checkBatched } from "../nn/probe.ts";
 import { inFormOf, listOf, SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import { Optimizer } from "../optim/optimizer.ts";
 import { adam, adamw, rmsprop, sgd } from "../optim/rules.ts";
@@ -53,12 +55,6 @@ export interface CompileOptions extends ObjectiveOptions {
   dtype?: FloatDtype;
   /** Scales the gradients down together whenever their joint L2 norm exceeds this. */
   clipNorm?: number;
-}
-
-/** Options of `Model.save`. */
-export interface SaveOptions {
-  /** Strings to keep in the file; `model.metadata` unless given. */
-  metadata?: Record<string, string>;
 }
 
 export const optimizers = { adam, adamw, sgd, rmsprop };
@@ -121,7 +117,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   }
 
   /** Moves it to a device. */
-  to(device: Device): this {
+  override to(device: Device): this {
     checkArguments("to", arguments, 1);
     this.#checkIdle("to");
     this.place(resolveDevice("to", device ?? "undefined"));
@@ -199,13 +195,13 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
    * Writes the architecture, weights and training state, as they are at this call, to one safetensors file. The file
    * is replaced atomically.
    */
-  async save(path: FilePath, options: SaveOptions = {}): Promise<void> {
+  override async save(path: FilePath, options: SaveOptions = {}): Promise<void> {
     checkArguments("save", arguments, 2);
     await saveModel(this, path, checkOptions("save", options, ["metadata"]).metadata ?? this.metadata);
   }
 
   /** Prints each layer's output shape and parameter count. */
-  summary(): void {
+  override summary(): void {
     checkArguments("summary", arguments, 0);
     console.log("%s", summaryText(this));
   }
@@ -264,6 +260,18 @@ Object.defineProperty(Model.prototype, Symbol.for("nodejs.util.inspect.custom"),
     return this.isLive ? this.toString() : `${this.name} (disposed)`;
   },
 });
+
+asModel.save = (layer, inputs, path, options) => {
+  const graph = connect("save", listOf(inputs), layer.apply(inputs), true);
+  // Held once more, so that it outlives the model.
+  layer.containers++;
+  try {
+    using model = new Model<Tensors>("model", {}, graph);
+    return model.save(path, options);
+  } finally {
+    layer.containers--;
+  }
+};
 
 function sourceOf<Options extends object>(
   op: string,
@@ -338,5 +346,6 @@ export function model(options: ModelOptions<SymbolicTensor | readonly SymbolicTe
     throw invalidArgument(op, `${name} must be symbolic tensors, from input() and layer.apply(), not ${shown(given)}`);
   });
   if (new Set(starts).size < starts.length) throw invalidArgument(op, "one input is listed twice");
+  checkBatched(op, "an input or an output", [...starts, ...ends]);
   return new Model(op, rest, connect(op, starts, inFormOf(outputs, ends)));
 }

@@ -69,7 +69,9 @@ function nameLayers(op: string, layers: readonly AnyLayer[]): Map<AnyLayer, stri
     taken.add(name);
     return name;
   };
-  return new Map(distinct.map((layer) => [layer, layer.layerOptions.name ?? freeName(layer.kind)]));
+  return new Map(
+    distinct.map((layer) => [layer, layer.layerOptions.name ?? freeName(layer.isOp ? layer.name : layer.kind)]),
+  );
 }
 
 /** The layers of a model and how they connect. `Model` adds training, prediction and saving. */

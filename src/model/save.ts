@@ -1,6 +1,7 @@
 import type { FilePath } from "../io/errors.ts";
 import { checkSafetensorsPath, writeSafetensors } from "../io/safetensors.ts";
 import { type AnyLayer, Layer } from "../nn/layer.ts";
+import { Operand } from "../nn/op_layer.ts";
 import { inFormOf, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import { persistent } from "../ops/create.ts";
 import * as ops from "../ops/mod.ts";
@@ -151,9 +152,22 @@ interface Contents {
   readonly metadata: Promise<Record<string, string>>;
 }
 
+/** A file gives each weight to one layer, so loading would part an op from a weight that it borrows. */
+function checkOperands(model: Model<Tensors>): void {
+  const layers = [...model.allLayers()];
+  const operands = new Set(layers.flatMap(([layer]) => layer instanceof Operand ? [layer.value] : []));
+  for (const [layer, prefix] of layers) {
+    const borrowed = layer instanceof Operand ? undefined : [...layer.ownWeights()].find(([, x]) => operands.has(x));
+    if (!borrowed) continue;
+    const advice = "use it in your own layer, which keeps the layer that has it in a field";
+    throw invalidArgument(op, `an op on symbolic tensors uses the weight ${shown(prefix + borrowed[0])}; ${advice}`);
+  }
+}
+
 function gather(model: Model<Tensors>, given: Record<string, string>): Contents {
   const encoder = new Encoder();
   encoder.layer(model);
+  checkOperands(model);
   // Before the weights are listed: tracing a layer in training may make more.
   const layers = encoder.layers();
   const weights = model.weights(), { trainer } = model;

@@ -1,4 +1,6 @@
 import { GabbroError } from "../native/error.ts";
+import type { FilePath } from "../io/errors.ts";
+import { relocate } from "../ops/convert.ts";
 import { persistent } from "../ops/create.ts";
 import { checkMask, maskOf } from "../ops/mask.ts";
 import { reshape, tensor, withMask } from "../ops/mod.ts";
@@ -12,7 +14,7 @@ import {
   shapeMismatch,
   shown,
 } from "../tensor/arguments.ts";
-import { defaultDevice, defaultDtype } from "../tensor/device.ts";
+import { defaultDevice, defaultDtype, type Device, resolveDevice } from "../tensor/device.ts";
 import type { Dtype, FloatDtype } from "../tensor/dtype.ts";
 import { checkShape, sameShape, type Shape } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
@@ -22,13 +24,13 @@ import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { checkInitializer, type Initializer } from "./initializers.ts";
 import { checkPenalty, type PenaltyOptions, penaltyOptions, penaltyTerms } from "./penalty.ts";
 import { applySymbolically } from "./probe.ts";
+import { weightsSummary } from "./summary.ts";
 import {
   checkName,
   checkSampleShape,
   inFormOf,
   listOf,
   type SampleShape,
-  type Symbolic,
   SymbolicTensor,
   type Tensors,
 } from "./symbolic.ts";
@@ -75,6 +77,17 @@ export interface WeightOptions extends PenaltyOptions {
   /** The default dtype unless given. */
   dtype?: Dtype;
 }
+
+/** Options of `Layer.save`. */
+export interface SaveOptions {
+  /** Strings to keep in the file; a model's `metadata` unless given. */
+  metadata?: Record<string, string>;
+}
+
+/** Set by model/model.ts, which is built on layers. */
+export const asModel = {} as {
+  save(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[], path: FilePath, options: SaveOptions): Promise<void>;
+};
 
 /** A layer with any number of inputs and outputs. */
 export type AnyLayer = Layer<Tensors, Tensors>;
@@ -138,6 +151,8 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** The layers inside it that setting `trainable` has reached. */
   readonly #frozenWith = new Set<AnyLayer>();
   #isBuilt = false;
+  /** Like those that it was built for. */
+  #firstInputs: SymbolicTensor | SymbolicTensor[] | undefined;
   #isDisposed = false;
 
   /** `options` may hold {@linkcode LayerOptions} beside the layer's own. */
@@ -158,11 +173,12 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   /** Computes the output with ordinary ops. */
   protected abstract forward(x: In, context: LayerContext): Out;
 
-  /** Runs the layer. The first call makes its weights, on the input's device. */
+  /**
+   * Runs the layer. The first call makes its weights, on the input's device. Given symbolic tensors, it connects the
+   * layer in a model of the functional form, and takes only the option `training`.
+   */
   apply(x: In, options?: ApplyOptions): Out;
-  /** Connects the layer in a model of the functional form. */
-  apply(x: Symbolic<In>, options?: Pick<ApplyOptions, "training">): Symbolic<Out>;
-  apply(x: Tensors | Symbolic<Tensors>, options: ApplyOptions = {}): Tensors | Symbolic<Tensors> {
+  apply(x: Tensors, options: ApplyOptions = {}): Tensors {
     const op = this.name;
     checkArguments(op, arguments, 2);
     this.checkLive(op);
@@ -171,7 +187,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     const isSymbolic = given.every((each) => each instanceof SymbolicTensor);
     checkOptions(op, options, isSymbolic ? ["training"] : ["training", "mask", "dtype"]);
     if (options.training !== undefined) checkBoolean(op, "training", options.training);
-    if (isSymbolic) return applySymbolically(this as AnyLayer, x as Symbolic<Tensors>, options.training);
+    if (isSymbolic) return applySymbolically(this as AnyLayer, x, options.training);
 
     const inputs = given.map((each) => checkTensor(op, each, "the input"));
     const { training = modes.training, dtype: computeDtype = modes.computeDtype } = options;
@@ -191,7 +207,10 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
       givenMask === undefined ? given : given.with(0, withMask(given[0], checkMask(op, givenMask, given[0]))),
     );
     this.checkInputs(inputs, Array.isArray(form));
-    if (!this.#isBuilt) this.#build(inFormOf(form, inputs.map(({ shape }) => shape)) as Shapes<In>);
+    if (!this.#isBuilt) {
+      this.#build(inFormOf(form, inputs.map(({ shape }) => shape)) as Shapes<In>);
+      this.#firstInputs = inFormOf(form, inputs.map(({ shape, dtype }) => new SymbolicTensor(shape.slice(1), dtype)));
+    }
     const result = this.forward(inFormOf(form, inputs) as In, contextFor(inputs));
     const outputs = listOf<Tensor>(result).map((y) => {
       checkTensor(op, y, "what forward returns");
@@ -354,6 +373,44 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
       throw shapeMismatch(op, `${shown(name)} has shape ${shown(shape)}, but its value ${shown(values[name].shape)}`);
     }
     for (const [name, weight] of Object.entries(weights)) weight.assign(values[name]);
+  }
+
+  /** Moves its weights to a device, as the same Tensor objects. Its inputs must then be there too. */
+  to(device: Device): this {
+    checkArguments("to", arguments, 1);
+    this.checkLive("to");
+    const id = resolveDevice("to", device ?? "undefined");
+    for (const weight of [...this.allWeights(), ...this.futureWeights()]) relocate(weight, id);
+    return this;
+  }
+
+  /** Prints each weight's shape and parameter count. */
+  summary(): void {
+    checkArguments("summary", arguments, 0);
+    this.#checkApplied("summary");
+    console.log("%s", weightsSummary(this.weights()));
+  }
+
+  /** Writes it as a model of this one layer, which `loadModel` opens. */
+  async save(path: FilePath, options: SaveOptions = {}): Promise<void> {
+    checkArguments("save", arguments, 2);
+    await asModel.save(this as AnyLayer, this.#checkApplied("save"), path, options);
+  }
+
+  #checkApplied(op: string): SymbolicTensor | SymbolicTensor[] {
+    this.checkLive(op);
+    if (this.#firstInputs) return this.#firstInputs;
+    throw new GabbroError("invalid_state", `${op}: ${shown(this.name)} does not know its input yet; apply it first`);
+  }
+
+  /** @internal Whether it is an op that was given symbolic tensors, whose first axis need not be the batch. */
+  get isOp(): boolean {
+    return false;
+  }
+
+  /** @internal The weights that it holds itself, by name. */
+  ownWeights(): ReadonlyMap<string, Tensor> {
+    return this.#weights;
   }
 
   /** Clear it to freeze the layer and those inside it. A frozen batch norm also keeps its statistics. */

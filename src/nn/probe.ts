@@ -10,9 +10,20 @@ import { sameShape } from "../tensor/layout.ts";
 import { withModes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { AnyLayer } from "./layer.ts";
-import { type Application, batchShapeText, inFormOf, listOf, SymbolicTensor, type Tensors } from "./symbolic.ts";
+import {
+  type Application,
+  batchShapeText,
+  inFormOf,
+  isUnbatched,
+  listOf,
+  type SampleShape,
+  SymbolicTensor,
+  type Tensors,
+} from "./symbolic.ts";
 
 const probeBatch = 3;
+/** Tells an op's first axis that is the batch from one that has its size by chance. */
+const otherBatch = 7;
 /**
  * Pairs of sizes for an open axis; an output axis that follows them is open too. The first pair survives five halvings.
  * The others are for a layer that refuses it, such as a short table of positions or a long window.
@@ -21,30 +32,55 @@ const probeSizes = [[64, 96], [8, 16], [2048, 3072]];
 
 let applications = 0;
 
+export function hasOpenAxis(x: SymbolicTensor): boolean {
+  return isUnbatched(x) ? listOf(x.source?.inputs ?? []).some(hasOpenAxis) : (x.shape as SampleShape).includes(null);
+}
+
+export function checkBatched(op: string, name: string, values: SymbolicTensor | SymbolicTensor[]): void {
+  const odd = listOf(values).find(isUnbatched);
+  if (!odd) return;
+  const problem = `${name}, from ${odd.source?.layer.name}, has shape ${shown(odd.shape)}`;
+  throw shapeMismatch(op, `${problem}; only between ops may the first axis be other than the batch`);
+}
+
 export function applySymbolically(
   layer: AnyLayer,
   inputs: SymbolicTensor | SymbolicTensor[],
   training: boolean | undefined,
 ): SymbolicTensor | SymbolicTensor[] {
-  const isOpen = listOf(inputs).some(({ shape }) => shape.includes(null));
-  const [first, again = first] = isOpen ? probeTwice(layer, inputs) : [probe(layer, inputs)];
-  const second = listOf(again);
+  const isOpen = listOf(inputs).some(hasOpenAxis);
+  if (!layer.isOp) checkBatched(layer.name, "its input", inputs);
+  const { pair: [first, again = first], openSize } = isOpen
+    ? probeTwice(layer, inputs)
+    : { pair: [probe(layer, inputs)], openSize: 1 };
+  const second = listOf(again), third = layer.isOp ? listOf(probe(layer, inputs, openSize, otherBatch)) : undefined;
   const source: Application = {
     layer,
     inputs: inFormOf(inputs, listOf(inputs)),
     outputs: [],
     training,
     order: applications++,
+    unbatched: new Set(),
   };
   listOf(first).forEach(({ shape, dtype }, i) => {
     const sizes = shape.map((size, axis) => size === second[i].shape[axis] ? size : null);
-    source.outputs.push(new SymbolicTensor(sizes.slice(1), dtype, undefined, source));
+    const other = third?.[i].shape ?? shape;
+    const isBatched = !third || (sizes[0] === probeBatch && sameShape(other, shape.with(0, otherBatch)));
+    const own = isBatched ? sizes.slice(1) : sizes.map((size, axis) => size === other[axis] ? size : null);
+    source.outputs.push(new SymbolicTensor(own, dtype, undefined, source));
+    if (!isBatched) source.unbatched.add(source.outputs[i]);
   });
   return inFormOf(first, [...source.outputs]);
 }
 
-function probeTwice(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]): Tensors[] {
-  let cause: GabbroError | undefined, hasRun = false, doubtful: Tensors[] | undefined;
+/** The outputs for two sizes of the open axes, and the first of those sizes. */
+interface Probes {
+  readonly pair: Tensors[];
+  readonly openSize: number;
+}
+
+function probeTwice(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]): Probes {
+  let cause: GabbroError | undefined, hasRun = false, doubtful: Probes | undefined;
   for (const sizes of probeSizes) {
     try {
       const pair = sizes.map((size) => {
@@ -52,8 +88,8 @@ function probeTwice(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]):
         hasRun = true;
         return outputs;
       });
-      if (!mayHideStride(pair)) return pair;
-      doubtful ??= pair;
+      if (!mayHideStride(pair)) return { pair, openSize: sizes[0] };
+      doubtful ??= { pair, openSize: sizes[0] };
     } catch (error) {
       if (!(error instanceof GabbroError && error.code === "shape_mismatch")) throw cause ?? error;
       cause ??= error;
@@ -74,17 +110,38 @@ function mayHideStride([first, second]: Tensors[]): boolean {
 }
 
 /** The layer's outputs, good only for their shapes and dtypes. It makes its weights if it has none yet. */
-export function probe(layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[], openSize = 1): Tensors {
+export function probe(
+  layer: AnyLayer,
+  inputs: SymbolicTensor | SymbolicTensor[],
+  openSize = 1,
+  batch = probeBatch,
+): Tensors {
   const device = layer.allWeights()[0]?.device ?? defaultDevice();
   const trace = new Trace();
-  const outputs = withModes({ probing: true, taping: false, observer: undefined }, () =>
-    trace.record(() => {
-      const standIns = listOf(inputs).map(({ shape, dtype }) =>
-        filled(layer.name, [probeBatch, ...shape.map((size) => size ?? openSize)], 0, dtype, device)
+  // Only the op that made it knows how a tensor without a batch axis follows the size of the batch.
+  const replayed = new Map<Application, Tensor[]>();
+  const standIn = (x: SymbolicTensor): Tensor => {
+    const { source, shape, dtype } = x;
+    if (!source || !isUnbatched(x)) {
+      return filled(
+        layer.name,
+        [batch, ...shape.map((size) => size ?? openSize)],
+        0,
+        dtype,
+        device,
       );
-      return layer.apply(inFormOf(inputs, standIns));
-    }));
+    }
+    if (!replayed.has(source)) replayed.set(source, listOf(run(source.layer, source.inputs)));
+    return (replayed.get(source) as Tensor[])[source.outputs.indexOf(x)];
+  };
+  const run = (layer: AnyLayer, inputs: SymbolicTensor | SymbolicTensor[]): Tensors =>
+    layer.apply(inFormOf(inputs, listOf(inputs).map(standIn)));
+  const outputs = withModes(
+    { probing: true, taping: false, observer: undefined, addedLosses: undefined },
+    () => trace.record(() => run(layer, inputs)),
+  );
   for (const constant of trace.constants) constant.dispose();
+  if (layer.isOp) return outputs;
   checkOwnership(layer, [...trace.inputs.keys()]);
   const odd = listOf(outputs).find(({ shape }) => shape[0] !== probeBatch);
   if (!odd) return outputs;

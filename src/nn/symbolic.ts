@@ -1,7 +1,9 @@
 // Placeholders from which the functional form builds a model.
 
+import { Placeholder } from "../ops/call.ts";
 import { checkArguments, checkInteger, checkList, checkOptions, invalidArgument, shown } from "../tensor/arguments.ts";
 import { checkDtype, type Dtype } from "../tensor/dtype.ts";
+import type { Shape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { AnyLayer } from "./layer.ts";
 
@@ -23,26 +25,36 @@ export interface Application {
   readonly training: boolean | undefined;
   /** Later uses have larger numbers. */
   readonly order: number;
+  /** The outputs of an op whose first axis is not the batch, such as a mean of all. Their shapes are whole. */
+  readonly unbatched: Set<SymbolicTensor>;
 }
 
-/** Stands for a batch that will flow through a model. {@linkcode input} makes one, and layers make more from it. */
-export class SymbolicTensor {
-  /** Without the batch. */
-  readonly shape: SampleShape;
+/** To the type checker it is a tensor, so that every op takes and gives one. It has no values to read. */
+export interface SymbolicTensor extends Tensor {}
+
+/** Stands for a batch that will flow through a model. {@linkcode input} makes one, and layers and ops make more. */
+export class SymbolicTensor extends Placeholder {
+  /** Without the batch. An axis of any size is null. */
+  readonly shape: Shape;
   /** What it will hold. */
   readonly dtype: Dtype;
   /** An input's name, if it was given one. */
-  readonly name: string | undefined;
+  readonly name?: string;
   /** @internal Undefined for an input. */
-  readonly source: Application | undefined;
+  readonly source?: Application;
 
   /** @internal */
   constructor(shape: SampleShape, dtype: Dtype, name?: string, source?: Application) {
-    this.shape = shape;
+    super();
+    this.shape = shape as Shape;
     this.dtype = dtype;
     this.name = name;
     this.source = source;
   }
+}
+
+export function isUnbatched(x: SymbolicTensor): boolean {
+  return x.source?.unbatched.has(x) ?? false;
 }
 
 /** Options of {@linkcode input}. */

@@ -32,13 +32,30 @@ export type OpCall<Name extends OpName = OpName> = {
 /** Set by padding/rules.ts, which is built on the ops and so cannot be imported here. */
 export const padding = {} as { follow(name: OpName, args: readonly unknown[], run: () => unknown): unknown };
 
-function holdsMask(argument: unknown): boolean {
+/** What symbolic tensors extend. An op that is given one is not run, but becomes a step of a model. */
+export class Placeholder {}
+
+/** Set by nn/op_layer.ts, which is built on the ops. */
+export const symbolic = {} as { connect(name: string, args: readonly unknown[]): unknown };
+
+/** Whether there is a symbolic tensor among an op's arguments, or in a list or the options there. */
+export function hasPlaceholder(args: ArrayLike<unknown>): boolean {
+  return Array.from(args).flatMap((each) => isRecord(each) ? Object.values(each) : each)
+    .some((each) => each instanceof Placeholder);
+}
+
+/** Whether it is or holds a masked or a symbolic tensor. One quick test serves both, since few calls have either. */
+function isUnusual(argument: unknown): boolean {
   if (typeof argument !== "object" || argument === null) return false;
   if (argument instanceof Tensor) return argument.masks !== undefined;
-  if (Array.isArray(argument)) return argument[0] instanceof Tensor && argument.some((x) => x?.masks !== undefined);
-  if (!isRecord(argument)) return false;
-  for (const key in argument) if ((argument[key] as Tensor | undefined)?.masks !== undefined) return true;
+  if (Array.isArray(argument)) return typeof argument[0] === "object" && argument.some(isUnusualTensor);
+  if (!isRecord(argument)) return argument instanceof Placeholder;
+  for (const key in argument) if (isUnusualTensor(argument[key])) return true;
   return false;
+}
+
+function isUnusualTensor(x: unknown): boolean {
+  return (x as Tensor | undefined)?.masks !== undefined || x instanceof Placeholder;
 }
 
 /** Runs the body of a public op. `given` is its `arguments`, and `args` a new list of all its parameters. */
@@ -52,8 +69,9 @@ export function runOp<Name extends OpName, Result>(
   if (modes.insideOp) return body(name);
   const { trace } = modes;
   let isMasked = false;
-  for (let i = 0; i < args.length; i++) isMasked ||= holdsMask(args[i]);
+  for (let i = 0; i < args.length; i++) isMasked ||= isUnusual(args[i]);
   if (!trace && !isMasked) return body(name);
+  if (isMasked && hasPlaceholder(args)) return symbolic.connect(name, args) as Result;
   // Not `withMode`: this runs for every op that is traced.
   modes.insideOp = true;
   try {

@@ -55,6 +55,7 @@ export const stages = {
         layers.reshape({ targetShape: [2, 1, 2] }),
         layers.separableConv2d({ filters: 2, kernelSize: 2, padding: "same" }),
         layers.batchNorm({ eps: 0.1 }),
+        layers.dropout({ rate: 0.2 }),
         layers.flatten(),
       ]),
     }),

@@ -2,6 +2,7 @@
 
 import { copy, filled } from "../../graph/dispatch.ts";
 import { Trace } from "../../graph/trace.ts";
+import { hasOpenAxis } from "../../nn/probe.ts";
 import { inFormOf, listOf, type SymbolicTensor } from "../../nn/symbolic.ts";
 import { withMode, withModes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
@@ -25,7 +26,9 @@ function headOf({ inputs, outputs }: Graph): Graph {
   for (const value of needed) {
     const source = inputs.includes(value) ? undefined : value.source;
     if (!source) starts.add(value);
-    else for (const x of listOf(source.inputs)) (source.layer.allWeights().length > 0 ? starts : needed).add(x);
+    else {for (const x of listOf(source.inputs)) {
+        (source.layer.allWeights().length > 0 && !source.layer.isOp ? starts : needed).add(x);
+      }}
   }
   return connect("compile", [...starts], outputs);
 }
@@ -53,7 +56,7 @@ function traced<Result>(
       return copy("compile", filled("compile", [batch, ...shape.map((each) => each ?? size)], 0, dtype, device));
     });
   const run = (): Result | undefined => {
-    const sizes = inputs.some(({ shape }) => shape.includes(null)) ? openSizes : openSizes.slice(0, 1);
+    const sizes = inputs.some(hasOpenAxis) ? openSizes : openSizes.slice(0, 1);
     const found = firstThatWorks(
       sizes.map(standInsOf),
       (standIns) => ({ standIns, outputs: applied(graph, standIns) }),

@@ -3,7 +3,7 @@
 import { backward } from "../../autograd/backward.ts";
 import { withGradTape } from "../../autograd/tape.ts";
 import { type Graph, Trace } from "../../graph/trace.ts";
-import type { AnyLayer } from "../../nn/layer.ts";
+import { type AnyLayer, Layer } from "../../nn/layer.ts";
 import { listOf, type SymbolicTensor } from "../../nn/symbolic.ts";
 import { persistent } from "../../ops/create.ts";
 import { arange, zeros } from "../../ops/mod.ts";
@@ -125,7 +125,9 @@ export function layerCall(layer: AnyLayer, { inputs, isList, training, masked }:
     withGradients: training,
     run(given): Tensor[] {
       const tensors = masked ? given.slice(0, -1) : given;
-      return listOf(layer.apply(isList ? tensors : tensors[0], { training, mask: masked ? given.at(-1) : undefined }));
+      const outputs = layer.apply(isList ? tensors : tensors[0], { training, mask: masked ? given.at(-1) : undefined });
+      // Not `layer.losses()`: a user's layer may have a member of that name.
+      return [...listOf(outputs), ...Layer.prototype.losses.call(layer)];
     },
     weights: () => layer.weights(),
   };

@@ -1,5 +1,7 @@
 // Layers that run another layer, or a function.
 
+import { maskOf, withMask } from "../../ops/mask.ts";
+import { kept, marked, sequenceMask } from "../../ops/padding/views.ts";
 import { checkArguments, checkSynchronous, isRecord, shapeMismatch, shown } from "../../tensor/arguments.ts";
 import { checkTensor, type Tensor } from "../../tensor/tensor.ts";
 import { checkLayer, Layer, type LayerOptions } from "../layer.ts";
@@ -24,9 +26,13 @@ class TimeDistributed extends UnaryLayer {
     if (x.shape.length < 3) {
       throw shapeMismatch(this.name, `the input must have shape [n, steps, ...sample], not ${shown(x.shape)}`);
     }
-    const [n, steps, ...sample] = x.shape;
-    const y = checkTensor(this.name, this.layer.apply(x.reshape([n * steps, ...sample])), "its layer's output");
-    return y.reshape([n, steps, ...y.shape.slice(1)]);
+    const [n, steps, ...sample] = x.shape, real = maskOf(x), first = { axis: 0, inner: 1 };
+    const rows = (real ? withMask(x, null) : x).reshape([n * steps, ...sample]);
+    // As one long sequence, whose steps no reshape of a sample can take for one of its own axes of size 1.
+    if (real) marked(rows, [{ real: kept(real.reshape([1, n * steps])), batch: first, steps: first }]);
+    const y = checkTensor(this.name, this.layer.apply(rows), "its layer's output");
+    const shape = [n, steps, ...y.shape.slice(1)];
+    return real ? marked(withMask(y, null).reshape(shape), [sequenceMask(real)]) : y.reshape(shape);
   }
 }
 
