@@ -51,6 +51,8 @@ export {
   adam,
   type AdamOptions,
   adamw,
+  muon,
+  type MuonOptions,
   rmsprop,
   type RmspropOptions,
   sgd,
@@ -101,6 +103,8 @@ export {
 
 export type { Data, Samples } from "./src/data/examples.ts";
 export type { Batch, Batches } from "./src/data/feed.ts";
+export { type ImageBatches, imageFolder, type ImageFolder, type ImageFolderOptions } from "./src/data/image_folder.ts";
+export type { DecodedImage } from "./src/data/pixels.ts";
 export type { Callback, SchedulePosition, Training } from "./src/model/callback.ts";
 /** Early stopping, checkpoints and learning-rate schedules, for `fit`. */
 export * as callbacks from "./src/model/callbacks.ts";

@@ -42,8 +42,8 @@ test("every exported function refuses a surplus argument", async () => {
 test("every public method refuses a surplus argument", async () => {
   const model = gb.sequential([gb.layers.dense({ units: 1, inputShape: [1] })]).compile({ loss: "mse", device: "cpu" });
   const history = await model.fit([[1]], [1], { verbose: false }), step = gb.jit((x) => x.neg());
-  const ofLayers = ["apply", "weights", "loadWeights", "dispose"];
-  const ofModels = ["compile", "fit", "evaluate", "predict", "save", "summary", "to", "layer", "outputOf"];
+  const ofLayers = ["apply", "weights", "loadWeights", "losses", "save", "summary", "to", "dispose"];
+  const ofModels = ["compile", "fit", "evaluate", "predict", "layer", "outputOf"];
   const ofTensors = Object.entries(Object.getOwnPropertyDescriptors(gb.Tensor.prototype))
     .flatMap(([name, { value }]) => value && !["leaveTape", "freeIfUnused"].includes(name) ? [name] : []);
   const owners = [

@@ -22,14 +22,18 @@ export interface Examples {
   /** Empty for prediction. */
   readonly targets: readonly Tensor[];
   readonly weights: Tensor | undefined;
+  /** Set once the targets are found to hold an ignored class or NaN, so that no other step pays to look for those. */
+  hasGaps?: true;
 }
 
 export function columnsOf({ inputs, masks, targets, weights }: Examples): Tensor[] {
   return [...inputs, ...masks, ...targets, weights].filter((x) => x !== undefined);
 }
 
-export function mapColumns({ inputs, masks, targets, weights }: Examples, change: (x: Tensor) => Tensor): Examples {
+export function mapColumns(examples: Examples, change: (x: Tensor) => Tensor): Examples {
+  const { inputs, masks, targets, weights } = examples;
   return {
+    ...examples,
     inputs: inputs.map((x) => change(x)),
     masks: masks.map((x) => x && change(x)),
     targets: targets.map((x) => change(x)),

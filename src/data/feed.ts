@@ -99,6 +99,12 @@ export function isBatches(data: unknown): boolean {
   return Symbol.iterator in data || Symbol.asyncIterator in data;
 }
 
+/** How many batches an array has, or any other iterable that has a `length`. */
+export function batchCount(batches: Batches<unknown>): number | undefined {
+  const length = typeof batches === "function" ? undefined : Reflect.get(batches, "length");
+  return Number.isSafeInteger(length) ? length : undefined;
+}
+
 /** Refuses an iterator where the data will be needed again, since that would silently find nothing. */
 export function checkRepeatable(op: string, name: string, batches: Batches<unknown>): void {
   if (typeof batches === "function" || typeof Reflect.get(batches, "next") !== "function") return;
@@ -135,7 +141,7 @@ export function feedBatches<Item>(
   }
   const selections = prepared();
   return {
-    batches: Array.isArray(source) ? source.length : undefined,
+    batches: batchCount(source),
     next(): Promise<Selection[]> {
       const { promise, resolve, reject } = Promise.withResolvers<Selection[]>();
       const giveUp = () => resolve([]);

@@ -21,20 +21,41 @@ export interface Range {
   readonly rule: string;
 }
 
+/** Values that may stand for a missing target. */
+export interface Gaps {
+  /** The class `ignoredClass`. */
+  readonly ignored?: boolean;
+  readonly nan?: boolean;
+}
+
+/** As in PyTorch, a label that leaves its sample or step out. */
+export const ignoredClass = -100;
+
 const largestFloat = 3.4028234663852886e38;
-const isInvalid = new Formula((x, least, most, isWhole) => {
-  return x.ge(least).and(x.le(most)).eq(0).or(isWhole.and(x.ne(x.floor())));
+const sound = 0, gap = 1, invalid = 2;
+const verdict = new Formula((x, least, most, isWhole, mayIgnore, mayBeNaN) => {
+  const isInvalid = x.ge(least).and(x.le(most)).eq(0).or(isWhole.and(x.ne(x.floor())));
+  const isGap = mayIgnore.and(x.to("f32").eq(ignoredClass)).or(mayBeNaN.and(x.ne(x)));
+  return isGap.select(gap, isInvalid.select(invalid, sound));
 });
 
-export async function checkValues(op: string, name: string, x: Tensor, range: Range | undefined): Promise<void> {
-  if (x.size === 0 || (!range && !isFloat(x.dtype))) return;
+/** Whether it holds any of the gaps that it may. */
+export async function checkValues(
+  op: string,
+  name: string,
+  x: Tensor,
+  range: Range | undefined,
+  { ignored = false, nan = false }: Gaps = {},
+): Promise<boolean> {
+  if (x.size === 0 || (!range && !ignored && !isFloat(x.dtype))) return false;
   const { least = -Infinity, most = Infinity, isWhole = false } = range ?? {};
   const bounds = [Math.max(least, -largestFloat), Math.min(most, largestFloat)].map((bound) => new Scalar(() => bound));
-  const invalid = () => map(op, isInvalid, [x, ...bounds, new Scalar(Number(isWhole), "i32")], "i32");
-  const [found] = await readGraph(op, () => invalid().max());
-  if (found === 0) return;
+  const flags = [isWhole, ignored, nan].map((flag) => new Scalar(Number(flag), "i32"));
+  const verdicts = () => map(op, verdict, [x, ...bounds, ...flags], "i32");
+  const [found] = await readGraph(op, () => verdicts().max());
+  if (found !== invalid) return found === gap;
 
-  const [index] = await readGraph(op, () => invalid().argMax());
+  const [index] = await readGraph(op, () => verdicts().argMax());
   const place = x.shape.map((size, axis) => Math.floor(index / sizeOf(x.shape, axis + 1)) % size);
   const [value] = await readGraph(op, () => x.slice(place, place.map((at) => at + 1)).cast("f32"));
   const problem = `${op}: ${name} holds ${Number(value.toPrecision(7))} at ${shown(place)}`;

@@ -38,14 +38,19 @@ const causes: Record<string, string> = {
   EROFS: "the file system is read-only",
 };
 
+/** What to throw in place of an error from the operating system. */
+export function ioError(op: string, doing: string, error: unknown): unknown {
+  if (error instanceof GabbroError || !(error instanceof Error)) return error;
+  const cause = causes[Reflect.get(error, "code")] ?? error.message;
+  return new GabbroError("io", `${op}: cannot ${doing}: ${cause}`, { cause: error });
+}
+
 /** Runs `work`, and turns what the operating system refuses into a GabbroError. */
 export async function withIo<Result>(op: string, doing: string, work: () => Promise<Result>): Promise<Result> {
   try {
     return await work();
   } catch (error) {
-    if (error instanceof GabbroError || !(error instanceof Error)) throw error;
-    const cause = causes[Reflect.get(error, "code")] ?? error.message;
-    throw new GabbroError("io", `${op}: cannot ${doing}: ${cause}`, { cause: error });
+    throw ioError(op, doing, error);
   }
 }
 

@@ -211,7 +211,9 @@ async function checkHealth(trainer: Trainer, epoch: number, { samples, batches, 
   }
   if (!failure && await trainer.hasFiniteWeights()) return;
   const what = failure ? subjects[failure.cause] : "a weight";
-  const advice = "lower the learning rate, scale the inputs and targets, or compile with clipNorm";
+  const advice = trainer.hasSeenGaps && trainer.losses.some((loss) => typeof loss === "function")
+    ? "if y holds NaN, your loss must replace it before any arithmetic; otherwise lower the learning rate"
+    : "lower the learning rate, scale the inputs and targets, or compile with clipNorm";
   const problem = `${what} became NaN or infinite in epoch ${epoch + 1}, batch ${failure?.batch ?? batches}`;
   throw new GabbroError("not_finite", `fit: ${problem}; ${advice}`);
 }

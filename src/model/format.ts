@@ -20,7 +20,16 @@ export const keys = {
 } as const;
 
 /** Weights have their own names, and every other tensor one of these before its name. */
-export const folders = { optimizer: "optimizer/", lossScale: "lossScale/", best: "best/", bytes: "bytes/" } as const;
+export const folders = {
+  optimizer: "optimizer/",
+  lossScale: "lossScale/",
+  best: "best/",
+  bytes: "bytes/",
+  accumulated: "accumulated/",
+  averages: "ema/averages/",
+  trained: "ema/trained/",
+  counters: "counters/",
+} as const;
 
 /** JSON, in which an object with one of these as its only key stands for something else. */
 export type Encoded = unknown | { $layer: number } | { $op: string } | { $function: string } | { $bytes: string } | {
@@ -88,5 +97,9 @@ export interface SavedTraining extends SavedRun {
   readonly fingerprints?: readonly FunctionFingerprint[];
   readonly clipNorm?: number;
   readonly dtype?: FloatDtype;
+  readonly accumulate?: number;
+  /** How many batches the accumulated gradients hold. */
+  readonly accumulated?: number;
+  readonly ema?: number;
   readonly splitSeed?: number;
 }

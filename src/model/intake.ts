@@ -23,7 +23,7 @@ import { checkOptions, invalidArgument, isRecord, shapeMismatch, shown } from ".
 import { isFloat } from "../tensor/dtype.ts";
 import { sameShape, type Shape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { checkTarget, classRange, type Loss } from "./losses.ts";
+import { checkTarget, classRange, gapsFor, type Loss } from "./losses.ts";
 import type { Network } from "./network.ts";
 
 /** The shapes of outputs are remembered for this many shapes of inputs. */
@@ -116,8 +116,13 @@ export class Intake {
       }),
       weightRange,
     ];
-    const checks = namedColumns(examples).map(([name, column], i) => checkValues(op, name, column, ranges[i]));
-    for (const check of await Promise.allSettled(checks)) if (check.status === "rejected") throw check.reason;
+    const gaps = examples.targets.map(({ shape }, i) => gapsFor(losses[i], outputs[i], shape));
+    const checks = namedColumns(examples)
+      .map(([name, column], i) => checkValues(op, name, column, ranges[i], gaps[i - examples.inputs.length]));
+    for (const check of await Promise.allSettled(checks)) {
+      if (check.status === "rejected") throw check.reason;
+      if (check.value) examples.hasGaps = true;
+    }
   }
 
   #inputRange(index: number): Range | undefined {

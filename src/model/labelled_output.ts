@@ -1,7 +1,8 @@
 // One output of a batch beside its target, in the forms that losses and metrics need.
 
+import { ignoredClass } from "../data/ranges.ts";
 import { maskOf } from "../ops/mask.ts";
-import { full, withMask } from "../ops/mod.ts";
+import { full, logicalAnd, where, withMask } from "../ops/mod.ts";
 import { realCells } from "../ops/padding/views.ts";
 import { sameShape, type Shape } from "../tensor/layout.ts";
 import { withMode } from "../tensor/modes.ts";
@@ -33,6 +34,8 @@ export interface OutputSource {
   readonly op: string;
   readonly name: string;
   readonly analysis: Analysis;
+  /** Whether the target may hold an ignored class or NaN. */
+  readonly hasGaps?: boolean;
 }
 
 export class LabelledOutput {
@@ -45,6 +48,8 @@ export class LabelledOutput {
   readonly classes: number;
   readonly source: OutputSource;
   readonly #mask: Tensor | undefined;
+  /** Bools for the rows, false where the class is ignored. */
+  readonly #isLabelled: Tensor | undefined;
   readonly #logits: Partial<Record<Task, Tensor>> = {};
 
   constructor(output: Tensor, target: Tensor, source: OutputSource) {
@@ -55,6 +60,9 @@ export class LabelledOutput {
     this.output = output.cast("f32");
     const shaped = this.form === "values" ? target.cast("f32").reshape(output.shape) : target;
     this.target = this.form === "other" ? shaped : this.#masked(shaped);
+    if (source.hasGaps && this.form === "labels") {
+      this.#isLabelled = target.reshape(output.shape.slice(0, -1)).cast("f32").notEqual(ignoredClass);
+    }
   }
 
   /** Whether the output is `[n, steps]` with padding, so that its last axis is no axis of units. */
@@ -73,10 +81,13 @@ export class LabelledOutput {
     return this.#isStepwise ? "binary" : task;
   }
 
-  /** The right class of each row, or for a yes or no at each step that answer, as i32. */
+  /** The right class of each row, or for a yes or no at each step that answer, as i32. An ignored class is 0. */
   labels(task: Task | undefined): Tensor {
     const rows = withLastAxis(this.output.shape).slice(0, -1), { target } = this;
-    if (this.form === "labels") return target.reshape(rows).cast("i32");
+    if (this.form === "labels") {
+      const classes = target.reshape(rows).cast("i32");
+      return this.#isLabelled ? where(this.#isLabelled, classes, 0) : classes;
+    }
     if (this.#isStepwise && task === "binary") return target.greater(0.5).cast("i32");
     return this.classes === 1 ? target.reshape(rows).greater(0.5).cast("i32") : target.argMax(-1);
   }
@@ -125,6 +136,7 @@ export class LabelledOutput {
 
   /** One number for the whole batch, repeated for each of the samples or real steps that it is the mean of. */
   spread(value: Tensor, use: LossUse): Tensor {
+    if (this.#isLabelled) return value.broadcastTo(this.#isLabelled.shape);
     const isOfSteps = this.#mask && !(this.#isStepwise && (this.form === "labels" || use.task === "classes"));
     return value.broadcastTo(this.output.shape.slice(0, isOfSteps ? 2 : 1));
   }
@@ -134,14 +146,35 @@ export class LabelledOutput {
     return mask && !x.masks && sameShape(mask.shape, x.shape.slice(0, 2)) ? withMask(x, mask) : x;
   }
 
-  /** The sum of the values that are not padding, and how many there are. */
-  total(values: Tensor): [sum: Tensor, count: Tensor] {
-    const wide = this.#masked(values.cast("f32"));
-    return [wide.sum(), realCellsOf(wide)?.cast("f32").sum() ?? full([], values.size, { dtype: "f32" })];
+  /** Bools that broadcast to `shape`, false where the target is a gap. `skipsNaN` is not for the user's own functions. */
+  #hasTarget(shape: Shape, skipsNaN: boolean): Tensor | undefined {
+    const fitted = (x: Tensor) =>
+      x.shape.length <= shape.length
+        ? x.reshape(shape.map((_, i) => x.shape[i] ?? 1))
+        : x.max(x.shape.map((_, i) => i).slice(shape.length));
+    const { form, target, source } = this;
+    const isNumber = source.hasGaps && skipsNaN && form !== "other"
+      ? withMask(target, null).isNaN().equal(0)
+      : undefined;
+    const all = [this.#isLabelled, isNumber].flatMap((x) => x ? [fitted(x)] : []);
+    return all.length > 0 ? all.reduce((a, b) => logicalAnd(a, b)) : undefined;
+  }
+
+  /** Bools in the shape of `x`, false at its padding and where there is no target, unless all of it counts. */
+  counted(x: Tensor, skipsNaN = true): Tensor | undefined {
+    const real = realCellsOf(x), known = this.#hasTarget(x.shape, skipsNaN)?.broadcastTo(x.shape);
+    return real && known ? logicalAnd(real, known) : real ?? known;
+  }
+
+  /** The sum of the values that count, and how many there are. */
+  total(values: Tensor, skipsNaN = true): [sum: Tensor, count: Tensor] {
+    const wide = this.#masked(values.cast("f32")), counted = this.counted(wide, skipsNaN);
+    const kept = counted && this.source.hasGaps ? where(counted, wide, 0) : wide;
+    return [kept.sum(), counted?.cast("f32").sum() ?? full([], values.size, { dtype: "f32" })];
   }
 }
 
 /** Bools in the shape of `x`, false at its padding, if it has any. */
-export function realCellsOf({ masks, shape }: Tensor): Tensor | undefined {
+function realCellsOf({ masks, shape }: Tensor): Tensor | undefined {
   return masks && withMode("insideOp", true, () => realCells(masks, shape).broadcastTo(shape));
 }

@@ -211,7 +211,7 @@ function optimizerOf({ name, options, lr }: SavedTraining["optimizer"], weights:
 }
 
 function resume(model: Model<Tensors>, decoder: Decoder, saved: SavedTraining): void {
-  const { clipNorm, dtype } = saved;
+  const { clipNorm, dtype, accumulate, ema } = saved;
   if (saved.splitSeed !== undefined) model.splitSeed = checkInteger("training", "splitSeed", saved.splitSeed);
   model.computeDtype = dtype && checkChoice("training", "dtype", dtype, floatDtypes);
   const { objective, firstMissing } = decoder.objective(saved.objective);
@@ -222,7 +222,15 @@ function resume(model: Model<Tensors>, decoder: Decoder, saved: SavedTraining): 
   }
   const optimizer = optimizerOf(saved.optimizer, weights);
   // A clipNorm of 0 was once accepted, and trained nothing.
-  model.configure({ ...objective, optimizer, clipNorm: clipNorm || undefined, dtype, device: decoder.device }, false);
+  model.configure({
+    ...objective,
+    optimizer,
+    clipNorm: clipNorm || undefined,
+    dtype,
+    accumulate,
+    ema,
+    device: decoder.device,
+  }, false);
   const trainer = model.trainer as Trainer;
   if (firstMissing) {
     trainer.pendingChecks.push(() => refuseUse(firstMissing));
@@ -231,7 +239,21 @@ function resume(model: Model<Tensors>, decoder: Decoder, saved: SavedTraining): 
   optimizer.loadState(weights, decoder.within(folders.optimizer));
   const lossScale = decoder.within(folders.lossScale);
   for (const [slot, contents] of Object.entries(trainer.lossScale.state)) contents.assign(lossScale[slot]);
-  decodeRun(trainer.run, saved, weights, (position) => decoder.within(`${folders.best}${position}/`));
+  const { accumulation, averaging } = trainer, counters = decoder.within(folders.counters);
+  for (const [name, contents] of Object.entries(trainer.counters)) contents.assign(counters[name]);
+  if (accumulation) {
+    accumulation.batches = checkInteger("training", "accumulated", saved.accumulated, 0, (accumulate ?? 1) - 1);
+  }
+  accumulation?.sums.load(weights, decoder.within(folders.accumulated));
+  averaging?.averages.load(weights, decoder.within(folders.averages));
+  averaging?.trained.load(weights, decoder.within(folders.trained));
+  decodeRun(
+    trainer.run,
+    saved,
+    trainer.settings.objective.size,
+    weights,
+    (position) => decoder.within(`${folders.best}${position}/`),
+  );
 }
 
 function verifyCode(

@@ -21,10 +21,14 @@ export class LossScale {
     goodSteps: zeros([], { dtype: "i32", device: "cpu" }),
   }));
 
+  to(device: string): void {
+    for (const x of Object.values(this.state)) relocate(x, device);
+  }
+
   /** The true gradients of a taped loss. They are not finite if the scaled ones overflowed. */
   gradients(loss: Tensor, backward: (loss: Tensor) => Gradients): Gradients {
-    const { scale, goodSteps } = this.state;
-    for (const x of [scale, goodSteps]) relocate(x, loss.device);
+    const { scale } = this.state;
+    this.to(loss.device);
     const scaled = backward(withGradTape(() => loss.mul(scale)));
     const unscaled = (gradient: Tensor) => withStoredValues(gradient, storedValues(gradient).cast("f32").div(scale));
     return new Map(Array.from(scaled, ([weight, gradient]) => [weight, unscaled(gradient)]));

@@ -1,6 +1,6 @@
 // The losses that `compile` knows by name, and the targets that each can take.
 
-import type { Range } from "../data/ranges.ts";
+import type { Gaps, Range } from "../data/ranges.ts";
 import { batchShapeText } from "../nn/symbolic.ts";
 import * as ops from "../ops/mod.ts";
 import { checkChoice, shapeMismatch, shown } from "../tensor/arguments.ts";
@@ -29,13 +29,15 @@ const each = { reduction: "none" } as const;
 const pointwise = (loss: typeof ops.mse) => (labelled: LabelledOutput) =>
   labelled.rowMeans(loss(labelled.output, labelled.target, each));
 
-const named: Record<LossName, (labelled: LabelledOutput, name: LossName) => Tensor> = {
-  categoricalCrossentropy: (labelled, name) =>
-    ops.crossEntropy(labelled.logits("classes", name), labelled.target, each),
-  sparseCategoricalCrossentropy: (labelled, name) =>
-    ops.crossEntropy(labelled.logits("classes", name), labelled.labels("classes"), each),
-  binaryCrossentropy: (labelled, name) =>
-    labelled.rowMeans(ops.binaryCrossEntropy(labelled.logits("binary", name), labelled.target, each)),
+const named: Record<LossName, (labelled: LabelledOutput, name: LossName, labelSmoothing: number) => Tensor> = {
+  categoricalCrossentropy: (labelled, name, labelSmoothing) =>
+    ops.crossEntropy(labelled.logits("classes", name), labelled.target, { ...each, labelSmoothing }),
+  sparseCategoricalCrossentropy: (labelled, name, labelSmoothing) =>
+    ops.crossEntropy(labelled.logits("classes", name), labelled.labels("classes"), { ...each, labelSmoothing }),
+  binaryCrossentropy(labelled, name, smoothing) {
+    const target = smoothing > 0 ? labelled.target.mul(1 - smoothing).add(smoothing / 2) : labelled.target;
+    return labelled.rowMeans(ops.binaryCrossEntropy(labelled.logits("binary", name), target, each));
+  },
   mse: pointwise(ops.mse),
   mae: pointwise(ops.mae),
   huber: pointwise(ops.huber),
@@ -64,12 +66,12 @@ export interface LossValues {
   readonly use: LossUse;
 }
 
-export function lossValues(loss: Loss, labelled: LabelledOutput): LossValues {
+export function lossValues(loss: Loss, labelled: LabelledOutput, labelSmoothing = 0): LossValues {
   if (typeof loss === "function" && loss !== ops.crossEntropy) return callBatchFunction("the loss", loss, labelled);
   const ofClasses = labelled.form === "labels" ? "sparseCategoricalCrossentropy" : "categoricalCrossentropy";
   const name = typeof loss === "string" ? loss : ofClasses;
   const task = name === "binaryCrossentropy" ? "binary" : takesLogits(name) ? "classes" : undefined;
-  return { values: named[name](labelled, name), use: { task, isLikeTarget: !task } };
+  return { values: named[name](labelled, name, labelSmoothing), use: { task, isLikeTarget: !task } };
 }
 
 /** Within the function, the cross-entropy ops read what they are given as the named losses read an output. */
@@ -121,6 +123,11 @@ export function checkTarget(op: string, name: string, loss: Loss, output: Shape,
   }
   const rule = `${loss} needs targets from 0 to 1`;
   return takesLogits(loss) ? { least: 0, most: 1, isWhole: false, code: "invalid_argument", rule } : undefined;
+}
+
+/** Class numbers may be ignored, and only a loss of the user's can know what to do with NaN. */
+export function gapsFor(loss: Loss, output: Shape, target: Shape): Gaps {
+  return { ignored: targetForm(output, target) === "labels", nan: typeof loss === "function" && !takesLogits(loss) };
 }
 
 /** What `classWeight` asks of a target that its loss leaves free. Only a loss function may mean soft labels. */

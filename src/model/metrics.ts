@@ -3,7 +3,7 @@
 import * as ops from "../ops/mod.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { type LabelledOutput, realCellsOf } from "./labelled_output.ts";
+import type { LabelledOutput } from "./labelled_output.ts";
 import { type BatchFunction, callBatchFunction, type Loss, takesLogits } from "./losses.ts";
 import type { Task } from "./outputs/kind.ts";
 import type { LossUse } from "./outputs/loss_use.ts";
@@ -18,6 +18,7 @@ export type Metric =
   | "auc"
   | "mae"
   | "mse"
+  | "rmse"
   | BatchFunction;
 
 /** What a batch adds to a metric. */
@@ -49,7 +50,7 @@ function ratio(name: string, sums: (labelled: LabelledOutput, use: LossUse) => T
 
 /** The mean of values, where a single one stands for its whole batch. */
 export function meanOf(labelled: LabelledOutput, use: LossUse, values: Tensor): [sum: Tensor, count: Tensor] {
-  return labelled.total(values.shape.length === 0 ? labelled.spread(values, use) : values);
+  return labelled.total(values.shape.length === 0 ? labelled.spread(values, use) : values, false);
 }
 
 function checkForm(name: string, { form, output, target }: LabelledOutput, allowsLabels: boolean): void {
@@ -110,7 +111,7 @@ function areaUnderCurve(task: Task): Measure {
       // Two classes rank by the difference of their logits, which for probabilities is not their own difference.
       const ofClasses = () => isLikeTarget ? labelled.scores(task, name) : labelled.logits(task, name);
       const scores = task === "binary" ? labelled.scores(task, name) : marginOf(name, labelled, ofClasses);
-      const real = realCellsOf(scores), truth = truthOf(labelled, task).cast("f32");
+      const real = labelled.counted(scores), truth = truthOf(labelled, task).cast("f32");
       const [values, answers] = [scores, truth].map((x) => ops.withMask(x, null).reshape([-1]));
       const pairs = ops.stack([values, real ? ops.where(real.reshape([-1]), answers, -1) : answers], 1);
       return { sums: [], samples: [pairs.reshape([-1])] };
@@ -160,11 +161,16 @@ function byTask(loss: Loss, mostClasses: number, measureFor: (task: Task) => Mea
   };
 }
 
-function meanError(name: "mae" | "mse"): Measure {
-  return ratio(name, (labelled) => {
+/** The metrics that compare an output with its target as they are. */
+export const errorMetrics = ["mae", "mse", "rmse"] as const;
+
+function meanError(name: typeof errorMetrics[number]): Measure {
+  const mean = ratio(name, (labelled) => {
     checkForm(name, labelled, false);
-    return labelled.total(ops[name](labelled.output, labelled.target, { reduction: "none" }));
+    const error = name === "mae" ? ops.mae : ops.mse;
+    return labelled.total(error(labelled.output, labelled.target, { reduction: "none" }));
   });
+  return name === "rmse" ? { ...mean, result: (...all) => Math.sqrt(mean.result(...all)) } : mean;
 }
 
 export function measureOf(op: string, metric: Metric, loss: Loss): Measure {
@@ -176,9 +182,10 @@ export function measureOf(op: string, metric: Metric, loss: Loss): Measure {
   if (metric === "accuracy") return byTask(loss, Infinity, accuracy);
   if (metric === "precision" || metric === "recall") return byTask(loss, 2, (task) => hitRate(metric, task));
   if (metric === "auc") return byTask(loss, 2, areaUnderCurve);
-  if (metric === "mae" || metric === "mse") return meanError(metric);
+  if (metric === "mae" || metric === "mse" || metric === "rmse") return meanError(metric);
   const k = typeof metric === "string" && /^top([1-9]\d*)Accuracy$/.exec(metric);
   if (k) return topAccuracy(metric, Number(k[1]));
-  const known = `"accuracy", "top5Accuracy" (for any k), "precision", "recall", "auc", "mae", "mse" or a function`;
+  const known =
+    `"accuracy", "top5Accuracy" (for any k), "precision", "recall", "auc", "mae", "mse", "rmse" or a function`;
   throw invalidArgument(op, `a metric must be ${known}, not ${shown(metric)}`);
 }

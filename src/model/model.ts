@@ -7,7 +7,7 @@ import "../nn/op_layer.ts";
 import { checkBatched } from "../nn/probe.ts";
 import { inFormOf, listOf, SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import { Optimizer } from "../optim/optimizer.ts";
-import { adam, adamw, rmsprop, sgd } from "../optim/rules.ts";
+import { adam, adamw, checkDecay, muon, rmsprop, sgd } from "../optim/rules.ts";
 import {
   checkArguments,
   checkChoice,
@@ -48,16 +48,23 @@ import { Trainer } from "./trainer.ts";
 /** Options of `Model.compile`. */
 export interface CompileOptions extends ObjectiveOptions {
   /** An optimizer, or the name of one with its defaults; `"adam"` unless given. */
-  optimizer?: "adam" | "adamw" | "sgd" | "rmsprop" | Optimizer;
+  optimizer?: "adam" | "adamw" | "sgd" | "rmsprop" | "muon" | Optimizer;
   /** `"auto"` unless given, or unless `setDefaultDevice` was called. */
   device?: Device;
   /** Mixed precision: layers multiply in this dtype, while weights and losses stay as they are. f16 scales the loss. */
   dtype?: FloatDtype;
   /** Scales the gradients down together whenever their joint L2 norm exceeds this. */
   clipNorm?: number;
+  /** Takes one step for every so many batches: 4 with batches of 8 is a batch of 32, in the memory of 8. */
+  accumulate?: number;
+  /**
+   * Keeps a moving average of the trained weights, with this decay at each step; true is 0.99. Validation, callbacks at
+   * the end of an epoch, and all that follows `fit` get the averages.
+   */
+  ema?: number | boolean;
 }
 
-export const optimizers = { adam, adamw, sgd, rmsprop };
+export const optimizers = { adam, adamw, sgd, rmsprop, muon };
 
 /**
  * A network that can be trained, run and saved. Make one with {@linkcode sequential}, {@linkcode model} or
@@ -97,7 +104,10 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
   configure(options: CompileOptions, checksOutputs: boolean): this {
     const op = "compile";
     this.#checkIdle(op);
-    checkOptions(op, options, ["optimizer", "loss", "lossWeights", "metrics", "device", "dtype", "clipNorm"]);
+    checkOptions(op, options, [
+      ...["optimizer", "loss", "lossWeights", "metrics", "labelSmoothing"] as const,
+      ...["device", "dtype", "clipNorm", "accumulate", "ema"] as const,
+    ]);
     const { optimizer: given = "adam", dtype, clipNorm } = options;
     const names = Object.keys(optimizers) as (keyof typeof optimizers)[];
     const optimizer = given instanceof Optimizer ? given : optimizers[checkChoice(op, "optimizer", given, names)]();
@@ -105,13 +115,20 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     if (clipNorm !== undefined && checkNumber(op, "clipNorm", clipNorm, 0) === 0) {
       throw invalidArgument(op, "a clipNorm of 0 would zero every gradient; leave it out for no clipping");
     }
+    const accumulate = checkInteger(op, "accumulate", options.accumulate ?? 1, 1) > 1 ? options.accumulate : undefined;
+    if (accumulate && optimizer.isLazy) {
+      throw invalidArgument(op, "accumulated gradients are dense, so the optimizer cannot be lazy; use larger batches");
+    }
+    const ema = options.ema === true
+      ? 0.99
+      : checkDecay(op, "ema", options.ema === false ? 0 : options.ema ?? 0) || undefined;
     const objective = new Objective(op, this.outputNames, options);
     if (checksOutputs) checkOutputs(this.graph(op), this.device, objective);
     this.place(resolveModelDevice(op, options.device));
     if (this.#ownOptimizer !== optimizer) this.#ownOptimizer?.forget(this.allWeights());
     this.#ownOptimizer = given === optimizer ? undefined : optimizer;
     this.trainer?.dispose();
-    this.trainer = new Trainer(this, this.#intake, { objective, optimizer, clipNorm, dtype });
+    this.trainer = new Trainer(this, this.#intake, { objective, optimizer, clipNorm, dtype, accumulate, ema });
     this.computeDtype = dtype;
     return this;
   }

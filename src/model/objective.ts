@@ -3,14 +3,14 @@
 import { untaped } from "../autograd/tape.ts";
 import type { Examples } from "../data/examples.ts";
 import type { Trace } from "../graph/trace.ts";
-import { concat } from "../ops/mod.ts";
+import { concat, full } from "../ops/mod.ts";
 import { checkList, checkNumber, invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { LabelledOutput } from "./labelled_output.ts";
 import { checkLoss, type Loss, lossValues, takesLogits } from "./losses.ts";
-import { type Contribution, meanOf, type Measure, measureOf, type Metric } from "./metrics.ts";
+import { type Contribution, errorMetrics, meanOf, type Measure, measureOf, type Metric } from "./metrics.ts";
 import { Analysis } from "./outputs/analysis.ts";
 import type { Derived } from "./outputs/facts.ts";
 import { isInDoubt } from "./outputs/trials.ts";
@@ -27,6 +27,8 @@ export interface ObjectiveOptions {
   lossWeights?: readonly number[];
   /** For several outputs, one list for all or a list of lists. */
   metrics?: readonly Metric[] | readonly (readonly Metric[])[];
+  /** The share of each cross-entropy's target that is spread evenly over all the classes; 0 unless given. */
+  labelSmoothing?: number;
 }
 
 /** `"val"` and `"loss"` make `"valLoss"`. */
@@ -37,14 +39,16 @@ export function prefixed(prefix: string, name: string): string {
 export interface Evaluation {
   /** What to minimise. */
   readonly loss: Tensor;
+  /** How many samples or real steps it is the mean of, summed over the outputs. */
+  readonly count: Tensor;
   readonly sums: Tensor;
   readonly samples: Contribution["samples"];
 }
 
 export class Objective {
   /** With one entry for each output. */
-  readonly settings: { loss: Loss[]; lossWeights: number[]; metrics: Metric[][] };
-  /** How many sums a batch gives: for each output two for its loss, then those of its metrics. */
+  readonly settings: { loss: Loss[]; lossWeights: number[]; metrics: Metric[][]; labelSmoothing?: number };
+  /** How many sums a batch gives: for each output two for its loss, then those of its metrics; then two for what layers add. */
   readonly size: number;
   /** How many rankings of scores its metrics keep. */
   readonly rankings: number;
@@ -52,7 +56,8 @@ export class Objective {
   readonly #measures: readonly Measure[][];
   readonly #prefixes: readonly string[];
 
-  constructor(op: string, outputNames: readonly string[], { loss, lossWeights, metrics = [] }: ObjectiveOptions) {
+  constructor(op: string, outputNames: readonly string[], options: ObjectiveOptions) {
+    const { loss, lossWeights, metrics = [], labelSmoothing } = options;
     const forEachOutput = <Item>(name: string, given: unknown, isList: boolean): Item[] => {
       if (!isList) return outputNames.map(() => given as Item);
       if (checkList(op, name, given as Item[]).length === outputNames.length) return Array.from(given as Item[]);
@@ -64,14 +69,19 @@ export class Objective {
         .map((weight) => checkNumber(op, "each of lossWeights", weight, 0)),
       metrics: forEachOutput<Metric[]>("metrics", metrics, Array.isArray(metrics?.[0]))
         .map((list) => Array.from(checkList(op, "metrics", list))),
+      labelSmoothing,
     };
+    if (checkNumber(op, "labelSmoothing", labelSmoothing ?? 0, 0, 1) > 0 && !this.settings.loss.some(takesLogits)) {
+      const advice = "in a loss function, give it to gb.crossEntropy";
+      throw invalidArgument(op, `labelSmoothing needs a cross-entropy that is given by name; ${advice}`);
+    }
     this.#measures = this.settings.metrics.map((list, i) =>
       list.map((each) => measureOf(op, each, this.settings.loss[i]))
     );
     this.#outputNames = outputNames;
     this.rankings = this.#measures.flat().reduce((total, { rankings }) => total + rankings, 0);
     this.#prefixes = outputNames.length > 1 ? outputNames : [""];
-    this.size = this.#measures.flat().reduce((total, { size }) => total + size, 2 * outputNames.length);
+    this.size = this.#measures.flat().reduce((total, { size }) => total + size, 2 * outputNames.length + 2);
     const names = ["lr", "plot", ...this.#entries(new Float64Array(this.size), []).map(([name]) => name)];
     const repeated = names.find((name, i) => names.indexOf(name) !== i);
     if (repeated) throw invalidArgument(op, `${shown(repeated)} would be logged twice; give each metric its own name`);
@@ -81,16 +91,17 @@ export class Objective {
   get readsKinds(): boolean {
     const { loss, metrics } = this.settings;
     return loss.some((each) => typeof each === "function" || takesLogits(each)) ||
-      metrics.flat().some((each) => each !== "mae" && each !== "mse");
+      metrics.flat().some((each) => !errorMetrics.some((name) => name === each));
   }
 
   /**
    * Within the trace that made the outputs from the inputs. Weights scale the loss and leave the metrics alone.
-   * `trials` is asked only if the rules leave an output in doubt.
+   * `trials` is asked only if the rules leave an output in doubt. `added` are the layers' own terms of the loss.
    */
   evaluate(
     op: string,
     outputs: readonly Tensor[],
+    added: readonly Tensor[],
     batch: Examples,
     trials: () => readonly (Derived | undefined)[],
     classWeights?: Tensor,
@@ -100,11 +111,19 @@ export class Objective {
       if (this.readsKinds && isInDoubt(analysis.analyze(y))) analysis.assume(y, trials()[i]);
     }
     const parts = outputs.map((output, i) => {
-      return this.evaluateOutput(op, i, output, batch.targets[i], analysis, batch.weights, classWeights);
+      return this.evaluateOutput(op, i, output, batch.targets[i], analysis, batch, classWeights);
     });
+    const total = (terms: readonly Tensor[]) => terms.reduce((a, b) => a.add(b.to(a.device)));
+    const extra = added.length > 0 ? [total(added).to(outputs[0].device)] : [], rows = outputs[0].shape[0];
+    const ofLayers = extra.length > 0
+      ? [extra[0].mul(rows), full([], rows, { dtype: "f32" })]
+      : [full([2], 0, { dtype: "f32" })];
     return {
-      loss: parts.map(({ loss }) => loss).reduce((a, b) => a.add(b)),
-      sums: untaped(() => concat(parts.flatMap(({ sums }) => sums).map((part) => part.reshape([-1])))),
+      loss: total([...parts.map(({ loss }) => loss), ...extra]),
+      count: total(parts.map(({ sums: [, count] }) => count)),
+      sums: untaped(() =>
+        concat([...parts.flatMap(({ sums }) => sums), ...ofLayers].map((part) => part.reshape([-1])))
+      ),
       samples: parts.flatMap(({ samples }) => samples),
     };
   }
@@ -115,12 +134,12 @@ export class Objective {
     output: Tensor,
     target: Tensor,
     analysis: Analysis,
-    weights?: Tensor,
+    { weights, hasGaps }: Partial<Examples> = {},
     classWeights?: Tensor,
   ): Contribution & { loss: Tensor } {
     const name = `the output ${shown(this.#outputNames[index])}`;
-    const labelled = new LabelledOutput(output, target, { op, name, analysis });
-    const { values, use } = lossValues(this.settings.loss[index], labelled);
+    const labelled = new LabelledOutput(output, target, { op, name, analysis, hasGaps });
+    const { values, use } = lossValues(this.settings.loss[index], labelled, this.settings.labelSmoothing);
     const factors = [weights, classWeights?.take(labelled.labels(labelled.task(use)))];
     const [sum, count] = meanOf(labelled, use, factors.filter((each) => each !== undefined).reduce(weighted, values));
     const metrics = untaped(() => this.#measures[index].map((measure) => measure.collect(labelled, use)));
@@ -149,7 +168,8 @@ export class Objective {
       const named = prefix ? [["loss", loss] as const, ...own] : own;
       return named.map(([name, value]) => [prefixed(prefix, name), value]);
     });
-    return [["loss", total], ...entries];
+    const [added, rows] = take(2);
+    return [["loss", total + added / Math.max(1, rows)], ...entries];
   }
 }
 

@@ -3,6 +3,7 @@
 import { type Data, digestOf, disposeExamples, type Examples, rowCount, type Samples } from "../data/examples.ts";
 import {
   type Batch,
+  batchCount,
   type Batches,
   checkRepeatable,
   type Feed,
@@ -133,7 +134,7 @@ export async function preparePasses(
     refuseForBatches(op, options, ["sampleWeight", "validationSplit", "shuffle"]);
     if (epochs > 1) checkRepeatable(op, "the iterator of batches", source.batches);
     const train = () => loader.stream(op, source.batches);
-    return { isLengthKnown: Array.isArray(source.batches), train, validate, digest };
+    return { isLengthKnown: batchCount(source.batches) !== undefined, train, validate, digest };
   }
   const examples = await loader.ready(op, given as Examples);
   parts.training = examples;

@@ -36,10 +36,13 @@ const count = (name: string, saved: unknown) => checkInteger(op, name, saved, 0)
 export function decodeRun(
   run: Run,
   saved: SavedRun,
+  size: number,
   weights: Record<string, Tensor>,
   bestWeights: (position: number) => Record<string, Tensor>,
 ): void {
   const { logs, unfinished, monitors = [] } = saved, random = saved.random && checkRandomState(op, saved.random);
+  // Files of 0.1.0 lack the last sums, of what layers add to the loss.
+  const sumsOf = (sums: readonly number[]) => (sums.length === size - 2 ? [...sums, 0, 0] : sums).map(numberOf);
   run.isLoaded = true;
   run.epochs = count("epochs", saved.epochs);
   run.steps = count("steps", saved.steps);
@@ -54,8 +57,8 @@ export function decodeRun(
       batches: count("batches", unfinished.totals.batches),
       samples: count("samples", unfinished.totals.samples),
       largestBatch: count("largestBatch", unfinished.totals.largestBatch),
-      settled: unfinished.totals.settled.map(numberOf),
-      recent: unfinished.totals.recent.map(numberOf),
+      settled: sumsOf(unfinished.totals.settled),
+      recent: sumsOf(unfinished.totals.recent),
       rankings: unfinished.totals.rankings.map(decodeRanking),
     }),
   };

@@ -106,7 +106,7 @@ class Encoder {
 }
 
 function trainingOf(model: Model<Tensors>, trainer: Trainer, encoder: Encoder): Omit<SavedTraining, keyof SavedRun> {
-  const { optimizer, objective, clipNorm, dtype } = trainer.settings;
+  const { optimizer, objective, clipNorm, dtype, accumulate, ema } = trainer.settings;
   const names = new Map(Object.entries(model.weights()).map(([name, weight]) => [weight, name]));
   const groups = optimizer.groups.map((group) => ({
     ...group,
@@ -120,6 +120,9 @@ function trainingOf(model: Model<Tensors>, trainer: Trainer, encoder: Encoder): 
     fingerprints: fingerprintObjective(model, trainer),
     clipNorm,
     dtype,
+    accumulate,
+    accumulated: trainer.accumulation?.batches,
+    ema,
     splitSeed: model.splitSeed,
   };
 }
@@ -185,6 +188,10 @@ function gather(model: Model<Tensors>, given: Record<string, string>): Contents 
     ...within(folders.optimizer, trainer?.settings.optimizer.slots(weights)),
     ...within(folders.lossScale, trainer?.lossScale.state),
     ...within(folders.best, trainer && bestWeightsOf(trainer.run)),
+    ...within(folders.accumulated, trainer?.accumulation?.batches ? trainer.accumulation.sums.saved(weights) : {}),
+    ...within(folders.averages, trainer?.averaging?.averages.saved(weights)),
+    ...within(folders.trained, trainer?.averaging?.trained.saved(weights)),
+    ...within(folders.counters, trainer?.counters),
     ...encoder.tensors,
   ];
   const metadata = Promise.resolve(trainer && encodeRun(trainer.run)).then((run) => ({

@@ -1,6 +1,7 @@
 // A compiled model's two jitted steps. Each is one native call that picks its batch from the data, runs the model and
 // adds to the metrics' sums, so the host only has to queue it.
 
+import type { Gradients } from "../autograd/backward.ts";
 import { untaped, withGradTape } from "../autograd/tape.ts";
 import { mapColumns } from "../data/examples.ts";
 import { type Feed, select, type Selection } from "../data/feed.ts";
@@ -20,6 +21,8 @@ import type { Optimizer } from "../optim/optimizer.ts";
 import type { FloatDtype } from "../tensor/dtype.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { Accumulation } from "./accumulation.ts";
+import { Averaging } from "./averaging.ts";
 import type { Intake } from "./intake.ts";
 import { LossScale } from "./loss_scale.ts";
 import type { Loss } from "./losses.ts";
@@ -38,6 +41,10 @@ export interface TrainerSettings {
   readonly optimizer: Optimizer;
   readonly clipNorm: number | undefined;
   readonly dtype: FloatDtype | undefined;
+  /** Batches to a step, if more than one. */
+  readonly accumulate: number | undefined;
+  /** The decay of the weights' averages. */
+  readonly ema: number | undefined;
 }
 
 /** How far a pass has come. */
@@ -74,10 +81,14 @@ export class Trainer {
   readonly settings: TrainerSettings;
   readonly run: Run = new Run();
   readonly lossScale: LossScale = new LossScale();
+  readonly accumulation: Accumulation | undefined;
+  readonly averaging: Averaging | undefined;
   readonly trainStep: TrainStep & JitControls<Parameters<TrainStep>>;
   readonly testStep: TestStep & JitControls<Parameters<TestStep>>;
   /** For each output, it and its target in the last step that was traced. */
   lastBatch: (readonly [output: InputSpec, target: InputSpec])[] | undefined = undefined;
+  /** Whether any targets have held an ignored class or NaN. */
+  hasSeenGaps = false;
   /** To be done before each `evaluate` and `fit`, until a `fit` has passed them. */
   readonly pendingChecks: ((op: string) => void)[] = [];
   /** Of a model that was loaded without all its losses and metrics, so that saving it again loses nothing. */
@@ -85,6 +96,11 @@ export class Trainer {
   readonly #network: Network<Tensors>;
   readonly #intake: Intake;
   readonly #finite = jit((...weights: Tensor[]) => allFinite(weights));
+  /** The optimizer's step on accumulated gradients. It has a plan for each number of weights that have any. */
+  readonly #applyStep = jit((tally: DeviceTally, _weights: number) => {
+    const { gradients, hasAny } = (this.accumulation as Accumulation).take(tally.sums.device), yes = full([], true);
+    this.#update(gradients, tally, { loss: yes, state: yes }, hasAny);
+  });
   /** In prediction, then in training. */
   readonly #trials: ReturnType<typeof tryOutputs>[] = [];
   /** Set just before each step, which reads it at once. */
@@ -94,15 +110,17 @@ export class Trainer {
     this.#network = network;
     this.#intake = intake;
     this.settings = settings;
+    if (settings.accumulate) this.accumulation = new Accumulation();
+    if (settings.ema) this.averaging = new Averaging(settings.ema);
     this.trainStep = jit<TrainStep>((rows, tally, classWeights) => {
       using state = new Assignments();
-      const { loss, sums, samples } = state.record(() =>
+      const evaluation = state.record(() =>
         withGradTape(() => this.#forward("fit", rows, tally.sums.device, true, classWeights))
       );
-      tally.sums.assign(tally.sums.add(sums));
+      tally.sums.assign(tally.sums.add(evaluation.sums));
       const batchNorms = batchNormsIn((modes.trace as Trace).calls);
-      this.#update(loss, tally, state, batchNorms);
-      return [normalizingOf(batchNorms), samples];
+      this.#learn(evaluation, tally, state, batchNorms);
+      return [normalizingOf(batchNorms), evaluation.samples];
     });
     this.testStep = jit<TestStep>((rows, tally) => {
       const { sums, samples } = this.#forward("evaluate", rows, tally.sums.device, false);
@@ -116,9 +134,16 @@ export class Trainer {
     return this.settings.objective.settings.loss;
   }
 
+  /** The single numbers that accumulation and averaging keep on the device. */
+  get counters(): Record<string, Tensor> {
+    const { accumulation, averaging } = this;
+    return { ...accumulation && { accumulated: accumulation.count }, ...averaging && { emaDecay: averaging.decay } };
+  }
+
   #forward(op: string, rows: Rows, device: string, training: boolean, classWeights?: Tensor): Evaluation {
     const { objective, dtype } = this.settings;
     const batch = mapColumns(select(op, rows, () => this.#cursor.start), (x) => x.to(device));
+    if (batch.hasGaps) this.hasSeenGaps = true;
     const inputs = this.#intake.converted(batch);
     const outputs = listOf(this.#network.apply(inputs, { training, dtype }));
     this.lastBatch = outputs.map(({ shape }, i) => {
@@ -126,36 +151,58 @@ export class Trainer {
       return [{ shape, dtype: "f32" }, { shape: target.shape, dtype: target.dtype }];
     });
     const trials = () => this.#trials[Number(training)] ??= tryOutputs(this.#network.graph(op), device, training);
-    return objective.evaluate(op, outputs, { ...batch, inputs }, trials, classWeights);
+    return objective.evaluate(op, outputs, this.#network.losses(), { ...batch, inputs }, trials, classWeights);
+  }
+
+  get #scalesLoss(): boolean {
+    return this.settings.dtype === "f16" || this.#network.allWeights().some((weight) => weight.dtype === "f16");
   }
 
   /** Takes the step whole, or changes nothing: no parameter, no state of a layer and none of the optimizer. */
-  #update(loss: Tensor, tally: DeviceTally, state: Assignments, batchNorms: readonly BatchNormUse[]): void {
-    const { optimizer, clipNorm, dtype } = this.settings;
+  #learn(
+    { loss, count }: Evaluation,
+    tally: DeviceTally,
+    state: Assignments,
+    batchNorms: readonly BatchNormUse[],
+  ): void {
+    const { accumulation } = this;
     if (!loss.requiresGrad) {
       throw new GabbroError("invalid_state", "fit: the loss depends on no trainable weight; unfreeze a layer");
     }
     const normalizing = normalizingOf(batchNorms);
     const share = normalizing === "fewValues" ? fed(() => this.#cursor.share, loss.device) : undefined;
-    const weighted = share ? withGradTape(() => loss.mul(share)) : loss;
-    const isHalf = dtype === "f16" || this.#network.allWeights().some((weight) => weight.dtype === "f16");
-    const backward = (loss: Tensor) => optimizer.gradientsFor("fit", loss);
-    const exact = isHalf ? this.lossScale.gradients(weighted, backward) : backward(weighted);
-    const gradients = clipNorm === undefined ? exact : clipGradNorm(exact, clipNorm).grads;
+    const weighted = share && !accumulation ? withGradTape(() => loss.mul(share)) : loss;
+    const backward = (loss: Tensor) => this.settings.optimizer.gradientsFor("fit", loss);
+    const gradients = this.#scalesLoss ? this.lossScale.gradients(weighted, backward) : backward(weighted);
+    const isFinite = { loss: isFiniteNumber(loss), state: state.staysFinite(loss.device) };
+    const statistics = new Set(batchNorms.flatMap((use) => use.statistics));
+    const keepStateIf = (isTaken: Tensor) =>
+      state.keepOnlyIf("fit", (x) => share && statistics.has(x) ? isTaken.mul(share.equal(1)) : isTaken);
+    const canLearn = normalizing === "oneValue" ? full([], false) : undefined;
+    if (!accumulation) return keepStateIf(this.#update(gradients, tally, isFinite, canLearn));
 
+    const isHealthy = noteFailure(tally, () => this.#cursor.batch, { ...isFinite, gradient: full([], true) });
+    keepStateIf(canLearn ?? isHealthy);
+    if (!canLearn) accumulation.add(gradients, count);
+  }
+
+  /** Gives a bool: whether the optimizer took its step. */
+  #update(exact: Gradients, tally: DeviceTally, before: Record<"loss" | "state", Tensor>, onlyIf?: Tensor): Tensor {
+    const { optimizer, clipNorm } = this.settings, isHalf = this.#scalesLoss;
+    const gradients = clipNorm === undefined ? exact : clipGradNorm(exact, clipNorm).grads;
     // Squares too must be finite: an infinite second moment would stop its weight for good.
-    const isFinite = isFiniteNumber(squaredNorm([...gradients.values()]).to(loss.device));
+    const isFinite = isFiniteNumber(squaredNorm([...gradients.values()]).to(tally.sums.device));
+    if (isHalf) this.lossScale.to(tally.sums.device);
     const isHealthy = noteFailure(tally, () => this.#cursor.batch, {
-      loss: isFiniteNumber(loss),
-      state: state.staysFinite(loss.device),
+      ...before,
       gradient: isHalf ? isFinite.maximum(this.lossScale.canShrink()) : isFinite,
     });
-    const isTaken = normalizing === "oneValue" ? full([], false) : isHealthy.mul(isFinite);
+    const isSound = isHealthy.mul(isFinite), isTaken = onlyIf ? isSound.mul(onlyIf) : isSound;
     if (isHalf) this.lossScale.update(isFinite, isHealthy);
-    const statistics = new Set(batchNorms.flatMap((use) => use.statistics));
-    state.keepOnlyIf("fit", (x) => share && statistics.has(x) ? isTaken.mul(share.equal(1)) : isTaken);
     // Compiling gave it this model's weights, unless groups suggest that it was meant for only some of them.
     optimizer.applyGradients(gradients, isTaken, optimizer.params !== undefined || optimizer.groups.length === 0);
+    this.averaging?.follow(gradients.keys(), isTaken);
+    return isTaken;
   }
 
   /** Runs one of the steps on every batch of the feed. */
@@ -165,6 +212,13 @@ export class Trainer {
     using tally = new Tally(objective, device, options.from);
     const sizes = new BatchSizes(tally.totals.largestBatch);
     const result = () => ({ totals: tally.totals, logs: objective.logs(tally.sums(), tally.totals.rankings) });
+
+    const { accumulation, averaging } = options.lrFactor ? this : {};
+    if (accumulation?.batches && !options.from) {
+      persistent(() => accumulation.zero());
+      accumulation.batches = 0;
+    }
+    averaging?.restoreTrained();
 
     // Not async: a step that throws must stop the pump before it queues another.
     const queue = (chunk: Selection[]) => {
@@ -179,32 +233,52 @@ export class Trainer {
       await pump(feed, { queue, room, isStepwise: options.isStepwise });
       options.check();
       sizes.checkCanLearn();
+      if (accumulation?.batches) {
+        this.#atRate(tally.queuedBatches - accumulation.batches, options, () => this.#applyAccumulated(tally));
+        const reading = tally.read();
+        options.onQueued?.(reading);
+        await reading;
+      }
       return result();
     } catch (error) {
       // What it queued may fail too, which the next reader must not be told.
       await Promise.allSettled([settle("fit", device)]);
       throw error;
+    } finally {
+      if (this.#network.isLive) averaging?.showAverages();
     }
   }
 
   #step({ start, ...rows }: Selection, tally: Tally, sizes: BatchSizes, options: PassOptions): void {
-    const { optimizer } = this.settings, { lr } = optimizer, { onDevice } = tally;
-    const factor = options.lrFactor?.(tally.queuedBatches);
-    const inModes = <Result>(step: () => Result) =>
-      persistent(() => withModes({ device: onDevice.sums.device, dtype: "f32", queued: true }, step));
-    this.#cursor = { start, batch: tally.queuedBatches + 1, share: sizes.shareOf(rows.size) };
+    const { accumulation } = this, { onDevice, queuedBatches } = tally;
+    this.#cursor = { start, batch: queuedBatches + 1, share: sizes.shareOf(rows.size) };
     tally.count(rows.size);
-    if (factor === undefined) return tally.rank(inModes(() => this.testStep(rows, onDevice)));
-    // The optimizer keeps the rate that schedules start from, so that is what gets saved.
-    optimizer.lr = lr * factor;
-    try {
-      const [normalizing, samples] = inModes(() => this.trainStep(rows, onDevice, options.classWeights));
+    if (!options.lrFactor) return tally.rank(queuedOn(tally, () => this.testStep(rows, onDevice)));
+    this.#atRate(queuedBatches - (accumulation?.batches ?? 0), options, () => {
+      const [normalizing, samples] = queuedOn(tally, () => this.trainStep(rows, onDevice, options.classWeights));
       tally.rank(samples);
       sizes.note(rows.size, normalizing);
+      if (!accumulation) this.run.steps++;
+      else if (++accumulation.batches === this.settings.accumulate) this.#applyAccumulated(tally);
+    });
+  }
+
+  #applyAccumulated(tally: Tally): void {
+    const accumulation = this.accumulation as Accumulation;
+    queuedOn(tally, () => this.#applyStep(tally.onDevice, accumulation.sums.weights().length));
+    accumulation.batches = 0;
+    this.run.steps++;
+  }
+
+  /** The optimizer keeps the rate that schedules start from, so that is what gets saved. */
+  #atRate(batch: number, options: PassOptions, step: () => void): void {
+    const { optimizer } = this.settings, { lr } = optimizer;
+    optimizer.lr = lr * (options.lrFactor?.(batch) ?? 1);
+    try {
+      step();
     } finally {
       optimizer.lr = lr;
     }
-    this.run.steps++;
   }
 
   /** A finite gradient can still take a weight past its dtype's range, which no later loss may show. */
@@ -216,8 +290,16 @@ export class Trainer {
 
   dispose(): void {
     const { trainStep, testStep, lossScale, run } = this;
-    for (const owned of [trainStep, testStep, this.#finite, run, ...Object.values(lossScale.state)]) owned.dispose();
+    for (const owned of [trainStep, testStep, this.#finite, this.#applyStep, run, ...Object.values(lossScale.state)]) {
+      owned.dispose();
+    }
+    this.accumulation?.dispose();
+    this.averaging?.dispose();
   }
+}
+
+function queuedOn<Result>({ device }: Tally, step: () => Result): Result {
+  return persistent(() => withModes({ device, dtype: "f32", queued: true }, step));
 }
 
 const same = new Formula((x) => x);

@@ -5,6 +5,7 @@ import { persistent } from "../ops/create.ts";
 import { checkMask, maskOf } from "../ops/mask.ts";
 import { reshape, tensor, withMask } from "../ops/mod.ts";
 import { marked, sequenceMask } from "../ops/padding/views.ts";
+import { noteRole } from "../optim/roles.ts";
 import {
   checkArguments,
   checkBoolean,
@@ -260,6 +261,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     );
     weight.requiresGrad = trainable;
     this.adoptWeight(name, weight);
+    noteRole(name, weight);
     if (penalty.l1 > 0 || penalty.l2 > 0) this.#penalties.set(weight, penalty);
     return weight;
   }

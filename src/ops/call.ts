@@ -39,9 +39,15 @@ export class Placeholder {}
 export const symbolic = {} as { connect(name: string, args: readonly unknown[]): unknown };
 
 /** Whether there is a symbolic tensor among an op's arguments, or in a list or the options there. */
-export function hasPlaceholder(args: ArrayLike<unknown>): boolean {
+function hasPlaceholder(args: ArrayLike<unknown>): boolean {
   return Array.from(args).flatMap((each) => isRecord(each) ? Object.values(each) : each)
     .some((each) => each instanceof Placeholder);
+}
+
+/** For a public op that does not go through `runOp`: its symbolic result, if it was given a symbolic tensor. */
+export function symbolicResult<Result = Tensor>(path: string, given: ArrayLike<unknown>): Result | undefined {
+  const isSymbolic = Array.prototype.some.call(given, isUnusual) && hasPlaceholder(given);
+  return isSymbolic ? symbolic.connect(path, Array.from(given)) as Result : undefined;
 }
 
 /** Whether it is or holds a masked or a symbolic tensor. One quick test serves both, since few calls have either. */

@@ -6,6 +6,7 @@ import { checkAxis, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis } from "./axes.ts";
+import { symbolicResult } from "./call.ts";
 import { cast } from "./convert.ts";
 import { tensorLike } from "./create.ts";
 import { floatDtype } from "./elementwise.ts";
@@ -25,6 +26,8 @@ import type { Values } from "./values.ts";
 export function rfft(x: Tensor): Tensor {
   const name = "fft.rfft";
   checkArguments(name, arguments, 1);
+  const connected = symbolicResult(name, arguments);
+  if (connected) return connected;
   const { shape } = input(name, x), length = shape[checkAxis(name, -1, shape)];
   return tidy(() => fourierTransform(unsqueeze(x, -1), { name, length, isInverse: false, isOneSided: true }));
 }
@@ -33,6 +36,8 @@ export function rfft(x: Tensor): Tensor {
 export function irfft(x: Tensor, n?: number): Tensor {
   const name = "fft.irfft";
   checkArguments(name, arguments, 2);
+  const connected = symbolicResult(name, arguments);
+  if (connected) return connected;
   const { shape } = input(name, x), [bins, parts] = shape.slice(-2);
   if (parts !== 2) throw shapeMismatch(name, `a spectrum has shape [..., bins, 2], not ${shown(shape)}`);
   const length = n ?? 2 * (bins - 1);
@@ -62,6 +67,8 @@ export interface StftOptions {
 export function stft(x: Tensor, options: StftOptions): Tensor {
   const name = "fft.stft";
   checkArguments(name, arguments, 2);
+  const connected = symbolicResult(name, arguments);
+  if (connected) return connected;
   const last = checkAxis(name, -1, input(name, x).shape), leading = x.shape.slice(0, last);
   const size = checkInteger(name, "size", checkOptions(name, options, ["size", "hop", "window", "center"]).size, 1);
   const hop = checkInteger(name, "hop", options.hop ?? Math.max(1, Math.floor(size / 4)), 1);

@@ -10,7 +10,7 @@ import { checkLive, Quantized } from "../tensor/quantized.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { add } from "./binary.ts";
-import { runOp } from "./call.ts";
+import { runOp, symbolicResult } from "./call.ts";
 import { cast } from "./convert.ts";
 import { boundedIndices, indexTensor, type Indices, takeEntries } from "./indexing.ts";
 import { matmul } from "./matmul.ts";
@@ -89,6 +89,8 @@ function expertGradient(op: string, x: Tensor, g: Tensor, ids: Tensor, { shape, 
 export function linear(x: Tensor, w: Tensor | Quantized, bias?: Tensor): Tensor {
   const op = "linear";
   checkArguments(op, arguments, 3);
+  const connected = symbolicResult(op, arguments);
+  if (connected) return connected;
   const stored = w instanceof Quantized ? checkLive(op, w).blocks : checkTensor(op, w, "w");
   const fits = checkTensor(op, x, "x").shape.at(-1) === w.shape[1] && w.shape.length === 2 &&
     (bias === undefined || sameShape(checkTensor(op, bias, "the bias").shape, [w.shape[0]]));

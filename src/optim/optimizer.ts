@@ -65,14 +65,18 @@ export interface StepOptions {
 
 /** One optimizer's arithmetic. Everything that it is given and gives is f32, but for a step count. */
 export interface UpdateRule {
-  readonly name: "sgd" | "adam" | "adamw" | "rmsprop";
+  readonly name: "sgd" | "adam" | "adamw" | "rmsprop" | "muon";
   /** Every option but `params`, `groups` and `lazy`, with its default filled in. */
   readonly settings: { readonly lr: number; readonly weightDecay: number };
   /** Its state for each parameter, all zeros at first. `step` is one i32; the rest have the parameter's shape. */
   readonly slots: readonly string[];
   /** New contents for each slot, and for `weight`. */
   update(old: Record<string, Tensor>, gradient: Tensor, lr: Scalar, weightDecay: number): Record<string, Tensor>;
+  /** The rule for this parameter, if they are not all alike. */
+  for?(parameter: Tensor): ParameterRule;
 }
+
+export type ParameterRule = Pick<UpdateRule, "slots" | "update">;
 
 /** The master, unless the parameter has been set from outside since: then the two no longer agree. */
 const currentMaster = {
@@ -229,7 +233,7 @@ export class Optimizer {
     unused.delete(rateKey);
     const loads = this.#named(weights).map(([name, weight]) => {
       const slots = this.#slotsOf(weight).filter((slot) => unused.has(`${name}.${slot}`));
-      const missing = this.rule.slots.find((slot) => !slots.includes(slot));
+      const missing = this.#ruleFor(weight).slots.find((slot) => !slots.includes(slot));
       if (slots.length > 0 && missing) {
         throw invalidArgument(op, `the state lacks "${name}.${missing}", which ${this.rule.name} needs`);
       }
@@ -275,8 +279,13 @@ export class Optimizer {
     return Object.entries(record).map(([name, x]) => [name, checkTensor(this.rule.name, x, shown(name))]);
   }
 
-  #slotsOf({ dtype }: Tensor): readonly string[] {
-    return dtype === "f32" ? this.rule.slots : [...this.rule.slots, "master"];
+  #ruleFor(parameter: Tensor): ParameterRule {
+    return this.rule.for?.(parameter) ?? this.rule;
+  }
+
+  #slotsOf(parameter: Tensor): readonly string[] {
+    const { slots } = this.#ruleFor(parameter);
+    return parameter.dtype === "f32" ? slots : [...slots, "master"];
   }
 
   /** Made at first use, and kept on the parameter's device. */
@@ -313,7 +322,7 @@ export class Optimizer {
       : read(parameter);
     const old: Record<string, Tensor> = { weight };
     for (const [slot, contents] of Object.entries(slots)) old[slot] = read(contents);
-    const updated = this.rule.update(old, cast(rows?.values ?? read(gradient), "f32"), lr, weightDecay);
+    const updated = this.#ruleFor(identity).update(old, cast(rows?.values ?? read(gradient), "f32"), lr, weightDecay);
     for (const [slot, value] of Object.entries(updated)) {
       const contents = condition ? where(condition, value, old[slot]) : value;
       for (const target of slot !== "weight" ? [slots[slot]] : master ? [master, parameter] : [parameter]) {

@@ -6,13 +6,16 @@ import { Scalar, type Source } from "../graph/node.ts";
 import {
   checkArguments,
   checkBoolean,
+  checkChoice,
+  checkInteger,
   checkNumber,
   checkOptions,
   invalidArgument,
   shown,
 } from "../tensor/arguments.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { Optimizer, type OptimizerOptions } from "./optimizer.ts";
+import { Optimizer, type OptimizerOptions, type ParameterRule } from "./optimizer.ts";
+import { roles } from "./roles.ts";
 
 /** Options of {@linkcode sgd}. The learning rate is 1e-3 unless given. */
 export interface SgdOptions extends OptimizerOptions {
@@ -63,7 +66,7 @@ function withL2(gradient: Tensor, weight: Tensor, weightDecay: number): Tensor {
   return weightDecay === 0 ? gradient : apply(plusScaled, gradient, weight, weightDecay);
 }
 
-function checkDecay(op: string, name: string, value: unknown): number {
+export function checkDecay(op: string, name: string, value: unknown): number {
   if (checkNumber(op, name, value, 0, 1) < 1) return value as number;
   throw invalidArgument(op, `${name} must be below 1`);
 }
@@ -110,7 +113,7 @@ const correctedRate = new Formula((step, lr, logFirst, logSecond) =>
 const correctedEps = new Formula((step, eps, logSecond) => eps.mul(correction(step, logSecond).sqrt()));
 const shrunk = new Formula((weight, lr, decay) => weight.sub(weight.mul(lr.mul(decay))));
 
-function adaptiveMoments(name: "adam" | "adamw", options: AdamOptions): Optimizer {
+function adaptiveMoments(name: "adam" | "adamw" | "muon", options: AdamOptions): Optimizer {
   const { lr = 1e-3, betas = [0.9, 0.999], eps = 1e-8 } = checkOptions(name, options, [
     ...common,
     "betas",
@@ -133,7 +136,7 @@ function adaptiveMoments(name: "adam" | "adamw", options: AdamOptions): Optimize
       const g = name === "adam" ? withL2(gradient, old.weight, decay) : gradient;
       const m = apply(blend, old.m, g, first, 1 - first);
       const v = apply(blendSquare, old.v, g, second, 1 - second);
-      const weight = name === "adamw" && decay > 0 ? apply(shrunk, old.weight, rate, decay) : old.weight;
+      const weight = name !== "adam" && decay > 0 ? apply(shrunk, old.weight, rate, decay) : old.weight;
       return { step, m, v, weight: apply(minusNormalized, weight, m, v, stepSize, floor) };
     },
   }, options);
@@ -188,4 +191,73 @@ export function rmsprop(options: RmspropOptions = {}): Optimizer {
       return { v, weight: apply(minusNormalized, old.weight, g, v, rate, eps) };
     },
   }, options);
+}
+
+/** Options of {@linkcode muon}. The learning rate is 1e-3 and the weight decay 0.1 unless given. */
+export interface MuonOptions extends Omit<AdamOptions, "lazy"> {
+  /** 0.95 unless given. */
+  momentum?: number;
+  /** Looks ahead along the momentum. True unless given. */
+  nesterov?: boolean;
+  /** Newton-Schulz iterations in each step; 5 unless given. */
+  nsSteps?: number;
+  /** `"matchRmsAdamw"` makes a matrix's steps as large as AdamW's at the same rate. `"original"` unless given. */
+  adjustLr?: "original" | "matchRmsAdamw";
+}
+
+/** The matrix with all its singular values near 1. The polynomial trades exactness for the steepest rise from 0. */
+function orthogonalized(matrix: Tensor, steps: number): Tensor {
+  if (matrix.shape[0] > matrix.shape[1]) return orthogonalized(matrix.transpose(), steps).transpose();
+  let x = matrix.div(matrix.square().sum().sqrt().maximum(1e-7));
+  for (let step = 0; step < steps; step++) {
+    const gram = x.matmul(x.transpose());
+    x = gram.matmul(gram).mul(2.0315).sub(gram.mul(4.775)).matmul(x).add(x.mul(3.4445));
+  }
+  return x;
+}
+
+/**
+ * Muon: momentum, with each matrix's step made orthogonal. A convolution's kernel counts as a matrix. Vectors, single
+ * rows or columns, and the tables of embedding layers take AdamW's steps, so one optimizer serves a whole model.
+ *
+ * @example
+ * ```ts
+ * gb.sequential([gb.layers.dense({ units: 4 })]).compile({ optimizer: gb.muon({ lr: 0.02 }), loss: "mse" });
+ * ```
+ */
+export function muon(options: MuonOptions = {}): Optimizer {
+  const name = "muon";
+  checkArguments(name, arguments, 1);
+  const own = ["momentum", "nesterov", "nsSteps", "adjustLr"] as const;
+  checkOptions(name, options, ["params", "lr", "weightDecay", "groups", "betas", "eps", ...own]);
+  const { lr, weightDecay = 0.1, betas, eps, momentum = 0.95, nesterov = true, nsSteps = 5, adjustLr = "original" } =
+    options;
+  const { rule: others } = adaptiveMoments(name, { lr, weightDecay, betas, eps });
+  const settings = {
+    ...others.settings,
+    momentum: checkDecay(name, "momentum", momentum),
+    nesterov: checkBoolean(name, "nesterov", nesterov),
+    nsSteps: checkInteger(name, "nsSteps", nsSteps, 1, 99),
+    adjustLr: checkChoice(name, "adjustLr", adjustLr, ["original", "matchRmsAdamw"]),
+  };
+  const ruleFor = (parameter: Tensor): ParameterRule => {
+    const { shape, size } = parameter, role = roles.get(parameter);
+    // As in PyTorch, the outputs are the first axis, but in a layer's kernel.
+    const outputs = shape.at(role === "kernel" ? -1 : 0) ?? 1, inputs = size / outputs;
+    if (role === "vectors" || !(outputs > 1 && inputs > 1)) return others;
+    const scale = adjustLr === "original"
+      ? Math.sqrt(Math.max(1, outputs / inputs))
+      : 0.2 * Math.sqrt(Math.max(outputs, inputs));
+    return {
+      slots: ["velocity"],
+      update(old, gradient, rate, decay): Record<string, Tensor> {
+        const velocity = apply(blend, old.velocity, gradient, momentum, 1 - momentum);
+        const direction = nesterov ? apply(blend, velocity, gradient, momentum, 1 - momentum) : velocity;
+        const matrix = direction.reshape(role === "kernel" ? [inputs, outputs] : [outputs, inputs]);
+        const step = orthogonalized(matrix, nsSteps).reshape(shape).mul(scale);
+        return { velocity, weight: apply(minusScaled, apply(shrunk, old.weight, rate, decay), step, rate) };
+      },
+    };
+  };
+  return new Optimizer({ ...others, settings, for: ruleFor }, options);
 }
