@@ -178,12 +178,14 @@ layout(binding = 0, std140) uniform Parameters {
 #elif defined(SHADER_TOP_FEW)
 layout(constant_id = 8) const uint DTYPE = 16u;
 layout(constant_id = 9) const uint ROUNDS = 16u;
-layout(constant_id = 10) const bool HAS_FINALISTS = false;
+layout(constant_id = 10) const uint TEAM = 16u;
+layout(constant_id = 11) const uint FIRSTS = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor parts;
   Address xs;
   Address finalists;
   Address target;
+  bool has_finalists;
   uint columns;
   uint candidates;
   uint k;
@@ -193,8 +195,9 @@ layout(binding = 0, std140) uniform Parameters {
 layout(constant_id = 8) const uint DTYPE = 16u;
 layout(constant_id = 9) const uint MODE = 16u;
 layout(constant_id = 10) const bool SEARCH = false;
-layout(constant_id = 11) const uint INDEX_RANK = 16u;
-layout(constant_id = 12) const uint SOURCE_RANK = 16u;
+layout(constant_id = 11) const bool BY_ELEMENT = false;
+layout(constant_id = 12) const uint INDEX_RANK = 16u;
+layout(constant_id = 13) const uint SOURCE_RANK = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor blocks;
   Divisor classes;
@@ -377,14 +380,15 @@ layout(constant_id = 51) const uint UNIT_PITCH = 16u;
 layout(constant_id = 52) const uint STAGED_STEPS = 16u;
 layout(constant_id = 53) const bool LOOPS = false;
 layout(constant_id = 54) const bool RESTAGES = false;
-layout(constant_id = 55) const bool IS_CUT = false;
-layout(constant_id = 56) const bool FILLS_STEPS = false;
-layout(constant_id = 57) const bool HAS_RUNS = false;
-layout(constant_id = 58) const uint NORM_TEAM = 16u;
-layout(constant_id = 59) const uint NORM_ROUNDS = 16u;
-layout(constant_id = 60) const bool NORM_HAS_GAINS = false;
-layout(constant_id = 61) const uint NORM_GAIN_DTYPE = 16u;
-layout(constant_id = 62) const uint NORM_DTYPE = 16u;
+layout(constant_id = 55) const bool PEELS = false;
+layout(constant_id = 56) const bool IS_CUT = false;
+layout(constant_id = 57) const bool FILLS_STEPS = false;
+layout(constant_id = 58) const bool HAS_RUNS = false;
+layout(constant_id = 59) const uint NORM_TEAM = 16u;
+layout(constant_id = 60) const uint NORM_ROUNDS = 16u;
+layout(constant_id = 61) const bool NORM_HAS_GAINS = false;
+layout(constant_id = 62) const uint NORM_GAIN_DTYPE = 16u;
+layout(constant_id = 63) const uint NORM_DTYPE = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor row_tiles;
   Divisor item_tiles;

@@ -118,14 +118,13 @@ void main() {
   }
   if (IS_QUANTIZED) share_levels();
 
-  // A GPU has a copy of the first step, in which the activations are staged while the weights are on their way.
-  uint team = thread_index() / TEAM, step = SOFTWARE ? 0u : 1u;
+  uint team = thread_index() / TEAM, step = PEELS ? 1u : 0u;
   if (NORM_TEAM > 0u) fetch_rows();
-  if (!SOFTWARE) fetch_activations(first_k, 0u);
+  if (PEELS) fetch_activations(first_k, 0u);
   begin_sums(first_item + team * TEAM_ITEMS, matrix);
-  if (!SOFTWARE) fetch(has_first_unit ? own_k : 0u);
+  if (PEELS) fetch(has_first_unit ? own_k : 0u);
   if (NORM_TEAM > 0u) find_norm_factors();
-  if (!SOFTWARE) {
+  if (PEELS) {
     stage(first_k);
     barrier();
     if (has_first_unit) multiply(own_k, 0u);
@@ -133,8 +132,8 @@ void main() {
 
   [[dont_unroll]] for (uint first_team = 0u;; step = 0u) {
     const bool has_items = team * TEAM_ITEMS < count;
-    [[dont_unroll]] for (; (SOFTWARE || LOOPS) && first_k + step * STEP_K < end_k; step++) {
-      if (step % STAGED_STEPS == 0u && (RESTAGES || (SOFTWARE && first_team == 0u))) {
+    [[dont_unroll]] for (; (!PEELS || LOOPS) && first_k + step * STEP_K < end_k; step++) {
+      if (step % STAGED_STEPS == 0u && (RESTAGES || (!PEELS && first_team == 0u))) {
         fetch_activations(first_k + step * STEP_K, 0u);
         barrier();
         stage(first_k + step * STEP_K);

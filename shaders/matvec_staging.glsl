@@ -89,8 +89,8 @@ void stage_batch(const uint batch) {
 
 // The first batch has been fetched.
 void stage(const uint first_k) {
-  if (!SOFTWARE) stage_batch(0u);
-  [[dont_unroll]] for (uint batch = SOFTWARE ? 0u : 1u; batch < BATCHES; batch++) {
+  if (PEELS) stage_batch(0u);
+  [[dont_unroll]] for (uint batch = PEELS ? 1u : 0u; batch < BATCHES; batch++) {
     if (batch > 0u) fetch_activations(first_k, batch);
     stage_batch(batch);
   }

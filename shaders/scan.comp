@@ -11,10 +11,15 @@ void main() {
   const uint column = peel(outer, inner), run = peel(outer, runs);
   const uint identity = KIND == REDUCTION_SUM ? 0u : DTYPE == DTYPE_F32 ? floatBitsToUint(1.0) : 1u;
   uvec2 total = !totals_only && run > 0u ? read_element(scanned_totals, item - inner.x) : uvec2(identity, 0u);
-  for (uint step = run * run_size; step < min(size, (run + 1u) * run_size); step++) {
-    const uint element = (outer * size + step) * inner.x + column;
-    total = combine_elements(KIND, total, read_element(source, element));
-    if (!totals_only) write_element(target, element, total);
+  const uint start = outer * size * inner.x + column, end = min(size, (run + 1u) * run_size);
+  // A load cannot pass a store, so eight are made at a time.
+  [[dont_unroll]] for (uint first = run * run_size; first < end; first += 8u) {
+    uvec2 terms[8];
+    UNROLLED_ON_GPU(i, 8u) terms[i] = read_element(source, start + min(first + i, end - 1u) * inner.x);
+    UNROLLED_ON_GPU(i, 8u) if (first + i < end) {
+      total = combine_elements(KIND, total, terms[i]);
+      if (!totals_only) write_element(target, start + (first + i) * inner.x, total);
+    }
   }
   if (totals_only) write_element(target, item, total);
 }

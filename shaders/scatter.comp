@@ -2,7 +2,8 @@
 //
 // With a short axis, a thread owns a whole line [outer, :, inner] and walks it. With a long one, a
 // workgroup owns the destinations of one residue class: its threads search the indices together,
-// mark the matches in a bit set, and each applies them to its own column.
+// mark the matches in a bit set, and each applies them to its own column. Where a few steps are set, a thread
+// takes one of them, and writes unless a later one has the same index.
 #version 460
 #include "common.glsl"
 #include "program/access.glsl"
@@ -70,6 +71,17 @@ void search() {
   }
 }
 
+bool is_overwritten(const uint position, const uint step) {
+  const uint index = index_at(position);
+  bool is_found = false;
+  // Four loads are in flight together.
+  [[dont_unroll]] for (uint ahead = 1u; step + ahead < size; ahead += 4u) UNROLLED_ON_GPU(i, 4u) {
+    const bool is_same = index_at(position + min(ahead + i, size - 1u - step) * inner) == index;
+    is_found = is_found || is_same;
+  }
+  return is_found;
+}
+
 void main() {
   if (guarded && Words(fault).at[0] != 0u) return;
   if (SEARCH) {
@@ -77,7 +89,13 @@ void main() {
   } else if (global_index() < items) {
     uint outer = global_index();
     const uint column = peel(outer, blocks);
-    for (uint step = first_step; step < end_step; step++) update(outer, step, column);
+    if (BY_ELEMENT) {
+      const uint step = outer % size;
+      update(outer / size, step, column);
+      if (is_overwritten(global_index(), step)) return;
+    } else {
+      for (uint step = first_step; step < end_step; step++) update(outer, step, column);
+    }
   }
   write_held();
 }

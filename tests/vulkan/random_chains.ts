@@ -27,7 +27,7 @@ const readers: Record<string, (product: Product, cache: gb.Tensor, place: gb.Ten
   "a transpose and a flip": (product) => [product(0).transpose().neg(), gb.flip(product(1), 1).abs()],
 };
 
-/** The fused function must have the bits of one that keeps every intermediate, and be near the CPU's result. */
+/** The fused function must have the bits of one that keeps every intermediate, and be near the CPU's with floats. */
 export function checkChain(seed: number, scale: number): void {
   const next = seededUniform(`chain ${seed}`);
   const pick = <Item>(items: readonly Item[]): Item => items[Math.floor(next() * items.length)];
@@ -48,7 +48,7 @@ export function checkChain(seed: number, scale: number): void {
     const floats = [drawn([m, k]), drawn([k]), drawn([n]), drawn([m, 3, n / 2])].map((each) => each.cast(dtype));
     const resultsOn = (device: string, keepsAll: boolean): gb.Tensor[] => {
       const [x, gains, bias, cache] = floats.map((each) => each.to(device).add(0));
-      const own = weights.map((w) => w.to(device));
+      const own = weights.map((w) => device === "cpu" && w instanceof gb.Quantized ? w.dequantize() : w.to(device));
       using run = gb.jit((x: gb.Tensor, place: gb.Tensor) => {
         const kept = [hasNorm ? gb.rmsNorm(x, hasGains ? { weight: gains } : {}) : x];
         const results = read(

@@ -34,6 +34,8 @@ const Role = union(enum) {
 pub const Chained = struct {
     kernels: []const Kernel,
     roles: []const Role,
+    /// For each kernel, those whose products it sums for its two taps. Empty if nothing has moved.
+    products: []const [2]u32 = &.{},
 
     pub fn lower(chained: Chained, launcher: *Launcher) !void {
         switch (chained.roles[launcher.index]) {
@@ -61,7 +63,9 @@ pub fn form(arena: Allocator, traits: *const Traits, kernels: []const Kernel) Al
     }
     if (!has_streams) return .{ .kernels = kernels, .roles = roles };
     const copies = try arena.dupe(Kernel, kernels);
-    const pass: Pass = .{ .arena = arena, .traits = traits, .kernels = copies, .roles = roles };
+    const products = try arena.alloc([2]u32, kernels.len);
+    for (products, 0..) |*pair, index| pair.* = @splat(@intCast(index));
+    const pass: Pass = .{ .arena = arena, .traits = traits, .kernels = copies, .roles = roles, .products = products };
     for (0..kernels.len) |index| try pass.moveNorm(index);
     for (0..kernels.len) |index| try pass.moveProduct(index);
     // Until now they have counted as readers and writers, so that nothing else moved past them.
@@ -69,7 +73,7 @@ pub fn form(arena: Allocator, traits: *const Traits, kernels: []const Kernel) Al
         one.reads = &.{};
         one.writes = &.{};
     };
-    return .{ .kernels = pass.kernels, .roles = roles };
+    return .{ .kernels = pass.kernels, .roles = roles, .products = products };
 }
 
 const Pass = struct {
@@ -77,6 +81,7 @@ const Pass = struct {
     traits: *const Traits,
     kernels: []Kernel,
     roles: []Role,
+    products: [][2]u32,
 
     fn moveNorm(pass: Pass, index: usize) Allocator.Error!void {
         const one = &pass.kernels[index];
@@ -116,6 +121,7 @@ const Pass = struct {
             host.* = try pass.withProduct(reader, index, &sums_left) orelse return;
         }
         for (readers, hosts[0..readers.len]) |reader, host| {
+            @memset(pass.products[reader][@intFromBool(pass.roles[reader] == .stream)..], @intCast(index));
             pass.roles[reader] = .{ .stream = try keep(pass.arena, host.work) };
             pass.kernels[reader].epilogue = host.epilogue;
             try pass.passReads(index, reader);

@@ -23,6 +23,8 @@ pub const Executable = struct {
     /// The feeds follow these in memory.
     parameters: Parameters,
     feed_bytes: u64,
+    /// As in `Chained`.
+    products: []const [2]u32,
     cost: u64 = 0,
     /// Recordings of it, so that the host can ready one run while the device works on others.
     replays: [3]?*Replay = @splat(null),
@@ -59,11 +61,14 @@ pub const Executable = struct {
         std.mem.sort(Dispatch, output.dispatches.items, {}, startsEarlier);
         try pipelines.compile();
 
+        const products = try allocator.dupe([2]u32, chained.products);
+        errdefer allocator.free(products);
         const executable = try allocator.create(Executable);
         errdefer allocator.destroy(executable);
         executable.* = .{
             .dispatches = try output.dispatches.toOwnedSlice(allocator),
             .parameters = output.parameters,
+            .products = products,
             .feed_bytes = @as(u64, plan.feed_words) * 4,
         };
         for (executable.dispatches) |dispatch| {
@@ -77,6 +82,7 @@ pub const Executable = struct {
     pub fn destroy(executable: *Executable) void {
         for (executable.dispatches) |dispatch| dispatch.pipeline.users -= 1;
         allocator.free(executable.dispatches);
+        allocator.free(executable.products);
         executable.parameters.deinit();
         allocator.destroy(executable);
     }

@@ -80,6 +80,13 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
         u64,
         @as(f64, @floatFromInt((stamp[1] -% stamp[0]) & mask)) * period,
     );
+    // A product that has moved into a later kernel is nearly all of that one's time.
+    for (executable.products, 0..) |products, host| {
+        if (products[1] == host) continue;
+        const share = nanoseconds[host] * 9 / 20;
+        nanoseconds[host] -= 2 * share;
+        for (products) |product| nanoseconds[product] += share;
+    }
 }
 
 fn inPlanOrder(_: void, a: Dispatch, b: Dispatch) bool {

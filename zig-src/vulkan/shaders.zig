@@ -265,13 +265,15 @@ pub const entries = struct {
     };
 
     pub const top_few = struct {
-        /// With finalists, the candidates are the columns that an earlier launch left.
-        pub const Constants = struct { dtype: Dtype, rounds: u32, has_finalists: bool };
+        /// In shared memory, `firsts` comes after the room for exchanges.
+        pub const Constants = struct { dtype: Dtype, rounds: u32, team: u32, firsts: u32 };
         pub const Parameters = struct {
             parts: Divisor,
             xs: Address,
+            /// The candidates are the columns that an earlier launch left.
             finalists: Address,
             target: Address,
+            has_finalists: bool,
             columns: u32,
             candidates: u32,
             k: u32,
@@ -283,6 +285,8 @@ pub const entries = struct {
             dtype: Dtype,
             mode: table.ScatterMode,
             search: bool,
+            /// A thread takes one element of the source, in place of a line.
+            by_element: bool,
             index_rank: u32,
             source_rank: u32,
         };
@@ -408,6 +412,8 @@ pub const entries = struct {
             /// A workgroup takes more than one step, and more than it can stage at once.
             loops: bool,
             restages: bool,
+            /// A copy of the first step stages the activations while the weights are on their way.
+            peels: bool,
             /// Workgroups differ in their rows, their expert or their part of k.
             is_cut: bool,
             /// No step has a thread without a unit.

@@ -144,6 +144,9 @@ const others: Case[] = [
     return [gb.sum(x), gb.max(x), gb.min(x)];
   }),
   withBackward("soft_max_long_rows", [normal([3, 40_001])], (x) => [gb.softmax(x), gb.layerNorm(x)]),
+  forward("scatter_few_steps", [normal([3, 9, 5]), integers([3, 14, 5], 0, 9), normal([3, 14, 5])], (x, at, source) => {
+    return gb.scatter(x, at, source, 1);
+  }),
   forward("top_k_of_many", [integers([2, 9001], 0, 500, "f32")], (x) => gb.topK(x, 40).indices),
   forward("top_k_merged", [integers([3, 5000], 0, 500, "f32")], (x) => Object.values(gb.topK(x, 300))),
   withBackward("get_rows_many_repeats", [normal([7, 20]), integers([17_000], 0, 7)], (x, ids) => gb.take(x, ids)),

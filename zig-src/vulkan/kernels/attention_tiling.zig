@@ -21,9 +21,9 @@ const tuning = struct {
 
     /// The most rows of queries that are streamed. Each `stream_rows` of them read the keys again.
     const streamed_rows = 16;
-    const stream_rows = 4;
-    const stream_threads = 256;
-    const stream_groups = 2;
+    const stream_rows = 2;
+    /// For each multiprocessor.
+    const stream_threads = 512;
     /// A thread's 16-byte loads in flight of keys, and as many of values.
     const stream_loads = 4;
 
@@ -90,7 +90,8 @@ pub const Tile = struct {
     /// parts that stay empty until the keys reach them.
     pub fn parts(tile: Tile, traits: *const Traits, pass: Pass, work: kernel.Attention, heads: u32, count: u32) u32 {
         const own, const other = stepsOf(pass, work);
-        const each: u32 = if (tile.shader == .attention_stream) tuning.stream_groups else tuning.tiled_groups;
+        const streams = tile.shader == .attention_stream;
+        const each: u32 = if (streams) tuning.stream_threads / tile.threads else tuning.tiled_groups;
         const filling = each * traits.units / heads / divCeil(own, tile.rows);
         return @max(1, @min(filling, divCeil(other, tile.leastPart()), most_parts, most_partials / count));
     }
@@ -123,21 +124,24 @@ pub fn streamed(traits: *const Traits, work: kernel.Attention) ?Tile {
     // With lengths, the capacity must not decide the bits.
     if (work.lengths == null and work.keys < 16 * all_rows) return null;
     const width = @max(32, ceilPowerOfTwo(@max(work.width, work.value_width)));
-    const threads: u32 = @min(traits.threads, tuning.stream_threads);
-    var tile: Tile = .{
-        .shader = .attention_stream,
-        // A thread joins one quad of one row.
-        .rows = @min(tuning.stream_rows, ceilPowerOfTwo(all_rows), threads * 4 / width),
-        .columns = threads / (width / 8) * (tuning.stream_loads * 2 / key_bytes),
-        .width = width,
-        .value_width = width,
-        .threads = threads,
-        .shared_quads = if (traits.subgroup < 32) threads else 0,
-    };
-    const segments, const room = .{ threads / 32, @min(traits.shared_bytes, 24 * 1024) };
-    while ((tile.shared_quads + segments * tile.recordQuads()) * 16 > room) tile.rows /= 2;
-    tile.shared_quads += segments * tile.recordQuads();
-    return tile;
+    // A few heads are soonest done by many threads with little each. A batch is better off sharing its keys.
+    const is_batch = work.batch * work.kv_heads >= traits.units / 2;
+    var threads = @min(traits.threads, @as(u32, tuning.stream_threads) >> @intFromBool(is_batch));
+    const most_rows = @as(u32, tuning.stream_rows) << @intFromBool(is_batch);
+    while (true) : (threads /= 2) {
+        var tile: Tile = .{
+            .shader = .attention_stream,
+            // A thread joins one quad of one row.
+            .rows = @min(most_rows, ceilPowerOfTwo(all_rows), threads * 4 / width),
+            .columns = threads / (width / 8) * (tuning.stream_loads * 2 / key_bytes),
+            .width = width,
+            .value_width = width,
+            .threads = threads,
+            .shared_quads = if (traits.subgroup < 32) threads else 0,
+        };
+        tile.shared_quads += threads / 32 * tile.recordQuads();
+        if (tile.shared_quads * 16 <= traits.shared_bytes) return tile;
+    }
 }
 
 /// All three passes take the same tier, so that each works out the same scores.
@@ -321,9 +325,10 @@ fn expectFits(traits: Traits, tile: Tile) !void {
 }
 
 test "all widths have tiles that fit, and a GPU keeps its matrix units for the aligned ones" {
-    // Vulkan's least, then as NVIDIA's and AMD's drivers report.
+    // Vulkan's least, with more threads, and then as NVIDIA's and AMD's drivers report.
     for ([_]Traits{
         .{},
+        .{ .threads = 1024 },
         .{ .threads = 1024, .shared_bytes = 49152, .subgroup = 32, .f16_matrix = 16, .units = 132 },
         .{ .threads = 1024, .shared_bytes = 65536, .subgroup = 64, .f16_matrix = 16, .units = 48 },
     }) |traits| for (1..257) |width| for (1..257) |value_width| {

@@ -28,7 +28,7 @@ pub fn scan(
     target: kernel.Region,
 ) Error!void {
     const lines = axis.outer * axis.inner;
-    const run_size: u32 = if (lines >= launcher.capacity()) 1024 else 32;
+    const run_size: u32 = if (lines >= launcher.capacity()) 1024 else if (axis.size <= 64) 64 else 32;
     const runs = divCeil(axis.size, run_size);
     const spec = threadEach(launcher, lines * runs, @min(axis.size, run_size));
     var fields: shaders.Entry(.scan).Parameters = .{
@@ -105,9 +105,13 @@ pub fn topK(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
 
 /// Each launch leaves k columns of every few thousand.
 fn topFew(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
-    const threads = launcher.threads();
-    const room = @max(64, std.math.ceilPowerOfTwoAssert(u32, work.k));
-    const rounds: u32 = @min(16, (launcher.traits.shared_bytes / 16 - threads - 2) / room);
+    const traits = launcher.traits;
+    const most_k = @max(64, std.math.ceilPowerOfTwoAssert(u32, work.k));
+    const threads = if (traits.subgroup >= 32 and work.shape.columns > 2048) traits.threads else launcher.threads();
+    const team = threads / (2 * most_k);
+    const firsts = if (team > traits.subgroup or threads % traits.subgroup != 0) threads else 0;
+    const room = (traits.shared_bytes / 16 - 2) - firsts - 2 * most_k;
+    const rounds: u32 = @min(4096 / threads, 16, room / (most_k * team));
     var finalists: ?Address = null;
     var candidates = work.shape.columns;
     while (true) : (launcher.barrier()) {
@@ -118,13 +122,15 @@ fn topFew(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
         try launcher.launch(.top_few, .{
             .threads = threads,
             .groups = groups,
-            .cost = elementCost(@as(u64, groups) * threads * threads),
-            .shared_quads = threads + rounds * room,
-        }, .{ .dtype = work.x.dtype, .rounds = rounds, .has_finalists = finalists != null }, .{
+            .cost = elementCost(@as(u64, groups) * most_k * most_k * 8),
+            .uses_subgroups = true,
+            .shared_quads = firsts + (2 + rounds * team) * most_k,
+        }, .{ .dtype = work.x.dtype, .rounds = rounds, .team = team, .firsts = firsts }, .{
             .parts = .of(parts),
             .xs = .of(work.x.region),
             .finalists = finalists orelse .none,
             .target = target,
+            .has_finalists = finalists != null,
             .columns = work.shape.columns,
             .candidates = candidates,
             .k = work.k,
@@ -144,7 +150,9 @@ pub fn scatter(launcher: *Launcher, work: kernel.WorkOf(.scatter)) Error!void {
     const layout = &work.indices.layout;
     const rows_share_index = layout.strides[layout.rank - 1] == 0 and layout.sizes[layout.rank - 1] % axis.inner == 0;
     const enough_lines = if (rows_share_index and axis.inner >= 16) launcher.capacity() else launcher.traits.units * 8;
-    const search = axis.size > 8 and lines < enough_lines;
+    const by_element = work.mode == .set and axis.size > 1 and axis.size <= 32 and lines < launcher.capacity();
+    const search = axis.size > 8 and lines < enough_lines and !by_element;
+    const items = if (by_element) lines * axis.size else lines;
     const block_size = if (search and rows_share_index) @min(axis.inner, launcher.threads()) else 1;
     const blocks = divCeil(axis.inner, block_size);
     // Every class searches all the indices, so there are only as many as keep the device full.
@@ -155,13 +163,14 @@ pub fn scatter(launcher: *Launcher, work: kernel.WorkOf(.scatter)) Error!void {
     while (first < axis.size) : (first += scatter_steps) {
         if (first > 0) launcher.barrier();
         const steps = @min(scatter_steps, axis.size - first);
-        var spec = threadEach(launcher, lines, steps);
+        var spec = threadEach(launcher, items, steps);
         if (search) spec.groups = axis.outer * blocks * classes;
         spec.accesses = &.{ work.indices, work.source };
         try launcher.launch(.scatter, spec, .{
             .dtype = work.out.dtype,
             .mode = work.mode,
             .search = search,
+            .by_element = by_element,
             .index_rank = layout.rank,
             .source_rank = work.source.layout.rank,
         }, .{
@@ -169,7 +178,7 @@ pub fn scatter(launcher: *Launcher, work: kernel.WorkOf(.scatter)) Error!void {
             .classes = .of(classes),
             .target = .of(work.out.region),
             .fault = if (work.guarded) .fault else .none,
-            .items = lines,
+            .items = items,
             .size = axis.size,
             .inner = axis.inner,
             .extent = work.extent,

@@ -3,6 +3,7 @@
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
+const blocks = @import("blocks.zig");
 const reduce = @import("reduce.zig");
 const Choices = @import("routing.zig").Choices;
 const Launcher = @import("../launcher.zig").Launcher;
@@ -48,7 +49,7 @@ pub const Tap = struct { weights: kernel.Access, column: u32 };
 /// Loads that a thread keeps in registers for a row's norm.
 const most_norm_rounds = 8;
 /// The weights that a multiprocessor streams past one row in the time of a tiled product's extra launches.
-const weights_worth_launches = 640_000;
+const weights_worth_launches = 1_100_000;
 
 /// Whether the shader can run it, and should beat the tiled product.
 pub fn suits(launcher: *const Launcher, work: Work) bool {
@@ -56,12 +57,21 @@ pub fn suits(launcher: *const Launcher, work: Work) bool {
     const is_readable = weights.form == .blocks or (weights.access.dtype.size() == 2 and weights.isAligned(8));
     if (!is_readable or !weights.along_k or !work.x.along_k or !work.x.isAligned(4) or work.k % 16 != 0) return false;
     // A tile spends more on decoding a weight than a stream does, and far more without matrix units.
-    const worth: u32 = if (weights.form != .blocks) 1 else if (launcher.traits.f16_matrix > 0) 2 else 4;
+    const has_matrices = launcher.traits.f16_matrix > 0;
     // With experts, rows share nothing.
-    if (work.choices) |choices| return divCeil(work.m, worth) <= choices.experts;
+    if (work.choices) |choices| {
+        return divCeil(work.m, if (weights.form != .blocks) 1 else if (has_matrices) 2 else 4) <= choices.experts;
+    }
     // A tile also takes a launch before it and one after, which count for more the smaller the weights are.
-    const for_launches = @min(8, @as(u64, launcher.traits.units) * weights_worth_launches / work.n / work.k);
-    return work.m <= 6 * worth + for_launches;
+    const for_launches = @as(u64, launcher.traits.units) * weights_worth_launches / work.n / work.k;
+    const format = weights.format orelse {
+        const dtype = weights.access.dtype;
+        const takes_matrices = work.x.access.dtype == dtype and launcher.traits.matrixSide(dtype) > 0;
+        return work.m <= if (takes_matrices) @min(8, 4 + for_launches / 4) else @as(u32, 16);
+    };
+    if (!has_matrices) return work.m <= 24;
+    const has_two_planes = blocks.constantsOf(launcher.traits, format).quants.has_high;
+    return work.m <= if (has_two_planes) @min(16, 8 + for_launches / 2) else @min(20, 12 + for_launches);
 }
 
 /// Whether one launch does it all, with its norm and its taps.
@@ -84,6 +94,7 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
     const pitch = work.weights.pitch;
     const item_tiles = divCeil(taps.items.count, plan.group_items);
     const passes = divCeil(plan.group_items * work.tapCount(), plan.threads / plan.team * plan.columns);
+    const loops = passes * plan.steps(work) > 1;
     const gains = if (work.norm) |norm| norm.gains else null;
     try launcher.launch(.matvec, .{
         .threads = plan.threads,
@@ -107,7 +118,9 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
         .activations = plan.exchangeQuads(launcher.traits),
         .unit_pitch = plan.unitPitch(),
         .staged_steps = plan.staged_steps,
-        .loops = passes * plan.steps(work) > 1,
+        .loops = loops,
+        // A loop for several rows is too long to copy: a layer's kernels would no longer stay in the cache.
+        .peels = !launcher.traits.software and (plan.rows == 1 or !loops),
         .restages = plan.steps(work) > plan.staged_steps,
         .is_cut = plan.rowTiles(work) * plan.splits > 1 or work.choices != null,
         .fills_steps = work.k % plan.step() == 0,

@@ -34,6 +34,7 @@ pub const Plan = struct {
     splits: u32 = 1,
     staged_steps: u32 = 1,
     group_items: u32 = 1,
+    sum_quads: ?u32 = null,
     norm: shaders.entries.matvec.Norm = .{},
 
     pub fn of(launcher: *const Launcher, work: Work) Plan {
@@ -54,7 +55,7 @@ pub const Plan = struct {
         if (traits.many_registers) {
             // One workgroup fills a multiprocessor, so the activations are staged once there. Its size also tells the
             // compiler how many registers to use.
-            const is_light = plan.rows == 1 and plan.by_integers;
+            const is_light = plan.rows <= 2 and plan.by_integers;
             plan.threads = @min(traits.threads, @as(u32, if (is_light) 1024 else 512));
             if (!is_light and !block.quants.has_high) plan.columns = 4;
         }
@@ -105,9 +106,14 @@ pub const Plan = struct {
         plan.splits = divCeil(all_steps, divCeil(all_steps, plan.splits));
     }
 
+    /// Launches that each tap a part of one product run side by side, so each takes its share of the device.
+    fn allColumns(work: Work) u32 {
+        return @max(work.n, work.tapped().items.count * work.tapCount());
+    }
+
     /// Until a small product reaches most multiprocessors.
     fn shrink(plan: *Plan, launcher: *const Launcher, work: Work) void {
-        const sums = @as(u64, work.tapped().items.count * work.tapCount()) * plan.rowTiles(work) * plan.splits;
+        const sums = @as(u64, allColumns(work)) * plan.rowTiles(work) * plan.splits;
         while (sums * plan.team < @as(u64, plan.threads) * plan.columns * launcher.traits.units * 3 / 4) {
             if (plan.columns > work.tapCount()) {
                 plan.columns /= 2;
@@ -121,9 +127,12 @@ pub const Plan = struct {
     fn shareItems(plan: *Plan, work: Work, resident: u32) void {
         const teams, const team_items = .{ plan.threads / plan.team, plan.columns / work.tapCount() };
         const tiles = @max(1, resident / plan.threads / plan.rowTiles(work) / plan.splits);
-        const with_room = plan.sumQuads() / plan.rows / divCeil(plan.team, segment);
-        const wanted = divCeil(work.tapped().items.count, tiles * team_items);
-        plan.group_items = team_items * @max(teams, @min(wanted, with_room, teams * most_steps / plan.steps(work)));
+        const team_quads = plan.rows * divCeil(plan.team, segment);
+        const with_room = plan.sumQuads() / team_quads;
+        const wanted = divCeil(allColumns(work), tiles * plan.columns);
+        const all_teams = @max(teams, @min(wanted, with_room, teams * most_steps / plan.steps(work)));
+        plan.group_items = team_items * all_teams;
+        plan.sum_quads = @min(plan.sumQuads(), @max(segment, ceilPowerOfTwo(all_teams * team_quads)));
     }
 
     /// With the levels. NVIDIA's driver gives a multiprocessor no more than 48 KiB.
@@ -146,7 +155,9 @@ pub const Plan = struct {
         return 1 | if (plan.by_integers) 2 * plan.pieces + divCeil(runs, 2) else 4 * plan.pieces;
     }
 
+    /// Until the items are shared, the most that the segments' sums may take.
     fn sumQuads(plan: Plan) u32 {
+        if (plan.sum_quads) |known| return known;
         const of_one_pass = plan.threads / @min(plan.team, segment) * plan.rows;
         return @max(of_one_pass, if (plan.rows == 1) plan.threads / 2 else plan.threads);
     }
