@@ -119,7 +119,7 @@ fn launch(launcher: *Launcher, work: Work, plan: Plan, epilogue: kernel.Program)
         .unit_pitch = plan.unitPitch(),
         .staged_steps = plan.staged_steps,
         .loops = loops,
-        // A loop for several rows is too long to copy: a layer's kernels would no longer stay in the cache.
+        // A loop for several rows is long, and a copy of it slows a layer by more than it saves.
         .peels = !launcher.traits.software and (plan.rows == 1 or !loops),
         .restages = plan.steps(work) > plan.staged_steps,
         .is_cut = plan.rowTiles(work) * plan.splits > 1 or work.choices != null,
