@@ -59,6 +59,7 @@ pub fn current() Error!*Caller {
 fn exit(argument: *anyopaque) callconv(.c) void {
     const caller: *Caller = @ptrCast(@alignCast(argument));
     for (caller.contexts.items) |context| context.closeLanes(1);
+    devices.forgetUnopened();
     devices.fence();
 }
 

@@ -122,6 +122,13 @@ pub fn leave(device: *Device) void {
     for (all[1..]) |*each| each.is_open = false;
 }
 
+/// A driver that was only asked for its devices may have threads too, which must end before its statics do.
+pub fn forgetUnopened() void {
+    registry.lock();
+    defer registry.unlock();
+    if (vulkan_users == 0) vulkan.shutdown();
+}
+
 /// Under `registry`. Every way into a driver starts here, so this is where exit is fenced.
 fn discover() Error![]const backends.Description {
     process.interceptExit(fence);
