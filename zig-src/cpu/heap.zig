@@ -35,6 +35,16 @@ const Block = struct {
 
 const Copy = struct { next: ?*Copy, key: interface.PackedKey, memory: ?Memory = null };
 
+/// A class keeps as many mapped blocks as it has had to make again. So what a loop frees is kept from its second round
+/// on, and what is freed for good, such as a model or a cache that has been outgrown, goes back to the system.
+const FreeList = struct {
+    first: ?*Block = null,
+    count: u32 = 0,
+    allowance: u32 = 0,
+    /// Blocks that went back for want of an allowance, and have not been made again.
+    refused: u32 = 0,
+};
+
 fn classOf(bytes: u64) u8 {
     const last = @max(bytes, 257) - 1;
     const octave = std.math.log2_int(u64, last);
@@ -53,7 +63,7 @@ pub const Heap = struct {
     /// What may be taken from the system before `room`, which reads several files, is asked again.
     credit: u64 = 0,
     mutex: sync.Mutex = .{},
-    free: [224]?*Block = @splat(null),
+    free: [224]FreeList = @splat(.{}),
     free_bytes: u64 = 0,
     copied: std.DoublyLinkedList = .{},
     /// As requested: the rest of a block's class is never touched.
@@ -139,6 +149,11 @@ pub const Heap = struct {
             heap.credit = (room -| bytes) / 8;
             if (bytes > room) return null;
         }
+        const list = &heap.free[class];
+        if (list.refused > 0) {
+            list.refused -= 1;
+            list.allowance +|= 1;
+        }
         return create(class, header_bytes + bytes);
     }
 
@@ -149,9 +164,15 @@ pub const Heap = struct {
         };
         heap.dropCopies(block);
         heap.used_bytes -= std.mem.alignForward(u64, memory.bytes, 64);
+        const list = &heap.free[block.class];
+        if (classBytes(block.class) >= mapped_bytes and list.count == list.allowance) {
+            list.refused +|= 1;
+            return destroy(block);
+        }
         heap.free_bytes += classBytes(block.class);
-        block.next_free = heap.free[block.class];
-        heap.free[block.class] = block;
+        block.next_free = list.first;
+        list.first = block;
+        list.count += 1;
     }
 
     fn dropCopies(heap: *Heap, block: *Block) void {
@@ -164,8 +185,10 @@ pub const Heap = struct {
     }
 
     fn pop(heap: *Heap, class: u8) ?*Block {
-        const block = heap.free[class] orelse return null;
-        heap.free[class] = block.next_free;
+        const list = &heap.free[class];
+        const block = list.first orelse return null;
+        list.first = block.next_free;
+        list.count -= 1;
         heap.free_bytes -= classBytes(class);
         return block;
     }
@@ -214,11 +237,24 @@ test "the heap reuses blocks, bounds what it keeps and refuses more than its lim
     try std.testing.expectEqual(first.address, second.address);
     heap.release(second);
 
+    heap.release(try heap.allocate(6 << 20));
     const large = try heap.allocate(6 << 20);
     try std.testing.expectError(error.OutOfMemory, heap.allocate(3 << 20));
     try std.testing.expectError(error.OutOfMemory, heap.allocate(std.math.maxInt(u64)));
     heap.release(large);
     try std.testing.expect(heap.used_bytes == 0 and heap.free_bytes <= 1 << 20);
+}
+
+test "large blocks are kept only once they have been wanted again" {
+    var heap: Heap = .{ .limit = 1 << 30 };
+    defer heap.trim();
+    var blocks: [5]Memory = undefined;
+    for ([_][2]usize{ .{ 5, 0 }, .{ 2, 2 }, .{ 2, 2 }, .{ 5, 5 }, .{ 1, 5 } }) |round| {
+        const count, const kept = round;
+        for (blocks[0..count]) |*memory| memory.* = try heap.allocate(1_000_000);
+        for (blocks[0..count]) |memory| heap.release(memory);
+        try std.testing.expectEqual(kept << 20, heap.free_bytes);
+    }
 }
 
 test "the heap takes no more than others leave, once it has given back its free blocks" {
@@ -232,7 +268,7 @@ test "the heap takes no more than others leave, once it has given back its free 
     const heap = &system.heap;
     defer heap.trim();
     try std.testing.expectError(error.OutOfMemory, heap.allocate(25 << 20));
-    heap.release(try heap.allocate(6 << 20));
+    for (0..2) |_| heap.release(try heap.allocate(6 << 20));
     heap.release(try heap.allocate(23 << 20));
 
     var hoard: [400]Memory = undefined;
