@@ -10,7 +10,13 @@ import { writeScriptedLlm } from "../support/scripted_llm.ts";
 const atOnce = 12;
 /** Memory is sampled after a multiple of this many rounds, when nothing may be running. */
 const roundsBetweenRests = 50;
-const samplings = [{}, { temperature: 0.5, topK: 5 }, { temperature: 0.5, topP: 0.9, repetitionPenalty: 1.1 }];
+const samplings = [{}, { temperature: 0.5, topK: 5 }, {
+  temperature: 0.5,
+  topP: 0.9,
+  repetitionPenalty: 1.1,
+  frequencyPenalty: 0.1,
+  logitBias: { 0: -1 },
+}];
 
 /** Returns the function that starts one request, and waits until there is room for another. */
 export async function mixedRequests(device: string, folder: string): Promise<(round: number) => Promise<void>> {
