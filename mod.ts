@@ -15,6 +15,7 @@
 
 export * from "./src/ops/mod.ts";
 export { maskOf } from "./src/ops/mask.ts";
+export { scan } from "./src/ops/scan.ts";
 
 export { type ErrorCode, GabbroError } from "./src/native/error.ts";
 export {

@@ -30,11 +30,34 @@ export function backpropagate(
   seeds: readonly (Tensor | undefined)[],
   goal: Goal,
 ): Map<Target, Tensor> {
+  return runPass(op, outputs, seeds, goal, (pass) => pass.results());
+}
+
+/** The gradient at each of some edges, which may share a node, from the tape since a position. That tape is kept. */
+export function gradientsAt(
+  op: string,
+  outputs: readonly (Edge | undefined)[],
+  seeds: readonly (Tensor | undefined)[],
+  edges: readonly (Edge | undefined)[],
+  since: number,
+): (Tensor | undefined)[] {
+  const wanted = new Set(edges.map((edge) => edge?.to));
+  const goal = { isWanted: (target: Target) => wanted.has(target), since, keepsTape: true };
+  return runPass(op, outputs, seeds, goal, (pass) => edges.map((edge) => edge && pass.resultAt(edge)));
+}
+
+function runPass<Result>(
+  op: string,
+  outputs: readonly (Edge | undefined)[],
+  seeds: readonly (Tensor | undefined)[],
+  goal: Goal,
+  collect: (pass: Pass) => Result,
+): Result {
   return withModes({ inGradientRule: true, insideOp: true }, () =>
     tidy(() => {
       const pass = new Pass(op, goal);
       pass.run(outputs, seeds, goal.since);
-      return pass.results();
+      return collect(pass);
     }));
 }
 
@@ -81,6 +104,10 @@ class Pass {
     const finished = (target: Target, sum: Sum): Tensor =>
       target instanceof Tensor && !modes.taping ? sum.finishedWithRows(this.op, target.device) : sum.finished(this.op);
     return new Map(Array.from(this.#sums, ([target, [sum]]) => [target, finished(target, sum)] as const).reverse());
+  }
+
+  resultAt({ to, outputIndex }: Edge): Tensor | undefined {
+    return this.#sums.get(to)?.[outputIndex]?.finished(this.op);
   }
 
   #isNeeded(edge: Edge | undefined): boolean {

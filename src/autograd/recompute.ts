@@ -1,7 +1,7 @@
 // Trades time for memory: a function's tape is thrown away, and made again when its gradient is due.
 
 import { alias, asOneGraph, overwrite } from "../graph/dispatch.ts";
-import type { Scalar } from "../graph/node.ts";
+import type { Source } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
 import { checkArguments, checkSynchronous, refusePromise, shown } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
@@ -52,7 +52,7 @@ class Checkpoint {
   readonly #before = new Map<Tensor, Tensor>();
   /** The versions of the state that it only read. */
   readonly #versions = new Map<Tensor, number>();
-  readonly #draws: Scalar[][] = [];
+  readonly #draws: Source[][] = [];
 
   constructor(call: () => unknown) {
     this.#call = call;

@@ -1,6 +1,7 @@
 // A parameter that was only read by `take` or `slice`, along one axis, has a gradient that knows which rows were used.
 // It is an ordinary tensor to all but the optimizers, which can then leave the other rows alone.
 
+import { composite } from "../graph/composite.ts";
 import { asOneGraph, copy, filled, mapTo, primitive, view } from "../graph/dispatch.ts";
 import { Formula, position } from "../graph/formula.ts";
 import { operand } from "../graph/node.ts";
@@ -100,10 +101,11 @@ export function areFew(shape: Shape, places: readonly Place[]): boolean {
 /** The parts' rows, with those of one index added up in order, as the dense gradient's would be. Not taped. */
 export function summedRows(shape: Shape, dtype: Dtype, indices: Tensor, parts: readonly Part[]): Rows {
   const { place } = parts[0], { size: count, device } = indices;
-  const [distinct, sums] = asOneGraph(op, () => {
+  const inputs = [indices, valuesOf(op, shape, parts)], settings = `${shape} ${place.from} ${dtype}`;
+  const [distinct, sums] = composite(op, settings, inputs, (indices, values) => {
     const slots = slotsOf(copy(op, indices));
     const zeros = filled(op, shape.with(place.from, count), 0, "f32", device);
-    const totals = scatterEntries(op, "add", zeros, place, slots, valuesOf(op, shape, parts));
+    const totals = scatterEntries(op, "add", zeros, place, slots, values);
     const named = scatterEntries(op, "set", filled(op, [count], -1, "i32", device), onlyAxis, slots, indices);
     return [named, dtype === "f32" ? totals : copy(op, totals, dtype)];
   });

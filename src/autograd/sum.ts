@@ -4,7 +4,7 @@ import { copy } from "../graph/dispatch.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { added, indicesOf, Part, type Place, sumOfParts } from "./parts.ts";
+import { added, indicesOf, type Part, type Place, sumOfParts } from "./parts.ts";
 import { areFew, gradientOf, Rows, summedRows } from "./rows.ts";
 import { sameAs } from "./tape.ts";
 

@@ -32,6 +32,7 @@ export interface Attributes {
   norm_statistics: { shape: { rows: Size; columns: Size; }; center: boolean; eps: number; };
   product_scan: { outer: Size; size: Size; inner: Size; };
   lattice: { axis: { outer: Size; size: Size; inner: Size; }; backward: boolean; };
+  loop: { steps: Size; reverse: boolean; entries: ArrayLike<number>; body: ArrayLike<number>; };
 }
 
 export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes[Name]) => void } = {
@@ -246,5 +247,11 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.size(of.axis.size);
     out.size(of.axis.inner);
     out.push(Number(of.backward));
+  },
+  loop(out, of): void {
+    out.size(of.steps);
+    out.push(Number(of.reverse));
+    out.list(of.entries);
+    out.list(of.body);
   },
 };

@@ -25,6 +25,11 @@ interface Draft extends Stage {
   readonly writes: { readonly target: TraceValue; readonly contents: TraceValue }[];
 }
 
+function emptyDraft(device: string, phase: number): Draft {
+  const lists = { transfers: [], inputs: [], feeds: [], outputs: [], nodes: [], outputViews: [], writes: [] };
+  return { device, phase, words: new Words(), ...lists };
+}
+
 function whole(value: TraceValue): TraceView {
   return { value, layout: rowMajor([value.count]) };
 }
@@ -40,8 +45,7 @@ export function cutIntoStages(graph: Graph): [Stage[], number[]] {
   function stageOf({ device, phase }: { device: string; phase: number }): Draft {
     if (latest?.device === device && latest.phase === phase) return latest;
     const key = `${phase} ${device}`;
-    const empty = { transfers: [], inputs: [], feeds: [], outputs: [], nodes: [], outputViews: [], writes: [] };
-    latest = drafts.get(key) ?? { device, phase, words: new Words(), ...empty };
+    latest = drafts.get(key) ?? emptyDraft(device, phase);
     drafts.set(key, latest);
     return latest;
   }
@@ -89,12 +93,26 @@ export function cutIntoStages(graph: Graph): [Stage[], number[]] {
   return [stages, resultRegisters];
 }
 
-/** `given` are the graph's inputs. In a part of a trace, some of them are the results of nodes. */
+/** The words of a graph that is all on one device and has no feeds, with exactly these inputs. */
+export function encodeWhole(
+  device: string,
+  nodes: TraceNode[],
+  inputs: TraceValue[],
+  results: TraceView[],
+): Int32Array {
+  const outputs = results.map(({ value: { dtype }, layout: { shape } }, register) => ({ register, shape, dtype }));
+  const draft = { ...emptyDraft(device, 0), nodes, outputs, outputViews: results };
+  const { words } = encode(draft, new Set(inputs), () => 0, new Map(), inputs);
+  return words.array.subarray(0, words.length);
+}
+
+/** `given` are the graph's inputs. In a part of a trace, some of them are the results of nodes. `first` come first. */
 function encode(
   draft: Draft,
   given: ReadonlySet<TraceValue>,
   registerOf: (value: TraceValue) => number,
   feedPositions: Map<Scalar, number>,
+  first: readonly TraceValue[] = [],
 ): Stage {
   const { device, transfers, inputs, feeds, outputs, words, nodes, outputViews, writes } = draft;
   const numbers = new Map<TraceValue, number>();
@@ -110,6 +128,7 @@ function encode(
       numbers.set(value, inputs.push(registerOf(value)) - 1);
     }
   }
+  first.forEach(need);
   for (const { operands } of nodes) for (const { value } of operands) need(value);
   for (const { value } of outputViews) need(value);
   for (const { target, contents } of writes) [target, contents].forEach(need);

@@ -77,14 +77,20 @@ export class Trace {
   /** The numbers to read anew for each run, in the order of their first use. */
   readonly feeds: Set<Scalar> = new Set();
   /** Data uploaded while it was recording, which nothing but its plan can reach. */
-  readonly constants: Tensor[] = [];
+  readonly constants: Tensor[];
   /** The small ones among those, by their contents. */
-  readonly smallConstants: Map<string, Tensor> = new Map();
+  readonly smallConstants: Map<string, Tensor>;
   /** Called on the host before each run. One that throws stops the run. */
   readonly beforeRun: (() => void)[] = [];
 
   /** Whether `param` has been given a tensor computed from the arguments. */
   initializesFromArguments = false;
+
+  /** A trace within another shares its constants. */
+  constructor(outer?: Trace) {
+    this.constants = outer?.constants ?? [];
+    this.smallConstants = outer?.smallConstants ?? new Map();
+  }
 
   /** Runs `fn` with this trace recording. */
   record<Result>(fn: () => Result): Result {
@@ -125,12 +131,17 @@ export class Trace {
 
   /** Makes a real tensor an input, if it is not one yet. From then on it is dense. */
   capture(op: string, x: Tensor): void {
-    if (x.traced ? x.traced.trace === this : this.inputs.has(x)) return;
+    if (x.traced?.trace === this || this.inputs.has(x)) return;
+    this.admit(op, x);
+    const initial = this.#inputValue(x);
+    this.inputs.set(x, { tensor: x, initial, current: initial, isPinned: true, version: x.version });
+  }
+
+  /** Checks a tensor that is about to be captured, and settles its layout. */
+  protected admit(op: string, x: Tensor): void {
     if (x.traced) throw escapedTrace(op);
     handleOf(op, x);
     if (!isDense(x)) densify(op, x);
-    const initial = this.#inputValue(x);
-    this.inputs.set(x, { tensor: x, initial, current: initial, isPinned: true, version: x.version });
   }
 
   valueOf(op: string, source: Source, device: string): TraceValue {
@@ -200,4 +211,21 @@ export function identityOf(x: Tensor): Tensor {
   const input = x.traced?.trace.inputs.get(x);
   if (input) input.isPinned = true;
   return input?.tensor ?? x;
+}
+
+/** A move between devices changes no value. */
+export function beforeTransfers(value: TraceValue): TraceValue {
+  return value.origin.kind === "transfer" ? beforeTransfers(value.origin.from) : value;
+}
+
+/** The nodes that lead from the inputs to a result, in order. An input may be the result of a node. */
+export function liveNodes({ nodes, inputs, results }: Graph): TraceNode[] {
+  const given = new Set(inputs.map(({ initial }) => initial));
+  const needed = new Set(results.map(({ value }) => beforeTransfers(value))), live: TraceNode[] = [];
+  for (const node of nodes.toReversed()) {
+    if (!node.results.some((value) => needed.has(value) && !given.has(value))) continue;
+    live.push(node);
+    for (const { value } of node.operands) needed.add(beforeTransfers(value));
+  }
+  return live.reverse();
 }

@@ -35,7 +35,7 @@ export class Words {
     this.array[this.length++] = word;
   }
 
-  append(words: readonly number[]): void {
+  append(words: ArrayLike<number>): void {
     while (this.length + words.length > this.array.length) this.#grow();
     const { array, length } = this;
     for (let i = 0; i < words.length; i++) array[length + i] = words[i];
@@ -80,6 +80,11 @@ export class Words {
 
   float(value: number): void {
     this.push(numberBits(value, "f32")[0]);
+  }
+
+  list(items: ArrayLike<number>): void {
+    this.push(items.length);
+    this.append(items);
   }
 
   layouts(layouts: readonly Layout[]): void {

@@ -13,7 +13,7 @@ export interface KernelReport {
   readonly op: string;
   /** Its sizes, for people to read. */
   readonly size: string;
-  /** The elementwise operations fused into it. */
+  /** The elementwise operations fused into it; of a `"loop"`, the kernels of a step. */
   readonly fused: readonly string[];
   /** Where it runs. */
   readonly device: string;

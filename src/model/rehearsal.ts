@@ -1,6 +1,6 @@
 // For running a user's code aside, on made-up values, to learn what it computes.
 
-import type { Graph, TraceNode, TraceValue, TraceView } from "../graph/trace.ts";
+import { beforeTransfers, type Graph, liveNodes, type TraceValue, type TraceView } from "../graph/trace.ts";
 import { seed, withoutDrawing } from "../tensor/random_state.ts";
 
 /** Runs `fn` on the same random numbers every time, and leaves the stream where it was. */
@@ -9,23 +9,6 @@ export function withFixedDraws<Result>(fn: () => Result): Result {
     seed(0);
     return fn();
   });
-}
-
-/** A move between devices changes no value. */
-export function beforeTransfers(value: TraceValue): TraceValue {
-  return value.origin.kind === "transfer" ? beforeTransfers(value.origin.from) : value;
-}
-
-/** The nodes that lead from the inputs to a result, in order. An input may be the result of a node. */
-export function liveNodes({ nodes, inputs, results }: Graph): TraceNode[] {
-  const given = new Set(inputs.map(({ initial }) => initial));
-  const needed = new Set(results.map(({ value }) => beforeTransfers(value))), live: TraceNode[] = [];
-  for (const node of nodes.toReversed()) {
-    if (!node.results.some((value) => needed.has(value) && !given.has(value))) continue;
-    live.push(node);
-    for (const { value } of node.operands) needed.add(beforeTransfers(value));
-  }
-  return live.reverse();
 }
 
 /** The same results, all computed on the CPU, and with nothing assigned. */

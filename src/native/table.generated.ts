@@ -11,6 +11,8 @@ export const limits = {
   attention_width: 256,
   computed_columns: 32768,
   nodes: 4194304,
+  loop_depth: 16,
+  step_alignment: 64,
 } as const;
 
 export const DtypeCode = {
@@ -121,6 +123,7 @@ export const PrimitiveCode = {
   norm_statistics: 23,
   product_scan: 24,
   lattice: 25,
+  loop: 26,
 } as const;
 
 export const FormatCode = {

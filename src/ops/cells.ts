@@ -4,7 +4,7 @@ import { constant, type Expression, Formula } from "../graph/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { logistic } from "./activations.ts";
 import { tensor } from "./create.ts";
-import { concat, split } from "./join.ts";
+import { split } from "./join.ts";
 import { tapedMap } from "./taped_map.ts";
 
 /** The states are `[n, units]`, the output first. `projected` and `recurrent` are `[n, gates * units]`. */
@@ -23,14 +23,16 @@ export interface Cell {
   ): { states: Tensor[]; saved: Tensor[] };
   /**
    * From the gradients of the new states. Those of the old ones leave out the path through `recurrent`.
-   * Without it, each step is taped.
+   * Without it, the step is taped.
    */
   backward?(saved: readonly Tensor[], ofStates: readonly Tensor[]): CellGradients;
 }
 
 export interface CellGradients {
-  readonly ofProjected: Tensor;
-  readonly ofRecurrent: Tensor;
+  /** For each gate of `recurrent`. */
+  readonly ofGates: readonly Tensor[];
+  /** The gradient of `projected` is that of `recurrent`, but for its last gate if this is given. */
+  readonly ofLastGate?: Tensor;
   readonly ofStates: readonly (Tensor | undefined)[];
 }
 
@@ -87,8 +89,7 @@ export function lstmCellWith(order: LstmOrder): Cell {
         candidate: throughTanh(ofMemory, input, candidate),
         output: throughSigmoid(ofOutput, squashed, output),
       };
-      const ofGates = concat(order.map((name) => ofEach[name]), 1);
-      return { ofProjected: ofGates, ofRecurrent: ofGates, ofStates: [undefined, ofOld] };
+      return { ofGates: order.map((name) => ofEach[name]), ofStates: [undefined, ofOld] };
     },
   };
 }
@@ -118,11 +119,7 @@ export const gruCell: Cell = {
   backward([update, reset, candidate, hCandidate, old], [g]) {
     const ofCandidate = beforeCandidate(g, update, candidate);
     const ofUpdate = beforeUpdate(g, update, old, candidate), ofReset = throughSigmoid(ofCandidate, hCandidate, reset);
-    const ofOld = product(g, update);
-    return {
-      ofRecurrent: concat([ofUpdate, ofReset, product(ofCandidate, reset)], 1),
-      ofProjected: concat([ofUpdate, ofReset, ofCandidate], 1),
-      ofStates: [ofOld],
-    };
+    const ofGates = [ofUpdate, ofReset, product(ofCandidate, reset)];
+    return { ofGates, ofLastGate: ofCandidate, ofStates: [product(g, update)] };
   },
 };

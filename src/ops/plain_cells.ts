@@ -1,6 +1,7 @@
 // Recurrent cells in ordinary ops, for the variants that the fused ones in cells.ts do not cover. They are also the
 // definitions that those are tested against.
 
+import { gradientsThrough } from "../autograd/pullback.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { add, clamp, mul, sub } from "./binary.ts";
 import { type Cell, gatesOf, type LstmOrder } from "./cells.ts";
@@ -35,9 +36,24 @@ function clipped({ activations, clip }: Variant): Activation[] {
   return activations.map((activation) => (x) => activation(clip === Infinity ? x : clamp(x, -clip, clip)));
 }
 
-export function plainRnnCell(variant: Variant): Cell {
-  const [activation] = clipped(variant);
-  return plainCell("rnn", 1, 1, (projected, recurrent) => [activation(add(recurrent, projected))]);
+/** `capturesNothing` says that the activation has no weights, so that its gradient is all that a step's needs. */
+export function plainRnnCell(variant: Variant, capturesNothing = true): Cell {
+  const [activation] = clipped(variant), kind = "rnn";
+  const backward: Cell["backward"] = (saved, ofStates) => {
+    const ofSum = gradientsThrough(kind, ([sum]) => [activation(sum as Tensor)], saved, ofStates, [true]);
+    return { ofGates: ofSum as Tensor[], ofStates: [undefined] };
+  };
+  return {
+    kind,
+    gates: 1,
+    states: 1,
+    constants: () => [],
+    forward(projected, recurrent): ReturnType<Cell["forward"]> {
+      const sum = add(recurrent, projected);
+      return { states: [activation(sum)], saved: [sum] };
+    },
+    backward: capturesNothing ? backward : undefined,
+  };
 }
 
 /**

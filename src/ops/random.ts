@@ -2,7 +2,7 @@
 
 import { input, mapTo } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula, position, uniform } from "../graph/formula.ts";
-import { Scalar } from "../graph/node.ts";
+import { Scalar, type Source } from "../graph/node.ts";
 import { checkChoice, checkInteger, checkNumber, invalidArgument } from "../tensor/arguments.ts";
 import { type Dtype, fitsDtype, floatDtypes } from "../tensor/dtype.ts";
 import { checkAxis, checkShape, type Shape } from "../tensor/layout.ts";
@@ -23,7 +23,7 @@ function freshDraw(): Scalar[] {
 }
 
 /** The first two operands of a random formula. */
-function draw(): Scalar[] {
+function draw(): Source[] {
   return modes.observer?.draw(freshDraw) ?? freshDraw();
 }
 

@@ -2,13 +2,16 @@
 // the recurrent kernel is one product over all the steps, as the input's products are in the layer.
 
 import { recordFused } from "../autograd/fused.ts";
-import { type Rule, untaped } from "../autograd/tape.ts";
+import { isTaped, type Rule, untaped } from "../autograd/tape.ts";
+import { map } from "../graph/dispatch.ts";
+import { Formula } from "../graph/formula.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { unstack } from "./axes.ts";
+import { sliceAxis } from "./axes.ts";
 import { where } from "./binary.ts";
 import type { Cell } from "./cells.ts";
 import { zeros } from "./create.ts";
-import { stack } from "./join.ts";
+import { concat } from "./join.ts";
+import { repeat, type Step } from "./loop.ts";
 
 export interface Recurrence {
   readonly cell: Cell;
@@ -29,79 +32,85 @@ export interface Recurrence {
 /** The output at every step, `[steps, n, units]`, then the last states. There is at least one step. */
 export function recur(recurrence: Recurrence): Tensor[] {
   const { cell, projected, kernel, bias, initial, keep, recurrentScale } = recurrence, { backward } = cell;
-  if (!backward) return resultsOf(runForward(recurrence));
-  const run = untaped(() => runForward(recurrence));
-  const outputs = untaped(() => resultsOf(run));
-  const kept = [run.outputs, ...run.saved.flat(), ...run.keeps, keep, recurrentScale].filter((x) => x !== undefined);
-  const rule: Rule = (gradients) => runBackward(backward, recurrence, run, gradients);
-  recordFused(cell.kind, outputs, [projected, kernel, bias, ...initial], kept, rule, (inputs) => {
-    const [projected, kernel, bias, ...initial] = inputs as Tensor[];
-    return resultsOf(runForward({ cell, projected, kernel, bias, initial, keep, recurrentScale }));
+  const inputs = [projected, kernel, bias, ...initial];
+  if (!backward || !isTaped(inputs)) return runForward(recurrence, false).results;
+  const { results, saved } = untaped(() => runForward(recurrence, true));
+  const kept = [...saved, keep, recurrentScale].filter((x) => x !== undefined);
+  const rule: Rule = (gradients) => runBackward(backward, recurrence, saved, gradients);
+  recordFused(cell.kind, results, inputs, kept, rule, (watched) => {
+    const [projected, kernel, bias, ...initial] = watched as Tensor[];
+    return runForward({ cell, projected, kernel, bias, initial, keep, recurrentScale }, false).results;
   });
-  return outputs;
-}
-
-function resultsOf({ outputs, last }: Run): Tensor[] {
-  return [outputs.slice([1]), ...last.map((state) => state.reshape(state.shape))];
-}
-
-interface Run {
-  /** The initial output, then that of each step. */
-  readonly outputs: Tensor;
-  readonly last: readonly Tensor[];
-  readonly saved: readonly Tensor[][];
-  /** Empty without a mask. */
-  readonly keeps: readonly Tensor[];
+  return results;
 }
 
 function scaled(x: Tensor, scale: Tensor | undefined): Tensor {
   return scale ? x.mul(scale) : x;
 }
 
-function runForward({ cell, projected, kernel, bias, initial, keep, recurrentScale }: Recurrence): Run {
-  const keeps = keep ? unstack(keep) : [];
-  const outputs = [initial[0].cast(kernel.dtype)];
+/** If it `saves`, it also gives each step's factor of the kernel, and then what the cell's gradient needs. */
+function runForward(recurrence: Recurrence, saves: boolean): { results: Tensor[]; saved: Tensor[] } {
+  const { cell, projected, kernel, bias, initial, keep, recurrentScale } = recurrence, { dtype } = kernel;
   const constants = cell.constants(kernel.shape[0], kernel.device);
-  let states = initial;
-  const saved = unstack(projected).map((input, t) => {
-    const step = cell.forward(input, scaled(outputs[t], recurrentScale).matmul(kernel).add(bias), states, constants);
-    states = keep ? step.states.map((state, i) => where(keeps[t], state, states[i])) : step.states;
-    outputs.push(states[0].cast(kernel.dtype));
-    return step.saved;
-  });
-  return { outputs: stack(outputs), last: states, saved, keeps };
+  // A factor that is not the output itself is carried too, so that the kernel which makes the one makes both.
+  const withFactor = (states: readonly Tensor[]) =>
+    dtype === "f32" && !recurrentScale ? states : [...states, scaled(states[0].cast(dtype), recurrentScale)];
+  const step: Step = (carries, [input, keeps]) => {
+    const old = carries.slice(0, cell.states), factor = carries[cell.states] ?? old[0];
+    const { states, saved } = cell.forward(input, factor.matmul(kernel).add(bias), old, constants);
+    const next = states.map((state, i) => keeps ? where(keeps, state, old[i]) : state.cast("f32"));
+    const carried = withFactor(next);
+    const output = recurrentScale ? next[0].cast(dtype) : carried[cell.states] ?? next[0];
+    return [carried, saves ? [output, factor, ...saved] : [output]];
+  };
+  const [last, [outputs, ...saved]] = repeat(
+    cell.kind,
+    step,
+    withFactor(initial),
+    keep ? [projected, keep] : [projected],
+  );
+  return { results: [outputs, ...last.slice(0, cell.states)], saved };
 }
 
 function runBackward(
   backward: Required<Cell>["backward"],
-  { kernel, recurrentScale }: Recurrence,
-  { outputs, last, saved, keeps }: Run,
+  { cell, kernel, keep, recurrentScale }: Recurrence,
+  [factors, ...saved]: readonly Tensor[],
   [ofSequence, ...ofLast]: readonly (Tensor | undefined)[],
 ): (Tensor | undefined)[] {
-  const { dtype, device } = kernel;
-  const transposed = kernel.transpose();
-  const ofOutputs = ofSequence && unstack(ofSequence);
-  const ofProjected: Tensor[] = [], ofRecurrent: Tensor[] = [];
-  let ofStates = last.map(({ shape }, i) => ofLast[i] ?? zeros(shape, { dtype: "f32", device }));
-  for (let t = saved.length - 1; t >= 0; t--) {
-    const arriving = ofOutputs ? ofStates.with(0, ofStates[0].add(ofOutputs[t])) : ofStates;
-    const keep = keeps.at(t);
-    const step = backward(saved[t], keep ? arriving.map((g) => where(keep, g, 0)) : arriving);
-    ofProjected[t] = step.ofProjected;
-    ofRecurrent[t] = step.ofRecurrent;
-    const throughKernel = scaled(step.ofRecurrent.cast(dtype).matmul(transposed), recurrentScale).cast("f32");
-    ofStates = arriving.map((g, i) => {
-      const direct = step.ofStates[i];
-      const own = i > 0 ? direct as Tensor : direct ? throughKernel.add(direct) : throughKernel;
-      return keep ? where(keep, own, g) : own;
+  const { dtype, device } = kernel, [, batch, units] = factors.shape, width = kernel.shape[1];
+  // A step begins with the product that the one before left open, and so the cell's work is that product's epilogue.
+  const ofStatesFrom = ([ofProduct, direct, ...others]: readonly Tensor[]) => [
+    scaled(ofProduct.matmul(kernel.transpose()), recurrentScale).cast("f32").add(direct),
+    ...others,
+  ];
+  const step: Step = (carries, entries) => {
+    const keeps = keep && entries.pop(), ofOutput = ofSequence && entries.pop(), ofStates = ofStatesFrom(carries);
+    const arriving = ofOutput ? ofStates.with(0, ofStates[0].add(ofOutput)) : ofStates;
+    const found = backward(entries, arriving);
+    const direct = arriving.map((g, i) => {
+      return keeps ? where(keeps, found.ofStates[i] ?? 0, g) : found.ofStates[i] ?? map(cell.kind, cleared, [g], "f32");
     });
-  }
-  const ofProducts = stack(ofRecurrent.map((g) => g.cast(dtype)));
-  const rows = (x: Tensor) => x.reshape([x.shape[0] * x.shape[1], x.shape[2]]);
+    const stored = (g: Tensor) => (keeps ? where(keeps, g, 0) : g).cast(dtype);
+    const ofLastGate = found.ofLastGate && stored(found.ofLastGate), ofGates = found.ofGates.map(stored);
+    // Last, since work that follows a concatenation cannot join the kernels before it.
+    const ofProduct = ofGates.length > 1 ? concat(ofGates, 1) : ofGates[0];
+    return [[ofProduct, ...direct], ofLastGate ? [ofProduct, ofLastGate] : [ofProduct]];
+  };
+  const ofEnd = Array.from({ length: cell.states }, (_, i) => {
+    return ofLast[i] ?? zeros([batch, units], { dtype: "f32", device });
+  });
+  const first = [zeros([batch, width], { dtype, device }), ...ofEnd];
+  const sequences = [...saved, ofSequence, keep].filter((x) => x !== undefined);
+  const [last, [ofProducts, ofLastGates]] = repeat(cell.kind, step, first, sequences, true);
+  const [rows, ofRows] = [factors, ofProducts].map((x) => x.reshape([x.shape[0] * x.shape[1], x.shape[2]]));
   return [
-    ofProjected[0] === ofRecurrent[0] ? ofProducts : stack(ofProjected.map((g) => g.cast(dtype))),
-    rows(scaled(outputs.slice([0], [-1]), recurrentScale)).transpose().matmul(rows(ofProducts)),
-    rows(ofProducts).cast("f32").sum(0),
-    ...ofStates,
+    ofLastGates ? concat([sliceAxis(ofProducts, 2, 0, -units), ofLastGates], 2) : ofProducts,
+    rows.transpose().matmul(ofRows),
+    ofRows.cast("f32").sum(0),
+    ...ofStatesFrom(last),
   ];
 }
+
+/** Zeros that depend on a tensor, so that the kernel which makes it stores them too. */
+const cleared = new Formula((x) => x.isNaN().select(x, 0));

@@ -1,7 +1,7 @@
 // Everything ambient that changes what an op does. A mode is set only for a synchronous call, and is put back when
 // that returns or throws, so tasks never see each other's.
 
-import type { Scalar } from "../graph/node.ts";
+import type { Source } from "../graph/node.ts";
 import type { Trace } from "../graph/trace.ts";
 import type { FloatDtype } from "./dtype.ts";
 import type { Tensor } from "./tensor.ts";
@@ -11,7 +11,7 @@ export interface Observer {
   /** Called before the tensor changes. */
   assign(target: Tensor): void;
   /** The numbers for a random op. `fresh` takes the next from the random stream. */
-  draw(fresh: () => Scalar[]): Scalar[];
+  draw(fresh: () => Source[]): Source[];
 }
 
 export interface Modes {

@@ -519,8 +519,6 @@ deviceTest("a shape that depends on a weight's contents follows them", async () 
 });
 
 test("an input that would take too much memory to plan for is refused", async () => {
-  const unrolled = model([node("RNN", ["x", "w", "w"], "y")], { initializers: [floats("w", [1, 1, 1], [1])] });
-  await assertRefuses(runOnce(unrolled, gb.ones([2 ** 15 + 1, 1, 1])), "unsupported", /more than 32768 steps/);
   const tabled = model([node("Resize", ["x", "", "", "sizes"], "y")], { initializers: [int64s("sizes", [2 ** 30])] });
   await assertRefuses(runOnce(tabled, [1]), "unsupported", /resizing an axis to more than/);
 });

@@ -18,12 +18,21 @@ const Memory = backend.Memory;
 const Executable = struct {
     /// Holds all of it.
     arena: std.heap.ArenaAllocator,
-    plan: *const kernel.Plan,
-    prepared: *const interface.Prepared,
     /// A run's feeds are copied here, where kernels may read past their end.
     feeds: []align(8) u32,
+    whole: Ready,
+};
+
+/// A plan, or the body of one of its loops.
+const Ready = struct {
+    plan: *const kernel.Plan,
+    prepared: *const interface.Prepared,
     /// For each kernel.
     uses: []const weights.Use,
+    /// For each loop, in order.
+    bodies: []const Body,
+
+    const Body = struct { ready: Ready, bindings: []backend.Binding };
 };
 
 // Unlike `@memcpy` and `@memset`, these are the C library's tuned routines.
@@ -90,10 +99,25 @@ pub const Device = struct {
         errdefer arena.deinit();
         const executable = try arena.allocator().create(Executable);
         const feeds = try arena.allocator().alignedAlloc(u32, .@"8", plan.feed_words + interface.overread_bytes / 4);
-        const prepared = device.kernels.prepare(plan, &.{ .state = &arena, .allocate = allocateIn }) orelse return error.OutOfMemory;
-        const uses = try weights.findUses(arena.allocator(), plan);
-        executable.* = .{ .arena = arena, .plan = plan, .prepared = prepared, .feeds = feeds, .uses = uses };
+        const whole = try device.ready(&arena, plan);
+        executable.* = .{ .arena = arena, .feeds = feeds, .whole = whole };
         return @ptrCast(executable);
+    }
+
+    fn ready(device: *Device, arena: *std.heap.ArenaAllocator, plan: *const kernel.Plan) Error!Ready {
+        var bodies: std.ArrayList(Ready.Body) = .empty;
+        for (plan.kernels) |*each| if (each.work == .loop) {
+            const body = each.work.loop.body;
+            const bindings = try arena.allocator().alloc(backend.Binding, body.slot_count);
+            try bodies.append(arena.allocator(), .{ .ready = try device.ready(arena, body), .bindings = bindings });
+        };
+        const memory: interface.Arena = .{ .state = arena, .allocate = allocateIn };
+        return .{
+            .plan = plan,
+            .prepared = device.kernels.prepare(plan, &memory) orelse return error.OutOfMemory,
+            .uses = try weights.findUses(arena.allocator(), plan),
+            .bodies = bodies.items,
+        };
     }
 
     pub fn discard(_: *Device, handle: *backend.Executable) void {
@@ -104,13 +128,23 @@ pub const Device = struct {
 
     pub fn run(device: *Device, handle: *backend.Executable, bindings: []const backend.Binding, feeds: []const u32, nanoseconds: ?[]u64) Error!void {
         const executable: *Executable = @ptrCast(@alignCast(handle));
-        const words = @min(feeds.len, executable.plan.feed_words);
+        const words = @min(feeds.len, executable.whole.plan.feed_words);
         @memcpy(executable.feeds[0..words], feeds[0..words]);
+        device.runKernels(&executable.whole, bindings, executable.feeds.ptr, nanoseconds);
+    }
+
+    fn runKernels(
+        device: *Device,
+        of: *const Ready,
+        bindings: []const backend.Binding,
+        feeds: [*]const u32,
+        nanoseconds: ?[]u64,
+    ) void {
         var host: interface.Host = .{
             .state = device,
             .bindings = bindings.ptr,
-            .first_arena_slot = executable.plan.firstArenaSlot(),
-            .feeds = executable.feeds.ptr,
+            .first_arena_slot = of.plan.firstArenaSlot(),
+            .feeds = feeds,
             .serial = undefined,
             .threads = device.pool.members.len,
             .level = device.level,
@@ -119,8 +153,9 @@ pub const Device = struct {
             .packedCopy = packedCopy,
         };
         const first_serial = device.serial;
-        for (executable.uses, 0..) |use, index| {
-            device.serial += 1;
+        device.serial += of.uses.len;
+        var next_body = of.bodies.ptr;
+        for (of.uses, of.plan.kernels, 0..) |use, *each, index| {
             // The runtime's stamps count up from 0, so these count down from the top.
             device.local_stamp = if (use.version) |version| ~(first_serial + version) else 0;
             device.may_copy = use.may_copy;
@@ -128,10 +163,30 @@ pub const Device = struct {
                 .address = bindings[region.slot].memory.address + region.offset,
                 .bytes = region.bytes,
             } else .{});
-            host.serial = device.serial;
+            host.serial = first_serial + index + 1;
             const start = if (nanoseconds != null) sync.now() else 0;
-            device.kernels.run(executable.prepared, index, &host);
+            if (each.work == .loop) {
+                device.runLoop(&each.work.loop, &next_body[0], &host);
+                next_body += 1;
+            } else device.kernels.run(of.prepared, index, &host);
             if (nanoseconds) |times| times[index] = sync.now() - start;
+        }
+    }
+
+    fn runLoop(device: *Device, loop: *const kernel.Loop, body: *const Ready.Body, host: *const interface.Host) void {
+        const ported = body.bindings[kernel.slots.first_input..];
+        @memset(body.bindings[0..kernel.slots.first_input], host.bindings[kernel.slots.fault]);
+        for (ported, loop.ports) |*binding, port| {
+            binding.* = host.bindings[port.slot];
+            // Packed copies are kept for whole allocations that stay as they are, and no owner means none.
+            if (port.entries > 1 or port.offset > 0 or port.slot >= host.first_arena_slot) binding.memory.owner = 0;
+            if (binding.stamp == 0 and loop.steps >= weights.worthwhile_uses) binding.stamp = ~host.serial;
+        }
+        for (0..loop.steps) |done| {
+            for (ported, loop.ports) |*binding, port| {
+                binding.memory.address = host.bindings[port.slot].memory.address + loop.offsetOf(port, done);
+            }
+            device.runKernels(&body.ready, body.bindings, host.feeds, null);
         }
     }
 
@@ -149,7 +204,7 @@ pub const Device = struct {
 
     fn packedCopy(state: *anyopaque, of: *const backend.Binding, key: *const interface.PackedKey, bytes: usize) callconv(.c) interface.Packed {
         const device: *Device = @ptrCast(@alignCast(state));
-        if (!device.may_copy) return .{};
+        if (!device.may_copy or of.memory.owner == 0) return .{};
         return device.heap.packedCopy(.{ .memory = of.memory, .stamp = if (of.stamp != 0) of.stamp else device.local_stamp }, key.*, bytes);
     }
 };

@@ -9,7 +9,7 @@ const max_streaming_rows = 32;
 const min_streamed_bytes = 128 << 10;
 /// Past this, a second copy of a plan's compact weights would be a large part of the process's memory.
 const max_copied_bytes = 32 << 20;
-const worthwhile_uses = 8;
+pub const worthwhile_uses = 8;
 
 pub const Use = struct {
     /// Weights that a plan updates have no stamp, yet a recurrent layer reads them at every step. If this kernel's are

@@ -39,6 +39,7 @@ fn typeOf(comptime T: type) []const u8 {
         u32 => "Size",
         f32 => "number",
         []const table.Instruction => "Instructions",
+        []const u32 => "ArrayLike<number>",
         []const Layout => "readonly Layout[]",
         else => {
             if (@typeInfo(T) == .optional) return typeOf(@typeInfo(T).optional.child) ++ " | undefined";
@@ -62,6 +63,7 @@ fn encoding(comptime T: type, comptime path: []const u8) []const u8 {
         u32 => call("size", path),
         f32 => call("float", path),
         []const table.Instruction => call("append", path),
+        []const u32 => call("list", path),
         []const Layout => call("layouts", path),
         else => {
             if (@typeInfo(T) == .optional) {

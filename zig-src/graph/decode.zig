@@ -22,7 +22,13 @@ const limits = table.limits;
 const ensure = validate.ensure;
 
 pub fn decode(arena: std.mem.Allocator, words: []const u32) Error!graphs.Graph {
-    var reader: Reader = .{ .arena = arena, .words = words };
+    return decodeWithin(arena, words, 0);
+}
+
+/// `depth` counts the loops around it.
+fn decodeWithin(arena: std.mem.Allocator, words: []const u32, depth: u32) Error!graphs.Graph {
+    try ensure(depth <= limits.loop_depth, "loops are nested too deeply");
+    var reader: Reader = .{ .arena = arena, .words = words, .depth = depth };
     const input_count = try reader.length();
     reader.feed_count = try reader.length();
     const nodes = try arena.alloc(graphs.Node, try reader.length());
@@ -63,6 +69,7 @@ const feed_source: u32 = @bitCast(@as(i32, -2));
 const Reader = struct {
     arena: std.mem.Allocator,
     words: []const u32,
+    depth: u32,
     values: std.ArrayList(graphs.Value) = .empty,
     feed_count: u32 = 0,
 
@@ -164,8 +171,15 @@ const Reader = struct {
         const op = switch (primitive) {
             inline else => |tag| @unionInit(graphs.Op, @tagName(tag), try reader.read(@FieldType(graphs.Op, @tagName(tag)))),
         };
+        var decoded: graphs.Node = .{ .op = op, .operands = operands, .result = @intCast(reader.values.items.len) };
+        if (op == .loop) {
+            const body = try reader.arena.create(graphs.Graph);
+            body.* = try decodeWithin(reader.arena, op.loop.body, reader.depth + 1);
+            decoded.body = body;
+            try validate.loop(&decoded, try reader.values.addManyAsSlice(reader.arena, body.outputs.len));
+            return decoded;
+        }
         const results = try validate.results(op, dtype, operands, reader.values.items);
-        const decoded: graphs.Node = .{ .op = op, .operands = operands, .result = @intCast(reader.values.items.len) };
         try reader.values.appendSlice(reader.arena, results[0..decoded.resultCount()]);
         return decoded;
     }

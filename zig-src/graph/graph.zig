@@ -15,6 +15,11 @@ pub const Value = struct {
     pub fn bytes(value: Value) u64 {
         return @as(u64, value.count) * value.dtype.size();
     }
+
+    /// The elements from one entry of a loop's result to the next.
+    pub fn pitch(value: Value) u32 {
+        return std.mem.alignForward(u32, @max(value.count, 1), table.limits.step_alignment / value.dtype.size());
+    }
 };
 
 pub const Operand = struct {
@@ -42,6 +47,11 @@ pub const Operand = struct {
         return @intCast(operand.view.count());
     }
 
+    /// What a dense copy of it would be.
+    pub fn asValue(operand: *const Operand) Value {
+        return .{ .dtype = operand.dtype, .count = operand.count() };
+    }
+
     pub fn value(operand: *const Operand) ?ValueId {
         return if (operand.source == .value) operand.source.value else null;
     }
@@ -58,6 +68,8 @@ pub const Node = struct {
     is_repeat: bool = false,
     /// A reduction of rows that the planner has made give each result at every position of its row.
     spreads: bool = false,
+    /// A loop's, decoded.
+    body: ?*const Graph = null,
 
     /// The operand that the table gives this name, if the node has it.
     pub fn named(node: *const Node, name: []const u8) ?*const Operand {
@@ -94,10 +106,12 @@ pub const Node = struct {
     }
 
     pub fn resultCount(node: *const Node) u32 {
+        if (node.body) |body| return @intCast(body.outputs.len);
         return @intCast(@max(1, table.lookUp(node.op, .results).len));
     }
 
     pub fn raisesFault(node: Node) bool {
+        if (node.body) |body| for (body.nodes) |inner| if (inner.raisesFault()) return true;
         if (node.op != .map) return false;
         for (node.op.map.instructions) |instruction| if (instruction.opcode == .bound) return true;
         return false;

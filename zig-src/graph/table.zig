@@ -24,6 +24,10 @@ pub const limits = struct {
     pub const computed_columns = 1 << 15;
     /// Nodes of one graph, which bounds the planner's own memory.
     pub const nodes = 1 << 22;
+    /// Loops within one another.
+    pub const loop_depth = 16;
+    /// Bytes to which each step's memory is aligned, as a slot is.
+    pub const step_alignment = 64;
 };
 
 /// How elements are stored. A bool is one byte, 0 or 1.
@@ -381,6 +385,19 @@ pub const primitives = struct {
     pub const lattice: Entry = .{
         .Attributes = struct { axis: Axis, backward: bool },
         .operands = &.{ .of("x", .dense), .of("skips", .dense) },
+        .results = &.{"out"},
+    };
+    /// Runs the graph `body`, which has no feeds and no writes, `steps` times: step 0 first, or last if `reverse`.
+    /// It has an operand for each of the body's inputs and a result for each of its outputs. A result is a row of
+    /// entries, each padded to `Value.pitch`.
+    ///
+    /// The first inputs and outputs are carries, one for each of `entries`, and start as their operands. Between steps
+    /// s - 1 and s, a carry is entry s modulo `entries` of its result, so steps + 1 entries keep all its history.
+    /// Every other result has an entry for each step. Every other operand is `[steps, elements]`, or `[elements]` if it
+    /// is the same at each step, and those elements are dense from a multiple of `limits.step_alignment`.
+    pub const loop: Entry = .{
+        .Attributes = struct { steps: u32, reverse: bool, entries: []const u32, body: []const u32 },
+        .operands = null,
         .results = &.{"out"},
     };
 

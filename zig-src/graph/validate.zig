@@ -119,8 +119,38 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
         .attention, .attention_grad => |options| {
             return attention(&.{ .op = op, .operands = operands, .result = 0 }, options, dtype);
         },
+        .loop => unreachable,
     };
     return @splat(.{ .dtype = dtype, .count = count });
+}
+
+/// `results` for a loop, which has as many as its body has outputs.
+pub fn loop(node: *const graphs.Node, into: []Value) Error!void {
+    const of, const body = .{ node.op.loop, node.body.? };
+    const carries = of.entries.len;
+    try ensure(of.steps > 0 and body.feed_count == 0 and body.writes.len == 0, "a loop is malformed");
+    try ensure(body.input_count == node.operands.len, "a loop has the wrong number of operands");
+    try ensure(@min(node.operands.len, into.len) >= @max(carries, 1), "a loop has too few operands or results");
+    for (node.operands, body.values[0..body.input_count], 0..) |*operand, input, index| {
+        const view, const count = .{ &operand.view, @max(input.count, 1) };
+        if (index < carries) {
+            try holding(operand, .{ .dtype = input.dtype, .count = count });
+            try holding(&body.outputs[index], input);
+            try ensure(of.entries[index] >= 2, "a carry would be overwritten while it is read");
+            continue;
+        }
+        try ensure(operand.source == .value and operand.dtype == input.dtype, "a loop's operand is no fit value");
+        const unit: i32 = @intCast(limits.step_alignment / input.dtype.size());
+        const has_steps = view.rank == 2 and view.sizes[0] == of.steps and @rem(view.strides[0], unit) == 0;
+        const is_aligned = (view.rank == 1 or has_steps) and @rem(@as(i64, view.start), unit) == 0;
+        try ensure(is_aligned, "a loop's steps are not aligned");
+        const last = view.rank - 1;
+        try ensure(view.sizes[last] == count and view.strides[last] == 1, "a loop's step is not dense");
+    }
+    for (into, body.outputs, 0..) |*result, *output, index| {
+        const entries = if (index < carries) of.entries[index] else of.steps;
+        result.* = .{ .dtype = output.dtype, .count = try product(&.{ entries, output.asValue().pitch() }) };
+    }
 }
 
 fn isWide(dtype: Dtype) bool {

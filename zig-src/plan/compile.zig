@@ -4,6 +4,7 @@ const std = @import("std");
 const fusion = @import("fuse.zig");
 const kernel = @import("kernel.zig");
 const legalize = @import("legalize.zig").legalize;
+const Allocator = std.mem.Allocator;
 const Backend = @import("../backend.zig").Backend;
 const Graph = @import("../graph/graph.zig").Graph;
 const Error = @import("../system/failure.zig").Error;
@@ -20,15 +21,13 @@ pub const Compiled = struct {
 };
 
 /// The result lives in `lasting`, an arena.
-pub fn compile(lasting: std.mem.Allocator, backend: Backend, words: []const u32, fuse: bool) Error!Compiled {
+pub fn compile(lasting: Allocator, backend: Backend, words: []const u32, fuse: bool) Error!Compiled {
     var temporary_arena: std.heap.ArenaAllocator = .init(@import("../system/heap.zig").allocator);
     defer temporary_arena.deinit();
     const temporary = temporary_arena.allocator();
 
     const decoded = try @import("../graph/decode.zig").decode(temporary, words);
-    const graph, const fused = try intoGroups(temporary, &decoded, fuse);
-    const schedule = try @import("schedule.zig").schedule(temporary, &graph, fused.groups);
-    const plan = try @import("lower.zig").lower(temporary, lasting, backend, &graph, fused.uses, schedule);
+    const graph, const plan = try planOf(temporary, lasting, backend, &decoded, fuse);
 
     const inputs = try lasting.alloc(Compiled.Input, graph.input_count);
     for (inputs, graph.values[0..inputs.len]) |*input, value| input.* = .{ .bytes = value.bytes() };
@@ -46,8 +45,21 @@ pub fn compile(lasting: std.mem.Allocator, backend: Backend, words: []const u32,
     return .{ .plan = plan, .inputs = inputs, .output_bytes = output_bytes, .raises_fault = raises_fault, .writes_state = graph.writes.len > 0 };
 }
 
+/// The graph as it is to run, which lives in `temporary`, and its plan.
+pub fn planOf(
+    temporary: Allocator,
+    lasting: Allocator,
+    backend: Backend,
+    decoded: *const Graph,
+    fuse: bool,
+) Allocator.Error!struct { Graph, kernel.Plan } {
+    const graph, const fused = try intoGroups(temporary, decoded, fuse);
+    const schedule = try @import("schedule.zig").schedule(temporary, &graph, fused.groups);
+    return .{ graph, try @import("lower.zig").lower(temporary, lasting, backend, &graph, fused.uses, schedule, fuse) };
+}
+
 /// The graph as it is to run, and its nodes grouped into kernels.
-pub fn intoGroups(arena: std.mem.Allocator, decoded: *const Graph, fuse: bool) Error!struct { Graph, fusion.Fused } {
+pub fn intoGroups(arena: Allocator, decoded: *const Graph, fuse: bool) Allocator.Error!struct { Graph, fusion.Fused } {
     const has_choices = fuse and decoded.nodes.len > 1;
     var graph = try legalize(arena, &if (has_choices) try @import("share.zig").share(arena, decoded) else decoded.*);
     var fused = try fusion.fuse(arena, &graph, fuse);

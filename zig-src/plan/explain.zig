@@ -11,6 +11,7 @@ pub fn write(out: *Writer, plan: *const kernel.Plan, nanoseconds: []const u64) W
         try out.print("{{\"op\":\"{t}\",\"size\":\"", .{each.work});
         const flops = try writeSize(out, each);
         try out.writeAll("\",\"fused\":\"");
+        if (each.work == .loop) for (each.work.loop.body.kernels) |*inner| try out.print("{t} ", .{inner.work});
         try writeOpcodes(out, each.prologue());
         try writeOpcodes(out, each.epilogue);
         try out.print("\",\"flops\":{d},\"bytes\":{d},\"nanoseconds\":{d}}}", .{ flops, traffic(each), time });
@@ -64,6 +65,13 @@ fn writeSize(out: *Writer, each: *const kernel.Kernel) Writer.Error!f64 {
         },
         .attention => |forward| return writeAttention(out, forward, 2),
         .attention_grad => |backward| return writeAttention(out, backward.forward, 5),
+        .loop => |loop| {
+            try out.print("{d} steps of {d} kernels", .{ loop.steps, loop.body.kernels.len });
+            var unseen: Writer.Discarding = .init(&.{});
+            var flops: f64 = 0;
+            for (loop.body.kernels) |*inner| flops += try writeSize(&unseen.writer, inner);
+            return flops * product(&.{loop.steps});
+        },
         .assemble => unreachable,
         inline else => |work| try writeAttributes(out, work, each.epilogue.count),
     }

@@ -183,6 +183,26 @@ pub const Attention = struct {
     }
 };
 
+/// A plan that runs once for each step, with its slots at other addresses. A step starts when the one before has ended.
+pub const Loop = struct {
+    steps: u32,
+    reverse: bool,
+    /// It has no feeds, and shares the fault.
+    body: *const Plan,
+    /// For each of the body's slots from `slots.first_input` on.
+    ports: []const Port,
+
+    /// Entries in a slot of the plan around the loop, `pitch` bytes apart. Step s has entry `(s + ahead) % entries`.
+    pub const Port = struct { slot: u32, offset: u64, pitch: i64 = 0, entries: u32 = 1, ahead: u32 = 0 };
+
+    /// Where in its slot a port is, when this many steps have run.
+    pub fn offsetOf(loop: *const Loop, port: Port, done: usize) u64 {
+        const step = if (loop.reverse) loop.steps - 1 - done else done;
+        const entry: i64 = @intCast((step + port.ahead) % port.entries);
+        return port.offset +% @as(u64, @bitCast(entry * port.pitch));
+    }
+};
+
 /// The heavy part of a kernel: a primitive, which graph/table.zig describes, with its memory.
 /// Nothing that the work reads is overwritten by its own kernel.
 pub const Work = table.UnionOf(WorkOf);
@@ -215,6 +235,7 @@ pub const strided_work = struct {
     /// One of each operand's two strides is 1, unless that operand is a single row or column.
     pub const matmul = struct { batch: u32, m: u32, n: u32, k: u32, a: Matrices, b: Matrices };
     pub const linear = Linear;
+    pub const loop = Loop;
     pub const attention = Attention;
     /// Reads `forward.out` and `forward.log_sums`. `grad` is like `out`; dq is `[batch, queries, heads, width]` in q's
     /// dtype. dk and dv are `[batch, keys, kv_heads, width or value_width]` in k's dtype, summed over each group of

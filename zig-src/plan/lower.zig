@@ -5,6 +5,7 @@ const graphs = @import("../graph/graph.zig");
 const fusion = @import("fuse.zig");
 const kernel = @import("kernel.zig");
 const limits = @import("../graph/table.zig").limits;
+const loops = @import("loop.zig");
 const schedules = @import("schedule.zig");
 const views = @import("views.zig");
 const Arena = @import("arena.zig").Arena;
@@ -44,6 +45,7 @@ pub fn lower(
     graph: *const graphs.Graph,
     uses: []const u32,
     schedule: schedules.Schedule,
+    fuses_loops: bool,
 ) Error!kernel.Plan {
     const first_arena_slot: u32 = @intCast(slots.first_input + graph.input_count + graph.outputs.len);
     const unplaced: kernel.Region = .{ .slot = first_arena_slot, .offset = 0, .bytes = 0 };
@@ -53,6 +55,7 @@ pub fn lower(
         .backend = backend,
         .graph = graph,
         .uses = uses,
+        .fuses_loops = fuses_loops,
         .regions = try fusion.filled(kernel.Region, temporary, graph.values.len, unplaced),
         .readers_left = try fusion.filled(u32, temporary, graph.values.len, 0),
         .homes = try fusion.filled(?Home, temporary, graph.values.len, null),
@@ -95,6 +98,7 @@ const Pass = struct {
     backend: Backend,
     graph: *const graphs.Graph,
     uses: []const u32,
+    fuses_loops: bool,
     regions: []kernel.Region,
     readers_left: []u32,
     homes: []?Home,
@@ -112,9 +116,10 @@ const Pass = struct {
         pass.regions[value] = .{ .slot = @intCast(slots.first_input + nth_slot), .offset = 0, .bytes = pass.graph.values[value].bytes() };
     }
 
-    /// An assembly may take a kernel for each part, and a scatter one more to copy its base.
+    /// An assembly may take a kernel for each part, a scatter one more to copy its base, a loop one for each carry.
     fn mostKernels(pass: *const Pass, group: *const fusion.Group) usize {
         const node = &pass.graph.nodes[group.anchor orelse return 1];
+        if (node.op == .loop) return 1 + node.op.loop.entries.len;
         return if (node.op == .assemble) node.operands.len else if (node.op == .scatter) 2 + group.prologues.len else 1;
     }
 
@@ -256,6 +261,7 @@ const Pass = struct {
     fn lowerDirect(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {
         for (0..node.resultCount()) |nth| try pass.place(@intCast(node.result + nth), null);
         if (node.op == .assemble) return pass.lowerAssembly(group, node);
+        if (node.op == .loop) return pass.lowerLoop(node);
         if (node.op == .scatter) {
             const base = &node.operands[0];
             const in_place = if (base.value()) |id| pass.regions[id].overlaps(pass.regions[node.result]) else false;
@@ -268,6 +274,19 @@ const Pass = struct {
         }
         var builder = pass.newBuilder();
         try pass.emit(&builder, try pass.workOf(&builder, group, node), .{});
+    }
+
+    fn lowerLoop(pass: *Pass, node: *const graphs.Node) Error!void {
+        for (node.operands[0..node.op.loop.entries.len], 0..) |*first, carry| {
+            const whole: Part = .{ .source = first, .place = loops.firstPlace(node, carry) };
+            try pass.storeParts(&.{whole}, @intCast(node.result + carry), null);
+        }
+        const planOf = @import("compile.zig").planOf;
+        _, const body = try planOf(pass.temporary, pass.lasting, pass.backend, node.body.?, pass.fuses_loops);
+        const arena = try pass.temporary.alloc(kernel.Region, body.arena_blocks.len);
+        for (arena, body.arena_blocks) |*region, bytes| region.* = try pass.arena.take(bytes);
+        pass.kernels.appendAssumeCapacity(try loops.kernelOf(pass.lasting, node, body, pass.regions, arena));
+        for (arena) |region| try pass.give(region);
     }
 
     fn lowerAssembly(pass: *Pass, group: *const fusion.Group, node: *const graphs.Node) Error!void {

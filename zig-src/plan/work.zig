@@ -9,7 +9,7 @@ const Operand = graphs.Operand;
 const Region = kernel.Region;
 const Error = std.mem.Allocator.Error;
 
-const fault: Region = .{ .slot = kernel.slots.fault, .offset = 0, .bytes = @sizeOf(@import("../graph/table.zig").Fault) };
+pub const fault: Region = .{ .slot = kernel.slots.fault, .offset = 0, .bytes = @sizeOf(table.Fault) };
 
 /// Builds one kernel. Its memory belongs to the plan.
 pub const Builder = struct {
@@ -199,10 +199,10 @@ pub const Builder = struct {
         };
     }
 
-    /// For every primitive but those made of programs: map, assemble and reduce.
+    /// For every primitive but those made of programs or of a plan: map, assemble, reduce and loop.
     pub fn work(builder: *Builder, node: *const graphs.Node) Error!kernel.Work {
         switch (node.op) {
-            .map, .assemble, .reduce => unreachable,
+            .map, .assemble, .reduce, .loop => unreachable,
             inline else => |attributes, primitive| {
                 const built = if (@hasDecl(kernel.strided_work, @tagName(primitive)))
                     try builder.stridedWork(primitive, attributes, node)
@@ -246,7 +246,7 @@ pub const Builder = struct {
     ) Error!kernel.WorkOf(primitive) {
         const x = node.operands;
         switch (@field(std.meta.DeclEnum(kernel.strided_work), @tagName(primitive))) {
-            .map, .assemble, .reduce => unreachable,
+            .map, .assemble, .reduce, .loop => unreachable,
             .scatter => return .{
                 .mode = attributes.mode,
                 .axis = attributes.axis,

@@ -9,12 +9,11 @@ const Address = @import("uniform.zig").Address;
 const Device = @import("device.zig").Device;
 const Range = @import("block.zig").Range;
 const launchers = @import("launcher.zig");
-const chains = @import("chains.zig");
+const lowering = @import("lowering.zig");
 const Parameters = @import("parameters.zig").Parameters;
 const Pipelines = @import("pipelines.zig").Pipelines;
 const Replay = @import("replay.zig").Replay;
 const barrier = @import("barrier.zig").barrier;
-const schedule = @import("schedule.zig");
 const Dispatch = launchers.Dispatch;
 const allocator = @import("../system/heap.zig").allocator;
 
@@ -43,22 +42,7 @@ pub const Executable = struct {
 
         var arena: std.heap.ArenaAllocator = .init(allocator);
         defer arena.deinit();
-        const chained = try chains.form(arena.allocator(), &hardware.traits, plan.kernels);
-        const levels = try arena.allocator().alloc(u32, plan.kernels.len);
-        for (chained.kernels, levels, 0..) |*one, *count, index| {
-            var launcher: launchers.Launcher = .{
-                .traits = &hardware.traits,
-                .kernel = one,
-                .index = @intCast(index),
-                .output = &output,
-            };
-            try chained.lower(&launcher);
-            count.* = launcher.level + 1;
-        }
-        try output.parameters.pad(64);
-        try schedule.place(allocator, chained.kernels, levels);
-        for (output.dispatches.items) |*dispatch| dispatch.level += levels[dispatch.kernel];
-        std.mem.sort(Dispatch, output.dispatches.items, {}, startsEarlier);
+        const chained = try lowering.lowerPlan(arena.allocator(), &hardware.traits, plan, &output);
         try pipelines.compile();
 
         const products = try allocator.dupe([2]u32, chained.products);
@@ -125,12 +109,6 @@ pub const Executable = struct {
         }
     }
 };
-
-/// Within a level the longest go first, so that the short ones fill the gaps they leave.
-fn startsEarlier(_: void, a: Dispatch, b: Dispatch) bool {
-    if (a.level != b.level) return a.level < b.level;
-    return if (a.stands_by != b.stands_by) b.stands_by else a.cost > b.cost;
-}
 
 /// As many from the start as one submit may hold, and at least one. Returns them and their cost.
 pub fn firstSubmit(device: *const Device, dispatches: []const Dispatch) struct { []const Dispatch, u64 } {

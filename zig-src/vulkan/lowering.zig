@@ -1,15 +1,24 @@
 //! Hands each kernel of a plan to the file in kernels/ that turns it into dispatches.
 
+const std = @import("std");
 const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
 const fail = @import("../system/failure.zig").fail;
+const Allocator = std.mem.Allocator;
+const Chained = chains.Chained;
+const Dispatch = @import("launcher.zig").Dispatch;
+const Output = @import("launcher.zig").Output;
 const Launcher = @import("launcher.zig").Launcher;
 const Traits = @import("traits.zig").Traits;
+const allocator = @import("../system/heap.zig").allocator;
+const chains = @import("chains.zig");
+const schedule = @import("schedule.zig");
 const attention = @import("kernels/attention.zig");
 const blocks = @import("kernels/blocks.zig");
 const convolution = @import("kernels/convolution.zig");
 const indexing = @import("kernels/indexing.zig");
 const linear = @import("kernels/linear.zig");
+const loop = @import("loop.zig");
 const map = @import("kernels/map.zig");
 const matmul = @import("kernels/matmul.zig");
 const reduce = @import("kernels/reduce.zig");
@@ -39,9 +48,38 @@ pub fn lower(launcher: *Launcher) Error!void {
         inline .softmax, .softmax_grad, .softmax_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
         inline .norm, .norm_grad, .norm_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
         .quantize => if (launcher.output != null) fail(error.InvalidGraph, "only the CPU quantises", .{}),
+        .loop => |*work| loop.lower(launcher, work),
         .attention => |work| attention.forward(launcher, work),
         .attention_grad => |work| attention.backward(launcher, work),
     };
+}
+
+/// Adds the dispatches of a plan's kernels to an empty output, in the order in which they start.
+/// What it returns lives in the arena.
+pub fn lowerPlan(arena: Allocator, traits: *const Traits, plan: *const kernel.Plan, output: *Output) Error!Chained {
+    const chained = try chains.form(arena, traits, plan.kernels);
+    const levels = try arena.alloc(u32, plan.kernels.len);
+    for (chained.kernels, levels, 0..) |*one, *count, index| {
+        var launcher: Launcher = .{
+            .traits = traits,
+            .kernel = one,
+            .index = @intCast(index),
+            .output = output,
+        };
+        try chained.lower(&launcher);
+        count.* = launcher.level + 1;
+    }
+    try output.parameters.pad(64);
+    try schedule.place(allocator, chained.kernels, levels);
+    for (output.dispatches.items) |*dispatch| dispatch.level += levels[dispatch.kernel];
+    std.mem.sort(Dispatch, output.dispatches.items, {}, startsEarlier);
+    return chained;
+}
+
+/// Within a level the longest go first, so that the short ones fill the gaps they leave.
+fn startsEarlier(_: void, a: Dispatch, b: Dispatch) bool {
+    if (a.level != b.level) return a.level < b.level;
+    return if (a.stands_by != b.stands_by) b.stands_by else a.cost > b.cost;
 }
 
 pub fn scratchBytes(traits: *const Traits, one: *const kernel.Kernel) u64 {

@@ -62,6 +62,15 @@ pub const Parameters = struct {
         return first;
     }
 
+    /// Adds blocks that were laid out elsewhere, without their patches, and returns their offset.
+    pub fn addBytes(parameters: *Parameters, blocks: []const u8, alignment: usize) Allocator.Error!u32 {
+        try parameters.pad(alignment);
+        const start = parameters.bytes.items.len;
+        if (start + blocks.len > std.math.maxInt(i32)) return error.OutOfMemory;
+        try parameters.bytes.appendSlice(parameters.allocator, blocks);
+        return @intCast(start);
+    }
+
     pub fn pad(parameters: *Parameters, alignment: usize) Allocator.Error!void {
         const length = parameters.bytes.items.len;
         const padding = std.mem.alignForward(usize, length, alignment) - length;

@@ -2,14 +2,14 @@
 // they leave in doubt is run, from its last products with weights on, with made-up scores and weights of every size.
 
 import { Replay } from "../../graph/replay.ts";
-import type { Graph, TraceValue } from "../../graph/trace.ts";
+import { beforeTransfers, type Graph, liveNodes, type TraceValue } from "../../graph/trace.ts";
 import { GabbroError } from "../../native/error.ts";
 import { persistent } from "../../ops/create.ts";
 import { ones, randn } from "../../ops/mod.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { withModes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { beforeTransfers, liveNodes, onCpu, withFixedDraws } from "../rehearsal.ts";
+import { onCpu, withFixedDraws } from "../rehearsal.ts";
 import { type Analysis, isWeight } from "./analysis.ts";
 import type { Derived, Facts } from "./facts.ts";
 import { hull, type Interval, isUnit, unbounded, unit } from "./interval.ts";

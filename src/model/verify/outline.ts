@@ -2,11 +2,11 @@
 // it runs on what, and with which numbers. It is exact, so it shows a threshold that no sample would reach.
 
 import type { Scalar } from "../../graph/node.ts";
-import { snapshot, type TraceValue, type TraceView } from "../../graph/trace.ts";
+import { beforeTransfers, liveNodes, snapshot, type TraceValue, type TraceView } from "../../graph/trace.ts";
 import { sha256 } from "../../native/cache.ts";
 import type { Layout } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { beforeTransfers, liveNodes, withFixedDraws } from "../rehearsal.ts";
+import { withFixedDraws } from "../rehearsal.ts";
 import type { Computation, Source } from "./computation.ts";
 
 export interface Outline {

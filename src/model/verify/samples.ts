@@ -3,7 +3,7 @@
 // It all runs on the CPU, whatever the model's device.
 
 import { Replay } from "../../graph/replay.ts";
-import type { TraceNode } from "../../graph/trace.ts";
+import { liveNodes, type TraceNode } from "../../graph/trace.ts";
 import { GabbroError } from "../../native/error.ts";
 import { persistent } from "../../ops/create.ts";
 import { arange, rand, zeros } from "../../ops/mod.ts";
@@ -12,7 +12,7 @@ import { sizeOf } from "../../tensor/layout.ts";
 import { withModes } from "../../tensor/modes.ts";
 import { seed } from "../../tensor/random_state.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { liveNodes, onCpu, withFixedDraws } from "../rehearsal.ts";
+import { onCpu, withFixedDraws } from "../rehearsal.ts";
 import type { Computation, Source } from "./computation.ts";
 
 /** For each result by its label: the mean size of its elements, then some of them. Null is not finite. */

@@ -204,10 +204,8 @@ export function simpleRnn(options: SimpleRnnOptions): AnyLayer {
   checkArguments(kind, arguments, 1);
   const { activation = "tanh" } = checkLayerOptions(kind, options, [...recurrentOptions, "activation"]);
   const activate = checkActivation(kind, activation);
-  return new Recurrent(
-    { ...plainRnnCell({ activations: [(x) => activate(x.cast("f32"))], clip: Infinity }), kind },
-    options,
-  );
+  const variant = { activations: [(x: Tensor) => activate(x.cast("f32"))], clip: Infinity };
+  return new Recurrent({ ...plainRnnCell(variant, typeof activation === "string"), kind }, options);
 }
 
 /** Options of {@linkcode bidirectional}. */

@@ -1,7 +1,9 @@
-// Branches and loops. One that shapes or constants decide is unrolled into the plan around it.
+// Branches and loops. One that shapes or constants decide is unrolled into the plan around it. A Scan is repeated.
 
 import { moveAxis, unstack } from "../../ops/axes.ts";
+import { repeat, type Step } from "../../ops/loop.ts";
 import * as ops from "../../ops/mod.ts";
+import { sameShape } from "../../tensor/layout.ts";
 import { modes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { int, ints, subgraph } from "../graph/attributes.ts";
@@ -16,14 +18,6 @@ const mostUnrolledOps = 2 ** 17;
 /** A loop holds the thread, so one that never ends must not run for ever. */
 const mostTurns = 100_000;
 
-/** Tracing a step of an LSTM takes some 14 KB of the heap, and a full heap ends the process. */
-const mostSteps = 2 ** 15;
-
-/** For an operator that is unrolled over the first axis. */
-export function checkSteps(call: Call, x: Tensor): Tensor {
-  return x.shape[0] > mostSteps ? call.refuse(`a sequence of more than ${mostSteps} steps`) : x;
-}
-
 function runSubgraph(call: Call, graph: Graph, inputs: readonly Value[]): Value[] {
   const captures = graph.captures.map((name) => call.value(call.step.inputs.lastIndexOf(name)));
   return call.evaluation.evaluate(graph, [...inputs, ...captures]);
@@ -36,7 +30,7 @@ function ownInputs(call: Call, body: Graph, first: number): Tensor[] {
 }
 
 /** The outputs of each turn, stacked. Only a turn could tell their shapes, so there must have been one. */
-function stacked(call: Call, turns: readonly Tensor[][], output: number): Tensor {
+function stacked(call: Call, turns: readonly (readonly Tensor[])[], output: number): Tensor {
   return turns.length > 0
     ? ops.stack(turns.map((turn) => turn[output]))
     : call.refuse("collecting outputs from no turns");
@@ -65,6 +59,19 @@ function loop(call: Call, { body }: { body: Graph }): Value[] {
   return [...carried, ...body.outputs.slice(1 + carried.length).map((_, i) => stacked(call, turns, i))];
 }
 
+/** `repeat` outside any trace, where the body may look at contents: a turn at a time. */
+function byTurns(call: Call, step: Step, initial: Tensor[], sequences: Tensor[]): [readonly Tensor[], Tensor[]] {
+  if (sequences[0].shape[0] > mostTurns) call.refuse(`a loop of more than ${mostTurns} turns`);
+  const entries = sequences.map(unstack);
+  let carried: readonly Tensor[] = initial;
+  const turns = entries[0].map((_, turn) => {
+    const [next, outputs] = step([...carried], entries.map((each) => each[turn]));
+    carried = next;
+    return outputs;
+  });
+  return [carried, turns[0].map((_, i) => stacked(call, turns, i))];
+}
+
 const scanAttributes = {
   body: subgraph,
   num_scan_inputs: int(),
@@ -82,25 +89,27 @@ export const control: Operators = {
   Scan: operator(scanAttributes, (call, given) => {
     if (call.opset < 9) call.refuse("its form before opset 9");
     const turned = (x: Tensor, isReversed: number) => isReversed ? ops.flip(x, 0) : x;
-    let carried = ownInputs(call, given.body, 0);
-    const sequences = carried.splice(-given.num_scan_inputs).map((whole, i) => {
-      return unstack(
-        turned(checkSteps(call, moveAxis(whole, given.scan_input_axes[i] ?? 0, 0)), given.scan_input_directions[i]),
+    const initial = ownInputs(call, given.body, 0);
+    const sequences = initial.splice(-given.num_scan_inputs).map((whole, i) => {
+      return turned(moveAxis(whole, given.scan_input_axes[i] ?? 0, 0), given.scan_input_directions[i]);
+    });
+    const lengths = sequences.map(({ shape }) => shape[0]);
+    if (new Set(lengths).size > 1) call.refuse(`sequences of the lengths ${lengths.join(", ")}`);
+    const step: Step = (carried, entries) => {
+      const results = runSubgraph(call, given.body, [...carried, ...entries]).map((y) => call.evaluation.tensor(y));
+      const next = results.splice(0, carried.length);
+      const isSteady = next.every(({ shape, dtype }, i) =>
+        sameShape(shape, carried[i].shape) && dtype === carried[i].dtype
       );
+      if (!isSteady && modes.trace) throw new NeedsContents("its state changes shape from turn to turn");
+      return [next, results];
+    };
+    const [last, outputs] = modes.trace || lengths[0] === 0
+      ? repeat("Scan", step, initial, sequences)
+      : byTurns(call, step, initial, sequences);
+    const collected = outputs.map((y, i) => {
+      return moveAxis(turned(y, given.scan_output_directions[i]), 0, given.scan_output_axes[i] ?? 0);
     });
-    const turns = sequences[0].map((_, turn) => {
-      const inputs = [...carried, ...sequences.map((entries) => entries[turn])];
-      const results = runSubgraph(call, given.body, inputs).map((value) => call.evaluation.tensor(value));
-      carried = results.splice(0, carried.length);
-      return results;
-    });
-    const collected = given.body.outputs.slice(carried.length).map((_, i) => {
-      return moveAxis(
-        turned(stacked(call, turns, i), given.scan_output_directions[i]),
-        0,
-        given.scan_output_axes[i] ?? 0,
-      );
-    });
-    return [...carried, ...collected];
+    return [...last, ...collected];
   }, { isImpure: true }),
 };

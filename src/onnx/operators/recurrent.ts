@@ -10,7 +10,6 @@ import type { Tensor } from "../../tensor/tensor.ts";
 import { type Attribute, flag, float, floats, ignored, oneOf, Refusal, texts } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
 import { elu, hardSigmoid, softsign } from "./activations.ts";
-import { checkSteps } from "./control.ts";
 
 /** Each with the defaults of the alpha and beta that it takes. */
 const activations = new Map<
@@ -61,7 +60,7 @@ function runDirections(
   stepOf: (direction: Direction) => Pick<Recurrence, "cell"> & Partial<Recurrence>,
 ): Tensor[] {
   const timeFirst = (x: Tensor) => given.layout ? swapAxes(x, 0, 1) : x;
-  const x = checkSteps(call, timeFirst(call.input(0))), { shape: [steps, batch], dtype, device } = x;
+  const x = timeFirst(call.input(0)), { shape: [steps, batch], dtype, device } = x;
   const backwards = { forward: [false], reverse: [true], bidirectional: [false, true] }[given.direction];
   const [, width, hidden] = call.value(2).shape, lengths = call.optional(4)?.reshape([batch, 1]);
   const isLive = lengths?.greater(ops.arange(steps, { device }).reshape([steps, 1, 1]));

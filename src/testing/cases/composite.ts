@@ -1,6 +1,7 @@
 // Ops that are long formulas, or are made of other ops.
 
 import * as gb from "../../ops/mod.ts";
+import { scan } from "../../ops/scan.ts";
 import { type Case, forward, integers, normal, repeating, uniform, withBackward } from "../case.ts";
 
 const odd = [7, 47];
@@ -72,6 +73,9 @@ export const compositeCases: readonly Case[] = [
     return (["max", "min"] as const).map((reduce) => gb.scatter(x, ids, source, 0, { reduce }));
   }),
   withBackward("boolean_mask", [normal([4, 9])], (x) => gb.booleanMask(x, [true, false, true, true])),
+  withBackward("scan", [normal([5, 3, 7]), normal([3, 7]), normal([7, 7])], (xs, first, weights) => {
+    return scan((h, x) => [h.matmul(weights).add(x).tanh(), h.sum(1)], first, xs);
+  }),
   withBackward("einsum", [normal([3, 5, 5, 7]), normal([7, 3, 4])], (a, b) => gb.einsum("biij,jbk->kbi", a, b)),
   withBackward("conv3d", [normal([2, 5, 6, 7, 4]), normal([3, 2, 3, 2, 6])], (x, kernel) => {
     return gb.conv3d(x, kernel, { stride: [2, 1, 2], padding: "same", groups: 2 });

@@ -54,7 +54,7 @@ pub fn scratchBytes(source: *const kernel.Kernel, level: Level) callconv(.c) u64
             .blocks => quantized.scratchBytes(work, level),
         },
         .expert_grad => |work| Routing.scratchBytes(work.m, work.experts),
-        .dequantize, .quantize => 0,
+        .dequantize, .quantize, .loop => 0,
         .conv => |work| conv.scratchBytes(.forward, work, level),
         .conv_input_grad => |work| conv.scratchBytes(.input_grad, work, level),
         .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work, level),
@@ -73,7 +73,7 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
     const job: *const Job = &.{ .host = host, .kernel = step.kernel, .prologue = &step.prologue, .epilogue = &step.epilogue };
     switch (step.kernel.work) {
         .map => map.run(job),
-        .assemble => unreachable,
+        .assemble, .loop => unreachable,
         .reduce => |work| reduce.run(job, work.kind, work.axis),
         inline .scan, .product_scan => |work, primitive| indexing.scan(job, primitive == .product_scan, work),
         .lattice => |work| lattice.run(job, work),
