@@ -70,6 +70,8 @@ export async function race(
   const contestants = [own, ...rivals, ...yardstick ? [yardstick] : []];
   const calls: number[] = [], haste = workload.isBrief ? 10 : 1;
   for (const contestant of contestants) {
+    // JavaScript takes thousands of calls to reach its full speed.
+    for (let count = 1; workload.isBrief && await contestant.time(count) < 0.02;) count *= 2;
     const few = Math.ceil(0.02 / haste / await contestant.time(1));
     calls.push(Math.ceil(roundSeconds / haste / (await contestant.time(few) / few)));
   }

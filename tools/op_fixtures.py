@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -519,6 +520,10 @@ def edges() -> None:
         edge("searchSorted", [given([-inf, 0, 0, 1, 1, 1, 8]), given(odd), {"side": side}], search)
         edge("searchSorted", [given([[0, 1, 1], [-1, -1, 2]], "i32"), tied(2, 9), {"side": side}], search)
     edge("searchSorted", [R(0), R(3)], torch.searchsorted)
+    for mode, name in {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}.items():
+        places = torch.from_numpy(numpy.pad(numpy.arange(3), (7, 4), name))
+        edge("pad", [R(3), [[7, 4]], {"mode": mode}], lambda x: x[places])
+    edge("repeat", [R(2, 3), 5, 1], lambda x: x.repeat_interleave(5, 1))
     edge("flatten", [R()], torch.flatten)
     edge("flatten", [R(2, 0, 3), 1], lambda x: x.flatten(1))
     edge("roll", [R(2, 3), 4], lambda x: x.roll(4))

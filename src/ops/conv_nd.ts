@@ -1,5 +1,5 @@
-// Convolution over any number of axes, channels last. Each axis past the second is unrolled over the kernel's slices
-// along it, so that the kernels for images do the work and no windows are stored.
+// Convolution over any number of axes, channels last. The window along each axis past the second is laid out as
+// further channels, so that the kernels for images do the work.
 
 import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
@@ -8,13 +8,12 @@ import { promote } from "../tensor/dtype.ts";
 import { sizeOf } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { padAxis, sliceAxis, unstack } from "./axes.ts";
-import { add } from "./binary.ts";
+import { moveAxis, padAxis, sliceAxis, unstack } from "./axes.ts";
 import { runOp } from "./call.ts";
 import { checkChannels, conv1d, conv2d, type ConvOptions, convTranspose2d } from "./conv.ts";
 import { cast } from "./convert.ts";
 import { floatDtype } from "./elementwise.ts";
-import { stack } from "./join.ts";
+import { concat, stack } from "./join.ts";
 import { reshape, squeeze, unsqueeze } from "./shape.ts";
 import { fold } from "./unfold.ts";
 import { checkRank, type Slide, slides, transposedSlides, type WindowOptions } from "./window.ts";
@@ -41,13 +40,16 @@ export function convolveAxes(op: string, x: Tensor, kernel: Tensor, options: Con
   if (x.shape.length <= 4) return (x.shape.length === 3 ? conv1d : conv2d)(x, kernel, options);
   checkChannels(op, x, kernel, options.groups ?? 1);
   const [outer, ...inner] = slides(op, x.shape.slice(1, -1), kernel.shape.slice(0, -2), options);
-  const padded = padAxis(cast(x, "f32"), 1, outer.before, outer.after);
-  const terms = unstack(kernel).map((slice, tap) => {
+  const { groups = 1 } = options, [perGroup, filters] = kernel.shape.slice(-2);
+  const padded = padAxis(x, 1, outer.before, outer.after), sizes = x.shape.slice(0, -1).with(1, outer.output);
+  const taps = Array.from({ length: outer.kernel }, (_, tap) => {
     const start = tap * outer.dilation;
     const read = sliceAxis(padded, 1, start, start + outer.output * outer.stride, outer.stride);
-    return overSlices(read, (each) => convolveAxes(op, each, slice, { ...optionsOf(inner), groups: options.groups }));
+    return reshape(read, [sizes[0], outer.output, sizeOf(sizes, 2), groups, perGroup]);
   });
-  return cast(terms.reduce((sum, term) => add(sum, term)), floatDtype(promote(x.dtype, kernel.dtype)));
+  const deep = outer.kernel * perGroup, joined = reshape(concat(taps, -1), [...sizes, groups * deep]);
+  const weights = reshape(moveAxis(kernel, 0, -3), [...kernel.shape.slice(1, -2), deep, filters]);
+  return overSlices(joined, (each) => convolveAxes(op, each, weights, { ...optionsOf(inner), groups }));
 }
 
 /**

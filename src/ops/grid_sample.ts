@@ -11,7 +11,7 @@ import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { arange, ones } from "./create.ts";
 import { floatDtype, type TensorOrNumber } from "./elementwise.ts";
-import { take } from "./indexing.ts";
+import { takeEntries } from "./indexing.ts";
 import { cubicPieces } from "./interpolation.ts";
 import { split, stack } from "./join.ts";
 import { logicalAnd } from "./logic.ts";
@@ -81,7 +81,7 @@ function sample(x: Tensor, grid: Tensor, options: GridSampleOptions): Tensor {
   }, [{ cell: placesAlong(x, 0), share: ones([], { dtype: "f32", device: x.device }) }]);
   const pixels = reshape(x, [sizeOf(x.shape.slice(0, -1)), x.shape[x.shape.length - 1]]);
   const terms = taps.map(({ cell, share, isInside }) => {
-    const read = take(pixels, squeeze(cell, -1));
+    const read = takeEntries("gridSample", pixels, squeeze(cell, -1), 0, false);
     return mul(isInside ? where(isInside, read, 0) : read, share);
   });
   return cast(terms.reduce((sum, term) => add(sum, term)), floatDtype(x.dtype));

@@ -5,7 +5,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import { along } from "./axes.ts";
 import { add, mul } from "./binary.ts";
 import { tensor } from "./create.ts";
-import { take } from "./indexing.ts";
+import { takeEntries } from "./indexing.ts";
 
 export interface Filter {
   /** The coefficient of Keys's cubic. Without one the filter is linear. */
@@ -29,7 +29,8 @@ function weightAt(distance: number, cubic: number | undefined): number {
 /** The entries at whole places, where one beyond an end reads that end. */
 export function takeNearest(x: Tensor, axis: number, cells: Float64Array): Tensor {
   checkUnmasked("resize", x);
-  return take(x, Int32Array.from(cells, (cell) => Math.max(0, Math.min(x.shape[axis] - 1, cell))), axis);
+  const inside = Int32Array.from(cells, (cell) => Math.max(0, Math.min(x.shape[axis] - 1, cell)));
+  return takeEntries("resize", x, inside, axis, false);
 }
 
 /** In f32. */

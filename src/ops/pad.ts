@@ -1,6 +1,8 @@
+import { definedAs, type Definition } from "../autograd/fused.ts";
 import { withGradient } from "../autograd/tape.ts";
 import { composite } from "../graph/composite.ts";
-import { input } from "../graph/dispatch.ts";
+import { input, primitive } from "../graph/dispatch.ts";
+import { operand } from "../graph/node.ts";
 import {
   checkChoice,
   checkInteger,
@@ -11,7 +13,7 @@ import {
   shown,
 } from "../tensor/arguments.ts";
 import { fitsDtype } from "../tensor/dtype.ts";
-import { checkShape, narrowed, rowMajor, type Shape } from "../tensor/layout.ts";
+import { checkShape, type Layout, narrowed, rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { where } from "./binary.ts";
 import { runOp } from "./call.ts";
@@ -48,6 +50,52 @@ function extend(x: Tensor, starts: Shape, shape: Shape, mode: keyof typeof outsi
   }, reshape(x, x.shape));
 }
 
+/** Entries of an axis that follow one another in the result. */
+interface Run {
+  readonly place: number;
+  readonly first: number;
+  readonly count: number;
+  readonly step: number;
+}
+
+/** The tensor itself, and the margin on each side. A margin that is as wide as the tensor would wrap again. */
+function runsAlong(size: number, before: number, length: number, mode: keyof typeof outside): Run[] {
+  const step = { reflect: -1, replicate: 0, circular: 1 }[mode], end = before + size;
+  return [
+    { place: 0, first: outside[mode](-before, size), count: before, step },
+    { place: before, first: 0, count: size, step: 1 },
+    { place: end, first: outside[mode](size, size), count: length - end, step },
+  ].filter(({ count }) => count > 0);
+}
+
+/** What `extend` gives, as one copy of each block. */
+function extendByBlocks(x: Tensor, starts: Shape, shape: Shape, mode: keyof typeof outside): Tensor {
+  const blocks = shape.reduce(
+    (outer: { from: Layout; to: Layout }[], length, axis) =>
+      runsAlong(x.shape[axis], starts[axis], length, mode).flatMap(({ place, first, count, step }) =>
+        outer.map(({ from, to }) => ({
+          from: narrowed(from, axis, first, count, step),
+          to: narrowed(to, axis, place, count),
+        }))
+      ),
+    [{ from: x, to: rowMajor(shape) }],
+  );
+  const attributes = { count: sizeOf(shape), places: blocks.map(({ to }) => to) };
+  return primitive("pad", "assemble", blocks.map(({ from }) => operand(x, from)), attributes, shape, x.dtype);
+}
+
+/** Blocks triple with each padded axis. */
+const mostBlockAxes = 3;
+
+function padFromItself(x: Tensor, starts: Shape, shape: Shape, mode: keyof typeof outside): Tensor {
+  const margins = shape.map((length, axis) => Math.max(starts[axis], length - starts[axis] - x.shape[axis]));
+  const fitsBlocks = margins.every((margin, axis) => margin < x.shape[axis]) &&
+    margins.filter((margin) => margin > 0).length <= mostBlockAxes;
+  if (!fitsBlocks) return extend(x, starts, shape, mode);
+  const definition: Definition = ([given]) => [extend(given as Tensor, starts, shape, mode)];
+  return definedAs("pad", [x], () => [extendByBlocks(x, starts, shape, mode)], definition)[0] as Tensor;
+}
+
 /**
  * Adds cells before and after each axis.
  *
@@ -74,7 +122,7 @@ export function pad(x: Tensor, paddings: readonly (readonly number[])[], options
     const ends = starts.map((start, axis) => start + inner[axis]);
     const shape = pairs.map(([, after], axis) => ends[axis] + checkInteger(op, "each padding", after, 0));
     if (mode !== "constant") {
-      return composite(op, `${mode} ${pairs}`, [x], (x) => extend(x, starts, checkShape(op, shape), mode));
+      return composite(op, `${mode} ${pairs}`, [x], (x) => padFromItself(x, starts, checkShape(op, shape), mode));
     }
     const place = starts.reduce((layout, start, axis) => narrowed(layout, axis, start, inner[axis]), rowMajor(shape));
     const padded = embed(op, x, shape, place, x.dtype === "bool" ? Number(value !== 0) : value);

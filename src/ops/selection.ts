@@ -1,27 +1,52 @@
 // Ops whose result's size depends on the contents. They choose on the host, so they cannot be traced.
 
+import { composite } from "../graph/composite.ts";
+import { input } from "../graph/dispatch.ts";
 import { shapeMismatch, shown } from "../tensor/arguments.ts";
 import { sameShape, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { notEqual } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { tensor } from "./create.ts";
-import { take } from "./indexing.ts";
+import { gather, takeEntries } from "./indexing.ts";
 import { data } from "./read.ts";
 import { reshape } from "./shape.ts";
+import { ranking } from "./sorting.ts";
+import { roll } from "./tiling.ts";
 import { hostData, type Values } from "./values.ts";
 
 type Contents = ArrayLike<number | bigint>;
 
 /** In a typed array, since a plain one of a hundred million would end the process. */
-function truePositions(contents: Contents): Int32Array {
-  const positions = new Int32Array(contents.length);
+function truePositions(flags: Uint8Array): Int32Array {
+  const positions = new Int32Array(flags.length);
   let count = 0;
-  for (let position = 0; position < contents.length; position++) {
-    if (Number(contents[position]) !== 0) positions[count++] = position;
+  // Without a branch, which would be mispredicted half the time.
+  for (let position = 0; position < flags.length; position++) {
+    positions[count] = position;
+    count += flags[position];
   }
   return positions.subarray(0, count);
 }
+
+/** Positions rise, so all but the last coordinate change only from row to row. */
+function coordinatesOf(positions: Int32Array, sizes: Int32Array): Int32Array {
+  const rank = sizes.length, last = rank - 1, columns = sizes[last] | 0;
+  const coordinates = new Int32Array(positions.length * rank), row = new Int32Array(rank);
+  for (let i = 0, at = 0, start = -columns; at < coordinates.length; i++) {
+    if (positions[i] - start >= columns) {
+      let rest = positions[i] / columns | 0;
+      start = rest * columns;
+      for (let axis = last - 1; axis >= 0; rest = rest / sizes[axis--] | 0) row[axis] = rest % sizes[axis];
+    }
+    for (let axis = 0; axis < last; axis++) coordinates[at++] = row[axis];
+    coordinates[at++] = positions[i] - start;
+  }
+  return coordinates;
+}
+
+const flagsOf = (op: string, x: Tensor): Uint8Array => data(x, "bool", op) as Uint8Array;
 
 /**
  * The i32 coordinates `[count, rank]` of the elements that are not 0, in row-major order. It cannot be used in `jit`.
@@ -33,11 +58,8 @@ function truePositions(contents: Contents): Int32Array {
  */
 export function nonzero(x: Tensor): Tensor {
   return runOp("nonzero", arguments, [x], (op) => {
-    const found = truePositions(data(x, undefined, op)), { shape, device } = x, rank = shape.length;
-    const strides = shape.map((_, axis) => sizeOf(shape, axis + 1));
-    const coordinates = new Int32Array(found.length * rank).map((_, i) =>
-      Math.floor(found[Math.floor(i / rank)] / strides[i % rank]) % shape[i % rank]
-    );
+    const found = truePositions(flagsOf(op, x)), { shape, device } = x, rank = shape.length;
+    const coordinates = coordinatesOf(found, Int32Array.from(shape));
     return tensor(coordinates, { shape: [found.length, rank], device });
   });
 }
@@ -55,13 +77,13 @@ export function nonzero(x: Tensor): Tensor {
 export function booleanMask(x: Tensor, mask: Tensor | Values): Tensor {
   return runOp("booleanMask", arguments, [x, mask], (op) => {
     const { shape, bytes } = mask instanceof Tensor
-      ? { shape: mask.shape, bytes: data(mask, undefined, op) }
+      ? { shape: mask.shape, bytes: flagsOf(op, mask) }
       : hostData(op, mask, "bool");
     if (!sameShape(shape, checkTensor(op, x).shape.slice(0, shape.length))) {
       throw shapeMismatch(op, `the mask ${shown(shape)} does not cover the first axes of ${shown(x.shape)}`);
     }
     const entries = [sizeOf(shape), ...x.shape.slice(shape.length)];
-    return tidy(() => take(reshape(x, entries), truePositions(bytes as Uint8Array)));
+    return tidy(() => takeEntries(op, reshape(x, entries), truePositions(bytes as Uint8Array), 0, false));
   });
 }
 
@@ -95,11 +117,16 @@ export function distinctEntries(contents: Contents, count: number, isSorted: boo
   return { firsts, counts, inverse };
 }
 
-/** The distinct elements, as a rising vector. It cannot be used in `jit`. */
+/** The distinct elements, as a rising vector, with each NaN at the end. It cannot be used in `jit`. */
 export function unique(x: Tensor): Tensor {
   return runOp("unique", arguments, [x], (op) => {
-    const { firsts } = distinctEntries(data(x, undefined, op), x.size, true);
-    return tidy(() => take(reshape(x, [x.size]), firsts));
+    return tidy(() => {
+      const [sorted, differs] = composite(op, "", [input(op, x)], (x) => {
+        const flat = reshape(x, [x.size]), sorted = gather(flat, ranking(op, flat, 0, x.size, false));
+        return [sorted, notEqual(sorted, roll(sorted, 1))];
+      });
+      return takeEntries(op, sorted, truePositions(flagsOf(op, differs).fill(1, 0, 1)), 0, false);
+    });
   });
 }
 

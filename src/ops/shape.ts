@@ -61,7 +61,7 @@ export function flatten(x: Tensor, from = 0, to = -1): Tensor {
     const { shape } = input(op, x), rank = Math.max(1, shape.length);
     const first = checkAxis(op, from, shape, rank), count = checkAxis(op, to, shape, rank) - first + 1;
     if (count < 1) throw invalidArgument(op, `axis ${from} of ${shown(shape)} comes after axis ${to}`);
-    return withShape(op, x, shape.toSpliced(first, count, sizeOf(shape.slice(first, first + count))));
+    return withShape(op, x, shape.toSpliced(first, count, sizeOf(shape, first, Math.min(shape.length, first + count))));
   });
 }
 

@@ -4,7 +4,6 @@ import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkInteger, checkList, invalidArgument, shown } from "../tensor/arguments.ts";
 import { checkAxis, checkShape, sizeOf } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
 import { concat, split } from "./join.ts";
@@ -14,7 +13,11 @@ import { broadcastTo, reshape, transpose } from "./shape.ts";
 function copies(op: string, x: Tensor, count: number, axis: number, first: number): Tensor {
   const shape = checkShape(op, x.shape.with(axis, x.shape[axis] * count));
   const [outer, inner] = [sizeOf(x.shape, 0, first), sizeOf(x.shape, first)];
-  return reshape(count === 1 ? x : broadcastTo(reshape(x, [outer, 1, inner]), [outer, count, inner]), shape);
+  if (count === 1) return reshape(x, shape);
+  const rows = reshape(x, [outer, 1, inner]);
+  // A broadcast of a few single elements would be copied in runs that are too short for vectors.
+  const isInterleaved = inner === 1 && count > 1 && count <= 4;
+  return reshape(isInterleaved ? concat(Array(count).fill(rows), 1) : broadcastTo(rows, [outer, count, inner]), shape);
 }
 
 /**
@@ -45,12 +48,12 @@ export function tile(x: Tensor, counts: readonly number[]): Tensor {
  * ```
  */
 export function repeat(x: Tensor, count: number, axis?: number): Tensor {
-  return runOp("repeat", arguments, [x, count, axis], (op) =>
-    tidy(() => {
-      const { size } = input(op, x), source = axis === undefined ? reshape(x, [size]) : x;
-      const along = checkAxis(op, axis ?? 0, source.shape);
-      return copies(op, source, checkInteger(op, "the count", count, 0), along, along + 1);
-    }));
+  return runOp("repeat", arguments, [x, count, axis], (op) => {
+    const { size, shape } = input(op, x), along = axis === undefined ? 0 : checkAxis(op, axis, shape);
+    return composite(op, `${checkInteger(op, "the count", count, 0)} ${axis}`, [x], (x) => {
+      return copies(op, axis === undefined ? reshape(x, [size]) : x, count, along, along + 1);
+    });
+  });
 }
 
 function rolled(x: Tensor, shift: number, axis: number): Tensor {

@@ -2,23 +2,18 @@
 
 import { withGradient } from "../autograd/tape.ts";
 import { composite } from "../graph/composite.ts";
-import { input, view } from "../graph/dispatch.ts";
+import { filled, input, view } from "../graph/dispatch.ts";
 import { checkInteger, isRecord, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkShape, type Layout, rowMajor, type Shape } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { equal, greaterEqual, lessEqual, sub, where } from "./binary.ts";
+import { add, clamp, greaterEqual, lessEqual, where } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { arange, creation, type CreationOptions, zeros } from "./create.ts";
 import type { TensorOrNumber } from "./elementwise.ts";
 import { embed } from "./join.ts";
 import { unsqueeze } from "./shape.ts";
-
-/** Each element's column less its row. */
-function diagonals(rows: number, columns: number, device: string): Tensor {
-  return sub(arange(columns, { device }), unsqueeze(arange(rows, { device }), 1));
-}
 
 /** The identity matrix of `n` rows and columns. */
 export function eye(n: number, options?: CreationOptions): Tensor;
@@ -29,7 +24,7 @@ export function eye(n: number, m?: number | CreationOptions, options: CreationOp
     const [dtype, device] = creation(op, isRecord(m) ? m : options);
     const [rows, columns] = checkShape(op, [n, isRecord(m) || m === undefined ? n : m as number]);
     return composite(op, `${rows} ${columns} ${dtype} ${device}`, [], () => {
-      return cast(equal(diagonals(rows, columns, device), 0), dtype);
+      return putDiagonal(op, filled(op, [Math.min(rows, columns)], 1, dtype, device), [rows, columns], 0);
     });
   });
 }
@@ -42,7 +37,10 @@ export function triangle(op: "tril" | "triu", x: Tensor, diagonal: TensorOrNumbe
   const keeps = op === "triu" ? greaterEqual : lessEqual;
   const isGiven = typeof diagonal === "number";
   return composite(op, isGiven ? `${diagonal}` : "", isGiven ? [x] : [x, diagonal], (x, from) => {
-    return where(keeps(diagonals(rows, columns, device), from ?? diagonal), x, zeros([], { dtype, device }));
+    // Past the matrix all diagonals are alike, and within it no sum can overflow.
+    const shift = isGiven ? Math.max(-rows, Math.min(columns, diagonal)) : cast(clamp(from, -rows, columns), "i32");
+    const edges = unsqueeze(add(arange(rows, { device }), shift), 1);
+    return where(keeps(arange(columns, { device }), edges), x, zeros([], { dtype, device }));
   });
 }
 

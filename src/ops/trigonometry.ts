@@ -15,15 +15,28 @@ const one = constant(1, "f32");
 /** True for -0 too. */
 const isNegative: Curve = (x) => x.bits().lt(0);
 const withSignOf = (x: Expression, magnitude: Expression) => isNegative(x).select(magnitude.neg(), magnitude);
+const turnedIfNegative = (x: Expression, angle: Expression) =>
+  isNegative(x).select(constant(Math.PI).sub(angle), angle);
 
-/** Of a number that is not negative. The angle is brought below π/8, where nine terms of the series are exact in f32. */
-function acuteAngle(tangent: Expression): Expression {
-  const isLarge = tangent.gt(1), ratio = isLarge.select(tangent.reciprocal(), tangent);
-  const t = ratio.div(ratio.square().add(1).sqrt().add(1)), square = t.square();
-  let series = constant(2 / 17);
-  for (let odd = 15; odd > 0; odd -= 2) series = constant(2 / odd, "f32").sub(square.mul(series));
-  const angle = series.mul(t);
-  return isLarge.select(constant(Math.PI / 2).sub(angle), angle);
+/** The terms of (atan(t) - t) / t³ in t², highest first: a minimax fit from 0 to 1, whose error is 2e-8 of the angle. */
+const arctangentTerms = [
+  0.00292068779,
+  -0.0163679116,
+  0.0432118364,
+  -0.0755221241,
+  0.106660039,
+  -0.142110551,
+  0.199937728,
+  -0.333331527,
+];
+
+/** Of a right triangle with sides that are not negative. `tied` is the tangent if they are equal, as for two zeros. */
+function acuteAngle(opposite: Expression, adjacent: Expression, tied?: Expression): Expression {
+  const ratio = opposite.min(adjacent).div(opposite.max(adjacent));
+  const t = tied ? opposite.eq(adjacent).select(tied, ratio) : ratio, square = t.square();
+  const series = arctangentTerms.map((term) => constant(term)).reduce((sum, term) => sum.mul(square).add(term));
+  const angle = series.mul(square).mul(t).add(t);
+  return opposite.gt(adjacent).select(constant(Math.PI / 2).sub(angle), angle);
 }
 
 const tangent = withSlope((x) => x.sin().div(x.cos()), (x) => x.cos().square().reciprocal());
@@ -35,7 +48,7 @@ export function tan(x: Tensor): Tensor {
 const cosineFromSine: Curve = (x) => one.sub(x).mul(one.add(x)).sqrt();
 
 const arcsine = withSlope(
-  (x) => withSignOf(x, acuteAngle(x.abs().div(cosineFromSine(x)))),
+  (x) => withSignOf(x, acuteAngle(x.abs(), cosineFromSine(x))),
   (x) => cosineFromSine(x).reciprocal(),
 );
 /** The inverse sine, from -π/2 to π/2. NaN outside -1 to 1. */
@@ -44,7 +57,7 @@ export function asin(x: Tensor): Tensor {
 }
 
 const arccosine = withSlope(
-  (x) => acuteAngle(one.sub(x).div(one.add(x)).sqrt()).mul(2),
+  (x) => turnedIfNegative(x, acuteAngle(cosineFromSine(x), x.abs())),
   (x) => cosineFromSine(x).reciprocal().neg(),
 );
 /** The inverse cosine, from 0 to π. NaN outside -1 to 1. */
@@ -52,7 +65,7 @@ export function acos(x: Tensor): Tensor {
   return runOp("acos", arguments, [x], (op) => promoted(op, arccosine, [x], true));
 }
 
-const arctangent = withSlope((x) => withSignOf(x, acuteAngle(x.abs())), (x) => x.square().add(1).reciprocal());
+const arctangent = withSlope((x) => withSignOf(x, acuteAngle(x.abs(), one)), (x) => x.square().add(1).reciprocal());
 /** The inverse tangent, from -π/2 to π/2. */
 export function atan(x: Tensor): Tensor {
   return runOp("atan", arguments, [x], (op) => promoted(op, arctangent, [x], true));
@@ -67,8 +80,7 @@ function squaredRadius(y: Expression, x: Expression): Expression {
 const polarAngle = new Elementwise(
   (...point) => {
     const [y, x] = point.map((each) => each.to("f32")), [height, width] = [y.abs(), x.abs()];
-    const angle = acuteAngle(height.eq(width).select(height.ne(0), height.div(width)));
-    return withSignOf(y, isNegative(x).select(constant(Math.PI).sub(angle), angle));
+    return withSignOf(y, turnedIfNegative(x, acuteAngle(height, width, height.ne(0))));
   },
   (g, _angle, y, x) => g.mul(x).div(squaredRadius(y, x)),
   (g, _angle, y, x) => g.mul(y).neg().div(squaredRadius(y, x)),

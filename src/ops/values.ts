@@ -55,7 +55,7 @@ function arrayDtype(value: unknown, table: Record<string, Dtype>): Dtype | undef
 /** With `whole`, a fraction is an error; otherwise an integer dtype drops it. */
 export function hostData(op: string, values: Values, wanted: Dtype | undefined, whole = false): HostData {
   const exact = arrayDtype(values, exactDtypes);
-  if (exact && !whole && (wanted === undefined || wanted === exact || isFloat(wanted))) {
+  if (exact && !(whole && isFloat(exact)) && (wanted === undefined || wanted === exact || isFloat(wanted))) {
     return {
       shape: [(values as Float32Array).length],
       bytes: values as Float32Array,

@@ -59,3 +59,13 @@ test("ranking refuses what has no answer", () => {
   assertFails(() => gb.sort(gb.ones([3]), 0), "invalid_argument", /options must be an object/);
   assertFails(() => gb.searchSorted(gb.ones([2, 3]), gb.ones([3, 3])), "shape_mismatch", /a row for each row/);
 });
+
+test("unique and nonzero agree with a walk over the elements", () => {
+  for (const shape of [[], [0, 2], [1], [40], [3, 1], [4, 3, 5], [2, 1, 7, 2]]) {
+    const values = numbers(shape.length, { shape, low: -6, high: 4, whole: true }).map((n) => Math.max(0, n / 2));
+    const x = gb.tensor(values, { shape });
+    const placeOf = (position) => shape.map((size, axis) => Math.floor(position / x.strides[axis]) % size);
+    assertEquals(flat(gb.nonzero(x)), values.flatMap((value, position) => value ? placeOf(position) : []));
+    assertEquals(flat(gb.unique(x)), [...new Set(values)].sort(rank));
+  }
+});

@@ -24,6 +24,19 @@ deviceTest("remainders of floats are JavaScript's, over the whole range", () => 
   assertEquals(flat(gb.floorDiv(gb.tensor([1, -1]), 0.1)), [9, -10]);
 });
 
+test("the inverse circular functions are within a few roundings of JavaScript's", () => {
+  const x = gb.linspace(-1, 1, 4001), steep = x.mul(12).sinh();
+  for (const [name, given] of [["asin", x], ["acos", x], ["atan", steep]]) {
+    const exact = flat(given).map((each) => Math[name](each));
+    assertClose(
+      flat(gb[name](given)).map((found, i) => found === exact[i] ? 1 : found / exact[i]),
+      exact.map(() => 1),
+      3e-7,
+      name,
+    );
+  }
+});
+
 test("linspace has exact ends and round steps, and never falls", () => {
   assertEquals(flat(gb.linspace(-5, 5, 11)), range(-5, 11));
   const close = flat(gb.linspace(1000.1, 1000.101, 500));

@@ -3,7 +3,7 @@
 import { axesOf } from "../../ops/axes.ts";
 import * as ops from "../../ops/mod.ts";
 import { inStorageOrder } from "../../ops/storage_order.ts";
-import { localResponseNorm, powerOrRoot } from "../../ops/vector_norm.ts";
+import { localResponseNorm } from "../../ops/vector_norm.ts";
 import { checkInteger } from "../../tensor/arguments.ts";
 import { sameShape, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
@@ -73,7 +73,7 @@ export const norms: Operators = {
     return inGroups(call, num_groups, epsilon);
   }),
   MeanVarianceNormalization: operator({ axes: ints([0, 2, 3]) }, (call, { axes }) => {
-    const x = call.input(0).cast("f32"), deviation = powerOrRoot(x.variance(axes, population), 0.5);
+    const x = call.input(0).cast("f32"), deviation = x.std(axes, population);
     return x.sub(x.mean(axes, keepDims)).div(deviation.add(1e-9)).cast(call.value(0).dtype);
   }),
   LpNormalization: operator({ axis: int(-1), p: oneOf(2, 1) }, (call, { axis, p }) => {

@@ -101,6 +101,10 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
                 const out = scatterer.job.pointer(T, work.out.region) + piece / across * work.extent * inner + column;
                 var index_cursor: Cursor = undefined;
                 var source_cursor: Cursor = undefined;
+                if (inner == 1) {
+                    scatterLine(work, out, indices, source, piece * work.axis.size);
+                    continue;
+                }
                 for (0..work.axis.size) |row| {
                     if (row == 0 or across > 1) {
                         const position = (piece / across * work.axis.size + row) * inner + column;
@@ -118,6 +122,29 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
                             taken += values.count;
                         }
                         done += chosen.count;
+                    }
+                }
+            }
+        }
+
+        /// Along the last axis, where the runs of the operands go down the steps.
+        fn scatterLine(work: *const Scatter, out: [*]T, indices: [*]const i32, source: [*]const T, position: usize) void {
+            var index_cursor: Cursor = .at(&work.indices.layout, position);
+            var source_cursor: Cursor = .at(&work.source.layout, position);
+            const extent = work.extent;
+            var left: usize = work.axis.size;
+            while (left > 0) {
+                const chosen = index_cursor.next(left);
+                left -= chosen.count;
+                var from = simd.offset(indices, chosen.element);
+                var taken: usize = 0;
+                while (taken < chosen.count) {
+                    const values = source_cursor.next(chosen.count - taken);
+                    taken += values.count;
+                    for (0..values.count) |i| {
+                        const index: u32 = @bitCast(from[0]);
+                        if (index < extent) update(&out[index], simd.offset(source, values.element + simd.signed(i) * values.stride)[0]);
+                        from = simd.offset(from, chosen.stride);
                     }
                 }
             }

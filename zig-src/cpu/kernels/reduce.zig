@@ -124,6 +124,18 @@ const Reduction = struct {
         const to = @min(axis.size, from + reduction.split.part_size);
         var position = from;
         if (axis.inner == 1) {
+            // A long row is computed in blocks as large as its program takes, but always folded in the same pieces.
+            while (to - position > capacity and job.prologue.capacity > capacity) {
+                const block: Tile = .flat(results.start * axis.size + position, @min(job.prologue.capacity, to - position));
+                var values = worker.prologue.lastRegister(job, job.prologue, block);
+                if (values.step == 0) break;
+                const end = position + block.columns;
+                while (position < end) : (values.address += capacity / lanes * values.step) {
+                    const count = @min(capacity, end - position);
+                    reduction.steps.foldRows(totals, values, .flat(0, count), position);
+                    position += count;
+                }
+            }
             while (position < to) : (position += capacity) {
                 const block: Tile = .{ .start = results.start * axis.size + position, .rows = results.columns, .columns = @min(capacity, to - position), .pitch = axis.size };
                 reduction.steps.foldRows(totals, worker.prologue.values(job, job.prologue, block), block, position);

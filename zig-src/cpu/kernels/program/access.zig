@@ -172,6 +172,14 @@ fn gatherAs(comptime dtype: table.Dtype, access: *const kernel.Access, base: usi
     const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
     const operand: Operand = .{ .address = home, .pitch = simd.padded(tile.columns) * @sizeOf(T), .step = lanes * @sizeOf(T) };
     const step: isize = access.gather_step;
+    // Whole entries, which may be as short as a pixel's channels.
+    if (indices.step == 0) if (gridOf(&access.layout, tile)) |grid| {
+        for (0..tile.rows) |row| {
+            const first = grid.first + signed(row) * grid.row_stride + indices.row(i32, row)[0] * step;
+            widenRun(dtype, operand.row(T, row), simd.offset(elements, first), grid.stride, tile.columns);
+        }
+        return operand;
+    };
     var cursor: Cursor = undefined;
     for (0..tile.rows) |row| {
         if (row == 0 or tile.pitch != tile.columns) cursor = .at(&access.layout, tile.start + row * tile.pitch);
