@@ -4,7 +4,7 @@
 import { isTaped } from "../autograd/tape.ts";
 import { type Dtype, dtypeBytes } from "../tensor/dtype.ts";
 import type { Shape } from "../tensor/layout.ts";
-import { modes } from "../tensor/modes.ts";
+import { modes, withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { Replay } from "./replay.ts";
@@ -66,7 +66,8 @@ export function composite<Result extends Tensor | Tensor[]>(
   }
   let recorded = signatures.get(key);
   if (!recorded) {
-    recorded = tidy(() => recordBody(op, inputs, body));
+    // An observer has seen the inputs, and must not take their stand-ins for tensors that its function reads.
+    recorded = withMode("observer", undefined, () => tidy(() => recordBody(op, inputs, body)));
     if (signatures.size === mostSignatures) signatures.delete(signatures.keys().next().value as string);
     const constantBytes = recorded.constants.reduce((total, { bytes }) => total + bytes.length, 0);
     if (constantBytes <= mostConstantBytes) signatures.set(key, recorded);

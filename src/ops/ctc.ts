@@ -1,5 +1,5 @@
-// Connectionist temporal classification. A target of n labels is 2n + 1 states: its labels, with a blank before, between
-// and after them. An alignment is a path through those states, a step at a time.
+// Connectionist temporal classification. A target of n labels is 2n + 1 states: its labels, with a blank before,
+// between and after them. An alignment is a path through those states, a step at a time.
 
 import { type Definition, recordFused } from "../autograd/fused.ts";
 import { composite } from "../graph/composite.ts";
@@ -107,8 +107,8 @@ function sequenceLosses(
 }
 
 /**
- * The CTC loss of logits `[n, steps, classes]` for integer targets `[n, labels]`: the negative logarithm of the chance of
- * all the ways to align them. As in PyTorch, a mean first divides each loss by its target's length.
+ * The CTC loss of logits `[n, steps, classes]` for integer targets `[n, labels]`: the negative logarithm of the chance
+ * of all the ways to align them. As in PyTorch, a mean first divides each loss by its target's length.
  *
  * @example
  * ```ts

@@ -201,8 +201,8 @@ export function scatterAdd(x: Tensor, indices: Indices, source: Tensor, axis = 0
 }
 
 /**
- * A scatter with its checks, and for `"add"` and `"set"` its gradients. Where an index comes twice in a `"set"`, the last
- * one stays.
+ * A scatter with its checks, and for `"add"` and `"set"` its gradients. Where an index comes twice in a `"set"`, the
+ * last one stays.
  */
 export function scatterElements(
   op: string,

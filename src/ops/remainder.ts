@@ -28,7 +28,7 @@ const floored = new Elementwise(
   (g) => g,
   (g, y, a, b) => g.mul(y.sub(a).div(b).round()),
 );
-/** The remainder of `a / b`, with the sign of `b`, as in Python and PyTorch. An integer is its own remainder by a 0 in `b`. */
+/** The remainder of `a / b`, with the sign of `b`, as in Python. An integer is its own remainder by a 0 in `b`. */
 export function mod(a: TensorOrNumber, b: TensorOrNumber): Tensor {
   return runOp("mod", arguments, [a, b], (op) => divided(op, floored, [a, b]));
 }

@@ -152,8 +152,8 @@ function search(op: string, sorted: Tensor, values: Tensor, side: keyof typeof l
 }
 
 /**
- * For each value, the i32 place at which it would keep a rising vector in order. `sorted` may also be a row for each row
- * of `values`.
+ * For each value, the i32 place at which it would keep a rising vector in order. `sorted` may also be a row for each
+ * row of `values`.
  *
  * @example
  * ```ts

@@ -18,7 +18,7 @@ const withSignOf = (x: Expression, magnitude: Expression) => isNegative(x).selec
 const turnedIfNegative = (x: Expression, angle: Expression) =>
   isNegative(x).select(constant(Math.PI).sub(angle), angle);
 
-/** The terms of (atan(t) - t) / t³ in t², highest first: a minimax fit from 0 to 1, whose error is 2e-8 of the angle. */
+/** The terms of (atan(t) - t) / t³ in t², highest first: a minimax fit from 0 to 1, good to 2e-8 of the angle. */
 const arctangentTerms = [
   0.00292068779,
   -0.0163679116,

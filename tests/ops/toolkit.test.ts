@@ -112,6 +112,11 @@ test("an op that runs as one graph leaves no tensor behind, and its argument as 
   assertEquals(flat(gb.roll(x, 0, 0)), flat(x));
 });
 
+test("such an op works inside recompute, on a tensor with no gradient", () => {
+  const data = gb.tensor([[3, 4, 0, 0, 0, 0, 0]]), scaled = gb.recompute((w) => w.square().mul(gb.norm(data, 1)));
+  assertClose(gradientOf(scaled, gb.tensor([2])), [20]);
+});
+
 test("bad arguments are named", () => {
   const logits = gb.zeros([2, 5, 3]), targets = [[1], [2]];
   for (

@@ -127,7 +127,7 @@ function realTopK(op: string, x: Tensor, k: number, options: TopKOptions = {}): 
   return { values: marked(filledWith(values, 0, masks), masks), indices: marked(indices, masks) };
 }
 
-/** The real steps come first, in order. Padding is moved behind them by a second sort, so that no real value ties with it. */
+/** The real steps come first, in order. A second sort moves padding behind them, since no stand-in loses to NaN. */
 function realSort({ op }: Call<unknown>, x: Tensor, options: SortOptions = {}): TopK {
   const { axis } = checkSort(op, x, options), [own, others] = partition(masksOf(x), axis);
   if (others.some((mask) => hasBatchIn(mask, axis))) throw new DependsOnPadding("it would mix the sequences");
