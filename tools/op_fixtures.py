@@ -553,6 +553,54 @@ def edges() -> None:
     edge("ctc", [R(1, 24, 3), ints(1, 3, 1, 9)], lambda x, y: ctc(x, y, [24], [9]))
 
 
+def linear_algebra() -> None:
+    la = torch.linalg
+
+    def graded(*shape: int, symmetric: bool = False) -> Given:
+        """Well conditioned, with singular values far apart. Unless symmetric, it needs pivoting."""
+        x = numbers(7, R(*shape, low=-0.5, high=0.5))
+        x.diagonal(0, -2, -1).add_(2 + 1.5 * torch.arange(min(shape[-2:])))
+        return given((x.tril() + x.tril(-1).mT if symmetric else x.flip(-2)).tolist())
+
+    def signs(rows: Tensor) -> Tensor:
+        return rows.gather(-1, rows.abs().argmax(-1, keepdim=True)).sign().detach()
+
+    def eigh(a: Tensor) -> tuple[Tensor, ...]:
+        values, vectors = la.eigh(a)
+        return values, vectors * signs(vectors.mT).mT
+
+    def svd(a: Tensor) -> tuple[Tensor, ...]:
+        u, s, vh = la.svd(a, full_matrices=False)
+        return u * signs(vh).mT, s, vh * signs(vh)
+
+    def pca(x: Tensor, k: int) -> tuple[Tensor, ...]:
+        _, s, vh = svd(x - x.mean(-2, keepdim=True))
+        return vh[..., :k, :], s[..., :k] ** 2 / (x.shape[-2] - 1), x.mean(-2)
+
+    edge = functools.partial(case, edge=True)
+    case("linalg.solve", [graded(2, 3, 3), R(2, 3, 2)], la.solve)
+    for a, b in (((3, 3), (3,)), ((2, 3, 3), (2, 3)), ((3, 3), (2, 3, 4)), ((2, 1, 3, 3), (4, 3, 1)), ((2, 3, 3), (3,))):
+        edge("linalg.solve", [graded(*a), R(*b)], la.solve)
+    case("linalg.inv", [graded(2, 3, 3)], la.inv)
+    case("linalg.det", [given([[[0.5, 1], [-1, 0.25]], [[1.5, 0.25], [0.5, -0.5]]])], la.det)
+    edge("linalg.det", [graded(5, 5)], la.det)
+    case("linalg.cholesky", [graded(2, 3, 3, symmetric=True)], la.cholesky)
+    case("linalg.eigh", [graded(2, 3, 3, symmetric=True)], eigh)
+    for shape, add in (((2, 4, 3), case), ((2, 4), case), ((3, 3), edge), ((1, 1), edge), ((3, 1), edge)):
+        add("linalg.qr", [graded(*shape)], la.qr)
+        add("linalg.svd", [graded(*shape)], svd)
+        add("linalg.lstsq", [graded(*shape), R(*shape[:-1], 2)], lambda a, b: la.pinv(a) @ b)
+    edge("linalg.lstsq", [given([[1, 2], [2, 4], [-1, -2]]), R(3)], lambda a, b: la.pinv(a) @ b)
+    edge("linalg.lstsq", [given([[1, 2, 0], [2, 4, 0]]), R(2)], lambda a, b: la.pinv(a) @ b)
+    case("linalg.pca", [graded(5, 3), 2], lambda x: pca(x, 2))
+    edge("linalg.pca", [graded(2, 3, 5), 1], lambda x: pca(x, 1))
+    for shape in ((0, 0), (0, 2, 2)):
+        for name in ("inv", "det", "cholesky", "qr", "eigh"):
+            edge(f"linalg.{name}", [R(*shape, grad=False)], getattr(la, name))
+    edge("linalg.svd", [R(3, 0, grad=False)], lambda a: la.svd(a, full_matrices=False))
+    edge("linalg.lstsq", [R(0, 2, grad=False), R(0, 3, grad=False)], lambda a, b: la.pinv(a) @ b)
+
+
 def ctc(logits: Tensor, *args: Any, **options: Any) -> Tensor:
     return F.ctc_loss(logits.log_softmax(-1).transpose(0, 1), *args, **options)
 
@@ -585,7 +633,7 @@ def optimizers() -> list[str]:
 
 
 if __name__ == "__main__":
-    for family in (elementwise, functions, reductions, movement, products, windows, volumes, sampling, spectra, norms, attention, losses, toolkit, edges):
+    for family in (elementwise, functions, reductions, movement, products, windows, volumes, sampling, spectra, norms, attention, losses, toolkit, edges, linear_algebra):
         # PyTorch's fused attention has no second derivative.
         with sdpa_kernel(SDPBackend.MATH):
             family()

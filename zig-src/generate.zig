@@ -32,7 +32,7 @@ fn typescript(out: *Writer) !void {
         try out.print("  {s}: {d},\n", .{ name, @field(table.limits, name) });
     }
     try out.writeAll("} as const;\n");
-    inline for (shared_enums ++ .{ "Format", "Status" }) |name| {
+    inline for (shared_enums ++ .{ "Format", "Factoring", "Status" }) |name| {
         try out.print("\nexport const {s}Code = {{\n", .{name});
         for (std.enums.values(@field(table, name))) |value| {
             try out.print("  {t}: {d},\n", .{ value, @backingInt(value) });

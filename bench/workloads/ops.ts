@@ -11,6 +11,15 @@ const inputs: Record<string, (n: number) => gb.Tensor> = {
   over1: (n) => gb.rand([n, n]).add(1.05),
   near1: (n) => gb.randn([n, n]).mul(0.01).add(1),
   long: (n) => gb.randn([n * n]),
+  positive: (n) => {
+    const x = gb.randn([n, n]);
+    return x.add(x.transpose()).add(gb.eye(n).mul(n));
+  },
+  tall: (n) => gb.randn([4 * n, n >> 2]),
+  targets: (n) => gb.randn([4 * n, 2]),
+  stack: (n) => gb.randn([4 * n, 4, 4]).add(gb.eye(4).mul(8)),
+  prime: (n) => gb.randn([n, n - 3]),
+  bins: (n) => gb.randn([n, n / 2 + 1, 2]),
   row: (n) => gb.randn([n]),
   rising: (n) => gb.sort(gb.randn([4 * n])).values,
   few: (n) => gb.randInt(0, n, [n, n], { dtype: "f32" }),
@@ -44,6 +53,7 @@ function values({ values, indices }: gb.TopK): gb.Tensor {
 }
 
 const { tan, asin, acos, atan, sinh, cosh, asinh, atanh, expm1, log2, log10, reciprocal, trunc, isInf, isFinite } = gb;
+const { fft, linalg } = gb;
 const volume = "volume.permute(0, 4, 1, 2, 3)", channelsLast = ".movedim(1, -1)";
 const ctc =
   "F.ctc_loss(frames.log_softmax(2).transpose(0, 1), words, *[[z.shape[1]] * len(z) for z in (frames, words)])";
@@ -127,6 +137,29 @@ const ops: Op[] = [
     ({ x, classes }) => gb.crossEntropy(x, classes, { labelSmoothing: 0.1 }),
   ],
   ["klDiv", 'F.kl_div(x, u, reduction="sum")', ({ x, u }) => gb.klDiv(x, u, { reduction: "sum" })],
+  ["solve", "torch.linalg.solve(positive, row)", ({ positive, row }) => linalg.solve(positive, row)],
+  ["inv", "torch.linalg.inv(positive)", ({ positive }) => linalg.inv(positive)],
+  ["inv batch", "torch.linalg.inv(stack)", ({ stack }) => linalg.inv(stack)],
+  ["det", "torch.linalg.det(positive / n)", ({ positive }, n) => gb.scope(() => linalg.det(positive.div(n)))],
+  ["cholesky", "torch.linalg.cholesky(positive)", ({ positive }) => linalg.cholesky(positive)],
+  ["qr", "torch.linalg.qr(x).Q", ({ x }) => gb.scope(() => linalg.qr(x).q)],
+  ["eigh", "torch.linalg.eigh(positive).eigenvalues", ({ positive }) => gb.scope(() => linalg.eigh(positive).values)],
+  ["svd", "torch.linalg.svd(x, full_matrices=False).S", ({ x }) => gb.scope(() => linalg.svd(x).s)],
+  ["lstsq", "torch.linalg.lstsq(tall, targets).solution", ({ tall, targets }) => linalg.lstsq(tall, targets)],
+  [
+    "pca",
+    "torch.linalg.svd(tall - tall.mean(0), full_matrices=False).S[:2] ** 2 / (len(tall) - 1)",
+    ({ tall }) => gb.scope(() => linalg.pca(tall, 2).variances),
+  ],
+  ["rfft", "torch.view_as_real(torch.fft.rfft(x))", ({ x }) => fft.rfft(x)],
+  ["rfft vector", "torch.view_as_real(torch.fft.rfft(long))", ({ long }) => fft.rfft(long)],
+  ["rfft of primes", "torch.view_as_real(torch.fft.rfft(prime))", ({ prime }) => fft.rfft(prime)],
+  ["irfft", "torch.fft.irfft(torch.view_as_complex(bins))", ({ bins }) => fft.irfft(bins)],
+  [
+    "stft",
+    "torch.view_as_real(torch.stft(long, n, window=row, return_complex=True))",
+    ({ long, row }, n) => fft.stft(long, { size: n, window: row }),
+  ],
   ["ctc", ctc, ({ frames, words }) => gb.ctc(frames, words)],
 ];
 

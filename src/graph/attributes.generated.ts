@@ -33,6 +33,8 @@ export interface Attributes {
   product_scan: { outer: Size; size: Size; inner: Size; };
   lattice: { axis: { outer: Size; size: Size; inner: Size; }; backward: boolean; };
   loop: { steps: Size; reverse: boolean; entries: ArrayLike<number>; body: ArrayLike<number>; };
+  factor: { kind: keyof typeof codes.FactoringCode; batch: Size; shape: { rows: Size; columns: Size; }; sides: Size; };
+  fourier: { rows: Size; length: Size; inverse: boolean; real: boolean; };
 }
 
 export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes[Name]) => void } = {
@@ -253,5 +255,18 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.push(Number(of.reverse));
     out.list(of.entries);
     out.list(of.body);
+  },
+  factor(out, of): void {
+    out.push(codes.FactoringCode[of.kind]);
+    out.size(of.batch);
+    out.size(of.shape.rows);
+    out.size(of.shape.columns);
+    out.size(of.sides);
+  },
+  fourier(out, of): void {
+    out.size(of.rows);
+    out.size(of.length);
+    out.push(Number(of.inverse));
+    out.push(Number(of.real));
   },
 };

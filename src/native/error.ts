@@ -10,6 +10,7 @@ export type ErrorCode =
   | "tracing"
   | "invalid_state"
   | "not_finite"
+  | "singular_matrix"
   | "aborted"
   | "invalid_file"
   | "io"

@@ -17,6 +17,6 @@ export const lateFailures = { count: 0 };
 export function checked(op: string, result: number): number {
   if (result >= 0) return result;
   const status = statusNames[-result];
-  if (status === "was_out_of_memory" || status === "index_out_of_range") lateFailures.count++;
+  if (["was_out_of_memory", "index_out_of_range", "singular_matrix"].includes(status)) lateFailures.count++;
   throw new GabbroError(status === "was_out_of_memory" ? "out_of_memory" : status, `${op}: ${nativeText()}`);
 }

@@ -124,6 +124,8 @@ export const PrimitiveCode = {
   product_scan: 24,
   lattice: 25,
   loop: 26,
+  factor: 27,
+  fourier: 28,
 } as const;
 
 export const FormatCode = {
@@ -142,6 +144,18 @@ export const FormatCode = {
   mxfp4: 12,
 } as const;
 
+export const FactoringCode = {
+  solve: 0,
+  inverse: 1,
+  determinant: 2,
+  adjugate: 3,
+  cholesky: 4,
+  least_squares: 5,
+  qr: 6,
+  eigh: 7,
+  svd: 8,
+} as const;
+
 export const StatusCode = {
   ok: 0,
   invalid_argument: 1,
@@ -152,6 +166,7 @@ export const StatusCode = {
   no_device: 6,
   device_lost: 7,
   was_out_of_memory: 8,
+  singular_matrix: 9,
 } as const;
 
 export const blockSizes = {

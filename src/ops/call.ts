@@ -12,6 +12,8 @@ type Exported = typeof exported;
 /** Every op by name. */
 export type Ops =
   & { [Name in keyof Exported as Exported[Name] extends CallableFunction ? Name : never]: Exported[Name] }
+  & { [Name in keyof Exported["fft"] as `fft.${Name}`]: Exported["fft"][Name] }
+  & { [Name in keyof Exported["linalg"] as `linalg.${Name}`]: Exported["linalg"][Name] }
   & {
     assign: typeof assign;
   };

@@ -1,18 +1,17 @@
 // The public Fourier transforms, `gb.fft`. A complex tensor has a last axis of 2: the real part, then the imaginary.
 
 import { input } from "../graph/dispatch.ts";
-import { checkArguments, checkBoolean, checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
+import { checkBoolean, checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkAxis, sizeOf } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis } from "./axes.ts";
-import { symbolicResult } from "./call.ts";
-import { cast } from "./convert.ts";
+import { runOp } from "./call.ts";
+import { to } from "./convert.ts";
 import { tensorLike } from "./create.ts";
-import { floatDtype } from "./elementwise.ts";
-import { fourierTransform, frameSpectra } from "./fourier.ts";
+import { frameSpectra, realTransform } from "./fourier.ts";
+import { onCpu } from "./on_cpu.ts";
 import { pad } from "./pad.ts";
-import { reshape, squeeze, swapAxes, unsqueeze } from "./shape.ts";
+import { reshape, swapAxes } from "./shape.ts";
 import type { Values } from "./values.ts";
 
 /**
@@ -24,24 +23,19 @@ import type { Values } from "./values.ts";
  * ```
  */
 export function rfft(x: Tensor): Tensor {
-  const name = "fft.rfft";
-  checkArguments(name, arguments, 1);
-  const connected = symbolicResult(name, arguments);
-  if (connected) return connected;
-  const { shape } = input(name, x), length = shape[checkAxis(name, -1, shape)];
-  return tidy(() => fourierTransform(unsqueeze(x, -1), { name, length, isInverse: false, isOneSided: true }));
+  return runOp("fft.rfft", arguments, [x], (op) => {
+    const { shape } = input(op, x);
+    return realTransform(op, x, shape[checkAxis(op, -1, shape)], false);
+  });
 }
 
 /** The inverse of {@linkcode rfft}: from `[..., bins, 2]` to `[..., n]`. `n` is `2 * (bins - 1)` unless given. */
 export function irfft(x: Tensor, n?: number): Tensor {
-  const name = "fft.irfft";
-  checkArguments(name, arguments, 2);
-  const connected = symbolicResult(name, arguments);
-  if (connected) return connected;
-  const { shape } = input(name, x), [bins, parts] = shape.slice(-2);
-  if (parts !== 2) throw shapeMismatch(name, `a spectrum has shape [..., bins, 2], not ${shown(shape)}`);
-  const length = n ?? 2 * (bins - 1);
-  return tidy(() => squeeze(fourierTransform(x, { name, length, isInverse: true, isOneSided: true }), -1));
+  return runOp("fft.irfft", arguments, [x, n], (op) => {
+    const { shape } = input(op, x), [bins, parts] = shape.slice(-2);
+    if (parts !== 2) throw shapeMismatch(op, `a spectrum has shape [..., bins, 2], not ${shown(shape)}`);
+    return realTransform(op, x, n ?? 2 * (bins - 1), true);
+  });
 }
 
 /** Options of {@linkcode stft}. */
@@ -65,23 +59,21 @@ export interface StftOptions {
  * ```
  */
 export function stft(x: Tensor, options: StftOptions): Tensor {
-  const name = "fft.stft";
-  checkArguments(name, arguments, 2);
-  const connected = symbolicResult(name, arguments);
-  if (connected) return connected;
-  const last = checkAxis(name, -1, input(name, x).shape), leading = x.shape.slice(0, last);
-  const size = checkInteger(name, "size", checkOptions(name, options, ["size", "hop", "window", "center"]).size, 1);
-  const hop = checkInteger(name, "hop", options.hop ?? Math.max(1, Math.floor(size / 4)), 1);
-  const margin = checkBoolean(name, "center", options.center ?? true) ? Math.floor(size / 2) : 0;
-  return tidy(() => {
-    const given = options.window === undefined ? undefined : tensorLike(name, options.window, x);
-    if (given && (given.shape.length !== 1 || given.size > size)) {
-      throw shapeMismatch(name, `the window must be a vector of at most ${size} samples, not ${shown(given.shape)}`);
-    }
-    const window = given && padAxis(given, 0, Math.floor((size - given.size) / 2), Math.ceil((size - given.size) / 2));
-    const signals = reshape(cast(x, "f32"), [sizeOf(leading), x.shape[last], 1]);
-    const padded = pad(signals, [[0, 0], [margin, margin], [0, 0]], { mode: "reflect" });
-    const spectra = swapAxes(frameSpectra(padded, hop, window, { name, length: size, isOneSided: true }), 1, 2);
-    return reshape(cast(spectra, floatDtype(x.dtype)), [...leading, ...spectra.shape.slice(1)]);
+  return runOp("fft.stft", arguments, [x, options], (name) => {
+    const last = checkAxis(name, -1, input(name, x).shape), leading = x.shape.slice(0, last);
+    const size = checkInteger(name, "size", checkOptions(name, options, ["size", "hop", "window", "center"]).size, 1);
+    const hop = checkInteger(name, "hop", options.hop ?? Math.max(1, Math.floor(size / 4)), 1);
+    const margin = checkBoolean(name, "center", options.center ?? true) ? Math.floor(size / 2) : 0;
+    return onCpu(name, [x], (samples) => {
+      const given = options.window === undefined ? undefined : to(tensorLike(name, options.window, samples), "cpu");
+      if (given && (given.shape.length !== 1 || given.size > size)) {
+        throw shapeMismatch(name, `the window must be a vector of at most ${size} samples, not ${shown(given.shape)}`);
+      }
+      const spare = size - (given?.size ?? 0), window = given && padAxis(given, 0, spare >> 1, spare - (spare >> 1));
+      const signals = reshape(samples, [sizeOf(leading), x.shape[last], 1]);
+      const padded = pad(signals, [[0, 0], [margin, margin], [0, 0]], { mode: "reflect" });
+      const spectra = swapAxes(frameSpectra(padded, hop, window, { name, length: size, isOneSided: true }), 1, 2);
+      return [reshape(spectra, [...leading, ...spectra.shape.slice(1)])];
+    })[0];
   });
 }

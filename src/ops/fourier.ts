@@ -1,22 +1,19 @@
-// Fourier transforms as matrix products. A signal is `[..., samples, parts]`, with one part if it is real and two if
-// it is complex. A short transform is one product with a table, and a long one is split by a factor of its length.
+// Fourier transforms, for `gb.fft` and ONNX. A signal is `[..., samples, parts]`, with one part if it is real and two
+// if it is complex.
 
+import { withGradient } from "../autograd/tape.ts";
+import { input, primitive, view } from "../graph/dispatch.ts";
 import { checkInteger } from "../tensor/arguments.ts";
 import { checkShape, sizeOf } from "../tensor/layout.ts";
-import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, sliceAxis } from "./axes.ts";
-import { add, div, mul, sub, where } from "./binary.ts";
-import { cast } from "./convert.ts";
+import { div, mul } from "./binary.ts";
 import { tensor } from "./create.ts";
-import { floatDtype } from "./elementwise.ts";
-import { concat, split } from "./join.ts";
-import { matmul } from "./matmul.ts";
-import { reshape, swapAxes, unsqueeze } from "./shape.ts";
-import { unfold } from "./unfold.ts";
+import { concat } from "./join.ts";
+import { onCpu } from "./on_cpu.ts";
+import { flip, squeeze, unsqueeze } from "./shape.ts";
+import { fold } from "./unfold.ts";
 import { slides } from "./window.ts";
-
-const longestUnsplit = 1024;
 
 export interface Transform {
   /** The op's name, for errors. */
@@ -28,91 +25,54 @@ export interface Transform {
   readonly isOneSided: boolean;
 }
 
-/** The cosine and sine of each `length`-th of a turn, in the direction of `sign`. */
-function rootsOfUnity(length: number, sign: number): Float64Array[] {
-  const turns = new Float64Array(length).map((_, i) => 2 * Math.PI * i / length);
-  const exact = (value: number) => Math.abs(value) < 1e-15 ? 0 : value;
-  return [turns.map((angle) => exact(Math.cos(angle))), turns.map((angle) => exact(sign * Math.sin(angle)))];
-}
+const binsOf = (length: number): number => Math.floor(length / 2) + 1;
 
-/** The product of a signal and a complex one that broadcasts against it. */
-function complexProduct(x: Tensor, factors: Tensor): Tensor {
-  if (x.shape.at(-1) === 1) return mul(x, factors);
-  const [real, imaginary] = split(x, [1, 1], -1), [cos, sin] = split(factors, [1, 1], -1);
-  return concat([sub(mul(real, cos), mul(imaginary, sin)), add(mul(real, sin), mul(imaginary, cos))], -1);
-}
-
-/** `[count, 2]`: the root that `turnAt` picks for each place. */
-function pickRoots(roots: Float64Array[], count: number, turnAt: (place: number) => number, device: string): Tensor {
-  const parts = new Float32Array(2 * count).map((_, i) => roots[i % 2][turnAt(i >> 1)]);
-  return tensor(parts, { shape: [count, 2], device });
-}
-
-/** Bluestein's method for a length with no factors: a convolution with a chirp, by transforms of a power of two. */
-function transformByChirp(x: Tensor, length: number, sign: number, bins: number): Tensor {
-  const size = 2 ** Math.ceil(Math.log2(2 * length - 1)), { device } = x;
-  const squareAt = (place: number) => Number(BigInt(place) ** 2n % BigInt(2 * length));
-  const chirp = pickRoots(rootsOfUnity(2 * length, sign), length, squareAt, device);
-  const kernel = pickRoots(rootsOfUnity(2 * length, -sign), size, (i) => squareAt(Math.min(i, size - i)), device);
-  const spectra = transformRows(complexProduct(x, sliceAxis(chirp, 0, 0, x.shape[1])), size, -1);
-  const filtered = complexProduct(spectra, div(transformRows(unsqueeze(kernel, 0), size, -1), size));
-  return complexProduct(transformRows(filtered, size, 1, bins), sliceAxis(chirp, 0, 0, bins));
-}
-
-/** From `[rows, samples, parts]` to the first `bins` of `[rows, length, 2]`, without scaling. */
-function transformRows(x: Tensor, length: number, sign: number, bins = length): Tensor {
-  const [rows, samples, parts] = x.shape, { device } = x, [cos, sin] = rootsOfUnity(length, sign);
-  let first = Math.floor(Math.sqrt(length));
-  while (length % first !== 0) first--;
-  if (length <= longestUnsplit) {
-    const table = new Float32Array(samples * parts * bins * 2);
-    for (let row = 0, at = 0; row < samples * parts; row++) {
-      for (let bin = 0; bin < bins; bin++, at += 2) {
-        const turn = Math.floor(row / parts) * bin % length, isImaginary = row % parts === 1;
-        table[at] = isImaginary ? -sin[turn] : cos[turn];
-        table[at + 1] = isImaginary ? cos[turn] : sin[turn];
-      }
-    }
-    const matrix = tensor(table, { shape: [samples * parts, bins * 2], device });
-    return reshape(matmul(reshape(x, [rows, samples * parts]), matrix), [rows, bins, 2]);
-  }
-
-  if (first === 1) return transformByChirp(x, length, sign, bins);
-
-  // Cooley and Tukey: transform the columns of a matrix of the samples, turn each result, and transform the rows.
-  const second = length / first;
-  const transformSecondAxis = (matrices: Tensor) => {
-    const [, size, others, width] = matrices.shape;
-    const lines = reshape(swapAxes(matrices, 1, 2), [rows * others, size, width]);
-    return reshape(transformRows(lines, size, sign), [rows, others, size, 2]);
+/** The primitive. A real signal has no axis of parts here. Its gradient is the opposite transform, scaled. */
+function transformed(op: string, x: Tensor, length: number, inverse: boolean, real: boolean): Tensor {
+  const leading = input(op, x).shape.slice(0, real && !inverse ? -1 : -2);
+  const shape = [...leading, ...!real ? [length, 2] : inverse ? [length] : [binsOf(length), 2]];
+  const y = primitive(op, "fourier", [x], { rows: sizeOf(leading), length, inverse, real }, shape, "f32");
+  const gradient = (g: Tensor): Tensor => {
+    // A bin of one side stands for its mirror image too.
+    const share = (_: number, bin: number): number => bin > 0 && 2 * bin !== length ? length / 2 : length;
+    const scale = real ? unsqueeze(tensor(new Float32Array(binsOf(length)).map(share), { device: "cpu" }), 1) : length;
+    if (inverse) return div(transformed(op, g, length, false, real), scale);
+    return transformed(op, mul(g, scale), length, true, real);
   };
-  const columns = transformSecondAxis(reshape(padAxis(x, 1, 0, length - samples), [rows, first, second, parts]));
-  const turns = pickRoots([cos, sin], length, (i) => Math.floor(i / first) * (i % first), device);
-  const turned = complexProduct(columns, reshape(turns, [second, first, 2]));
-  return sliceAxis(reshape(swapAxes(transformSecondAxis(turned), 1, 2), [rows, length, 2]), 1, 0, bins);
+  return withGradient(op, y, { of: x, gradient });
+}
+
+/** Cuts an axis, counted from the end, or pads it with zeros. */
+function fitted(x: Tensor, fromEnd: number, size: number): Tensor {
+  const axis = x.shape.length + fromEnd, given = x.shape[axis];
+  return given > size ? sliceAxis(x, axis, 0, size) : padAxis(x, axis, 0, size - given);
+}
+
+/** From real `[..., samples]` to `[..., bins, 2]`, or back. */
+export function realTransform(op: string, x: Tensor, length: number, isInverse: boolean): Tensor {
+  checkShape(op, [checkInteger(op, "the length", length, 1), 2]);
+  return onCpu(op, [x], (x) => {
+    return [
+      transformed(op, isInverse ? fitted(x, -2, binsOf(length)) : fitted(x, -1, length), length, isInverse, true),
+    ];
+  })[0];
 }
 
 /** Complex, but for the inverse of a one-sided spectrum, which has one part. */
 export function fourierTransform(signal: Tensor, { name, length, isInverse, isOneSided }: Transform): Tensor {
   checkShape(name, [checkInteger(name, "the length", length, 1), 2]);
-  checkUnmasked(name, signal);
-  const half = Math.floor(length / 2) + 1, leading = signal.shape.slice(0, -2), { device } = signal;
-  const rows = reshape(cast(signal, "f32"), [sizeOf(leading), ...signal.shape.slice(-2)]);
-  const x = sliceAxis(rows, 1, 0, isInverse && isOneSided ? half : length);
-  const hasMirror = (bin: number) => bin > 0 && 2 * bin !== length;
-  let y: Tensor;
-  if (isInverse) {
-    // One side stands for its mirror image too.
-    const weights = new Float32Array(x.shape[1]).map((_, bin) => (isOneSided && hasMirror(bin) ? 2 : 1) / length);
-    y = transformRows(mul(x, unsqueeze(tensor(weights, { device }), 1)), length, 1);
-    if (isOneSided) y = sliceAxis(y, 2, 0, 1);
-  } else {
-    y = transformRows(x, length, -1, isOneSided ? half : length);
-    // Such a bin of a real signal is real. Noise there, or even -0, would turn its angle from π to -π.
-    const keeps = new Uint8Array(2 * y.shape[1]).map((_, i) => Number(i % 2 === 0 || hasMirror(i >> 1)));
-    if (x.shape[2] === 1) y = where(tensor(keeps, { shape: y.shape.slice(1), device }), y, 0);
+  const axis = signal.shape.length - 2;
+  if (isInverse && isOneSided) return unsqueeze(realTransform(name, fitted(signal, -1, 2), length, true), -1);
+  if (!isInverse && signal.shape.at(-1) === 1) {
+    const half = realTransform(name, squeeze(signal, -1), length, false);
+    if (isOneSided) return half;
+    const conjugate = tensor([1, -1], { dtype: half.dtype, device: half.device });
+    return concat([half, mul(flip(sliceAxis(half, axis, 1, Math.ceil(length / 2)), axis), conjugate)], axis);
   }
-  return reshape(cast(y, floatDtype(signal.dtype)), [...leading, ...y.shape.slice(1)]);
+  return onCpu(name, [signal], (x) => {
+    const y = transformed(name, fitted(fitted(x, -2, length), -1, 2), length, isInverse, false);
+    return [isOneSided ? fitted(y, -2, binsOf(length)) : y];
+  })[0];
 }
 
 /** From signals `[n, samples, parts]` to the spectra `[n, frames, bins, 2]` of their frames, `hop` samples apart. */
@@ -122,7 +82,15 @@ export function frameSpectra(
   window: Tensor | undefined,
   transform: Omit<Transform, "isInverse">,
 ): Tensor {
-  const frames = unfold(signals, slides(transform.name, [signals.shape[1]], [transform.length], { stride: hop }));
+  const { name, length } = transform, { shape: [count, samples, parts], strides, start } = input(name, signals);
+  const windows = slides(name, [samples], [length], { stride: hop }), shape = [count, windows[0].output, length, parts];
+  // The frames overlap in memory.
+  const overlapping = view(name, signals, {
+    shape,
+    strides: strides.toSpliced(1, 0, shape[1] > 1 ? hop * strides[1] : 0),
+    start,
+  });
+  const frames = withGradient(name, overlapping, { of: signals, gradient: (g) => fold(g, windows) });
   return fourierTransform(window ? mul(frames, unsqueeze(window, 1)) : frames, { ...transform, isInverse: false });
 }
 

@@ -51,6 +51,8 @@ export { einsum } from "./einsum.ts";
 export type { TensorOrNumber } from "./elementwise.ts";
 /** Fourier transforms. A complex tensor has a last axis of 2: the real part, then the imaginary. */
 export * as fft from "./fft.ts";
+/** Systems of equations and factorisations, such as `gb.linalg.solve(a, b)`. */
+export * as linalg from "./linalg/mod.ts";
 export { gridSample, type GridSampleOptions } from "./grid_sample.ts";
 export { gather, type Indices, oneHot, scatterAdd, take } from "./indexing.ts";
 export { concat, split, stack } from "./join.ts";

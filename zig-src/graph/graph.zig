@@ -112,6 +112,7 @@ pub const Node = struct {
 
     pub fn raisesFault(node: Node) bool {
         if (node.body) |body| for (body.nodes) |inner| if (inner.raisesFault()) return true;
+        if (node.op == .factor) return node.op.factor.kind.raisesFault();
         if (node.op != .map) return false;
         for (node.op.map.instructions) |instruction| if (instruction.opcode == .bound) return true;
         return false;

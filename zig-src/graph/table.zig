@@ -192,6 +192,41 @@ pub const Softmax = struct { shape: Rows, log: bool };
 pub const Norm = struct { shape: Rows, center: bool, eps: f32 };
 pub const Pool = struct { kind: Pooling, window: Window };
 
+pub const Factoring = enum(u8) {
+    solve,
+    inverse,
+    determinant,
+    /// The determinant times the inverse, which a singular matrix has too.
+    adjugate,
+    /// The lower factor, from the lower triangle.
+    cholesky,
+    least_squares,
+    /// Q and R, reduced.
+    qr,
+    /// Rising eigenvalues and their vectors as rows, from the lower triangle.
+    eigh,
+    /// The left vectors as rows, the falling values, and the right vectors as rows.
+    svd,
+
+    /// The shapes of the results for one matrix. Those that it lacks are empty.
+    pub fn parts(kind: Factoring, shape: Rows, sides: u32) [3]Rows {
+        const m, const n, const k = .{ shape.rows, shape.columns, @min(shape.rows, shape.columns) };
+        const none: Rows = .{ .rows = 0, .columns = 0 };
+        return switch (kind) {
+            .solve, .least_squares => .{ .{ .rows = n, .columns = sides }, none, none },
+            .inverse, .adjugate, .cholesky => .{ shape, none, none },
+            .determinant => .{ .{ .rows = 1, .columns = 1 }, none, none },
+            .qr => .{ .{ .rows = m, .columns = k }, .{ .rows = k, .columns = n }, none },
+            .eigh => .{ .{ .rows = 1, .columns = n }, shape, none },
+            .svd => .{ .{ .rows = k, .columns = m }, .{ .rows = 1, .columns = k }, .{ .rows = k, .columns = n } },
+        };
+    }
+
+    pub fn raisesFault(kind: Factoring) bool {
+        return kind == .solve or kind == .inverse or kind == .cholesky;
+    }
+};
+
 /// See `Attention` in plan/kernel.zig.
 pub const Attention = struct {
     scale: f32,
@@ -400,6 +435,20 @@ pub const primitives = struct {
         .operands = null,
         .results = &.{"out"},
     };
+    /// Takes a batch of f32 matrices `a` of that shape, and for the kinds that solve, `b`, `[batch, rows, sides]`.
+    /// Gives each of the kind's `parts` for the whole batch, one after another. Only the CPU runs it.
+    pub const factor: Entry = .{
+        .Attributes = struct { kind: Factoring, batch: u32, shape: Rows, sides: u32 },
+        .operands = &.{ .of("a", .dense), .maybe("b", .dense) },
+        .results = &.{"out"},
+    };
+    /// The Fourier transform of each f32 row of `length` complex numbers, or its inverse. If `real`, the signal has no
+    /// imaginary parts, and the spectrum has `length / 2 + 1` bins. Only the CPU runs it.
+    pub const fourier: Entry = .{
+        .Attributes = struct { rows: u32, length: u32, inverse: bool, real: bool },
+        .operands = &.{.of("x", .dense)},
+        .results = &.{"out"},
+    };
 
     const ids: Input = .maybe("ids", .dense);
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
@@ -509,13 +558,16 @@ pub const Window = extern struct {
     groups: u32,
 };
 
-/// What `bound` leaves behind when an index is out of range. It stays raised until it is reported.
+/// What `bound` leaves behind when an index is out of range, or `factor` when it refuses a matrix of a batch.
+/// It stays raised until it is reported.
 pub const Fault = extern struct {
     raised: u32 = 0,
     /// One of the offending indices, saturated to an i32, and the size it had to stay below.
     index: i32 = 0,
     extent: u32 = 0,
-    unused: u32 = 0,
+    cause: Cause = .index,
+
+    pub const Cause = enum(u32) { index, singular, indefinite };
 };
 
 /// What a call across the C ABI returns. All but `ok` come with a message.
@@ -530,4 +582,5 @@ pub const Status = enum(u8) {
     device_lost,
     /// Queued work ran out of memory. Unlike `out_of_memory`, calling again would hide it.
     was_out_of_memory,
+    singular_matrix,
 };

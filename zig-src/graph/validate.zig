@@ -55,6 +55,23 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             try ensure(dtype == .f32 and operands[0].dtype == .f32 and operands[1].dtype == .f32, "a lattice needs f32");
             break :count operands[0].count();
         },
+        .factor => |f| count: {
+            const m, const n = .{ f.shape.rows, f.shape.columns };
+            const expected = [_]u32{ try product(&.{ f.batch, m, n }), try product(&.{ f.batch, m, f.sides }) };
+            try sizes(operands, expected[0..if (f.kind == .solve or f.kind == .least_squares) 2 else 1]);
+            try ensure(m == n or f.kind == .least_squares or f.kind == .qr or f.kind == .svd, "a matrix is not square");
+            for (operands) |*operand| try ensure(operand.dtype == .f32 and dtype == .f32, "a factorisation needs f32");
+            var total: u32 = 0;
+            for (f.kind.parts(f.shape, f.sides)) |part| total +|= try product(&.{ f.batch, part.rows, part.columns });
+            break :count try product(&.{total});
+        },
+        .fourier => |f| count: {
+            const signal = try product(&.{ f.rows, f.length, if (f.real) 1 else 2 });
+            const spectrum = try product(&.{ f.rows, if (f.real) f.length / 2 + 1 else f.length, 2 });
+            try sizes(operands, &.{if (f.inverse) spectrum else signal});
+            try ensure(f.length > 0 and dtype == .f32 and operands[0].dtype == .f32, "a transform needs f32");
+            break :count if (f.inverse) signal else spectrum;
+        },
         .top_k => |top| count: {
             try sizes(operands, &.{try product(&.{ top.shape.rows, top.shape.columns })});
             try ensure(isWide(operands[0].dtype) and dtype == .i32 and top.k <= top.shape.columns, "a top-k is malformed");

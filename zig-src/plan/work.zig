@@ -221,6 +221,7 @@ pub const Builder = struct {
     ) Error!kernel.WorkOf(primitive) {
         const entry = comptime table.entryOf(primitive);
         var built: kernel.WorkOf(primitive) = undefined;
+        if (node.raisesFault()) _ = try builder.write(fault);
         if (comptime kernel.attributesField(entry.Attributes)) |name| {
             @field(built, name) = attributes;
         } else inline for (@typeInfo(entry.Attributes).@"struct".field_names) |name| {

@@ -1,4 +1,4 @@
-//! Bad indices that a device has met and nobody has been told of. Used under the device's lock.
+//! Bad indices and matrices that a device has met and nobody has been told of. Used under the device's lock.
 
 const std = @import("std");
 const buffers = @import("buffer.zig");
@@ -58,7 +58,7 @@ pub const Faults = struct {
         var valid: usize = 0;
         while (valid < faults.snapshot_count and (try read(faults.snapshots[valid].cell)).raised == 0) valid += 1;
         try faults.cell.device.call("fill", .{ faults.cell.memory, 0 });
-        const cause: failure.Failure = .init(error.IndexOutOfRange, "index {d} is out of range for an axis of size {d}", .{ fault.index, fault.extent });
+        const cause = describe(fault);
         faults.close(valid, cause);
         return cause.raise();
     }
@@ -73,6 +73,19 @@ pub const Faults = struct {
         faults.* = .{ .cell = faults.cell };
     }
 };
+
+fn describe(fault: Fault) failure.Failure {
+    const problem = switch (fault.cause) {
+        .index => {
+            const message = "index {d} is out of range for an axis of size {d}";
+            return .init(error.IndexOutOfRange, message, .{ fault.index, fault.extent });
+        },
+        .singular => "is singular, so it has no inverse; linalg.lstsq solves with such a matrix",
+        .indefinite => "is not positive definite; if it nearly is, add a little to its diagonal",
+    };
+    if (fault.extent == 1) return .init(error.SingularMatrix, "the matrix {s}", .{problem});
+    return .init(error.SingularMatrix, "matrix {d} of the batch {s}", .{ fault.index, problem });
+}
 
 fn read(cell: *Buffer) Error!Fault {
     var fault: Fault = .{};

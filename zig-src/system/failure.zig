@@ -3,7 +3,17 @@
 const std = @import("std");
 const Status = @import("../graph/table.zig").Status;
 
-pub const Error = error{ InvalidArgument, InvalidGraph, Disposed, OutOfMemory, IndexOutOfRange, NoDevice, DeviceLost, WasOutOfMemory };
+pub const Error = error{
+    InvalidArgument,
+    InvalidGraph,
+    Disposed,
+    OutOfMemory,
+    IndexOutOfRange,
+    NoDevice,
+    DeviceLost,
+    WasOutOfMemory,
+    SingularMatrix,
+};
 
 /// An error with its message, in a form that can be handed to another thread.
 pub const Failure = struct {
@@ -40,6 +50,7 @@ pub const Failure = struct {
             error.NoDevice => .no_device,
             error.DeviceLost => .device_lost,
             error.WasOutOfMemory => .was_out_of_memory,
+            error.SingularMatrix => .singular_matrix,
         };
     }
 };

@@ -47,7 +47,9 @@ pub fn lower(launcher: *Launcher) Error!void {
         .pool_grad => |work| window.poolGrad(launcher, work, epilogue),
         inline .softmax, .softmax_grad, .softmax_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
         inline .norm, .norm_grad, .norm_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
-        .quantize => if (launcher.output != null) fail(error.InvalidGraph, "only the CPU quantises", .{}),
+        .quantize, .factor, .fourier => if (launcher.output != null) {
+            return fail(error.InvalidGraph, "only the CPU runs this primitive", .{});
+        },
         .loop => |*work| loop.lower(launcher, work),
         .attention => |work| attention.forward(launcher, work),
         .attention_grad => |work| attention.backward(launcher, work),

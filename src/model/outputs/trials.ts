@@ -45,7 +45,9 @@ export function probabilitiesByTrial(output: Tensor, analysis: Analysis): Derive
       }
     });
   } catch (error) {
-    if (error instanceof GabbroError && error.code === "index_out_of_range") return undefined;
+    if (error instanceof GabbroError && ["index_out_of_range", "singular_matrix"].includes(error.code)) {
+      return undefined;
+    }
     throw error;
   } finally {
     replay.dispose();

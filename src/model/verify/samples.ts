@@ -110,7 +110,9 @@ class Sampler {
     try {
       return persistent(() => withModes({ device: "cpu", dtype: "f32" }, run));
     } catch (error) {
-      if (error instanceof GabbroError && error.code === "index_out_of_range") return undefined;
+      if (error instanceof GabbroError && ["index_out_of_range", "singular_matrix"].includes(error.code)) {
+        return undefined;
+      }
       throw error;
     }
   }

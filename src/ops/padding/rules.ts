@@ -73,6 +73,8 @@ const rules: Rules<OpName> = {
   ...each(valuesAlone, ["tensor", "param", "assign"]),
   ...each(refused, ["relPosBias", "tril", "triu", "diag", "scatter", "gridSample", "quantize"]),
   ...each(refused, ["conv3d", "maxPool3d", "avgPool3d", "nonzero", "unique", "booleanMask"]),
+  ...each(refused, ["fft.rfft", "fft.irfft", "fft.stft", "linalg.solve", "linalg.lstsq", "linalg.inv", "linalg.det"]),
+  ...each(refused, ["linalg.cholesky", "linalg.qr", "linalg.eigh", "linalg.svd", "linalg.pca"]),
   ...reshapingRules,
   ...pickingRules,
   ...joiningRules,

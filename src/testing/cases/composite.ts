@@ -92,5 +92,9 @@ export const compositeCases: readonly Case[] = [
     (x) => gb.resize(x, [8, 5], { mode: "bicubic", antialias: true }),
   ),
   withBackward("fft", [normal([3, 30])], (x) => [gb.fft.irfft(gb.fft.rfft(x).square()), gb.fft.stft(x, { size: 8 })]),
+  withBackward("linalg", [normal([2, 9, 5])], (x) => {
+    const { q, r } = gb.linalg.qr(x);
+    return [q, gb.linalg.inv(r), gb.linalg.svd(x).s];
+  }),
   forward("fft_long", [normal([2, 1200])], gb.fft.rfft),
 ];

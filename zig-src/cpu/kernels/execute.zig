@@ -10,6 +10,8 @@ const channelwise = @import("conv/channelwise.zig");
 const conv = @import("conv/conv.zig");
 const expand = @import("quantized/expand.zig");
 const experts = @import("gemm/experts.zig");
+const factor = @import("linalg/factor.zig");
+const fourier = @import("fourier/fourier.zig");
 const indexing = @import("indexing.zig");
 const Job = @import("job.zig").Job;
 const lattice = @import("lattice.zig");
@@ -61,6 +63,8 @@ pub fn scratchBytes(source: *const kernel.Kernel, level: Level) callconv(.c) u64
         .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
         .map, .assemble, .scan, .product_scan, .scatter, .pool => 0,
         .top_k => |work| top_k.scratchBytes(work),
+        .factor => |work| factor.scratchBytes(work),
+        .fourier => |work| fourier.scratchBytes(work),
         .lattice => |work| lattice.scratchBytes(work),
         .attention => |*work| attention.scratchBytes(work),
         .attention_grad => |*work| attention_grad.scratchBytes(work),
@@ -76,6 +80,8 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .assemble, .loop => unreachable,
         .reduce => |work| reduce.run(job, work.kind, work.axis),
         inline .scan, .product_scan => |work, primitive| indexing.scan(job, primitive == .product_scan, work),
+        .factor => |work| factor.run(job, work),
+        .fourier => |work| fourier.run(job, work),
         .lattice => |work| lattice.run(job, work),
         .top_k => |work| top_k.run(job, work),
         .scatter => |*work| indexing.scatter(job, work),

@@ -1,0 +1,14 @@
+// For the primitives that only the CPU has. In a trace, the work becomes a stage of its own.
+
+import { commonDevice } from "../graph/dispatch.ts";
+import { promote } from "../tensor/dtype.ts";
+import { tidy } from "../tensor/scope.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { cast, to } from "./convert.ts";
+import { floatDtype } from "./elementwise.ts";
+
+/** Runs `body` on the inputs as f32 on the CPU, and gives its results their device and float dtype. */
+export function onCpu(op: string, inputs: readonly Tensor[], body: (...inputs: Tensor[]) => Tensor[]): Tensor[] {
+  const device = commonDevice(op, inputs), dtype = floatDtype(inputs.map((x) => x.dtype).reduce(promote));
+  return tidy(() => body(...inputs.map((x) => cast(to(x, "cpu"), "f32"))).map((y) => to(cast(y, dtype), device)));
+}
