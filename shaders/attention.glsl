@@ -141,19 +141,18 @@ void write_log_sum(const uint row, const float pivot, const float total) {
   write_float(DTYPE_F32, log_sums, element, total == 0.0 ? -INFINITY : log_sum);
 }
 
-// A row's (pivot, delta).
-vec2 row_statistics(const uint step) {
+// A row's (log sum, delta).
+vec2 read_statistics(const uint step) {
   const uint row = min(step, QUERY_ROWS - 1u);
   const uint delta = ((entry * queries + row / GROUP) * heads.x + head) * GROUP + row % GROUP;
-  return vec2(finite_pivot(read_float(DTYPE_F32, log_sums, row_element(row))), read_float(DTYPE_F32, deltas, delta));
+  return vec2(read_float(DTYPE_F32, log_sums, row_element(row)), read_float(DTYPE_F32, deltas, delta));
 }
 
 // What one score adds to the gradients: (its weight after dropout, its own gradient).
-vec2 weight_and_grad(const float score, const float masked_score, const float weight_grad, const vec2 statistics,
+vec2 weight_and_grad(const float score, const float weight, const float weight_grad, const float delta,
                      const bool kept) {
-  const float weight = exp(masked_score - statistics.x);
   const float slope = HAS_SOFTCAP ? 1.0 - (score / softcap) * (score / softcap) : 1.0;
-  return vec2(mix(0.0, weight, kept), weight * (mix(0.0, weight_grad * KEPT_SCALE, kept) - statistics.y) * slope);
+  return vec2(mix(0.0, weight, kept), weight * (mix(0.0, weight_grad * KEPT_SCALE, kept) - delta) * slope);
 }
 
 void write_result(const bool pair, const uint step, const uint along, const vec4 sum) {

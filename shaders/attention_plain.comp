@@ -80,29 +80,34 @@ mat4 products(const bool pair, const uint column) {
   return sum;
 }
 
-// Adds to one of the results the weighted steps of the other side or, `of_pair`, of its pair.
-void accumulate(const bool pair, const bool of_pair, const uint first) {
+// Adds to one of the results a slice of the weighted steps of the other side or, `of_pair`, of its pair.
+void accumulate_slice(const bool pair, const bool of_pair, const uint first, const uint slice) {
   const uint weights = pair ? PAIR_WEIGHTS : WEIGHTS, columns = of_pair ? OTHER_PAIR : OTHER;
   const uint quads = STAGED(of_pair) / TEAM;
-  EACH(slice, QUADS(of_pair) / STAGED(of_pair)) {
-    if (SLICED) {
-      barrier();
-      stage(false, of_pair, first, slice * STAGED(of_pair));
-      barrier();
-    }
-    UNROLLED_ON_GPU(owner, TEAM) {
-      mat4 weight;
-      EACH_ROW(i) weight[i] = shared_quad(weights + (team + i * TEAMS) * WEIGHT_PITCH + owner);
-      UNROLLED_ON_GPU(column, 4u) EACH(j, quads) {
-        const vec4 value = shared_quad(columns + (owner + column * TEAM) * PITCH(of_pair) + member + j * TEAM);
-        EACH_ROW(i) {
-          const uint at = i * (pair ? PAIR_QUADS : OWN_QUADS) + slice * quads + j;
-          if (pair) pair_sums[at] = fma(vec4(weight[i][column]), value, pair_sums[at]);
-          else sums[at] = fma(vec4(weight[i][column]), value, sums[at]);
-        }
+  if (SLICED) {
+    barrier();
+    stage(false, of_pair, first, slice * STAGED(of_pair));
+    barrier();
+  }
+  UNROLLED_ON_GPU(owner, TEAM) {
+    mat4 weight;
+    EACH_ROW(i) weight[i] = shared_quad(weights + (team + i * TEAMS) * WEIGHT_PITCH + owner);
+    UNROLLED_ON_GPU(column, 4u) EACH(j, quads) {
+      const vec4 value = shared_quad(columns + (owner + column * TEAM) * PITCH(of_pair) + member + j * TEAM);
+      EACH_ROW(i) {
+        const uint at = i * (pair ? PAIR_QUADS : OWN_QUADS) + slice * quads + j;
+        if (pair) pair_sums[at] = fma(vec4(weight[i][column]), value, pair_sums[at]);
+        else sums[at] = fma(vec4(weight[i][column]), value, sums[at]);
       }
     }
   }
+}
+
+// Written out, since NVIDIA's compiler unrolls no loop that holds a barrier, and would keep the sums in memory.
+#define ADD_SLICE(i) if (i * STAGED(of_pair) < QUADS(of_pair)) accumulate_slice(pair, of_pair, first, i);
+void accumulate(const bool pair, const bool of_pair, const uint first) {
+  accumulate_slice(pair, of_pair, first, 0u);
+  if (SLICED) { ADD_SLICE(1u) ADD_SLICE(2u) ADD_SLICE(3u) ADD_SLICE(4u) ADD_SLICE(5u) ADD_SLICE(6u) ADD_SLICE(7u) }
 }
 
 void share_weights(const uint base, const uint i, const vec4 weights) {
@@ -116,7 +121,8 @@ mat4x2 statistics;
 uvec4 row_seeds;
 
 void load_statistics(const uint index, const uint row) {
-  if (PASS != PASS_FORWARD) statistics[index] = row_statistics(row);
+  if (PASS != PASS_FORWARD) statistics[index] = read_statistics(row);
+  statistics[index].x = finite_pivot(statistics[index].x);
   row_seeds[index] = seed_of(row);
 }
 
@@ -147,7 +153,8 @@ void weigh_backward(const uint column) {
       const uint ours = first_row + team + i * TEAMS, theirs = column + member + j * TEAM, query = OWNS_KEYS ? j : i;
       const float score = score_of(raw[i][j]), masked_score = masked(score, ours, theirs);
       const bool kept = is_kept(row_seeds[query], OWNS_KEYS ? ours : theirs);
-      const vec2 both = weight_and_grad(score, masked_score, weight_grads[i][j], statistics[query], kept);
+      const float weight = exp(masked_score - statistics[query].x);
+      const vec2 both = weight_and_grad(score, weight, weight_grads[i][j], statistics[query].y, kept);
       weights[j] = both.x;
       score_grads[j] = both.y;
     }

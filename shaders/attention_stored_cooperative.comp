@@ -1,87 +1,76 @@
-// The gradient of attention's keys, or of its values, from what the pass over queries stored: scale * stored^T * other.
+// The gradient of attention's queries from the scores' gradients that the pass over keys stored: scale * stored * k.
 //
-// No scores are worked out, so all the registers go to sums. A subgroup holds those of several blocks of keys,
-// and each matrix of `other` that it loads serves them all.
+// They were stored with a row for each key, so they pass through shared memory to be transposed.
 #version 460
+#extension GL_EXT_spirv_intrinsics : require
 #include "cooperative.glsl"
 #include "common.glsl"
 #include "team.glsl"
 #include "attention.glsl"
 #include "attention_matrices.glsl"
 
-const uint WIDTH_BLOCKS = WIDTH / SIDE, KEY_BLOCKS = ROWS / SIDE / (THREADS / SUBGROUP);
-const uint STORED_CHUNKS = COLUMNS * ROWS / 8, LOADS = ROUNDS(COLUMNS * CHUNKS(false));
-const uint STORED_LOADS = ROUNDS(STORED_CHUNKS);
+const uint KEY_BLOCKS = COLUMNS / SIDE, LOADS = ROUNDS(false);
 
-// Shared memory, in quads. Both tiles have a line for each row of queries. The scratch takes their place at the end.
-const uint OTHER = 0, STORED = COLUMNS * PITCH(false), STORED_PITCH = ROWS / 8 + 1;
+// Shared memory, in quads. The keys come first. Both tiles have a line for each key.
+const uint STORED = COLUMNS * PITCH(false), STORED_PITCH = ROWS / 8 + 1;
 
-Sums sums[WIDTH_BLOCKS * KEY_BLOCKS];
-uvec4 chunks[LOADS], stored_chunks[STORED_LOADS];
+Sums sums[ROW_BLOCKS * BLOCKS(false)];
+uvec4 chunks[LOADS], stored_bits[KEY_BLOCKS * ROW_BLOCKS];
 
-// The line and the chunk of the stored tile that this thread moves in a round.
-uvec2 stored_place(const uint round) {
-  const uint thread = gl_LocalInvocationID.x, at = thread + round * THREADS;
-  if (THREADS % COLUMNS != 0u) return uvec2(at % COLUMNS, at / COLUMNS);
-  return uvec2(thread % COLUMNS, thread / COLUMNS + round * (THREADS / COLUMNS));
+uint staged_at(const uint block, const uint row) {
+  return STORED + gl_SubgroupID * (ROW_BLOCKS * SIDE / 8u) + (block * SIDE * STORED_PITCH + row * SIDE / 8u);
 }
 
-void prefetch(const uint column) {
-  EACH(i, LOADS) chunks[i] = fetch(false, false, column, i);
-  const uvec2 held = strip_keys(column);
-  EACH(i, STORED_LOADS) {
-    const uvec2 place = stored_place(i);
-    const uint row = column + place.x, key = first_row + place.y * 8u;
-    uvec4 bits = uvec4(0u);
-    if (all(bvec3(row < end_column, key >= held.x, key < held.y))) {
-      bits = read_fixed_quad(stored, stored_quad(row, (key - held.x) / 8u));
-    }
-    stored_chunks[i] = bits;
-  }
+bool has_block(const uint column, const uint block, const uint row) {
+  const uint key = column + block * SIDE;
+  return all(bvec2(key < end_column, is_stored(own_first + row * SIDE, key)));
 }
 
-void stash_tile() {
-  EACH(i, LOADS) stash(OTHER, false, COLUMNS, i, chunks[i]);
-  EACH(i, STORED_LOADS) {
-    const uvec2 place = stored_place(i);
-    if (STORED_CHUNKS % THREADS != 0u && place.y >= ROWS / 8u) continue;
-    tile[STORED + place.x * STORED_PITCH + place.y] = stored_chunks[i];
+void fetch_tile(const uint column) {
+  EACH(block, KEY_BLOCKS) EACH(row, ROW_BLOCKS) {
+    const uint quad = stored_quad(own_first, column + block * SIDE) + row * SUBGROUP;
+    const uint at = block * ROW_BLOCKS + row;
+    stored_bits[at] = read_quad(stored, mix(0u, quad, has_block(column, block, row)));
   }
+  EACH(i, LOADS) chunks[i] = fetch(false, column, i);
 }
 
-void multiply() {
-  const uint own_chunk = STORED + gl_SubgroupID * (KEY_BLOCKS * SIDE / 8u);
-  UNROLLED_ON_GPU(block, COLUMNS / SIDE) {
-    Left weights[KEY_BLOCKS];
-    EACH(i, KEY_BLOCKS) {
-      const uint at = own_chunk + (block * SIDE * STORED_PITCH + i * SIDE / 8u);
-      coopMatLoad(weights[i], tile, at, STORED_PITCH, BY_COLUMNS);
-    }
-    EACH(j, WIDTH_BLOCKS) {
-      Right values;
-      coopMatLoad(values, tile, OTHER + block * SIDE * PITCH(false) + j * SIDE / 8u, PITCH(false), BY_ROWS);
-      EACH(i, KEY_BLOCKS) sums[j * KEY_BLOCKS + i] = coopMatMulAdd(weights[i], values, sums[j * KEY_BLOCKS + i]);
+void stash_tile(const uint column) {
+  EACH(block, KEY_BLOCKS) EACH(row, ROW_BLOCKS) {
+    const uint at = block * ROW_BLOCKS + row;
+    const uvec4 bits = mix(uvec4(0u), stored_bits[at], bvec4(has_block(column, block, row)));
+    Left grads = Left(HALF(0.0));
+    EACH(i, 4u) set_word(grads, i, bits[i]);
+    coopMatStore(grads, tile, staged_at(block, row), STORED_PITCH, BY_ROWS);
+  }
+  EACH(i, LOADS) stash(false, 0u, i, chunks[i]);
+}
+
+void take_tile(const uint column) {
+  stash_tile(column);
+  barrier();
+  fetch_tile(column + COLUMNS);
+  UNROLLED_ON_GPU(block, KEY_BLOCKS) {
+    Left grads[ROW_BLOCKS];
+    EACH(row, ROW_BLOCKS) coopMatLoad(grads[row], tile, staged_at(block, row), STORED_PITCH, BY_COLUMNS);
+    EACH(j, BLOCKS(false)) {
+      Right theirs;
+      coopMatLoad(theirs, tile, block * SIDE * PITCH(false) + j * SIDE / 8u, PITCH(false), BY_ROWS);
+      EACH(row, ROW_BLOCKS) sums[j * ROW_BLOCKS + row] = coopMatMulAdd(grads[row], theirs, sums[j * ROW_BLOCKS + row]);
     }
   }
+  barrier();
+}
+
+void write_results(const uint row) {
+  EACH(j, BLOCKS(false)) finished[j] = sums[j * ROW_BLOCKS + row] * scale;
+  write_finished(false, own_first + row * SIDE);
 }
 
 void main() {
-  find_share(false);
-  EACH(i, WIDTH_BLOCKS * KEY_BLOCKS) sums[i] = Sums(0.0);
-  prefetch(first_column);
-  [[dont_unroll]] for (uint column = first_column; column < end_column; column += COLUMNS) {
-    stash_tile();
-    barrier();
-    prefetch(column + COLUMNS);
-    multiply();
-    barrier();
-  }
-
-  scratch = gl_SubgroupID * SIDE * SUM_PITCH;
-  const uint own_first = first_row + gl_SubgroupID * KEY_BLOCKS * SIDE;
-  // The matrices shift down, so that none is indexed by the loop's counter.
-  [[dont_unroll]] for (uint at = 0u; at < WIDTH_BLOCKS * KEY_BLOCKS; at++) {
-    write_block(false, own_first + at % KEY_BLOCKS * SIDE, at / KEY_BLOCKS, sums[0] * scale);
-    EACH(i, WIDTH_BLOCKS * KEY_BLOCKS - 1u) sums[i] = sums[i + 1u];
-  }
+  find_own_share();
+  EACH(at, ROW_BLOCKS * BLOCKS(false)) sums[at] = Sums(0.0);
+  if (first_column < end_column) fetch_tile(first_column);
+  [[dont_unroll]] for (uint column = first_column; column < end_column; column += COLUMNS) take_tile(column);
+  FOR_ROW_BLOCKS(write_results)
 }

@@ -5,9 +5,11 @@
 #ifdef BF16
 #extension GL_EXT_bfloat16 : require
 #define HALF bfloat16_t
+#define HALVES bf16vec2
 #else
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #define HALF float16_t
+#define HALVES f16vec2
 #endif
 
 // Matrices are SIDE by SIDE, which is among the shader's constants.

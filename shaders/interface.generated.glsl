@@ -513,6 +513,9 @@ layout(binding = 0, std140) uniform Parameters {
 #define MASK_NONE 0u
 #define MASK_KEEP 1u
 #define MASK_ADD 2u
+#define RESULTS_BOTH 0u
+#define RESULTS_FIRST 1u
+#define RESULTS_PAIR 2u
 layout(constant_id = 8) const uint PASS = 16u;
 layout(constant_id = 9) const uint DTYPE = 16u;
 layout(constant_id = 10) const uint KEY_DTYPE = 16u;
@@ -531,9 +534,15 @@ layout(constant_id = 22) const uint COLUMNS = 16u;
 layout(constant_id = 23) const uint WIDTH = 16u;
 layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
 layout(constant_id = 25) const uint SLICE = 16u;
-layout(constant_id = 26) const uint SIDE = 16u;
-layout(constant_id = 27) const bool PREFETCHES = false;
-layout(constant_id = 28) const uint STRIP = 16u;
+layout(constant_id = 26) const uint RESULTS = 16u;
+layout(constant_id = 27) const uint SIDE = 16u;
+layout(constant_id = 28) const uint LAYOUT_PLACE_BITS = 16u;
+layout(constant_id = 29) const uint LAYOUT_ROW_BITS = 16u;
+layout(constant_id = 30) const bool LAYOUT_LEFT_AGREES = false;
+layout(constant_id = 31) const uint STEP_BLOCKS = 16u;
+layout(constant_id = 32) const uint STAGES = 16u;
+layout(constant_id = 33) const bool PREFETCHES = false;
+layout(constant_id = 34) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -563,8 +572,8 @@ layout(binding = 0, std140) uniform Parameters {
   Address part_totals;
   Address counters;
   Address stored;
-  Address stored_pair;
-  uint line_chunks;
+  uint line_blocks;
+  uint first_summed;
   uint first_head;
   uint least_part;
   uint pivots_at;
@@ -587,6 +596,9 @@ layout(binding = 0, std140) uniform Parameters {
 #define MASK_NONE 0u
 #define MASK_KEEP 1u
 #define MASK_ADD 2u
+#define RESULTS_BOTH 0u
+#define RESULTS_FIRST 1u
+#define RESULTS_PAIR 2u
 layout(constant_id = 8) const uint PASS = 16u;
 layout(constant_id = 9) const uint DTYPE = 16u;
 layout(constant_id = 10) const uint KEY_DTYPE = 16u;
@@ -605,9 +617,15 @@ layout(constant_id = 22) const uint COLUMNS = 16u;
 layout(constant_id = 23) const uint WIDTH = 16u;
 layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
 layout(constant_id = 25) const uint SLICE = 16u;
-layout(constant_id = 26) const uint SIDE = 16u;
-layout(constant_id = 27) const bool PREFETCHES = false;
-layout(constant_id = 28) const uint STRIP = 16u;
+layout(constant_id = 26) const uint RESULTS = 16u;
+layout(constant_id = 27) const uint SIDE = 16u;
+layout(constant_id = 28) const uint LAYOUT_PLACE_BITS = 16u;
+layout(constant_id = 29) const uint LAYOUT_ROW_BITS = 16u;
+layout(constant_id = 30) const bool LAYOUT_LEFT_AGREES = false;
+layout(constant_id = 31) const uint STEP_BLOCKS = 16u;
+layout(constant_id = 32) const uint STAGES = 16u;
+layout(constant_id = 33) const bool PREFETCHES = false;
+layout(constant_id = 34) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -637,8 +655,8 @@ layout(binding = 0, std140) uniform Parameters {
   Address part_totals;
   Address counters;
   Address stored;
-  Address stored_pair;
-  uint line_chunks;
+  uint line_blocks;
+  uint first_summed;
   uint first_head;
   uint least_part;
   uint pivots_at;
@@ -661,6 +679,9 @@ layout(binding = 0, std140) uniform Parameters {
 #define MASK_NONE 0u
 #define MASK_KEEP 1u
 #define MASK_ADD 2u
+#define RESULTS_BOTH 0u
+#define RESULTS_FIRST 1u
+#define RESULTS_PAIR 2u
 layout(constant_id = 8) const uint PASS = 16u;
 layout(constant_id = 9) const uint DTYPE = 16u;
 layout(constant_id = 10) const uint KEY_DTYPE = 16u;
@@ -679,9 +700,15 @@ layout(constant_id = 22) const uint COLUMNS = 16u;
 layout(constant_id = 23) const uint WIDTH = 16u;
 layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
 layout(constant_id = 25) const uint SLICE = 16u;
-layout(constant_id = 26) const uint SIDE = 16u;
-layout(constant_id = 27) const bool PREFETCHES = false;
-layout(constant_id = 28) const uint STRIP = 16u;
+layout(constant_id = 26) const uint RESULTS = 16u;
+layout(constant_id = 27) const uint SIDE = 16u;
+layout(constant_id = 28) const uint LAYOUT_PLACE_BITS = 16u;
+layout(constant_id = 29) const uint LAYOUT_ROW_BITS = 16u;
+layout(constant_id = 30) const bool LAYOUT_LEFT_AGREES = false;
+layout(constant_id = 31) const uint STEP_BLOCKS = 16u;
+layout(constant_id = 32) const uint STAGES = 16u;
+layout(constant_id = 33) const bool PREFETCHES = false;
+layout(constant_id = 34) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -711,8 +738,8 @@ layout(binding = 0, std140) uniform Parameters {
   Address part_totals;
   Address counters;
   Address stored;
-  Address stored_pair;
-  uint line_chunks;
+  uint line_blocks;
+  uint first_summed;
   uint first_head;
   uint least_part;
   uint pivots_at;
@@ -735,6 +762,9 @@ layout(binding = 0, std140) uniform Parameters {
 #define MASK_NONE 0u
 #define MASK_KEEP 1u
 #define MASK_ADD 2u
+#define RESULTS_BOTH 0u
+#define RESULTS_FIRST 1u
+#define RESULTS_PAIR 2u
 layout(constant_id = 8) const uint PASS = 16u;
 layout(constant_id = 9) const uint DTYPE = 16u;
 layout(constant_id = 10) const uint KEY_DTYPE = 16u;
@@ -753,9 +783,15 @@ layout(constant_id = 22) const uint COLUMNS = 16u;
 layout(constant_id = 23) const uint WIDTH = 16u;
 layout(constant_id = 24) const uint VALUE_WIDTH = 16u;
 layout(constant_id = 25) const uint SLICE = 16u;
-layout(constant_id = 26) const uint SIDE = 16u;
-layout(constant_id = 27) const bool PREFETCHES = false;
-layout(constant_id = 28) const uint STRIP = 16u;
+layout(constant_id = 26) const uint RESULTS = 16u;
+layout(constant_id = 27) const uint SIDE = 16u;
+layout(constant_id = 28) const uint LAYOUT_PLACE_BITS = 16u;
+layout(constant_id = 29) const uint LAYOUT_ROW_BITS = 16u;
+layout(constant_id = 30) const bool LAYOUT_LEFT_AGREES = false;
+layout(constant_id = 31) const uint STEP_BLOCKS = 16u;
+layout(constant_id = 32) const uint STAGES = 16u;
+layout(constant_id = 33) const bool PREFETCHES = false;
+layout(constant_id = 34) const uint STRIP = 16u;
 struct Heads {
   Address address;
   uint start;
@@ -785,8 +821,8 @@ layout(binding = 0, std140) uniform Parameters {
   Address part_totals;
   Address counters;
   Address stored;
-  Address stored_pair;
-  uint line_chunks;
+  uint line_blocks;
+  uint first_summed;
   uint first_head;
   uint least_part;
   uint pivots_at;
@@ -800,6 +836,13 @@ layout(binding = 0, std140) uniform Parameters {
   float kept_scale;
   float softcap;
   float scale;
+};
+
+#elif defined(SHADER_LAYOUT)
+layout(constant_id = 8) const uint DTYPE = 16u;
+layout(constant_id = 9) const uint SIDE = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Address places;
 };
 
 #else

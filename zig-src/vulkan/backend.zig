@@ -5,6 +5,7 @@ const backend = @import("../backend.zig");
 const failure = @import("../system/failure.zig");
 const vk = @import("vk.zig");
 const loader = @import("instance.zig");
+const matrix_layout = @import("matrix_layout.zig");
 const Gpu = @import("gpu.zig").Gpu;
 const Hardware = @import("hardware.zig").Hardware;
 const Settings = @import("settings.zig").Settings;
@@ -76,7 +77,10 @@ pub fn discover() Error![]const backend.Description {
 /// `index` is into what `discover` returned.
 pub fn open(index: usize) Error!backend.Backend {
     const all = found.?;
-    const gpu = try Gpu.create(&all.instance, &all.hardware[index], all.descriptions[index].memory, all.settings.lose_after);
+    const gpu = try Gpu.create(&all.instance, &all.hardware[index], all.descriptions[index].memory);
+    errdefer gpu.destroy();
+    all.hardware[index].traits.matrix_layouts = try matrix_layout.find(gpu);
+    if (all.settings.lose_after) |submits| gpu.queue.lose_after = gpu.queue.submitted +| submits;
     all.opened[index] = gpu;
     var opened: backend.Backend = .of(gpu);
     // A driver may round a buffer's size up to its pages, and what it then allocates must still be within its limit.
@@ -109,6 +113,7 @@ test {
     _ = @import("kernels/attention_tiling.zig");
     _ = @import("kernels/matvec_plan.zig");
     _ = @import("kernels/tiling.zig");
+    _ = matrix_layout;
     _ = @import("metal.zig");
     _ = @import("program.zig");
     _ = @import("spans.zig");

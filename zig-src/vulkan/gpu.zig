@@ -44,12 +44,12 @@ pub const Gpu = struct {
     /// Replays of discarded executables that the device may still be running.
     retired: ?*Replay = null,
 
-    pub fn create(instance: *const Instance, hardware: *const Hardware, capacity: u64, lose_after: ?u64) Error!*Gpu {
+    pub fn create(instance: *const Instance, hardware: *const Hardware, capacity: u64) Error!*Gpu {
         const gpu = try allocator.create(Gpu);
         errdefer allocator.destroy(gpu);
         gpu.* = .{ .device = try .init(instance, hardware), .capacity = capacity, .pipelines = undefined, .queue = undefined };
         errdefer gpu.device.deinit();
-        gpu.queue = try .init(&gpu.device, lose_after);
+        gpu.queue = try .init(&gpu.device);
         errdefer gpu.queue.deinit();
         gpu.pipelines = try .init(&gpu.device);
         return gpu;

@@ -33,7 +33,7 @@ pub const Queue = struct {
     /// The number of the last submit, and of the last one known to be done.
     submitted: u64 = 0,
     completed: u64 = 0,
-    lose_after: ?u64,
+    lose_after: ?u64 = null,
     batch: Batch = .{},
     /// What the last command was. Between two kernels a lighter barrier will do.
     last: Command = .transfer,
@@ -42,9 +42,9 @@ pub const Queue = struct {
 
     const Batch = struct { commands: u32 = 0, cost: u64 = 0, staged: u64 = 0, parameters: u64 = 0 };
 
-    pub fn init(device: *Device, lose_after: ?u64) Error!Queue {
+    pub fn init(device: *Device) Error!Queue {
         const family = device.hardware.queue_family;
-        var queue: Queue = .{ .device = device, .lose_after = lose_after };
+        var queue: Queue = .{ .device = device };
         errdefer queue.deinit();
         device.commands.GetDeviceQueue(device.handle, family, 0, &queue.handle);
         queue.command_pool = try device.create("CommandPool", .{

@@ -530,6 +530,7 @@ pub const entries = struct {
         pub const has_tiers = true;
         pub const Pass = enum { forward, query_grad, key_grad };
         pub const Mask = enum { none, keep, add };
+        pub const Results = enum { both, first, pair };
         /// `[batch, heads, steps, width]`, strided.
         pub const Heads = struct {
             address: Address,
@@ -563,12 +564,18 @@ pub const entries = struct {
             /// The two widths, rounded up.
             width: u32,
             value_width: u32,
-            /// Elements of a step that the plain tier stages together, or 0 for all.
+            /// Elements of a step that the plain tier stages together, or that matrices sum in one launch. 0 is all.
             slice: u32,
+            /// Which of its two results a pass over keys sums.
+            results: Results,
             /// Of the cooperative matrices, or 0.
             side: u32,
+            layout: @import("traits.zig").Layout,
+            /// Matrices of columns that a subgroup works on at once, and tiles of columns in shared memory.
+            step_blocks: u32,
+            stages: u32,
             prefetches: bool,
-            /// Rows that are stored together for the passes over keys, or 0 if none are.
+            /// Rows whose scores' gradients are stored together, or 0 if none are.
             strip: u32,
         };
         pub const Parameters = struct {
@@ -596,10 +603,11 @@ pub const entries = struct {
             part_totals: Address,
             /// Where the launch joins its parts, how many of them each tile of rows has left in `part_totals`.
             counters: Address,
-            /// The scores' gradients and the weights, in 16 bits.
+            /// The scores' gradients, in 16 bits.
             stored: Address,
-            stored_pair: Address,
-            line_chunks: u32,
+            line_blocks: u32,
+            /// Where in the width a slice of sums starts.
+            first_summed: u32,
             first_head: u32,
             least_part: u32,
             /// Where the second plane of `log_sums` starts.
@@ -620,6 +628,7 @@ pub const entries = struct {
     pub const attention_stream = struct {
         pub const Pass = attention.Pass;
         pub const Mask = attention.Mask;
+        pub const Results = attention.Results;
         pub const Constants = attention.Constants;
         pub const Parameters = attention.Parameters;
     };
@@ -631,8 +640,16 @@ pub const entries = struct {
         pub const lacks_plain_tier = true;
         pub const Pass = attention.Pass;
         pub const Mask = attention.Mask;
+        pub const Results = attention.Results;
         pub const Constants = attention.Constants;
         pub const Parameters = attention.Parameters;
+    };
+
+    pub const layout = struct {
+        pub const has_tiers = true;
+        pub const lacks_plain_tier = true;
+        pub const Constants = struct { dtype: Dtype, side: u32 };
+        pub const Parameters = struct { places: Address };
     };
 };
 

@@ -12,6 +12,17 @@ pub const Division = enum(u32) {
     exact,
 };
 
+/// Where the threads of a subgroup hold the elements of a cooperative matrix of sums. An element's holder is its
+/// thread's number times the elements that each holds, plus its own number there. Its place is row * side + column.
+pub const Layout = struct {
+    /// Four bits for each bit of a holder: which bit of the place it is.
+    place_bits: u32 = 0,
+    /// The bits of a holder that choose the row.
+    row_bits: u32 = 0,
+    /// A left operand has the same layout.
+    left_agrees: bool = false,
+};
+
 pub const Traits = struct {
     /// Threads of a workgroup: a power of two.
     threads: u32 = 128,
@@ -25,6 +36,8 @@ pub const Traits = struct {
     /// The side of the cooperative matrices of each 16-bit float, or 0.
     f16_matrix: u32 = 0,
     bf16_matrix: u32 = 0,
+    /// Of those two kinds of matrix, where matrix_layout.zig could find it out.
+    matrix_layouts: [2]?Layout = @splat(null),
     /// It has quick dot products of four bytes, signed or not.
     dot_products: bool = false,
     keeps_nan: bool = false,
@@ -45,6 +58,10 @@ pub const Traits = struct {
 
     pub fn matrixSide(traits: *const Traits, dtype: Dtype) u32 {
         return if (dtype == .f16) traits.f16_matrix else if (dtype == .bf16) traits.bf16_matrix else 0;
+    }
+
+    pub fn matrixLayout(traits: *const Traits, dtype: Dtype) ?Layout {
+        return if (traits.matrixSide(dtype) == 0) null else traits.matrix_layouts[@intFromBool(dtype == .bf16)];
     }
 
     /// Operations in one submit: a small fraction of a second, as some drivers reset the device after two.

@@ -126,6 +126,12 @@ const attention: Case[] = [
     [normal([2, 2, 45, 252]), normal([2, 2, 51, 252]), normal([2, 2, 51, 72])],
     (q, k, v) => gb.attention(q, k, v, { causal: true }),
   ),
+  // Heads enough for a large GPU's largest tiles, too wide for one launch's sums, with scores that raise the pivots.
+  withBackward(
+    "attention_many_wide_heads_as_bf16",
+    [[3, 30, 70, 200], [3, 30, 99, 200], [3, 30, 99, 248]].map((shape) => normal(shape, "bf16")),
+    (q, k, v) => gb.attention(q, k, v, { scale: 0.4 }),
+  ),
   // Enough rows that a large GPU with matrix units stores the scores' gradients.
   withBackward(
     "attention_stored_as_f16",

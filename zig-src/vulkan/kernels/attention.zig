@@ -1,5 +1,6 @@
 //! Launches attention and its gradients: see shaders/attention.glsl.
 
+const std = @import("std");
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
@@ -106,7 +107,8 @@ const Step = struct {
     counters: ?Address = null,
     storing: ?tiling.Storing = null,
     stored: Address = .none,
-    stored_pair: Address = .none,
+    results: shader.Results = .both,
+    first_summed: u32 = 0,
 };
 
 pub fn forward(launcher: *Launcher, work: kernel.Attention) Error!void {
@@ -178,16 +180,19 @@ pub fn backward(launcher: *Launcher, grads: kernel.WorkOf(.attention_grad)) Erro
     launcher.barrier();
 
     const all_heads = work.batch * work.kv_heads;
-    const tile = tiling.tiled(traits, .query_grad, work);
-    const storing = tiling.Storing.of(traits, work, tile);
+    const key_tile = tiling.tiled(traits, .key_grad, work);
+    const storing = tiling.Storing.of(traits, work, key_tile);
+    const query_tile = if (storing) |chosen| chosen.query_tile else tiling.tiled(traits, .query_grad, work);
+    const round = if (storing) |chosen| chosen.heads else all_heads;
     var dq: Merged = .ofQueries(grads.dq, work, work.width);
     var dk: Merged = .ofKeys(grads.dk, work, work.width);
     var dv: Merged = .ofKeys(grads.dv, work, work.value_width);
-    const round = if (storing) |chosen| chosen.heads else all_heads;
-    dq.split(launcher, tile.parts(traits, .query_grad, work, round, dq.count()));
-    const query_step: Step = .{
+    dq.split(launcher, query_tile.parts(traits, .query_grad, work, round, dq.count()));
+    dk.split(launcher, key_tile.parts(traits, .key_grad, work, round, @max(dk.count(), dv.count())));
+    dv.split(launcher, dk.parts);
+    var queries: Step = .{
         .pass = .query_grad,
-        .tile = tile,
+        .tile = query_tile,
         .parts = dq.parts,
         .heads = round,
         .own = headsOf(work.q),
@@ -197,68 +202,40 @@ pub fn backward(launcher: *Launcher, grads: kernel.WorkOf(.attention_grad)) Erro
         .result = dq.heads(),
         .deltas = .of(deltas.region()),
         .storing = storing,
+        .stored = if (storing) |chosen| .of(launcher.scratch(.i32, chosen.words).region()) else .none,
     };
-    if (storing != null) {
-        try storeScores(launcher, work, query_step, &dk, &dv);
-    } else {
-        try recomputeScores(launcher, work, query_step, &dk, &dv);
+    // Side by side, the two passes each work out the scores and their gradients: seven products in all.
+    // If the pass over keys stores the gradients, for some heads at a time, that leaves five.
+    while (queries.first_head < all_heads) : (queries.first_head += round) {
+        if (queries.first_head > 0) launcher.barrier();
+        queries.heads = @min(round, all_heads - queries.first_head);
+        var keys = queries;
+        keys.pass = .key_grad;
+        keys.tile = key_tile;
+        keys.parts = dk.parts;
+        keys.result = dk.heads();
+        keys.pair_result = dv.heads();
+        std.mem.swap(Heads, &keys.own, &keys.other);
+        std.mem.swap(Heads, &keys.own_pair, &keys.other_pair);
+        try launchSlices(launcher, work, keys);
+        if (storing != null) launcher.barrier();
+        try launchSlices(launcher, work, queries);
     }
-    if (@max(dq.parts, dk.parts, dv.parts) > 1) launcher.barrier();
+    if (@max(dq.parts, dk.parts) > 1) launcher.barrier();
     for ([_]Merged{ dq, dk, dv }) |grad| try grad.sumParts(launcher);
 }
 
-/// Two passes side by side, which each work out the scores and their gradients: seven products in all.
-fn recomputeScores(launcher: *Launcher, work: kernel.Attention, queries: Step, dk: *Merged, dv: *Merged) Error!void {
-    try launch(launcher, work, queries);
-    const tile = tiling.tiled(launcher.traits, .key_grad, work);
-    const parts = tile.parts(launcher.traits, .key_grad, work, queries.heads, @max(dk.count(), dv.count()));
-    dk.split(launcher, parts);
-    dv.split(launcher, parts);
-    try launch(launcher, work, .{
-        .pass = .key_grad,
-        .tile = tile,
-        .parts = parts,
-        .heads = queries.heads,
-        .own = queries.other,
-        .own_pair = queries.other_pair,
-        .other = queries.own,
-        .other_pair = queries.own_pair,
-        .result = dk.heads(),
-        .pair_result = dv.heads(),
-        .deltas = queries.deltas,
-    });
-}
-
-/// The pass over queries stores what those over keys need, for some heads at a time: five products in all.
-fn storeScores(launcher: *Launcher, work: kernel.Attention, queries: Step, dk: *Merged, dv: *Merged) Error!void {
-    const storing = queries.storing.?;
-    const all_heads = work.batch * work.kv_heads;
-    var round = queries;
-    round.stored = .of(launcher.scratch(.i32, 4 * storing.quads).region());
-    round.stored_pair = .of(launcher.scratch(.i32, 4 * storing.quads).region());
-    dk.split(launcher, storing.key_tile.parts(launcher.traits, .key_grad, work, storing.heads, dk.count()));
-    dv.split(launcher, storing.value_tile.parts(launcher.traits, .key_grad, work, storing.heads, dv.count()));
-    // The values' gradient is the same product as the keys', with a width and a scale of its own.
-    var of_values = work;
-    of_values.width = work.value_width;
-    of_values.scale = work.keptScale();
-    while (round.first_head < all_heads) : (round.first_head += storing.heads) {
-        if (round.first_head > 0) launcher.barrier();
-        round.heads = @min(storing.heads, all_heads - round.first_head);
-        try launch(launcher, work, round);
-        launcher.barrier();
-        for ([_]bool{ false, true }) |pair| try launch(launcher, if (pair) of_values else work, .{
-            .pass = .key_grad,
-            .tile = if (pair) storing.value_tile else storing.key_tile,
-            .parts = if (pair) dv.parts else dk.parts,
-            .first_head = round.first_head,
-            .heads = round.heads,
-            .other = if (pair) round.own_pair else round.own,
-            .result = if (pair) dv.heads() else dk.heads(),
-            .storing = storing,
-            .stored = if (pair) round.stored_pair else round.stored,
-        });
+/// Where matrices cannot hold all of a pass's sums, the values' gradient and each slice of the other has a launch.
+fn launchSlices(launcher: *Launcher, work: kernel.Attention, whole: Step) Error!void {
+    if (whole.tile.side == 0 or whole.tile.slice == 0) return launch(launcher, work, whole);
+    var step = whole;
+    step.results = .first;
+    while (step.first_summed < work.width) : (step.first_summed += step.tile.slice) {
+        try launch(launcher, work, step);
+        step.storing = null;
     }
+    step.results = .pair;
+    if (step.pass == .key_grad) try launch(launcher, work, step);
 }
 
 /// A shader is given no constant that it ignores, so that more launches share its pipelines.
@@ -286,9 +263,13 @@ fn constantsOf(work: kernel.Attention, step: Step) shader.Constants {
         .width = tile.width,
         .value_width = tile.value_width,
         .slice = tile.slice,
+        .results = step.results,
         .side = tile.side,
+        .layout = tile.layout,
+        .step_blocks = tile.step_blocks,
+        .stages = tile.stages,
         .prefetches = tile.prefetches,
-        .strip = if (step.storing) |storing| storing.strip else 0,
+        .strip = if (step.storing) |storing| storing.query_tile.rows else 0,
     };
 }
 
@@ -316,8 +297,8 @@ fn launch(launcher: *Launcher, work: kernel.Attention, step: Step) Error!void {
         .part_totals = step.part_totals,
         .counters = step.counters orelse .none,
         .stored = step.stored,
-        .stored_pair = step.stored_pair,
-        .line_chunks = if (step.storing) |storing| storing.line_chunks else 0,
+        .line_blocks = if (step.storing) |storing| storing.line_blocks else 0,
+        .first_summed = step.first_summed,
         .first_head = step.first_head,
         .least_part = tile.leastPart(),
         .pivots_at = work.batch * work.heads * work.queries,

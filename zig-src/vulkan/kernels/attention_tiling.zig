@@ -2,6 +2,7 @@
 
 const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
+const Layout = @import("../traits.zig").Layout;
 const Traits = @import("../traits.zig").Traits;
 const Pass = @import("../shaders.zig").entries.attention.Pass;
 const ceilPowerOfTwo = @import("../sizes.zig").ceilPowerOfTwo;
@@ -9,10 +10,23 @@ const divCeil = @import("../sizes.zig").divCeil;
 
 /// The numbers to sweep on a GPU. They change no result by more than its rounding.
 const tuning = struct {
-    /// Of a workgroup on matrix units: a power of two, from 2 up. Each owns a matrix's rows.
-    const subgroups = 4;
-    /// Up to this sum of the two widths, registers have room for the next tile.
-    const prefetched_widths = 320;
+    /// For heads whose two widths add up to at most `widths`: the tiles of the forward pass and of the other two.
+    const shapes = [_]struct { widths: u32, forward: Shape, backward: Shape }{
+        .{ .widths = 128, .forward = .{}, .backward = .{ .subgroups = 8, .column_blocks = 4, .stages = 2 } },
+        .{
+            .widths = 256,
+            .forward = .{ .subgroups = 8, .column_blocks = 4, .step_blocks = 4 },
+            .backward = .{ .subgroups = 8, .stages = 2 },
+        },
+        .{
+            .widths = 512,
+            .forward = .{ .subgroups = 8, .prefetches = false },
+            .backward = .{ .subgroups = 8, .prefetches = false },
+        },
+    };
+    /// Subgroups that a multiprocessor has registers for, and a thread's registers for its own steps and their sums.
+    const resident_subgroups = 8;
+    const matrix_registers = 192;
     /// A thread's sums for the largest tile, in registers. The plain tier takes half where registers are few.
     const sum_registers = 128;
     /// Workgroups for each multiprocessor that splitting aims at, and the fewest steps in a part.
@@ -27,17 +41,41 @@ const tuning = struct {
     /// A thread's 16-byte loads in flight of keys, and as many of values.
     const stream_loads = 4;
 
-    /// Storing moves 8 bytes a score, and saves twice the sum of the widths in operations.
+    /// Storing moves 4 bytes a score, and saves twice the sum of the widths in operations.
     const least_stored_widths = 128;
     /// What is stored at once: as a multiple of the bytes that the backward pass reads and writes, and at most.
     const stored_share = 3;
     const most_stored_bytes = 512 << 20;
-    /// Workgroups for each multiprocessor in one of several rounds. Each round waits for its longest stream, which is
-    /// twice the mean under a causal mask, and a workgroup that is left alone cannot keep a multiprocessor busy.
-    const least_round_groups = 4;
-    /// Matrices of keys for each subgroup, and of queries for each step, in a product with what was stored.
-    const stored_key_blocks = 2;
-    const stored_query_blocks = 4;
+    /// Strips for each multiprocessor in one of several rounds. Each round waits for its longest stream, which is twice
+    /// the mean under a causal mask.
+    const least_round_strips = 2;
+};
+
+/// A tile on matrix units, counted in matrices. Each subgroup has `row_blocks` of rows.
+const Shape = struct {
+    subgroups: u32 = 4,
+    row_blocks: u32 = 1,
+    column_blocks: u32 = 2,
+    step_blocks: u32 = 2,
+    stages: u32 = 1,
+    prefetches: bool = true,
+
+    /// The lines that each subgroup has to itself: see shaders/attention_matrices.glsl.
+    fn ownQuads(shape: Shape, side: u32) u32 {
+        return shape.subgroups * side * 9;
+    }
+
+    fn sharedQuads(shape: Shape, pass: Pass, side: u32, layout: Layout, widths: u32) u32 {
+        const columns = shape.column_blocks * side;
+        const stage = columns * (widths / 8 + 2) + if (pass == .key_grad) 3 * columns / 4 else 0;
+        const scratch = if (layout.left_agrees) 0 else side * (side / 4 + 1) + side * side / 8;
+        return @max(shape.stages * stage + shape.subgroups * scratch, shape.ownQuads(side));
+    }
+
+    fn fits(shape: Shape, traits: *const Traits, pass: Pass, side: u32, layout: Layout, widths: u32) bool {
+        return shape.subgroups * traits.subgroup <= traits.threads and
+            shape.sharedQuads(pass, side, layout, widths) * 16 <= traits.shared_bytes;
+    }
 };
 
 /// For shaders/attention_merge.comp. A thread takes `columns` parts, in a team of at most 32.
@@ -65,6 +103,9 @@ pub const Tile = struct {
     shared_quads: u32,
     slice: u32 = 0,
     side: u32 = 0,
+    layout: Layout = .{},
+    step_blocks: u32 = 0,
+    stages: u32 = 0,
     prefetches: bool = false,
 
     pub fn leastPart(tile: Tile) u32 {
@@ -91,7 +132,10 @@ pub const Tile = struct {
     pub fn parts(tile: Tile, traits: *const Traits, pass: Pass, work: kernel.Attention, heads: u32, count: u32) u32 {
         const own, const other = stepsOf(pass, work);
         const streams = tile.shader == .attention_stream;
-        const each: u32 = if (streams) tuning.stream_threads / tile.threads else tuning.tiled_groups;
+        var each: u32 = if (streams) tuning.stream_threads / tile.threads else tuning.tiled_groups;
+        // Where a workgroup runs alone, a second helps only to even out the streams of a causal mask.
+        const runs_alone = tile.side != 0 and tile.threads >= tuning.resident_subgroups * traits.subgroup;
+        if (runs_alone and (!work.causal or (work.lengths != null and pass == .forward))) each = 1;
         const filling = each * traits.units / heads / divCeil(own, tile.rows);
         return @max(1, @min(filling, divCeil(other, tile.leastPart()), most_parts, most_partials / count));
     }
@@ -146,7 +190,7 @@ pub fn streamed(traits: *const Traits, work: kernel.Attention) ?Tile {
 
 /// All three passes take the same tier, so that each works out the same scores.
 pub fn tiled(traits: *const Traits, pass: Pass, work: kernel.Attention) Tile {
-    return cooperative(traits, work) orelse plain(traits, pass, work);
+    return cooperative(traits, pass, work) orelse plain(traits, pass, work);
 }
 
 /// For shaders/attention_plain.comp: the largest tile that fits and still leaves a workgroup for each multiprocessor.
@@ -168,9 +212,11 @@ fn plain(traits: *const Traits, pass: Pass, work: kernel.Attention) Tile {
         .{ 32, 64 }, .{ 64, 32 }, .{ 32, 32 },
         .{ 16, 0 },  .{ 16, 64 }, .{ 16, 32 },
     };
-    for (shapes) |shape| {
+    // Two workgroups side by side hide each other's waits, which is worth thin slices but not fewer rows.
+    for ([_]u32{ 2, 1 }) |resident| for (shapes) |shape| {
         const rows, const slice = shape;
         const threads = 128;
+        if (resident > 1 and rows < shapes[0][0]) continue;
         if (slice != 0 and (width | value_width) % slice != 0) continue;
         const groups = divCeil(steps, rows) * work.batch * work.kv_heads;
         const fills = rows / 2 < steps and groups >= traits.units;
@@ -183,7 +229,7 @@ fn plain(traits: *const Traits, pass: Pass, work: kernel.Attention) Tile {
             (rows + columns) * (width / 4 + 1) + pair_lines * (value_width / 4 + 1);
         const weight_lines = if (pass == .key_grad) 2 * rows else rows;
         const quads = exchange + staged + weight_lines * (team + 1);
-        if (quads * 16 <= traits.shared_bytes) return .{
+        if (resident * quads * 16 <= traits.shared_bytes) return .{
             .rows = rows,
             .columns = columns,
             .width = width,
@@ -192,111 +238,126 @@ fn plain(traits: *const Traits, pass: Pass, work: kernel.Attention) Tile {
             .shared_quads = quads,
             .slice = slice,
         };
-    }
+    };
     // The last shape fits Vulkan's least shared memory at any width.
     unreachable;
 }
 
-/// For shaders/attention_cooperative.comp, if the device has such matrices and the tile fits.
-fn cooperative(traits: *const Traits, work: kernel.Attention) ?Tile {
+/// For shaders/attention_cooperative.comp, if the device has matrices of a known layout, and a tile fits.
+fn cooperative(traits: *const Traits, pass: Pass, work: kernel.Attention) ?Tile {
+    const layout = traits.matrixLayout(work.q.dtype) orelse return null;
     const side = traits.matrixSide(work.q.dtype);
-    if (side == 0 or !isAligned(work, 8)) return null;
+    const held = side * side / traits.subgroup;
+    // The forward pass finds the largest products before it scales them.
+    if (!isAligned(work, 8) or held < 2 or held > 8 or !(work.scale >= 1e-30 and work.scale <= 1e30)) return null;
     const width = roundUp(work.width, side);
     const value_width = roundUp(work.value_width, side);
-    const threads = tuning.subgroups * traits.subgroup;
-    const rows = tuning.subgroups * side;
-    // Longer tiles take registers that are better spent on more workgroups.
-    const columns = 2 * side;
-    const scratch = side * (side / 4 + 1) + side * side / 8;
-    const in_loop = columns * (width / 8 + value_width / 8 + 2) + tuning.subgroups * scratch;
-    const quads = 3 * rows / 4 + @max(in_loop, rows * (@max(width, value_width) / 8 + 1));
-    if (threads > traits.threads or threads < columns or quads * 16 > traits.shared_bytes) return null;
+    const widths = width + value_width;
+    var shape = for (tuning.shapes) |entry| {
+        if (widths <= entry.widths) break if (pass == .forward) entry.forward else entry.backward;
+    } else unreachable;
+    const small: Shape = .{ .prefetches = shape.prefetches };
+    const least: Shape = .{ .column_blocks = 1, .step_blocks = 1, .prefetches = shape.prefetches };
+    // The least tile of the pass over keys decides for all three.
+    if (!least.fits(traits, .key_grad, side, layout, widths)) return null;
+    const steps = stepsOf(pass, work)[0];
+    const rows = shape.subgroups * shape.row_blocks * side;
+    const groups = @as(u64, divCeil(steps, rows)) * work.batch * work.kv_heads;
+    const fills = rows / 2 < steps and 3 * groups >= 2 * traits.units;
+    if (!fills or !shape.fits(traits, pass, side, layout, widths)) shape = small;
+    if (!shape.fits(traits, pass, side, layout, widths)) shape = least;
+
+    // Of a row's numbers, the own steps take half a register each and the sums a whole one.
+    const room = tuning.matrix_registers * traits.subgroup / side -| widths / 2;
+    const is_sliced = pass != .forward and (if (pass == .key_grad) widths else width) > room;
     return .{
-        .rows = rows,
-        .columns = columns,
+        .rows = shape.subgroups * shape.row_blocks * side,
+        .columns = shape.column_blocks * side,
         .width = width,
         .value_width = value_width,
-        .threads = threads,
-        .shared_quads = quads,
+        .threads = shape.subgroups * traits.subgroup,
+        .shared_quads = shape.sharedQuads(pass, side, layout, widths),
+        .slice = if (!is_sliced) 0 else if (width <= room) width else roundUp(width / 2, side),
         .side = side,
-        .prefetches = width + value_width <= tuning.prefetched_widths,
+        .layout = layout,
+        .step_blocks = shape.step_blocks,
+        .stages = shape.stages,
+        .prefetches = shape.prefetches,
     };
 }
 
-/// For shaders/attention_stored_cooperative.comp, given the tile that stores and the width of the result.
-fn storedProduct(traits: *const Traits, storer: Tile, width: u32) ?Tile {
+/// For shaders/attention_stored_cooperative.comp, given the tile that stores.
+fn storedProduct(traits: *const Traits, storer: Tile) ?Tile {
     const side = storer.side;
-    const key_blocks = @min(tuning.stored_key_blocks, @max(1, tuning.sum_registers * traits.subgroup / side / width));
-    const rows = storer.rows * key_blocks;
-    var columns = @min(storer.rows, side * tuning.stored_query_blocks);
-    if (width > 128) columns /= 2;
-    while (columns >= side) : (columns /= 2) {
-        const quads = @max(columns * (width / 8 + rows / 8 + 2), storer.rows * (side / 4 + 1));
-        if (quads * 16 <= traits.shared_bytes) return .{
-            .shader = .attention_stored,
-            .rows = rows,
-            .columns = columns,
-            .width = width,
-            .value_width = width,
-            .threads = storer.threads,
-            .shared_quads = quads,
-            .side = side,
-        };
-    }
-    return null;
+    const is_narrow = 2 * side * storer.width <= tuning.sum_registers * traits.subgroup;
+    const shape: Shape = .{ .row_blocks = if (is_narrow) 2 else 1 };
+    const rows = shape.subgroups * shape.row_blocks * side;
+    const columns = shape.column_blocks * side;
+    const quads = @max(columns * (storer.width / 8 + rows / 8 + 2), shape.ownQuads(side));
+    if (quads * 16 > traits.shared_bytes) return null;
+    return .{
+        .shader = .attention_stored,
+        .rows = rows,
+        .columns = columns,
+        .width = storer.width,
+        .value_width = storer.width,
+        .threads = shape.subgroups * traits.subgroup,
+        .shared_quads = quads,
+        .side = side,
+        .layout = storer.layout,
+    };
 }
 
-/// How the pass over queries hands its weights and the scores' gradients to those over keys.
+/// How the pass over keys hands the scores' gradients to that over queries.
 pub const Storing = struct {
-    /// Heads of keys that one round takes, and the quads of each of its two matrices.
+    /// Heads of keys that one round takes, and the words that it stores.
     heads: u32,
-    quads: u32,
-    /// See `stored_quad` in shaders/attention_matrices.glsl.
-    strip: u32,
-    line_chunks: u32,
-    key_tile: Tile,
-    value_tile: Tile,
+    words: u32,
+    /// See `stored_quad` in shaders/attention_matrices.glsl. A strip is the rows of one `query_tile`.
+    line_blocks: u32,
+    query_tile: Tile,
 
     /// Null where working the scores out again is better: where a round that fits would not fill the device.
     pub fn of(traits: *const Traits, work: kernel.Attention, storer: Tile) ?Storing {
+        // A thread's part of a matrix has to be one quad.
+        if (!storer.layout.left_agrees or storer.side * storer.side != 8 * traits.subgroup) return null;
         // A software device has matrices only in tests, and takes many seconds to compile wide ones.
         const least_widths: u32 = if (traits.software) 24 else tuning.least_stored_widths;
-        if (storer.side == 0 or work.width + work.value_width < least_widths) return null;
+        if (work.width + work.value_width < least_widths) return null;
+        const tile = storedProduct(traits, storer) orelse return null;
         const rows = work.queries * work.group();
         const all_heads = work.batch * work.kv_heads;
         const moved = (@as(u64, rows) + work.keys) * (work.width + work.value_width) * 4 * all_heads;
         const budget = @min(moved * tuning.stored_share, tuning.most_stored_bytes);
-        const strips = divCeil(rows, storer.rows);
+        const strips = divCeil(rows, tile.rows);
         const lines = divCeil(strips, 2);
         var line_keys: u64 = 0;
         var head_bytes: u64 = 0;
         for (0..lines) |line| {
             const mirrored = strips - 1 - line;
-            const far = if (mirrored == line) 0 else stripKeys(work, storer, mirrored);
-            line_keys = @max(line_keys, storer.columns, stripKeys(work, storer, line) + far);
-            head_bytes = line_keys * lines * storer.rows * 4;
+            const far = if (mirrored == line) 0 else stripKeys(work, tile, mirrored);
+            line_keys = @max(line_keys, tile.side, stripKeys(work, tile, line) + far);
+            head_bytes = line_keys * lines * tile.rows * 2;
             if (head_bytes > budget) return null;
         }
         const heads = divCeil(all_heads, divCeil(all_heads, @intCast(budget / head_bytes)));
-        const least_groups = if (heads == all_heads) traits.units else tuning.least_round_groups * traits.units;
-        if (heads * strips < least_groups) return null;
+        const least_strips = if (heads == all_heads) traits.units / 2 else tuning.least_round_strips * traits.units;
+        if (heads * strips < least_strips) return null;
         return .{
             .heads = heads,
-            .quads = @intCast(heads * head_bytes / 32),
-            .strip = storer.rows,
-            .line_chunks = @intCast(line_keys / 8),
-            .key_tile = storedProduct(traits, storer, storer.width) orelse return null,
-            .value_tile = storedProduct(traits, storer, storer.value_width) orelse return null,
+            .words = @intCast(heads * head_bytes / 4),
+            .line_blocks = @intCast(line_keys / tile.side),
+            .query_tile = tile,
         };
     }
 
-    /// The most keys that a strip streams, at any length.
-    fn stripKeys(work: kernel.Attention, storer: Tile, strip: u64) u64 {
-        const last_query = ((strip + 1) * storer.rows - 1) / work.group();
+    /// The most keys that a strip's blocks cover, at any length.
+    fn stripKeys(work: kernel.Attention, tile: Tile, strip: u64) u64 {
+        const last_query = ((strip + 1) * tile.rows - 1) / work.group();
         const end = @min(work.keys, (last_query + 1 + work.ahead() + work.keys) -| work.queries);
-        // A window may start anywhere in a tile.
-        const band = @as(u64, storer.rows) + work.behind() + work.ahead() + storer.columns;
-        return std.mem.alignForward(u64, @min(end, band), storer.columns);
+        // A window may start anywhere in a block.
+        const band = @as(u64, tile.rows) + work.behind() + work.ahead() + tile.side;
+        return std.mem.alignForward(u64, @min(end, band), tile.side);
     }
 };
 
@@ -324,40 +385,59 @@ fn expectFits(traits: Traits, tile: Tile) !void {
     try std.testing.expect(tile.threads <= traits.threads and tile.shared_quads * 16 <= traits.shared_bytes);
 }
 
+/// As NVIDIA's driver reports.
+const example_gpu: Traits = .{
+    .threads = 1024,
+    .shared_bytes = 49152,
+    .subgroup = 32,
+    .f16_matrix = 16,
+    .matrix_layouts = @splat(.{ .left_agrees = true }),
+    .units = 132,
+};
+
 test "all widths have tiles that fit, and a GPU keeps its matrix units for the aligned ones" {
-    // Vulkan's least, with more threads, and then as NVIDIA's and AMD's drivers report.
-    for ([_]Traits{
-        .{},
-        .{ .threads = 1024 },
-        .{ .threads = 1024, .shared_bytes = 49152, .subgroup = 32, .f16_matrix = 16, .units = 132 },
-        .{ .threads = 1024, .shared_bytes = 65536, .subgroup = 64, .f16_matrix = 16, .units = 48 },
-    }) |traits| for (1..257) |width| for (1..257) |value_width| {
+    var other_gpu = example_gpu;
+    other_gpu.subgroup = 64;
+    other_gpu.matrix_layouts = @splat(.{});
+    const all = [_]Traits{ .{}, .{ .threads = 1024 }, example_gpu, other_gpu };
+    for (all) |traits| for (1..257) |width| for (1..257) |value_width| {
         var work = example(2048, 2048, @intCast(width), @intCast(value_width));
         const is_aligned = (width | value_width) % 8 == 0;
         for (std.enums.values(Pass)) |pass| {
             const tile = tiled(&traits, pass, work);
             try expectFits(traits, tile);
             try std.testing.expectEqual(if (is_aligned) traits.f16_matrix else 0, tile.side);
+            // Each column's statistics have a thread.
+            try std.testing.expect(tile.columns <= tile.threads);
         }
-        if (Storing.of(&traits, work, tiled(&traits, .query_grad, work))) |storing| {
-            for ([_]Tile{ storing.key_tile, storing.value_tile }) |tile| {
-                try expectFits(traits, tile);
-                // A step reads from one strip only.
-                try std.testing.expectEqual(0, storing.strip % tile.columns);
-            }
+        const storer = tiled(&traits, .key_grad, work);
+        if (Storing.of(&traits, work, storer)) |storing| {
+            try expectFits(traits, storing.query_tile);
+            // A step writes to one strip only.
+            try std.testing.expectEqual(0, storing.query_tile.rows % (storer.step_blocks * storer.side));
         }
         work.queries = 4;
         if (is_aligned) try expectFits(traits, streamed(&traits, work).?);
     };
 }
 
+test "matrices of an unknown layout are left unused, as they are for a scale that is not positive" {
+    var work = example(2048, 2048, 64, 64);
+    var traits = example_gpu;
+    traits.matrix_layouts = @splat(null);
+    try std.testing.expectEqual(0, tiled(&traits, .forward, work).side);
+    for ([_]f32{ 0, -1 }) |scale| {
+        work.scale = scale;
+        try std.testing.expectEqual(0, tiled(&example_gpu, .forward, work).side);
+    }
+}
+
 test "scores are stored in several rounds only if each has workgroups to spare" {
-    const traits: Traits = .{ .subgroup = 32, .f16_matrix = 16, .shared_bytes = 49152, .units = 132 };
     // Heads, steps, and the heads of a round or 0.
-    for ([_][3]u32{ .{ 12, 1024, 12 }, .{ 64, 2048, 32 }, .{ 12, 4096, 0 }, .{ 32, 8192, 0 } }) |case| {
+    for ([_][3]u32{ .{ 12, 1024, 12 }, .{ 64, 4096, 22 }, .{ 12, 8192, 0 } }) |case| {
         var work = example(case[1], case[1], 64, 64);
         work.batch = case[0];
-        const storing = Storing.of(&traits, work, tiled(&traits, .query_grad, work));
+        const storing = Storing.of(&example_gpu, work, tiled(&example_gpu, .key_grad, work));
         try std.testing.expectEqual(case[2], if (storing) |chosen| chosen.heads else 0);
     }
 }
@@ -365,14 +445,15 @@ test "scores are stored in several rounds only if each has workgroups to spare" 
 test "the two strips of a line never meet, at any length" {
     var source: std.Random.DefaultPrng = .init(1);
     const random = source.random();
-    const traits: Traits = .{ .subgroup = 32, .f16_matrix = 16, .shared_bytes = 49152, .units = 1 };
+    var traits = example_gpu;
+    traits.units = 1;
     for (0..300) |_| {
         var work = example(random.intRangeAtMost(u32, 1, 300), random.intRangeAtMost(u32, 1, 400), 64, 64);
         work.heads = random.intRangeAtMost(u32, 1, 3);
         work.causal = random.boolean();
         work.window = if (random.boolean()) 0 else random.intRangeAtMost(u32, 1, 150);
-        const tile = tiled(&traits, .query_grad, work);
-        const storing = Storing.of(&traits, work, tile).?;
+        const storing = Storing.of(&traits, work, tiled(&traits, .key_grad, work)).?;
+        const tile = storing.query_tile;
         const rows = work.queries * work.heads;
         const strips = divCeil(rows, tile.rows);
         for (0..work.keys + 1) |length| {
@@ -385,9 +466,9 @@ test "the two strips of a line never meet, at any length" {
                 const first = @max(low - work.behind(), 0);
                 const last = @min(high + work.ahead(), lead + work.queries - 1);
                 if (last >= first) lines[@min(strip, strips - 1 - strip)] +=
-                    (@divFloor(last, tile.columns) - @divFloor(first, tile.columns) + 1) * tile.columns;
+                    @divFloor(last, tile.side) - @divFloor(first, tile.side) + 1;
             }
-            try std.testing.expect(std.mem.max(i64, &lines) <= storing.line_chunks * 8);
+            try std.testing.expect(std.mem.max(i64, &lines) <= storing.line_blocks);
         }
     }
 }
