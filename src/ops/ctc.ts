@@ -38,7 +38,7 @@ export interface CtcOptions extends LossOptions {
 const impossible = -1e30;
 
 /** The definition of `totalOfPaths`, a step at a time. */
-export function plainTotalOfPaths(cells: Tensor, skips: Tensor): Tensor {
+function plainTotalOfPaths(cells: Tensor, skips: Tensor): Tensor {
   const last = unstack(moveAxis(clamp(cells, impossible), 1, 0)).reduce((before, own) => {
     const ways = [before, shifted(before, 1, 1, impossible), add(shifted(before, 1, 2, impossible), skips)];
     return add(own, logSumExp(stack(ways), 0));
@@ -53,7 +53,7 @@ const throughCell = new Formula((forward, backward, own) =>
 const weighed = new Formula((share, g) => g.eq(0).select(0, share.mul(g)));
 
 /** The logarithm of the summed weights of all the paths through each lattice, as the primitive `lattice` has them. */
-export function totalOfPaths(op: string, cells: Tensor, skips: Tensor): Tensor {
+function totalOfPaths(op: string, cells: Tensor, skips: Tensor): Tensor {
   const { shape } = cells, axis = aroundAxis(shape, 1);
   const walk = (backward: boolean, weights: Tensor) =>
     primitive(op, "lattice", [cells, weights], { axis, backward }, shape, "f32");

@@ -1,7 +1,8 @@
-// Products along an axis. Their gradients are those of trees of multiplications, which are right where a factor is 0.
+// Products along an axis. They are defined as trees of multiplications, whose gradients are right where a factor is 0.
 
-import { definedAs } from "../autograd/fused.ts";
-import { input, primitive } from "../graph/dispatch.ts";
+import { definedAs, type Definition, recordFused } from "../autograd/fused.ts";
+import { input, map, primitive } from "../graph/dispatch.ts";
+import { Formula } from "../graph/formula.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { checkAxis } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
@@ -11,20 +12,14 @@ import { mul } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { split } from "./join.ts";
-import { aroundAxis } from "./order.ts";
-import { type Axes, checkReduction, type ReduceOptions } from "./reduce.ts";
+import { aroundAxis, cumsum } from "./order.ts";
+import { type Axes, checkReduction, type ReduceOptions, sum } from "./reduce.ts";
 import { reduce } from "./reduction.ts";
-import { reshape } from "./shape.ts";
+import { flip, reshape } from "./shape.ts";
 
-type Step = (wide: Tensor) => Tensor;
-
-/** What `fused` gives in f32 or i64, with the gradients of `tree`. */
-function widely(op: string, x: Tensor, fused: Step, tree: Step): Tensor {
-  return tidy(() => {
-    const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
-    const y = definedAs(op, [wide], () => [fused(wide)], ([factors]) => [tree(factors as Tensor)])[0] as Tensor;
-    return isFloat(x.dtype) ? cast(y, x.dtype) : y;
-  });
+/** Runs `fn` in f32 or i64. */
+function widely(x: Tensor, fn: (wide: Tensor) => Tensor): Tensor {
+  return tidy(() => isFloat(x.dtype) ? cast(fn(cast(x, "f32")), x.dtype) : fn(cast(x, "i64")));
 }
 
 function productAlong(x: Tensor, axis: number): Tensor {
@@ -38,20 +33,53 @@ function productAlong(x: Tensor, axis: number): Tensor {
 export function prod(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
   return runOp("prod", arguments, [x, axis, options], (op) => {
     const reduction = checkReduction(op, x, axis, options), { axes, shape } = reduction;
-    const fused: Step = (wide) => reduce("product", wide, reduction, wide.dtype);
-    return widely(op, x, fused, (wide) => reshape(axes.reduce(productAlong, wide), shape));
+    const tree: Definition = ([factors]) => [reshape(axes.reduce(productAlong, factors as Tensor), shape)];
+    return widely(
+      x,
+      (wide) => definedAs(op, [wide], () => [reduce("product", wide, reduction, wide.dtype)], tree)[0] as Tensor,
+    );
   });
+}
+
+/** The definition of `cumprod`, by doubling. */
+function plainRunningProducts(x: Tensor, axis: number): Tensor {
+  let y = x;
+  for (let reach = 1; reach < x.shape[axis]; reach *= 2) y = mul(y, shifted(y, axis, reach, 1));
+  return y;
+}
+
+function runningProducts(op: string, x: Tensor, axis: number): Tensor {
+  return primitive(op, "product_scan", [x], aroundAxis(x.shape, axis), x.shape, x.dtype);
+}
+
+const isZero = new Formula((x) => x.eq(0));
+const firstZeroAsOne = new Formula((x, zeros) => x.eq(0).and(zeros.eq(1)).select(1, x));
+const termsBefore = new Formula((g, y, zeros) => zeros.eq(0).select(g.mul(y), 0));
+const termsAfter = new Formula((g, y, zeros) => zeros.eq(0).select(0, g.mul(y)));
+const slopes = new Formula((x, zeros, later, atZero) => {
+  return zeros.eq(0).select(later.div(x), x.eq(0).and(zeros.eq(1)).select(atZero, 0));
+});
+
+/**
+ * Before the first zero, a factor's gradient is the later products over that factor. At that zero it is the later
+ * products without it, and after it 0.
+ */
+function runningGradient(op: string, x: Tensor, g: Tensor, axis: number): Tensor {
+  const zeros = cumsum(map(op, isZero, [x], "f32"), axis);
+  const sources = [g, runningProducts(op, map(op, firstZeroAsOne, [x, zeros], "f32"), axis), zeros];
+  const later = flip(cumsum(flip(map(op, termsBefore, sources, "f32"), axis), axis), axis);
+  const atZero = sum(map(op, termsAfter, sources, "f32"), axis, { keepDims: true });
+  return map(op, slopes, [x, zeros, later, atZero], "f32");
 }
 
 /** Running products along an axis. Integers and bools give i64. */
 export function cumprod(x: Tensor, axis = 0): Tensor {
   return runOp("cumprod", arguments, [x, axis], (op) => {
     const along = checkAxis(op, axis, input(op, x).shape);
-    const { shape } = x;
-    const fused: Step = (wide) => primitive(op, "product_scan", [wide], aroundAxis(shape, along), shape, wide.dtype);
-    return widely(op, x, fused, (wide) => {
-      let y = wide;
-      for (let reach = 1; reach < shape[along]; reach *= 2) y = mul(y, shifted(y, along, reach, 1));
+    return widely(x, (wide) => {
+      const y = runningProducts(op, wide, along);
+      const definition: Definition = ([factors]) => [plainRunningProducts(factors as Tensor, along)];
+      recordFused(op, [y], [wide], [], ([g]) => [runningGradient(op, wide, g as Tensor, along)], definition);
       return y;
     });
   });
