@@ -3,6 +3,7 @@ import { assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
 import { assertClose } from "../support/close.ts";
+import { vulkanTest } from "../support/devices.ts";
 import { floats, model, node, value } from "../support/onnx.ts";
 
 const steps = 2 ** 15 + 1;
@@ -35,6 +36,13 @@ test("a Scan whose body reads values runs a turn at a time", async () => {
   using net = await loadOnnx(scanning([node("Add", ["state", "entry"], "next"), node("NonZero", ["entry"], "out")]));
   const { last, y } = await net.run({ x: [[0, 2], [3, 0]] });
   assertEquals([last.toArray(), y.toArray()], [[3, 12], [[[1]], [[0]]]]);
+});
+
+vulkanTest("a Scan on a GPU may hold a DFT, which runs on the CPU", async () => {
+  const nodes = [node("Identity", ["state"], "next"), node("DFT", ["entry"], "out")];
+  using net = await loadOnnx(scanning(nodes), { device: "vulkan" });
+  const { y } = await net.run({ x: [[[[1], [2]]], [[[5], [1]]]] });
+  assertClose(y, [3, 0, -1, 0, 6, 0, 4, 0]);
 });
 
 test("a recurrent operator takes a very long sequence", async () => {

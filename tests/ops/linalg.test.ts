@@ -158,6 +158,7 @@ test("a model may use them on its symbolic tensors", async () => {
 vulkanTest("a GPU tensor is factorised in a stage on the CPU, and its errors are the same", () => {
   const a = gb.tensor([[1, 2], [2, 4]], { device: "vulkan" });
   assertFails(() => inv(a), "singular_matrix", /singular/);
+  assertFails(() => gb.scan((x, each) => [solve(each, x), x], a, gb.stack([a])), "unsupported", /runs on the CPU/);
   using invert = gb.jit((x) => inv(x));
   assertFails(() => invert(a).data(), "singular_matrix", /singular/);
   assertEquals(invert(gb.tensor([[1, 0], [0, 4]], { device: "vulkan" })).device, a.device);
