@@ -42,9 +42,9 @@ export class Rows {
     );
   }
 
-  /** A copy of `x` with these rows replaced. */
-  written(x: Tensor, rows: Tensor): Tensor {
-    return scatterEntries(op, "set", x, { from: this.axis, to: this.axis + 1 }, this.indices, rows);
+  /** A copy of `x` with these rows replaced, or added to. */
+  written(x: Tensor, rows: Tensor, mode: "set" | "add" = "set"): Tensor {
+    return scatterEntries(op, mode, x, { from: this.axis, to: this.axis + 1 }, this.indices, rows);
   }
 
   /** The whole gradient, from `values`. */

@@ -3,7 +3,7 @@
 import { type Gradients, gradientsOf } from "../autograd/backward.ts";
 import { type Rows, rowsOf } from "../autograd/rows.ts";
 import { untaped, withGradTape } from "../autograd/tape.ts";
-import { asOneGraph, input, map, overwrite } from "../graph/dispatch.ts";
+import { asOneGraph, filled, input, map, overwrite } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { identityOf, type Trace } from "../graph/trace.ts";
@@ -314,8 +314,16 @@ export class Optimizer {
     const initial = this.rule.settings.lr;
     const lr = new Scalar(() => group?.lr === undefined ? this.#lr : group.lr * (initial > 0 ? this.#lr / initial : 1));
     const weightDecay = group?.weightDecay ?? this.rule.settings.weightDecay;
-    // With no state and no decay, a row whose gradient is 0 stays as it is in any case.
-    const rows = this.isLazy || (used?.values && this.rule.slots.length === 0 && weightDecay === 0) ? used : undefined;
+    // With no state and no decay, a step depends on the gradient alone, and is 0 where that is.
+    const isPlain = this.rule.slots.length === 0 && weightDecay === 0 && used?.values !== undefined;
+    if (isPlain && !master) {
+      // Adding -0 changes no bit.
+      const none = filled(op, [], -0, "f32", parameter.device);
+      const { weight: step } = this.rule.update({ weight: none }, cast(used.values, "f32"), lr, 0);
+      const taken = condition ? where(condition, step, none) : step;
+      return overwrite(op, trace, parameter, used.written(input(op, parameter), taken, "add"));
+    }
+    const rows = this.isLazy || isPlain ? used : undefined;
     const read = (x: Tensor) => rows && x.shape.length > 0 ? rows.read(input(op, x)) : x;
     const weight = master
       ? map(op, currentMaster[parameter.dtype as "f16" | "bf16"], [read(master), read(parameter)], "f32")

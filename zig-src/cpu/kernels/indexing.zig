@@ -154,13 +154,24 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
             const inner: usize = work.axis.inner;
             if (index_stride == 0 and of.stride == 1) {
                 const index: u32 = @bitCast(indices[0]);
-                if (index < work.extent) for (out + index * inner, values[0..of.count]) |*element, value| update(element, value);
+                if (index < work.extent) updateRow(out + index * inner, values, of.count);
                 return;
             }
             for (0..of.count) |i| {
                 const index: u32 = @bitCast(simd.offset(indices, simd.signed(i) * index_stride)[0]);
                 if (index < work.extent) update(&out[index * inner + i], simd.offset(values, simd.signed(i) * of.stride)[0]);
             }
+        }
+
+        inline fn updateRow(out: [*]T, values: [*]const T, count: usize) void {
+            var done: usize = 0;
+            if (mode == .set or (mode == .add and T == f32)) while (done + simd.lanes <= count) : (done += simd.lanes) {
+                const Lanes = @Vector(simd.lanes, T);
+                const new: Lanes = values[done..][0..simd.lanes].*;
+                const elements = out[done..][0..simd.lanes];
+                elements.* = if (mode == .set) new else @as(Lanes, elements.*) + new;
+            };
+            for (out + done, values[done..count]) |*element, value| update(element, value);
         }
 
         inline fn update(element: *T, value: T) void {
