@@ -20,8 +20,10 @@ void main() {
   Left left;
   coopMatLoad(sums, tile, 0u, SIDE / 4u, BY_ROWS);
   coopMatLoad(left, tile, HALVES_AT, SIDE / 8u, BY_ROWS);
+  // There is one workgroup, but zig-src/vulkan/metal.zig needs every shader to use the push constant.
+  const uint thread = group_index() * SUBGROUP + gl_SubgroupInvocationID;
   [[unroll]] for (uint i = 0u; i < HELD; i++) {
-    const uint holder = gl_SubgroupInvocationID * HELD + i;
+    const uint holder = thread * HELD + i;
     write_word(places, holder, uint(sums.length()) == HELD ? uint(sums[i]) : PLACES);
     write_word(places, PLACES + holder, uint(left.length()) == HELD ? uint(float(left[i])) : PLACES);
   }

@@ -68,6 +68,14 @@ driverTest("AMD's own drivers get cooperative matrices only from RDNA 3 on", asy
   assertEquals(await features("amd", true), listed);
 });
 
+driverTest("a GPU opens though its driver cannot compile the probe of its matrices", async (auto) => {
+  const { gpus } = await auto(posingAs(drivers.radv));
+  // Without matrices there is no probe, and the first pipeline is the program's own.
+  const probes = Number(gpus[0].features.some((name) => name.startsWith("cooperative")));
+  const failing = { MOCK_COMMAND: "vkCreateComputePipelines", MOCK_RESULT: "-13", MOCK_COUNT: `${probes}` };
+  assertRanOn(await auto({ ...posingAs(drivers.radv), ...failing }), "vulkan");
+});
+
 driverTest("MoltenVK is trusted, and has no pipeline cache", async (auto) => {
   using cache = scratch();
   assertRanOn(await auto({ ...posingAs(drivers.moltenVk, 0), GABBRO_CACHE: cache.path }), "vulkan");

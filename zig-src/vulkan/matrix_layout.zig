@@ -4,7 +4,8 @@
 const std = @import("std");
 const Dtype = @import("../graph/table.zig").Dtype;
 const kernel = @import("../plan/kernel.zig");
-const Error = @import("../system/failure.zig").Error;
+const failure = @import("../system/failure.zig");
+const Error = failure.Error;
 const Binding = @import("../backend.zig").Binding;
 const Executable = @import("executable.zig").Executable;
 const Gpu = @import("gpu.zig").Gpu;
@@ -27,7 +28,13 @@ pub fn find(gpu: *Gpu) Error![dtypes.len]?Layout {
     if (traits.f16_matrix == 0 and traits.bf16_matrix == 0) return layouts;
     const memory = try gpu.allocate(@sizeOf(Places));
     defer gpu.release(memory);
-    try probe(gpu, memory);
+    probe(gpu, memory) catch |problem| {
+        if (problem == error.OutOfMemory or gpu.device.lost.load(.monotonic)) return problem;
+        // A driver that cannot compile for its matrices can still run everything else.
+        _ = failure.take(problem);
+        gpu.pipelines.abandon();
+        return layouts;
+    };
     var places: Places = undefined;
     try gpu.download(memory, 0, std.mem.asBytes(&places));
     for (dtypes, &places, &layouts) |dtype, *held, *layout| {

@@ -25,6 +25,7 @@ pub fn rewrite(arena: Allocator, code: []const u32) Allocator.Error![]const u32 
         try rewriter.note(words);
         try declarations.appendSlice(arena, words);
     }
+    std.debug.assert(rewriter.push_word_pointer != 0);
     while (reader.next()) |words| try rewriter.translate(words);
 
     for (rewriter.literals.keys(), rewriter.literals.values()) |number, id| {
