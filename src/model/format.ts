@@ -50,6 +50,8 @@ export interface SavedLayer {
   readonly dtype: FloatDtype;
   /** Of a model. */
   readonly graph?: SavedGraph;
+  /** Of a lambda that only calls ops: a `SavedFunction`. */
+  readonly recorded?: Encoded;
   /** Of a user's layer: the name of its class, and its plain fields as text. */
   readonly class?: string;
   readonly fields?: Record<string, string>;

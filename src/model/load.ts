@@ -5,6 +5,7 @@ import { readSafetensors, type Safetensors } from "../io/safetensors.ts";
 import { type LoadOptions, loadOptions, localPath } from "../io/source.ts";
 import { GabbroError } from "../native/error.ts";
 import { type AnyLayer, checkLayer, Layer, type LayerOptions, registeredLayers } from "../nn/layer.ts";
+import { replayFunction, type SavedFunction } from "../nn/saved_op.ts";
 import { inFormOf, input, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import * as ops from "../ops/mod.ts";
 import type { Optimizer } from "../optim/optimizer.ts";
@@ -134,7 +135,10 @@ class Decoder {
 
   /** Weights are made as they were at first. They are about to be overwritten, so the random stream is put back. */
   async add(saved: SavedLayer, namesClasses: boolean): Promise<void> {
-    const { kind, dtype, graph } = saved, options = this.value(saved.options) as LayerOptions;
+    const { kind, dtype, graph, recorded } = saved;
+    const replay = (name: string) =>
+      Object.defineProperty(replayFunction(this.value(recorded) as SavedFunction), "name", { value: name });
+    const options = this.value(saved.options, recorded ? replay : undefined) as LayerOptions;
     const maker = graph ? () => new Model(kind, options, this.#graph(graph)) : this.#maker(saved, namesClasses);
     const defaults = { device: this.device, dtype: checkChoice(kind, "dtype", dtype, floatDtypes) };
     const made = withModes(defaults, () => withoutDrawing(() => maker(options)));

@@ -1,6 +1,7 @@
 import type { FilePath } from "../io/errors.ts";
 import { checkSafetensorsPath, writeSafetensors } from "../io/safetensors.ts";
 import { type AnyLayer, Layer } from "../nn/layer.ts";
+import { Lambda } from "../nn/layers/wrappers.ts";
 import { Operand } from "../nn/op_layer.ts";
 import { inFormOf, listOf, type SymbolicTensor, type Tensors } from "../nn/symbolic.ts";
 import { persistent } from "../ops/create.ts";
@@ -39,7 +40,12 @@ class Encoder {
     if (position === undefined) {
       const graph = layer instanceof Network ? this.#graph(layer.graph(op)) : undefined;
       const options = this.value(layer.layerOptions, `the options of ${shown(layer.name)}`);
-      position = this.#layers.push({ kind: layer.kind, options, dtype: layer.weightDtype ?? "f32", graph }) - 1;
+      const recorded = this.value(
+        layer instanceof Lambda ? layer.recorded() : undefined,
+        `the ops of ${shown(layer.name)}`,
+      );
+      position = this.#layers.push({ kind: layer.kind, options, dtype: layer.weightDtype ?? "f32", graph, recorded }) -
+        1;
       this.#positions.set(layer, position);
     }
     return position;

@@ -96,8 +96,8 @@ export class Trainer {
   readonly #network: Network<Tensors>;
   readonly #intake: Intake;
   readonly #finite = jit((...weights: Tensor[]) => allFinite(weights));
-  /** The optimizer's step on accumulated gradients. It has a plan for each number of weights that have any. */
-  readonly #applyStep = jit((tally: DeviceTally, _weights: number) => {
+  /** The optimizer's step on accumulated gradients. It has a plan for each set of weights that are trained. */
+  readonly #applyStep = jit((tally: DeviceTally, _trained: string) => {
     const { gradients, hasAny } = (this.accumulation as Accumulation).take(tally.sums.device), yes = full([], true);
     this.#update(gradients, tally, { loss: yes, state: yes }, hasAny);
   });
@@ -265,7 +265,8 @@ export class Trainer {
 
   #applyAccumulated(tally: Tally): void {
     const accumulation = this.accumulation as Accumulation;
-    queuedOn(tally, () => this.#applyStep(tally.onDevice, accumulation.sums.weights().length));
+    const trained = accumulation.sums.weights().map(({ requiresGrad }) => Number(requiresGrad)).join("");
+    queuedOn(tally, () => this.#applyStep(tally.onDevice, trained));
     accumulation.batches = 0;
     this.run.steps++;
   }

@@ -399,6 +399,11 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     await asModel.save(this as AnyLayer, this.#checkApplied("save"), path, options);
   }
 
+  /** @internal */
+  protected get firstInputs(): Tensors | undefined {
+    return this.#firstInputs;
+  }
+
   #checkApplied(op: string): SymbolicTensor | SymbolicTensor[] {
     this.checkLive(op);
     if (this.#firstInputs) return this.#firstInputs;

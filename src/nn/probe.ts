@@ -28,7 +28,7 @@ const otherBatch = 7;
  * Pairs of sizes for an open axis; an output axis that follows them is open too. The first pair survives five halvings.
  * The others are for a layer that refuses it, such as a short table of positions or a long window.
  */
-const probeSizes = [[64, 96], [8, 16], [2048, 3072]];
+const probeSizes = [[64, 96], [8, 16], [2048, 3072], [2, 4]];
 
 let applications = 0;
 

@@ -97,13 +97,29 @@ test("a layer saves by itself and lives on, and trains in mixed precision", asyn
   }
 });
 
-test("a lambda's function comes from custom, under the layer's name if it has none", async () => {
+test("a short table of positions takes sequences of any length up to its own", () => {
+  const positions = layers.positionEmbedding({ maxLength: 5 });
+  assertEquals(positions.apply(gb.input({ shape: [null, 4] })).shape, [null, 4]);
+  assertFails(() => positions.apply(gb.ones([1, 6, 4])), "shape_mismatch", /6 steps, but its maxLength is 5/);
+});
+
+test("a lambda of ops alone loads by itself, again and again", async () => {
+  const x = gb.randn([2, 5, 4]), { lists, records, omitted, spectra } = functions;
+  for (const fn of [lists, records, omitted, spectra, (x) => x.clamp(-Infinity, 0), (x) => x]) {
+    const model = gb.sequential([layers.lambda(fn)], { inputShape: [null, 4] });
+    assertClose(await (await reloaded(await reloaded(model))).predict(x), flat(fn(x)), 1e-5);
+  }
+});
+
+test("any other lambda's function comes from custom, under the layer's name if it has none", async () => {
   const inputs = gb.input({ shape: [2] }), add = ([a, b]) => a.add(b);
-  const outputs = layers.lambda(add).apply([inputs, layers.lambda((x) => x.mul(2), { name: "twice" }).apply(inputs)]);
-  const model = gb.model({ inputs, outputs });
-  await assertRefused(() => reloaded(model), "invalid_argument", /"twice"/);
-  await assertRefused(() => reloaded(model, { custom: { add, twice: gb.neg } }), "invalid_argument", /twice/);
-  assertClose(await (await reloaded(model, { custom: { add, twice: (x) => x.mul(2) } })).predict([[1, 2]]), [3, 6]);
+  const noisy = gb.sequential([layers.lambda((x) => x.add(gb.randn([2])))], { inputShape: [2] });
+  await assertRefused(() => reloaded(noisy), "invalid_argument", /"lambda"/);
+  const scaled = layers.lambda((x) => x.mul(x.shape[1]), { name: "scaled" }).apply(inputs);
+  const model = gb.model({ inputs, outputs: layers.lambda(add).apply([inputs, scaled]) });
+  await assertRefused(() => reloaded(model), "invalid_argument", /"scaled"/);
+  await assertRefused(() => reloaded(model, { custom: { scaled: gb.neg } }), "invalid_argument", /scaled/);
+  assertClose(await (await reloaded(model, { custom: { scaled: (x) => x.mul(2) } })).predict([[1, 2]]), [3, 6]);
 });
 
 deviceTest("any layer moves to a device and lists its weights", async (device) => {

@@ -108,6 +108,16 @@ test("weights that are loaded or frozen between fits are not undone by averaging
   assertEquals(contents(model.weights()), contents(other));
 });
 
+test("accumulation follows a layer that is frozen and thawed again", async () => {
+  const [x, y] = classes(8), model = classifier({ accumulate: 2 }), [first] = model.layers;
+  for (const trainable of [false, true, false, true]) {
+    first.trainable = trainable;
+    const before = allWeights(first);
+    await model.fit(x, y, { batchSize: 4, ...quiet });
+    assertEquals(String(allWeights(first)) !== String(before), trainable);
+  }
+});
+
 test("a step that is not finite changes nothing under accumulation", async () => {
   const model = gb.sequential([gb.layers.dense({ units: 1, inputShape: [1] })])
     .compile({ loss: "mse", accumulate: 2, device: "cpu" });

@@ -27,7 +27,7 @@ export * from "./pooling.ts";
 export * from "./recurrent.ts";
 export * from "./simple.ts";
 export * from "./transformer.ts";
-export * from "./wrappers.ts";
+export { lambda, type LambdaOptions, timeDistributed, type TimeDistributedOptions } from "./wrappers.ts";
 
 // Keras's longer names.
 export { convTranspose2d as conv2dTranspose } from "./linear.ts";

@@ -5,6 +5,7 @@ import { kept, marked, sequenceMask } from "../../ops/padding/views.ts";
 import { checkArguments, checkSynchronous, isRecord, shapeMismatch, shown } from "../../tensor/arguments.ts";
 import { checkTensor, type Tensor } from "../../tensor/tensor.ts";
 import { checkLayer, Layer, type LayerOptions } from "../layer.ts";
+import { recordFunction, type SavedFunction } from "../saved_op.ts";
 import type { Tensors } from "../symbolic.ts";
 import { checkLayerOptions, UnaryLayer } from "./builtin.ts";
 
@@ -56,7 +57,7 @@ export interface LambdaOptions<In extends Tensors, Out extends Tensors> extends 
   function: (x: In) => Out;
 }
 
-class Lambda<In extends Tensors, Out extends Tensors> extends Layer<In, Out> {
+export class Lambda<In extends Tensors, Out extends Tensors> extends Layer<In, Out> {
   readonly #compute: (x: In) => Out;
 
   constructor(options: LambdaOptions<In, Out>) {
@@ -67,11 +68,16 @@ class Lambda<In extends Tensors, Out extends Tensors> extends Layer<In, Out> {
   protected forward(x: In): Out {
     return this.#compute(x);
   }
+
+  /** Its function in a form that a model file can hold, if there is one. */
+  recorded(): SavedFunction | undefined {
+    return this.firstInputs && recordFunction(this.#compute, this.firstInputs);
+  }
 }
 
 /**
- * A function of a tensor, or of a list of them, as a layer with no weights. A model file holds no code, so `loadModel`
- * needs the function in `custom`: under its own name, or if it has none, under the layer's.
+ * A function of a tensor, or of a list of them, as a layer with no weights. One that only calls ops on its input is
+ * saved as those calls. `loadModel` needs any other in `custom`: under its name, or if it has none, under the layer's.
  *
  * @example
  * ```ts
