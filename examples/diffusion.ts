@@ -1,7 +1,7 @@
 // A small diffusion model that learns to draw each of MNIST's digits, and writes a picture of its samples.
 // A classifier, trained on real digits, then says how many of them show the digit that was asked for.
 //
-//   deno run -A examples/diffusion.ts [--device D] [--steps N] [--out FILE]
+//   deno run -A examples/diffusion.ts [--device D] [--steps N] [--rows N] [--out FILE]
 
 import { writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
@@ -53,6 +53,7 @@ await main(async () => {
     options: {
       device: { type: "string", default: "auto" },
       steps: { type: "string", default: "2000" },
+      rows: { type: "string", default: "10" },
       out: { type: "string", default: "samples.png" },
     },
   });
@@ -73,8 +74,10 @@ await main(async () => {
   printDevice(model.device);
   await model.fit(batches, { epochs, callbacks: [gb.callbacks.warmup({ steps: 50 }), gb.callbacks.cosineDecay()] });
 
-  const digits = gb.tile(gb.arange(10), [10]), samples = sample(model, digits);
-  const sheet = samples.reshape([10, 10, side, side]).transpose([0, 2, 1, 3]).reshape([10 * side, 10 * side]);
+  const rows = wholeNumber("rows", flags.rows),
+    digits = gb.tile(gb.arange(10), [rows]),
+    samples = sample(model, digits);
+  const sheet = samples.reshape([rows, 10, side, side]).transpose([0, 2, 1, 3]).reshape([rows * side, 10 * side]);
   writeFileSync(flags.out, encodeGrey(sheet.add(1).mul(127.5).round()));
 
   const judge = gb.sequential([

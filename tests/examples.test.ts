@@ -11,6 +11,7 @@ import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import { readDigits } from "../examples/lib/digits.ts";
+import { encodeGrey } from "../examples/lib/images.ts";
 import { spawnServer } from "../examples/lib/spawn_server.ts";
 import { bases, writeWithTokenizer } from "./llm/lora/tuned.ts";
 import { testDevices } from "./support/devices.ts";
@@ -190,6 +191,38 @@ test("the physics-informed network solves the heat equation", async () => {
   using folder = temporaryFolder();
   const output = await run(folder.path, "heat", "--steps", "1000");
   assert(Number(/exact solution: ([\d.]+)%/.exec(output)?.[1]) < 3, output);
+});
+
+test("the recommender learns the hidden tastes", async () => {
+  using folder = temporaryFolder();
+  const output = await run(folder.path, "recommender", "--users", "20000", "--epochs", "12");
+  assert(Number(/Test RMSE: ([\d.]+)/.exec(output)?.[1]) < 0.6, output);
+});
+
+test("the diffusion model writes a picture of its samples", async () => {
+  using folder = temporaryFolder();
+  assertMatch(await run(folder.path, "diffusion", "--steps", "10", "--rows", "1"), /show their digit: \d/);
+  assert(existsSync(join(folder.path, "samples.png")));
+});
+
+test("transfer learning tells dark pictures from light ones, on a narrow ResNet", async () => {
+  using folder = temporaryFolder();
+  const blocks = [1, 2, 3, 4].flatMap((stage) => [`layer${stage}.0.`, `layer${stage}.1.`]), weights = {};
+  for (const [block, number] of [["", 1], ...blocks.flatMap((block) => [[block, 1], [block, 2]])]) {
+    weights[`${block}conv${number}.weight`] = gb.eye(3).reshape([3, 3, 1, 1]).mul(block ? 0.1 : 1);
+    for (const name of ["weight", "bias", "running_mean", "running_var"]) {
+      weights[`${block}bn${number}.${name}`] = gb.ones([3]);
+    }
+  }
+  await gb.saveSafetensors(join(folder.path, "model.safetensors"), weights);
+  writeFileSync(join(folder.path, "config.json"), JSON.stringify({ pretrained_cfg: { mean: [0.5], std: [0.25] } }));
+  for (const [name, grey] of Object.entries({ dark: 30, light: 220 })) {
+    mkdirSync(join(folder.path, name));
+    for (let i = 0; i < 5; i++) {
+      writeFileSync(join(folder.path, name, `${i}.png`), encodeGrey(gb.full([9 + i, 9], grey)));
+    }
+  }
+  assertAccuracy(await run(folder.path, "transfer", ".", "--model", ".", "--size", "16", "--epochs", "12"), 100);
 });
 
 test("the LoRA example tunes a model and saves its adapter", async () => {
