@@ -1,5 +1,5 @@
-import { add, mul, ones, rand, randn, zeros } from "../ops/mod.ts";
-import { checkChoice } from "../tensor/arguments.ts";
+import { add, diag, linalg, mul, ones, rand, randn, where, zeros } from "../ops/mod.ts";
+import { checkChoice, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
@@ -9,6 +9,7 @@ export type Initializer =
   | "glorotNormal"
   | "heUniform"
   | "heNormal"
+  | "orthogonal"
   | "zeros"
   | "ones"
   | ((shape: Shape) => Tensor);
@@ -28,11 +29,24 @@ function normal(shape: Shape, variance: number): Tensor {
   return mul(randn(shape, { dtype: "f32" }), Math.sqrt(variance));
 }
 
+/** As a matrix whose columns are the last axis, its columns are orthonormal, or its rows if they are fewer. */
+function orthogonal(shape: Shape): Tensor {
+  if (shape.length < 2) {
+    throw shapeMismatch("orthogonal", `it is for matrices and kernels, not for shape ${shown(shape)}`);
+  }
+  const rows = fanIn(shape), columns = shape[shape.length - 1];
+  const { q, r } = linalg.qr(randn([Math.max(rows, columns), Math.min(rows, columns)], { dtype: "f32" }));
+  // The factorisation favours some signs, and with these every such matrix is as likely as any other.
+  const tall = where(diag(r).less(0), q.neg(), q);
+  return (rows < columns ? tall.transpose() : tall).reshape(shape);
+}
+
 const initializers: Record<Extract<Initializer, string>, (shape: Shape) => Tensor> = {
   glorotUniform: (shape) => uniform(shape, glorot(shape)),
   glorotNormal: (shape) => normal(shape, glorot(shape)),
   heUniform: (shape) => uniform(shape, he(shape)),
   heNormal: (shape) => normal(shape, he(shape)),
+  orthogonal,
   zeros: (shape) => zeros(shape),
   ones: (shape) => ones(shape),
 };

@@ -141,8 +141,9 @@ export function probe(
     () => trace.record(() => run(layer, inputs)),
   );
   for (const constant of trace.constants) constant.dispose();
+  const ofEarlierOps = new Set([...replayed.keys()].flatMap((source) => source.layer.allWeights()));
+  checkOwnership(layer, [...trace.inputs.keys()].filter((x) => !ofEarlierOps.has(x)));
   if (layer.isOp) return outputs;
-  checkOwnership(layer, [...trace.inputs.keys()]);
   const odd = listOf(outputs).find(({ shape }) => shape[0] !== probeBatch);
   if (!odd) return outputs;
   const problem = `a batch of ${probeBatch} gave an output of shape ${shown(odd.shape)}`;

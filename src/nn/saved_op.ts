@@ -2,6 +2,7 @@
 
 import { Placeholder, symbolic } from "../ops/call.ts";
 import * as ops from "../ops/mod.ts";
+import { scan } from "../ops/scan.ts";
 import { checkDepth, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { inFormOf, listOf, SymbolicTensor, type Tensors } from "./symbolic.ts";
@@ -16,7 +17,7 @@ export interface SavedOp {
 export function opNamed(path: string): (...args: unknown[]) => unknown {
   const member = (owner: unknown, name: string) =>
     Object.hasOwn(Object(owner), name) && Reflect.get(Object(owner), name);
-  const found = path.split(".").reduce(member, ops);
+  const found = path.split(".").reduce(member, { ...ops, scan });
   if (typeof found === "function") return found as (...args: unknown[]) => unknown;
   throw invalidArgument("a saved op", `there is no op ${shown(path)}`);
 }

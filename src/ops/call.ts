@@ -34,7 +34,7 @@ export type OpCall<Name extends OpName = OpName> = {
 /** Set by padding/rules.ts, which is built on the ops and so cannot be imported here. */
 export const padding = {} as { follow(name: OpName, args: readonly unknown[], run: () => unknown): unknown };
 
-/** What symbolic tensors extend. An op that is given one is not run, but becomes a step of a model. */
+/** @internal What symbolic tensors extend. An op that is given one is not run, but becomes a step of a model. */
 export class Placeholder {}
 
 /** Set by nn/op_layer.ts, which is built on the ops. */

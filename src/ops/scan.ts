@@ -14,6 +14,7 @@ import {
 import { sameShape } from "../tensor/layout.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { mapTensors } from "../tensor/tree.ts";
+import { symbolicResult } from "./call.ts";
 import { Placeholder } from "./call.ts";
 import { repeat, type Step } from "./loop.ts";
 
@@ -42,6 +43,8 @@ export function scan<Carry, Entry, Output>(
 ): [carry: Carry, ys: Output] {
   checkArguments(op, arguments, 3);
   checkSynchronous(op, step);
+  const connected = symbolicResult<[Carry, Output]>(op, arguments);
+  if (connected) return connected;
   const initial = leavesOf("carry", carry), sequences = leavesOf("xs", xs);
   checkLengths(sequences);
   let output: unknown;

@@ -26,6 +26,7 @@ const functions = {
   "steps first": (x) => x.transpose([1, 0, 2]).reshape([-1, 4]).softmax(0).sum(0).mul(x),
   products: (x) => gb.einsum("bqk,bkd->bqd", x.matmul(x.transpose([0, 2, 1])).softmax(), x),
   masks: (x) => gb.withMask(x, x.sum(-1).greater(0)).mean(1),
+  algebra: (x) => gb.linalg.qr(x.transpose([0, 2, 1]).matmul(x).add(gb.eye(4))).r,
   spectra: (x) => gb.fft.irfft(gb.fft.rfft(x).square()),
 };
 
@@ -50,6 +51,13 @@ test("a parameter among an op's arguments is trained, and stays one weight in a 
   assertClose(gain, [0.501, 0.499]);
   assertEquals(contents(loaded.weights()), { "mul.operands.0.value": flat(gain) });
   assertMatch(String(model), /sigmoid +opCall +\[n, 2\]/);
+});
+
+test("scan takes symbolic tensors, and its function comes from custom", async () => {
+  const inputs = gb.input({ shape: [null, 1] }), step = (total, x) => [total.add(x), total];
+  const [, sums] = gb.scan(step, gb.zerosLike(inputs.sum(1)), inputs.transpose([1, 0, 2]));
+  const model = await reloaded(gb.model({ inputs, outputs: sums.transpose([1, 0, 2]) }), { custom: { step } });
+  assertClose(await model.predict([[[1], [2], [3]]]), [0, 1, 3]);
 });
 
 test("what a model cannot hold is refused by name", async () => {

@@ -41,7 +41,7 @@ export interface RecurrentOptions extends LayerOptions, PenaltyOptions {
   returnState?: boolean;
   /** `"glorotUniform"` unless given. */
   kernelInitializer?: Initializer;
-  /** `"glorotUniform"` unless given. */
+  /** `"glorotUniform"` unless given, but `"orthogonal"` for a `simpleRnn`. */
   recurrentInitializer?: Initializer;
   /** In training, the share of each sequence's features to zero, the same ones at every step; 0 unless given. */
   dropout?: number;
@@ -202,10 +202,16 @@ export function simpleRnn(options: SimpleRnnOptions): Layer<Tensors>;
 export function simpleRnn(options: SimpleRnnOptions): AnyLayer {
   const kind = "simpleRnn";
   checkArguments(kind, arguments, 1);
-  const { activation = "tanh" } = checkLayerOptions(kind, options, [...recurrentOptions, "activation"]);
+  const { activation = "tanh", recurrentInitializer = "orthogonal" } = checkLayerOptions(kind, options, [
+    ...recurrentOptions,
+    "activation",
+  ]);
   const activate = checkActivation(kind, activation);
   const variant = { activations: [(x: Tensor) => activate(x.cast("f32"))], clip: Infinity };
-  return new Recurrent({ ...plainRnnCell(variant, typeof activation === "string"), kind }, options);
+  return new Recurrent({ ...plainRnnCell(variant, typeof activation === "string"), kind }, {
+    ...options,
+    recurrentInitializer,
+  });
 }
 
 /** Options of {@linkcode bidirectional}. */

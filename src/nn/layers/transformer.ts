@@ -4,7 +4,7 @@ import { checkArguments, checkBoolean, checkInteger, shapeMismatch } from "../..
 import type { Shape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type Activation, checkActivation } from "../activations.ts";
-import type { Layer, LayerContext, LayerOptions } from "../layer.ts";
+import type { Layer, LayerOptions } from "../layer.ts";
 import { checkPenalty, type PenaltyOptions, penaltyOptions } from "../penalty.ts";
 import type { Tensors } from "../symbolic.ts";
 import { multiHeadAttention } from "./attention.ts";
