@@ -41,7 +41,7 @@ export function decodeRun(
   bestWeights: (position: number) => Record<string, Tensor>,
 ): void {
   const { logs, unfinished, monitors = [] } = saved, random = saved.random && checkRandomState(op, saved.random);
-  // Files of 0.1.0 lack the last sums, of what layers add to the loss.
+  // Earlier files lack the last sums, of what layers add to the loss.
   const sumsOf = (sums: readonly number[]) => (sums.length === size - 2 ? [...sums, 0, 0] : sums).map(numberOf);
   run.isLoaded = true;
   run.epochs = count("epochs", saved.epochs);
