@@ -1,4 +1,4 @@
-// Transfer learning: teaches a pretrained ResNet-18 the classes in a folder of images, which has a folder for each class.
+// Transfer learning: teaches a pretrained ResNet-18 the classes in a folder, which has a folder of images for each.
 // Without a folder, it makes one of 600 handwritten digits.
 //
 //   deno run -A examples/transfer.ts [FOLDER] [--size N] [--epochs N] [--model FOLDER] [--device D]

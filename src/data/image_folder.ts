@@ -25,7 +25,7 @@ import { rowNumbers, shuffled } from "./shuffle.ts";
 
 /** Options of {@linkcode imageFolder}. */
 export interface ImageFolderOptions {
-  /** Turns a file's bytes into pixels. One that works on other threads and returns a promise keeps the event loop free. */
+  /** Turns a file's bytes into pixels. One that works on other threads keeps the event loop free. */
   decode(bytes: Uint8Array, path: string): DecodedImage | Promise<DecodedImage>;
   /** The height and width to which every image is stretched; 256 unless given. */
   size?: PerAxis;

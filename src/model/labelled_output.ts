@@ -146,7 +146,7 @@ export class LabelledOutput {
     return mask && !x.masks && sameShape(mask.shape, x.shape.slice(0, 2)) ? withMask(x, mask) : x;
   }
 
-  /** Bools that broadcast to `shape`, false where the target is a gap. `skipsNaN` is not for the user's own functions. */
+  /** Bools that broadcast to `shape`, false where the target is a gap. The user's own functions keep NaN. */
   #hasTarget(shape: Shape, skipsNaN: boolean): Tensor | undefined {
     const fitted = (x: Tensor) =>
       x.shape.length <= shape.length

@@ -48,7 +48,7 @@ export interface Evaluation {
 export class Objective {
   /** With one entry for each output. */
   readonly settings: { loss: Loss[]; lossWeights: number[]; metrics: Metric[][]; labelSmoothing?: number };
-  /** How many sums a batch gives: for each output two for its loss, then those of its metrics; then two for what layers add. */
+  /** How many sums a batch gives: two for each output's loss, those of its metrics, and two for what layers add. */
   readonly size: number;
   /** How many rankings of scores its metrics keep. */
   readonly rankings: number;

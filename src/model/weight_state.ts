@@ -4,7 +4,7 @@ import { invalidArgument, shown } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
-/** A tensor for each of some weights, of that weight's shape, which follows it between devices and into a model file. */
+/** For each of some weights, a tensor of its shape that follows it between devices and into a model file. */
 export class WeightState {
   readonly #tensors = new Map<Tensor, Tensor>();
 

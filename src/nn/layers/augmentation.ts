@@ -1,5 +1,5 @@
-// Layers that change each image `[n, height, width, channels]` at random in training. They are ordinary ops, so they run
-// on the device, inside the step.
+// Layers that change each image `[n, height, width, channels]` at random in training. They are ordinary ops, so they
+// run on the device, inside the step.
 
 import { asFloat } from "../../ops/create.ts";
 import * as ops from "../../ops/mod.ts";

@@ -197,7 +197,7 @@ export function gru(options: RecurrentOptions): AnyLayer {
 
 /** With `returnState`, it gives `[output, h]`. */
 export function simpleRnn(options: SimpleRnnOptions & { returnState: true }): Layer<Tensors, Tensor[]>;
-/** `h = activation(x @ kernel + h @ recurrentKernel + bias)` at each step of `[n, steps, features]` or `[sequences, h]`. */
+/** `h = activation(x @ kernel + h @ recurrentKernel + bias)` at each step. It takes what `gru` does. */
 export function simpleRnn(options: SimpleRnnOptions): Layer<Tensors>;
 export function simpleRnn(options: SimpleRnnOptions): AnyLayer {
   const kind = "simpleRnn";
