@@ -1,12 +1,10 @@
 // The gradient of `take` or `slice` is zero outside what was read. It travels as a part, and the parts that reach one
 // tensor are added together, so that a loop of slices costs what they hold rather than a whole tensor each.
 
-import { copy, filled, map, primitive, view } from "../graph/dispatch.ts";
-import { Formula } from "../graph/formula.ts";
+import { copy, filled, map, mapTo, primitive, view } from "../graph/dispatch.ts";
+import { Formula, position } from "../graph/formula.ts";
 import { type Operand, operand } from "../graph/node.ts";
-import { upload } from "../ops/create.ts";
 import { embed } from "../ops/join.ts";
-import { hostData } from "../ops/values.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import { type Layout, narrowed, reshaped, rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
@@ -57,14 +55,25 @@ export function added(op: string, before: Tensor | undefined, gradient: Tensor):
 
 /** This many slices are padded and added, which fuses with the work around them. */
 const fewSlices = 4;
+/** Scattering one run of neighbouring elements costs about as much as padding and adding this many. */
+const elementsPerRun = 16;
+
+function areBetterPadded(shape: Shape, parts: readonly Part[]): boolean {
+  if (parts.some(({ place }) => place.entries instanceof Tensor)) return false;
+  const runs = parts.reduce((total, { place }) => total + sizeOf(shape, 0, place.from) * countOf(place), 0);
+  return parts.length <= fewSlices || parts.length * sizeOf(shape) <= elementsPerRun * runs;
+}
 
 /** The taped sum of `base` and the parts, as a tensor of that shape. Each element's terms are added in order. */
 export function sumOfParts(op: string, shape: Shape, base: Tensor | undefined, parts: readonly Part[]): Tensor {
   return tidy(() => {
     let total = base;
     for (const alike of Map.groupBy(parts, ({ place }) => `${place.from} ${place.to}`).values()) {
-      if (alike.length <= fewSlices && alike.every(({ place }) => !(place.entries instanceof Tensor))) {
-        for (const part of alike) total = added(op, total, padded(op, shape, part));
+      if (areBetterPadded(shape, alike)) {
+        for (const part of alike) {
+          using whole = padded(op, shape, part), _spent = total === base ? undefined : total;
+          total = added(op, total, whole);
+        }
       } else total = scattered(op, shape, total, alike);
     }
     return total as Tensor;
@@ -125,28 +134,17 @@ export function countOf({ from, to, entries }: Place): number {
   return entries instanceof Tensor ? entries.size : sizeOf(entries.map(([, count]) => count), from, to);
 }
 
+const positions = new Formula(() => position);
+
 /** The i32 indices of places along the same axes, end to end. */
 export function indicesOf(op: string, shape: Shape, places: readonly Place[], device: string): Tensor {
-  const listed = places.filter(({ entries }) => !(entries instanceof Tensor)).flatMap((place) => listOf(shape, place));
-  const known = listed.length > 0 ? upload(op, hostData(op, Int32Array.from(listed), "i32"), device) : undefined;
-  if (known && places.every(({ entries }) => !(entries instanceof Tensor))) return known;
-  let end = 0;
-  const pieces = places.filter((place) => countOf(place) > 0).map((place) => {
-    const count = countOf(place);
-    if (place.entries instanceof Tensor) return operand(place.entries);
-    return operand(known as Tensor, rowMajor([count], (end += count) - count));
+  let all: Tensor | undefined;
+  const pieces = places.filter((place) => countOf(place) > 0).map(({ from, to, entries }) => {
+    if (entries instanceof Tensor) return operand(entries);
+    all ??= mapTo(op, positions, [], shape.slice(from, to), "i32", device);
+    return operand(all, withinRanges(all, entries.slice(from, to)));
   });
   return joined(op, pieces, [1, 1], pieces.map(({ layout }) => sizeOf(layout.shape)), "i32", device, true);
-}
-
-function listOf(shape: Shape, { from, to, entries }: Place): number[] {
-  let indices = [0];
-  for (let axis = from; axis < to; axis++) {
-    const [first, count, step] = (entries as Range[])[axis], inner: number[] = [];
-    for (const outer of indices) for (let i = 0; i < count; i++) inner.push(outer * shape[axis] + first + i * step);
-    indices = inner;
-  }
-  return indices;
 }
 
 /** The values of parts along the same axes, in f32 and in the order of `[outer, entries, inner]`. Not taped. */
