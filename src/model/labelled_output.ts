@@ -49,7 +49,7 @@ export class LabelledOutput {
   readonly source: OutputSource;
   readonly #mask: Tensor | undefined;
   /** Bools for the rows, false where the class is ignored. */
-  readonly #isLabelled: Tensor | undefined;
+  #isLabelled: Tensor | undefined;
   readonly #logits: Partial<Record<Task, Tensor>> = {};
 
   constructor(output: Tensor, target: Tensor, source: OutputSource) {
@@ -63,6 +63,11 @@ export class LabelledOutput {
     if (source.hasGaps && this.form === "labels") {
       this.#isLabelled = target.reshape(output.shape.slice(0, -1)).cast("f32").notEqual(ignoredClass);
     }
+  }
+
+  /** One number for each row may be a measurement, as for a mean and a variance. Then -100 is a value like any other. */
+  noteLoss({ task }: LossUse): void {
+    if (task !== "classes") this.#isLabelled = undefined;
   }
 
   /** Whether the output is `[n, steps]` with padding, so that its last axis is no axis of units. */

@@ -140,6 +140,7 @@ export class Objective {
     const name = `the output ${shown(this.#outputNames[index])}`;
     const labelled = new LabelledOutput(output, target, { op, name, analysis, hasGaps });
     const { values, use } = lossValues(this.settings.loss[index], labelled, this.settings.labelSmoothing);
+    labelled.noteLoss(use);
     const factors = [weights, classWeights?.take(labelled.labels(labelled.task(use)))];
     const [sum, count] = meanOf(labelled, use, factors.filter((each) => each !== undefined).reduce(weighted, values));
     const metrics = untaped(() => this.#measures[index].map((measure) => measure.collect(labelled, use)));

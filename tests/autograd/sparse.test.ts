@@ -56,6 +56,14 @@ test("the gradient of a loop of slices moves memory in proportion to its steps",
   assert(bytesFor(200) < 11 * bytesFor(20));
 });
 
+test("the gradient of long slices is padded, with no scatter", () => {
+  const vector = gb.param(gb.randn([8000])), starts = [0, 1, 2, 3, 4, 5, 6, 7].map((i) => 1000 * i);
+  const loss = () => starts.map((first) => vector.slice([first], [first + 1000]).square().sum()).reduce(gb.add);
+  const slope = gb.jit(() => gb.backward(gb.withGradTape(loss)).get(vector));
+  assertClose(slope(), flat(vector).map((value) => 2 * value));
+  assert(!JSON.stringify(slope.explain().kernels).includes("scatter"));
+});
+
 deviceTest("plain SGD gives a table the bits of the dense rule, and computes nothing of the table's size", (device) => {
   for (const dtype of device === "cpu" ? ["f32", "bf16", "f16"] : ["f32"]) {
     for (const wrap of device === "cpu" ? eagerAndJitted : [gb.jit]) {

@@ -168,6 +168,11 @@ test("ignored steps are left out of every metric, whichever way the loss is spel
   await assertRefused(() => classifier().fit(gb.randn([2, 4]), [-100, -1]), "index_out_of_range", /-1 at \[1\]/);
 });
 
+test("-100 counts where a loss of your own takes it for a measurement", async () => {
+  const { loss } = await passThrough({ loss: (p, t) => p.mean(-1).sub(t).abs() }).evaluate([[1, 3], [0, 2]], [-100, 5]);
+  assertEquals(loss, (102 + 4) / 2);
+});
+
 test("NaN targets reach a loss of your own, and named metrics skip them", async () => {
   const masked = (p, t) => gb.mse(p, gb.where(t.isNaN(), p.detach(), t));
   const x = [[1, 2], [3, 4]], y = [[2, NaN], [NaN, 1]];
