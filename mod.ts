@@ -104,7 +104,7 @@ export {
 
 export type { Data, Samples } from "./src/data/examples.ts";
 export type { Batch, Batches } from "./src/data/feed.ts";
-export { type ImageBatches, imageFolder, type ImageFolder, type ImageFolderOptions } from "./src/data/image_folder.ts";
+export { type ImageBatches, type ImageFolder, imageFolder, type ImageFolderOptions } from "./src/data/image_folder.ts";
 export type { DecodedImage } from "./src/data/pixels.ts";
 export type { Callback, SchedulePosition, Training } from "./src/model/callback.ts";
 /** Early stopping, checkpoints and learning-rate schedules, for `fit`. */

@@ -22,7 +22,7 @@ let y = 50;
 for (const file of process.argv.slice(2)) {
   const { machine, rows }: { machine: string; rows: Row[] } = JSON.parse(readFileSync(file, "utf8"));
   marks.push(text(10, y += rowHeight * 1.5, machine, 'font-weight="bold"'));
-  for (const { workload, results: [own, peer] } of rows.filter(({ results }) => results.length > 1)) {
+  for (const { workload, results: [own, peer] } of rows.filter(({ results }) => results[1]?.name === "PyTorch")) {
     const speed = peer.seconds / own.seconds, [from, to] = [place(1), place(speed)].sort((a, b) => a - b);
     y += rowHeight;
     marks.push(
