@@ -47,8 +47,6 @@ pub const Device = struct {
     serial: u64 = 0,
     /// Stands in for a missing stamp on the running kernel's weights.
     local_stamp: u64 = 0,
-    /// Whether the running kernel may keep a copy of them.
-    may_copy: bool = true,
 
     pub fn init(kernels: *const interface.Kernels, level: Level, memory_limit: u64, threads: u32) Error!Device {
         if (!level.enable()) return fail(error.NoDevice, "the system does not let this process use {t}", .{level});
@@ -148,6 +146,7 @@ pub const Device = struct {
             .serial = undefined,
             .threads = device.pool.members.len,
             .level = device.level,
+            .may_copy = undefined,
             .workspace = device.pool.members[0].workspace,
             .parallel = parallel,
             .packedCopy = packedCopy,
@@ -158,7 +157,7 @@ pub const Device = struct {
         for (of.uses, of.plan.kernels, 0..) |use, *each, index| {
             // The runtime's stamps count up from 0, so these count down from the top.
             device.local_stamp = if (use.version) |version| ~(first_serial + version) else 0;
-            device.may_copy = use.may_copy;
+            host.may_copy = use.may_copy;
             device.pool.foresee(if (use.next_streamed) |region| .{
                 .address = bindings[region.slot].memory.address + region.offset,
                 .bytes = region.bytes,
@@ -204,7 +203,7 @@ pub const Device = struct {
 
     fn packedCopy(state: *anyopaque, of: *const backend.Binding, key: *const interface.PackedKey, bytes: usize) callconv(.c) interface.Packed {
         const device: *Device = @ptrCast(@alignCast(state));
-        if (!device.may_copy or of.memory.owner == 0) return .{};
+        if (of.memory.owner == 0) return .{};
         return device.heap.packedCopy(.{ .memory = of.memory, .stamp = if (of.stamp != 0) of.stamp else device.local_stamp }, key.*, bytes);
     }
 };

@@ -51,6 +51,8 @@ pub const Host = extern struct {
     serial: u64,
     threads: usize,
     level: Level,
+    /// Whether the running kernel may keep a packed copy of its weights. It follows from the plan's shapes alone.
+    may_copy: bool,
     /// That of the calling thread.
     workspace: *anyopaque,
     /// Returns when `task` has run for every index below `count`.

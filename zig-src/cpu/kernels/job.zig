@@ -145,6 +145,7 @@ pub const Job = struct {
     }
 
     pub fn packedCopy(job: *const Job, region: kernel.Region, key: interface.PackedKey, count: usize) interface.Packed {
+        if (!job.host.may_copy) return .{};
         if (region.slot < kernel.slots.first_input or region.slot >= job.host.first_arena_slot) return .{};
         return job.host.packedCopy(job.host.state, &job.host.bindings[region.slot], &key, count * @sizeOf(f32));
     }

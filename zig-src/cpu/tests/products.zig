@@ -66,6 +66,10 @@ test "a batch of rows by large 16-bit weights that lie along the depth" {
     try checkMatmul(.{ 1, 32, 263, 301 }, 2, .f16, .f16);
 }
 
+test "a batch of rows by f32 weights that are too large for a packed copy" {
+    try checkMatmul(.{ 1, 7, 8101, 1043 }, 2, .f32, .f32);
+}
+
 test "thin products in bf16" {
     for ([_][4]u32{ .{ 1, 1, 7, 8300 }, .{ 2, 3, 37, 70 }, .{ 1, 4, 9, 2101 }, .{ 1, 50, 2, 4200 } }) |size| {
         for (0..4) |form| try checkMatmul(size, form, .bf16, .bf16);

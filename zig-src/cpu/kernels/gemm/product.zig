@@ -176,9 +176,11 @@ pub const Product = struct {
 
     fn hasFewRows(product: *const Product) bool {
         const right = product.right.matrices;
-        const is_large = right.row_stride == 1 and right.dtype != .f32 and product.k >= 256 and product.n >= 256 and
-            product.left.matrices.dtype != .bf16;
-        return product.m <= @as(usize, if (is_large) thin.max_dotted_rows else thin.max_rows);
+        if (product.m <= thin.max_rows) return true;
+        const is_large = right.row_stride == 1 and product.k >= 256 and product.n >= 256;
+        if (!is_large or product.left.matrices.dtype == .bf16) return false;
+        if (right.dtype != .f32) return product.m <= thin.max_dotted_rows;
+        return !product.job.host.may_copy and product.m <= thin.max_dotted_f32_rows;
     }
 
     /// Whether it is a few rows' dot products with many contiguous columns, as a language model's token is. Threads

@@ -10,6 +10,8 @@ const lanes = simd.lanes;
 pub const max_rows = 4;
 /// The same for a large 16-bit matrix that is read along its depth, which packing would have to transpose and widen.
 pub const max_dotted_rows = 32;
+/// And for one in f32 that gets no packed copy.
+pub const max_dotted_f32_rows = if (simd.isa == .avx512) 16 else 24;
 /// Rows of the matrix that are read side by side.
 const streams = 4;
 /// Rows whose sums fit the registers together.

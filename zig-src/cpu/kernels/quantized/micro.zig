@@ -217,6 +217,7 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
         /// Prefetches `pace` bytes of weights for each run.
         noinline fn strip(comptime count: usize, step: *const Step, first: usize, ahead: usize, pace: usize) void {
             @setEvalBranchQuota(100_000);
+            simd.alignStack();
             var spans: [count]*const Span = undefined;
             var totals: [count]Totals = undefined;
             inline for (&spans, &totals, 0..) |*span, *row_totals, row| {
