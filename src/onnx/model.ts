@@ -19,11 +19,11 @@ import {
 import { sameShape } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
-import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { Evaluator, lookUp, type Scope, scopeFor } from "./graph/evaluate.ts";
 import { RowEvaluator } from "./graph/rows.ts";
 import { JittedEvaluator } from "./graph/segments.ts";
-import type { Value } from "./graph/value.ts";
+import { Known, type Value } from "./graph/value.ts";
 import { checkInput, inOrder, type OnnxValueInfo } from "./interface.ts";
 import { OnnxLayer } from "./layer.ts";
 import type { Network } from "./network.ts";
@@ -234,7 +234,7 @@ export class OnnxModel {
 
   #release(scope: Scope): void {
     for (const value of scope.values()) {
-      if (value instanceof Tensor) value.dispose();
+      if (!(value instanceof Known)) value.dispose();
     }
   }
 

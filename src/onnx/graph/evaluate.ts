@@ -11,6 +11,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { type Graph, lastUses, type Step } from "./graph.ts";
 import type { ModelTensors } from "./model_tensors.ts";
 import { Call, type Evaluation } from "./operator.ts";
+import { Sequence } from "./sequence.ts";
 import { Known, NeedsContents, type Value } from "./value.ts";
 
 /** The values that a graph has made so far, or been given. */
@@ -53,6 +54,7 @@ export class Evaluator implements Evaluation {
 
   tensor(value: Value): Tensor {
     if (value instanceof Tensor) return value;
+    if (value instanceof Sequence) throw new GabbroError("unsupported", `${this.op}: an output cannot be a sequence`);
     return value.asNumber(this.device) ?? (value.isConstant ? this.tensors.upload(value) : value.upload(this.device));
   }
 
@@ -88,7 +90,8 @@ export class Evaluator implements Evaluation {
 
   /** Every tensor that it returns is new, so that it can be freed on its own. */
   runStep(step: Step, values: Values): Values {
-    const isKnown = !step.operator.isImpure && values.every((value) => !(value instanceof Tensor));
+    if (values.includes(Sequence.unseen)) throw new NeedsContents();
+    const isKnown = !step.operator.isImpure && values.every((value) => !value || value instanceof Known);
     return (isKnown && this.#runKnown(step, values)) || tidy(() =>
       invoke(step, values, this).map((value, i, all) => {
         if (!(value instanceof Tensor)) return value;
@@ -107,7 +110,7 @@ export class Evaluator implements Evaluation {
       const made = invoke(step, values, new HostEvaluator(this.op, this.tensors, false));
       return made.some((value) => value && value.size > mostFoldedElements) ? undefined : made.map((value) => {
         if (value instanceof Tensor) return Known.read(value, isConstant);
-        return value && new Known(value.shape, value.dtype, value.contents, isConstant);
+        return value && new Known(value.shape, value.dtype, (value as Known).contents, isConstant);
       });
     };
     // The results are read at once, so handing the work to the queue's thread would only add two waits.
@@ -123,7 +126,7 @@ class HostEvaluator extends Evaluator {
   }
 
   override tensor(value: Value): Tensor {
-    return value instanceof Known ? value.upload("cpu") : value;
+    return value instanceof Known ? value.upload("cpu") : super.tensor(value);
   }
 }
 

@@ -6,6 +6,7 @@ import { checkAxis } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { Attribute } from "./attributes.ts";
 import type { Graph, Step } from "./graph.ts";
+import { Sequence } from "./sequence.ts";
 import { contentsOf, Known, type Value } from "./value.ts";
 
 /** Outputs that nothing uses may be left out. */
@@ -81,8 +82,19 @@ export class Call {
     return Boolean(this.step.outputs[output]);
   }
 
-  value(input: number): Value {
+  /** An input that may be a sequence. */
+  any(input: number): Value {
     return this.values[input] ?? this.fail(`it lacks input ${input}`);
+  }
+
+  value(input: number): Tensor | Known {
+    const value = this.any(input);
+    return value instanceof Sequence ? this.fail(`input ${input} is a sequence, not a tensor`) : value;
+  }
+
+  sequence(input: number): Sequence {
+    const value = this.any(input);
+    return value instanceof Sequence ? value : this.fail(`input ${input} is a tensor, not a sequence`);
   }
 
   input(input: number): Tensor {

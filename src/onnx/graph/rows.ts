@@ -11,6 +11,7 @@ import { Tensor } from "../../tensor/tensor.ts";
 import { Evaluator, type Values } from "./evaluate.ts";
 import type { Step } from "./graph.ts";
 import { Call } from "./operator.ts";
+import { Sequence } from "./sequence.ts";
 import { Known, type Value } from "./value.ts";
 
 const perSample = /^(Conv.*|QLinearConv|.*Pool|(Batch|Instance|Group)Normalization|LRN|.*Depth.*|Dropout|Random.*)$/;
@@ -94,7 +95,8 @@ export class RowEvaluator extends Evaluator {
     }
     if (step.operator.isFree) return this.plain.runStep(step, [new Known(own[0] as Shape, "u8", new Uint8Array())]);
     const call = new Call(step, values, this);
-    if (own.some((shape) => shape?.length === 0) || !keepsRowsApart(call, isJoined)) {
+    const hasSequence = values.some((value) => value instanceof Sequence);
+    if (hasSequence || own.some((shape) => shape?.length === 0) || !keepsRowsApart(call, isJoined)) {
       return this.#runForEachBatch(step, values);
     }
     const results = super.runStep(step, step.type === "Reshape" ? [values[0], this.#joinedShape(call)] : values);
@@ -114,6 +116,7 @@ export class RowEvaluator extends Evaluator {
       const parts = values.map((value) => {
         const own = value && this.#ownShapes.get(value);
         if (!own) return Array(count).fill(value);
+        if (value instanceof Sequence) return value.items();
         return ops.split(value as Tensor, Array(count).fill(own[0] ?? 1)).map((part) => ops.reshape(part, own));
       });
       const runs = Array.from({ length: count }, (_, i) => this.plain.runStep(step, parts.map((each) => each[i])));
@@ -123,6 +126,11 @@ export class RowEvaluator extends Evaluator {
 
   #joinAll(results: readonly Value[]): Value {
     const [first] = results;
+    if (first instanceof Sequence) {
+      const perBatch = Sequence.of(results);
+      this.#ownShapes.set(perBatch, first.shape);
+      return perBatch;
+    }
     if (!results.every(({ shape }) => sameShape(shape, first.shape))) this.#refuse();
     const texts = new Set(results.map((each) => each instanceof Known && each.contents.join()));
     if (texts.size === 1 && first instanceof Known) return first;

@@ -7,6 +7,7 @@ import { modes } from "../../tensor/modes.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { Evaluator, lookUp, type Scope, scopeFor } from "./evaluate.ts";
 import { type Graph, lastUses } from "./graph.ts";
+import { Sequence } from "./sequence.ts";
 import { Known, NeedsContents, type Value } from "./value.ts";
 
 /** jit tells tensors apart by their shapes, records by their contents, and functions by their identity. */
@@ -27,7 +28,7 @@ interface Segment {
   readonly end: number;
   readonly inputs: readonly string[];
   readonly outputs: readonly string[];
-  readonly run: ((given: Argument[]) => Value[]) & JitControls<[Argument[]]>;
+  readonly run: ((given: Argument[]) => (Value | Value[])[]) & JitControls<[Argument[]]>;
 }
 
 export class JittedEvaluator extends Evaluator {
@@ -55,7 +56,7 @@ export class JittedEvaluator extends Evaluator {
     }
     try {
       const given = inputs.map((name) => this.#argumentFor(scope.get(name) as Value));
-      run(given).forEach((value, i) => scope.set(outputs[i], value));
+      run(given).forEach((value, i) => scope.set(outputs[i], Array.isArray(value) ? Sequence.of(value) : value));
       this.explanations?.push(run.explain(given));
       return end;
     } catch (error) {
@@ -74,7 +75,7 @@ export class JittedEvaluator extends Evaluator {
     const run = jit((given: Argument[]) => {
       const scope: Scope = new Map(inputs.map((name, i) => [name, valueOf(given[i])]));
       this.runSteps(graph, scope, from, end, (position) => this.#position = position);
-      return outputs.map((name) => scope.get(name) as Value);
+      return outputs.map((name) => Sequence.asResult(scope.get(name) as Value));
     });
     const segment = { end, inputs, outputs, run };
     segments.get(from)?.run.dispose();
@@ -84,6 +85,7 @@ export class JittedEvaluator extends Evaluator {
 
   /** A weight that a subgraph reads is hidden from jit's arguments, so that the work on it is folded. */
   #argumentFor(value: Value): Argument {
+    if (value instanceof Sequence && value !== Sequence.unseen) return this.#argumentFor(Sequence.unseen);
     if (value instanceof Tensor && !this.tensors.all.has(value)) return value;
     if (value instanceof Known && value.size <= mostComparedElements) {
       return { shape: value.shape, dtype: value.dtype, contents: value.contents };

@@ -9,6 +9,7 @@ import { type Dtype, isFloat } from "../../tensor/dtype.ts";
 import { type Shape, sizeOf } from "../../tensor/layout.ts";
 import { modes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import type { Sequence } from "./sequence.ts";
 
 export type Contents = TypedArrays[Dtype];
 
@@ -49,7 +50,7 @@ export class Known {
   }
 }
 
-export type Value = Tensor | Known;
+export type Value = Tensor | Known | Sequence;
 
 /** An operator has to look at contents that a trace does not have. `run` answers by running that node on its own. */
 export class NeedsContents extends GabbroError {
@@ -66,5 +67,5 @@ export function refuseTrace(): void {
 export function contentsOf(value: Value): Contents {
   if (value instanceof Known) return value.contents;
   refuseTrace();
-  return data(value);
+  return data(value as Tensor);
 }

@@ -9,6 +9,7 @@ import type { Tensor } from "../../tensor/tensor.ts";
 import { int, ints, subgraph } from "../graph/attributes.ts";
 import type { Graph } from "../graph/graph.ts";
 import { type Call, operator, type Operators } from "../graph/operator.ts";
+import { Sequence } from "../graph/sequence.ts";
 import { contentsOf, Known, NeedsContents, type Value } from "../graph/value.ts";
 
 /** A longer loop runs its body's plan once for each turn. */
@@ -19,14 +20,14 @@ const mostUnrolledOps = 2 ** 17;
 const mostTurns = 100_000;
 
 function runSubgraph(call: Call, graph: Graph, inputs: readonly Value[]): Value[] {
-  const captures = graph.captures.map((name) => call.value(call.step.inputs.lastIndexOf(name)));
+  const captures = graph.captures.map((name) => call.any(call.step.inputs.lastIndexOf(name)));
   return call.evaluation.evaluate(graph, [...inputs, ...captures]);
 }
 
 /** The node's own inputs from `first` on, which come before the body's captures. */
-function ownInputs(call: Call, body: Graph, first: number): Tensor[] {
+function ownInputs(call: Call, body: Graph, first: number): Value[] {
   const count = call.values.length - body.captures.length - first;
-  return Array.from({ length: count }, (_, i) => call.input(first + i));
+  return Array.from({ length: count }, (_, i) => call.any(first + i));
 }
 
 /** The outputs of each turn, stacked. Only a turn could tell their shapes, so there must have been one. */
@@ -38,7 +39,8 @@ function stacked(call: Call, turns: readonly (readonly Tensor[])[], output: numb
 
 function loop(call: Call, { body }: { body: Graph }): Value[] {
   const most = call.number(0, Infinity), turns: Tensor[][] = [], nodesBefore = modes.trace?.nodes.length ?? 0;
-  let carried = ownInputs(call, body, 2), condition = call.values[1] ?? Known.of(true, "bool");
+  const carry = (value: Value) => value instanceof Sequence ? value : call.evaluation.tensor(value);
+  let carried = ownInputs(call, body, 2).map(carry), condition = call.values[1] ?? Known.of(true, "bool");
   while (turns.length < most && (!call.has(1) || contentsOf(condition)[0])) {
     const trace = modes.trace;
     if (trace && (turns.length === mostUnrolled || trace.nodes.length - nodesBefore > mostUnrolledOps)) {
@@ -52,9 +54,8 @@ function loop(call: Call, { body }: { body: Graph }): Value[] {
       condition,
       ...carried,
     ]);
-    const tensors = results.map((value) => call.evaluation.tensor(value));
-    [condition, carried] = [next, tensors.splice(0, carried.length)];
-    turns.push(tensors);
+    [condition, carried] = [next, results.splice(0, carried.length).map(carry)];
+    turns.push(results.map((value) => call.evaluation.tensor(value)));
   }
   return [...carried, ...body.outputs.slice(1 + carried.length).map((_, i) => stacked(call, turns, i))];
 }
@@ -72,6 +73,18 @@ function byTurns(call: Call, step: Step, initial: Tensor[], sequences: Tensor[])
   return [carried, turns[0].map((_, i) => stacked(call, turns, i))];
 }
 
+/** The body runs for each position of the sequences. An input that is a tensor is passed whole each time. */
+function sequenceMap(call: Call, { body }: { body: Graph }): Sequence[] {
+  const inputs = ownInputs(call, body, 0), { size } = call.sequence(0);
+  if (inputs.some((input) => input instanceof Sequence && input.size !== size)) {
+    call.fail("its sequences differ in length");
+  }
+  const turns = Array.from({ length: size }, (_, turn) => {
+    return runSubgraph(call, body, inputs.map((input) => input instanceof Sequence ? input.at(turn) : input));
+  });
+  return body.outputs.map((_, i) => Sequence.of(turns.map((results) => results[i])));
+}
+
 const scanAttributes = {
   body: subgraph,
   num_scan_inputs: int(),
@@ -86,10 +99,11 @@ export const control: Operators = {
     return runSubgraph(call, call.number(0) ? then_branch : else_branch, []);
   }, { isImpure: true }),
   Loop: operator({ body: subgraph }, loop, { isImpure: true }),
+  SequenceMap: operator({ body: subgraph }, sequenceMap, { isImpure: true }),
   Scan: operator(scanAttributes, (call, given) => {
     if (call.opset < 9) call.refuse("its form before opset 9");
     const turned = (x: Tensor, isReversed: number) => isReversed ? ops.flip(x, 0) : x;
-    const initial = ownInputs(call, given.body, 0);
+    const initial = ownInputs(call, given.body, 0).map((value) => call.evaluation.tensor(value));
     const sequences = initial.splice(-given.num_scan_inputs).map((whole, i) => {
       return turned(moveAxis(whole, given.scan_input_axes[i] ?? 0, 0), given.scan_input_directions[i]);
     });

@@ -16,6 +16,7 @@ import { reductions } from "./reduce.ts";
 import { resizing } from "./resize.ts";
 import { sampling } from "./sample.ts";
 import { selection } from "./selection.ts";
+import { sequences } from "./sequence.ts";
 import { shapes } from "./shape.ts";
 import { signals } from "./signal.ts";
 
@@ -38,6 +39,7 @@ export const operators: Operators = {
   ...resizing,
   ...sampling,
   ...selection,
+  ...sequences,
   ...shapes,
   ...signals,
 };

@@ -57,7 +57,7 @@ function range(call: Call): Tensor {
 }
 
 export const shapes: Operators = {
-  Identity: operator({}, (call) => call.value(0)),
+  Identity: operator({}, (call) => call.any(0)),
   Shape: operator({ start: int(0), end: int(undefined) }, (call, { start, end }) => {
     return Known.of(call.value(0).shape.slice(start, end), "i64");
   }, { isFree: true }),
