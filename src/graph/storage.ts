@@ -47,7 +47,7 @@ function byteRange(x: Tensor): [offset: number, length: number] {
   return x.size === 0 ? [0, 0] : [x.start * dtypeBytes[x.dtype], x.size * dtypeBytes[x.dtype]];
 }
 
-const somewhere = new Uint8Array(1);
+const somewhere = new Uint8Array(1), nowhere = new Uint8Array();
 
 /** Waits for the contents. Even an empty read reports what went wrong in making them. */
 export function readBytes(op: string, x: Tensor, byteOffset: number, into: ArrayBufferView): void {
@@ -77,15 +77,22 @@ export function copyToDevice(op: string, x: Tensor, device: string): Tensor {
  * It rejects with whatever went wrong on the device since the last read.
  */
 export async function copyToHost(op: string, x: Tensor): Promise<Tensor> {
-  const native = library();
-  const handle = allocating(op, () => native.stage(native.context, handleOf(op, x), ...byteRange(x)));
-  const copy = outsideScopes(() => adoptHandle(handle, rowMajor(x.shape), x.dtype, "cpu"));
+  return (await copiesToHost(op, [x]))[0];
+}
+
+/** `copyToHost` for one or more tensors of one device, with one wait for all. */
+export async function copiesToHost(op: string, tensors: readonly Tensor[]): Promise<Tensor[]> {
+  const native = library(), copies: Tensor[] = [];
   try {
-    await queuedWork(deviceNumber(x.device));
-    readBytes(op, copy, 0, new Uint8Array());
-    return copy;
+    for (const x of tensors) {
+      const handle = allocating(op, () => native.stage(native.context, handleOf(op, x), ...byteRange(x)));
+      copies.push(outsideScopes(() => adoptHandle(handle, rowMajor(x.shape), x.dtype, "cpu")));
+    }
+    await queuedWork(deviceNumber(tensors[0].device));
+    for (const copy of copies) readBytes(op, copy, 0, nowhere);
+    return copies;
   } catch (error) {
-    copy.dispose();
+    for (const copy of copies) copy.dispose();
     throw error;
   }
 }

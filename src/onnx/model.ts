@@ -1,5 +1,5 @@
-import { rowMajorCopy } from "../graph/dispatch.ts";
-import { copyToHost, settle } from "../graph/storage.ts";
+import { rowMajorCopy, view } from "../graph/dispatch.ts";
+import { copiesToHost, settle } from "../graph/storage.ts";
 import { Explanation } from "../jit/explain.ts";
 import { GabbroError } from "../native/error.ts";
 import { SymbolicTensor } from "../nn/symbolic.ts";
@@ -16,13 +16,14 @@ import {
   shapeMismatch,
   shown,
 } from "../tensor/arguments.ts";
-import { sameShape } from "../tensor/layout.ts";
+import { rowMajor, sameShape } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { Evaluator, lookUp, type Scope, scopeFor } from "./graph/evaluate.ts";
 import { RowEvaluator } from "./graph/rows.ts";
 import { JittedEvaluator } from "./graph/segments.ts";
+import { Switches } from "./graph/switches.ts";
 import { Known, type Value } from "./graph/value.ts";
 import { checkInput, inOrder, type OnnxValueInfo } from "./interface.ts";
 import { OnnxLayer } from "./layer.ts";
@@ -30,6 +31,12 @@ import type { Network } from "./network.ts";
 
 /** Inputs by name: tensors on any device, or nested arrays, which take the dtype that the model declares. */
 export type OnnxInputs = Record<string, Tensor | Values>;
+
+/** Options of `OnnxModel.run`. */
+export interface OnnxRunOptions {
+  /** The outputs to leave on the model's device, such as a cache that is fed back: their names, or true for all. */
+  keepOnDevice?: boolean | readonly string[];
+}
 
 /** Options of `OnnxModel.apply`. */
 export interface OnnxApplyOptions {
@@ -47,6 +54,7 @@ export class OnnxModel {
   readonly metadata: Readonly<Record<string, string>>;
   readonly #network: Network;
   readonly #jitted: JittedEvaluator;
+  readonly #switches: Switches;
   #layer: OnnxLayer | undefined;
   #isDisposed = false;
 
@@ -54,6 +62,7 @@ export class OnnxModel {
   constructor(network: Network) {
     this.#network = network;
     this.#jitted = new JittedEvaluator("run", network.tensors, false);
+    this.#switches = new Switches(network.graph, network.inputs);
     this.inputs = Object.freeze(network.inputs);
     this.outputs = Object.freeze(network.outputs);
     this.metadata = network.metadata;
@@ -77,14 +86,15 @@ export class OnnxModel {
   }
 
   /**
-   * Runs the graph without blocking the event loop, and gives its outputs on the CPU. It plans once for each set of
-   * input shapes, and sees every change to the weights.
+   * Runs the graph without blocking the event loop, and gives its outputs on the CPU, but for those that it is told to
+   * keep on the device. It plans once for each set of input shapes, and sees every change to the weights.
    */
-  async run(inputs: OnnxInputs): Promise<Record<string, Tensor>> {
-    checkArguments("run", arguments, 1);
+  async run(inputs: OnnxInputs, options: OnnxRunOptions = {}): Promise<Record<string, Tensor>> {
+    checkArguments("run", arguments, 2);
     if (modes.trace || modes.taping) throw invalidArgument("run", "inside jit or a tape, use apply");
+    const stays = this.#outputsThatStay(options);
     const { graph } = this.#network, scope = inBackground(() => this.#begin("run", inputs));
-    const outputs: Promise<Tensor>[] = [];
+    let results: Tensor[] = [];
     try {
       for (let position = 0; position < graph.steps.length;) {
         const from = position;
@@ -92,21 +102,19 @@ export class OnnxModel {
         // The next node may read a tensor, and would block until that is made.
         if (position > from && position < graph.steps.length) await settle("run", this.device);
       }
-      persistent(() =>
-        inBackground(() => {
-          for (const name of graph.outputs) {
-            outputs.push(
-              copyToHost("run", rowMajorCopy("run", this.#jitted.tensor(lookUp(graph, scope, name) as Value))),
-            );
-          }
-        })
-      );
+      const resultOf = (name: string) => rowMajorCopy("run", this.#jitted.tensor(lookUp(graph, scope, name) as Value));
+      results = persistent(() => inBackground(() => graph.outputs.map(resultOf)));
       this.#release(scope);
-      return this.#named(await Promise.all(outputs));
+      // Of an output that stays, nothing is copied. The read still reports what went wrong in making it.
+      const copies = await persistent(() => {
+        return copiesToHost("run", results.map((y, i) => stays[i] ? view("run", y, rowMajor([0])) : y));
+      });
+      for (const [i, y] of results.entries()) (stays[i] ? copies[i] : y).dispose();
+      return this.#named(results.map((y, i) => stays[i] ? y : copies[i]));
     } catch (error) {
       this.#release(scope);
-      const [, ...copies] = await Promise.allSettled([settle("run", this.device), ...outputs]);
-      for (const copy of copies) if (copy.status === "fulfilled") copy.value.dispose();
+      for (const y of results) y.dispose();
+      await Promise.allSettled([settle("run", this.device)]);
       throw error;
     }
   }
@@ -217,9 +225,28 @@ export class OnnxModel {
     const given = inOrder(op, this.inputs, inputs);
     this.#follow(op);
     return persistent(() => {
-      const tensors = this.inputs.map((info, i) => detach(checkInput(op, info, given[i], this.device, false)));
-      return scopeFor(this.#network.graph, tensors);
+      return scopeFor(this.#network.graph, this.inputs.map((info, i) => this.#valueOf(op, info, given[i])));
     });
+  }
+
+  #valueOf(op: string, info: OnnxValueInfo, given: Tensor | Values): Value {
+    const known = this.#switches.includes(info.name, given) &&
+      this.#switches.known(info.name, checkInput(op, info, given, "cpu", false));
+    return known || detach(checkInput(op, info, given, this.#network.tensors.device, false));
+  }
+
+  #outputsThatStay(options: OnnxRunOptions): boolean[] {
+    const { keepOnDevice: kept = false } = checkOptions("run", options, ["keepOnDevice"]);
+    const names = this.outputs.map(({ name }) => name);
+    if (typeof kept !== "boolean" && !Array.isArray(kept)) {
+      throw invalidArgument("run", `keepOnDevice must be true, false or a list of outputs, not ${shown(kept)}`);
+    }
+    const chosen = new Set(typeof kept !== "boolean" ? kept : kept ? names : []);
+    for (const name of chosen.difference(new Set(names))) {
+      throw invalidArgument("run", `there is no output ${shown(name)} to keep; the outputs are ${shown(names)}`);
+    }
+    const isOnCpu = this.device === "cpu";
+    return names.map((name) => isOnCpu || chosen.has(name));
   }
 
   #advance(op: string, scope: Scope, position: number): number {

@@ -416,7 +416,7 @@ test("every method refuses a surplus argument", async () => {
   using net = await loadOnnx(convNet());
   const { x } = images(1);
   await assertRefuses(loadOnnx(convNet(), {}, "cpu"), "invalid_argument", /at most 2 arguments/);
-  await assertRefuses(net.run({ x }, ["y"]), "invalid_argument", /at most 1 argument/);
+  await assertRefuses(net.run({ x }, {}, ["y"]), "invalid_argument", /at most 2 arguments/);
   const calls = { apply: [{ x }, {}], explain: [{ x }], weights: [], loadWeights: [{}], dispose: [] };
   for (const [method, given] of Object.entries(calls)) {
     assertFails(() => net[method](...given, true), "invalid_argument", /cannot obey/);
