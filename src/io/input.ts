@@ -21,6 +21,8 @@ export class Input {
   #spare: Uint8Array | undefined;
   /** Brings a file that this one names into its folder. */
   fetchBeside?: (path: string) => Promise<void>;
+  /** The contents of files that this one names, where the caller has them. */
+  companions?: ReadonlyMap<string, Uint8Array>;
   /** Stops the reading. */
   signal?: AbortSignal;
 
@@ -43,8 +45,8 @@ export class Input {
     });
   }
 
-  static of(op: string, bytes: Uint8Array): Input {
-    return new Input(op, "the data", bytes.length, bytes);
+  static of(op: string, bytes: Uint8Array, name = "the data"): Input {
+    return new Input(op, name, bytes.length, bytes);
   }
 
   /** Opens a file that this one names, which must lie in its folder. */

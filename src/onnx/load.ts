@@ -1,8 +1,9 @@
+import { posix } from "node:path";
 import type { FilePath } from "../io/errors.ts";
 import { Input } from "../io/input.ts";
 import { checkLoadOptions, type LoadOptions, loadOptions, openSource } from "../io/source.ts";
 import { registeredLayers } from "../nn/layer.ts";
-import { checkArguments, checkOptions } from "../tensor/arguments.ts";
+import { checkArguments, checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { type Device, resolveModelDevice } from "../tensor/device.ts";
 import { OnnxModel } from "./model.ts";
 import { readNetwork } from "./network.ts";
@@ -11,6 +12,20 @@ import { readNetwork } from "./network.ts";
 export interface LoadOnnxOptions extends LoadOptions {
   /** The default device if one was set, and else `"auto"`. */
   device?: Device;
+  /** The contents of files that hold the model's weights, by the names that it has for them. Others are read from disk. */
+  externalData?: Record<string, Uint8Array | ArrayBuffer>;
+}
+
+function companionsOf(op: string, { externalData = {} }: LoadOnnxOptions): Map<string, Uint8Array> {
+  if (!isRecord(externalData)) {
+    throw invalidArgument(op, `externalData must be a record of bytes by file name, not ${shown(externalData)}`);
+  }
+  const entries = Object.entries(externalData).map(([name, data]): [string, Uint8Array] => {
+    const bytes = data instanceof ArrayBuffer ? new Uint8Array(data) : data;
+    if (bytes instanceof Uint8Array) return [posix.normalize(name), bytes];
+    throw invalidArgument(op, `the external data ${shown(name)} must be bytes, not ${shown(data)}`);
+  });
+  return new Map(entries);
 }
 
 /**
@@ -27,10 +42,12 @@ export async function loadOnnx(
   options: LoadOnnxOptions = {},
 ): Promise<OnnxModel> {
   checkArguments("loadOnnx", arguments, 2);
-  const op = "loadOnnx", device = resolveModelDevice(op, checkOptions(op, options, ["device", ...loadOptions]).device);
+  const op = "loadOnnx",
+    device = resolveModelDevice(op, checkOptions(op, options, ["device", "externalData", ...loadOptions]).device);
   checkLoadOptions(op, options);
   const given = source instanceof ArrayBuffer ? new Uint8Array(source) : source;
   await using file = given instanceof Uint8Array ? Input.of(op, given) : await openSource(op, given, "onnx", options);
+  file.companions = companionsOf(op, options);
   return new OnnxModel(await readNetwork(file, given instanceof Uint8Array ? "memory" : "file", device));
 }
 

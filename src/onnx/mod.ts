@@ -16,4 +16,5 @@
 
 export type { OnnxValueInfo } from "./interface.ts";
 export { loadOnnx, type LoadOnnxOptions } from "./load.ts";
-export type { OnnxApplyOptions, OnnxInputs, OnnxModel } from "./model.ts";
+export type { OnnxApplyOptions, OnnxInputs, OnnxModel, OnnxRunOptions } from "./model.ts";
+export { type TransformersJsOptions, useInTransformersJs } from "./transformers/install.ts";

@@ -1,9 +1,10 @@
 // The contents of a TensorProto, which lie in the message, further on in the file, or in a file beside it.
 
 import { Buffer } from "node:buffer";
+import { posix } from "node:path";
 import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { allocateTensor, writeBytes } from "../../graph/storage.ts";
-import type { Input } from "../../io/input.ts";
+import { Input } from "../../io/input.ts";
 import { persistent } from "../../ops/create.ts";
 import { shown } from "../../tensor/arguments.ts";
 import { type Dtype, dtypeBytes } from "../../tensor/dtype.ts";
@@ -94,7 +95,13 @@ export class TensorReader {
     if (!location || !/^\d+$/.test(offset) || Number(length) !== bytes) {
       throw this.file.damaged(`the tensor ${shown(name)} has no valid place for its ${bytes} bytes of external data`);
     }
-    if (!this.hasFolder) throw this.file.invalid(`keeps weights in ${shown(location)}; load the model from its path`);
+    const held = this.file.companions?.get(posix.normalize(location));
+    if (held) return await Input.of(this.file.op, held, location).tensor(Number(offset), shape, dtype, device);
+    if (!this.hasFolder) {
+      throw this.file.invalid(
+        `keeps weights in ${shown(location)}; load the model from its path, or give externalData`,
+      );
+    }
     if (this.#external?.[0] !== location) {
       await this[Symbol.asyncDispose]();
       this.#external = [location, await this.file.openBeside(location)];
