@@ -1,5 +1,5 @@
 // deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--ops] [--explain]
-//   [--alone] [--compile yes|no] [--json FILE] [--llama-bench PATH] [--models FOLDER]
+//   [--alone] [--compile yes|no] [--json FILE] [--llama-bench PATH] [--models FOLDER] [--quick]
 //
 // --ops times single eager ops, each at a small and a large size, in place of the usual rows.
 // PyTorch is found through --python, the PYTHON variable or python3; it needs the torch and safetensors packages.
@@ -7,6 +7,7 @@
 // --compile says whether torch.compile is a peer too. It takes up to minutes a row, and runs on a GPU unless refused.
 // --js-peers FOLDER adds TensorFlow.js, jax-js and onnxruntime-node, if npm has installed them there.
 // --llama-bench adds llama.cpp to the rows of language models, whose files are kept if --models names a folder.
+// So are the pretrained models, which peers/pretrained.py makes. --quick gives those rows one round of less work.
 
 import { writeFile } from "node:fs/promises";
 import process from "node:process";
@@ -18,6 +19,7 @@ import { Peer, runtimeCommand } from "./contestant.ts";
 import { measureLlms } from "./llm/measure.ts";
 import { measure, type Row } from "./measure.ts";
 import { measureOnnx, onnxModels } from "./onnx.ts";
+import { measurePretrained } from "./pretrained/measure.ts";
 import { cells, table } from "./report.ts";
 import { standard, sweep } from "./workloads/mod.ts";
 import { singleOps } from "./workloads/ops.ts";
@@ -38,6 +40,7 @@ const { values: options } = parseArgs({
     json: { type: "string" },
     "llama-bench": { type: "string" },
     models: { type: "string" },
+    quick: { type: "boolean", default: false },
   },
 });
 
@@ -100,10 +103,14 @@ try {
   for (const peer of peers) peer.stop();
 }
 if (suite === standard) {
+  const { quick, models: folder } = options;
+  const helpers = options.alone ? {} : { python: options.python, peers: onCpu ? jsPeers : undefined };
+  const processes = options.rounds ? rounds : quick ? 1 : 3;
+  await measurePretrained({ threads, filter, quick, folder, rounds: processes, ...helpers }, record);
   const llama = options.alone ? undefined : options["llama-bench"];
   // Each round starts llama.cpp anew, and takes seconds.
   const effort = { rounds: options.rounds ? rounds : 3, repetitions: onCpu ? 1 : 3 };
-  await measureLlms({ onCpu, threads, filter, llama, folder: options.models, ...effort }, record);
+  await measureLlms({ onCpu, threads, filter, llama, folder, ...effort }, record);
 }
 if (failed) process.exitCode = 1;
 else if (rows.length === 0) {

@@ -108,7 +108,7 @@ async function prepareRivals(
 
 type Checked = Pick<Contestant, "name" | "check">;
 
-function checkAgreement({ name }: Work, own: Checked, rival: Checked, allowed: number): void {
+export function checkAgreement({ name }: Pick<Work, "name">, own: Checked, rival: Checked, allowed: number): void {
   const sumOf = (term: (value: number, index: number) => number) =>
     rival.check.reduce((total, value, i) => total + term(value, i), 0);
   const error = sumOf((value, i) => (value - own.check[i]) ** 2) / (sumOf((value) => value ** 2) || 1);
