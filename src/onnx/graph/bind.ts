@@ -4,8 +4,8 @@ import type { Input } from "../../io/input.ts";
 import { shown } from "../../tensor/arguments.ts";
 import type { GraphProto, NodeProto, TensorProto, ValueInfoProto } from "../file/schema.ts";
 import { dtypeOfType, typeName } from "../file/tensors.ts";
-import { operators } from "../operators/mod.ts";
 import { floatsOf, Refusal } from "./attributes.ts";
+import { operatorOf, typeOf, unsupportedOperator } from "./domains.ts";
 import { type Graph, type Step, withWeightWorkLast } from "./graph.ts";
 import { withPatterns } from "./patterns.ts";
 import { withWideArithmetic } from "./precision.ts";
@@ -18,10 +18,6 @@ export interface Pending {
   readonly into: Map<string, Value>;
   /** An initializer of the main graph. */
   readonly isInitializer: boolean;
-}
-
-export function isStandard(domain: string): boolean {
-  return domain === "" || domain === "ai.onnx";
 }
 
 export class Binder {
@@ -95,12 +91,9 @@ export class Binder {
   }
 
   #node(node: NodeProto, stored: Map<string, Value>): Step | undefined {
-    const { type, name, domain, outputs } = node;
-    if (isStandard(domain) && type === "Constant") return void this.#constant(node, stored);
-    if (!isStandard(domain) || !Object.hasOwn(operators, type)) {
-      return void this.unsupported.add(`the operator ${isStandard(domain) ? type : `${domain}.${type}`}`);
-    }
-    const operator = operators[type];
+    const { name, outputs } = node, type = typeOf(node), operator = operatorOf(node);
+    if (type === "Constant") return void this.#constant(node, stored);
+    if (!operator) return void this.unsupported.add(unsupportedOperator(node));
     const given = new Map(node.attributes.map((attribute) => [attribute.name, attribute]));
     for (const key of given.keys()) {
       if (!Object.hasOwn(operator.attributes, key)) this.unsupported.add(`${type} with the attribute ${key}`);

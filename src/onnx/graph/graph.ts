@@ -4,7 +4,7 @@ import type { Operator } from "./operator.ts";
 import type { Value } from "./value.ts";
 
 export interface Step {
-  /** The operator's name, and the node's. */
+  /** The operator's name, after its domain unless that is the standard one, and the node's name. */
   readonly type: string;
   readonly name: string;
   readonly opset: number;

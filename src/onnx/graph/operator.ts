@@ -23,6 +23,10 @@ export interface Traits {
   readonly isFree?: boolean;
   /** Each element of its result comes from the same place in its broadcast inputs. */
   readonly isPointwise?: boolean;
+  /** It is a layer: the tensors of the file that it reads are its weights. */
+  readonly isLayer?: boolean;
+  /** The inputs whose first axis is the batch, for an operator that treats each entry of the batch alone. */
+  readonly batched?: readonly number[];
   /** It stands for several nodes. */
   readonly isPattern?: boolean;
 }

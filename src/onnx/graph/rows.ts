@@ -34,6 +34,12 @@ function keepsRowsApart(call: Call, isJoined: readonly boolean[]): boolean {
     axes.length > 0 && axes.every((axis) => axis % among);
 
   if (operator.isPointwise || type === "Identity") return linesUp;
+  if (operator.batched) {
+    return ownRank >= 2 && call.values.every((value, i) => {
+      if (!value || !operator.batched?.includes(i)) return !isJoined[i];
+      return isJoined[i] && value.shape[0] === rows;
+    });
+  }
   if (operator.isPattern) return linesUp && rank >= 2;
   if (type === "MatMul") return linesUp && (rank >= 3 || (rank === 2 && !isJoined[1]));
   if (type === "Gemm") {

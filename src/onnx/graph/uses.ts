@@ -24,6 +24,7 @@ export enum Use {
 }
 
 const layers = /^(Conv|ConvTranspose|Gemm|MatMul|Einsum|Gather|PRelu|RNN|GRU|LSTM|.*Normalization)$/;
+const isLayer = ({ type, operator }: Step) => operator.isLayer ?? layers.test(type);
 const limits = /^(Mod|Max|Min|Equal|Less.*|Greater.*)$/;
 const arithmetic = /^(Add|Sub|Mul|Div)$/;
 /** Two steps in a row that standardise data, or undo that. */
@@ -58,7 +59,7 @@ class Anatomy {
   #noteLayer(step: Step, readsFile: boolean, isRatio: boolean): void {
     const { type, inputs, outputs } = step, reads = (set: ReadonlySet<string>) => inputs.some((name) => set.has(name));
     const normalizes = type.endsWith("Normalization") || isRatio || (views.has(type) && reads(this.normalized));
-    const weighs = readsFile && (layers.test(type) || (type === "Mul" && reads(this.normalized)));
+    const weighs = readsFile && (isLayer(step) || (type === "Mul" && reads(this.normalized)));
     if (normalizes) this.normalized.add(outputs[0]);
     if (normalizes || weighs || (views.has(type) && reads(this.scaled))) this.scaled.add(outputs[0]);
     if (weighs) this.layerSteps.add(step);
@@ -101,7 +102,7 @@ export function weightiestUses(
     if (!outputs.some((name) => varying.has(name))) {
       return Math.max(...outputs.map((name) => uses.get(name) ?? Use.other));
     }
-    if (layers.test(type)) return Use.layerWeight;
+    if (isLayer(step)) return Use.layerWeight;
     if (limits.test(type)) return Use.fixed;
     return arithmetic.test(type) ? arithmeticUse(anatomy, step, inputs[1 - input], early.has(outputs[0])) : Use.other;
   }

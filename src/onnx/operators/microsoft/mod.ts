@@ -1,0 +1,7 @@
+import type { Operators } from "../../graph/operator.ts";
+import { gelus } from "./gelu.ts";
+
+/** The operators of the com.microsoft domain, which onnxruntime's optimisers and quantisers write. */
+export const microsoftOperators: Operators = {
+  ...gelus,
+};
