@@ -85,6 +85,11 @@ export class Body extends Trace {
     throw new GabbroError("unsupported", `${this.op}: ${problem}; move it outside the loop`);
   }
 
+  override exchange(op: string): never {
+    const problem = `${op} needs the other ranks of the group, but a step must stay in one process`;
+    throw new GabbroError("unsupported", `${this.op}: ${problem}; move it outside the loop`);
+  }
+
   protected override admit(op: string, x: Tensor): void {
     const { trace } = this.#outside;
     if (trace) trace.capture(op, x);

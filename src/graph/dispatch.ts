@@ -23,7 +23,7 @@ import type { Formula } from "./formula.ts";
 import { type Node, Operand, operand, Scalar, type Source } from "./node.ts";
 import { Replay } from "./replay.ts";
 import { aliasTensor } from "./storage.ts";
-import { snapshot, Trace } from "./trace.ts";
+import { type Exchange, snapshot, Trace } from "./trace.ts";
 import type { Primitive } from "./words.ts";
 
 /**
@@ -151,6 +151,13 @@ export function asOneGraph(op: string, fn: (trace: Trace) => readonly Tensor[] |
   const results = trace.record(() => fn(trace)) ?? [];
   for (const check of trace.beforeRun) check();
   return new Replay(op, trace.graph(op, results)).run([...trace.inputs.keys()]);
+}
+
+/** What an exchange between processes makes of `x`, which stays as it is. */
+export function exchanged(op: string, x: Tensor, exchange: Exchange): Tensor {
+  return asOneGraph(op, (trace) => {
+    return [trace.exchange(op, isDense(input(op, x)) ? x : copy(op, x), exchange)];
+  })[0];
 }
 
 /** Within `asOneGraph`: gives the target contents of its own shape, dtype and device. */

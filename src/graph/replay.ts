@@ -65,16 +65,21 @@ export class Replay {
     for (const x of inputs) if (x.rows) handleOf(this.op, x);
     const registers = inputs.slice();
     const fed = this.#feeds.map((scalar) => scalar.read());
-    let results: Tensor[] = [];
+    let results: Tensor[] = [], exchanges = 0;
     try {
       this.#stages.forEach((stage, index) => {
-        for (const { from, to, device } of stage.transfers) {
-          registers[to] = copyToDevice(this.op, registers[from], device);
+        for (const { from, to, device, exchange } of stage.transfers) {
+          if (exchange) exchanges++;
+          registers[to] = exchange ? exchange.run(registers[from]) : copyToDevice(this.op, registers[from], device);
         }
         this.#runStage(stage, this.#plans[index], registers, fed, timed);
       });
       for (const position of this.written) inputs[position].version++;
       return results = this.#resultRegisters.map((register) => registers[register]);
+    } catch (error) {
+      const all = this.#stages.flatMap(({ transfers }) => transfers.flatMap(({ exchange }) => exchange ?? []));
+      all[exchanges]?.abandon(error);
+      throw error;
     } finally {
       if (registers.length > inputs.length + results.length) {
         for (const x of new Set(registers.slice(inputs.length)).difference(new Set(results))) x?.dispose();

@@ -4,13 +4,21 @@
 import type { Dtype } from "../tensor/dtype.ts";
 import { rowMajor, type Shape } from "../tensor/layout.ts";
 import type { Scalar } from "./node.ts";
-import type { Graph, TraceNode, TraceValue, TraceView } from "./trace.ts";
+import type { Exchange, Graph, TraceNode, TraceValue, TraceView } from "./trace.ts";
 import { Words } from "./words.ts";
+
+/** From one register to another: an exchange, or else a copy to the device. */
+interface Transfer {
+  readonly from: number;
+  readonly to: number;
+  readonly device: string;
+  readonly exchange?: Exchange;
+}
 
 export interface Stage {
   readonly device: string;
-  /** Copies between devices that come first. */
-  readonly transfers: { readonly from: number; readonly to: number; readonly device: string }[];
+  /** They come first. */
+  readonly transfers: Transfer[];
   readonly inputs: number[];
   /** Positions in the trace's feeds. */
   readonly feeds: number[];
@@ -59,13 +67,17 @@ export function cutIntoStages(graph: Graph): [Stage[], number[]] {
 
   function registerOf(value: TraceValue): number {
     if (!registers.has(value) && value.origin.kind === "transfer") {
-      stageOf(value).transfers.push({ from: registerOf(value.origin.from), to: registerCount, device: value.device });
+      const { from: source, exchange } = value.origin;
+      // An exchange works in place, so it gets an output that nothing else reads.
+      const from = exchange ? output(whole(source)) : registerOf(source);
+      stageOf(value).transfers.push({ from, to: registerCount, device: value.device, exchange });
       registers.set(value, registerCount++);
     } else if (!registers.has(value)) registers.set(value, output(whole(value)));
     return registers.get(value) as number;
   }
 
   for (const node of graph.nodes) stageOf(node.results[0]).nodes.push(node);
+  graph.exchanged?.forEach(registerOf);
   const resultRegisters = graph.results.map(output);
   const written = graph.inputs.filter(({ initial, current }) => initial !== current);
   // Writes come last of all, so that no stage sees a new value where it reads the old one.

@@ -9,19 +9,27 @@ import { isDense, Tensor } from "../tensor/tensor.ts";
 import { densify, escapedTrace, handleOf } from "./eager.ts";
 import { type Node, Scalar, type Source } from "./node.ts";
 
+/** A step on the host between two stages, in which processes combine their contents of a tensor. */
+export interface Exchange {
+  /** `x` is dense and is given up. The result has its size, dtype and device, and may be `x` itself. */
+  run(x: Tensor): Tensor;
+  /** In place of `run` when an earlier stage has failed, so that no other process waits for this one. */
+  abandon(error: unknown): void;
+}
+
 /** A dense run of elements, or one number, in a trace. */
 export interface TraceValue {
   readonly trace: Trace;
   readonly dtype: Dtype;
   readonly count: number;
   readonly device: string;
-  /** How many moves between devices lie before it. */
+  /** How many moves between devices, and exchanges, lie before it. */
   readonly phase: number;
   readonly origin:
     | { readonly kind: "input" }
     | { readonly kind: "node" }
     | { readonly kind: "number"; readonly scalar: Scalar }
-    | { readonly kind: "transfer"; readonly from: TraceValue };
+    | { readonly kind: "transfer"; readonly from: TraceValue; readonly exchange?: Exchange };
 }
 
 export interface TraceView {
@@ -48,6 +56,8 @@ export interface Graph {
   readonly inputs: readonly GraphInput[];
   readonly feeds: readonly Scalar[];
   readonly results: readonly TraceView[];
+  /** The results of its exchanges. Each is made, in this order, whether or not anything reads it. */
+  readonly exchanged?: readonly TraceValue[];
 }
 
 /** A real tensor that the trace reads or writes. */
@@ -83,6 +93,8 @@ export class Trace {
   /** Called on the host before each run. One that throws stops the run. */
   readonly beforeRun: (() => void)[] = [];
 
+  readonly #exchanged: TraceValue[] = [];
+
   /** Whether `param` has been given a tensor computed from the arguments. */
   initializesFromArguments = false;
 
@@ -104,7 +116,8 @@ export class Trace {
   /** What has been recorded so far, with these as its results. */
   graph(op: string, results: readonly Tensor[]): Graph {
     const views = results.map((x) => ({ value: this.valueOf(op, x, x.device), layout: snapshot(x) }));
-    return { nodes: this.nodes, inputs: [...this.inputs.values()], feeds: [...this.feeds], results: views };
+    const inputs = [...this.inputs.values()], exchanged = [...this.#exchanged];
+    return { nodes: this.nodes, inputs, feeds: [...this.feeds], results: views, exchanged };
   }
 
   /** A tensor to pass in place of a dense argument. */
@@ -165,7 +178,7 @@ export class Trace {
       value: this.valueOf(op, source, device),
       layout: snapshot(layout),
     }));
-    const phase = views.reduce((latest, { value }) => Math.max(latest, value.phase), 0);
+    const phase = views.reduce((latest, { value }) => Math.max(latest, value.phase), this.#leastPhase);
     const values = results.map(({ layout, dtype }): TraceValue => (
       { trace: this, dtype, count: sizeOf(layout.shape), device, phase, origin: madeByNode }
     ));
@@ -191,6 +204,19 @@ export class Trace {
     return this.tensor({ ...from, device, phase: from.phase + 1, origin }, rowMajor(x.shape));
   }
 
+  /** What an exchange makes of a dense tensor. */
+  exchange(op: string, x: Tensor, exchange: Exchange): Tensor {
+    const from = this.valueOf(op, x, x.device), phase = Math.max(from.phase, this.#leastPhase) + 1;
+    const value: TraceValue = { ...from, count: x.size, phase, origin: { kind: "transfer", from, exchange } };
+    this.#exchanged.push(value);
+    return this.tensor(value, rowMajor(x.shape));
+  }
+
+  /** What is recorded after an exchange runs after it, so that it fuses with its readers rather than being stored. */
+  get #leastPhase(): number {
+    return this.#exchanged.at(-1)?.phase ?? 0;
+  }
+
   /** `contents` is dense, and has the target's shape, dtype and device. */
   assign(op: string, target: Tensor, contents: Tensor): void {
     const value = this.valueOf(op, contents, contents.device);
@@ -213,7 +239,7 @@ export function identityOf(x: Tensor): Tensor {
   return input?.tensor ?? x;
 }
 
-/** A move between devices changes no value. */
+/** A move between devices changes no value, and nor does an exchange in one process. */
 export function beforeTransfers(value: TraceValue): TraceValue {
   return value.origin.kind === "transfer" ? beforeTransfers(value.origin.from) : value;
 }

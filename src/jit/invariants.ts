@@ -65,6 +65,7 @@ function chooseKept(
   };
   for (const { value } of whole.results) noteRead(value);
   for (const { current } of whole.inputs) noteRead(current);
+  for (const value of whole.exchanged ?? []) noteRead(value);
 
   for (const node of whole.nodes.toReversed()) {
     const { primitive, operands, results } = node;
