@@ -368,6 +368,39 @@ def edge_cases():
     )
 
 
-families = (window_cases, sequence_cases, pattern_cases, other_cases, attention_cases, edge_cases)
+def region_cases():
+    boxes = one([[0.6, 1.1, 8.3, 6.2], [-5.3, -4.1, 3.4, 12.7], [4.2, 4.4, 4.6, 4.9], [1.3, 0.2, 9.1, 5.6], [6, 5, 2, 3]])
+    sizes = "output_height=2, output_width=3, spatial_scale=0.5"
+    inputs, stored = {"x": floats(2, 2, 4, 5), "images": ints(1, 0, 1, 0, 1)}, {"boxes": boxes}
+    yield (
+        "RoiAlign of regions that are tiny, backwards or partly outside",
+        16,
+        f"""
+        y1 = RoiAlign<{sizes}>(x, boxes, images)
+        y2 = RoiAlign<{sizes}, sampling_ratio=2, mode="max">(x, boxes, images)""",
+        inputs,
+        stored,
+    )
+    yield ("RoiAlign before it had half pixels", 10, f"y = RoiAlign<{sizes}>(x, boxes, images)", inputs, stored)
+    yield (
+        "DeformConv whose groups differ from those of its offsets",
+        19,
+        "y = DeformConv<group=2, offset_group=3, strides=[2,1], dilations=[1,2], pads=[1,0,0,1]>(x, w, moves, b, mask)",
+        {"x": floats(2, 6, 3, 3), "moves": floats(2, 24, 2, 2) + 1 / 128, "mask": floats(2, 12, 2, 2)},
+        {"w": floats(4, 3, 2, 2), "b": floats(4)},
+    )
+    yield (
+        "MaxUnpool of windows that overlap, Det and MelWeightMatrix",
+        17,
+        """
+        p, i = MaxPool<kernel_shape=[2,2], strides=[2,1]>(x) s = Shape(x)
+        y1 = MaxUnpool<kernel_shape=[2,2], strides=[2,1]>(p, i, s) y2 = Det(x)
+        m = MelWeightMatrix(bands, length, rate, low, high) y3 = MatMul(spectrum, m)""",
+        {"x": floats(2, 2, 3, 3), "spectrum": floats(2, 33)},
+        {"bands": ints(12)[0], "length": ints(64)[0], "rate": ints(16000)[0], "low": one(20), "high": one(7600)},
+    )
+
+
+families = (window_cases, sequence_cases, pattern_cases, other_cases, attention_cases, edge_cases, region_cases)
 lines = [json.dumps(onnx_case(*case), separators=(",", ":")) for family in families for case in family()]
 (pathlib.Path(__file__).parent.parent / "tests" / "fixtures" / "onnx.jsonl").write_text("\n".join(lines) + "\n")

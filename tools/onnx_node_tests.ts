@@ -51,6 +51,8 @@ const faulty: readonly [RegExp, Excuse][] = [
   // ONNX has since corrected these. They have the mask before the cap, and corners aligned to a fractional size.
   [/^test_attention_.*qk_matmul_(bias|softcap)(?!.*_expanded)/, () => true],
   [/^test_resize_downsample_scales_.*_align_corners/, () => true],
+  // It has indices that count through another shape than the result's.
+  [/^test_maxunpool_export_with_output_shape/, () => true],
 ];
 
 /** With the tolerances of ONNX's own runner. */

@@ -3,7 +3,7 @@
 
 import { withGradient } from "../autograd/tape.ts";
 import { input, primitive, view } from "../graph/dispatch.ts";
-import { checkInteger } from "../tensor/arguments.ts";
+import { checkInteger, invalidArgument } from "../tensor/arguments.ts";
 import { checkShape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, sliceAxis } from "./axes.ts";
@@ -98,4 +98,23 @@ export function frameSpectra(
 export function cosineWindow(size: number, period: number, terms: readonly number[], device: string): Tensor {
   const at = (i: number) => terms.reduce((sum, term, k) => sum + term * Math.cos(2 * Math.PI * k * i / period), 0);
   return tensor(new Float32Array(checkShape("a window", [size])[0]).map((_, i) => at(i)), { device });
+}
+
+/** `[bins, bands]`: triangles of height 1 at equal steps of the mel scale, with their corners on whole bins. */
+export function melFilters(bands: number, length: number, rate: number, hertz: number[], device: string): Tensor {
+  const op = "a mel filter bank", shape = checkShape(op, [binsOf(checkInteger(op, "the length", length, 1)), bands]);
+  const binAt = (frequency: number) => Math.floor((length + 1) * frequency / rate);
+  if (!(hertz[0] <= hertz[1] && binAt(hertz[0]) >= 0 && binAt(hertz[1]) < shape[0])) {
+    throw invalidArgument(op, `${hertz.join(" to ")} Hz is no range within a spectrum sampled at ${rate} Hz`);
+  }
+  const [low, high] = hertz.map((frequency) => Math.log1p(frequency / 700));
+  const corner = (i: number) => binAt(700 * Math.expm1(low + i * (high - low) / (bands + 2)));
+  const weights = new Float32Array(sizeOf(shape));
+  for (let band = 0; band < bands; band++) {
+    const [left, peak, right] = [band, band + 1, band + 2].map(corner);
+    for (let bin = left; bin < peak; bin++) weights[bin * bands + band] = (bin - left) / (peak - left);
+    for (let bin = peak + 1; bin < right; bin++) weights[bin * bands + band] = (right - bin) / (right - peak);
+    weights[peak * bands + band] = 1;
+  }
+  return tensor(weights, { shape, device });
 }

@@ -48,16 +48,19 @@ function tapsAround(place: Tensor, mode: GridSampleOptions["mode"]): Tap[] {
   });
 }
 
-/** The taps along an axis of that size for coordinates from -1 to 1, with i32 cells that lie inside it. */
-function tapsAlong(coordinate: Tensor, size: number, { mode, padding, alignCorners }: GridSampleOptions): Tap[] {
-  const [low, span] = alignCorners ? [0, size - 1] : [-0.5, size];
+/** Where the coordinate -1 lies, and how far it is from there to 1. */
+const extentOf = (size: number, alignCorners?: boolean): number[] => alignCorners ? [0, size - 1] : [-0.5, size];
+
+/** The taps along an axis of that size for places in cells, with i32 cells that lie inside it. */
+function tapsAlong(place: Tensor, size: number, { mode, padding, alignCorners }: GridSampleOptions): Tap[] {
+  const [low, span] = extentOf(size, alignCorners);
   const reflected = (place: Tensor) => {
     const distance = sub(place, low), period = 2 * span || 1;
     return add(abs(sub(distance, mul(round(div(distance, period)), period))), low);
   };
   // On the first cell, as on the last, the slope is that of the flat side.
   const limited = (place: Tensor) => where(lessEqual(place, 0), 0, minimum(place, size - 1));
-  const place = add(mul(add(coordinate, 1), span / 2), low), reflects = padding === "reflection";
+  const reflects = padding === "reflection";
   // A cubic pads each cell that it reads, and the others move the place itself into the image.
   const isCubic = mode === "bicubic";
   const moved = padding === "zeros" || isCubic ? place : limited(reflects ? reflected(place) : place);
@@ -67,10 +70,9 @@ function tapsAlong(coordinate: Tensor, size: number, { mode, padding, alignCorne
   });
 }
 
-function sample(x: Tensor, grid: Tensor, options: GridSampleOptions): Tensor {
-  const sizes = x.shape.slice(1, -1), coordinates = split(cast(grid, "f32"), sizes.map(() => 1), -1).reverse();
-  const taps = sizes.reduce((outer: Tap[], size, axis) => {
-    const own = tapsAlong(coordinates[axis], size, options);
+function termsAt(x: Tensor, images: Tensor, places: readonly Tensor[], options: GridSampleOptions): Tensor[] {
+  const taps = x.shape.slice(1, -1).reduce((outer: Tap[], size, axis) => {
+    const own = tapsAlong(places[axis], size, options);
     return outer.flatMap((a) =>
       own.map((b) => ({
         cell: add(mul(a.cell, size), b.cell),
@@ -78,12 +80,34 @@ function sample(x: Tensor, grid: Tensor, options: GridSampleOptions): Tensor {
         isInside: a.isInside && b.isInside ? logicalAnd(a.isInside, b.isInside) : b.isInside,
       }))
     );
-  }, [{ cell: placesAlong(x, 0), share: ones([], { dtype: "f32", device: x.device }) }]);
+  }, [{ cell: images, share: ones([], { dtype: "f32", device: x.device }) }]);
   const pixels = reshape(x, [sizeOf(x.shape.slice(0, -1)), x.shape[x.shape.length - 1]]);
-  const terms = taps.map(({ cell, share, isInside }) => {
+  return taps.map(({ cell, share, isInside }) => {
     const read = takeEntries("gridSample", pixels, squeeze(cell, -1), 0, false);
     return mul(isInside ? where(isInside, read, 0) : read, share);
   });
+}
+
+/**
+ * The weighted cells whose sum is the linear interpolation of `x` at some points. The i32 `images` and the f32 `places`,
+ * one for each axis and in cells, broadcast together, and end in an axis of 1 that becomes the channels.
+ */
+export function linearTerms(
+  x: Tensor,
+  images: Tensor,
+  places: readonly Tensor[],
+  padding: "zeros" | "border",
+): Tensor[] {
+  return termsAt(x, images, places, { mode: "bilinear", padding });
+}
+
+function sample(x: Tensor, grid: Tensor, options: GridSampleOptions): Tensor {
+  const sizes = x.shape.slice(1, -1), coordinates = split(cast(grid, "f32"), sizes.map(() => 1), -1).reverse();
+  const places = sizes.map((size, axis) => {
+    const [low, span] = extentOf(size, options.alignCorners);
+    return add(mul(add(coordinates[axis], 1), span / 2), low);
+  });
+  const terms = termsAt(x, placesAlong(x, 0), places, options);
   return cast(terms.reduce((sum, term) => add(sum, term)), floatDtype(x.dtype));
 }
 

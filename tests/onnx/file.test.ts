@@ -21,7 +21,7 @@ const weightBytes = floats("", [], [9, 2, 3]).raw;
 
 test("everything unsupported is named at once, and nodes that nothing needs are not", async () => {
   const bytes = model([
-    node("Det", ["x"], "a"),
+    node("StringSplit", ["x"], "a"),
     { ...node("Tokenizer", ["a"], "b"), domain: "com.microsoft" },
     node("Pad", ["b"], "c", { mode: "mirror" }),
     node("Relu", ["c"], "d", { slope: 1 }),
@@ -30,7 +30,7 @@ test("everything unsupported is named at once, and nodes that nothing needs are 
     node("Unused", ["x"], "z"),
   ], { initializers: [{ name: "w", type: 8 }] });
   const listed = 'Cast with to = DOUBLE; Pad with mode = "mirror"; Relu with the attribute slope; the dtype STRING; ' +
-    "the operator Det; the operator com.microsoft.Tokenizer";
+    "the operator StringSplit; the operator com.microsoft.Tokenizer";
   await assertRefuses(loadOnnx(bytes), "unsupported", new RegExp(`${listed}$`));
   for (const opset of [6, 27]) {
     await assertRefuses(

@@ -1,8 +1,10 @@
 import { axesOf } from "../../ops/axes.ts";
 import { convolveAxes, convolveTransposed } from "../../ops/conv_nd.ts";
+import { deformableConv } from "../../ops/deformable.ts";
 import { fold, spanOf } from "../../ops/unfold.ts";
 import { perAxis } from "../../ops/window.ts";
-import { sizeOf } from "../../tensor/layout.ts";
+import { shown } from "../../tensor/arguments.ts";
+import { sameShape, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { ignored, int, ints } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
@@ -12,6 +14,7 @@ import { halves, slidesOf, windowAttributes, windowOptions } from "./window.ts";
 /** The weights give the kernel's shape. */
 export const convAttributes = { ...windowAttributes, group: int(1), kernel_shape: ignored };
 const transposeAttributes = { ...convAttributes, output_padding: ints(undefined), output_shape: ints(undefined) };
+const deformAttributes = { ...convAttributes, offset_group: int(1) };
 
 /** From `[a, b, ...window]` to `[...window, b, a]`. */
 export function kernelLast(weights: Tensor): Tensor {
@@ -44,12 +47,27 @@ function convTranspose(call: Call, given: AttributesOf<typeof transposeAttribute
   return withBias(call, (x, kernel) => convolveTransposed("ConvTranspose", x, kernel, options, added));
 }
 
+function deformConv(call: Call, given: AttributesOf<typeof deformAttributes>): Tensor {
+  const window = call.value(1).shape.slice(2), slides = slidesOf(call, window, given), sets = given.offset_group;
+  const [batch] = call.value(0).shape, outputs = slides.map(({ output }) => output), cells = sizeOf(window);
+  const byWindow = (input: number, depth: number) => {
+    const { shape } = call.value(input), wanted = [batch, sets * cells * depth, ...outputs];
+    if (!sameShape(shape, wanted)) call.fail(`input ${input} is ${shown(shape)}, not ${shown(wanted)}`);
+    return channelsLast(call.input(input)).reshape([batch, sizeOf(outputs), sets, cells, depth]);
+  };
+  const deformation = { offsets: byWindow(2, window.length), scales: call.has(4) ? byWindow(4, 1) : undefined };
+  const x = channelsLast(call.input(0));
+  const y = deformableConv("DeformConv", x, kernelLast(call.input(1)), deformation, slides, given.group);
+  return channelsFirst(call.has(3) ? y.add(call.input(3)) : y);
+}
+
 export const convolutions: Operators = {
   Conv: operator(convAttributes, (call, given) => {
     const options = { ...windowOptions(call, call.value(1).shape.slice(2), given), groups: given.group };
     return withBias(call, (x, kernel) => convolveAxes("Conv", x, kernel, options));
   }),
   ConvTranspose: operator(transposeAttributes, convTranspose),
+  DeformConv: operator(deformAttributes, deformConv),
   Col2Im: operator(windowAttributes, (call, given) => {
     const [batch, rows, windows] = call.value(0).shape, window = call.numbers(2), cells = sizeOf(window);
     const columns = call.input(0).reshape([batch, rows / cells, cells, windows]).transpose([0, 3, 2, 1]);

@@ -2,6 +2,7 @@ import * as ops from "../../ops/mod.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { flag, float, text } from "../graph/attributes.ts";
 import { operator, type Operators } from "../graph/operator.ts";
+import { leaveDeviceLoop } from "./signal.ts";
 
 const scaled = (x: Tensor, by: number) => by === 1 ? x : x.mul(by);
 
@@ -11,6 +12,10 @@ export const linear: Operators = {
     const [a, b] = [given.transA, given.transB].map((turns, i) => call.input(i).transpose(turns ? [1, 0] : [0, 1]));
     const product = scaled(a.matmul(b), given.alpha);
     return (call.has(2) && given.beta !== 0 ? product.add(scaled(call.input(2), given.beta)) : product).cast(a.dtype);
+  }),
+  Det: operator({}, (call) => {
+    leaveDeviceLoop(call);
+    return ops.linalg.det(call.input(0));
   }),
   Einsum: operator({ equation: text() }, (call, { equation }) => ops.einsum(equation, ...call.inputs())),
 };

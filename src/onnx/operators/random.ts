@@ -28,6 +28,9 @@ export const random: Operators = {
   RandomNormalLike: operator({ ...normal, ...alike }, drawNormal, isImpure),
   RandomUniform: operator({ ...uniform, ...shaped }, drawUniform, isImpure),
   RandomUniformLike: operator({ ...uniform, ...alike }, drawUniform, isImpure),
+  Bernoulli: operator(alike, (call, { dtype = call.value(0).dtype }) => {
+    return draw(call, ops.rand, { dtype: "f32" }, 1, 0).less(call.input(0)).cast(dtype);
+  }, isImpure),
   Dropout: operator({ ratio: float(0.5), seed: int(undefined) }, (call, { ratio, seed }) => {
     const x = call.input(0), { device } = call, { training } = call.evaluation;
     const rate = training || call.number(2, 0) ? call.number(1, ratio) : 0;

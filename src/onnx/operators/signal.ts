@@ -2,15 +2,15 @@
 
 import { Body } from "../../graph/body.ts";
 import { moveAxis } from "../../ops/axes.ts";
-import { cosineWindow, fourierTransform, frameSpectra } from "../../ops/fourier.ts";
+import { cosineWindow, fourierTransform, frameSpectra, melFilters } from "../../ops/fourier.ts";
 import { modes } from "../../tensor/modes.ts";
 import { dtype, flag, int } from "../graph/attributes.ts";
 import { type Call, type Operator, operator, type Operators } from "../graph/operator.ts";
 import { NeedsContents } from "../graph/value.ts";
 
 /** A GPU cannot repeat a body that visits the CPU, so such a Scan runs a turn at a time. */
-function leaveDeviceLoop({ device }: Call): void {
-  if (modes.trace instanceof Body && device !== "cpu") throw new NeedsContents("its body transforms on the CPU");
+export function leaveDeviceLoop({ device }: Call): void {
+  if (modes.trace instanceof Body && device !== "cpu") throw new NeedsContents("its body works on the CPU");
 }
 
 function windowWith(...terms: number[]): Operator {
@@ -34,6 +34,10 @@ export const signals: Operators = {
     const signals = x.shape.length === 2 ? x.unsqueeze(2) : x;
     return frameSpectra(signals, call.number(1), window, { name: "STFT", length, isOneSided: onesided });
   }, { settings: [2] }),
+  MelWeightMatrix: operator({ output_datatype: dtype("f32") }, (call, { output_datatype }) => {
+    const [bands, length, rate, ...hertz] = [0, 1, 2, 3, 4].map((input) => call.number(input));
+    return melFilters(bands, length, rate, hertz, call.device).cast(output_datatype);
+  }, { settings: [3, 4] }),
   HannWindow: windowWith(0.5, -0.5),
   HammingWindow: windowWith(25 / 46, -21 / 46),
   BlackmanWindow: windowWith(0.42, -0.5, 0.08),
