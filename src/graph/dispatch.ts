@@ -41,7 +41,10 @@ export function dispatch<Name extends Primitive>(node: Node<Name>): Tensor[] {
   for (let i = 0; i < results.length; i++) checkLimits(op, results[i].layout.shape);
   for (let i = 0; i < operands.length; i++) checkUnmasked(op, operands[i].source);
   const trace = modes.trace;
-  return trace ? trace.add(node) : runNow(node);
+  if (!trace) return runNow(node);
+  const made = trace.add(node);
+  modes.witness?.saw(op, "primitive", [], made);
+  return made;
 }
 
 /** The device of the tensors among the sources, which must agree; the default device if there are none. */
@@ -104,7 +107,9 @@ export function mapTo(
   }
   const results = [{ layout: rowMajor(shape), dtype }];
   const attributes = { count: sizeOf(shape), instructions: words };
-  return dispatch({ op, primitive: "map", operands, attributes, results, device })[0];
+  const y = dispatch({ op, primitive: "map", operands, attributes, results, device })[0];
+  modes.witness?.saw(op, "map", [formula, sources], y);
+  return y;
 }
 
 /** Another view of the same storage. */
@@ -112,7 +117,10 @@ export function view(op: string, x: Tensor, layout: Layout): Tensor {
   checkLimits(op, layout.shape);
   checkUnmasked(op, x);
   const trace = modes.trace;
-  return trace ? trace.tensor(trace.valueOf(op, x, x.device), snapshot(layout)) : aliasTensor(op, x, layout);
+  if (!trace) return aliasTensor(op, x, layout);
+  const y = trace.tensor(trace.valueOf(op, x, x.device), snapshot(layout));
+  modes.witness?.saw(op, "view", [x, layout], y);
+  return y;
 }
 
 /** Another tensor with the same contents and masks, and no gradient. */
@@ -137,7 +145,9 @@ export function filled(op: string, shape: Shape, value: number, dtype: Dtype, de
   const scalar = new Scalar(dtype === "bool" ? Number(value !== 0) : value, dtype);
   const trace = modes.trace;
   if (!trace) return mapTo(op, identity, [scalar], shape, dtype, device);
-  return trace.tensor(trace.valueOf(op, scalar, device), broadcast(scalar, shape));
+  const y = trace.tensor(trace.valueOf(op, scalar, device), broadcast(scalar, shape));
+  modes.witness?.saw(op, "full", [shape, value], y);
+  return y;
 }
 
 /**

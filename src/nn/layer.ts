@@ -400,7 +400,7 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
   }
 
   /** @internal */
-  protected get firstInputs(): Tensors | undefined {
+  get firstInputs(): Tensors | undefined {
     return this.#firstInputs;
   }
 

@@ -74,7 +74,7 @@ export function runOp<Name extends OpName, Result>(
   body: (op: Name) => Result,
 ): Result {
   if (given.length > args.length) checkArguments(name, given, args.length);
-  if (modes.insideOp) return body(name);
+  if (modes.insideOp) return witnessed(name, args, body);
   const { trace } = modes;
   let isMasked = false;
   for (let i = 0; i < args.length; i++) isMasked ||= isUnusual(args[i]);
@@ -83,13 +83,21 @@ export function runOp<Name extends OpName, Result>(
   // Not `withMode`: this runs for every op that is traced.
   modes.insideOp = true;
   try {
-    const result = isMasked ? padding.follow(name, args, () => body(name)) as Result : body(name);
+    const result = isMasked
+      ? padding.follow(name, args, () => witnessed(name, args, body)) as Result
+      : witnessed(name, args, body);
     for (let i = 0; i < args.length; i++) args[i] = snapshot(args[i]);
     trace?.calls.push({ name, args, result: snapshot(result) } as unknown as OpCall);
     return result;
   } finally {
     modes.insideOp = false;
   }
+}
+
+function witnessed<Name extends OpName, Result>(name: Name, args: unknown[], body: (op: Name) => Result): Result {
+  const result = body(name);
+  modes.witness?.saw(name, name, args, result);
+  return result;
 }
 
 /** The caller may go on to change a list or an options object. */

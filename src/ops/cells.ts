@@ -12,6 +12,8 @@ export interface Cell {
   readonly kind: string;
   readonly gates: number;
   readonly states: number;
+  /** For export, if it is a usual cell: an LSTM's order of gates, or the name of a simple cell's activation. */
+  readonly form?: LstmOrder | string;
   /** Tensors that every step needs. */
   constants(units: number, device: string): Tensor[];
   /** From the products of the input and of the last output: the new states, and what `backward` needs. */
@@ -69,6 +71,7 @@ export function lstmCellWith(order: LstmOrder): Cell {
     kind: "lstm",
     gates: 4,
     states: 2,
+    form: order,
     constants: (units, device) =>
       [1, 0].map((own) =>
         tensor(new Float32Array(4 * units).fill(0.5).fill(own, at * units, (at + 1) * units), { device })

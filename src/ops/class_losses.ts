@@ -5,6 +5,7 @@ import { type Rule, untaped } from "../autograd/tape.ts";
 import { commonDevice, map, primitive } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { add, mul, notEqual, sub, where } from "./binary.ts";
 import { gatherElements, positionsUpTo } from "./indexing.ts";
@@ -52,6 +53,7 @@ export function plainClassLosses(op: string, logits: Tensor, labels: Tensor, lab
 
 /** Keeps two numbers for each row, from which one map takes the logits to their gradient. No probability is stored. */
 export function classLosses(op: string, logits: Tensor, labels: Tensor, labelling = hardLabels): Tensor {
+  if (modes.witness) return plainClassLosses(op, logits, labels, labelling);
   const { shape, dtype } = logits, rows = rowsOf(logits), { labelSmoothing: share, ignoreIndex } = labelling;
   const device = commonDevice(op, [logits, labels]);
   const [counts, chosen] = countedRows(labels, ignoreIndex);

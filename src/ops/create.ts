@@ -72,7 +72,9 @@ export function upload(op: string, { shape, bytes, stored, dtype }: HostData, de
     trace.constants.push(constant);
     if (key) trace.smallConstants.set(key, constant);
   }
-  return view(op, constant, rowMajor(shape));
+  const y = view(op, constant, rowMajor(shape));
+  modes.witness?.saw(op, "upload", [{ shape, bytes, stored, dtype }], y);
+  return y;
 }
 
 function fromValues(op: string, values: Values | Tensor, options: TensorOptions): Tensor {

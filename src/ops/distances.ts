@@ -7,6 +7,7 @@ import { Scalar } from "../graph/node.ts";
 import { checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { promote } from "../tensor/dtype.ts";
 import { broadcastShapes, checkAxis } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { moveAxis } from "./axes.ts";
 import { clamp, div, mul, sub } from "./binary.ts";
@@ -137,7 +138,8 @@ export function cdist(a: Tensor, b: Tensor, options: DistanceOptions = {}): Tens
     const isLarge = Math.min(n, m) > fewRows && columns > fewColumns && n * m * columns > fewDifferences;
     return composite(op, `${checkOrder(op, p)}`, [a, b], (...both) => {
       const [u, v] = both.map((x) => cast(x, "f32"));
-      const distances = p === 2 && isLarge ? byProduct(op, u, v) : byDifferences(u, v, p);
+      // An exported graph must be the same at every size.
+      const distances = p === 2 && isLarge && !modes.witness ? byProduct(op, u, v) : byDifferences(u, v, p);
       return cast(distances, floatDtype(promote(a.dtype, b.dtype)));
     });
   });

@@ -5,6 +5,7 @@ import { withGradient } from "../autograd/tape.ts";
 import { input, primitive, view } from "../graph/dispatch.ts";
 import { checkInteger, invalidArgument } from "../tensor/arguments.ts";
 import { checkShape, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, sliceAxis } from "./axes.ts";
 import { div, mul } from "./binary.ts";
@@ -32,6 +33,7 @@ function transformed(op: string, x: Tensor, length: number, inverse: boolean, re
   const leading = input(op, x).shape.slice(0, real && !inverse ? -1 : -2);
   const shape = [...leading, ...!real ? [length, 2] : inverse ? [length] : [binsOf(length), 2]];
   const y = primitive(op, "fourier", [x], { rows: sizeOf(leading), length, inverse, real }, shape, "f32");
+  modes.witness?.saw(op, "fourier", [x, length, inverse, real], y);
   const gradient = (g: Tensor): Tensor => {
     // A bin of one side stands for its mirror image too.
     const share = (_: number, bin: number): number => bin > 0 && 2 * bin !== length ? length / 2 : length;
@@ -90,6 +92,7 @@ export function frameSpectra(
     strides: strides.toSpliced(1, 0, shape[1] > 1 ? hop * strides[1] : 0),
     start,
   });
+  modes.witness?.saw(name, "im2col1d", [signals, { kernelSize: length, stride: hop }], overlapping);
   const frames = withGradient(name, overlapping, { of: signals, gradient: (g) => fold(g, windows) });
   return fourierTransform(window ? mul(frames, unsqueeze(window, 1)) : frames, { ...transform, isInverse: false });
 }

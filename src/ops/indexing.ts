@@ -12,6 +12,7 @@ import { checkInteger, invalidArgument, shapeMismatch, shown } from "../tensor/a
 import { defaultDevice, defaultDtype } from "../tensor/device.ts";
 import { classOf, isFloat, promote } from "../tensor/dtype.ts";
 import { checkAxis, checkLimits, type Layout, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { Quantized } from "../tensor/quantized.ts";
 import { tidy } from "../tensor/scope.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -133,11 +134,9 @@ export function takeEntries(op: string, x: Tensor, indices: Indices, axis: numbe
         (whole) => takeEntries(op, whole, entries, along, false),
       );
     };
-    return withGradient(op, readAt(op, x, start, along, alongAxis(at, shape, along), wrap), {
-      of: x,
-      keeps: [at],
-      gradient,
-    });
+    const y = readAt(op, x, start, along, alongAxis(at, shape, along), wrap);
+    modes.witness?.saw(op, "take", [x, at, along], y);
+    return withGradient(op, y, { of: x, keeps: [at], gradient });
   });
 }
 
@@ -184,7 +183,9 @@ export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: numb
     const elementsOf = (upstream: Tensor) => gatherElements(op, input(op, upstream), at, axis);
     return withGradient(op, sums, { of: g, keeps: [at], gradient: elementsOf });
   };
-  return withGradient(op, readAt(op, x, start, axis, operand(at), (index) => index), { of: x, keeps: [at], gradient });
+  const y = readAt(op, x, start, axis, operand(at), (index) => index);
+  modes.witness?.saw(op, "gather", [x, at, axis], y);
+  return withGradient(op, y, { of: x, keeps: [at], gradient });
 }
 
 /**
@@ -199,6 +200,9 @@ export function scatterAdd(x: Tensor, indices: Indices, source: Tensor, axis = 0
     );
   });
 }
+
+/** The modes as `scatter` names them. */
+const reductions = { set: undefined, add: "sum", max: "max", min: "min" };
 
 /**
  * A scatter with its checks, and for `"add"` and `"set"` its gradients. Where an index comes twice in a `"set"`, the
@@ -225,6 +229,7 @@ export function scatterElements(
   const widen = (part: Tensor, value: number) =>
     paddings.some(([, after]) => after > 0) ? pad(part, paddings, { value }) : part;
   const y = scatterUntaped(op, mode, base, operand(widen(checked, -1)), widen(sent, 0), axis);
+  modes.witness?.saw(op, "scatter", [base, at, sent, axis, { reduce: reductions[mode] }], y);
   const cleared = (g: Tensor) =>
     scatterElements(op, mode, g, checked, filled(op, checked.shape, 0, g.dtype, g.device), axis);
   withGradient(

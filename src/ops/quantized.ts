@@ -7,6 +7,7 @@ import { checkArguments, checkChoice, checkOptions, shapeMismatch, shown } from 
 import { defaultDtype, type Device } from "../tensor/device.ts";
 import { type FloatDtype, floatDtypes } from "../tensor/dtype.ts";
 import { sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { checkLive, Quantized, type QuantizedFormat, quantizedFormats, shapeInBytes } from "../tensor/quantized.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
@@ -74,7 +75,9 @@ Object.defineProperties(Quantized.prototype, {
       const op = "dequantize";
       checkArguments(op, arguments, 1);
       const { dtype = defaultDtype() } = checkOptions(op, options, ["dtype"]);
-      return dequantized(op, this, checkChoice(op, "dtype", dtype, floatDtypes));
+      const y = dequantized(op, this, checkChoice(op, "dtype", dtype, floatDtypes));
+      modes.witness?.saw(op, "dequantize", [this], y);
+      return y;
     },
   },
 });

@@ -5,6 +5,7 @@ import { recordFused } from "../autograd/fused.ts";
 import { isTaped, type Rule, untaped } from "../autograd/tape.ts";
 import { map } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { sliceAxis } from "./axes.ts";
 import { where } from "./binary.ts";
@@ -17,6 +18,8 @@ export interface Recurrence {
   readonly cell: Cell;
   /** The input's products: `[steps, n, gates * units]`. */
   readonly projected: Tensor;
+  /** For export: `projected` is `steps [steps, n, features]` times `kernel`, plus any `bias`. */
+  readonly projection?: { readonly steps: Tensor; readonly kernel: Tensor; readonly bias?: Tensor };
   /** `[units, gates * units]`, in the dtype of `projected`. */
   readonly kernel: Tensor;
   /** Added to each product with the kernel. */
@@ -33,7 +36,11 @@ export interface Recurrence {
 export function recur(recurrence: Recurrence): Tensor[] {
   const { cell, projected, kernel, bias, initial, keep, recurrentScale } = recurrence, { backward } = cell;
   const inputs = [projected, kernel, bias, ...initial];
-  if (!backward || !isTaped(inputs)) return runForward(recurrence, false).results;
+  if (!backward || !isTaped(inputs)) {
+    const { results } = runForward(recurrence, false);
+    modes.witness?.saw(cell.kind, "recur", [recurrence], results);
+    return results;
+  }
   const { results, saved } = untaped(() => runForward(recurrence, true));
   const kept = [...saved, keep, recurrentScale].filter((x) => x !== undefined);
   const rule: Rule = (gradients) => runBackward(backward, recurrence, saved, gradients);

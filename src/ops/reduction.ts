@@ -6,6 +6,7 @@ import { operand } from "../graph/node.ts";
 import type { ReductionCode } from "../native/table.generated.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import { permuted, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { broadcastTo, withShape } from "./shape.ts";
 
@@ -41,7 +42,9 @@ export function reduce(
     ? [sizeOf(x.shape, 0, first), sizeOf(x.shape, first + axes.length)]
     : [sizeOf(shape), 1];
   const source = operand(input(op, x), areNeighbours ? x : permuted(x, [...others, ...axes]));
-  return primitive(op, "reduce", [source], { kind, axis: { outer, size: count, inner } }, shape, dtype);
+  const y = primitive(op, "reduce", [source], { kind, axis: { outer, size: count, inner } }, shape, dtype);
+  modes.witness?.saw(op, "reduce", [kind, x, axes], y);
+  return y;
 }
 
 /** `x` is a float, or of the result's class. */

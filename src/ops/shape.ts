@@ -18,6 +18,7 @@ import {
   type Shape,
   sizeOf,
 } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
 import { sumTo } from "./reduction.ts";
@@ -26,11 +27,9 @@ import { sumTo } from "./reduction.ts";
 export function withShape(op: string, x: Tensor, shape: Shape): Tensor {
   const layout = reshaped(input(op, x), shape);
   using dense = layout ? undefined : copy(op, x);
-  const before = x.shape;
-  return withGradient(op, view(op, dense ?? x, layout ?? rowMajor(shape)), {
-    of: x,
-    gradient: (g) => withShape(op, g, before),
-  });
+  const before = x.shape, y = view(op, dense ?? x, layout ?? rowMajor(shape));
+  modes.witness?.saw(op, "reshape", [x], y);
+  return withGradient(op, y, { of: x, gradient: (g) => withShape(op, g, before) });
 }
 
 /**
@@ -98,7 +97,9 @@ function select(op: string, x: Tensor, ranges: readonly Range[]): Tensor {
 
 /** `count` entries of one axis, known to be in range. */
 export function narrow(op: string, x: Tensor, axis: number, first: number, count: number): Tensor {
-  return select(op, x, input(op, x).shape.map((size, each) => each === axis ? [first, count, 1] : [0, size, 1]));
+  const y = select(op, x, input(op, x).shape.map((size, each) => each === axis ? [first, count, 1] : [0, size, 1]));
+  modes.witness?.saw(op, "slice", [x, ...[first, first + count].map((end) => [...Array(axis).fill(null), end])], y);
+  return y;
 }
 
 /**

@@ -3,6 +3,7 @@ import { withGradient } from "../autograd/tape.ts";
 import { input, primitive, view } from "../graph/dispatch.ts";
 import type { Dtype } from "../tensor/dtype.ts";
 import { checkAxis, rowMajor, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { mul, sub } from "./binary.ts";
@@ -28,6 +29,7 @@ export function planesOf(op: string, statistics: Tensor, x: Tensor): Tensor[] {
 export function rowSoftmax(op: string, x: Tensor, log: boolean, dtype: Dtype = x.dtype): Tensor {
   const attributes = { shape: rowsOf(x), log };
   const y = primitive(op, "softmax", [x], attributes, x.shape, dtype);
+  modes.witness?.saw(op, log ? "logSoftmax" : "softmax", [x, -1], y);
   const inputDtype = x.dtype;
   const gradient = (g: Tensor) => {
     const fused = () => [primitive(op, "softmax_grad", [y, g], attributes, y.shape, inputDtype)];

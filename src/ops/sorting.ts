@@ -7,6 +7,7 @@ import { operand } from "../graph/node.ts";
 import { checkBoolean, checkChoice, checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { classOf } from "../tensor/dtype.ts";
 import { checkAxis, sameShape } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
@@ -45,7 +46,9 @@ export function ranking(op: string, x: Tensor, axis: number, k: number, descendi
   const last = x.shape.length - 1, swapped = (y: Tensor) => axis === last ? y : swapAxes(y, axis, last);
   const rows = swapped(x);
   const keys = descending ? cast(rows, classOf(x.dtype)) : map(op, reversed, [rows], x.dtype === "i64" ? "i64" : "i32");
-  return swapped(primitive(op, "top_k", [keys], { shape: rowsOf(rows), k }, rows.shape.with(last, k), "i32"));
+  const order = swapped(primitive(op, "top_k", [keys], { shape: rowsOf(rows), k }, rows.shape.with(last, k), "i32"));
+  modes.witness?.saw(op, "ranking", [x, axis, k, descending], order);
+  return order;
 }
 
 function ranked(op: string, x: Tensor, axis: number, k: number, descending: boolean): TopK {

@@ -3,6 +3,7 @@
 
 import type { Source } from "../graph/node.ts";
 import type { Trace } from "../graph/trace.ts";
+import type { Witness } from "../ops/witness.ts";
 import type { FloatDtype } from "./dtype.ts";
 import type { Tensor } from "./tensor.ts";
 
@@ -43,6 +44,8 @@ export interface Modes {
   asLogits: ((op: "crossEntropy" | "binaryCrossEntropy", x: Tensor) => Tensor) | undefined;
   /** Told of what ops read, assign and draw, so that a function can be run again as it was. */
   observer: Observer | undefined;
+  /** Told of every step of a function that is being exported. */
+  witness: Witness | undefined;
   /** The tensors made in the innermost scope. Weak, so that a long loop inside one scope is still swept. */
   scope: WeakRef<Tensor>[] | undefined;
   /** Runs only join their device's queue, whose thread does the work. */
@@ -66,6 +69,7 @@ export const modes: Modes = {
   maskDropped: false,
   asLogits: undefined,
   observer: undefined,
+  witness: undefined,
   scope: undefined,
   queued: false,
   poison: false,

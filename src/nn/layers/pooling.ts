@@ -3,6 +3,7 @@
 import { asFloat } from "../../ops/create.ts";
 import { imageAxes, type PerAxis, perAxis, sequenceAxes, slides } from "../../ops/window.ts";
 import { checkArguments, checkChoice } from "../../tensor/arguments.ts";
+import { modes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { Layer, LayerOptions } from "../layer.ts";
 import { checkLayerOptions, stateless } from "./builtin.ts";
@@ -102,7 +103,8 @@ function enlarger(kind: string, options: UpsamplingOptions, rank: 1 | 2): (image
   checkChoice(kind, "interpolation", interpolation, ["nearest", "bilinear"]);
   return (x) => {
     const [n, height, width, channels] = x.shape;
-    if (interpolation === "bilinear") return ops.resize(x, [height * rows, width * columns], { mode: interpolation });
+    const resizes = interpolation === "bilinear" || (modes.witness && !x.masks);
+    if (resizes) return ops.resize(x, [height * rows, width * columns], { mode: interpolation });
     // As a broadcast, whose gradient is a plain sum rather than a scatter.
     return x.reshape([n, height, 1, width, 1, channels]).broadcastTo([n, height, rows, width, columns, channels])
       .reshape([n, x.size > 0 ? -1 : height * rows, width * columns, channels]);

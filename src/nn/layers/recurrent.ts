@@ -144,13 +144,15 @@ class Recurrent extends Layer<Tensors, Tensors> {
     const dropoutScale = (width: number, rate: number) =>
       training && rate > 0 ? ops.dropout(ops.ones([x.shape[0], width], { dtype }), rate) : undefined;
     const steps = x.cast(dtype).transpose([1, 0, 2]), inputScale = dropoutScale(x.shape[2], dropout);
-    const projected = (inputScale ? steps.mul(inputScale) : steps).matmul((this.#kernel as Tensor).cast(dtype));
+    const scaled = inputScale ? steps.mul(inputScale) : steps, kernel = (this.#kernel as Tensor).cast(dtype);
+    const projected = scaled.matmul(kernel);
     // An LSTM's bias joins each step's epilogue, which spares the large product one of its own.
     const biases = this.#bias.cast(dtype);
     const [inputBias, bias] = cell === gruCell ? ops.split(biases, [1, 1]) : [undefined, biases];
     const [sequence, ...states] = recur({
       cell,
       projected: inputBias ? projected.add(inputBias) : projected,
+      projection: { steps: scaled, kernel, bias: inputBias },
       kernel: this.#recurrentKernel.cast(dtype),
       bias: bias.reshape([-1]),
       initial: Array.from(
@@ -208,7 +210,8 @@ export function simpleRnn(options: SimpleRnnOptions): AnyLayer {
   ]);
   const activate = checkActivation(kind, activation);
   const variant = { activations: [(x: Tensor) => activate(x.cast("f32"))], clip: Infinity };
-  return new Recurrent({ ...plainRnnCell(variant, typeof activation === "string"), kind }, {
+  const form = typeof activation === "string" ? activation : undefined;
+  return new Recurrent({ ...plainRnnCell(variant, form !== undefined), kind, form }, {
     ...options,
     recurrentInitializer,
   });

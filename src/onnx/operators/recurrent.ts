@@ -86,9 +86,10 @@ function runDirections(
         ? own(timeFirst(call.input(5 + i))).cast("f32")
         : ops.zeros([batch, hidden], { dtype: "f32", device });
     });
-    const projected = inTime(x.matmul(own(call.input(1)).transpose()).add(inputBias));
+    const inputKernel = own(call.input(1)).transpose(), projected = inTime(x.matmul(inputKernel).add(inputBias));
+    const projection = { steps: inTime(x), kernel: inputKernel, bias: inputBias };
     const [outputs, ...last] = steps > 0
-      ? recur({ projected, kernel, bias, initial, keep: isLive && inTime(isLive), ...step })
+      ? recur({ projected, projection, kernel, bias, initial, keep: isLive && inTime(isLive), ...step })
       : [ops.zeros([0, batch, hidden], { dtype, device }), ...initial];
     if (!lengths || !isLive) return [inTime(outputs), ...last];
     // As in onnxruntime, a sequence of no steps ends in zeros, not in its initial state.
