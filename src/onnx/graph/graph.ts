@@ -57,10 +57,12 @@ export function withWeightWorkLast(steps: readonly Step[], given: readonly strin
   return steps.toSorted((a, b) => Number(places.get(a)) - Number(places.get(b)));
 }
 
-/** For each value, the steps that read it and as which input. */
+/** For each value, the steps that read it and as which input. Hints do not count. */
 export function usesOf(steps: readonly Step[]): Map<string, { step: Step; input: number; name: string }[]> {
   return Map.groupBy(
-    steps.flatMap((step) => step.inputs.map((name, input) => ({ step, input, name }))),
+    steps.flatMap((step) =>
+      step.inputs.slice(0, step.operator.hintsFrom).map((name, input) => ({ step, input, name }))
+    ),
     (use) => use.name,
   );
 }

@@ -29,6 +29,8 @@ export interface Traits {
   readonly batched?: readonly number[];
   /** It stands for several nodes. */
   readonly isPattern?: boolean;
+  /** Its inputs from this one on only save it work. It gives the same without them. */
+  readonly hintsFrom?: number;
 }
 
 export interface Operator extends Traits {

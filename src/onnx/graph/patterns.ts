@@ -2,12 +2,12 @@
 // Ranks and constants are only known when a graph runs, so a match keeps its nodes, for when they turn out not to fit.
 
 import * as ops from "../../ops/mod.ts";
-import { swapAxes } from "../../ops/shape.ts";
 import { inStorageOrder } from "../../ops/storage_order.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { canBroadcast, sameShape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type Graph, type Step, usesOf } from "./graph.ts";
+import { type Hints, originsOf, plainOperands } from "./keys.ts";
 import { type Call, operator } from "./operator.ts";
 import { withWideArithmetic } from "./precision.ts";
 import { Known, type Value } from "./value.ts";
@@ -59,6 +59,8 @@ interface Rule {
   readonly numbers?: readonly string[];
   /** The nodes compute something else than they were meant to, so it applies even if their values have other uses. */
   readonly mends?: boolean;
+  /** Adds the inputs that may save it work, and gives the step's attributes, which say what those are. */
+  readonly withHints?: (names: ReadonlyMap<string, string>, hints: Hints) => Step["attributes"];
   /** Undefined if the values do not fit. */
   readonly apply: (match: Match) => Tensor | undefined;
 }
@@ -87,9 +89,11 @@ function rowNorm(norm: typeof ops.layerNorm): Rule["apply"] {
 
 const product: Pattern = ["MatMul", "q", "k"];
 const scores: Pattern[] = [["Div", product, "Div"], ["Mul", product, "Mul"], product];
-const shares = [...scores.map((each): Pattern => ["Add", each, "mask"]), ...scores].flatMap((each): Pattern[] => {
+const masked = [...scores.map((each): Pattern => ["Add", each, "mask"]), ...scores];
+/** Models take their softmax in f32, and exporters keep those casts even where they change nothing. */
+const shares = [...masked, ...masked.map((each): Pattern => ["Cast", each])].flatMap((each): Pattern[] => {
   const softmax: Pattern = ["Softmax", each];
-  return [softmax, ["Where", ["IsNaN", softmax], "zero", softmax]];
+  return [softmax, ["Where", ["IsNaN", softmax], "zero", softmax], ["Cast", softmax], ["Cast", ["Cast", softmax]]];
 });
 
 function attend(match: Match): Tensor | undefined {
@@ -98,15 +102,16 @@ function attend(match: Match): Tensor | undefined {
   const { attributes, opset } = match.steps.find(({ type }) => type === "Softmax") as Step;
   const scale = match.value("Div") ? 1 / match.number("Div", "q") : match.value("Mul") ? match.number("Mul", "q") : 1;
   const fits = rank >= 3 && rank <= 4 && isFloat(q.dtype) && Number.isFinite(scale) &&
+    match.steps.every((step) => step.type !== "Cast" || [q.dtype, "f32"].includes(step.attributes.to as string)) &&
+    v.dtype === q.dtype &&
     [k, v].every(({ shape }) => sameShape(shape.slice(0, -2), batch)) &&
     [-1, rank - 1].includes(attributes.axis as number ?? (opset < 13 ? 1 : -1)) &&
     (!match.value("zero") || match.number("zero", "q") === 0) &&
     (!mask || canBroadcast(mask.shape, q.shape.with(-1, k.shape[rank - 1])));
   if (!fits) return undefined;
-  const withHeads = (x: Tensor) => rank === 4 ? x : x.unsqueeze(0);
-  const [queries, keys, values] = ["q", "k", "v"].map((name) => withHeads(match.tensor(name)));
-  const y = ops.attention(queries, swapAxes(keys, 2, 3), values, {
-    scale,
+  const { keys, values, factor } = plainOperands(match.call, match.tensor("k"), match.tensor("v"));
+  const y = ops.attention(rank === 4 ? match.tensor("q") : match.tensor("q").unsqueeze(0), keys, values, {
+    scale: scale * factor,
     mask: mask && match.tensor("mask").cast("f32"),
   });
   return y.reshape(y.shape.slice(-rank));
@@ -153,7 +158,12 @@ const rules: readonly Rule[] = [
   },
   { type: "LayerNormalization", forms: normalized(centered), numbers: ["eps", "two"], apply: rowNorm(ops.layerNorm) },
   { type: "RMSNormalization", forms: normalized("x"), numbers: ["eps", "two"], apply: rowNorm(ops.rmsNorm) },
-  { type: "Attention", forms: shares.map((each) => ["MatMul", each, "v"]), apply: attend },
+  {
+    type: "Attention",
+    forms: shares.map((each) => ["MatMul", each, "v"]),
+    withHints: (names, hints) => originsOf(names.get("k") as string, names.get("v") as string, hints),
+    apply: attend,
+  },
   { type: "Atan2", forms: angles, numbers: ["zero", "zero again", "pi", "pi again"], apply: polarAngle, mends: true },
 ];
 
@@ -204,7 +214,8 @@ function oneStep({ type, apply, numbers = [] }: Rule, steps: readonly Step[], na
   const inputs = [...new Set(steps.flatMap((step) => step.inputs)).difference(made)].filter(Boolean);
   const parts: Graph = { inputs, captures: [], outputs, steps: withWideArithmetic(steps, outputs), stored: new Map() };
   const run = (call: Call) =>
-    apply(new Match(call, steps, names)) ?? call.evaluation.evaluate(parts, call.values as Value[]);
+    apply(new Match(call, steps, names)) ??
+      call.evaluation.evaluate(parts, call.values.slice(0, inputs.length) as Value[]);
   const settings = numbers.map((each) => inputs.indexOf(names.get(each) ?? ""));
   return {
     type,
@@ -217,10 +228,23 @@ function oneStep({ type, apply, numbers = [] }: Rule, steps: readonly Step[], na
   };
 }
 
+function hinted(step: Step, rule: Rule, names: Found["names"], makerOf: Hints["makerOf"]): Step {
+  const inputs = [...step.inputs], hintsFrom = inputs.length;
+  const placeOf = (name: string) => inputs.includes(name) ? inputs.indexOf(name) : inputs.push(name) - 1;
+  const attributes = rule.withHints?.(names, { makerOf, placeOf });
+  return attributes ? { ...step, inputs, attributes, operator: { ...step.operator, hintsFrom } } : step;
+}
+
 export function withPatterns(steps: readonly Step[], outputs: readonly string[]): Step[] {
   const makers = new Map(steps.map((step) => [step.outputs[0], step]));
   const positions = new Map(steps.map((step, position) => [step, position]));
   const uses = usesOf(steps), replaced = new Map<Step, Step>();
+
+  /** A hint that read within another pattern would keep that one's nodes alive. */
+  function makerOf(name: string): Step | undefined {
+    const step = makers.get(name);
+    return step && !replaced.has(step) ? step : undefined;
+  }
 
   function replace(root: Step, rule: Rule, form: Pattern): boolean {
     for (const found of matches([form], root.outputs, { steps: new Set(), names: new Map() }, makers)) {
@@ -231,7 +255,7 @@ export function withPatterns(steps: readonly Step[], outputs: readonly string[])
       );
       if (!(isSealed || rule.mends) || !found.steps.isDisjointFrom(replaced)) continue;
       const ordered = [...found.steps].sort((a, b) => Number(positions.get(a)) - Number(positions.get(b)));
-      replaced.set(root, oneStep(rule, ordered, found.names));
+      replaced.set(root, hinted(oneStep(rule, ordered, found.names), rule, found.names, makerOf));
       return true;
     }
     return false;

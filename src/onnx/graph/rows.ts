@@ -94,7 +94,9 @@ export class RowEvaluator extends Evaluator {
     return this.declared === 1 ? ops.reshape(y, [this.batch, ...own]) : this.#refuse();
   }
 
-  override runStep(step: Step, values: Values): Values {
+  override runStep(step: Step, given: Values): Values {
+    // Joined rows are not where a hint would expect them.
+    const values = given.slice(0, step.operator.hintsFrom);
     const own = values.map((value) => value && this.#ownShapes.get(value)), isJoined = own.map(Boolean);
     if (!isJoined.includes(true)) {
       return step.type.startsWith("Random") ? this.#runForEachBatch(step, values) : this.plain.runStep(step, values);

@@ -98,6 +98,7 @@ export function weightiestUses(
   function useBy(step: Step, input: number): Use {
     const { type, inputs, outputs, operator } = step;
     if (operator.statistics?.includes(input)) return Use.statistic;
+    if (input >= (operator.hintsFrom ?? Infinity)) return Use.fixed;
     if (operator.isFree || (type === "Add" && underRoot.has(outputs[0]))) return Use.fixed;
     if (!outputs.some((name) => varying.has(name))) {
       return Math.max(...outputs.map((name) => uses.get(name) ?? Use.other));
