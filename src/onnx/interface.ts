@@ -38,7 +38,7 @@ export function inOrder<Given>(op: string, infos: readonly OnnxValueInfo[], give
   const names = infos.map(({ name }) => name),
     all = () => `the inputs are ${names.map((name) => shown(name)).join(", ")}`;
   if (!isRecord(given)) throw invalidArgument(op, `expected a record of inputs by name, not ${shown(given)}; ${all()}`);
-  const unknown = Object.keys(given).find((name) => !names.includes(name));
+  const known = new Set(names), unknown = Object.keys(given).find((name) => !known.has(name));
   if (unknown !== undefined) throw invalidArgument(op, `there is no input ${shown(unknown)}; ${all()}`);
   const missing = names.find((name) => !Object.hasOwn(given, name));
   if (missing !== undefined) throw invalidArgument(op, `the input ${shown(missing)} is missing; ${all()}`);
@@ -53,19 +53,19 @@ export function checkInput(
   device: string,
   anyBatch: boolean,
 ): Tensor {
-  const { name, dtype, shape } = info, label = `the input ${shown(name)}`;
+  const { name, dtype, shape } = info, label = () => `the input ${shown(name)}`;
   const x = given instanceof Tensor
     ? checkTensor(op, given)
-    : upload(op, hostData(`${op}: ${label}`, given, dtype, !isFloat(dtype)), device);
+    : upload(op, hostData(`${op}: ${label()}`, given, dtype, !isFloat(dtype)), device);
   const fits = (size: number | string, axis: number) =>
     typeof size === "string" || size === x.shape[axis] || (anyBatch && axis === 0);
   if (!ofAnyShape.has(info) && (x.shape.length !== shape.length || !shape.every(fits))) {
-    throw shapeMismatch(op, `${label} has shape ${shown(x.shape)}, but the model takes [${shape.join(", ")}]`);
+    throw shapeMismatch(op, `${label()} has shape ${shown(x.shape)}, but the model takes [${shape.join(", ")}]`);
   }
   if (isFloat(dtype) ? !isFloat(x.dtype) : promote(x.dtype, dtype) !== dtype) {
     throw new GabbroError(
       "dtype_mismatch",
-      `${op}: ${label} is ${x.dtype}, but the model takes ${dtype}; use cast("${dtype}"), or make it with that dtype`,
+      `${op}: ${label()} is ${x.dtype}, but the model takes ${dtype}; use cast("${dtype}"), or make it with that dtype`,
     );
   }
   return cast(to(x, device), dtype);

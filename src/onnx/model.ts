@@ -1,5 +1,5 @@
-import { rowMajorCopy, view } from "../graph/dispatch.ts";
-import { copiesToHost, settle } from "../graph/storage.ts";
+import { rowMajorCopy } from "../graph/dispatch.ts";
+import { settle } from "../graph/storage.ts";
 import { Explanation } from "../jit/explain.ts";
 import { GabbroError } from "../native/error.ts";
 import { SymbolicTensor } from "../nn/symbolic.ts";
@@ -16,10 +16,11 @@ import {
   shapeMismatch,
   shown,
 } from "../tensor/arguments.ts";
-import { rowMajor, sameShape } from "../tensor/layout.ts";
+import { isRowMajor, sameShape } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
-import { checkTensor, type Tensor } from "../tensor/tensor.ts";
+import { checkTensor, Tensor } from "../tensor/tensor.ts";
+import { deliver, keptOutputs } from "./delivery.ts";
 import { Evaluator, lookUp, type Scope, scopeFor } from "./graph/evaluate.ts";
 import { RowEvaluator } from "./graph/rows.ts";
 import { JittedEvaluator } from "./graph/segments.ts";
@@ -92,8 +93,9 @@ export class OnnxModel {
   async run(inputs: OnnxInputs, options: OnnxRunOptions = {}): Promise<Record<string, Tensor>> {
     checkArguments("run", arguments, 2);
     if (modes.trace || modes.taping) throw invalidArgument("run", "inside jit or a tape, use apply");
-    const stays = this.#outputsThatStay(options);
-    const { graph } = this.#network, scope = inBackground(() => this.#begin("run", inputs));
+    const { graph } = this.#network, { keepOnDevice } = checkOptions("run", options, ["keepOnDevice"]);
+    const isKept = keptOutputs("run", graph.outputs, keepOnDevice);
+    const scope = inBackground(() => this.#begin("run", inputs));
     let results: Tensor[] = [];
     try {
       for (let position = 0; position < graph.steps.length;) {
@@ -102,15 +104,9 @@ export class OnnxModel {
         // The next node may read a tensor, and would block until that is made.
         if (position > from && position < graph.steps.length) await settle("run", this.device);
       }
-      const resultOf = (name: string) => rowMajorCopy("run", this.#jitted.tensor(lookUp(graph, scope, name) as Value));
-      results = persistent(() => inBackground(() => graph.outputs.map(resultOf)));
+      results = persistent(() => inBackground(() => this.#takeResults(scope)));
       this.#release(scope);
-      // Of an output that stays, nothing is copied. The read still reports what went wrong in making it.
-      const copies = await persistent(() => {
-        return copiesToHost("run", results.map((y, i) => stays[i] ? view("run", y, rowMajor([0])) : y));
-      });
-      for (const [i, y] of results.entries()) (stays[i] ? copies[i] : y).dispose();
-      return this.#named(results.map((y, i) => stays[i] ? y : copies[i]));
+      return this.#named(await deliver("run", results, isKept));
     } catch (error) {
       this.#release(scope);
       for (const y of results) y.dispose();
@@ -224,29 +220,14 @@ export class OnnxModel {
   #begin(op: string, inputs: OnnxInputs): Scope {
     const given = inOrder(op, this.inputs, inputs);
     this.#follow(op);
-    return persistent(() => {
-      return scopeFor(this.#network.graph, this.inputs.map((info, i) => this.#valueOf(op, info, given[i])));
-    });
+    const values = persistent(() => this.inputs.map((info, i) => this.#valueOf(op, info, given[i])));
+    return scopeFor(this.#network.graph, values);
   }
 
   #valueOf(op: string, info: OnnxValueInfo, given: Tensor | Values): Value {
     const known = this.#switches.includes(info.name, given) &&
       this.#switches.known(info.name, checkInput(op, info, given, "cpu", false));
     return known || detach(checkInput(op, info, given, this.#network.tensors.device, false));
-  }
-
-  #outputsThatStay(options: OnnxRunOptions): boolean[] {
-    const { keepOnDevice: kept = false } = checkOptions("run", options, ["keepOnDevice"]);
-    const names = this.outputs.map(({ name }) => name);
-    if (typeof kept !== "boolean" && !Array.isArray(kept)) {
-      throw invalidArgument("run", `keepOnDevice must be true, false or a list of outputs, not ${shown(kept)}`);
-    }
-    const chosen = new Set(typeof kept !== "boolean" ? kept : kept ? names : []);
-    for (const name of chosen.difference(new Set(names))) {
-      throw invalidArgument("run", `there is no output ${shown(name)} to keep; the outputs are ${shown(names)}`);
-    }
-    const isOnCpu = this.device === "cpu";
-    return names.map((name) => isOnCpu || chosen.has(name));
   }
 
   #advance(op: string, scope: Scope, position: number): number {
@@ -257,6 +238,21 @@ export class OnnxModel {
       return [...scope.values()];
     });
     return next;
+  }
+
+  /** The outputs, each a row-major tensor of its own. Those that are so already leave the scope. */
+  #takeResults(scope: Scope): Tensor[] {
+    const { graph } = this.#network, taken = new Set<string>();
+    const results = graph.outputs.map((name) => {
+      const value = scope.get(name);
+      if (!(value instanceof Tensor) || !isRowMajor(value) || taken.has(name)) {
+        return rowMajorCopy("run", this.#jitted.tensor(lookUp(graph, scope, name) as Value));
+      }
+      taken.add(name);
+      return value;
+    });
+    for (const name of taken) scope.delete(name);
+    return results;
   }
 
   #release(scope: Scope): void {
