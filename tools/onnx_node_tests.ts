@@ -46,6 +46,8 @@ type Excuse = (actual: number, expected: number) => boolean;
 const faulty: readonly [RegExp, Excuse][] = [
   // They wrap round where the operator saturates, as onnxruntime's does too.
   [/^test_qlinearmatmul_.D_int8_/, (actual) => actual === -128 || actual === 127],
+  // They hold one draw of another generator.
+  [/^test_bernoulli/, () => true],
   // They hold rounding noise where the exact result is 0.
   [/^test_dft_inverse/, (actual, expected) => Math.abs(actual) < 1e-7 && Math.abs(expected) < 1e-6],
   // ONNX has since corrected these. They have the mask before the cap, and corners aligned to a fractional size.

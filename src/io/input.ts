@@ -6,11 +6,12 @@ import { allocateTensor, writeBytes } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
 import { persistent } from "../ops/create.ts";
 import { shown, throwIfAborted } from "../tensor/arguments.ts";
-import { type Dtype, dtypeBytes } from "../tensor/dtype.ts";
+import { dtypeBytes } from "../tensor/dtype.ts";
 import { limits } from "../native/table.generated.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { otherFormat, withIo } from "./errors.ts";
+import { dtypeOfStored, storedBytes, type StoredType, tensorBytes } from "./foreign.ts";
 import { belongsWith, isWithin } from "./links.ts";
 
 /** How much of a tensor is in JS memory at a time. */
@@ -133,13 +134,15 @@ export class Input {
   }
 
   /** A tensor from its little-endian bytes, which pass through a chunk at a time. */
-  async tensor(position: number, shape: Shape, dtype: Dtype, device: string): Promise<Tensor> {
-    const length = sizeOf(shape) * dtypeBytes[dtype];
+  async tensor(name: string, position: number, shape: Shape, type: StoredType, device: string): Promise<Tensor> {
+    const dtype = dtypeOfStored(type), length = sizeOf(shape) * storedBytes(type);
     this.need(position + length, "a tensor");
     const x = persistent(() => allocateTensor(this.op, shape, dtype, device));
     try {
       await this.stream(position, length, (piece, offset) => {
-        writeBytes(this.op, x, offset, dtype === "bool" ? piece.map(Math.sign) : piece);
+        const bytes = tensorBytes(type, piece);
+        if (!bytes) throw this.unsupported(`has a number in the tensor ${shown(name)} that does not fit ${dtype}`);
+        writeBytes(this.op, x, offset / storedBytes(type) * dtypeBytes[dtype], bytes);
       });
       return x;
     } catch (error) {

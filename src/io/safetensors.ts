@@ -8,10 +8,11 @@ import { persistent } from "../ops/create.ts";
 import { inBackground } from "../ops/read.ts";
 import { checkArguments, checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
 import { type Device, resolveDevice } from "../tensor/device.ts";
-import { type Dtype, dtypeBytes, dtypes } from "../tensor/dtype.ts";
+import { dtypeBytes, dtypes } from "../tensor/dtype.ts";
 import { rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { checkPath, type FilePath } from "./errors.ts";
+import { foreignTypes, storedBytes, type StoredType } from "./foreign.ts";
 import { chunkBytes, Input } from "./input.ts";
 import { replaceFile, type Write } from "./output.ts";
 import { type LoadOptions, loadOptions, openSource } from "./source.ts";
@@ -38,7 +39,9 @@ export interface SaveSafetensorsOptions {
 
 interface Entry {
   readonly name: string;
-  readonly dtype: Dtype;
+  /** As the file spells it. */
+  readonly code: string;
+  readonly type: StoredType;
   readonly shape: Shape;
   /** Positions in the file. */
   readonly begin: number;
@@ -50,7 +53,8 @@ const mostHeaderBytes = 100_000_000;
 const metadataKey = "__metadata__";
 
 /**
- * Reads a safetensors file, or all the shards that a `.index.json` file lists.
+ * Reads a safetensors file, or all the shards that a `.index.json` file lists. A type that Gabbro lacks, such as
+ * F64, is read as the nearest dtype.
  *
  * @example
  * ```ts
@@ -77,8 +81,8 @@ export async function readSafetensors(
   try {
     for await (const shard of shardsOf(file)) {
       metadata = { ...metadata, ...shard.metadata };
-      for (const { name, begin, shape, dtype } of shard.entries) {
-        tensors.set(name, await shard.file.tensor(begin, shape, dtype, device));
+      for (const { name, begin, shape, type } of shard.entries) {
+        tensors.set(name, await shard.file.tensor(name, begin, shape, type, device));
       }
     }
     return { tensors: Object.fromEntries(tensors), metadata };
@@ -162,17 +166,17 @@ function checkEntry(file: Input, name: string, entry: unknown, base: number): En
   if (typeof code !== "string" || !Array.isArray(offsets) || offsets.length !== 2) {
     throw file.damaged(`the tensor ${shown(name)} has no dtype or no offsets`);
   }
-  const dtype = dtypes.find((each) => each.toUpperCase() === code);
-  if (!dtype) {
-    const known = dtypes.join(", ").toUpperCase();
+  const type = dtypes.find((each) => each.toUpperCase() === code) ?? foreignTypes.get(code);
+  if (!type) {
+    const known = [...dtypes, ...foreignTypes.keys()].join(", ").toUpperCase();
     throw file.unsupported(`stores the tensor ${shown(name)} as ${shown(code)}; the dtypes supported are ${known}`);
   }
   const shape = file.checkShape(name, sizes);
-  const bytes = sizeOf(shape) * dtypeBytes[dtype];
+  const bytes = sizeOf(shape) * storedBytes(type);
   if (!offsets.every((offset) => Number.isSafeInteger(offset) && offset >= 0) || offsets[1] - offsets[0] !== bytes) {
     throw file.damaged(`the tensor ${shown(name)} needs ${bytes} bytes, but has the offsets ${shown(offsets)}`);
   }
-  return { name, dtype, shape, begin: base + offsets[0], end: base + offsets[1] };
+  return { name, code, type, shape, begin: base + offsets[0], end: base + offsets[1] };
 }
 
 /**

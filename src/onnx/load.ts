@@ -14,6 +14,14 @@ export interface LoadOnnxOptions extends LoadOptions {
   device?: Device;
   /** The contents of files that hold the model's weights, by the names that it has for them. Others are read from disk. */
   externalData?: Record<string, Uint8Array | ArrayBuffer>;
+  /** The values to give in place of the file's outputs. Nodes, weights and inputs that they do not need are left out. */
+  outputs?: readonly string[];
+}
+
+function checkOutputs(op: string, { outputs }: LoadOnnxOptions): void {
+  const isList = Array.isArray(outputs) && outputs.length > 0 && outputs.every((name) => typeof name === "string");
+  if (outputs === undefined || (isList && new Set(outputs).size === outputs.length)) return;
+  throw invalidArgument(op, `outputs must be a list of one or more different names, not ${shown(outputs)}`);
 }
 
 function companionsOf(op: string, { externalData = {} }: LoadOnnxOptions): Map<string, Uint8Array> {
@@ -43,12 +51,18 @@ export async function loadOnnx(
 ): Promise<OnnxModel> {
   checkArguments("loadOnnx", arguments, 2);
   const op = "loadOnnx",
-    device = resolveModelDevice(op, checkOptions(op, options, ["device", "externalData", ...loadOptions]).device);
+    device = resolveModelDevice(
+      op,
+      checkOptions(op, options, ["device", "externalData", "outputs", ...loadOptions]).device,
+    );
   checkLoadOptions(op, options);
+  checkOutputs(op, options);
   const given = source instanceof ArrayBuffer ? new Uint8Array(source) : source;
   await using file = given instanceof Uint8Array ? Input.of(op, given) : await openSource(op, given, "onnx", options);
   file.companions = companionsOf(op, options);
-  return new OnnxModel(await readNetwork(file, given instanceof Uint8Array ? "memory" : "file", device));
+  return new OnnxModel(
+    await readNetwork(file, given instanceof Uint8Array ? "memory" : "file", device, options.outputs),
+  );
 }
 
 registeredLayers.set("onnx", async ({ skeleton, ...options }: { skeleton: Uint8Array }) => {

@@ -22,6 +22,7 @@ import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { deliver, keptOutputs } from "./delivery.ts";
 import { Evaluator, lookUp, type Scope, scopeFor } from "./graph/evaluate.ts";
+import { type Graph, withInputs } from "./graph/graph.ts";
 import { RowEvaluator } from "./graph/rows.ts";
 import { JittedEvaluator } from "./graph/segments.ts";
 import { Switches } from "./graph/switches.ts";
@@ -93,18 +94,18 @@ export class OnnxModel {
   async run(inputs: OnnxInputs, options: OnnxRunOptions = {}): Promise<Record<string, Tensor>> {
     checkArguments("run", arguments, 2);
     if (modes.trace || modes.taping) throw invalidArgument("run", "inside jit or a tape, use apply");
-    const { graph } = this.#network, { keepOnDevice } = checkOptions("run", options, ["keepOnDevice"]);
-    const isKept = keptOutputs("run", graph.outputs, keepOnDevice);
-    const scope = inBackground(() => this.#begin("run", inputs));
+    const { keepOnDevice } = checkOptions("run", options, ["keepOnDevice"]);
+    const isKept = keptOutputs("run", this.#network.graph.outputs, keepOnDevice);
+    const { graph, scope } = inBackground(() => this.#begin("run", inputs));
     let results: Tensor[] = [];
     try {
       for (let position = 0; position < graph.steps.length;) {
         const from = position;
-        position = inBackground(() => this.#advance("run", scope, from));
+        position = inBackground(() => this.#advance("run", graph, scope, from));
         // The next node may read a tensor, and would block until that is made.
         if (position > from && position < graph.steps.length) await settle("run", this.device);
       }
-      results = persistent(() => inBackground(() => this.#takeResults(scope)));
+      results = persistent(() => inBackground(() => this.#takeResults(graph, scope)));
       this.#release(scope);
       return this.#named(await deliver("run", results, isKept));
     } catch (error) {
@@ -118,10 +119,10 @@ export class OnnxModel {
   /** The kernels that `run` becomes for these inputs, each timed. */
   explain(inputs: OnnxInputs): Explanation {
     checkArguments("explain", arguments, 1);
-    const scope = this.#begin("explain", inputs), parts: Explanation[] = this.#jitted.explanations = [];
+    const { graph, scope } = this.#begin("explain", inputs), parts: Explanation[] = this.#jitted.explanations = [];
     try {
-      for (let position = 0; position < this.#network.graph.steps.length;) {
-        position = this.#advance("explain", scope, position);
+      for (let position = 0; position < graph.steps.length;) {
+        position = this.#advance("explain", graph, scope, position);
       }
       return new Explanation(
         parts.flatMap(({ kernels }) => kernels),
@@ -139,15 +140,20 @@ export class OnnxModel {
   apply(inputs: Record<string, SymbolicTensor>, options?: OnnxApplyOptions): Record<string, SymbolicTensor>;
   apply(inputs: OnnxInputs | Record<string, SymbolicTensor>, options: OnnxApplyOptions = {}): Record<string, unknown> {
     checkArguments("apply", arguments, 2);
-    const op = "apply", { graph, tensors } = this.#network;
+    const op = "apply", { tensors } = this.#network, { graph, infos } = this.#graphFor(inputs);
     const training = checkBoolean(op, "training", checkOptions(op, options, ["training"]).training ?? false);
-    const given = inOrder<unknown>(op, this.inputs, inputs);
+    const given = inOrder<unknown>(op, infos, inputs);
     this.#follow(op);
     if (given.some((each) => each instanceof SymbolicTensor)) {
+      if (infos.length > this.inputs.length) {
+        throw invalidArgument(op, `in a model, ${shown(infos.at(-1)?.name)} keeps the value of its initializer`);
+      }
       return this.#named(this.asLayer({}).apply(given as SymbolicTensor[], options));
     }
     return tidy(() => {
-      const checked = this.inputs.map((info, i) => checkInput(op, info, given[i] as Tensor, tensors.device, true));
+      const checked = infos.map((info, i) =>
+        checkInput(op, info, given[i] as Tensor, tensors.device, i < this.inputs.length)
+      );
       const evaluator = this.#evaluatorFor(new Evaluator(op, tensors, training && this.trainable), checked);
       const outputs = evaluator.evaluate(graph, checked).map((value) => evaluator.tensor(value));
       const finished = evaluator instanceof RowEvaluator ? outputs.map((y) => evaluator.finish(y)) : outputs;
@@ -216,12 +222,19 @@ export class OnnxModel {
     tensors.moveTo(this.device);
   }
 
+  /** What is given for an input with an initializer takes its place, after the other inputs. */
+  #graphFor(inputs: object): { graph: Graph; infos: readonly OnnxValueInfo[] } {
+    const { graph, optionalInputs } = this.#network;
+    const given = isRecord(inputs) ? optionalInputs.filter(({ name }) => Object.hasOwn(inputs, name)) : [];
+    return { graph: withInputs(graph, given.map(({ name }) => name)), infos: [...this.inputs, ...given] };
+  }
+
   /** The scope owns its tensors, so the caller is free to change or dispose the inputs at once. */
-  #begin(op: string, inputs: OnnxInputs): Scope {
-    const given = inOrder(op, this.inputs, inputs);
+  #begin(op: string, inputs: OnnxInputs): { graph: Graph; scope: Scope } {
+    const { graph, infos } = this.#graphFor(inputs), given = inOrder(op, infos, inputs);
     this.#follow(op);
-    const values = persistent(() => this.inputs.map((info, i) => this.#valueOf(op, info, given[i])));
-    return scopeFor(this.#network.graph, values);
+    const values = persistent(() => infos.map((info, i) => this.#valueOf(op, info, given[i])));
+    return { graph, scope: scopeFor(graph, values) };
   }
 
   #valueOf(op: string, info: OnnxValueInfo, given: Tensor | Values): Value {
@@ -230,19 +243,19 @@ export class OnnxModel {
     return known || detach(checkInput(op, info, given, this.#network.tensors.device, false));
   }
 
-  #advance(op: string, scope: Scope, position: number): number {
+  #advance(op: string, graph: Graph, scope: Scope, position: number): number {
     this.#checkLive(op);
     let next = position;
     persistent(() => {
-      next = this.#jitted.advance(this.#network.graph, scope, position);
+      next = this.#jitted.advance(graph, scope, position);
       return [...scope.values()];
     });
     return next;
   }
 
   /** The outputs, each a row-major tensor of its own. Those that are so already leave the scope. */
-  #takeResults(scope: Scope): Tensor[] {
-    const { graph } = this.#network, taken = new Set<string>();
+  #takeResults(graph: Graph, scope: Scope): Tensor[] {
+    const taken = new Set<string>();
     const results = graph.outputs.map((name) => {
       const value = scope.get(name);
       if (!(value instanceof Tensor) || !isRowMajor(value) || taken.has(name)) {

@@ -1,17 +1,17 @@
 // From a file to a graph with its tensors on a device.
 
-import { readBytes } from "../graph/storage.ts";
 import type { Input } from "../io/input.ts";
 import { persistent, zeros } from "../ops/create.ts";
-import { type Dtype, dtypeBytes, isFloat } from "../tensor/dtype.ts";
+import { type Dtype, isFloat } from "../tensor/dtype.ts";
 import { sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { cutAt } from "./file/cut.ts";
 import { readModel } from "./file/decode.ts";
 import { encode } from "./file/encode.ts";
 import { inlineFunctions } from "./file/functions.ts";
 import { messages, type ModelProto } from "./file/schema.ts";
 import { withOwnStatistics } from "./file/statistics.ts";
-import { dtypeOfType, TensorReader } from "./file/tensors.ts";
+import { dtypeOfType, rawData, TensorReader } from "./file/tensors.ts";
 import { Binder, type Pending } from "./graph/bind.ts";
 import { isStandard } from "./graph/domains.ts";
 import type { Graph } from "./graph/graph.ts";
@@ -28,6 +28,8 @@ const mostKnownElements = 4096;
 export interface Network {
   readonly graph: Graph;
   readonly inputs: readonly OnnxValueInfo[];
+  /** The inputs that have an initializer, which is their value unless one is given. */
+  readonly optionalInputs: readonly OnnxValueInfo[];
   readonly outputs: readonly OnnxValueInfo[];
   readonly metadata: Readonly<Record<string, string>>;
   readonly tensors: ModelTensors;
@@ -51,9 +53,16 @@ function checkOpset(file: Input, { opsets, functions }: ModelProto): number {
   throw file.unsupported(`has opset ${opset}; Gabbro supports ${oldestOpset} to ${newestOpset}`);
 }
 
-export async function readNetwork(file: Input, origin: Origin, device: string): Promise<Network> {
+/** `outputs` are the values at which to cut the graph. */
+export async function readNetwork(
+  file: Input,
+  origin: Origin,
+  device: string,
+  outputs?: readonly string[],
+): Promise<Network> {
   const model = await readModel(file);
-  const inlined = inlineFunctions(file, model.graph, model.functions);
+  const whole = inlineFunctions(file, model.graph, model.functions);
+  const inlined = outputs ? cutAt(file, whole, outputs) : whole;
   // A skeleton's tensors must stay those that were saved beside it.
   const main = origin === "skeleton" ? inlined : withOwnStatistics(inlined);
   const opset = checkOpset(file, model), binder = new Binder(file, opset);
@@ -70,10 +79,8 @@ export async function readNetwork(file: Input, origin: Origin, device: string): 
     const isWeight = isInitializer && isFloat(dtype) && (isSettled ? !proto.raw?.length : roles.isWeight(name, shape));
     if (!isWeight && isSmall) {
       using x = await reader.read(proto, isInitializer, "cpu");
-      const raw = new Uint8Array(x.size * dtypeBytes[dtype]);
       into.set(name, persistent(() => Known.read(x, true)));
-      readBytes(file.op, x, 0, raw);
-      return raw;
+      return rawData(file.op, proto.type, x);
     }
     const blank = () => persistent(() => zeros(shape, { dtype, device }));
     const x = origin === "skeleton" ? blank() : await reader.read(proto, isInitializer, device);
@@ -90,13 +97,17 @@ export async function readNetwork(file: Input, origin: Origin, device: string): 
   try {
     const kept = new Map<object, Uint8Array | undefined>();
     for (const pending of binder.pending) kept.set(pending.proto, await read(pending));
-    const noData = { floats: [], int32s: [], int64s: [], external: [], location: 0 };
+    const noData = { floats: [], int32s: [], int64s: [], doubles: [], uint64s: [], external: [], location: 0 };
     for (const proto of [...main.initializers, ...kept.keys()]) Object.assign(proto, noData, { raw: kept.get(proto) });
     if (masks.length > 0 && origin !== "skeleton") main.metadata.push({ key: masksKey, value: masks.join("\n") });
     main.values = main.values.filter(({ name }) => weights.has(name));
+    const { required = [], optional = [] } = Object.groupBy(main.inputs, ({ name }) => {
+      return graph.inputs.includes(name) ? "required" : "optional";
+    });
     return {
       graph,
-      inputs: main.inputs.filter(({ name }) => graph.inputs.includes(name)).map((input) => describe(file, input)),
+      inputs: required.map((input) => describe(file, input)),
+      optionalInputs: optional.filter(({ type }) => type).map((input) => describe(file, input)),
       outputs: main.outputs.map((output) => describe(file, output)),
       metadata: Object.fromEntries(model.metadata.map(({ key, value }) => [key, value])),
       tensors,

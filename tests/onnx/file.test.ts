@@ -25,11 +25,12 @@ test("everything unsupported is named at once, and nodes that nothing needs are 
     { ...node("Tokenizer", ["a"], "b"), domain: "com.microsoft" },
     node("Pad", ["b"], "c", { mode: "mirror" }),
     node("Relu", ["c"], "d", { slope: 1 }),
-    node("Cast", ["d"], "e", { to: types.f64 }),
+    node("Cast", ["d"], "e", { to: 14 }),
     node("Add", ["e", "w"], "y"),
     node("Unused", ["x"], "z"),
   ], { initializers: [{ name: "w", type: 8 }] });
-  const listed = 'Cast with to = DOUBLE; Pad with mode = "mirror"; Relu with the attribute slope; the dtype STRING; ' +
+  const listed =
+    'Cast with to = COMPLEX64; Pad with mode = "mirror"; Relu with the attribute slope; the dtype STRING; ' +
     "the operator StringSplit; the operator com.microsoft.Tokenizer";
   await assertRefuses(loadOnnx(bytes), "unsupported", new RegExp(`${listed}$`));
   for (const opset of [6, 27]) {

@@ -11,9 +11,11 @@ import type { Shape } from "../../tensor/layout.ts";
 import { Quantized, quantizedFormats, shapeInBytes } from "../../tensor/quantized.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { FilePath } from "../errors.ts";
+import { foreignTypes, type StoredType } from "../foreign.ts";
 import { Input } from "../input.ts";
 import { type LoadOptions, loadOptions, openSource } from "../source.ts";
 import { type Entry, type GgufValue, type Header, readHeader } from "./header.ts";
+import { laterParts } from "./parts.ts";
 
 /** A tensor of a GGUF file. */
 export interface GgufTensorInfo {
@@ -46,23 +48,29 @@ function named<Name extends string>(names: readonly Name[], type: string): Name 
   return names.find((name) => name.toUpperCase() === type);
 }
 
+function plainType(type: string): StoredType | undefined {
+  return named(plainDtypes, type) ?? foreignTypes.get(type);
+}
+
+/** A tensor, and the file or part that holds it. */
+interface Placed extends Entry {
+  readonly path: string;
+  readonly edition: string;
+}
+
 /** A GGUF file whose header has been read. {@linkcode openGguf} makes one. */
 export class Gguf {
   /** By key, such as `"general.architecture"`. */
   readonly metadata: Readonly<Record<string, GgufValue>>;
   /** In the file's order. */
   readonly tensors: readonly GgufTensorInfo[];
-  readonly #path: string;
-  readonly #edition: string;
-  readonly #entries: Header["entries"];
+  readonly #entries: ReadonlyMap<string, Placed>;
   #isDisposed = false;
 
   /** @internal */
-  constructor(file: Input, { metadata, entries }: Header) {
+  constructor(metadata: Header["metadata"], entries: ReadonlyMap<string, Placed>) {
     this.metadata = metadata;
     this.tensors = Array.from(entries.values(), ({ name, shape, type }) => ({ name, shape: [...shape], type }));
-    this.#path = resolve(file.name);
-    this.#edition = file.edition;
     this.#entries = entries;
   }
 
@@ -88,32 +96,32 @@ export class Gguf {
     const op = "gguf.quantized";
     checkArguments(op, arguments, 2);
     const entry = this.#entry(op, name), { device } = checkOptions(op, options, ["device"]);
-    if (named(plainDtypes, entry.type)) {
+    if (plainType(entry.type)) {
       throw invalidArgument(op, `the tensor ${shown(name)} is ${entry.type}, which is not quantised; use tensor()`);
     }
     return await this.#read(op, entry, resolveDevice(op, device)) as Quantized;
   }
 
-  #entry(op: string, name: string): Entry {
+  #entry(op: string, name: string): Placed {
     if (this.#isDisposed) throw new GabbroError("disposed", `${op}: the GGUF file has been disposed`);
     const entry = this.#entries.get(name);
     if (entry) return entry;
     throw invalidArgument(op, `there is no tensor ${shown(name)}; there are ${shown([...this.#entries.keys()])}`);
   }
 
-  async #read(op: string, entry: Entry, device: string): Promise<Tensor | Quantized> {
+  async #read(op: string, entry: Placed, device: string): Promise<Tensor | Quantized> {
     const { name, type, position } = entry;
     // Opening it for each tensor leaves no descriptor to leak.
-    await using file = await Input.open(op, this.#path);
-    if (file.edition !== this.#edition) throw file.invalid("has changed since it was opened");
-    const dtype = named(plainDtypes, type), format = named(quantizedFormats, type);
-    if (dtype) return await file.tensor(position, file.checkShape(name, entry.shape), dtype, device);
+    await using file = await Input.open(op, entry.path);
+    if (file.edition !== entry.edition) throw file.invalid("has changed since it was opened");
+    const plain = plainType(type), format = named(quantizedFormats, type);
+    if (plain) return await file.tensor(name, position, file.checkShape(name, entry.shape), plain, device);
     if (!format) {
-      const supported = [...plainDtypes, ...quantizedFormats].join(", ").toUpperCase();
+      const supported = [...plainDtypes, "i16", "f64", ...quantizedFormats].join(", ").toUpperCase();
       throw file.unsupported(`stores the tensor ${shown(name)} as ${type}; the types supported are ${supported}`);
     }
     const shape = file.checkShape(name, entry.shape), inBytes = file.checkShape(name, shapeInBytes(shape, format));
-    return new Quantized(await file.tensor(position, inBytes, "u8", device), format, shape);
+    return new Quantized(await file.tensor(name, position, inBytes, "u8", device), format, shape);
   }
 
   /** Refuses further reads. Tensors that were read, or are being read, stay valid. */
@@ -129,7 +137,8 @@ export class Gguf {
 }
 
 /**
- * Reads the metadata and the tensor list of a GGUF file of version 2 or 3. Tensors are read on demand.
+ * Reads the metadata and the tensor list of a GGUF file of version 2 or 3. Tensors are read on demand. The
+ * first part of a split file stands for all of them.
  *
  * @example
  * ```ts ignore
@@ -141,5 +150,15 @@ export class Gguf {
 export async function openGguf(path: FilePath, options: LoadOptions = {}): Promise<Gguf> {
   checkArguments("openGguf", arguments, 2);
   await using file = await openSource("openGguf", path, "gguf", checkOptions("openGguf", options, loadOptions));
-  return new Gguf(file, await readHeader(file));
+  const header = await readHeader(file), entries = new Map<string, Placed>();
+  const list = (part: Input, its: Header): void => {
+    for (const [name, entry] of its.entries) {
+      if (entries.has(name)) throw part.damaged(`it repeats the tensor ${shown(name)}`);
+      entries.set(name, { ...entry, path: resolve(part.name), edition: part.edition });
+    }
+  };
+  list(file, header);
+  // A later part opens alone.
+  if (!header.metadata["split.no"]) { for await (const [part, its] of laterParts(file, header)) list(part, its); }
+  return new Gguf(header.metadata, entries);
 }

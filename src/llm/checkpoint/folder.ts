@@ -65,11 +65,11 @@ async function listWeights(path: string, files: readonly string[]): Promise<Map<
   await using source = await Input.open(op, join(path, first));
   const weights = new Map<string, StoredWeight>();
   for await (const { file, entries } of shardsOf(source)) {
-    for (const { name, shape, dtype, begin } of entries) {
+    for (const { name, shape, code, begin } of entries) {
       if (needless.test(name)) continue;
       const key = textName(name);
       if (weights.has(key)) throw file.invalid(`has the weight ${shown(key)} under two names`);
-      weights.set(key, storedIn(file, name, shape, dtype.toUpperCase(), begin));
+      weights.set(key, storedIn(file, name, shape, code, begin));
     }
   }
   return weights;

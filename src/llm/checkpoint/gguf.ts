@@ -1,8 +1,7 @@
 // A GGUF checkpoint: one file, or parts of which the first has the metadata.
 
-import { basename } from "node:path";
 import { type Header, readHeader } from "../../io/gguf/header.ts";
-import { ggufParts } from "../../io/gguf/parts.ts";
+import { laterParts } from "../../io/gguf/parts.ts";
 import { Input } from "../../io/input.ts";
 import { shown } from "../../tensor/arguments.ts";
 import type { DecoderConfig } from "../decoder/config.ts";
@@ -24,7 +23,7 @@ export async function openGgufCheckpoint(path: string): Promise<Checkpoint> {
   await using first = await Input.open(op, path);
   if (/\.(safetensors|json)$/.test(path)) throw first.invalid("is only a part of a model; name its folder");
   const header = await readHeader(first), metadata = new Fields(path, header.metadata);
-  const laterParts = namesOfLaterParts(first, metadata);
+  const later = laterParts(first, header);
   const family = metadata.choice("general.architecture", familiesByArchitecture), names = ggufNames(family.ggufNames);
   const weights = new Map<string, StoredWeight>(), tables: Record<string, number[]> = {};
 
@@ -37,12 +36,7 @@ export async function openGgufCheckpoint(path: string): Promise<Checkpoint> {
     }
   }
   await list(first, header);
-  for (const [i, name] of laterParts.entries()) {
-    await using part = await first.openBeside(name);
-    const its = await readHeader(part);
-    if (its.metadata["split.no"] !== i + 1) throw part.invalid(`is not part ${i + 2} of a split model`);
-    await list(part, its);
-  }
+  for await (const [part, its] of later) await list(part, its);
   if (weights.size === 0) throw first.invalid("holds no weights; loadTokenizer reads a vocabulary alone");
 
   const settings = metadata.under(`${metadata.text("general.architecture")}.`);
@@ -54,16 +48,6 @@ export async function openGgufCheckpoint(path: string): Promise<Checkpoint> {
   if (!config.isFused) separateQkv(weights, config);
   const sampling = ggufSampling(metadata), endTokens = ggufEndTokens(metadata);
   return { path, metadata: header.metadata, config, sampling, endTokens, weights, storedName: names.toGguf };
-}
-
-function namesOfLaterParts(first: Input, metadata: Fields): string[] {
-  const count = metadata.number("split.count", 1), index = metadata.number("split.no", 0);
-  if (count <= 1) return [];
-  const [own, ...later] = ggufParts(basename(first.name));
-  if (index > 0) throw first.invalid(`is part ${index + 1} of ${count}; name the first part`);
-  if (own === basename(first.name) && later.length === count - 1) return later;
-  const ending = `-00001-of-${String(count).padStart(5, "0")}.gguf`;
-  throw first.invalid(`is the first of ${count} parts, so its name must end in ${ending} for the rest to be found`);
 }
 
 /** The converter may join q, k and v in a family whose own model keeps them apart. */

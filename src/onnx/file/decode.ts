@@ -21,6 +21,7 @@ const scalars: Record<Scalar, readonly [WireType, (reader: BinaryReader) => unkn
   int64: [WireType.Varint, (reader) => BigInt(reader.int64()), 0n],
   float: [WireType.Bit32, (reader) => reader.float(), 0],
   floatBytes: [WireType.Bit32, (reader) => reader.skip(WireType.Bit32)],
+  doubleBytes: [WireType.Bit64, (reader) => reader.skip(WireType.Bit64)],
   varintBytes: [WireType.Varint, (reader) => reader.skip(WireType.Varint)],
 };
 
@@ -54,7 +55,7 @@ export function decode<Proto>(message: Message, bytes: Uint8Array, depth = 0, ta
       else result[name] = value;
     } else if (!list || typeof kind !== "string" || wireType !== WireType.LengthDelimited) {
       throw new Error(`the field "${name}" has the wrong type`);
-    } else if (kind === "floatBytes" || kind === "varintBytes") append(list, reader.bytes());
+    } else if (kind.endsWith("Bytes")) append(list, reader.bytes());
     else {
       const packed = new BinaryReader(reader.bytes());
       while (packed.pos < packed.len) append(list, scalars[kind][1](packed));

@@ -5,6 +5,7 @@ const scalars: Record<Scalar, readonly [WireType, "string" | "bytes" | "int64" |
   string: [WireType.LengthDelimited, "string"],
   bytes: [WireType.LengthDelimited, "bytes"],
   floatBytes: [WireType.LengthDelimited, "bytes"],
+  doubleBytes: [WireType.LengthDelimited, "bytes"],
   varintBytes: [WireType.LengthDelimited, "bytes"],
   number: [WireType.Varint, "int64"],
   int64: [WireType.Varint, "int64"],

@@ -24,7 +24,7 @@ export interface GraphProto {
   inputs: ValueInfoProto[];
   outputs: ValueInfoProto[];
   /** What is noted of the other values. */
-  values: { name: string; metadata: EntryProto[] }[];
+  values: (ValueInfoProto & { metadata: EntryProto[] })[];
   metadata: EntryProto[];
   sparseInitializers: Uint8Array[];
 }
@@ -77,6 +77,10 @@ export interface TensorProto {
   int32s: Uint8Array[];
   /** Pieces of varints. */
   int64s: Uint8Array[];
+  /** Pieces of little-endian f64. */
+  doubles: Uint8Array[];
+  /** Pieces of varints, of 32 or 64 bits. */
+  uint64s: Uint8Array[];
   external: EntryProto[];
   location: number;
 }
@@ -86,8 +90,8 @@ export interface ValueInfoProto {
   type?: { tensor?: { type: number; shape?: { dims: { value?: bigint; name: string }[] } } };
 }
 
-/** The last two stay as they are packed, because a tensor may have more numbers than an array can hold. */
-export type Scalar = "string" | "bytes" | "number" | "int64" | "float" | "floatBytes" | "varintBytes";
+/** The last three stay as they are packed, because a tensor may have more numbers than an array can hold. */
+export type Scalar = "string" | "bytes" | "number" | "int64" | "float" | "floatBytes" | "doubleBytes" | "varintBytes";
 export type Field = readonly [name: string, kind: Scalar | Message, presence?: "repeated" | "optional"];
 /** Fields by number. */
 export type Message = Record<number, Field>;
@@ -102,6 +106,8 @@ const tensor: Message = {
   7: ["int64s", "varintBytes", "repeated"],
   8: ["name", "string"],
   9: ["raw", "bytes"],
+  10: ["doubles", "doubleBytes", "repeated"],
+  11: ["uint64s", "varintBytes", "repeated"],
   13: ["external", entry, "repeated"],
   14: ["location", "number"],
 };
@@ -116,7 +122,7 @@ const graph: Message = {
   5: ["initializers", tensor, "repeated"],
   11: ["inputs", valueInfo, "repeated"],
   12: ["outputs", valueInfo, "repeated"],
-  13: ["values", { 1: ["name", "string"], 4: ["metadata", entry, "repeated"] }, "repeated"],
+  13: ["values", { ...valueInfo, 4: ["metadata", entry, "repeated"] }, "repeated"],
   15: ["sparseInitializers", "bytes", "repeated"],
   16: ["metadata", entry, "repeated"],
 };

@@ -3,7 +3,8 @@
 import { Buffer } from "node:buffer";
 import { posix } from "node:path";
 import { BinaryReader } from "@bufbuild/protobuf/wire";
-import { allocateTensor, writeBytes } from "../../graph/storage.ts";
+import { allocateTensor, readBytes, writeBytes } from "../../graph/storage.ts";
+import { dtypeOfStored, foreignTypes, storedBytes, type StoredType, tensorBytes } from "../../io/foreign.ts";
 import { Input } from "../../io/input.ts";
 import { persistent } from "../../ops/create.ts";
 import { shown } from "../../tensor/arguments.ts";
@@ -19,16 +20,25 @@ const typeNames = (
   "BFLOAT16 FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ UINT4 INT4 FLOAT4E2M1 FLOAT8E8M0 UINT2 INT2"
 ).split(" ");
 
-export const dtypeOfType: Partial<Record<number, Dtype>> = {
+const storedTypes: Partial<Record<number, StoredType>> = {
   1: "f32",
   2: "u8",
   3: "i8",
+  4: foreignTypes.get("U16"),
+  5: foreignTypes.get("I16"),
   6: "i32",
   7: "i64",
   9: "bool",
   10: "f16",
+  11: foreignTypes.get("F64"),
+  12: foreignTypes.get("U32"),
+  13: foreignTypes.get("U64"),
   16: "bf16",
 };
+
+export const dtypeOfType: Partial<Record<number, Dtype>> = Object.fromEntries(
+  Object.entries(storedTypes).map(([type, stored]) => [type, dtypeOfStored(stored as StoredType)]),
+);
 
 export function typeName(type: number): string {
   return typeNames[type] ?? `number ${type}`;
@@ -53,19 +63,29 @@ function unpacked(varints: Uint8Array, width: number): Uint8Array | undefined {
 }
 
 /** The little-endian bytes of a tensor that is held in its message. */
-function inlineBytes({ raw, floats, int32s, int64s }: TensorProto, dtype: Dtype): Uint8Array | undefined {
-  if (raw?.length) return raw;
-  return dtype === "f32" ? joined(floats) : unpacked(joined(dtype === "i64" ? int64s : int32s), dtypeBytes[dtype]);
+function inlineBytes(proto: TensorProto, stored: StoredType): Uint8Array | undefined {
+  if (proto.raw?.length) return proto.raw;
+  if (dtypeOfStored(stored) === "f32") return joined(stored === "f32" ? proto.floats : proto.doubles);
+  const varints = stored === "i64" ? proto.int64s : dtypeOfStored(stored) === "i64" ? proto.uint64s : proto.int32s;
+  return unpacked(joined(varints), storedBytes(stored));
 }
 
-/** A tensor of one of our dtypes that is held in its message; undefined if its data do not fit its shape. */
+/** The raw data of a tensor of that type that would be read as `x`. */
+export function rawData(op: string, type: number, x: Tensor): Uint8Array {
+  if (typeName(type) === "DOUBLE") return new Uint8Array(new Float64Array(x.data("f32")).buffer);
+  const own = dtypeBytes[x.dtype], width = storedBytes(storedTypes[type] as StoredType);
+  const bytes = new Uint8Array(x.size * own);
+  readBytes(op, x, 0, bytes);
+  return width === own ? bytes : bytes.filter((_, i) => i % own < width);
+}
+
+/** A tensor of one of our dtypes that is held in its message; undefined if its data do not fit its shape or dtype. */
 export function inlineTensor(op: string, proto: TensorProto, device: string): Tensor | undefined {
-  const dtype = dtypeOfType[proto.type] as Dtype;
-  const bytes = inlineBytes(proto, dtype);
-  if (bytes?.length !== sizeOf(proto.dims) * dtypeBytes[dtype]) return undefined;
-  return persistent(() => {
-    const x = allocateTensor(op, proto.dims, dtype, device);
-    writeBytes(op, x, 0, dtype === "bool" ? bytes.map(Math.sign) : bytes);
+  const stored = storedTypes[proto.type] as StoredType, raw = inlineBytes(proto, stored);
+  const bytes = raw?.length === sizeOf(proto.dims) * storedBytes(stored) ? tensorBytes(stored, raw) : undefined;
+  return bytes && persistent(() => {
+    const x = allocateTensor(op, proto.dims, dtypeOfStored(stored), device);
+    writeBytes(op, x, 0, bytes);
     return x;
   });
 }
@@ -79,24 +99,30 @@ export class TensorReader {
   /** `isInitializer` is for those of the main graph, whose large raw data `readModel` left on disk. */
   async read(proto: TensorProto, isInitializer: boolean, device: string): Promise<Tensor> {
     const { file } = this, { name, raw } = proto;
-    const shape = file.checkShape(name, proto.dims), dtype = dtypeOfType[proto.type] as Dtype;
-    if (proto.location === externalLocation) return await this.#readExternal(proto, shape, dtype, device);
-    if (isInitializer && raw && raw.length > mostInlineBytes && raw.length === sizeOf(shape) * dtypeBytes[dtype]) {
-      return await file.tensor(raw.byteOffset, shape, dtype, device);
+    const shape = file.checkShape(name, proto.dims), stored = storedTypes[proto.type] as StoredType;
+    if (proto.location === externalLocation) return await this.#readExternal(proto, shape, stored, device);
+    const bytes = inlineBytes(proto, stored);
+    if (bytes?.length === sizeOf(shape) * storedBytes(stored)) {
+      const isOnDisk = isInitializer && bytes === raw && raw.length > mostInlineBytes;
+      const source = isOnDisk ? file : Input.of(file.op, bytes, file.name);
+      return await source.tensor(name, isOnDisk ? raw.byteOffset : 0, shape, stored, device);
     }
-    const x = inlineTensor(file.op, proto, device);
-    if (x) return x;
     throw file.damaged(`the data of the tensor ${shown(name)} do not fill its shape ${shown(shape)}`);
   }
 
-  async #readExternal({ name, external }: TensorProto, shape: Shape, dtype: Dtype, device: string): Promise<Tensor> {
-    const bytes = sizeOf(shape) * dtypeBytes[dtype];
+  async #readExternal(
+    { name, external }: TensorProto,
+    shape: Shape,
+    stored: StoredType,
+    device: string,
+  ): Promise<Tensor> {
+    const bytes = sizeOf(shape) * storedBytes(stored);
     const { location, offset = "0", length = `${bytes}` } = Object.fromEntries(external.map((e) => [e.key, e.value]));
     if (!location || !/^\d+$/.test(offset) || Number(length) !== bytes) {
       throw this.file.damaged(`the tensor ${shown(name)} has no valid place for its ${bytes} bytes of external data`);
     }
     const held = this.file.companions?.get(posix.normalize(location));
-    if (held) return await Input.of(this.file.op, held, location).tensor(Number(offset), shape, dtype, device);
+    if (held) return await Input.of(this.file.op, held, location).tensor(name, Number(offset), shape, stored, device);
     if (!this.hasFolder) {
       throw this.file.invalid(
         `keeps weights in ${shown(location)}; load the model from its path, or give externalData`,
@@ -108,7 +134,7 @@ export class TensorReader {
       const [, data] = this.#external;
       if ((await data.otherFormat("raw"))?.format === "placeholder") throw await data.notOfFormat("external data");
     }
-    return await this.#external[1].tensor(Number(offset), shape, dtype, device);
+    return await this.#external[1].tensor(name, Number(offset), shape, stored, device);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -8,7 +8,7 @@ import { dtypeOfType, inlineTensor, typeName } from "../file/tensors.ts";
 import type { Graph } from "./graph.ts";
 import { Known } from "./value.ts";
 
-/** Thrown while a node is read. Its message completes the operator's name, as in `Cast with to = DOUBLE`. */
+/** Thrown while a node is read. Its message completes the operator's name, as in `Cast with to = STRING`. */
 export class Refusal extends Error {}
 
 export type Attribute<Read> = (

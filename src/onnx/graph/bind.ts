@@ -2,6 +2,7 @@
 
 import type { Input } from "../../io/input.ts";
 import { shown } from "../../tensor/arguments.ts";
+import { elementTypes } from "../file/element_types.ts";
 import type { GraphProto, NodeProto, TensorProto, ValueInfoProto } from "../file/schema.ts";
 import { dtypeOfType, typeName } from "../file/tensors.ts";
 import { floatsOf, Refusal } from "./attributes.ts";
@@ -10,6 +11,7 @@ import { type Graph, type Step, withWeightWorkLast } from "./graph.ts";
 import { withPatterns } from "./patterns.ts";
 import { withWideArithmetic } from "./precision.ts";
 import { Known, type Value } from "./value.ts";
+import { wrappingRound } from "./wrapping.ts";
 
 /** A tensor that has yet to be read into its graph. */
 export interface Pending {
@@ -23,11 +25,13 @@ export interface Pending {
 export class Binder {
   readonly pending: Pending[] = [];
   readonly unsupported: Set<string> = new Set();
+  #resultTypes: ReadonlyMap<NodeProto, number | undefined> = new Map();
 
   constructor(readonly file: Input, readonly opset: number) {}
 
   main(proto: GraphProto): Graph {
     for (const value of [...proto.inputs, ...proto.outputs]) this.#checkValue(value);
+    this.#resultTypes = elementTypes(proto).byNode;
     const graph = this.#graph(proto, true);
     if (this.unsupported.size > 0) {
       throw this.file.unsupported(`uses what Gabbro does not support: ${[...this.unsupported].sort().join("; ")}`);
@@ -82,7 +86,14 @@ export class Binder {
     });
     const captures = [...needed.difference(defined)];
     const rewritten = withWideArithmetic(withPatterns(this.#inOrder(live), outputs), outputs);
-    return { inputs, outputs, stored, captures, steps: withWeightWorkLast(rewritten, [...inputs, ...captures]) };
+    return {
+      inputs,
+      outputs,
+      declared: proto.outputs,
+      stored,
+      captures,
+      steps: withWeightWorkLast(rewritten, [...inputs, ...captures]),
+    };
   }
 
   #defer(pending: Pending): void {
@@ -112,7 +123,19 @@ export class Binder {
         this.unsupported.add(`${type} ${error.message}`);
       }
     }
-    return { type, name, opset: this.opset, operator, attributes, inputs, outputs };
+    const result = this.#resultTypes.get(node) ?? 0;
+    if (type.endsWith("QuantizeLinear") && /INT16/.test(typeName(result))) {
+      this.unsupported.add(`${type} to ${typeName(result)}`);
+    }
+    return {
+      type,
+      name,
+      opset: this.opset,
+      operator: wrappingRound(type, operator, result),
+      attributes,
+      inputs,
+      outputs,
+    };
   }
 
   #constant({ attributes: [given], outputs: [name] }: NodeProto, into: Map<string, Value>): void {

@@ -1,5 +1,6 @@
 // A graph ready to evaluate: nodes in order, each tied to its operator, and nothing that the outputs do not need.
 
+import type { ValueInfoProto } from "../file/schema.ts";
 import type { Operator } from "./operator.ts";
 import type { Value } from "./value.ts";
 
@@ -21,9 +22,24 @@ export interface Graph {
   /** The values of enclosing graphs that it reads. */
   readonly captures: readonly string[];
   readonly outputs: readonly string[];
+  /** What the file says of the outputs. */
+  readonly declared: readonly ValueInfoProto[];
   readonly steps: readonly Step[];
   /** Initializers, and the outputs of Constant nodes. */
   readonly stored: ReadonlyMap<string, Value>;
+}
+
+const knownVariants = new WeakMap<Graph, Map<string, Graph>>();
+
+/** The graph with some of its initializers as further inputs. Plans are kept by graph, so each is made once. */
+export function withInputs(graph: Graph, names: readonly string[]): Graph {
+  if (names.length === 0) return graph;
+  const variants = knownVariants.get(graph) ?? new Map<string, Graph>(), key = JSON.stringify(names);
+  if (!variants.has(key)) {
+    const stored = new Map(graph.stored.entries().filter(([name]) => !names.includes(name)));
+    knownVariants.set(graph, variants.set(key, { ...graph, inputs: [...graph.inputs, ...names], stored }));
+  }
+  return variants.get(key) as Graph;
 }
 
 const knownLastUses = new WeakMap<Graph, ReadonlyMap<string, number>>();

@@ -1,18 +1,24 @@
-// Branches and loops. One that shapes or constants decide is unrolled into the plan around it. A Scan is repeated.
+// Branches and loops. One that shapes or constants decide is unrolled into the plan around it, unless it is a Scan or
+// a long Loop, whose body is traced once and repeated.
 
+import { GabbroError } from "../../native/error.ts";
 import { moveAxis, unstack } from "../../ops/axes.ts";
 import { repeat, type Step } from "../../ops/loop.ts";
 import * as ops from "../../ops/mod.ts";
 import { sameShape } from "../../tensor/layout.ts";
 import { modes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import type { ValueInfoProto } from "../file/schema.ts";
+import { dtypeOfType } from "../file/tensors.ts";
 import { int, ints, subgraph } from "../graph/attributes.ts";
 import type { Graph } from "../graph/graph.ts";
 import { type Call, operator, type Operators } from "../graph/operator.ts";
 import { Sequence } from "../graph/sequence.ts";
 import { contentsOf, Known, NeedsContents, type Value } from "../graph/value.ts";
 
-/** A longer loop runs its body's plan once for each turn. */
+/** So few turns gain more from fusing with each other than they cost to plan. */
+const mostAlwaysUnrolled = 8;
+/** A longer loop that cannot be repeated runs its body's plan once for each turn. */
 const mostUnrolled = 256;
 /** So does one that has made more ops than this, as loops within loops soon do. */
 const mostUnrolledOps = 2 ** 17;
@@ -30,17 +36,50 @@ function ownInputs(call: Call, body: Graph, first: number): Value[] {
   return Array.from({ length: count }, (_, i) => call.any(first + i));
 }
 
-/** The outputs of each turn, stacked. Only a turn could tell their shapes, so there must have been one. */
-function stacked(call: Call, turns: readonly (readonly Tensor[])[], output: number): Tensor {
-  return turns.length > 0
-    ? ops.stack(turns.map((turn) => turn[output]))
-    : call.refuse("collecting outputs from no turns");
+function stacked(turns: readonly (readonly Tensor[])[], output: number): Tensor {
+  return ops.stack(turns.map((turn) => turn[output]));
+}
+
+function isSteady(next: readonly Tensor[], carried: readonly Tensor[]): boolean {
+  return next.every(({ shape, dtype }, i) => sameShape(shape, carried[i].shape) && dtype === carried[i].dtype);
+}
+
+/** What no turns collect, by the file's word. A size that it leaves open is 0. */
+function noEntries(call: Call, { type }: ValueInfoProto): Tensor {
+  const sizes = type?.tensor?.shape?.dims.map(({ value }) => Math.max(0, Number(value ?? 0))) ?? [];
+  return ops.zeros([0, ...sizes], { dtype: dtypeOfType[type?.tensor?.type ?? 0] ?? "f32", device: call.device });
+}
+
+/**
+ * A Loop's outputs from one trace of its body. Undefined if the body reads contents, may stop early or changes the
+ * shape of its state. A body that is at fault fails again when it runs a turn at a time.
+ */
+function repeated(call: Call, body: Graph, count: number, initial: readonly Value[]): Tensor[] | undefined {
+  if (initial.some((value) => value instanceof Sequence)) return undefined;
+  const step: Step = (carried, [counter]) => {
+    const [goesOn, ...results] = runSubgraph(call, body, [counter, Known.of(true, "bool"), ...carried]);
+    const outputs = results.map((value) => call.evaluation.tensor(value)), next = outputs.splice(0, carried.length);
+    const mayStop = call.has(1) && !(goesOn instanceof Known && goesOn.contents[0]);
+    if (count > 0 && (mayStop || !isSteady(next, carried))) throw new NeedsContents();
+    return [next, outputs];
+  };
+  try {
+    return repeat("Loop", step, initial as Tensor[], [ops.arange(count, { dtype: "i64", device: call.device })]).flat();
+  } catch (error) {
+    if (error instanceof GabbroError) return undefined;
+    throw error;
+  }
 }
 
 function loop(call: Call, { body }: { body: Graph }): Value[] {
-  const most = call.number(0, Infinity), turns: Tensor[][] = [], nodesBefore = modes.trace?.nodes.length ?? 0;
+  const turns: Tensor[][] = [], nodesBefore = modes.trace?.nodes.length ?? 0;
   const carry = (value: Value) => value instanceof Sequence ? value : call.evaluation.tensor(value);
   let carried = ownInputs(call, body, 2).map(carry), condition = call.values[1] ?? Known.of(true, "bool");
+  const most = contentsOf(condition)[0] ? Math.max(0, call.number(0, Infinity)) : 0;
+  const collected = body.declared.slice(1 + carried.length);
+  const wantsOneTrace = most === 0 ? collected.length > 0 : most > mostAlwaysUnrolled && most <= mostTurns;
+  const outputs = wantsOneTrace && repeated(call, body, most, carried);
+  if (outputs) return outputs;
   while (turns.length < most && (!call.has(1) || contentsOf(condition)[0])) {
     const trace = modes.trace;
     if (trace && (turns.length === mostUnrolled || trace.nodes.length - nodesBefore > mostUnrolledOps)) {
@@ -57,7 +96,7 @@ function loop(call: Call, { body }: { body: Graph }): Value[] {
     [condition, carried] = [next, results.splice(0, carried.length).map(carry)];
     turns.push(results.map((value) => call.evaluation.tensor(value)));
   }
-  return [...carried, ...body.outputs.slice(1 + carried.length).map((_, i) => stacked(call, turns, i))];
+  return [...carried, ...collected.map((info, i) => turns.length > 0 ? stacked(turns, i) : noEntries(call, info))];
 }
 
 /** `repeat` outside any trace, where the body may look at contents: a turn at a time. */
@@ -70,7 +109,7 @@ function byTurns(call: Call, step: Step, initial: Tensor[], sequences: Tensor[])
     carried = next;
     return outputs;
   });
-  return [carried, turns[0].map((_, i) => stacked(call, turns, i))];
+  return [carried, turns[0].map((_, i) => stacked(turns, i))];
 }
 
 /** The body runs for each position of the sequences. An input that is a tensor is passed whole each time. */
@@ -112,10 +151,7 @@ export const control: Operators = {
     const step: Step = (carried, entries) => {
       const results = runSubgraph(call, given.body, [...carried, ...entries]).map((y) => call.evaluation.tensor(y));
       const next = results.splice(0, carried.length);
-      const isSteady = next.every(({ shape, dtype }, i) =>
-        sameShape(shape, carried[i].shape) && dtype === carried[i].dtype
-      );
-      if (!isSteady && modes.trace) throw new NeedsContents("its state changes shape from turn to turn");
+      if (!isSteady(next, carried) && modes.trace) throw new NeedsContents("its state changes shape from turn to turn");
       return [next, results];
     };
     const [last, outputs] = modes.trace || lengths[0] === 0
