@@ -26,7 +26,7 @@ export interface TraceValue {
   /** How many moves between devices, and exchanges, lie before it. */
   readonly phase: number;
   readonly origin:
-    | { readonly kind: "input" }
+    | { readonly kind: "input"; readonly tensor?: Tensor }
     | { readonly kind: "node" }
     | { readonly kind: "number"; readonly scalar: Scalar }
     | { readonly kind: "transfer"; readonly from: TraceValue; readonly exchange?: Exchange };
@@ -178,12 +178,25 @@ export class Trace {
       value: this.valueOf(op, source, device),
       layout: snapshot(layout),
     }));
-    const phase = views.reduce((latest, { value }) => Math.max(latest, value.phase), this.#leastPhase);
-    const values = results.map(({ layout, dtype }): TraceValue => (
-      { trace: this, dtype, count: sizeOf(layout.shape), device, phase, origin: madeByNode }
-    ));
-    this.nodes.push({ primitive, operands: views, attributes, results: values });
-    return values.map((value, i) => this.tensor(value, results[i].layout));
+    const sizes = results.map(({ layout, dtype }) => ({ dtype, count: sizeOf(layout.shape) }));
+    return this.append(primitive, views, attributes, sizes, device).map((value, i) => {
+      return this.tensor(value, results[i].layout);
+    });
+  }
+
+  /** `add` for a node whose operands are already values of this trace. */
+  append(
+    primitive: TraceNode["primitive"],
+    operands: readonly TraceView[],
+    attributes: TraceNode["attributes"],
+    sizes: readonly Pick<TraceValue, "dtype" | "count">[],
+    device: string,
+  ): TraceValue[] {
+    let phase = this.#leastPhase;
+    for (let i = 0; i < operands.length; i++) phase = Math.max(phase, operands[i].value.phase);
+    const results = sizes.map(({ dtype, count }) => ({ trace: this, dtype, count, device, phase, origin: madeByNode }));
+    this.nodes.push({ primitive, operands, attributes, results });
+    return results;
   }
 
   dependsOnArguments(x: Tensor): boolean {
@@ -227,8 +240,9 @@ export class Trace {
     target.version++;
   }
 
-  #inputValue({ dtype, stored, device }: Tensor): TraceValue {
-    return { trace: this, dtype, count: stored, device, phase: 0, origin: { kind: "input" } };
+  #inputValue(tensor: Tensor): TraceValue {
+    const { dtype, stored, device } = tensor;
+    return { trace: this, dtype, count: stored, device, phase: 0, origin: { kind: "input", tensor } };
   }
 }
 

@@ -1,5 +1,5 @@
 // Turns the steps of a graph into ordinary ops. A step whose inputs are all known is run at once, on the CPU and
-// outside any trace, by the same operator: that is all there is to shape arithmetic.
+// outside any trace.
 
 import { GabbroError } from "../../native/error.ts";
 import { persistent } from "../../ops/create.ts";
@@ -12,6 +12,7 @@ import { type Graph, lastUses, type Step } from "./graph.ts";
 import type { ModelTensors } from "./model_tensors.ts";
 import { Call, type Evaluation } from "./operator.ts";
 import { Sequence } from "./sequence.ts";
+import { shapeArithmetic } from "./shape_arithmetic.ts";
 import { Known, NeedsContents, type Value } from "./value.ts";
 
 /** The values that a graph has made so far, or been given. */
@@ -24,7 +25,7 @@ const mostFoldedElements = 2 ** 16;
 /** An error that already names its node. */
 const located = new WeakSet<object>();
 
-function locate(op: string, { type, name, outputs }: Step, error: unknown): unknown {
+export function locate(op: string, { type, name, outputs }: Step, error: unknown): unknown {
   if (!(error instanceof Error) || located.has(error)) return error;
   const message = `${op}: in the ${type} node ${shown(name || outputs.find(Boolean))}: ${error.message}`;
   const code = error instanceof GabbroError ? error.code : "invalid_graph";
@@ -35,7 +36,8 @@ function locate(op: string, { type, name, outputs }: Step, error: unknown): unkn
   return named;
 }
 
-function invoke(step: Step, values: Values, evaluation: Evaluation): (Value | undefined)[] {
+export function invoke(step: Step, values: Values, evaluation: Evaluation): (Value | undefined)[] {
+  if (values.includes(Sequence.unseen)) throw new NeedsContents();
   const call = new Call(step, values, evaluation);
   const results = [step.operator.run(call, step.attributes as never)].flat();
   return step.outputs.map((name, i) => name ? results[i] ?? call.refuse(`output ${i}`) : undefined);
@@ -69,10 +71,9 @@ export class Evaluator implements Evaluation {
   }
 
   /** Frees each tensor that these steps make as soon as the graph is done with it. */
-  runSteps(graph: Graph, scope: Scope, from: number, to: number, onStep?: (position: number) => void): void {
+  runSteps(graph: Graph, scope: Scope, from: number, to: number): void {
     const last = lastUses(graph), made = new Set<string>();
     for (let position = from; position < to; position++) {
-      onStep?.(position);
       const step = graph.steps[position];
       try {
         this.runStep(step, step.inputs.map((name) => lookUp(graph, scope, name))).forEach((value, i) => {
@@ -90,7 +91,6 @@ export class Evaluator implements Evaluation {
 
   /** Every tensor that it returns is new, so that it can be freed on its own. */
   runStep(step: Step, values: Values): Values {
-    if (values.includes(Sequence.unseen)) throw new NeedsContents();
     const isKnown = !step.operator.isImpure && values.every((value) => !value || value instanceof Known);
     return (isKnown && this.#runKnown(step, values)) || tidy(() =>
       invoke(step, values, this).map((value, i, all) => {
@@ -103,7 +103,8 @@ export class Evaluator implements Evaluation {
 
   /** Undefined if a result is too large. */
   #runKnown(step: Step, values: Values): Values | undefined {
-    const earlier = constantResults.get(step);
+    const list = shapeArithmetic(step, values), earlier = constantResults.get(step);
+    if (list) return [list];
     if (earlier?.sources.every((source, i) => source === values[i])) return earlier.results;
     const isConstant = !earlier && values.every((value) => !value || (value as Known).isConstant);
     const compute = () => {
@@ -130,9 +131,13 @@ class HostEvaluator extends Evaluator {
   }
 }
 
-export function scopeFor({ inputs, captures }: Graph, values: readonly Value[]): Scope {
-  const names = [...inputs, ...captures];
-  if (names.length === values.length) return new Map(names.map((name, i) => [name, values[i]]));
+export function scopeFor(graph: Graph, values: readonly Value[]): Scope {
+  return new Map(namesFor(graph, values).map((name, i) => [name, values[i]]));
+}
+
+/** The names of the values that a graph is given. */
+export function namesFor({ inputs, captures }: Graph, values: readonly Value[]): string[] {
+  if (inputs.length + captures.length === values.length) return [...inputs, ...captures];
   throw new GabbroError(
     "invalid_graph",
     `its subgraph takes ${inputs.length} inputs, not ${values.length - captures.length}`,

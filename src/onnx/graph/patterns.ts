@@ -1,6 +1,7 @@
 // Finds the decomposed forms of GELU, layer norm, attention and atan2 that exporters write, and runs each as one op.
 // Ranks and constants are only known when a graph runs, so a match keeps its nodes, for when they turn out not to fit.
 
+import { identity } from "../../jit/signature.ts";
 import * as ops from "../../ops/mod.ts";
 import { inStorageOrder } from "../../ops/storage_order.ts";
 import { isFloat } from "../../tensor/dtype.ts";
@@ -8,6 +9,7 @@ import { canBroadcast, sameShape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type Graph, type Step, usesOf } from "./graph.ts";
 import { type Hints, originsOf, plainOperands } from "./keys.ts";
+import { described, kindOfAll } from "./kinds.ts";
 import { type Call, operator } from "./operator.ts";
 import { withWideArithmetic } from "./precision.ts";
 import { Known, type Value } from "./value.ts";
@@ -213,9 +215,12 @@ function oneStep({ type, apply, numbers = [] }: Rule, steps: readonly Step[], na
   const made = new Set(steps.flatMap((step) => step.outputs));
   const inputs = [...new Set(steps.flatMap((step) => step.inputs)).difference(made)].filter(Boolean);
   const parts: Graph = { inputs, captures: [], outputs, steps: withWideArithmetic(steps, outputs), stored: new Map() };
-  const run = (call: Call) =>
-    apply(new Match(call, steps, names)) ??
-      call.evaluation.evaluate(parts, call.values.slice(0, inputs.length) as Value[]);
+  const run = described(
+    (call: Call) =>
+      apply(new Match(call, steps, names)) ??
+        call.evaluation.evaluate(parts, call.values.slice(0, inputs.length) as Value[]),
+    () => `${identity(apply)} ${kindOfAll(steps, inputs, names)}`,
+  );
   const settings = numbers.map((each) => inputs.indexOf(names.get(each) ?? ""));
   return {
     type,

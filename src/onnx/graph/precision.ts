@@ -4,7 +4,9 @@
 import * as ops from "../../ops/mod.ts";
 import { inStorageOrder } from "../../ops/storage_order.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
+import type { Values } from "./evaluate.ts";
 import type { Step } from "./graph.ts";
+import { described, kindOf } from "./kinds.ts";
 import { Call, type Operator } from "./operator.ts";
 
 const arithmetic = new Set([
@@ -46,32 +48,35 @@ export function withWideArithmetic(steps: readonly Step[], outputs: readonly str
   const widened = new Set<string>();
   const totals = new Set(steps.filter(({ type }) => type.startsWith("Reduce")).map(({ outputs }) => outputs[0]));
 
-  /** Exporters sum in f32 and cast back, and also cast values to the dtype that they have. Neither means to round. */
-  function withoutRounding(step: Step): Step {
-    const { inputs: [input], outputs: [output], operator } = step;
-    const run: Operator["run"] = (call, given) => {
-      if (!widened.has(input) && !(totals.has(input) && call.value(0).dtype === "f32")) {
-        return operator.run(call, given);
-      }
-      widened.add(output);
-      return call.input(0);
+  /** A step that runs as `wide` where `isWide` says so. Its result is then f32 if it `staysWide`. */
+  function widening(step: Step, staysWide: boolean, isWide: (values: Values) => boolean, wide: Operator["run"]): Step {
+    const { operator, outputs: [output] } = step;
+    const decide = (values: Values): boolean => {
+      const decision = isWide(values);
+      if (decision && staysWide) widened.add(output);
+      return decision;
     };
+    const run = described(
+      (call: Call, given: never) => (decide(call.values) ? wide : operator.run)(call, given),
+      (values) => `${kindOf(step, values)} ${decide(values) && (staysWide ? "wide" : "rounded")}`,
+    );
     return { ...step, operator: { ...operator, run } };
   }
 
   return steps.map((step) => {
     const { type, inputs, outputs: [output], attributes, operator } = step, staysWide = !needRounding.has(output);
-    if (type === "Cast" && attributes.to === "f16" && staysWide) return withoutRounding(step);
+    if (type === "Cast" && attributes.to === "f16" && staysWide) {
+      // Exporters sum in f32 and cast back, and also cast values to the dtype that they have. Neither means to round.
+      const isWide = ([x]: Values) => widened.has(inputs[0]) || (totals.has(inputs[0]) && x?.dtype === "f32");
+      return widening(step, true, isWide, (call) => call.input(0));
+    }
     if (!arithmetic.has(type) && !views.has(type)) return step;
-    const run: Operator["run"] = (call, given) => {
-      const widens = staysWide && arithmetic.has(type) && call.value(type === "Where" ? 1 : 0).dtype === "f16";
-      if (!widens && !inputs.slice(0, type === "Pow" ? 1 : undefined).some((name) => widened.has(name))) {
-        return operator.run(call, given);
-      }
+    const isWide = (values: Values) =>
+      (staysWide && arithmetic.has(type) && values[type === "Where" ? 1 : 0]?.dtype === "f16") ||
+      inputs.slice(0, type === "Pow" ? 1 : undefined).some((name) => widened.has(name));
+    return widening(step, staysWide, isWide, (call, given) => {
       const y = operator.run(new WideCall(call.step, call.values, call.evaluation), given) as Tensor;
-      if (staysWide) widened.add(output);
       return staysWide ? y : castTo(y, "f16");
-    };
-    return { ...step, operator: { ...operator, run } };
+    });
   });
 }

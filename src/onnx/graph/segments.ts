@@ -1,13 +1,16 @@
 // Runs a graph under jit. It is one jitted function unless a node has to look at the contents of a tensor, as NonZero
 // does. Tracing finds such nodes; each then runs on its own, between two segments.
 
+import { Body } from "../../graph/body.ts";
+import type { Trace } from "../../graph/trace.ts";
 import type { Explanation } from "../../jit/explain.ts";
 import { jit, type JitControls } from "../../jit/jit.ts";
 import { modes } from "../../tensor/modes.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { Evaluator, lookUp, type Scope, scopeFor } from "./evaluate.ts";
+import { Evaluator, lookUp, namesFor, type Scope, scopeFor } from "./evaluate.ts";
 import { type Graph, lastUses } from "./graph.ts";
 import { Sequence } from "./sequence.ts";
+import { Tracer } from "./tracer.ts";
 import { Known, NeedsContents, type Value } from "./value.ts";
 
 /** jit tells tensors apart by their shapes, records by their contents, and functions by their identity. */
@@ -34,13 +37,16 @@ interface Segment {
 export class JittedEvaluator extends Evaluator {
   /** For each graph, the segment that begins at each position. An empty one stands for a node that runs on its own. */
   readonly #segments = new Map<Graph, Map<number, Segment>>();
-  /** The step that is being traced. */
-  #position = 0;
+  readonly #tracers = new Map<Graph, Tracer>();
   /** While it is set, each segment is also profiled. */
   explanations: Explanation[] | undefined;
 
   override evaluate(graph: Graph, values: readonly Value[]): Value[] {
-    if (modes.trace) return super.evaluate(graph, values);
+    const { trace } = modes;
+    if (trace instanceof Body) return super.evaluate(graph, values);
+    if (trace) {
+      return this.#tracerOf(graph).run(trace, [0, graph.steps.length], namesFor(graph, values), values, graph.outputs);
+    }
     const scope = scopeFor(graph, values);
     for (let position = 0; position < graph.steps.length;) position = this.advance(graph, scope, position);
     return graph.outputs.map((name) => lookUp(graph, scope, name) as Value);
@@ -61,9 +67,16 @@ export class JittedEvaluator extends Evaluator {
       return end;
     } catch (error) {
       if (!(error instanceof NeedsContents)) throw error;
-      for (const start of [from, this.#position]) this.#cut(graph, segments, start, this.#position);
+      const { failedAt } = this.#tracerOf(graph);
+      for (const start of [from, failedAt]) this.#cut(graph, segments, start, failedAt);
       return from;
     }
+  }
+
+  #tracerOf(graph: Graph): Tracer {
+    const tracer = this.#tracers.get(graph) ?? new Tracer(this, graph);
+    this.#tracers.set(graph, tracer);
+    return tracer;
   }
 
   #cut(graph: Graph, segments: Map<number, Segment>, from: number, end: number): Segment {
@@ -73,9 +86,8 @@ export class JittedEvaluator extends Evaluator {
     const inputs = [...read.difference(made)].filter((name) => name && !graph.stored.has(name));
     const outputs = [...made].filter((name) => (last.get(name) ?? -1) >= end);
     const run = jit((given: Argument[]) => {
-      const scope: Scope = new Map(inputs.map((name, i) => [name, valueOf(given[i])]));
-      this.runSteps(graph, scope, from, end, (position) => this.#position = position);
-      return outputs.map((name) => Sequence.asResult(scope.get(name) as Value));
+      const results = this.#tracerOf(graph).run(modes.trace as Trace, [from, end], inputs, given.map(valueOf), outputs);
+      return results.map(Sequence.asResult);
     });
     const segment = { end, inputs, outputs, run };
     segments.get(from)?.run.dispose();
@@ -98,5 +110,6 @@ export class JittedEvaluator extends Evaluator {
   dispose(): void {
     for (const segments of this.#segments.values()) for (const { run } of segments.values()) run.dispose();
     this.#segments.clear();
+    this.#tracers.clear();
   }
 }

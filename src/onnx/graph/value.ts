@@ -28,6 +28,13 @@ export class Known {
     return new Known(shape, dtype, bytes as Contents, isConstant);
   }
 
+  /** An i64 list. */
+  static sizes(sizes: readonly number[]): Known {
+    const contents = new BigInt64Array(sizes.length);
+    for (let i = 0; i < sizes.length; i++) contents[i] = BigInt(sizes[i]);
+    return new Known([sizes.length], "i64", contents);
+  }
+
   static read(x: Tensor, isConstant: boolean): Known {
     return new Known(x.shape, x.dtype, data(x), isConstant);
   }

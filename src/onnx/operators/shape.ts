@@ -59,7 +59,7 @@ function range(call: Call): Tensor {
 export const shapes: Operators = {
   Identity: operator({}, (call) => call.any(0)),
   Shape: operator({ start: int(0), end: int(undefined) }, (call, { start, end }) => {
-    return Known.of(call.value(0).shape.slice(start, end), "i64");
+    return Known.sizes(call.value(0).shape.slice(start, end));
   }, { isFree: true }),
   Size: operator({}, (call) => Known.of(call.value(0).size, "i64"), { isFree: true }),
   Reshape: operator({ allowzero: flag(false) }, (call, { allowzero }) => {
