@@ -35,6 +35,8 @@ export interface Attributes {
   loop: { steps: Size; reverse: boolean; entries: ArrayLike<number>; body: ArrayLike<number>; };
   factor: { kind: keyof typeof codes.FactoringCode; batch: Size; shape: { rows: Size; columns: Size; }; sides: Size; };
   fourier: { rows: Size; length: Size; inverse: boolean; real: boolean; };
+  byte_product: { batch: Size; inH: Size; inW: Size; inChannels: Size; outH: Size; outW: Size; outChannels: Size; kernelH: Size; kernelW: Size; strideH: Size; strideW: Size; dilationH: Size; dilationW: Size; padTop: Size; padLeft: Size; groups: Size; };
+  byte_pool: { batch: Size; inH: Size; inW: Size; inChannels: Size; outH: Size; outW: Size; outChannels: Size; kernelH: Size; kernelW: Size; strideH: Size; strideW: Size; dilationH: Size; dilationW: Size; padTop: Size; padLeft: Size; groups: Size; };
 }
 
 export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes[Name]) => void } = {
@@ -268,5 +270,41 @@ export const encoders: { [Name in keyof Attributes]: (out: Words, of: Attributes
     out.size(of.length);
     out.push(Number(of.inverse));
     out.push(Number(of.real));
+  },
+  byte_product(out, of): void {
+    out.size(of.batch);
+    out.size(of.inH);
+    out.size(of.inW);
+    out.size(of.inChannels);
+    out.size(of.outH);
+    out.size(of.outW);
+    out.size(of.outChannels);
+    out.size(of.kernelH);
+    out.size(of.kernelW);
+    out.size(of.strideH);
+    out.size(of.strideW);
+    out.size(of.dilationH);
+    out.size(of.dilationW);
+    out.size(of.padTop);
+    out.size(of.padLeft);
+    out.size(of.groups);
+  },
+  byte_pool(out, of): void {
+    out.size(of.batch);
+    out.size(of.inH);
+    out.size(of.inW);
+    out.size(of.inChannels);
+    out.size(of.outH);
+    out.size(of.outW);
+    out.size(of.outChannels);
+    out.size(of.kernelH);
+    out.size(of.kernelW);
+    out.size(of.strideH);
+    out.size(of.strideW);
+    out.size(of.dilationH);
+    out.size(of.dilationW);
+    out.size(of.padTop);
+    out.size(of.padLeft);
+    out.size(of.groups);
   },
 };

@@ -1,6 +1,6 @@
 // Generated from zig-src/graph/table.zig by `zig build generate`. Do not edit.
 
-export const abiVersion = 5;
+export const abiVersion = 6;
 
 export const limits = {
   rank: 8,
@@ -126,6 +126,8 @@ export const PrimitiveCode = {
   loop: 26,
   factor: 27,
   fourier: 28,
+  byte_product: 29,
+  byte_pool: 30,
 } as const;
 
 export const FormatCode = {

@@ -124,6 +124,7 @@ test {
     _ = @import("pool.zig");
     _ = @import("weights.zig");
     _ = @import("tests/attention.zig");
+    _ = @import("tests/bytes.zig");
     _ = @import("tests/experts.zig");
     _ = @import("tests/graphs.zig");
     _ = @import("tests/products.zig");

@@ -7,7 +7,7 @@ const Layout = @import("layout.zig").Layout;
 pub const Format = @import("formats.zig").Format;
 
 /// Raised whenever the C ABI or the graph encoding changes.
-pub const abi_version = 5;
+pub const abi_version = 6;
 
 pub const limits = struct {
     /// Axes of a tensor.
@@ -449,6 +449,22 @@ pub const primitives = struct {
         .operands = &.{.of("x", .dense)},
         .results = &.{"out"},
     };
+    /// `conv` of i8 or u8 images and weights, each less its zero point, which has its dtype. Padding counts as 0, and
+    /// the i32 sums are exact unless they wrap around. `weights` is `[entries, kernel_h, kernel_w, in_channels / groups,
+    /// out_channels]`, with one entry, or without groups one for each image. It has one zero point, or one for each
+    /// output channel. A matmul is a window of one cell. Only there, and with one entry, may `x` be floats with no zero
+    /// point, which gives floats. Only the CPU runs it.
+    pub const byte_product: Entry = .{
+        .Attributes = Window,
+        .operands = &.{
+            .of("x", .dense),
+            .of("weights", .in_memory),
+            .of("weights_zero", .dense),
+            .maybe("x_zero", .dense),
+        },
+    };
+    /// The largest i8 or u8 of each window, or the least of the dtype if it holds only padding. Only the CPU runs it.
+    pub const byte_pool: Entry = .{ .Attributes = Window, .operands = &.{.of("x", .dense)} };
 
     const ids: Input = .maybe("ids", .dense);
     const queries_keys_values = [_]Input{ .of("q", .heads), .of("k", .heads), .of("v", .heads) };
@@ -556,6 +572,16 @@ pub const Window = extern struct {
     pad_top: u32,
     pad_left: u32,
     groups: u32,
+
+    /// Whether the images are their own matrix of patches.
+    pub fn isPointwise(w: Window) bool {
+        return w.kernel_h == 1 and w.kernel_w == 1 and w.stride_h == 1 and w.stride_w == 1 and
+            w.pad_top == 0 and w.pad_left == 0 and w.in_h == w.out_h and w.in_w == w.out_w;
+    }
+
+    pub fn isDepthwise(w: Window) bool {
+        return w.groups > 1 and w.groups == w.in_channels and w.groups == w.out_channels;
+    }
 };
 
 /// What `bound` leaves behind when an index is out of range, or `factor` when it refuses a matrix of a batch.

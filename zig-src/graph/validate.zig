@@ -115,6 +115,13 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
             const parts = try conv(window);
             break :count try floats(dtype, operands, &.{ parts.images, parts.output }, parts.kernel);
         },
+        .byte_product => |window| try byteProduct(window, dtype, operands),
+        .byte_pool => |window| count: {
+            const images, const output = try windowCounts(window);
+            try holding(&operands[0], .{ .dtype = dtype, .count = images });
+            try ensure(isByte(dtype) and window.in_channels == window.out_channels, "a pool of bytes is malformed");
+            break :count output;
+        },
         .pool, .pool_grad => |pool| count: {
             try ensure(pool.window.in_channels == pool.window.out_channels, "pooling changes the channels");
             const images, const output = try windowCounts(pool.window);
@@ -172,6 +179,10 @@ pub fn loop(node: *const graphs.Node, into: []Value) Error!void {
 
 fn isWide(dtype: Dtype) bool {
     return dtype.size() >= 4;
+}
+
+fn isByte(dtype: Dtype) bool {
+    return dtype == .i8 or dtype == .u8;
 }
 
 fn product(factors: []const u32) Error!u32 {
@@ -263,6 +274,25 @@ fn conv(w: table.Window) Error!struct { images: u32, kernel: u32, output: u32 } 
     try ensure(w.groups > 0 and w.in_channels % w.groups == 0 and w.out_channels % w.groups == 0, "groups do not divide the channels");
     const images, const output = try windowCounts(w);
     return .{ .images = images, .output = output, .kernel = try product(&.{ w.kernel_h, w.kernel_w, w.in_channels / w.groups, w.out_channels }) };
+}
+
+fn byteProduct(w: table.Window, dtype: Dtype, operands: []const Operand) Error!u32 {
+    const parts = try conv(w);
+    const x, const weights, const zeros = .{ &operands[0], &operands[1], &operands[2] };
+    const shape = [_]u32{ w.kernel_h, w.kernel_w, w.in_channels / w.groups, w.out_channels };
+    const fits = weights.view.rank == 5 and std.mem.eql(u32, weights.view.sizes[1..5], &shape);
+    try ensure(fits and isByte(weights.dtype), "weights of bytes do not fit their window");
+    const entries = weights.view.sizes[0];
+    try ensure(entries == 1 or (entries == w.batch and w.groups == 1), "weights of bytes do not fit the batch");
+    try holding(zeros, .{ .dtype = weights.dtype, .count = if (zeros.count() == 1) 1 else w.out_channels });
+    if (operands.len == 3) {
+        try ensure(w.isPointwise() and w.groups == 1 and entries == 1, "floats meet bytes only in a plain product");
+        return floats(dtype, operands[0..1], &.{parts.images}, parts.output);
+    }
+    try sizes(operands[0..1], &.{parts.images});
+    try holding(&operands[3], .{ .dtype = x.dtype, .count = 1 });
+    try ensure(isByte(x.dtype) and dtype == .i32, "a product of bytes gives i32");
+    return parts.output;
 }
 
 fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) Error![3]Value {

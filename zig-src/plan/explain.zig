@@ -58,7 +58,7 @@ fn writeSize(out: *Writer, each: *const kernel.Kernel) Writer.Error!f64 {
             }
             return product(&.{ 2, work.m, work.n, work.k });
         },
-        .conv, .conv_input_grad, .conv_kernel_grad => |conv| {
+        inline .conv, .conv_input_grad, .conv_kernel_grad, .byte_product => |conv| {
             const w = conv.window;
             try writeWindow(out, w);
             return product(&.{ 2, w.batch, w.out_h, w.out_w, w.out_channels, w.kernel_h, w.kernel_w, w.in_channels / w.groups });

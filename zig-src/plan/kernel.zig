@@ -100,6 +100,22 @@ pub const Linear = struct {
     },
 };
 
+/// See `byte_product` in graph/table.zig.
+pub const ByteProduct = struct {
+    window: Window,
+    x: Dense,
+    /// The layout keeps its five axes.
+    weights: Access,
+    weights_zero: Dense,
+    /// Null if `x` is floats.
+    x_zero: ?Dense,
+
+    /// Whether each image has weights of its own.
+    pub fn isStack(product: *const ByteProduct) bool {
+        return product.weights.layout.sizes[0] > 1;
+    }
+};
+
 /// `[batch, heads, steps, width]`, strided. For all but a mask the last stride is 1.
 pub const Heads = struct { region: Region, dtype: Dtype, start: u32, strides: [4]i32 };
 
@@ -235,6 +251,7 @@ pub const strided_work = struct {
     /// One of each operand's two strides is 1, unless that operand is a single row or column.
     pub const matmul = struct { batch: u32, m: u32, n: u32, k: u32, a: Matrices, b: Matrices };
     pub const linear = Linear;
+    pub const byte_product = ByteProduct;
     pub const loop = Loop;
     pub const attention = Attention;
     /// Reads `forward.out` and `forward.log_sums`. `grad` is like `out`; dq is `[batch, queries, heads, width]` in q's

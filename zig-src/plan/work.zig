@@ -269,6 +269,17 @@ pub const Builder = struct {
                 };
             },
             .linear => return builder.linear(node),
+            .byte_product => {
+                var weights = try builder.access(&x[1]);
+                weights.layout = x[1].view;
+                return .{
+                    .window = attributes,
+                    .x = try builder.dense(&x[0]),
+                    .weights = weights,
+                    .weights_zero = try builder.dense(&x[2]),
+                    .x_zero = if (node.named("x_zero")) |given| try builder.dense(given) else null,
+                };
+            },
             .attention => return builder.attention(node, attributes),
             .attention_grad => return .{
                 .forward = try builder.attention(node, attributes),

@@ -47,7 +47,7 @@ pub fn lower(launcher: *Launcher) Error!void {
         .pool_grad => |work| window.poolGrad(launcher, work, epilogue),
         inline .softmax, .softmax_grad, .softmax_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
         inline .norm, .norm_grad, .norm_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
-        .quantize, .factor, .fourier => if (launcher.output != null) {
+        .quantize, .factor, .fourier, .byte_product, .byte_pool => if (launcher.output != null) {
             return fail(error.InvalidGraph, "only the CPU runs this primitive", .{});
         },
         .loop => |*work| loop.lower(launcher, work),

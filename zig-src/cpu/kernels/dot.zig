@@ -59,6 +59,16 @@ pub inline fn signedBytesByWidening(sum: I, a: U, b: U) I {
     return sum +% (@as(I, fours[0]) + @as(I, fours[1]));
 }
 
+/// Any Arm: the same as `signedBytes`, for all bytes.
+pub inline fn anySignedBytes(sum: I, a: U, b: U) I {
+    const Products = @Vector(16, i16);
+    const Bytes = @Vector(16, i8);
+    const products = @as(Products, @as(Bytes, @bitCast(a))) * @as(Products, @as(Bytes, @bitCast(b)));
+    const twos = std.simd.deinterlace(2, products);
+    const fours = std.simd.deinterlace(2, @as(@Vector(8, i32), twos[0]) + @as(@Vector(8, i32), twos[1]));
+    return sum +% (fours[0] + fours[1]);
+}
+
 /// AVX2 and later: two unsigned bytes by two signed ones, in each half of a lane. That saturates at 16 bits, and the
 /// sum with `sum` wraps around.
 pub inline fn bytePairs(sum: I, unsigned: U, signed: U) I {

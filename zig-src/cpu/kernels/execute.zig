@@ -6,6 +6,8 @@ const interface = @import("../interface.zig");
 const Level = @import("../isa.zig").Level;
 const attention = @import("attention/forward.zig");
 const attention_grad = @import("attention/grad.zig");
+const byte_channelwise = @import("bytes/channelwise.zig");
+const byte_product = @import("bytes/product.zig");
 const channelwise = @import("conv/channelwise.zig");
 const conv = @import("conv/conv.zig");
 const expand = @import("quantized/expand.zig");
@@ -61,7 +63,8 @@ pub fn scratchBytes(source: *const kernel.Kernel, level: Level) callconv(.c) u64
         .conv_input_grad => |work| conv.scratchBytes(.input_grad, work, level),
         .conv_kernel_grad => |work| conv.scratchBytes(.kernel_grad, work, level),
         .pool_grad => |work| channelwise.poolGradScratchBytes(work.window),
-        .map, .assemble, .scan, .product_scan, .scatter, .pool => 0,
+        .map, .assemble, .scan, .product_scan, .scatter, .pool, .byte_pool => 0,
+        .byte_product => |*work| byte_product.scratchBytes(work),
         .top_k => |work| top_k.scratchBytes(work),
         .factor => |work| factor.scratchBytes(work),
         .fourier => |work| fourier.scratchBytes(work),
@@ -96,6 +99,8 @@ pub fn run(handle: *const interface.Prepared, index: usize, host: *const interfa
         .conv => |work| conv.run(job, .forward, work),
         .conv_input_grad => |work| conv.run(job, .input_grad, work),
         .conv_kernel_grad => |work| conv.run(job, .kernel_grad, work),
+        .byte_product => |*work| byte_product.run(job, work),
+        .byte_pool => |work| byte_channelwise.pool(job, work.window, work.x),
         .pool => |work| channelwise.pool(job, work.kind, work.window, work.x),
         .pool_grad => |work| channelwise.poolGrad(job, work.window, if (work.kind == .max) work.x else null, work.grad),
         inline .softmax, .softmax_grad, .softmax_statistics => |work, primitive| rows.run(job, primitive, work),

@@ -141,6 +141,13 @@ pub inline fn rem(x: F, y: F) F {
 
 /// Halves go to the even neighbour.
 pub inline fn round(x: F) F {
+    if (simd.isa == .avx2 or simd.isa == .avx512) {
+        // 8 is to the nearest, whatever the thread's mode, and with no exception.
+        return asm ((if (simd.isa == .avx2) "vroundps" else "vrndscaleps") ++ " $8, %[x], %[result]"
+            : [result] "=v" (-> F),
+            : [x] "v" (x),
+        );
+    }
     const shifter = splat(0x1p23);
     return select(@abs(x) < shifter, copySign(@abs(x) + shifter - shifter, x), x);
 }

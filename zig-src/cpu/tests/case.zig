@@ -204,7 +204,7 @@ fn write(dtype: table.Dtype, address: u64, index: usize, value: f64) void {
         .bf16 => element(u16, address, index).* = @intCast(@as(u32, @bitCast(@as(f32, @floatCast(value)))) >> 16),
         .i32 => element(i32, address, index).* = @intFromFloat(value),
         .i64 => element(i64, address, index).* = @intFromFloat(value),
-        .i8, .u8, .bool => element(i8, address, index).* = @intFromFloat(value),
+        .i8, .u8, .bool => element(i8, address, index).* = @truncate(@as(i16, @intFromFloat(value))),
     }
 }
 

@@ -79,11 +79,11 @@ fn bandsOf(window: Window) Bands {
     return .of(window, @max(1, group_floats / window.in_channels / window.stride_h / window.stride_w));
 }
 
-fn tapsOf(window: *const Window) usize {
+pub fn tapsOf(window: *const Window) usize {
     return @as(usize, window.kernel_h) * window.kernel_w;
 }
 
-fn pixelsOf(window: *const Window) usize {
+pub fn pixelsOf(window: *const Window) usize {
     return @as(usize, window.batch) * window.out_h * window.out_w;
 }
 
@@ -108,14 +108,14 @@ const Span = struct {
 };
 
 /// Steps through output pixels, giving each one's clipped window.
-const Walk = struct {
+pub const Walk = struct {
     window: *const Window,
     image: usize,
     y: usize,
     x: usize,
     rows: Span = undefined,
 
-    inline fn from(window: *const Window, pixel: usize) Walk {
+    pub inline fn from(window: *const Window, pixel: usize) Walk {
         var walk: Walk = .{ .window = window, .image = pixel / window.out_w / window.out_h, .y = pixel / window.out_w % window.out_h, .x = pixel % window.out_w };
         walk.clipRows();
         return walk;
@@ -126,7 +126,7 @@ const Walk = struct {
         walk.rows = .of(walk.y, window.stride_h, window.dilation_h, window.pad_top, window.kernel_h, window.in_h);
     }
 
-    inline fn next(walk: *Walk) Cells {
+    pub inline fn next(walk: *Walk) Cells {
         const window = walk.window;
         const channels: usize = window.in_channels;
         const columns: Span = .of(walk.x, window.stride_w, window.dilation_w, window.pad_left, window.kernel_w, window.in_w);
@@ -150,7 +150,7 @@ const Walk = struct {
     }
 };
 
-const Cells = struct {
+pub const Cells = struct {
     rows: usize,
     columns: usize,
     element: usize,
@@ -159,11 +159,11 @@ const Cells = struct {
     tap: usize,
     kernel_w: usize,
 
-    inline fn elementAt(cells: Cells, row: usize, column: usize) usize {
+    pub inline fn elementAt(cells: Cells, row: usize, column: usize) usize {
         return cells.element + row * cells.row_step + column * cells.column_step;
     }
 
-    inline fn tapAt(cells: Cells, row: usize, column: usize) usize {
+    pub inline fn tapAt(cells: Cells, row: usize, column: usize) usize {
         return cells.tap + row * cells.kernel_w + column;
     }
 };

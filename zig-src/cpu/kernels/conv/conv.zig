@@ -48,17 +48,11 @@ const Method = union(enum) {
     direct,
 
     fn of(pass: Pass, window: Window, engine: Engine) Method {
-        if (window.groups > 1 and window.groups == window.in_channels and window.groups == window.out_channels) return .depthwise;
+        if (window.isDepthwise()) return .depthwise;
         if (pass == .forward and channelwise.hasNarrowGroups(window)) return .narrow_groups;
         return .{ .winograd = winograd.choose(pass, window, engine.speed()) orelse return .direct };
     }
 };
-
-/// Whether the images are their own matrix of patches.
-fn isPointwise(window: Window) bool {
-    return window.kernel_h == 1 and window.kernel_w == 1 and window.stride_h == 1 and window.stride_w == 1 and
-        window.pad_top == 0 and window.pad_left == 0 and window.in_h == window.out_h and window.in_w == window.out_w;
-}
 
 fn engineFor(work: kernel.Conv, level: Level) Engine {
     return .of(level, .of(work.a.dtype), .of(work.b.dtype));
@@ -93,7 +87,7 @@ pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
 }
 
 fn directScratchBytes(pass: Pass, window: Window, engine: Engine) u64 {
-    const pointwise = isPointwise(window);
+    const pointwise = window.isPointwise();
     if (pass == .input_grad and !pointwise) return Bands.of(window, band_pixels).scratchBytes();
     const sizes: Sizes = .of(window);
     const m, const n, const k = switch (pass) {
@@ -108,7 +102,7 @@ fn directScratchBytes(pass: Pass, window: Window, engine: Engine) u64 {
 fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
     const window = &work.window;
     const sizes: Sizes = .of(window.*);
-    const pointwise = isPointwise(window.*);
+    const pointwise = window.isPointwise();
     const images = columnGroups(work.a, window.in_channels, window.groups);
     const unfolded: patches.Patches = .{ .window = window, .images = job.floats(work.a) };
     const filters = columnGroups(work.b, window.out_channels, window.groups);

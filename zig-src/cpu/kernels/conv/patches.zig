@@ -74,6 +74,52 @@ fn Gather(comptime widened: ?storage.Float) type {
     };
 }
 
+/// Images of bytes. The bits of `flip` are inverted as they are gathered.
+pub const Bytes = struct {
+    first: [*]const u8,
+    flip: u8,
+    padding: u8,
+
+    /// As `Patches.gather`.
+    pub fn gather(
+        images: Bytes,
+        window: *const Window,
+        to: [*]u8,
+        pitch: usize,
+        group: usize,
+        pixels: Range,
+        columns: Range,
+    ) void {
+        visit(window, group, pixels, columns, GatherBytes{ .to = to, .pitch = pitch, .images = images });
+    }
+};
+
+const GatherBytes = struct {
+    const step = @sizeOf(simd.F);
+    const Register = @Vector(step, u8);
+
+    to: [*]u8,
+    pitch: usize,
+    images: Bytes,
+
+    inline fn inside(gather: GatherBytes, row: usize, column: usize, element: usize, count: usize) void {
+        var i: usize = 0;
+        while (i < count) : (i += step) {
+            const bytes: Register = gather.images.first[element + i ..][0..step].*;
+            gather.to[row * gather.pitch + column + i ..][0..step].* = bytes ^ @as(Register, @splat(gather.images.flip));
+            simd.keepLoop();
+        }
+    }
+
+    inline fn padding(gather: GatherBytes, row: usize, column: usize, count: usize) void {
+        var i: usize = 0;
+        while (i < count) : (i += step) {
+            gather.to[row * gather.pitch + column + i ..][0..step].* = @as(Register, @splat(gather.images.padding));
+            simd.keepLoop();
+        }
+    }
+};
+
 /// The reverse of a gather: adds a block of the matrix to the images' elements that `sums` covers.
 pub fn scatterAdd(window: *const Window, sums: [*]f32, covered: Range, values: [*]const f32, pitch: usize, group: usize, pixels: Range, columns: Range) void {
     visit(window, group, pixels, columns, Scatter{ .sums = sums, .covered = covered, .values = values, .pitch = pitch });

@@ -21,6 +21,8 @@ pub const Left = union(enum) {
     patches: Patches,
     /// A column for each output pixel.
     transposed_patches: Patches,
+    /// The right operand is `bytes` too, and fetches both.
+    bytes,
 };
 
 /// Rows of a transposed operand that are copied together: three cache lines of floats.
@@ -49,7 +51,7 @@ pub fn isCopied(product: *const Product) bool {
 /// Rows that are fetched, multiplied and handed on together: within the L1 cache, unless they are for AMX.
 pub fn stripRows(product: *const Product, columns: usize) usize {
     const engine = product.engine;
-    if (product.left != .patches and !hasStoredRows(product) and !isPacked(product)) {
+    if (product.left != .patches and product.left != .bytes and !hasStoredRows(product) and !isPacked(product)) {
         if (engine.is(.tiles)) return 2 * tiles.panel_side;
         return transposed_strip_rows * if (product.left == .matrices) engine.termsPerWord() else 2;
     }
@@ -103,6 +105,7 @@ pub fn fetch(product: *const Product, worker: *Worker, entry: usize, rows: Range
             patches.gather(strip, row_pitch, entry, rows, depth);
             return by_rows;
         },
+        .bytes => unreachable,
         .transposed_patches => |*patches| {
             const column_pitch = simd.roundUp(rows.count + lanes - 1, lanes);
             patches.gather(strip, column_pitch, entry, depth, rows);
@@ -133,6 +136,7 @@ fn fetchPairs(product: *const Product, worker: *Worker, entry: usize, rows: Rang
                 halves[2 * row * pitch + depth.count ..][0 .. 2 * lanes].* = @splat(0);
             };
         },
+        .bytes => unreachable,
         .transposed_patches => |*patches| {
             // A few pixels at a time are gathered behind the strip, and turned from there.
             const pixels_together = 128;

@@ -5,6 +5,7 @@ const kernel = @import("../../../plan/kernel.zig");
 const Level = @import("../../isa.zig").Level;
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
+const Tile = @import("../program/access.zig").Tile;
 const simd = @import("../simd.zig");
 const Engine = @import("engine.zig").Engine;
 const lefts = @import("left.zig");
@@ -91,7 +92,7 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
     const job = product.job;
     var streams: [Job.max_streams]micro.Stream = undefined;
     const shape: packing.Shape = .of(&product, entries);
-    const parts = if (product.isDotted()) 1 else partsFor(product.chooseEngine(), shape);
+    const parts = if (product.isDotted() or product.right == .bytes) 1 else partsFor(product.chooseEngine(), shape);
     var stack: Stack = .init(product, entries, placement, parts);
     stack.streams = job.streams(&streams);
     packing.findKept(&stack.product, entries);
@@ -248,12 +249,15 @@ const Stack = struct {
 
     fn emit(context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void {
         const stack: *const Stack = @ptrCast(@alignCast(context));
-        stack.product.job.emit(worker, .{
+        const tile: Tile = .{
             .start = stack.placement.at(part.entry, part.rows.first, part.columns.first),
             .rows = part.rows.count,
             .columns = part.columns.count,
             .pitch = stack.placement.pitch,
-        }, values, pitch);
+        };
+        const job = stack.product.job;
+        if (stack.product.right == .bytes) return job.emit(worker, tile, @as([*]const i32, @ptrCast(values)), pitch);
+        job.emit(worker, tile, values, pitch);
     }
 
     fn emitScattered(context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void {

@@ -205,15 +205,59 @@ pub inline fn multiply(size: Size, left: Left, right: Right, out: Out) void {
 }
 
 pub fn multiplyFetching(size: Size, left: Left, right: Right, out: Out, ahead: *Ahead) void {
-    multiplyWords(false, size, left, right, out, ahead);
+    multiplyWords(.floats, size, left, right, out, ahead);
 }
 
 /// Each f32 of the operands stands for two bf16, and the depth counts those pairs. It needs `avx512_bf16`.
 pub fn multiplyPairs(size: Size, left: Left, right: Right, out: Out, ahead: *Ahead) void {
-    multiplyWords(true, size, left, right, out, ahead);
+    multiplyWords(.pairs, size, left, right, out, ahead);
 }
 
-inline fn multiplyWords(comptime paired: bool, size: Size, left: Left, right: Right, out: Out, ahead: *Ahead) void {
+/// What a word of the operands holds. With bytes, the sums are i32.
+pub const Arithmetic = enum {
+    floats,
+    pairs,
+    /// Four, for a dot product instruction. Those of the right operand are signed, and on Arm those of the left too.
+    bytes,
+    /// The same without that instruction. On x86 a word of the left operand is then given as two, which hold its even
+    /// and its odd bytes as i16.
+    widened_bytes,
+
+    inline fn leftWords(comptime arithmetic: Arithmetic) usize {
+        return if (arithmetic == .widened_bytes and simd.isa != .neon) 2 else 1;
+    }
+
+    /// The part of the right operand's words that meets one of the left's.
+    inline fn partOf(comptime arithmetic: Arithmetic, words: F, comptime part: usize) F {
+        if (arithmetic.leftWords() == 1) return words;
+        const halves: @Vector(2 * lanes, i16) = @bitCast(words);
+        return @bitCast((if (part == 0) halves << @splat(8) else halves) >> @splat(8));
+    }
+
+    inline fn addTerms(comptime arithmetic: Arithmetic, sum: F, a: F, b: F) F {
+        const is_arm = simd.isa == .neon;
+        const instruction = switch (arithmetic) {
+            .floats, .pairs => return addProduct(arithmetic == .pairs, sum, a, b),
+            .bytes => if (is_arm) dot.signedBytes else dot.unsignedBytes,
+            .widened_bytes => if (is_arm) dot.anySignedBytes else dot.addShorts,
+        };
+        return @bitCast(instruction(@bitCast(sum), @bitCast(a), @bitCast(b)));
+    }
+
+    inline fn add(comptime arithmetic: Arithmetic, a: F, b: F) F {
+        if (arithmetic == .floats or arithmetic == .pairs) return a + b;
+        return @bitCast(@as(simd.I, @bitCast(a)) +% @as(simd.I, @bitCast(b)));
+    }
+};
+
+pub inline fn multiplyWords(
+    comptime arithmetic: Arithmetic,
+    size: Size,
+    left: Left,
+    right: Right,
+    out: Out,
+    ahead: *Ahead,
+) void {
     const vectors = simd.divCeil(size.columns, lanes);
     var a = left;
     var c = out;
@@ -223,7 +267,7 @@ inline fn multiplyWords(comptime paired: bool, size: Size, left: Left, right: Ri
         const halves = remaining > panel_rows and remaining <= panel_rows + 2 and left.panel_stride == null;
         const rows: usize = if (halves) 4 else @min(panel_rows, remaining);
         switch (rows) {
-            inline 1...panel_rows => |known| sweep(paired, known, vectors, size.depth, &a, &right, &c, ahead),
+            inline 1...panel_rows => |known| sweep(arithmetic, known, vectors, size.depth, &a, &right, &c, ahead),
             else => unreachable,
         }
         a.data = simd.offset(a.data, left.panel_stride orelse signed(rows) * left.row_stride);
@@ -234,7 +278,7 @@ inline fn multiplyWords(comptime paired: bool, size: Size, left: Left, right: Ri
 }
 
 noinline fn sweep(
-    comptime paired: bool,
+    comptime arithmetic: Arithmetic,
     comptime rows: usize,
     vectors: usize,
     depth: usize,
@@ -248,20 +292,20 @@ noinline fn sweep(
     for (0..vectors / panel_vectors) |panel| {
         if (ahead.follows_left) ahead.followLeft(left, rows, depth, panel, vectors / panel_vectors);
         ahead.results.fetch(rows, panel * panel_columns, panel_columns);
-        kernel(paired, rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
+        kernel(arithmetic, rows, panel_vectors, depth, left, b, right.depth_stride, c, out, ahead);
         b += right.panel_stride;
         c += panel_columns;
     }
     if (vectors % panel_vectors > 0) ahead.results.fetch(rows, vectors / panel_vectors * panel_columns, panel_columns);
     inline for (1..panel_vectors) |rest| {
         if (vectors % panel_vectors == rest) {
-            kernel(paired, rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
+            kernel(arithmetic, rows, rest, depth, left, b, right.depth_stride, c, out, ahead);
         }
     }
 }
 
 inline fn kernel(
-    comptime paired: bool,
+    comptime arithmetic: Arithmetic,
     comptime rows: usize,
     comptime vectors: usize,
     depth: usize,
@@ -273,7 +317,7 @@ inline fn kernel(
     ahead: *Ahead,
 ) void {
     @setRuntimeSafety(false);
-    @setEvalBranchQuota(50_000);
+    @setEvalBranchQuota(200_000);
     ahead.fetchRows();
     var sums: [rows][vectors]F = @splat(@splat(simd.zero));
     const row_stride = left.row_stride;
@@ -289,11 +333,15 @@ inline fn kernel(
     inline for (.{ unroll, 1 }, .{ depth / unroll, depth % unroll }) |steps, rounds| {
         for (0..rounds) |_| {
             inline for (0..steps) |step| {
-                var right: [vectors]F = undefined;
-                inline for (&right, 0..) |*vector, j| vector.* = simd.load(b + j * lanes);
-                inline for (&sums, 0..) |*row_sums, row| {
-                    const element = simd.splat(simd.offset(a, row_stride * row)[0]);
-                    inline for (row_sums, right) |*sum, vector| sum.* = addProduct(paired, sum.*, element, vector);
+                inline for (0..comptime arithmetic.leftWords()) |part| {
+                    // Loading the words again is cheaper than holding them in registers, which are all in use.
+                    const words = if (part == 0) b else opaquely(b);
+                    var right: [vectors]F = undefined;
+                    inline for (&right, 0..) |*vector, j| vector.* = arithmetic.partOf(simd.load(words + j * lanes), part);
+                    inline for (&sums, 0..) |*row_sums, row| {
+                        const element = simd.splat(simd.offset(a, row_stride * row)[part]);
+                        inline for (row_sums, right) |*sum, vector| sum.* = arithmetic.addTerms(sum.*, element, vector);
+                    }
                 }
                 a = opaquely(simd.offset(a, depth_stride));
                 b = opaquely(simd.offset(b, panel_step));
@@ -307,7 +355,7 @@ inline fn kernel(
     ahead.address = fetched;
     if (out.accumulate) {
         inline for (&sums, 0..) |*row_sums, row| {
-            inline for (row_sums, 0..) |*sum, j| sum.* += simd.load(c + row * pitch + j * lanes);
+            inline for (row_sums, 0..) |*sum, j| sum.* = arithmetic.add(sum.*, simd.load(c + row * pitch + j * lanes));
         }
     }
     inline for (sums, 0..) |row_sums, row| {

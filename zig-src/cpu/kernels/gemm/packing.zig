@@ -1,6 +1,8 @@
 //! Operands that are packed whole before a product starts: constant weights, whose copy is kept, and for AMX a left
 //! operand that many tasks read. Tiles multiply so fast that they would wait for each task's own packing.
 
+const Packed = @import("../../interface.zig").Packed;
+const keyOf = @import("../bytes/weights.zig").keyOf;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
@@ -58,6 +60,7 @@ fn packLeft(product: *const Product, _: *Worker, entry: usize, rows: Range, dept
 
 /// Finds or makes the kept copy of constant weights.
 pub fn findKept(product: *Product, entries: usize) void {
+    if (product.right == .bytes) return findKeptBytes(product, entries);
     if (product.right != .matrices or product.isThin()) return;
     if (product.m > max_rows_for_kept_packing * product.engine.speed()) return;
     const right = product.right.matrices;
@@ -78,6 +81,19 @@ pub fn findKept(product: *Product, entries: usize) void {
         @bitCast([2]i32{ right.row_stride, right.column_stride }),
         @as(u32, @bitCast(right.batches.strides[0])),
     }, words * dtype.size() / @sizeOf(f32));
+    useKept(product, copy, dtype, distinct);
+}
+
+fn findKeptBytes(product: *Product, entries: usize) void {
+    const operands = product.right.bytes;
+    // Joined groups are filled out with zero points, which may change while the weights do not.
+    const holds_zeros = operands.weights.joined > 1;
+    if (holds_zeros and !operands.is_symmetric) return;
+    const words = entries * product.packedWords();
+    useKept(product, product.job.packedCopy(operands.work.weights.region, keyOf(operands.work), words), .f32, entries);
+}
+
+fn useKept(product: *Product, copy: Packed, dtype: storage.Float, distinct: usize) void {
     const data = copy.data orelse return;
     product.packed_right = .{ .address = @intFromPtr(data), .dtype = dtype };
     if (copy.filled) return;

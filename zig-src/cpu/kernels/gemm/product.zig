@@ -6,6 +6,7 @@
 const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
 const amx = @import("../amx.zig");
+const ByteOperands = @import("../bytes/operands.zig").Operands;
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
@@ -34,6 +35,8 @@ const min_tile_volume = 16 << 10;
 pub const Right = union(enum) {
     matrices: *const kernel.Matrices,
     decoded: *const Decoder,
+    /// The depth then counts words, and the results are i32.
+    bytes: *const ByteOperands,
 };
 
 /// A right operand that something else unpacks into f32, a block at a time. Where bf16 arithmetic is faster, both
@@ -53,6 +56,8 @@ pub const Decoder = struct {
     depth_unit: usize,
     /// Whether `pack` writes pairs of bf16 for `Engine.tiles` instead, as `pairs.packRight` does.
     writes_tiles: bool = false,
+    /// Whether nothing may be rounded to bf16.
+    is_exact: bool = false,
 };
 
 /// Lists that stand between the product and its matrices: see `micro.Matrix`.
@@ -131,6 +136,10 @@ pub const Product = struct {
     pub fn plan(product: *Product, parts: usize) void {
         const engine = product.chooseEngine();
         product.engine = engine;
+        if (product.right == .bytes) {
+            product.block = product.right.bytes.blockWords();
+            return;
+        }
         const streams_right = product.m <= 4 * micro.panel_rows and product.n > 256 and
             product.right == .matrices and product.right.matrices.column_stride == 1;
         var limit: usize = if (lefts.isCopied(product) or product.right == .decoded) max_copied_depth else max_depth;
@@ -147,7 +156,9 @@ pub const Product = struct {
 
     pub fn chooseEngine(product: *const Product) Engine {
         const level = product.job.host.level;
+        if (product.right == .bytes) return .floats;
         if (product.right == .decoded) {
+            if (product.right.decoded.is_exact) return .floats;
             const is_rounded = product.right.decoded.writes_tiles or product.m >= min_rounded_rows;
             return if (is_rounded) .of(level, .bf16, .bf16) else .floats;
         }
@@ -155,6 +166,7 @@ pub const Product = struct {
         const engine: Engine = .of(level, switch (product.left) {
             .matrices => |matrices| .of(matrices.dtype),
             .patches, .transposed_patches => |patches| patches.images.dtype,
+            .bytes => unreachable,
         }, .of(right.dtype));
         if (engine.is(.floats)) return engine;
         if (!product.isThin()) {
@@ -222,6 +234,7 @@ pub const Product = struct {
 
     fn pack(product: *const Product, worker: *Worker, to: [*]f32, entry: usize, columns: Range, depth: Range) void {
         const width = product.panelWidth();
+        if (product.right == .bytes) return product.right.bytes.pack(to, entry, columns, depth, width);
         const paired: pairs.Depth = .{ .terms = depth.count, .words = product.engine.words(depth.count) };
         if (product.right == .decoded) {
             const decoder = product.right.decoded;
@@ -313,7 +326,12 @@ pub const Product = struct {
                     const next_depth: Range = if (skipped > 0) depth else .piece(depth.end() / block, block, product.k);
                     ahead.rows[0] = lefts.foresee(product, part.entry, next, next_depth, size);
                 }
-                engine.multiply(size, lefts.fetch(product, worker, part.entry, strip.rows, depth), panels, out, &ahead);
+                if (product.right == .bytes) {
+                    product.right.bytes.multiply(worker, strip, depth, panels, out, &ahead);
+                } else {
+                    const left = lefts.fetch(product, worker, part.entry, strip.rows, depth);
+                    engine.multiply(size, left, panels, out, &ahead);
+                }
                 if (sink == .callback and is_last) {
                     sink.callback.take(sink.callback.context, worker, strip, out.data, pitch);
                 }

@@ -1,4 +1,4 @@
-//! Runs neighbouring f32 instructions together, on a chunk of eight vectors that stays in registers
+//! Runs neighbouring f32 and i32 instructions together, on a chunk of eight vectors that stays in registers
 //! from one instruction to the next. A pass over a block for each of them would be bound by its stores.
 //!
 //! A chunk is 8x1, 4x2, 2x4 or 1x8 vectors of a block. At the block's edges it repeats vectors, which is
@@ -17,14 +17,23 @@ pub const chunk_bytes = chunk_vectors * @sizeOf(F);
 
 /// `from` is the class of the instruction's first operand.
 pub fn accepts(instruction: table.Instruction, from: table.Class) bool {
-    return if (instruction.opcode == .select) instruction.class != .i64 else from == .f32 and isArithmetic(instruction.opcode);
+    return switch (instruction.opcode) {
+        .select => instruction.class != .i64,
+        .convert => instruction.class != .i64 and from != .i64,
+        else => |opcode| if (from == .f32) isArithmetic(opcode) else from == .i32 and isOnIntegers(opcode),
+    };
+}
+
+/// What lies between an integer sum and its bytes.
+fn isOnIntegers(opcode: table.Opcode) bool {
+    return opcode == .add or opcode == .sub or opcode == .max or opcode == .min;
 }
 
 /// The rest are rare, or so slow that a pass of their own costs nothing.
 fn isArithmetic(opcode: table.Opcode) bool {
     return switch (opcode.form()) {
         .arithmetic, .comparison, .sign => true,
-        else => opcode == .sqrt or opcode == .exp or opcode == .tanh or opcode == .erf,
+        else => opcode == .sqrt or opcode == .exp or opcode == .tanh or opcode == .erf or opcode == .round,
     };
 }
 
@@ -53,9 +62,13 @@ pub const Link = struct {
                     inline else => |other| handlerOf(Select(one, other)),
                 },
             },
+            .convert => if (instruction.class == .f32) handlerOf(Convert(i32, f32)) else handlerOf(Convert(f32, i32)),
             inline else => |opcode| if (comptime !isArithmetic(opcode)) unreachable else if (comptime opcode.arity() == 1) handlerOf(Unary(opcode)) else switch (reversed) {
                 inline else => |swapped| switch (uniform[b]) {
-                    inline else => |one| handlerOf(Binary(opcode, swapped, one)),
+                    inline else => |one| if ((comptime isOnIntegers(opcode)) and instruction.class == .i32)
+                        handlerOf(Binary(opcode, i32, swapped, one))
+                    else
+                        handlerOf(Binary(opcode, f32, swapped, one)),
                 },
             },
         };
@@ -112,11 +125,20 @@ fn Unary(comptime opcode: table.Opcode) type {
     };
 }
 
-fn Binary(comptime opcode: table.Opcode, comptime reversed: bool, comptime uniform: bool) type {
+fn Convert(comptime From: type, comptime To: type) type {
+    return struct {
+        inline fn apply(chunk: *Chunk, _: Place) void {
+            inline for (chunk) |*value| value.* = @bitCast(opcodes.Convert(From, To).apply(.{@bitCast(value.*)}));
+        }
+    };
+}
+
+fn Binary(comptime opcode: table.Opcode, comptime T: type, comptime reversed: bool, comptime uniform: bool) type {
     return struct {
         inline fn apply(chunk: *Chunk, place: Place) void {
             inline for (chunk, place.of(place.link.b, uniform)) |*value, other| {
-                value.* = @bitCast(opcodes.Binary(opcode, f32).apply(if (reversed) .{ other.*, value.* } else .{ value.*, other.* }));
+                const own: simd.Vector(T), const given: simd.Vector(T) = .{ @bitCast(value.*), @bitCast(other.*) };
+                value.* = @bitCast(opcodes.Binary(opcode, T).apply(if (reversed) .{ given, own } else .{ own, given }));
             }
         }
     };

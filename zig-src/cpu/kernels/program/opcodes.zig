@@ -158,7 +158,7 @@ fn Select(comptime T: type) type {
     };
 }
 
-fn Convert(comptime From: type, comptime To: type) type {
+pub fn Convert(comptime From: type, comptime To: type) type {
     return struct {
         const inputs: []const type = &.{From};
         const Output = To;
