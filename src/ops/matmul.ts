@@ -1,6 +1,7 @@
 import { withGradient } from "../autograd/tape.ts";
-import { asOneGraph, commonDevice, input, primitive } from "../graph/dispatch.ts";
-import { operand } from "../graph/node.ts";
+import { asOneGraph, commonDevice, input, map, primitive } from "../graph/dispatch.ts";
+import { Formula } from "../graph/formula.ts";
+import { operand, Scalar } from "../graph/node.ts";
 import { limits } from "../native/table.generated.ts";
 import { shapeMismatch, shown } from "../tensor/arguments.ts";
 import { classOf, type Dtype, dtypeBytes, isFloat, promote } from "../tensor/dtype.ts";
@@ -9,7 +10,8 @@ import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { sliceAxis } from "./axes.ts";
-import { add, mul } from "./binary.ts";
+import { add, mul, sub } from "./binary.ts";
+import { byteMatrices, type Bytes, hasByteKernels, withoutZero } from "./byte_kernels.ts";
 import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { reduce, reductionOver, sumTo } from "./reduction.ts";
@@ -69,8 +71,8 @@ function gradientFor({ x: { shape, strides, dtype }, isTransposed }: Factor): (a
 /** A sum of this many products of two differences of bytes stays below 2^24, so f32 holds it exactly. */
 const exactTerms = 256;
 
-/** The exact i32 product of whole numbers from -255 to 255 that are held as f32, by the kernels for floats. */
-export function byteProduct(a: Tensor, b: Tensor): Tensor {
+/** The exact i32 product of whole numbers from -255 to 255 that are held as floats, by the kernels for floats. */
+export function wholeNumberProduct(a: Tensor, b: Tensor): Tensor {
   const axes = [a.shape.length - 1, Math.max(0, b.shape.length - 2)],
     inner = Math.max(a.shape[axes[0]], b.shape[axes[1]]);
   return Array.from({ length: Math.max(1, Math.ceil(inner / exactTerms)) }, (_, part) => {
@@ -79,10 +81,30 @@ export function byteProduct(a: Tensor, b: Tensor): Tensor {
   }).reduce((sum, part) => add(sum, part));
 }
 
+export function centered({ values, zero }: Bytes): Tensor {
+  return sub(cast(values, "f32"), zero);
+}
+
+/** jit keeps what it computes from weights alone, unless that reads a number anew at each call. */
+const freshZero = new Scalar(() => 0, "i32");
+const difference = new Formula((values, zero, nothing) => values.sub(zero.add(nothing)));
+
+/** In f16, which holds them exactly. They last for one run, so a model keeps no copy of its weights as floats. */
+export function centeredWeights(op: string, weights: Bytes): Tensor {
+  if (weights.values.masks) return centered(weights);
+  return map(op, difference, [weights.values, weights.zero, freshZero], "f16");
+}
+
+/** A bool counts as a byte. The result is i32. */
+function byteProduct(...factors: [Tensor, Tensor]): Tensor {
+  const [a, b] = factors.map((x) => withoutZero(x.dtype === "bool" ? cast(x, "u8") : x));
+  return hasByteKernels(...factors) ? byteMatrices(op, a, b) : wholeNumberProduct(centered(a), centeredWeights(op, b));
+}
+
 /** Exact. The products are the prologue of their sum, so they are never stored. */
 function integerProduct(a: Tensor, b: Tensor, dtype: Dtype): Tensor {
   if (dtypeBytes[a.dtype] === 1 && dtypeBytes[b.dtype] === 1) {
-    return asOneGraph(op, () => [cast(byteProduct(cast(a, "f32"), cast(b, "f32")), dtype)])[0];
+    return asOneGraph(op, () => [cast(byteProduct(a, b), dtype)])[0];
   }
   const batch = broadcastShapes(op, a.shape.slice(0, -2), b.shape.slice(0, -2));
   const [m, k] = a.shape.slice(-2), n = b.shape[b.shape.length - 1];
@@ -102,6 +124,22 @@ function integerProduct(a: Tensor, b: Tensor, dtype: Dtype): Tensor {
   })[0];
 }
 
+function innerSize(left: Shape, right: Shape): number {
+  const k = left[left.length - 1], rows = right[Math.max(0, right.length - 2)];
+  if (k === rows && left.length > 0) return k;
+  const why = left.length === 0 || right.length === 0
+    ? "a single number needs mul"
+    : `inner sizes ${k} and ${rows} differ`;
+  throw shapeMismatch(op, `cannot multiply ${shown(left)} by ${shown(right)}: ${why}`);
+}
+
+/** The shape of `matmul(a, b)`. It is an error if they cannot be multiplied. */
+export function productShape({ shape: left }: Tensor, { shape: right }: Tensor): Shape {
+  innerSize(left, right);
+  const batch = broadcastShapes(op, left.slice(0, -2), right.slice(0, -2));
+  return [...batch, ...left.slice(-2, -1), ...right.length > 1 ? right.slice(-1) : []];
+}
+
 /**
  * The matrix product, as NumPy's: leading axes broadcast, and a vector counts as a row on the left or a column on
  * the right. Floats are summed in f32, and integers exactly.
@@ -113,21 +151,13 @@ function integerProduct(a: Tensor, b: Tensor, dtype: Dtype): Tensor {
  */
 export function matmul(a: Tensor, b: Tensor): Tensor {
   return runOp("matmul", arguments, [a, b], () => {
-    const left = input(op, a).shape, right = input(op, b).shape;
-    const k = left[left.length - 1], rows = right[Math.max(0, right.length - 2)];
-    if (k !== rows || left.length === 0) {
-      const why = left.length === 0 || right.length === 0
-        ? "a single number needs mul"
-        : `inner sizes ${k} and ${rows} differ`;
-      throw shapeMismatch(op, `cannot multiply ${shown(left)} by ${shown(right)}: ${why}`);
-    }
+    const left = input(op, a).shape, right = input(op, b).shape, k = innerSize(left, right);
     commonDevice(op, [a, b]);
     const dtype = promote(a.dtype, b.dtype);
     if (left.length === 2 && right.length === 2 && isFloat(a.dtype) && isFloat(b.dtype)) {
       return floatProduct(plain(a), plain(b), dtype);
     }
-    const batch = broadcastShapes(op, left.slice(0, -2), right.slice(0, -2));
-    const shape = [...batch, ...left.slice(-2, -1), ...right.length > 1 ? right.slice(-1) : []];
+    const shape = productShape(a, b);
     return tidy(() => {
       // Against one matrix, a batch is just more rows: one large product forward, and no sum over the batch backward.
       const rowsOfA = left.length === 1 || right.length <= 2

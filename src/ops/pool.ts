@@ -112,6 +112,10 @@ export function maxPool2d(x: Tensor, options: PoolOptions = {}): Tensor {
     if (isFloat(x.dtype) || dtypeBytes[x.dtype] > 1) {
       return pool(op, "max", checkFloatTensor(op, x, "the input"), along, x.dtype);
     }
+    if (x.device === "cpu" && x.dtype !== "bool") {
+      const [batch, , , channels] = x.shape, shape = [batch, along[0].output, along[1].output, channels];
+      return primitive(op, "byte_pool", [x], windowOf(batch, along, channels, channels, 1), shape, x.dtype);
+    }
     return tidy(() => cast(pool(op, "max", cast(x, "f32"), along, "f32"), x.dtype));
   });
 }

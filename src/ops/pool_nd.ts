@@ -19,7 +19,7 @@ import { padOrCrop } from "./pad.ts";
 import { type AveragePoolOptions, avgPool2d, maxPool2d, type PoolOptions, poolOptions, poolSlides } from "./pool.ts";
 import { reshape, squeeze, transpose, unsqueeze } from "./shape.ts";
 import { cellsOf, reachOf, spanOf, unfold } from "./unfold.ts";
-import type { Slide } from "./window.ts";
+import { pointwiseSlide, type Slide } from "./window.ts";
 
 /** The kernel refuses a window that holds nothing but padding. */
 const isMostlyPadding = (slide: Slide) => Math.max(slide.before, slide.after, ...reachOf(slide)) >= spanOf(slide);
@@ -46,7 +46,7 @@ function pool(kind: "max" | "mean", x: Tensor, slides: readonly Slide[], countPa
   }
   const [outer, ...inner] = slides;
   const y = inner.length > 0 ? overSlices(x, (each) => pool(kind, each, inner, countPadding)) : x;
-  const row = { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+  const row = pointwiseSlide(1);
   const pooled = pool(kind, reshape(y, [y.shape[0], 1, outer.input, sizeOf(y.shape, 2)]), [row, outer], countPadding);
   return reshape(pooled, y.shape.with(1, outer.output));
 }

@@ -22,6 +22,8 @@ export interface Recurrence {
   readonly projection?: { readonly steps: Tensor; readonly kernel: Tensor; readonly bias?: Tensor };
   /** `[units, gates * units]`, in the dtype of `projected`. */
   readonly kernel: Tensor;
+  /** Stands in for the product of a state with `kernel`, as one on bytes does. Gradients are still those of `kernel`. */
+  readonly multiply?: (state: Tensor) => Tensor;
   /** Added to each product with the kernel. */
   readonly bias: Tensor;
   /** f32. */
@@ -64,7 +66,8 @@ function runForward(recurrence: Recurrence, saves: boolean): { results: Tensor[]
     dtype === "f32" && !recurrentScale ? states : [...states, scaled(states[0].cast(dtype), recurrentScale)];
   const step: Step = (carries, [input, keeps]) => {
     const old = carries.slice(0, cell.states), factor = carries[cell.states] ?? old[0];
-    const { states, saved } = cell.forward(input, factor.matmul(kernel).add(bias), old, constants);
+    const product = recurrence.multiply?.(factor) ?? factor.matmul(kernel);
+    const { states, saved } = cell.forward(input, product.add(bias), old, constants);
     const next = states.map((state, i) => keeps ? where(keeps, state, old[i]) : state.cast("f32"));
     const carried = withFactor(next);
     const output = recurrentScale ? next[0].cast(dtype) : carried[cell.states] ?? next[0];

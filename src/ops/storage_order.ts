@@ -1,8 +1,10 @@
 // An op writes its result in row-major order. Run on a transposed view's own storage, it keeps that layout instead.
 
+import type { Dtype } from "../tensor/dtype.ts";
 import { isRowMajor } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { axesOf } from "./axes.ts";
+import { cast } from "./convert.ts";
 import { reshape, transpose } from "./shape.ts";
 
 /** The axes from outermost to innermost in memory; undefined if that is their own order, or one is broadcast. */
@@ -32,4 +34,9 @@ export function inStorageOrder(
     return lead.length === rank ? x : transpose(reshape(x, [...lead, ...x.shape]), order);
   });
   return transpose(fn(permuted, place), order.map((_, axis) => place(axis)));
+}
+
+/** `cast`, with a result that is laid out as `x` is. */
+export function castInOrder(x: Tensor, dtype: Dtype): Tensor {
+  return x.dtype === dtype ? x : inStorageOrder([x], ([stored]) => cast(stored, dtype));
 }

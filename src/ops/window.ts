@@ -35,6 +35,11 @@ export interface Slide {
   readonly after: number;
 }
 
+/** A window of one cell, over an axis of that size. */
+export function pointwiseSlide(size: number): Slide {
+  return { input: size, output: size, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+}
+
 export function perAxis(op: string, name: string, value: PerAxis, axes: number, least = 1): number[] {
   const values: readonly unknown[] = Array.isArray(value) ? value : Array(axes).fill(value);
   if (values.length !== axes) {

@@ -6,6 +6,7 @@ import { elementTypes } from "../file/element_types.ts";
 import type { GraphProto, NodeProto, TensorProto, ValueInfoProto } from "../file/schema.ts";
 import { dtypeOfType, typeName } from "../file/tensors.ts";
 import { floatsOf, Refusal } from "./attributes.ts";
+import { withBytesKept } from "./dequantized.ts";
 import { operatorOf, typeOf, unsupportedOperator } from "./domains.ts";
 import { type Graph, type Step, withWeightWorkLast } from "./graph.ts";
 import { withPatterns } from "./patterns.ts";
@@ -85,15 +86,9 @@ export class Binder {
       return { ...step, outputs: step.outputs.map((name) => needed.has(name) ? name : "") };
     });
     const captures = [...needed.difference(defined)];
-    const rewritten = withWideArithmetic(withPatterns(this.#inOrder(live), outputs), outputs);
-    return {
-      inputs,
-      outputs,
-      declared: proto.outputs,
-      stored,
-      captures,
-      steps: withWeightWorkLast(rewritten, [...inputs, ...captures]),
-    };
+    const rewritten = withWideArithmetic(withBytesKept(withPatterns(this.#inOrder(live), outputs), outputs), outputs);
+    const ordered = withWeightWorkLast(rewritten, [...inputs, ...captures]);
+    return { inputs, outputs, declared: proto.outputs, stored, captures, steps: ordered };
   }
 
   #defer(pending: Pending): void {

@@ -56,6 +56,17 @@ export function lastUses(graph: Graph): ReadonlyMap<string, number> {
   return last;
 }
 
+/** The steps that the outputs need. */
+export function liveSteps(steps: readonly Step[], outputs: readonly string[]): Step[] {
+  const needed = new Set(outputs), live: Step[] = [];
+  for (const step of steps.toReversed()) {
+    if (!step.outputs.some((name) => name && needed.has(name))) continue;
+    step.inputs.forEach((name) => needed.add(name));
+    live.push(step);
+  }
+  return live.reverse();
+}
+
 /** Moves work on the file's tensors to just before its first use, into the same segment, where jit can fold it. */
 export function withWeightWorkLast(steps: readonly Step[], given: readonly string[]): Step[] {
   const varying = new Set(given), firstUses = new Map<string, number>(), places = new Map<Step, number>();

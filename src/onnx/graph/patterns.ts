@@ -7,7 +7,7 @@ import { inStorageOrder } from "../../ops/storage_order.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { canBroadcast, sameShape } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { type Graph, type Step, usesOf } from "./graph.ts";
+import { type Graph, liveSteps, type Step, usesOf } from "./graph.ts";
 import { type Hints, originsOf, plainOperands } from "./keys.ts";
 import { described, kindOfAll } from "./kinds.ts";
 import { type Call, operator } from "./operator.ts";
@@ -271,11 +271,5 @@ export function withPatterns(steps: readonly Step[], outputs: readonly string[])
       rule.forms.some((form) => resembles(form, root.outputs[0], makers) && replace(root, rule, form))
     );
   }
-  const needed = new Set(outputs), live: Step[] = [];
-  for (const step of steps.map((each) => replaced.get(each) ?? each).reverse()) {
-    if (!step.outputs.some((name) => name && needed.has(name))) continue;
-    step.inputs.forEach((name) => needed.add(name));
-    live.push(step);
-  }
-  return live.reverse();
+  return liveSteps(steps.map((each) => replaced.get(each) ?? each), outputs);
 }

@@ -1,8 +1,7 @@
 // Exporters spell out norms and variances in f16, where a square of 256 already overflows. So an f16 value that only
 // further arithmetic reads stays in f32, as it does on onnxruntime's CPU. Fusion stores few of those.
 
-import * as ops from "../../ops/mod.ts";
-import { inStorageOrder } from "../../ops/storage_order.ts";
+import { castInOrder } from "../../ops/storage_order.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { Values } from "./evaluate.ts";
 import type { Step } from "./graph.ts";
@@ -26,14 +25,12 @@ export const views: ReadonlySet<string> = new Set([
 
 const floats: readonly unknown[] = ["f16", "f32"];
 
-const castTo = (x: Tensor, dtype: "f16" | "f32") => inStorageOrder([x], ([stored]) => ops.cast(stored, dtype));
-
 /** The largest float input becomes f32, and promotes the others. */
 class WideCall extends Call {
   override input(input: number): Tensor {
     const x = super.input(input);
     const isLargest = this.values.every((other) => !other || other.dtype === "bool" || other.size <= x.size);
-    return x.dtype === "f16" && (isLargest || input === 0) ? castTo(x, "f32") : x;
+    return x.dtype === "f16" && (isLargest || input === 0) ? castInOrder(x, "f32") : x;
   }
 }
 
@@ -76,7 +73,7 @@ export function withWideArithmetic(steps: readonly Step[], outputs: readonly str
       inputs.slice(0, type === "Pow" ? 1 : undefined).some((name) => widened.has(name));
     return widening(step, staysWide, isWide, (call, given) => {
       const y = operator.run(new WideCall(call.step, call.values, call.evaluation), given) as Tensor;
-      return staysWide ? y : castTo(y, "f16");
+      return staysWide ? y : castInOrder(y, "f16");
     });
   });
 }

@@ -1,66 +1,83 @@
-// Quantised operators. Integer products are exact, but are no quicker than those of floats.
+// Quantised operators, on the exact products of bytes.
 
+import {
+  dequantized,
+  type Quantized,
+  quantizeTo,
+  quantizeToRange,
+  scaleOfSums,
+  toBytes,
+} from "../../ops/affine_quantization.ts";
 import { along, sliceAxis } from "../../ops/axes.ts";
-import { byteProduct } from "../../ops/matmul.ts";
+import { type Bytes, withoutZero } from "../../ops/byte_kernels.ts";
+import { byteConvolution, byteMatmul } from "../../ops/byte_products.ts";
 import * as ops from "../../ops/mod.ts";
-import { byteConvolution, byteRangeOf, fromIntegers, toBytes } from "../../ops/affine_quantization.ts";
-import { inStorageOrder } from "../../ops/storage_order.ts";
+import { castInOrder } from "../../ops/storage_order.ts";
+import { shown } from "../../tensor/arguments.ts";
 import type { Dtype } from "../../tensor/dtype.ts";
+import { canBroadcast } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { dtypeIfAny, ignored, int } from "../graph/attributes.ts";
+import { dtypeIfAny, flag, ignored, int } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
 import { convAttributes, kernelLast } from "./conv.ts";
 import { channelsFirst, channelsLast } from "./layout.ts";
 import { slidesOf } from "./window.ts";
 
-/** A scale or zero point that is one for the whole tensor, or a vector along `axis`, or already shaped to broadcast. */
-function perEntry(values: Tensor, axis: number, { shape: { length: rank } }: Tensor): Tensor {
-  if (values.size === 1) return values.reshape([]);
-  return values.shape.length === 1 ? along(values, (axis + rank) % rank, rank) : values;
+export function isBytes(dtype: Dtype): dtype is "i8" | "u8" {
+  return dtype === "i8" || dtype === "u8";
 }
 
-/** `x` less the zero point that is the input `zero`, as f32. */
-function centered(call: Call, x: Tensor, zero: number, axis: number): Tensor {
-  return call.has(zero) ? x.cast("f32").sub(perEntry(call.input(zero), axis, x)) : x.cast("f32");
+export function checkBytes(call: Call, dtype: Dtype): "i8" | "u8" {
+  return isBytes(dtype) ? dtype : call.refuse(`quantising to ${dtype}`);
 }
 
-/** The inputs are named by position: the data, its zero point, the weights and theirs. */
-function integerProduct(call: Call, [a, aZero, b, bZero]: number[]): Tensor {
-  return byteProduct(centered(call, call.input(a), aZero, -2), centered(call, call.input(b), bZero, -1));
+/** A scale or zero point that is one for all of `x`, or a vector along `axis`, or already shaped to broadcast. */
+export function perEntry(call: Call, given: Tensor, axis: number, x: Tensor): Tensor {
+  if (given.size === 1) return given.reshape([]);
+  const rank = x.shape.length, isVector = given.shape.length === 1 && axis >= -rank;
+  const shaped = isVector ? along(given, (axis + rank) % rank, rank) : given;
+  if (canBroadcast(shaped.shape, x.shape)) return shaped;
+  return call.fail(`a scale or zero point of shape ${shown(given.shape)} does not suit ${shown(x.shape)}`);
 }
 
-function integerConv(call: Call, [x, xZero, w, wZero]: number[], given: AttributesOf<typeof convAttributes>): Tensor {
-  const images = centered(call, channelsLast(call.input(x)), xZero, -1);
-  const kernel = centered(call, kernelLast(call.input(w)), wZero, -1);
-  return byteConvolution(images, kernel, slidesOf(call, kernel.shape.slice(0, -2), given), given.group);
+/** `values` with the zero point that is the input `zero`, if the node has it. */
+export function bytesOf(call: Call, values: Tensor, zero: number, axis = -1): Bytes {
+  if (!isBytes(values.dtype)) call.fail(`it takes i8 or u8, not ${values.dtype}`);
+  if (!call.has(zero)) return withoutZero(values);
+  const given = call.input(zero);
+  if (given.dtype !== values.dtype) call.fail(`the zero point of ${values.dtype} data is ${given.dtype}`);
+  return { values, zero: perEntry(call, given, axis, values) };
 }
 
-function checkBytes(call: Call, dtype: Dtype): "i8" | "u8" {
-  return dtype === "i8" || dtype === "u8" ? dtype : call.refuse(`quantising to ${dtype}`);
+/** The same with a scale. Most operators take the zero point just after it. */
+export function quantizedOf(call: Call, values: Tensor, scale: number, zero = scale + 1, axis = -1): Quantized {
+  return { ...bytesOf(call, values, zero, axis), scale: perEntry(call, call.input(scale), axis, values) };
 }
 
-/** From the sums of the QLinear operators to their outputs. `axis` is that of the first input's scale. */
-function requantized(call: Call, sums: Tensor, axis: number): Tensor {
-  const [a, b, y, zero] = [1, 4, 6, 7].map((input) => perEntry(call.input(input), input === 1 ? axis : -1, sums));
-  return toBytes(sums.cast("f32").mul(a.cast("f32").mul(b).div(y)), zero, checkBytes(call, zero.dtype));
+/** From integer sums, each step of which is `unit`, to the scale at input `scale` and the zero point after it. */
+export function requantized(call: Call, sums: Tensor, unit: Tensor, scale: number): Tensor {
+  const [step, zero] = [scale, scale + 1].map((input) => perEntry(call, call.input(input), -1, sums));
+  return toBytes(sums.cast("f32").mul(unit.div(step)), zero, checkBytes(call, zero.dtype));
 }
 
-const linearAttributes = { axis: int(1), block_size: int(0), output_dtype: dtypeIfAny };
+/** Both are channels last. */
+export function convolveBytes(call: Call, x: Bytes, kernel: Bytes, given: AttributesOf<typeof convAttributes>): Tensor {
+  const slides = slidesOf(call, kernel.values.shape.slice(0, -2), given, false, x.values.shape.slice(1, -1));
+  return byteConvolution(call.step.type, x, kernel, slides, given.group);
+}
 
-/** `fn` of the data, its scale and its zero point, whether those are for the tensor, an axis or blocks. */
-function withScales(
-  call: Call,
-  given: AttributesOf<typeof linearAttributes>,
-  fn: (...inputs: Tensor[]) => Tensor,
-): Tensor {
-  const x = call.input(0), zero = call.optional(2) ?? ops.zeros([], { dtype: "i32", device: x.device });
-  const scales = [call.input(1), zero].map((values) => {
-    if (values.size === 1) return values.reshape([]);
-    const axis = call.axis(given.axis);
-    if (given.block_size === 0) return perEntry(values, axis, x);
-    return sliceAxis(ops.repeat(values, Math.min(given.block_size, x.shape[axis]), axis), axis, 0, x.shape[axis]);
+export const linearAttributes = { axis: int(1), block_size: int(0), output_dtype: dtypeIfAny };
+
+/** The inputs of QuantizeLinear or DequantizeLinear, whose scales may be for the tensor, an axis or blocks. */
+export function withScales(call: Call, given: AttributesOf<typeof linearAttributes>): Quantized {
+  const values = call.input(0), origin = call.optional(2) ?? ops.zeros([], { dtype: "i32", device: values.device });
+  const [scale, zero] = [call.input(1), origin].map((each) => {
+    if (each.size === 1) return each.reshape([]);
+    const axis = call.axis(given.axis), size = values.shape[axis];
+    if (given.block_size === 0) return perEntry(call, each, axis, values);
+    return sliceAxis(ops.repeat(each, Math.min(given.block_size, size), axis), axis, 0, size);
   });
-  return inStorageOrder([x, ...scales], (stored) => fn(...stored));
+  return { values, scale, zero };
 }
 
 const scales = { settings: [1, 4, 6] };
@@ -68,29 +85,32 @@ const scales = { settings: [1, 4, 6] };
 export const quantized: Operators = {
   QuantizeLinear: operator({ ...linearAttributes, precision: dtypeIfAny, saturate: ignored }, (call, given) => {
     const dtype = checkBytes(call, call.has(2) ? call.value(2).dtype : given.output_dtype ?? "u8");
-    const precision = given.precision ?? call.value(1).dtype;
-    return withScales(
-      call,
-      given,
-      (x, scale, zero) => toBytes(x.cast(precision).div(scale.cast(precision)), zero, dtype),
-    );
+    const { values, scale, zero } = withScales(call, given), precision = given.precision ?? scale.dtype;
+    return quantizeTo(castInOrder(values, precision), scale.cast(precision), zero, dtype);
   }, scales),
   DequantizeLinear: operator(linearAttributes, (call, given) => {
-    return withScales(
-      call,
-      given,
-      (x, scale, zero) => fromIntegers(x, scale, zero).cast(given.output_dtype ?? scale.dtype),
-    );
+    return castInOrder(dequantized(withScales(call, given)), given.output_dtype ?? call.value(1).dtype);
   }, scales),
   DynamicQuantizeLinear: operator({}, (call) => {
-    const [scale, zero] = byteRangeOf(call.input(0));
-    return [inStorageOrder([call.input(0)], ([x]) => toBytes(x.div(scale), zero, "u8")), scale, zero];
+    const { values, scale, zero } = quantizeToRange(call.input(0));
+    return [values, scale, zero];
   }),
-  MatMulInteger: operator({}, (call) => integerProduct(call, [0, 2, 1, 3])),
-  ConvInteger: operator(convAttributes, (call, given) => channelsFirst(integerConv(call, [0, 2, 1, 3], given))),
-  QLinearMatMul: operator({}, (call) => requantized(call, integerProduct(call, [0, 2, 3, 5]), -2), scales),
-  QLinearConv: operator(convAttributes, (call, given) => {
-    const sums = integerConv(call, [0, 2, 3, 5], given);
-    return channelsFirst(requantized(call, call.has(8) ? sums.add(call.input(8)) : sums, -1));
+  MatMulInteger: operator({}, (call) => {
+    return byteMatmul(call.step.type, bytesOf(call, call.input(0), 2, -2), bytesOf(call, call.input(1), 3));
+  }),
+  ConvInteger: operator(convAttributes, (call, given) => {
+    const x = bytesOf(call, channelsLast(call.input(0)), 2), kernel = bytesOf(call, kernelLast(call.input(1)), 3);
+    return channelsFirst(convolveBytes(call, x, kernel, given));
+  }),
+  QLinearMatMul: operator({}, (call) => {
+    const a = quantizedOf(call, call.input(0), 1, 2, -2), b = quantizedOf(call, call.input(3), 4);
+    return requantized(call, byteMatmul(call.step.type, a, b), scaleOfSums(a, b), 6);
+  }, scales),
+  // Only the operator of com.microsoft has `channels_last`.
+  QLinearConv: operator({ ...convAttributes, channels_last: flag(false) }, (call, given) => {
+    const x = quantizedOf(call, given.channels_last ? call.input(0) : channelsLast(call.input(0)), 1);
+    const kernel = quantizedOf(call, kernelLast(call.input(3)), 4), sums = convolveBytes(call, x, kernel, given);
+    const y = requantized(call, call.has(8) ? sums.add(call.input(8)) : sums, scaleOfSums(x, kernel), 6);
+    return given.channels_last ? y : channelsFirst(y);
   }, scales),
 };

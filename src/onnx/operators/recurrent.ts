@@ -53,11 +53,18 @@ interface Direction extends Variant, Pick<Recurrence, "kernel" | "bias"> {
   readonly isUsual: boolean;
 }
 
+/** Stands in for one direction's products with W and with R. */
+export interface Products {
+  readonly ofInputs: (x: Tensor) => Tensor;
+  readonly ofState: (state: Tensor) => Tensor;
+}
+
 function runDirections(
   call: Call,
   given: AttributesOf<typeof shared>,
   defaults: readonly string[],
   stepOf: (direction: Direction) => Pick<Recurrence, "cell"> & Partial<Recurrence>,
+  products?: readonly Products[],
 ): Tensor[] {
   const timeFirst = (x: Tensor) => given.layout ? swapAxes(x, 0, 1) : x;
   const x = timeFirst(call.input(0)), { shape: [steps, batch], dtype, device } = x;
@@ -86,10 +93,11 @@ function runDirections(
         ? own(timeFirst(call.input(5 + i))).cast("f32")
         : ops.zeros([batch, hidden], { dtype: "f32", device });
     });
-    const inputKernel = own(call.input(1)).transpose(), projected = inTime(x.matmul(inputKernel).add(inputBias));
+    const { ofInputs, ofState: multiply } = products?.[direction] ?? {}, inputKernel = own(call.input(1)).transpose();
+    const projected = inTime((ofInputs?.(x) ?? x.matmul(inputKernel)).add(inputBias));
     const projection = { steps: inTime(x), kernel: inputKernel, bias: inputBias };
     const [outputs, ...last] = steps > 0
-      ? recur({ projected, projection, kernel, bias, initial, keep: isLive && inTime(isLive), ...step })
+      ? recur({ projected, projection, kernel, multiply, bias, initial, keep: isLive && inTime(isLive), ...step })
       : [ops.zeros([0, batch, hidden], { dtype, device }), ...initial];
     if (!lengths || !isLive) return [inTime(outputs), ...last];
     // As in onnxruntime, a sequence of no steps ends in zeros, not in its initial state.
@@ -103,6 +111,15 @@ function runDirections(
 
 const order: LstmOrder = ["input", "output", "forget", "candidate"];
 
+export const lstmAttributes = { ...shared, input_forget: flag(false) };
+
+export function lstm(call: Call, given: AttributesOf<typeof lstmAttributes>, products?: readonly Products[]): Tensor[] {
+  const isCoupled = given.input_forget;
+  return runDirections(call, given, ["sigmoid", "tanh", "tanh"], (own) => ({
+    cell: own.isUsual && !isCoupled ? lstmCellWith(order) : plainLstmCell({ ...own, order, isCoupled }),
+  }), products);
+}
+
 export const recurrent: Operators = {
   RNN: operator(shared, (call, given) => runDirections(call, given, ["tanh"], (own) => ({ cell: plainRnnCell(own) }))),
   GRU: operator({ ...shared, linear_before_reset: flag(false) }, (call, given) => {
@@ -113,9 +130,5 @@ export const recurrent: Operators = {
       return { cell: plainGruCell(own, { kernel: kernels[1], bias: biases[1] }), kernel: kernels[0], bias: biases[0] };
     });
   }),
-  LSTM: operator({ ...shared, input_forget: flag(false) }, (call, { input_forget: isCoupled, ...given }) => {
-    return runDirections(call, given, ["sigmoid", "tanh", "tanh"], (own) => ({
-      cell: own.isUsual && !isCoupled ? lstmCellWith(order) : plainLstmCell({ ...own, order, isCoupled }),
-    }));
-  }),
+  LSTM: operator(lstmAttributes, (call, given) => lstm(call, given)),
 };

@@ -1,5 +1,6 @@
 import type { Case } from "../case.ts";
 import { attentionCases } from "./attention.ts";
+import { byteCases } from "./bytes.ts";
 import { compositeCases } from "./composite.ts";
 import { convolutionCases } from "./convolution.ts";
 import { cpuPathCases } from "./cpu_paths.ts";
@@ -17,6 +18,7 @@ export const cases: readonly Case[] = [
   ...reductionCases,
   ...matmulCases,
   ...quantizedCases,
+  ...byteCases,
   ...convolutionCases,
   ...attentionCases,
   ...compositeCases,
