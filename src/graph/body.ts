@@ -37,7 +37,7 @@ export class Body extends Trace {
 
   /** A tensor for something that each step is given, which is `count` elements seen through `layout`. */
   port(layout: Layout, count: number, dtype: Dtype): Tensor {
-    return this.tensor({ trace: this, dtype, count, device: this.device, phase: 0, origin: { kind: "input" } }, layout);
+    return this.tensor(this.placeholder(dtype, count, this.device), layout);
   }
 
   /** A number as a tensor from outside, since a body has no feeds and its plan should not depend on the number. */

@@ -1,9 +1,8 @@
-// A stretch of a trace, kept so that it can be added again, to any trace, without running the ops that made it.
+// The nodes of a short trace as a function of its placeholders, to be added to other traces without running any op.
 
 import type { Layout } from "../tensor/layout.ts";
-import type { Tensor } from "../tensor/tensor.ts";
-import type { Source } from "./node.ts";
-import type { Trace, TraceNode, TraceValue } from "./trace.ts";
+import { Scalar, type Source } from "./node.ts";
+import { tensorOf, type Trace, type TraceNode, type TraceValue } from "./trace.ts";
 
 /** Values are numbered: those that it is given, then those that it captures, then the results of its nodes. */
 interface FragmentNode extends Pick<TraceNode, "primitive" | "attributes"> {
@@ -11,57 +10,34 @@ interface FragmentNode extends Pick<TraceNode, "primitive" | "attributes"> {
   readonly results: readonly Pick<TraceValue, "dtype" | "count">[];
 }
 
-/** Where a fragment begins and ends. A value is left out where there is none, or none is needed. */
+/** Where a fragment begins and ends. A value is left out where there is none. */
 type Ends = readonly (TraceValue | undefined)[];
 
 export class Fragment {
   private constructor(
     readonly device: string,
     readonly nodes: readonly FragmentNode[],
-    /** For each input, the first that was the same value. The nodes read only that one. */
-    readonly firsts: readonly number[],
     readonly captured: readonly Source[],
     readonly outputs: readonly number[],
   ) {}
 
-  /**
-   * The nodes of a trace from `first` on, as a function of `inputs`. Undefined if they leave the device, read a number
-   * that changes, or read anything else but the tensors that `capturable` gives.
-   */
-  static cut(
-    trace: Trace,
-    first: number,
-    device: string,
-    [inputs, outputs]: readonly [Ends, Ends],
-    capturable: (value: TraceValue) => Tensor | undefined,
-  ): Fragment | undefined {
-    const own = trace.nodes.slice(first), made = own.flatMap(({ results }) => results);
-    const numbers = new Map<TraceValue | undefined, number>(), captured: Source[] = [];
-    inputs.forEach((value, i) => numbers.has(value) || numbers.set(value, i));
-    for (const value of made) numbers.set(value, -1);
-    for (const value of [...own.flatMap(({ operands }) => operands.map(({ value }) => value)), ...outputs, ...made]) {
-      if (value && value.device !== device) return undefined;
-      if (!value || numbers.has(value)) continue;
-      const source = value.origin.kind === "number" ? value.origin.scalar : capturable(value);
-      if (!source || ("value" in source && typeof source.value === "function")) return undefined;
-      numbers.set(value, inputs.length + captured.push(source) - 1);
-    }
-    made.forEach((value, i) => numbers.set(value, inputs.length + captured.length + i));
+  /** Undefined if the trace leaves the device. */
+  static of(trace: Trace, device: string, inputs: Ends, outputs: Ends): Fragment | undefined {
+    const made = trace.nodes.flatMap(({ results }) => results), known = new Set([...inputs, ...made]);
+    const read = trace.nodes.flatMap(({ operands }) => operands.map(({ value }) => value));
+    const outside = [...new Set([...read, ...outputs]).difference(known)].filter((value) => value !== undefined);
+    const captured = outside.map((value) => value.origin.kind === "number" ? value.origin.scalar : tensorOf(value));
+    const values = [...inputs, ...outside, ...made];
+    if (captured.includes(undefined) || values.some((value) => value && value.device !== device)) return undefined;
+    const numbers = new Map(values.map((value, number) => [value, number]));
     const numberOf = (value: TraceValue | undefined) => value ? numbers.get(value) as number : -1;
-    const nodes = own.map(({ primitive, attributes, operands, results }): FragmentNode => ({
+    const nodes = trace.nodes.map(({ primitive, attributes, operands, results }): FragmentNode => ({
       primitive,
       attributes,
       operands: operands.map(({ value, layout }) => ({ value: numberOf(value), layout })),
       results: results.map(({ dtype, count }) => ({ dtype, count })),
     }));
-    return new Fragment(device, nodes, inputs.map(numberOf), captured, outputs.map(numberOf));
-  }
-
-  /** Whether the inputs that were one value still are. */
-  accepts(inputs: Ends): boolean {
-    const { firsts } = this;
-    for (let i = 0; i < firsts.length; i++) if (firsts[i] >= 0 && inputs[firsts[i]] !== inputs[i]) return false;
-    return true;
+    return new Fragment(device, nodes, captured as Source[], outputs.map(numberOf));
   }
 
   /** Adds its nodes. `values` are its inputs, and are extended so that `outputs` index them. */
@@ -73,4 +49,25 @@ export class Fragment {
       for (const value of trace.append(primitive, views, attributes, results, device)) values.push(value);
     }
   }
+
+  /** Whether the two differ only in layouts, attributes and the constants that they capture. */
+  resembles(other: Fragment): boolean {
+    return pairwise(this.outputs, other.outputs, Object.is) && pairwise(this.captured, other.captured, isSameKind) &&
+      pairwise(this.nodes, other.nodes, isWiredAlike);
+  }
+}
+
+function pairwise<Item>(a: readonly Item[], b: readonly Item[], test: (a: Item, b: Item) => boolean): boolean {
+  return a.length === b.length && a.every((each, i) => test(each, b[i]));
+}
+
+function isWiredAlike(a: FragmentNode, b: FragmentNode): boolean {
+  return a.primitive === b.primitive && pairwise(a.operands, b.operands, (a, b) => a.value === b.value) &&
+    pairwise(a.results, b.results, (a, b) => a.dtype === b.dtype);
+}
+
+/** A number that is read anew for each run must be read in the same way. */
+function isSameKind(a: Source, b: Source): boolean {
+  const kindOf = (each: Source) => each instanceof Scalar && (typeof each.value === "number" || each.value);
+  return a.dtype === b.dtype && kindOf(a) === kindOf(b);
 }

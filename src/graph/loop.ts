@@ -113,7 +113,7 @@ export function runLoop(loop: Loop): { last: Tensor[]; outputs: Tensor[]; captur
   const read = new Set([...results, ...nodes.flatMap(({ operands }) => operands)].map(({ value }) => value));
   const captured = [...body.inputs.values()].filter(({ initial }) => read.has(initial)).map(({ tensor }) => tensor);
   const given = [...carries.map(({ from }) => from), ...inputs.map(({ port }) => port), ...captured];
-  const words = encodeWhole(device, nodes, given.map((x) => viewOf(x).value), results);
+  const words = encodeWhole(nodes, given.map((x) => viewOf(x).value), results);
 
   const pitches = results.map(({ value, layout }) => pitchOf(sizeOf(layout.shape), value.dtype));
   const stored = dispatch({

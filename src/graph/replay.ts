@@ -9,7 +9,7 @@ import { adoptHandle } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { handleOf, runOptions } from "./eager.ts";
 import type { Scalar } from "./node.ts";
-import { cutIntoStages, type Stage } from "./stages.ts";
+import { cutIntoStages, type Program, type Stage } from "./stages.ts";
 import { copyToDevice } from "./storage.ts";
 import type { Graph } from "./trace.ts";
 import { Words } from "./words.ts";
@@ -32,10 +32,12 @@ export class Replay {
   readonly #plans: number[] = [];
 
   /** With options it has plans of its own, made at its first run. Without, it shares the cache of eager ops. */
-  constructor(readonly op: string, graph: Graph, readonly planOptions?: PlanOptions) {
-    [this.#stages, this.#resultRegisters] = cutIntoStages(graph);
-    this.#feeds = graph.feeds;
-    this.written = graph.inputs.flatMap(({ initial, current }, i) => initial !== current ? [i] : []);
+  constructor(readonly op: string, graph: Graph | Program, readonly planOptions?: PlanOptions) {
+    const program = "stages" in graph ? graph : cutIntoStages(graph);
+    this.#stages = program.stages;
+    this.#resultRegisters = program.resultRegisters;
+    this.#feeds = program.feeds;
+    this.written = program.written;
   }
 
   /** The same for two replays only if they compute the same from the same inputs. */

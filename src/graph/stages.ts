@@ -2,10 +2,11 @@
 // Values pass between stages in numbered registers, of which the trace's inputs are the first.
 
 import type { Dtype } from "../tensor/dtype.ts";
-import { rowMajor, type Shape } from "../tensor/layout.ts";
+import type { Shape } from "../tensor/layout.ts";
 import type { Scalar } from "./node.ts";
 import type { Exchange, Graph, TraceNode, TraceValue, TraceView } from "./trace.ts";
-import { Words } from "./words.ts";
+import { type Sizes, whole, Wiring } from "./wiring.ts";
+import type { Words } from "./words.ts";
 
 /** From one register to another: an exchange, or else a copy to the device. */
 interface Transfer {
@@ -26,34 +27,52 @@ export interface Stage {
   readonly words: Words;
 }
 
-interface Draft extends Stage {
+/** All that running a graph takes. */
+export interface Program {
+  readonly stages: readonly Stage[];
+  readonly resultRegisters: readonly number[];
+  readonly feeds: readonly Scalar[];
+  /** Positions among the inputs of those that it assigns. */
+  readonly written: readonly number[];
+}
+
+interface Draft extends Pick<Stage, "device" | "transfers" | "outputs"> {
   readonly phase: number;
   readonly nodes: TraceNode[];
   readonly outputViews: TraceView[];
   readonly writes: { readonly target: TraceValue; readonly contents: TraceValue }[];
 }
 
-function emptyDraft(device: string, phase: number): Draft {
-  const lists = { transfers: [], inputs: [], feeds: [], outputs: [], nodes: [], outputViews: [], writes: [] };
-  return { device, phase, words: new Words(), ...lists };
+export function cutIntoStages(graph: Graph): Program {
+  return wired(graph).program;
 }
 
-function whole(value: TraceValue): TraceView {
-  return { value, layout: rowMajor([value.count]) };
+/** The program for each set of sizes. Undefined if the graph leaves its device or assigns anything. */
+export function programBySizes(graph: Graph): ((sizes: Sizes) => Program) | undefined {
+  const { program, wirings: [wiring] } = wired(graph), [stage] = program.stages;
+  if (program.stages.length !== 1 || stage.transfers.length > 0 || program.written.length > 0) return undefined;
+  return (sizes) => {
+    const outputs = stage.outputs.map((output, i) => ({ ...output, shape: sizes.output(graph.results[i], i).shape }));
+    return { ...program, stages: [{ ...stage, outputs, words: wiring.words(sizes) }] };
+  };
 }
 
-/** Returns the stages in order, and the register of each result. */
-export function cutIntoStages(graph: Graph): [Stage[], number[]] {
+/** The words of a graph that is all on one device and has no feeds, with exactly these inputs. */
+export function encodeWhole(nodes: TraceNode[], inputs: TraceValue[], outputViews: TraceView[]): Int32Array {
+  const words = new Wiring({ nodes, outputViews, writes: [] }, new Set(), inputs).words();
+  return words.array.subarray(0, words.length);
+}
+
+function wired(graph: Graph): { program: Program; wirings: Wiring[] } {
   const drafts = new Map<string, Draft>();
   const registers = new Map(graph.inputs.map(({ initial }, index) => [initial, index]));
-  const given = new Set(registers.keys());
   let registerCount = registers.size;
   let latest: Draft | undefined;
 
   function stageOf({ device, phase }: { device: string; phase: number }): Draft {
     if (latest?.device === device && latest.phase === phase) return latest;
     const key = `${phase} ${device}`;
-    latest = drafts.get(key) ?? emptyDraft(device, phase);
+    latest = drafts.get(key) ?? { device, phase, transfers: [], outputs: [], nodes: [], outputViews: [], writes: [] };
     drafts.set(key, latest);
     return latest;
   }
@@ -91,79 +110,28 @@ export function cutIntoStages(graph: Graph): [Stage[], number[]] {
   }
 
   // Last first, because a stage's needs add outputs to earlier ones.
-  const feeds = new Map(graph.feeds.map((scalar, index) => [scalar, index]));
-  const stages: Stage[] = [];
+  const feedPositions = new Map(graph.feeds.map((scalar, index) => [scalar, index])), fed = new Set(graph.feeds);
+  const stages: Stage[] = [], wirings: Wiring[] = [];
   for (let phase = lastPhase; phase >= 0; phase--) {
     const together: Stage[] = [];
     for (const draft of drafts.values()) {
-      if (draft.phase === phase) together.push(encode(draft, given, registerOf, feeds));
+      if (draft.phase !== phase) continue;
+      const { device, transfers, outputs } = draft, wiring = new Wiring(draft, fed);
+      const feeds = wiring.feeds.map((scalar) => feedPositions.get(scalar) as number);
+      together.push({
+        device,
+        transfers,
+        outputs,
+        feeds,
+        inputs: wiring.inputs.map(registerOf),
+        words: wiring.words(),
+      });
+      wirings.push(wiring);
     }
     // One stage may write what another copies from, so all of a phase's copies come before its first stage.
     for (const { transfers } of together.slice(1)) together[0].transfers.push(...transfers.splice(0));
     stages.unshift(...together);
   }
-  return [stages, resultRegisters];
-}
-
-/** The words of a graph that is all on one device and has no feeds, with exactly these inputs. */
-export function encodeWhole(
-  device: string,
-  nodes: TraceNode[],
-  inputs: TraceValue[],
-  results: TraceView[],
-): Int32Array {
-  const outputs = results.map(({ value: { dtype }, layout: { shape } }, register) => ({ register, shape, dtype }));
-  const draft = { ...emptyDraft(device, 0), nodes, outputs, outputViews: results };
-  const { words } = encode(draft, new Set(inputs), () => 0, new Map(), inputs);
-  return words.array.subarray(0, words.length);
-}
-
-/** `given` are the graph's inputs. In a part of a trace, some of them are the results of nodes. `first` come first. */
-function encode(
-  draft: Draft,
-  given: ReadonlySet<TraceValue>,
-  registerOf: (value: TraceValue) => number,
-  feedPositions: Map<Scalar, number>,
-  first: readonly TraceValue[] = [],
-): Stage {
-  const { device, transfers, inputs, feeds, outputs, words, nodes, outputViews, writes } = draft;
-  const numbers = new Map<TraceValue, number>();
-  const feedNumbers = new Map<Scalar, number>();
-  function need(value: TraceValue): void {
-    const { origin } = value;
-    if (origin.kind === "number") {
-      const position = feedPositions.get(origin.scalar);
-      if (position !== undefined && !feedNumbers.has(origin.scalar)) {
-        feedNumbers.set(origin.scalar, feeds.push(position) - 1);
-      }
-    } else if ((origin.kind !== "node" || value.phase < draft.phase || given.has(value)) && !numbers.has(value)) {
-      numbers.set(value, inputs.push(registerOf(value)) - 1);
-    }
-  }
-  first.forEach(need);
-  for (const { operands } of nodes) for (const { value } of operands) need(value);
-  for (const { value } of outputViews) need(value);
-  for (const { target, contents } of writes) [target, contents].forEach(need);
-
-  function operand({ value, layout }: TraceView): void {
-    if (value.origin.kind !== "number") return words.valueOperand(numbers.get(value) as number, layout);
-    const feed = feedNumbers.get(value.origin.scalar);
-    if (feed === undefined) words.constantOperand(value.origin.scalar.read(), value.dtype, layout);
-    else words.feedOperand(feed, value.dtype, layout);
-  }
-
-  words.header(inputs.length, feeds.length, nodes.length, outputs.length, writes.length);
-  for (const { dtype, count } of numbers.keys()) words.input(dtype, count);
-  for (const node of nodes) {
-    words.node(node.primitive, node.results[0].dtype, node.operands.length);
-    node.operands.forEach(operand);
-    words.attributes(node.primitive, node.attributes);
-    for (const result of node.results) numbers.set(result, numbers.size);
-  }
-  outputViews.forEach(operand);
-  for (const { target, contents } of writes) {
-    words.push(numbers.get(target) as number);
-    operand(whole(contents));
-  }
-  return { device, transfers, inputs, feeds, outputs, words };
+  const positions = graph.inputs.flatMap(({ initial, current }, i) => initial !== current ? [i] : []);
+  return { program: { stages, resultRegisters, feeds: graph.feeds, written: positions }, wirings };
 }

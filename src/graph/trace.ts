@@ -142,6 +142,11 @@ export class Trace {
     return x;
   }
 
+  /** A value that nothing in the trace makes, and no real tensor holds. */
+  placeholder(dtype: Dtype, count: number, device: string): TraceValue {
+    return { trace: this, dtype, count, device, phase: 0, origin: { kind: "input" } };
+  }
+
   /** Makes a real tensor an input, if it is not one yet. From then on it is dense. */
   capture(op: string, x: Tensor): void {
     if (x.traced?.trace === this || this.inputs.has(x)) return;
@@ -251,6 +256,11 @@ export function identityOf(x: Tensor): Tensor {
   const input = x.traced?.trace.inputs.get(x);
   if (input) input.isPinned = true;
   return input?.tensor ?? x;
+}
+
+/** The real tensor that an input of a trace was made for. */
+export function tensorOf({ origin }: TraceValue): Tensor | undefined {
+  return origin.kind === "input" ? origin.tensor : undefined;
 }
 
 /** A move between devices changes no value, and nor does an exchange in one process. */

@@ -27,8 +27,12 @@ export function numberBits(value: number, type: DtypeClass): Int32Array {
 }
 
 export class Words {
-  array: Int32Array = new Int32Array(256);
+  array: Int32Array;
   length = 0;
+
+  constructor(capacity = 256) {
+    this.array = new Int32Array(capacity);
+  }
 
   push(word: number): void {
     if (this.length === this.array.length) this.#grow();

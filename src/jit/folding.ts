@@ -1,14 +1,14 @@
 // Constant folding: keeps the results of a trace's invariant work until one of the tensors behind them changes.
 
 import { Replay } from "../graph/replay.ts";
-import type { Graph, TraceValue } from "../graph/trace.ts";
+import type { Program } from "../graph/stages.ts";
+import { type Graph, tensorOf } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { lateFailures } from "../native/status.ts";
 import { capacityOf, memory } from "../tensor/device.ts";
 import { dtypeBytes } from "../tensor/dtype.ts";
 import { outsideScopes } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import type { Split } from "./invariants.ts";
 import { identity } from "./signature.ts";
 
 /** Versions only rise, so the sum changes whenever one does. */
@@ -19,7 +19,7 @@ function versionOf(sources: readonly Tensor[]): number {
 }
 
 /** One invariant graph on its sources. */
-class Fold {
+export class Fold {
   users = 0;
   /** Empty until they are computed. */
   results: Tensor[] = [];
@@ -66,14 +66,14 @@ const freeBytes = 2 ** 24;
 export class FoldTable {
   readonly #folds = new Map<string, Fold>();
 
-  acquire(graph: Graph, tensors: ReadonlyMap<TraceValue, Tensor>): Fold {
+  /** It lasts while a plan uses it. */
+  foldFor(graph: Graph): Fold {
     const replay = new Replay("jit", graph);
-    const sources = graph.inputs.map(({ initial }) => tensors.get(initial) as Tensor);
+    const sources = graph.inputs.map(({ initial }) => tensorOf(initial) as Tensor);
     const key = `${sources.map(identity)} ${replay.fingerprint()}`;
     const bytes = graph.results.reduce((total, { value }) => total + value.count * dtypeBytes[value.dtype], 0);
     const fold = this.#folds.get(key) ?? new Fold(key, replay, sources, graph.results[0].value.device, bytes);
     this.#folds.set(key, fold);
-    fold.users++;
     return fold;
   }
 
@@ -90,10 +90,17 @@ export class FoldTable {
     );
   }
 
-  release(fold: Fold): void {
-    if (--fold.users > 0) return;
-    fold.free();
-    this.#folds.delete(fold.key);
+  hold(folds: readonly Fold[]): readonly Fold[] {
+    for (const fold of folds) fold.users++;
+    return folds;
+  }
+
+  release(folds: readonly Fold[]): void {
+    for (const fold of folds) {
+      if (--fold.users > 0) continue;
+      fold.free();
+      this.#folds.delete(fold.key);
+    }
   }
 }
 
@@ -108,11 +115,10 @@ export class FoldedPlan {
   #version: number;
   #failures = NaN;
 
-  /** `tensors` gives the real tensor of each fixed input. */
-  constructor({ invariants, varying }: Split, tensors: ReadonlyMap<TraceValue, Tensor>, table: FoldTable) {
+  constructor(varying: Graph | Program, folds: readonly Fold[], table: FoldTable) {
     this.replay = new Replay("jit", varying, { fuse: true });
     this.#table = table;
-    this.#folds = invariants.map((graph) => table.acquire(graph, tensors));
+    this.#folds = table.hold(folds);
     this.#sources = [...new Set(this.#folds.flatMap(({ sources }) => sources))];
     this.#version = versionOf(this.#sources);
   }
@@ -147,6 +153,6 @@ export class FoldedPlan {
 
   dispose(): void {
     this.replay.dispose();
-    for (const fold of this.#folds) this.#table.release(fold);
+    this.#table.release(this.#folds);
   }
 }

@@ -13,9 +13,16 @@ export interface Split {
   readonly varying: Graph;
 }
 
-/** `fixed` are the inputs that are expected to stay as they are. Undefined if nothing is worth keeping. */
-export function splitInvariants(whole: Graph, fixed: readonly GraphInput[]): Split | undefined {
-  const allowances = findInvariants(whole, fixed);
+/**
+ * `fixed` are the inputs that are expected to stay as they are, and `unsettled` the nodes that are not. Undefined if
+ * nothing is worth keeping.
+ */
+export function splitInvariants(
+  whole: Graph,
+  fixed: readonly GraphInput[],
+  unsettled?: ReadonlySet<TraceNode>,
+): Split | undefined {
+  const allowances = findInvariants(whole, fixed, unsettled);
   if (allowances.size === fixed.length) return undefined;
   const { nodes, kept } = chooseKept(whole, allowances);
   if (kept.length === 0) return undefined;
@@ -29,13 +36,18 @@ function unchanged(value: TraceValue): GraphInput {
 }
 
 /** For each invariant value, the elements that it may have if it is to be kept: those of its largest source. */
-function findInvariants({ nodes, feeds }: Graph, fixed: readonly GraphInput[]): Map<TraceValue, number> {
+function findInvariants(
+  { nodes, feeds }: Graph,
+  fixed: readonly GraphInput[],
+  unsettled?: ReadonlySet<TraceNode>,
+): Map<TraceValue, number> {
   const allowances = new Map(fixed.map(({ initial }) => [initial, initial.count]));
   const fed = new Set(feeds);
   const isInvariant = (value: TraceValue) =>
     value.origin.kind === "number" ? !fed.has(value.origin.scalar) : allowances.has(value);
-  for (const { primitive, operands, results } of nodes) {
-    if (!operands.every(({ value }) => isInvariant(value))) continue;
+  for (const node of nodes) {
+    const { primitive, operands, results } = node;
+    if (!operands.every(({ value }) => isInvariant(value)) || unsettled?.has(node)) continue;
     // Parts that are joined count as one source.
     const combine = primitive === "assemble" ? (a: number, b: number) => a + b : Math.max;
     const allowance = operands.reduce((most, { value }) => combine(most, allowances.get(value) ?? 0), 0);

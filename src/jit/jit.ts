@@ -4,9 +4,7 @@ import { checkArguments, checkBoolean, checkOptions, checkSynchronous } from "..
 import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { explain, type Explanation } from "./explain.ts";
-import { FoldTable } from "./folding.ts";
-import { signature } from "./signature.ts";
-import { TracedCall } from "./traced_call.ts";
+import { PlanCache } from "./plan_cache.ts";
 
 /** Options of {@linkcode jit}. */
 export interface JitOptions {
@@ -22,61 +20,6 @@ export interface JitControls<Args extends unknown[]> extends Disposable {
   readonly traces: number;
   /** Frees its plans now, and the results that they keep. A later call traces again. */
   dispose(): void;
-}
-
-/** The plans that one function keeps; the one unused for longest goes first. */
-const mostPlans = 64;
-
-class PlanCache {
-  traces = 0;
-  /** In order of last use. Calls share a signature when they are tied to different tensors as arguments. */
-  readonly #calls = new Map<TracedCall, string>();
-  readonly #bySignature = new Map<string, TracedCall[]>();
-  readonly #folds = new FoldTable();
-  #latest: TracedCall | undefined;
-
-  constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
-
-  callFor(receiver: unknown, args: unknown[], tensors: Tensor[]): TracedCall {
-    const key = signature(receiver, args, tensors);
-    let found: TracedCall | undefined;
-    for (const call of this.#bySignature.get(key) ?? []) {
-      const fit = call.fit(tensors);
-      if (fit === "stale") this.#drop(call);
-      else if (fit === "fits") found = call;
-    }
-    if (!found) {
-      this.traces++;
-      found = new TracedCall(
-        (standIns) => Reflect.apply(this.fn, receiver, standIns),
-        args,
-        tensors,
-        this.fuse,
-        this.#folds,
-      );
-      if (this.#calls.size === mostPlans) this.#drop(this.#calls.keys().next().value as TracedCall);
-      this.#bySignature.set(key, [...this.#bySignature.get(key) ?? [], found]);
-    }
-    if (found !== this.#latest) {
-      this.#calls.delete(found);
-      this.#calls.set(this.#latest = found, key);
-    }
-    return found;
-  }
-
-  clear(): void {
-    for (const call of this.#calls.keys()) this.#drop(call);
-  }
-
-  #drop(call: TracedCall): void {
-    const key = this.#calls.get(call) as string;
-    const others = this.#bySignature.get(key)?.filter((other) => other !== call) ?? [];
-    if (others.length > 0) this.#bySignature.set(key, others);
-    else this.#bySignature.delete(key);
-    this.#calls.delete(call);
-    if (this.#latest === call) this.#latest = undefined;
-    call.dispose();
-  }
 }
 
 /**
@@ -114,7 +57,7 @@ export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[
     if (modes.trace || modes.taping || modes.observer) return Reflect.apply(fn, this, args);
     const tensors: Tensor[] = [];
     const call = cache.callFor(this, args, tensors);
-    return call.confuses(tensors) ? Reflect.apply(fn, this, args) : call.run(tensors);
+    return call.premises.confuses(tensors) ? Reflect.apply(fn, this, args) : call.run(tensors);
   }
 
   return Object.defineProperty(

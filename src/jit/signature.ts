@@ -42,15 +42,18 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
       ? `${identity(item)}(${fieldsOf(item).map(opaque)})`
       : opaque(item);
   };
-  const { device, dtype, training, computeDtype, maskUse } = modes;
-  const ambient = `${device} ${dtype}${
-    training || computeDtype || maskUse !== "noLayer" ? [training, computeDtype, maskUse] : ""
-  }`;
-  const described = `${ambient} ${opaque(receiver)} ${args.map((each) => describe(each, 0))}`;
+  const described = `${ambient()} ${opaque(receiver)} ${args.map((each) => describe(each, 0))}`;
   if (keys.length === 0) return described;
   // Last, because a key may be a tensor that comes later among the arguments.
   const places = new Map<unknown, string>(tensors.map((x, index) => [x, `=${index}`]));
   return `${described} ${keys.map((key) => places.get(key) ?? opaque(key))}`;
+}
+
+/** The modes that a trace depends on. */
+export function ambient(): string {
+  const { device, dtype, training, computeDtype, maskUse } = modes;
+  const isUsual = !training && !computeDtype && maskUse === "noLayer";
+  return `${device} ${dtype}${isUsual ? "" : [training, computeDtype, maskUse]}`;
 }
 
 /** Several times quicker than `join`, which matters for a small call. */

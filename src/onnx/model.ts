@@ -119,6 +119,7 @@ export class OnnxModel {
   /** The kernels that `run` becomes for these inputs, each timed. */
   explain(inputs: OnnxInputs): Explanation {
     checkArguments("explain", arguments, 1);
+    if (modes.trace || modes.taping) throw invalidArgument("explain", "it cannot run inside jit or a tape");
     const { graph, scope } = this.#begin("explain", inputs), parts: Explanation[] = this.#jitted.explanations = [];
     try {
       for (let position = 0; position < graph.steps.length;) {

@@ -26,6 +26,10 @@ export function sameShape(a: Shape, b: Shape): boolean {
   return true;
 }
 
+export function sameLayout(a: Layout, b: Layout): boolean {
+  return a.start === b.start && sameShape(a.shape, b.shape) && sameShape(a.strides, b.strides);
+}
+
 /** A private copy of a shape that a user gave. */
 export function checkShape(op: string, shape: Shape): number[] {
   const copy = Array.from(

@@ -20,7 +20,7 @@ const edges = [0, 1, 2, 3, 8, 9, 255, 256, 65_535, 65_536, 2 ** 30, 2 ** 31 - 1,
 function wordsOf(run, inputs) {
   const trace = new Trace();
   const results = trace.record(() => [run(...inputs)].flat());
-  const [stages] = cutIntoStages(trace.graph("fuzz", results));
+  const { stages } = cutIntoStages(trace.graph("fuzz", results));
   return stages.map(({ words }) => words.array.slice(0, words.length));
 }
 

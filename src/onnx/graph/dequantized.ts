@@ -12,7 +12,9 @@ import { kernelLast } from "../operators/conv.ts";
 import { channelsFirst, channelsLast } from "../operators/layout.ts";
 import { finishGemm, type GemmAttributes, turned } from "../operators/linear.ts";
 import { convolveBytes, isBytes, withScales } from "../operators/quantized.ts";
+import type { Values } from "./evaluate.ts";
 import { liveSteps, type Step } from "./graph.ts";
+import { described, kindOf } from "./kinds.ts";
 import { Call, type Operator } from "./operator.ts";
 import type { Value } from "./value.ts";
 
@@ -50,7 +52,8 @@ function product(op: string, a: Quantized | Tensor, b: Quantized): Tensor | unde
 
 /** The node's own operator, with `x` as its first input. */
 function runOn({ step, values, evaluation }: Call, x: Tensor): Tensor {
-  return [step.operator.run(new Call(step, values.with(0, x), evaluation), step.attributes as never)].flat()[0] as Tensor;
+  return [step.operator.run(new Call(step, values.with(0, x), evaluation), step.attributes as never)]
+    .flat()[0] as Tensor;
 }
 
 const onBytes: Readonly<Record<string, OnBytes>> = {
@@ -112,10 +115,14 @@ function stepOnBytes(root: Step, sources: readonly (Source | undefined)[]): Step
     const plain = new Call(root, call.values.map((value, i) => floats[i] ?? value), evaluation);
     return root.operator.run(plain, root.attributes as never);
   };
+  const kind = (values: Values) => {
+    const steps = sources.flatMap((source) => [source?.dequantize, source?.transpose]);
+    return [kindOf(root, values), root.inputs.length, ...steps.map((step) => step && kindOf(step, []))].join(";");
+  };
   const own = Array.from({ length: firstScale }, (_, i) => sources[i]?.dequantize.inputs[0] ?? root.inputs[i] ?? "");
   const scales = sources.flatMap((source) => [1, 2].map((input) => source?.dequantize.inputs[input] ?? ""));
   const settings = scales.map((_, i) => firstScale + i);
-  return { ...root, inputs: [...own, ...scales], operator: { ...root.operator, run, settings } };
+  return { ...root, inputs: [...own, ...scales], operator: { ...root.operator, run: described(run, kind), settings } };
 }
 
 function operandOf(call: Call): Operand {

@@ -131,13 +131,9 @@ class HostEvaluator extends Evaluator {
   }
 }
 
-export function scopeFor(graph: Graph, values: readonly Value[]): Scope {
-  return new Map(namesFor(graph, values).map((name, i) => [name, values[i]]));
-}
-
-/** The names of the values that a graph is given. */
-export function namesFor({ inputs, captures }: Graph, values: readonly Value[]): string[] {
-  if (inputs.length + captures.length === values.length) return [...inputs, ...captures];
+export function scopeFor({ inputs, captures }: Graph, values: readonly Value[]): Scope {
+  const names = [...inputs, ...captures];
+  if (names.length === values.length) return new Map(names.map((name, i) => [name, values[i]]));
   throw new GabbroError(
     "invalid_graph",
     `its subgraph takes ${inputs.length} inputs, not ${values.length - captures.length}`,

@@ -39,7 +39,11 @@ export function kindOf({ type, opset, operator, attributes, outputs }: Step, val
 }
 
 /** The same for two runs of steps only if they are wired alike, and each does the same. */
-export function kindOfAll(steps: readonly Step[], inputs: readonly string[], named: Iterable<readonly string[]>): string {
+export function kindOfAll(
+  steps: readonly Step[],
+  inputs: readonly string[],
+  named: Iterable<readonly string[]>,
+): string {
   const names = [...inputs, ...steps.flatMap(({ outputs }) => outputs)];
   const parts = steps.map((step) => `${kindOf(step, [])} ${step.inputs.map((name) => names.indexOf(name))}`);
   return `${parts.join(";")} ${Array.from(named, ([role, name]) => `${role}=${names.indexOf(name)}`)}`;

@@ -10,21 +10,14 @@ export class ModelTensors {
   /** The running means and variances that each belong to one batch norm alone. */
   readonly statistics: Set<Tensor> = new Set();
   readonly #uploaded = new Map<Known, Tensor>();
-  readonly #uploads = new Set<Tensor>();
 
   constructor(public device: string) {}
 
   upload(constant: Known): Tensor {
     const x = this.#uploaded.get(constant) ?? persistent(() => constant.upload(this.device));
     this.#uploaded.set(constant, x);
-    this.#uploads.add(x);
     this.all.add(x);
     return x;
-  }
-
-  /** Whether it holds a known constant, and so never changes. */
-  isUpload(x: Tensor): boolean {
-    return this.#uploads.has(x);
   }
 
   moveTo(device: string): void {

@@ -214,7 +214,14 @@ function oneStep({ type, apply, numbers = [] }: Rule, steps: readonly Step[], na
   const { name, opset, outputs } = steps[steps.length - 1];
   const made = new Set(steps.flatMap((step) => step.outputs));
   const inputs = [...new Set(steps.flatMap((step) => step.inputs)).difference(made)].filter(Boolean);
-  const parts: Graph = { inputs, captures: [], outputs, steps: withWideArithmetic(steps, outputs), stored: new Map() };
+  const parts: Graph = {
+    inputs,
+    captures: [],
+    outputs,
+    declared: [],
+    steps: withWideArithmetic(steps, outputs),
+    stored: new Map(),
+  };
   const run = described(
     (call: Call) =>
       apply(new Match(call, steps, names)) ??

@@ -1,16 +1,17 @@
 // Runs a graph under jit. It is one jitted function unless a node has to look at the contents of a tensor, as NonZero
 // does. Tracing finds such nodes; each then runs on its own, between two segments.
 
-import { Body } from "../../graph/body.ts";
 import type { Trace } from "../../graph/trace.ts";
 import type { Explanation } from "../../jit/explain.ts";
 import { jit, type JitControls } from "../../jit/jit.ts";
-import { modes } from "../../tensor/modes.ts";
+import { Resizable } from "../../jit/resizing.ts";
+import { modes, withMode } from "../../tensor/modes.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { Evaluator, lookUp, namesFor, type Scope, scopeFor } from "./evaluate.ts";
+import { Evaluator, lookUp, type Scope, scopeFor } from "./evaluate.ts";
 import { type Graph, lastUses } from "./graph.ts";
+import type { Recipe } from "./recipe.ts";
 import { Sequence } from "./sequence.ts";
-import { Tracer } from "./tracer.ts";
+import { StepFacts, Tracer } from "./tracer.ts";
 import { Known, NeedsContents, type Value } from "./value.ts";
 
 /** jit tells tensors apart by their shapes, records by their contents, and functions by their identity. */
@@ -26,6 +27,10 @@ function valueOf(given: Argument): Value {
   return given instanceof Tensor ? given : new Known(given.shape, given.dtype, given.contents);
 }
 
+function resizable(results: unknown, recipe: Recipe): Resizable {
+  return new Resizable(results, ([given], ...rest) => recipe.resize((given as Argument[]).map(valueOf), ...rest));
+}
+
 interface Segment {
   /** The position after its last step. */
   readonly end: number;
@@ -37,16 +42,14 @@ interface Segment {
 export class JittedEvaluator extends Evaluator {
   /** For each graph, the segment that begins at each position. An empty one stands for a node that runs on its own. */
   readonly #segments = new Map<Graph, Map<number, Segment>>();
-  readonly #tracers = new Map<Graph, Tracer>();
+  readonly #facts = new StepFacts();
+  /** The position of the step at which tracing last failed. */
+  #failedAt = 0;
   /** While it is set, each segment is also profiled. */
   explanations: Explanation[] | undefined;
 
   override evaluate(graph: Graph, values: readonly Value[]): Value[] {
-    const { trace } = modes;
-    if (trace instanceof Body) return super.evaluate(graph, values);
-    if (trace) {
-      return this.#tracerOf(graph).run(trace, [0, graph.steps.length], namesFor(graph, values), values, graph.outputs);
-    }
+    if (modes.trace) return super.evaluate(graph, values);
     const scope = scopeFor(graph, values);
     for (let position = 0; position < graph.steps.length;) position = this.advance(graph, scope, position);
     return graph.outputs.map((name) => lookUp(graph, scope, name) as Value);
@@ -62,21 +65,15 @@ export class JittedEvaluator extends Evaluator {
     }
     try {
       const given = inputs.map((name) => this.#argumentFor(scope.get(name) as Value));
-      run(given).forEach((value, i) => scope.set(outputs[i], Array.isArray(value) ? Sequence.of(value) : value));
+      const results = withMode("observer", undefined, () => run(given));
+      results.forEach((value, i) => scope.set(outputs[i], Array.isArray(value) ? Sequence.of(value) : value));
       this.explanations?.push(run.explain(given));
       return end;
     } catch (error) {
       if (!(error instanceof NeedsContents)) throw error;
-      const { failedAt } = this.#tracerOf(graph);
-      for (const start of [from, failedAt]) this.#cut(graph, segments, start, failedAt);
+      for (const start of [from, this.#failedAt]) this.#cut(graph, segments, start, this.#failedAt);
       return from;
     }
-  }
-
-  #tracerOf(graph: Graph): Tracer {
-    const tracer = this.#tracers.get(graph) ?? new Tracer(this, graph);
-    this.#tracers.set(graph, tracer);
-    return tracer;
   }
 
   #cut(graph: Graph, segments: Map<number, Segment>, from: number, end: number): Segment {
@@ -85,14 +82,23 @@ export class JittedEvaluator extends Evaluator {
       read = new Set(steps.flatMap(({ inputs }) => inputs));
     const inputs = [...read.difference(made)].filter((name) => name && !graph.stored.has(name));
     const outputs = [...made].filter((name) => (last.get(name) ?? -1) >= end);
-    const run = jit((given: Argument[]) => {
-      const results = this.#tracerOf(graph).run(modes.trace as Trace, [from, end], inputs, given.map(valueOf), outputs);
-      return results.map(Sequence.asResult);
-    });
-    const segment = { end, inputs, outputs, run };
+    const trace = (given: Argument[]) => {
+      return this.#trace(graph, [from, end], new Map(inputs.map((name, i) => [name, valueOf(given[i])])), outputs);
+    };
+    const segment = { end, inputs, outputs, run: jit(trace) as Segment["run"] };
     segments.get(from)?.run.dispose();
     this.#segments.set(graph, segments.set(from, segment));
     return segment;
+  }
+
+  #trace(graph: Graph, range: [number, number], given: Scope, wanted: readonly string[]): unknown {
+    const tracer = new Tracer(this, this.#facts, modes.trace as Trace), { recipe } = tracer;
+    try {
+      const results = tracer.run(graph, range, given, wanted).map(Sequence.asResult);
+      return recipe.isSpoilt ? results : resizable(results, recipe);
+    } finally {
+      this.#failedAt = tracer.failedAt;
+    }
   }
 
   /** A weight that a subgraph reads is hidden from jit's arguments, so that the work on it is folded. */
@@ -110,6 +116,5 @@ export class JittedEvaluator extends Evaluator {
   dispose(): void {
     for (const segments of this.#segments.values()) for (const { run } of segments.values()) run.dispose();
     this.#segments.clear();
-    this.#tracers.clear();
   }
 }

@@ -59,7 +59,9 @@ const rules: Readonly<Record<string, Rule>> = {
   },
   Slice([x, starts, ends, axes, steps], given) {
     if (given.starts || !isInteger(x) || x.shape.length !== 1 || starts.size !== 1 || ends.size !== 1) return undefined;
-    if ((axes && !isOnlyAxis(axes.contents)) || (steps && (steps.size !== 1 || entry(steps, 0) !== 1n))) return undefined;
+    if ((axes && !isOnlyAxis(axes.contents)) || (steps && (steps.size !== 1 || entry(steps, 0) !== 1n))) {
+      return undefined;
+    }
     const part = entries(x).slice(Number(entry(starts, 0)), Number(entry(ends, 0)));
     return new Known([part.length], "i64", part);
   },
@@ -83,7 +85,9 @@ const rules: Readonly<Record<string, Rule>> = {
   },
   ConstantOfShape([shape], { value }) {
     const length = Number(shape.contents[0]);
-    if (!value || !isInteger(value) || shape.size !== 1 || !(length >= 0 && length <= longestShapeList)) return undefined;
+    if (!value || !isInteger(value) || shape.size !== 1 || !(length >= 0 && length <= longestShapeList)) {
+      return undefined;
+    }
     return new Known([length], "i64", new BigInt64Array(length).fill(entry(value, 0)));
   },
 };

@@ -1,0 +1,78 @@
+// The plans that one jitted function keeps.
+
+import type { Tensor } from "../tensor/tensor.ts";
+import { FoldTable } from "./folding.ts";
+import type { ResizableTrace } from "./resizing.ts";
+import { signature } from "./signature.ts";
+import type { TracedCall } from "./traced_call.ts";
+import { traceCall } from "./tracing.ts";
+
+/** The one unused for longest goes first. */
+const mostPlans = 64;
+/** Sizes of 0 and 1, short lists and each branch have nodes of their own. */
+const mostResizableTraces = 4;
+
+export class PlanCache {
+  traces = 0;
+  /** In order of last use. Calls share a signature when they are tied to different tensors as arguments. */
+  readonly #calls = new Map<TracedCall, string>();
+  readonly #bySignature = new Map<string, TracedCall[]>();
+  readonly #folds = new FoldTable();
+  /** The one used last comes first. */
+  readonly #resizable: ResizableTrace[] = [];
+  #latest: TracedCall | undefined;
+
+  constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
+
+  callFor(receiver: unknown, args: unknown[], tensors: Tensor[]): TracedCall {
+    const key = signature(receiver, args, tensors);
+    let found: TracedCall | undefined;
+    for (const call of this.#bySignature.get(key) ?? []) {
+      const fit = call.premises.fit(tensors);
+      if (fit === "stale") this.#drop(call);
+      else if (fit === "fits") found = call;
+    }
+    if (!found) {
+      found = this.#resized(args, tensors) ?? this.#traced(receiver, args, tensors);
+      if (this.#calls.size === mostPlans) this.#drop(this.#calls.keys().next().value as TracedCall);
+      this.#bySignature.set(key, [...this.#bySignature.get(key) ?? [], found]);
+    }
+    if (found !== this.#latest) {
+      this.#calls.delete(found);
+      this.#calls.set(this.#latest = found, key);
+    }
+    return found;
+  }
+
+  clear(): void {
+    for (const call of this.#calls.keys()) this.#drop(call);
+    for (const trace of this.#resizable.splice(0)) trace.dispose();
+  }
+
+  #resized(args: unknown[], tensors: Tensor[]): TracedCall | undefined {
+    for (const [place, trace] of this.#resizable.entries()) {
+      const call = trace.premises.fit(tensors) === "fits" && trace.callFor(args, tensors);
+      if (!call) continue;
+      this.#resizable.unshift(...this.#resizable.splice(place, 1));
+      return call;
+    }
+  }
+
+  #traced(receiver: unknown, args: unknown[], tensors: Tensor[]): TracedCall {
+    this.traces++;
+    const invoke = (standIns: unknown[]) => Reflect.apply(this.fn, receiver, standIns);
+    const [call, trace] = traceCall(invoke, args, tensors, this.fuse, this.#folds);
+    if (trace && this.#resizable.unshift(trace) > mostResizableTraces) this.#resizable.pop()?.dispose();
+    return call;
+  }
+
+  #drop(call: TracedCall): void {
+    const key = this.#calls.get(call) as string;
+    const others = this.#bySignature.get(key)?.filter((other) => other !== call) ?? [];
+    if (others.length > 0) this.#bySignature.set(key, others);
+    else this.#bySignature.delete(key);
+    this.#calls.delete(call);
+    if (this.#latest === call) this.#latest = undefined;
+    call.dispose();
+  }
+}

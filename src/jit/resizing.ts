@@ -1,0 +1,140 @@
+// Plans for new sizes without a new trace. JavaScript hides what a function does with a size, so only a function that
+// can itself say what becomes of each node is served this way, as an ONNX graph can. The words are then those that
+// tracing it again would give: nothing is guessed from earlier sizes.
+
+import { Scalar, type Source } from "../graph/node.ts";
+import { Replay } from "../graph/replay.ts";
+import { type Program, programBySizes } from "../graph/stages.ts";
+import { type Graph, type GraphInput, tensorOf, Trace, type TraceNode, type TraceValue } from "../graph/trace.ts";
+import type { NodeSizes, Sizes } from "../graph/wiring.ts";
+import { Words } from "../graph/words.ts";
+import { sameLayout } from "../tensor/layout.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { type Fold, FoldedPlan, type FoldTable } from "./folding.ts";
+import { splitInvariants } from "./invariants.ts";
+import type { Premises } from "./premises.ts";
+import { ResultForm } from "./result_form.ts";
+import { ambient } from "./signature.ts";
+import { makeDense, TracedCall } from "./traced_call.ts";
+
+/** A trace for other arguments, which has the same nodes, wired alike. */
+export interface Resizing {
+  /** One for each of the trace's nodes. */
+  readonly nodes: readonly NodeSizes[];
+  /** The numbers and constants that take the places of the trace's. */
+  readonly sources: ReadonlyMap<Source, Source>;
+  /** Only the layouts of its tensors count. */
+  readonly result: unknown;
+}
+
+/**
+ * Undefined if these arguments need other nodes, or differ in more than sizes from those that were traced. New
+ * constants go to `scratch`.
+ */
+export type Resize = (args: readonly unknown[], tensors: readonly Tensor[], scratch: Trace) => Resizing | undefined;
+
+/** What such a function returns to jit. Its caller gets `result`. */
+export class Resizable {
+  constructor(readonly result: unknown, readonly resize: Resize) {}
+}
+
+interface Traced {
+  readonly trace: Trace;
+  readonly graph: Graph;
+  /** The inputs whose contents may be folded. */
+  readonly settled: readonly GraphInput[];
+  readonly premises: Premises;
+  readonly table: FoldTable;
+  readonly resize: Resize;
+}
+
+type ProgramOf = (sizes: Sizes) => Program;
+
+/** The part of a trace that is folded for every size, and the rest. */
+interface Folding {
+  readonly nodes: readonly TraceNode[];
+  readonly folds: readonly Fold[];
+  readonly varying: ProgramOf | undefined;
+}
+
+function attributeText({ primitive }: TraceNode, { attributes }: NodeSizes): string {
+  const words = new Words();
+  words.attributes(primitive, attributes);
+  return words.array.subarray(0, words.length).join();
+}
+
+export class ResizableTrace {
+  readonly premises: Premises;
+  readonly #traced: Traced;
+  readonly #ambient = ambient();
+  /** The nodes that read no argument, and yet have been seen to follow the sizes. */
+  readonly #unsettled = new Set<TraceNode>();
+  /** These wait for a second size, which many functions never see. */
+  #known: { readonly positions: ReadonlyMap<TraceNode, number>; readonly whole: ProgramOf | undefined } | undefined;
+  #folding: Folding | undefined;
+
+  constructor(traced: Traced) {
+    this.premises = traced.premises.hold();
+    this.#traced = traced;
+  }
+
+  callFor(args: readonly unknown[], tensors: readonly Tensor[]): TracedCall | undefined {
+    const { trace, graph, premises, table, resize } = this.#traced;
+    const { positions, whole } = this.#known ??= {
+      positions: new Map(graph.nodes.map((node, position) => [node, position])),
+      whole: programBySizes(graph),
+    };
+    if (!whole || ambient() !== this.#ambient) return undefined;
+    makeDense(tensors);
+    const scratch = new Trace();
+    for (const [contents, constant] of trace.smallConstants) scratch.smallConstants.set(contents, constant);
+    const resizing = resize(args, tensors, scratch);
+    if (!resizing) return void scratch.constants.forEach((constant) => constant.dispose());
+
+    const { nodes, sources, result } = resizing, results: Tensor[] = [], form = new ResultForm(result, [], results);
+    const replaced = <Each extends Source>(source: Each) => (sources.get(source) ?? source) as Each;
+    const counts = new Map(tensors.map(({ stored }, i) => [graph.inputs[i].initial, stored]));
+    const sizes: Sizes = {
+      count: (input) => counts.get(input) ?? (sources.get(tensorOf(input) as Tensor) as Tensor)?.stored ?? input.count,
+      node: (node) => nodes[positions.get(node) as number],
+      scalar: replaced,
+      output: (_, position) => results[position],
+    };
+    const { varying, folds } = this.#foldingFor((node) => hasChanged(node, sizes.node(node), replaced));
+    return new TracedCall({
+      premises,
+      form,
+      whole: () => new Replay("jit", whole(sizes), { fuse: true }),
+      folded: varying && new FoldedPlan(varying(sizes), folds, table),
+      captured: sources.size > 0 ? premises.captured.map(replaced) : premises.captured,
+      own: scratch.constants,
+    });
+  }
+
+  #foldingFor(hasChanged: (node: TraceNode) => boolean): Folding {
+    const { graph, settled, table } = this.#traced, earlier = this.#folding;
+    if (earlier && !earlier.nodes.some(hasChanged)) return earlier;
+    for (const node of graph.nodes) if (hasChanged(node)) this.#unsettled.add(node);
+    const split = splitInvariants(graph, settled, this.#unsettled), invariants = split?.invariants ?? [];
+    const folds = table.hold(invariants.map((each) => table.foldFor(each)));
+    table.release(earlier?.folds ?? []);
+    const nodes = invariants.flatMap(({ nodes }) => nodes);
+    return this.#folding = { nodes, folds, varying: split && programBySizes(split.varying) };
+  }
+
+  dispose(): void {
+    this.#traced.table.release(this.#folding?.folds ?? []);
+    this.premises.release();
+  }
+}
+
+function hasChanged(node: TraceNode, now: NodeSizes, replaced: (source: Source) => Source): boolean {
+  const isReplaced = (value: TraceValue): boolean => {
+    const old = value.origin.kind === "number" ? value.origin.scalar : tensorOf(value), source = old && replaced(old);
+    return source !== old && !(source instanceof Scalar && Object.is(source.value, (old as Scalar).value));
+  };
+  return node.operands.some(({ value, layout }, i) =>
+    !sameLayout(layout, now.operands[i].layout) || isReplaced(value)
+  ) ||
+    (now.attributes !== node.attributes && attributeText(node, now) !== attributeText(node, node));
+}
