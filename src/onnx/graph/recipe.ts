@@ -45,7 +45,7 @@ export class Recipe {
 
   takes(value: Value, form: number, trace: Trace): void {
     const tensor = value instanceof Tensor ? value.traced ? trace.inputs.get(value)?.argument : value : undefined;
-    if (value instanceof Sequence) this.spoil();
+    if (value instanceof Sequence || (value as Tensor).masks) this.spoil();
     this.#given.push({ form, tensor });
   }
 

@@ -109,7 +109,8 @@ export class Tracer {
   }
 
   #repeated(step: Step, inputs: readonly Held[]): Held[] | undefined {
-    const entry = this.#entryFor(step, inputs);
+    const isMasked = inputs.some(({ tensor }) => tensor instanceof Tensor && tensor.masks);
+    const entry = !isMasked && this.#entryFor(step, inputs);
     if (!entry) return undefined;
     const { fragment, outputs } = entry;
     if (!fragment) return outputs.map((form) => ({ form }));
@@ -138,7 +139,7 @@ export class Tracer {
     return entry;
   }
 
-  /** For a step with sequences, or one that leaves the device. */
+  /** For a step with sequences or padding masks, or one that leaves the device. */
   #direct(step: Step, inputs: readonly Held[]): Held[] {
     this.recipe.spoil();
     return invoke(step, inputs.map((held) => this.#valueOf(held)), this.evaluator).map((value) => this.#hold(value));
@@ -170,7 +171,8 @@ export class Tracer {
   #hold(value: Value | undefined): Held {
     const form = this.#table.numberOf(formOf(value));
     if (!(value instanceof Tensor)) return { form };
-    return { form, tensor: value.traced ? this.trace.valueOf(this.evaluator.op, value, value.device) : value };
+    if (!value.traced || value.masks) return { form, tensor: value };
+    return { form, tensor: this.trace.valueOf(this.evaluator.op, value, value.device) };
   }
 
   #traced({ tensor }: Held): TraceValue | undefined {
