@@ -125,6 +125,24 @@ test("tensors that overlap are refused, since one of them would get the other's 
   await assertRefuses(onlyTensor(twoTensors(9)), "invalid_file", /"b" overlaps/);
 });
 
+test("the first part of a split file stands for all of them, and a missing part is named", async () => {
+  using folder = scratch();
+  const part = (index: number) => {
+    const header = Buffer.concat([
+      ...[Buffer.from("GGUF"), u32(3), u64(1), u64(2)],
+      ...[text("split.no"), u32(4), u32(index), text("split.count"), u32(4), u32(2)],
+      ...[text(`part ${index}`), u32(1), u64(1), u32(26), u64(0)],
+    ]);
+    const bytes = Buffer.concat([header, new Uint8Array(-header.length & 31), u32(10 + index)]);
+    return folder.file(`a-0000${index + 1}-of-00002.gguf`, bytes);
+  };
+  const first = part(0);
+  await assertRefuses(gb.openGguf(first), "io", /a-00002-of-00002/);
+  using second = await gb.openGguf(part(1)), whole = await gb.openGguf(first);
+  assertEquals([second, whole].map(({ tensors }) => tensors.length), [1, 2]);
+  assertEquals([(await whole.tensor("part 0")).toArray(), (await whole.tensor("part 1")).toArray()], [[10], [11]]);
+});
+
 test("a tensor is refused if it is unknown, or its file was replaced or disposed", async () => {
   using folder = scratch();
   const gguf = await gb.openGguf(folder.file("a.gguf", written({}))), { name } = gguf.tensors[0];

@@ -128,7 +128,32 @@ test("a header that does not match its data is refused before anything is alloca
   await assertRefuses(load({ x: bytes(1, 2) }), "invalid_file", /gap/);
   await assertRefuses(load({ x: bytes(0, 1) }), "invalid_file", /1 bytes follow/);
   await assertRefuses(load({ x: bytes(0, 2, "F32") }), "invalid_file", /needs 8 bytes/);
-  await assertRefuses(load({ x: bytes(0, 2, "F8_E4M3") }), "unsupported", /"x" as "F8_E4M3"/);
+  await assertRefuses(load({ x: bytes(0, 2, "F6_E2M3") }), "unsupported", /"x" as "F6_E2M3"/);
+});
+
+test("a type that Gabbro lacks is read as the nearest dtype, and a number that does not fit is an error", async () => {
+  using folder = scratch();
+  const load = async (dtype: string, stored) => {
+    const header = { x: { dtype, shape: [stored.length], data_offsets: [0, stored.byteLength] } };
+    return (await gb.loadSafetensors(folder.file("a", written(header, [...new Uint8Array(stored.buffer)])))).tensors.x;
+  };
+  const cases = [
+    ["F64", Float64Array.of(0.1, -1e300), "f32", [Math.fround(0.1), -Infinity]],
+    ["I16", Int16Array.of(-32768, 7), "i32", [-32768, 7]],
+    ["U16", Uint16Array.of(65535), "i32", [65535]],
+    ["U32", Uint32Array.of(2 ** 32 - 1), "i64", [2 ** 32 - 1]],
+    ["U64", BigUint64Array.of(2n ** 52n), "i64", [2 ** 52]],
+    ["F8_E4M3", Uint8Array.of(0x01, 0x38, 0xfe, 0x7f), "f16", [2 ** -9, 1, -448, NaN]],
+    ["F8_E5M2", Uint8Array.of(0x01, 0x3c, 0x7b, 0xfc), "f16", [2 ** -16, 1, 57344, -Infinity]],
+    ["F8_E4M3FNUZ", Uint8Array.of(0x01, 0x7f, 0x80), "f16", [2 ** -10, 240, NaN]],
+    ["F8_E5M2FNUZ", Uint8Array.of(0x01, 0xff, 0x80), "f16", [2 ** -17, -57344, NaN]],
+    ["F8_E8M0", Uint8Array.of(127, 254, 255), "bf16", [1, 2 ** 127, NaN]],
+  ];
+  for (const [code, stored, dtype, expected] of cases) {
+    const x = await load(code, stored);
+    assertEquals([x.dtype, Array.from(x.data(), Number)], [dtype, expected], code);
+  }
+  await assertRefuses(load("U64", BigUint64Array.of(2n ** 63n)), "unsupported", /"x" that does not fit i64/);
 });
 
 test("a file URL may be a string, as import.meta.resolve gives it", async () => {

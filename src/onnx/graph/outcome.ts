@@ -9,7 +9,7 @@ import { type Form, formOf, TensorForm, valueOfForm } from "./forms.ts";
 import type { Step } from "./graph.ts";
 import { Sequence } from "./sequence.ts";
 import { longestShapeList, shapeArithmetic } from "./shape_arithmetic.ts";
-import { Known, NeedsContents } from "./value.ts";
+import { type Known, NeedsContents } from "./value.ts";
 
 export interface Outcome {
   readonly outputs: readonly Form[];
