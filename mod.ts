@@ -47,7 +47,13 @@ export { noGrad, withGradTape } from "./src/autograd/tape.ts";
 export type { Explanation, KernelReport } from "./src/jit/explain.ts";
 export { jit, type JitControls, type JitOptions } from "./src/jit/jit.ts";
 export { clipGradNorm, type ClippedGradients } from "./src/optim/gradients.ts";
-export type { Optimizer, OptimizerOptions, ParameterGroup, StepOptions } from "./src/optim/optimizer.ts";
+export type {
+  MinimizeOptions,
+  Optimizer,
+  OptimizerOptions,
+  ParameterGroup,
+  StepOptions,
+} from "./src/optim/optimizer.ts";
 export {
   adam,
   type AdamOptions,

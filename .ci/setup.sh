@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Installs lavapipe, the validation layer, the Vulkan headers, qemu, actionlint and ONNX's test data, and selects them
-# for this shell. Source it from the root of a checkout.
+# Installs lavapipe, the validation layer, the Vulkan headers, qemu, Open MPI, actionlint and ONNX's test data, and
+# selects them for this shell. Source it from the root of a checkout.
 
-debian_packages=(libvulkan1 qemu-user libc6-arm64-cross)
+debian_packages=(libvulkan1 qemu-user libc6-arm64-cross openmpi-bin)
 if ! dpkg -s "${debian_packages[@]}" >/dev/null 2>&1; then
   as_root=(env DEBIAN_FRONTEND=noninteractive)
   [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { assertEquals } from "@std/assert";
 import { assertFails, flat } from "./support/close.ts";
 import * as gb from "gabbro";
+import { join } from "gabbro/distributed";
 import * as llm from "gabbro/llm";
 import * as onnx from "gabbro/onnx";
 import * as testing from "gabbro/testing";
@@ -26,6 +27,7 @@ test("every exported function refuses a surplus argument", async () => {
     "": gb,
     "layers.": gb.layers,
     "callbacks.": gb.callbacks,
+    "distributed.": { join },
     "llm.": llm,
     "onnx.": onnx,
     "testing.": testing,
@@ -51,6 +53,7 @@ test("every public method refuses a surplus argument", async () => {
     ["Model.", model, [...ofModels, ...ofLayers]],
     ["Layer.", gb.layers.normalization(), ["adapt", ...ofLayers]],
     ["Optimizer.", gb.adam(), ["step", "minimize", "state", "loadState"]],
+    ["Group.", await join(), ["allReduce", "broadcast", "allGather", "barrier"]],
     ["History.", history, ["plot"]],
     ["Plot.", history.plot(), ["save"]],
     ["Explanation.", step.explain(gb.ones([1])), ["chromeTrace"]],

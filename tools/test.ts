@@ -5,6 +5,7 @@ import process from "node:process";
 import { devices } from "../mod.ts";
 import { libraryPath } from "../src/native/locate.ts";
 import { root } from "./lib/command.ts";
+import { installedLaunchers, NO_MPI } from "./lib/mpi.ts";
 import {
   bunTests,
   denoTests,
@@ -38,7 +39,7 @@ if (lacksDriver && strict) {
  * So these tests of values, which Deno has run on every device, run on the CPU alone in Bun.
  */
 const OF_VALUES =
-  /^(autograd|nn|onnx|ops|testing)\/|^endurance\/sizes|^model\/(metrics|outputs|released|skipped_steps)/;
+  /^(autograd|distributed|nn|onnx|ops|testing)\/|^endurance\/sizes|^model\/(metrics|outputs|released|skipped_steps)/;
 
 function wholeSuite(): Stage[] {
   const files = readdirSync(join(root, "tests"), { recursive: true, encoding: "utf8" })
@@ -58,4 +59,5 @@ const given = Deno.args.map((path) => resolve(path));
 const stages = given.length > 0 ? [denoTests("Deno", given), bunTests("Bun", given)] : wholeSuite();
 const outcomes: Outcome[] = [];
 for (const stage of stages) outcomes.push(await runStage(stage));
-finish(outcomes, lacksDriver ? NO_DRIVER : undefined);
+const lacksMpi = given.length === 0 && !process.env.GABBRO_TEST_MPI && installedLaunchers().length === 0;
+finish(outcomes, [lacksDriver && NO_DRIVER, lacksMpi && NO_MPI].filter(Boolean).join("\n\n"));

@@ -78,9 +78,9 @@ export function gpt(name: string, settings: GptSettings, wrapBlock = (block: Blo
           ...dense(`${block}.down`, 4 * width, width, dtype),
         })),
       ),
-    build(t) {
+    build(t, options) {
       const optimizer = gb[settings.optimizer]();
-      return () => optimizer.minimize(() => gb.crossEntropy(logits(t), t.y));
+      return () => optimizer.minimize(() => gb.crossEntropy(logits(t), t.y), options);
     },
   };
 }

@@ -4,9 +4,9 @@ import * as gb from "gabbro";
 import { applyDense, dense, labels, norm, type Tensors, weight, type Workload } from "./workload.ts";
 
 function adamStep(forward: (tensors: Tensors) => gb.Tensor): Workload["build"] {
-  return (tensors) => {
+  return (tensors, options) => {
     const optimizer = gb.adam();
-    return () => optimizer.minimize(() => gb.crossEntropy(forward(tensors), tensors.y));
+    return () => optimizer.minimize(() => gb.crossEntropy(forward(tensors), tensors.y), options);
   };
 }
 

@@ -21,8 +21,8 @@ export interface Workload {
   readonly isRandom?: boolean;
   /** Random inputs and weights, on the default device. */
   tensors(): Tensors;
-  /** One call: a kernel's output, or a training step's loss. */
-  build(tensors: Tensors): () => gb.Tensor;
+  /** One call: a kernel's output, or a training step's loss. The mlp, cnn and gpt take a group. */
+  build(tensors: Tensors, options?: gb.MinimizeOptions): () => gb.Tensor;
   /** What that call should give, from plainer ops, where no peer checks it. */
   expected?(tensors: Tensors): gb.Tensor;
   /** Other work of Gabbro's to time beside it. */

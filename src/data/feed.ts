@@ -1,5 +1,6 @@
 // Cuts data into batches: rows picked from tensors that are all in memory, or whatever an iterable gives.
 
+import type { Portion, Sharing } from "../distributed/share.ts";
 import { mapTo } from "../graph/dispatch.ts";
 import { Formula, position } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
@@ -32,12 +33,16 @@ export interface Selection {
   readonly order: Tensor | undefined;
   readonly start: number;
   readonly size: number;
+  /** In a group, both say how these rows belong to the whole batch. */
+  readonly sharing?: Sharing;
+  readonly portion?: Portion;
 }
 
 /** One pass over some data. */
 export interface Feed extends AsyncDisposable {
   /** How many batches there are, if that is known. */
   readonly batches: number | undefined;
+  readonly isOfIterable: boolean;
   /** At least one batch and at most that many, or none at the end. They last until the next call. */
   next(most: number): Promise<Selection[]>;
 }
@@ -72,6 +77,7 @@ export function feedRows(examples: Examples, rows: Int32Array | undefined, batch
   let start = 0;
   return {
     batches: Math.ceil(count / batchSize),
+    isOfIterable: false,
     next(most): Promise<Selection[]> {
       const selections: Selection[] = [];
       for (; start < count && selections.length < most; start += batchSize) {
@@ -142,6 +148,7 @@ export function feedBatches<Item>(
   const selections = prepared();
   return {
     batches: batchCount(source),
+    isOfIterable: true,
     next(): Promise<Selection[]> {
       const { promise, resolve, reject } = Promise.withResolvers<Selection[]>();
       const giveUp = () => resolve([]);

@@ -1,6 +1,7 @@
 // Batches from a folder that has a folder of images for each class.
 
 import { readFile } from "node:fs/promises";
+import type { Group } from "../distributed/group.ts";
 import { checkPath, type FilePath, ioError, withIo } from "../io/errors.ts";
 import { GabbroError } from "../native/error.ts";
 import { persistent } from "../ops/create.ts";
@@ -18,9 +19,11 @@ import {
   shown,
 } from "../tensor/arguments.ts";
 import { type Shape, sizeOf } from "../tensor/layout.ts";
+import { teamOf } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { imagesByFolder } from "./image_files.ts";
 import { type DecodedImage, writePixels } from "./pixels.ts";
+import { portionOf } from "./portions.ts";
 import { rowNumbers, shuffled } from "./shuffle.ts";
 
 /** Options of {@linkcode imageFolder}. */
@@ -39,6 +42,8 @@ export interface ImageFolderOptions {
   shuffle?: boolean;
   /** The classes in the order of their labels, such as another folder's. Those of this one, sorted, unless given. */
   classes?: readonly string[];
+  /** For a `fit` with that group: each rank decodes and gives only its own part of each batch. */
+  group?: Group;
 }
 
 /** Images as bytes `[n, height, width, channels]`, and their classes as i32 `[n]`. It can be read many times. */
@@ -69,6 +74,7 @@ interface Settings {
   /** Of one image. */
   readonly shape: Shape;
   readonly batchSize: number;
+  readonly group: Pick<Group, "rank" | "size">;
 }
 
 const op = "imageFolder";
@@ -87,12 +93,13 @@ async function readImage(file: string, target: Uint8ClampedArray, { decode, shap
 }
 
 async function* batchesOf(samples: readonly Sample[], settings: Settings): AsyncGenerator<{ x: Tensor; y: Tensor }> {
-  const { shape, batchSize } = settings, imageBytes = sizeOf(shape);
+  const { shape, batchSize, group } = settings, imageBytes = sizeOf(shape);
   // Each image waits for the one that many before it. A failure thus ends the later work too.
   const lanes = Array<Promise<void>>(filesAtOnce).fill(Promise.resolve());
   let isWanted = true;
   const start = async (first: number) => {
-    const batch = samples.slice(first, first + batchSize), pixels = new Uint8ClampedArray(batch.length * imageBytes);
+    const whole = samples.slice(first, first + batchSize), batch = whole.slice(...portionOf(whole.length, group));
+    const pixels = new Uint8ClampedArray(batch.length * imageBytes);
     await Promise.all(batch.map(({ file }, i) => {
       const lane = (first + i) % filesAtOnce, target = pixels.subarray(i * imageBytes, (i + 1) * imageBytes);
       return lanes[lane] = lanes[lane].then(() => isWanted ? readImage(file, target, settings) : undefined);
@@ -172,7 +179,10 @@ export function imageFolder(
 export function imageFolder(path: FilePath, options: ImageFolderOptions): ImageFolder;
 export function imageFolder(path: FilePath, options: ImageFolderOptions): ImageFolder {
   checkArguments(op, arguments, 2);
-  checkOptions(op, options, ["decode", "size", "channels", "batchSize", "validationSplit", "shuffle", "classes"]);
+  checkOptions(op, options, [
+    ...["decode", "size", "channels", "batchSize"] as const,
+    ...["validationSplit", "shuffle", "classes", "group"] as const,
+  ]);
   const { decode, size = 256, channels = 3, batchSize = 32, validationSplit = 0, shuffle = true } = options;
   if (typeof decode !== "function") {
     throw invalidArgument(
@@ -181,7 +191,8 @@ export function imageFolder(path: FilePath, options: ImageFolderOptions): ImageF
     );
   }
   const shape = [...perAxis(op, "size", size, 2), checkChoice(op, "channels", channels, [1, 3])];
-  const settings = { decode, shape, batchSize: checkInteger(op, "batchSize", batchSize, 1) };
+  const group = teamOf(op, options.group)?.link ?? { rank: 0, size: 1 };
+  const settings = { decode, shape, group, batchSize: checkInteger(op, "batchSize", batchSize, 1) };
   checkBoolean(op, "shuffle", shuffle);
   if (checkNumber(op, "validationSplit", validationSplit, 0, 1) === 1) {
     throw invalidArgument(op, "a validationSplit of 1 leaves no image to train on");

@@ -29,11 +29,13 @@ export interface Training {
 export interface Loop {
   readonly run: Run;
   readonly passes: Passes;
+  /** In a group, only rank 0 does. */
+  readonly writesFiles: boolean;
   /** Called and awaited once, when every callback has seen the end of this epoch. */
   readonly afterEpoch: (() => unknown)[];
   /** Called when the fit ends, however it does. */
   readonly atExit: (() => void)[];
-  /** The validation results as they would be logged now; none without validation data. */
+  /** The validation results as they would be logged now; none without validation data. No other rank helps. */
   validate(): Promise<Record<string, number>>;
   /** A key for a callback's state: the name, numbered if an earlier callback has taken it. */
   claimKey(name: string): string;

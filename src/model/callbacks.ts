@@ -91,12 +91,12 @@ export function checkpoint(options: CheckpointOptions): Callback {
     return { onEpochEnd: (_epoch, _logs, training) => saveEpoch(training, pathFor(training)) };
   }
   return monitoring(op, options, async (monitor, training) => {
-    if (fixedPath !== undefined) await takeBestFromFile(monitor, fixedPath, training);
+    if (fixedPath !== undefined && training.loop.writesFiles) await takeBestFromFile(monitor, fixedPath, training);
     return {
       onEpochEnd: (isBest) => isBest && saveEpoch(training, pathFor(training)),
       async onNoNumber(): Promise<void> {
         const file = pathFor(training);
-        if (!existsSync(file)) await training.model.save(file);
+        if (training.loop.writesFiles && !existsSync(file)) await training.model.save(file);
       },
     };
   });
@@ -122,6 +122,7 @@ async function takeBestFromFile(monitor: Monitor, path: string, { loop }: Traini
 
 /** Saves now, for the callbacks that follow, and again if they draw numbers or set the learning rate. */
 async function saveEpoch({ model, optimizer, loop }: Training, path: string): Promise<void> {
+  if (!loop.writesFiles) return;
   const position = () => JSON.stringify([randomState(), optimizer.lr]);
   const versions = () => String(model.allWeights().map(({ version }) => version));
   const [savedPosition, savedVersions] = [position(), versions()];

@@ -1,5 +1,6 @@
 // The loop over epochs, and evaluation.
 
+import { digestOf } from "../data/examples.ts";
 import { type Feed, feedRows, skipBatches } from "../data/feed.ts";
 import { GabbroError } from "../native/error.ts";
 import { checkBoolean, checkInteger, checkList, checkNumber, invalidArgument } from "../tensor/arguments.ts";
@@ -28,34 +29,43 @@ export async function evaluate(session: Session, source: Source, options: Evalua
   const op = "evaluate";
   const batchSize = checkInteger(op, "batchSize", options.batchSize ?? defaultBatchSize, 1);
   using loader = new DataLoader(session, false);
+  const { model, trainer, team } = session;
   if ("batches" in source) {
     refuseForBatches(op, options, ["batchSize", "sampleWeight"]);
+    team?.models.begin(op, model, { trainer });
     return await evaluateFeed(op, session, loader.stream(op, source.batches));
   }
   const examples = await loader.ready(op, loader.take(op, source.x, source.y, options.sampleWeight));
+  team?.models.begin(op, model, {
+    trainer,
+    settings: { batchSize },
+    data: { "the samples": await digestOf(examples) },
+  });
   return await evaluateFeed(op, session, feedRows(examples, undefined, batchSize));
 }
 
-async function evaluateFeed(op: string, { trainer, check }: Session, batches: Feed): Promise<Logs> {
-  await using feed = batches;
-  const { logs, totals } = await trainer.pass(feed, { check });
+async function evaluateFeed(op: string, { model, trainer, check, team }: Session, batches: Feed): Promise<Logs> {
+  await using feed = team?.feed(op, batches, model) ?? batches;
+  const { logs, totals } = await trainer.pass(feed, { check, team });
   if (totals.samples === 0) throw invalidArgument(op, "the iterable gave no samples");
   return logs;
 }
 
 /** It draws from a random stream of its own, so nothing that runs meanwhile changes its result. */
-export function fit(session: Session, source: Source, options: FitOptions): Promise<History> {
+export function fit(session: Session, source: Source, given: FitOptions): Promise<History> {
   return withOwnStream(async (random) => {
-    const op = "fit";
+    const op = "fit", { model, trainer, team } = session;
+    const options = team ? { ...given, initialEpoch: team.models.shareStart(op, model, given.initialEpoch) } : given;
     const epochs = checkInteger(op, "epochs", options.epochs ?? 1, 0);
     const initialEpoch = checkInteger(op, "initialEpoch", options.initialEpoch ?? 0, 0, epochs);
     const verbose = checkBoolean(op, "verbose", options.verbose ?? true);
     const callbacks = Array.from(checkList(op, "callbacks", options.callbacks ?? []), checkCallback);
-    const { classWeight } = options, { run } = session.trainer;
+    const { classWeight } = options, { run } = trainer;
     using loader = new DataLoader(session, classWeight !== undefined);
     const passes = await preparePasses(loader, source, options, epochs - initialEpoch);
-    using classWeights = classWeight === undefined ? undefined : classWeightsOf(session.model, classWeight);
-    using progress = verbose ? new Progress(epochs) : undefined;
+    using classWeights = classWeight === undefined ? undefined : classWeightsOf(model, classWeight);
+    await team?.models.beginFit(op, model, trainer, options, passes);
+    using progress = verbose && (team?.isLeader ?? true) ? new Progress(epochs) : undefined;
     if (options.initialEpoch !== run.epochs) run.restart(initialEpoch);
     return await new EpochLoop(session, { epochs, callbacks, passes, classWeights, progress, random }).train();
   });
@@ -74,6 +84,7 @@ interface LoopSettings {
 class EpochLoop implements Loop {
   readonly run: Run;
   readonly passes: Passes;
+  readonly writesFiles: boolean;
   readonly afterEpoch: (() => unknown)[] = [];
   readonly atExit: (() => void)[] = [];
   readonly #session: Session;
@@ -86,6 +97,7 @@ class EpochLoop implements Loop {
     const { model, trainer: { run, settings: { optimizer, objective } } } = session, { epochs, passes } = settings;
     this.run = run;
     this.passes = passes;
+    this.writesFiles = session.team?.isLeader ?? true;
     this.#session = session;
     this.#settings = settings;
     const names = Object.keys(objective.logs(new Float64Array(objective.size)));
@@ -104,9 +116,13 @@ class EpochLoop implements Loop {
     return key;
   }
 
-  async validate(): Promise<Record<string, number>> {
+  validate(): Promise<Record<string, number>> {
+    return this.#validate({ ...this.#session, team: undefined });
+  }
+
+  async #validate(session: Session): Promise<Record<string, number>> {
     const feed = this.passes.validate?.();
-    const logs = feed ? await evaluateFeed(validationOp, this.#session, feed) : {};
+    const logs = feed ? await evaluateFeed(validationOp, session, feed) : {};
     return Object.fromEntries(Object.entries<number>(logs).map(([name, value]) => [prefixed("val", name), value]));
   }
 
@@ -125,7 +141,15 @@ class EpochLoop implements Loop {
 
   async #notify(call: (callback: Callback) => unknown): Promise<void> {
     for (const callback of this.#settings.callbacks) await call(callback);
-    this.#session.check();
+    const { check, team, model } = this.#session;
+    check();
+    // A callback may have run on one rank alone.
+    team?.models.shareWeights("fit", model);
+  }
+
+  #mustStop(): boolean {
+    return this.#isStopped = this.#session.team?.link.any("fit's decision to go on", this.#isStopped) ??
+      this.#isStopped;
   }
 
   async #runEpochs(): Promise<void> {
@@ -134,9 +158,9 @@ class EpochLoop implements Loop {
     run.isLoaded = false;
     run.random = this.#settings.random;
     try {
-      for (let epoch = run.epochs; epoch < training.epochs && !this.#isStopped; epoch++) {
+      for (let epoch = run.epochs; epoch < training.epochs && !this.#mustStop(); epoch++) {
         await this.#notify((callback) => callback.onEpochBegin?.(epoch, training));
-        if (this.#isStopped) break;
+        if (this.#mustStop()) break;
         const logs = await this.#runEpoch(epoch);
         for (const [name, value] of Object.entries(logs)) training.history[name].push(value);
         await this.#notify((callback) => callback.onEpochEnd?.(epoch, logs, training));
@@ -149,11 +173,12 @@ class EpochLoop implements Loop {
   }
 
   async #runEpoch(epoch: number): Promise<Logs> {
-    const { run } = this, { trainer, check } = this.#session, { optimizer } = trainer.settings;
+    const { run } = this, { model, trainer, check, team } = this.#session, { optimizer } = trainer.settings;
     const { epochs, callbacks, passes, classWeights, progress } = this.#settings;
     if (run.unfinished) setRandomState(run.unfinished.start);
     const start = randomState();
-    await using feed = passes.train();
+    const whole = passes.train();
+    await using feed = team?.feed("fit", whole, model) ?? whole;
     const from = await this.#skipFinishedBatches(feed);
     const batches = feed.batches ?? run.batches;
     let lr = optimizer.lr;
@@ -161,6 +186,7 @@ class EpochLoop implements Loop {
     const result = await trainer.pass(feed, {
       check,
       classWeights,
+      team,
       from,
       isStopped: () => this.#isStopped,
       isStepwise: callbacks.some(({ onBatchEnd }) => onBatchEnd),
@@ -179,8 +205,9 @@ class EpochLoop implements Loop {
         for (const callback of callbacks) await callback.onBatchEnd?.(totals.batches - 1, logs, this.#training);
       },
     });
+    team?.models.noteSame(model);
     await checkHealth(trainer, epoch, result.totals);
-    const logs: Logs = { ...result.logs, ...await this.validate() };
+    const logs: Logs = { ...result.logs, ...await this.#validate(this.#session) };
     progress?.end(logs);
     run.epochs = epoch + 1;
     run.batches = result.totals.batches;

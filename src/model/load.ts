@@ -37,8 +37,8 @@ import {
 import { Model, optimizers } from "./model.ts";
 import { connect, type Graph } from "./network.ts";
 import type { ObjectiveOptions } from "./objective.ts";
-import { decodeRun } from "./run_file.ts";
 import type { Trainer } from "./trainer.ts";
+import { restoreTraining } from "./training_state.ts";
 import { ChangedCode } from "./verify/fingerprint.ts";
 import { buildAsSaved, builtInMaker, verifyLayer } from "./verify/layers.ts";
 import { verifyFunction } from "./verify/objective.ts";
@@ -172,12 +172,6 @@ class Decoder {
     }
     return connect(op, starts, valuesOf(outputs), inferred === true);
   }
-
-  /** The tensors under a folder, without it. */
-  within(folder: string): Record<string, Tensor> {
-    const inside = [...this.tensors].filter(([name]) => name.startsWith(folder));
-    return Object.fromEntries(inside.map(([name, x]) => [name.slice(folder.length), x]));
-  }
 }
 
 async function rebuild(
@@ -240,24 +234,7 @@ function resume(model: Model<Tensors>, decoder: Decoder, saved: SavedTraining): 
     trainer.pendingChecks.push(() => refuseUse(firstMissing));
     trainer.fingerprintsOfMissingCode = saved.fingerprints ?? [];
   }
-  optimizer.loadState(weights, decoder.within(folders.optimizer));
-  const lossScale = decoder.within(folders.lossScale);
-  for (const [slot, contents] of Object.entries(trainer.lossScale.state)) contents.assign(lossScale[slot]);
-  const { accumulation, averaging } = trainer, counters = decoder.within(folders.counters);
-  for (const [name, contents] of Object.entries(trainer.counters)) contents.assign(counters[name]);
-  if (accumulation) {
-    accumulation.batches = checkInteger("training", "accumulated", saved.accumulated, 0, (accumulate ?? 1) - 1);
-  }
-  accumulation?.sums.load(weights, decoder.within(folders.accumulated));
-  averaging?.averages.load(weights, decoder.within(folders.averages));
-  averaging?.trained.load(weights, decoder.within(folders.trained));
-  decodeRun(
-    trainer.run,
-    saved,
-    trainer.settings.objective.size,
-    weights,
-    (position) => decoder.within(`${folders.best}${position}/`),
-  );
+  restoreTraining(weights, trainer, saved, Object.fromEntries(decoder.tensors));
 }
 
 function verifyCode(

@@ -6,6 +6,7 @@ import * as ops from "../ops/mod.ts";
 import { checkChoice, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { sameShape, type Shape } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
+import { overBatch } from "../tensor/share.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { type LabelledOutput, targetForm, withLastAxis } from "./labelled_output.ts";
 import { type LossUse, lossUseOf, type Use } from "./outputs/loss_use.ts";
@@ -81,9 +82,10 @@ export function callBatchFunction(what: string, fn: BatchFunction, labelled: Lab
   const asLogits = (name: "crossEntropy" | "binaryCrossEntropy", x: Tensor): Tensor => {
     if (modes.trace !== trace) return x;
     crossEntropies.push({ name, x });
-    return labelled.logitsOf(x, name === "crossEntropy" ? "classes" : "binary", `${name} in ${what}`);
+    const task = name === "crossEntropy" ? "classes" : "binary";
+    return withMode("share", undefined, () => labelled.logitsOf(x, task, `${name} in ${what}`));
   };
-  const returned = withMode("asLogits", asLogits, () => fn(output, target));
+  const returned = overBatch([output, target], ([a, b]) => withMode("asLogits", asLogits, () => fn(a, b)));
   const use = lossUseOf(trace.calls.slice(start), crossEntropies, output, target);
   const values = checkTensor(op, returned, `what ${what} returns`).cast("f32"), { shape } = values;
   if (sameShape(shape, output.shape)) return { values: labelled.rowMeans(values), use };

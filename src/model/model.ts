@@ -23,6 +23,7 @@ import {
 } from "../tensor/arguments.ts";
 import { type Device, resolveDevice, resolveModelDevice } from "../tensor/device.ts";
 import { type FloatDtype, floatDtypes } from "../tensor/dtype.ts";
+import { inTurn, teamOf } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { evaluate, fit } from "./fit.ts";
 import type { History } from "./history.ts";
@@ -177,35 +178,37 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     checkArguments(op, arguments, 3);
     this.#checkIdle(op);
     const [source, options] = sourceOf(op, x, y, last);
-    const session = this.#session(op, checkOptions(op, options, fitOptions).signal);
+    const session = this.#session(op, checkOptions(op, options, fitOptions));
     this.#isTraining = true;
     try {
-      return await fit(session, source, options);
+      return await inTurn(op, session.team, () => fit(session, source, options));
     } finally {
       this.#isTraining = false;
     }
   }
 
   /** The loss and metrics over batches from an iterable. */
-  evaluate(batches: Batches, options?: Pick<EvaluateOptions, "signal">): Promise<Logs>;
+  evaluate(batches: Batches, options?: Pick<EvaluateOptions, "signal" | "group">): Promise<Logs>;
   /** The loss and metrics over all the samples. */
   evaluate(x: Data, y: Data, options?: EvaluateOptions): Promise<Logs>;
   async evaluate(x: Data | Batches, y?: Data | EvaluateOptions, last?: EvaluateOptions): Promise<Logs> {
     const op = "evaluate";
     checkArguments(op, arguments, 3);
     const [source, options] = sourceOf(op, x, y, last);
-    return await evaluate(this.#session(op, checkOptions(op, options, evaluateOptions).signal), source, options);
+    const session = this.#session(op, checkOptions(op, options, evaluateOptions));
+    return await inTurn(op, session.team, () => evaluate(session, source, options));
   }
 
   /** The outputs for these samples, or for batches of them, on the CPU. Calls may overlap, and may run during `fit`. */
   async predict(x: Data | Batches<Data | { x: Data }>, options: PredictOptions = {}): Promise<Out> {
     const op = "predict";
     checkArguments(op, arguments, 2);
-    const { batchSize = defaultBatchSize, signal } = checkOptions(op, options, predictOptions);
+    const { batchSize = defaultBatchSize, signal, group } = checkOptions(op, options, predictOptions);
     checkInteger(op, "batchSize", batchSize, 1);
     if (isBatches(x)) refuseForBatches(op, options, ["batchSize"]);
-    const check = this.#guard(op, signal);
-    return await this.#predictor.predict(x, { batchSize, dtype: this.computeDtype, signal, check }) as Out;
+    const team = teamOf(op, group), check = this.#guard(op, signal);
+    const prediction = { batchSize, dtype: this.computeDtype, signal, check, team };
+    return await inTurn(op, team, () => this.#predictor.predict(x, prediction)) as Out;
   }
 
   /**
@@ -258,7 +261,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
     };
   }
 
-  #session(op: string, signal: AbortSignal | undefined): Session {
+  #session(op: string, { signal, group }: PredictOptions): Session {
     const trainer = this.#compiled(op), guard = this.#guard(op, signal);
     for (const verify of trainer.pendingChecks) verify(op);
     if (op === "fit") trainer.pendingChecks.length = 0;
@@ -268,7 +271,7 @@ export class Model<Out extends Tensors = Tensor> extends Network<Out> {
         throw new GabbroError("invalid_state", `${op}: the model was compiled again meanwhile`);
       }
     };
-    return { model: this, trainer, intake: this.#intake, signal, check };
+    return { model: this, trainer, intake: this.#intake, signal, check, team: teamOf(op, group) };
   }
 }
 

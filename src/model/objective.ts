@@ -37,7 +37,7 @@ export function prefixed(prefix: string, name: string): string {
 }
 
 export interface Evaluation {
-  /** What to minimise. */
+  /** What to minimise. In a group, this rank's term of it. */
   readonly loss: Tensor;
   /** How many samples or real steps it is the mean of, summed over the outputs. */
   readonly count: Tensor;
@@ -118,9 +118,10 @@ export class Objective {
     const ofLayers = extra.length > 0
       ? [extra[0].mul(rows), full([], rows, { dtype: "f32" })]
       : [full([2], 0, { dtype: "f32" })];
+    const { share } = modes, ownExtra = share ? extra.map((all) => all.mul(share.fraction(op, all.device))) : extra;
     return {
-      loss: total([...parts.map(({ loss }) => loss), ...extra]),
-      count: total(parts.map(({ sums: [, count] }) => count)),
+      loss: total([...parts.map(({ loss }) => loss), ...ownExtra]),
+      count: total(parts.map(({ count }) => count)),
       sums: untaped(() =>
         concat([...parts.flatMap(({ sums }) => sums), ...ofLayers].map((part) => part.reshape([-1])))
       ),
@@ -136,7 +137,7 @@ export class Objective {
     analysis: Analysis,
     { weights, hasGaps }: Partial<Examples> = {},
     classWeights?: Tensor,
-  ): Contribution & { loss: Tensor } {
+  ): Contribution & { loss: Tensor; count: Tensor } {
     const name = `the output ${shown(this.#outputNames[index])}`;
     const labelled = new LabelledOutput(output, target, { op, name, analysis, hasGaps });
     const { values, use } = lossValues(this.settings.loss[index], labelled, this.settings.labelSmoothing);
@@ -144,8 +145,11 @@ export class Objective {
     const factors = [weights, classWeights?.take(labelled.labels(labelled.task(use)))];
     const [sum, count] = meanOf(labelled, use, factors.filter((each) => each !== undefined).reduce(weighted, values));
     const metrics = untaped(() => this.#measures[index].map((measure) => measure.collect(labelled, use)));
+    // Only a gradient needs the other ranks' counts before the sums are exchanged.
+    const whole = modes.share && modes.taping ? modes.share.wholeCount(op, count) : count;
     return {
-      loss: sum.div(count.maximum(1)).mul(this.settings.lossWeights[index]),
+      loss: sum.div(whole.maximum(1)).mul(this.settings.lossWeights[index]),
+      count: whole,
       sums: [sum, count, ...metrics.flatMap(({ sums }) => sums)],
       samples: metrics.flatMap(({ samples }) => samples),
     };

@@ -2,6 +2,7 @@
 
 import type { Samples } from "../data/examples.ts";
 import type { Batch, Batches } from "../data/feed.ts";
+import type { Group } from "../distributed/group.ts";
 import type { Callback } from "./callback.ts";
 
 /** Options of `Model.predict`. */
@@ -10,6 +11,11 @@ export interface PredictOptions {
   batchSize?: number;
   /** Aborting it rejects the call with the code `"aborted"`, once the steps already queued are done. */
   signal?: AbortSignal;
+  /**
+   * From `join` in `gabbro/distributed`: its ranks share each batch, and all get what one process would. Every rank
+   * passes the same samples, or an iterable of its own batches.
+   */
+  group?: Group;
 }
 
 /** Options of `Model.evaluate`. */
@@ -40,7 +46,7 @@ export interface FitOptions extends EvaluateOptions {
 
 export const defaultBatchSize = 32;
 
-export const predictOptions = ["batchSize", "signal"] as const;
+export const predictOptions = ["batchSize", "signal", "group"] as const;
 export const evaluateOptions = [...predictOptions, "sampleWeight"] as const;
 export const fitOptions = [
   ...["epochs", "initialEpoch", "shuffle", "validationSplit", "validationData", "classWeight"] as const,

@@ -12,6 +12,7 @@ import {
   placeExamples,
 } from "../data/feed.ts";
 import { rowNumbers, shuffled } from "../data/shuffle.ts";
+import type { Team } from "../distributed/team.ts";
 import type { Tensors } from "../nn/symbolic.ts";
 import { persistent } from "../ops/create.ts";
 import { tensor } from "../ops/mod.ts";
@@ -28,6 +29,8 @@ export interface Session {
   readonly trainer: Trainer;
   readonly intake: Intake;
   readonly signal: AbortSignal | undefined;
+  /** Of the option `group`, if that has several ranks. */
+  readonly team: Team | undefined;
   /** Throws if the call was aborted, or the model disposed. */
   check(): void;
 }

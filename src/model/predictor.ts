@@ -1,5 +1,7 @@
-import { type Data, disposeExamples, type Examples, mapColumns, rowCount } from "../data/examples.ts";
+import { type Data, digestOf, disposeExamples, type Examples, mapColumns, rowCount } from "../data/examples.ts";
 import { type Batches, type Feed, feedBatches, feedRows, isBatches, select, type Selection } from "../data/feed.ts";
+import type { Portion, Sharing } from "../distributed/share.ts";
+import type { Team } from "../distributed/team.ts";
 import { allocateTensor, copyToHost, readBytes, writeBytes } from "../graph/storage.ts";
 import { jit, type JitControls } from "../jit/jit.ts";
 import { inFormOf, listOf, type Tensors } from "../nn/symbolic.ts";
@@ -9,6 +11,7 @@ import { invalidArgument, isRecord, shapeMismatch, shown } from "../tensor/argum
 import { dtypeBytes, type FloatDtype, isFloat } from "../tensor/dtype.ts";
 import { sameShape } from "../tensor/layout.ts";
 import { withModes } from "../tensor/modes.ts";
+import { overBatch } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Intake } from "./intake.ts";
 import type { Network } from "./network.ts";
@@ -16,12 +19,13 @@ import { pump } from "./pump.ts";
 
 const op = "predict";
 
-type Forward = (batch: Examples, dtype: FloatDtype | undefined) => Tensor[];
+type Forward = (batch: Examples, dtype: FloatDtype | undefined, sharing?: Sharing) => Tensor[];
 
 export interface Prediction {
   readonly batchSize: number;
   readonly dtype: FloatDtype | undefined;
   readonly signal: AbortSignal | undefined;
+  readonly team: Team | undefined;
   /** Throws if it should not go on. */
   check(): void;
 }
@@ -31,36 +35,47 @@ export class Predictor {
   readonly forward: Forward & JitControls<Parameters<Forward>>;
   readonly #network: Network<Tensors>;
   readonly #intake: Intake;
+  /** In a group: set just before each batch, which reads it at once. */
+  #portion: Portion | undefined;
 
   constructor(network: Network<Tensors>, intake: Intake) {
     this.#network = network;
     this.#intake = intake;
-    this.forward = jit<Forward>((batch, dtype) => {
-      const outputs = listOf(network.apply(intake.converted(batch), { training: false, dtype }));
+    this.forward = jit<Forward>((batch, dtype, sharing) => {
+      const share = sharing?.team.share(rowCount(batch), sharing, () => this.#portion as Portion);
+      const apply = (inputs: readonly Tensor[]) => network.apply([...inputs], { training: false, dtype });
+      const outputs = listOf(withModes({ share }, () => overBatch(intake.converted(batch), apply)));
       return outputs.map((y) => withMask(dtype && isFloat(y.dtype) ? y.cast("f32") : y, null));
     });
   }
 
   async predict(x: Data | Batches<Data | { x: Data }>, prediction: Prediction): Promise<Tensors> {
+    const { team, batchSize } = prediction, network = this.#network;
     if (isBatches(x)) {
+      team?.models.begin(op, network, {});
       const inputsOf = (batch: unknown) => (isRecord(batch) ? batch.x : batch) as Data;
       const prepare = (batch: unknown, index: number) =>
         Promise.resolve(this.#intake.inputs(`${op}: batch ${index + 1}`, inputsOf(batch)));
-      await using feed = feedBatches(op, x as Batches<unknown>, prepare, prediction.signal);
-      return await this.#collect((queue) => drain(feed, queue), prediction);
+      return await this.#drain(feedBatches(op, x as Batches<unknown>, prepare, prediction.signal), prediction);
     }
     const examples = this.#intake.inputs(op, x as Data);
     try {
       const size = rowCount(examples);
+      team?.models.begin(op, network, { settings: { batchSize }, data: { "the samples": await digestOf(examples) } });
       // One batch is queued at once, so it sees the weights as they are at the call.
-      if (size <= prediction.batchSize) {
+      if (size <= batchSize && !team) {
         return await this.#collect((queue) => queue([{ examples, order: undefined, start: 0, size }]), prediction);
       }
-      await using feed = feedRows(examples, undefined, prediction.batchSize);
-      return await this.#collect((queue) => drain(feed, queue), prediction);
+      return await this.#drain(feedRows(examples, undefined, batchSize), prediction);
     } finally {
       disposeExamples(examples);
     }
+  }
+
+  async #drain(whole: Feed, prediction: Prediction): Promise<Tensors> {
+    const { team } = prediction, room = () => mostBatchesInChunk;
+    await using feed = team?.feed(op, whole, this.#network) ?? whole;
+    return await this.#collect((queue) => pump(feed, { queue, room, agree: team?.agreeOnChunk }), prediction);
   }
 
   async #collect(run: (queue: Queue) => Promise<void>, { dtype, check }: Prediction): Promise<Tensors> {
@@ -92,12 +107,15 @@ export class Predictor {
 
   // Picking the rows is a plan of its own, so that the model's plan depends on the batch's shape alone.
   #queueBatch(selection: Selection, dtype: FloatDtype | undefined): Promise<Tensor>[] {
-    const device = this.#network.place();
+    const device = this.#network.place(), { sharing, portion } = selection;
+    this.#portion = portion;
     const run = () => {
       const batch = mapColumns(select(op, selection, () => selection.start), (x) => x.to(device));
-      return this.forward(batch, dtype).map((y) => copyToHost(op, y));
+      return this.forward(batch, dtype, sharing).map((y) =>
+        sharing && portion ? Promise.resolve(sharing.team.joinRows(op, y, portion)) : copyToHost(op, y)
+      );
     };
-    return persistent(() => withModes({ device, dtype: "f32", queued: true }, run));
+    return persistent(() => withModes({ device, dtype: "f32", queued: !sharing }, run));
   }
 }
 
@@ -105,10 +123,6 @@ type Queue = (chunk: Selection[]) => Promise<void>;
 
 /** Few enough that queueing a chunk of tiny batches does not hold up the event loop. */
 const mostBatchesInChunk = 64;
-
-function drain(feed: Feed, queue: Queue): Promise<void> {
-  return pump(feed, { queue, room: () => mostBatchesInChunk });
-}
 
 /** Copies bytes on the host: an op would have to wait behind whatever else the CPU has queued. */
 function joinOutputs(parts: readonly Tensor[][]): Tensor[] {

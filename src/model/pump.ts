@@ -13,15 +13,18 @@ export interface Pump {
   room(): number;
   /** Each chunk is finished before the next is queued. */
   readonly isStepwise?: boolean;
+  /** In a group, where ranks differ in speed and in when they want to stop: the least that any has room for. */
+  agree?(room: number): number;
 }
 
-export async function pump(feed: Feed, { queue, room, isStepwise }: Pump): Promise<void> {
+export async function pump(feed: Feed, { queue, room, isStepwise, agree }: Pump): Promise<void> {
   let ahead: { done: Promise<void>; batches: number } | undefined;
   let most = 1;
   let lastFinish = performance.now();
   try {
-    while (room() > 0) {
-      const chunk = await feed.next(isStepwise ? 1 : Math.min(most, room()));
+    for (;;) {
+      const own = Math.min(isStepwise ? 1 : most, room()), wanted = agree?.(own) ?? own;
+      const chunk = wanted > 0 ? await feed.next(wanted) : [];
       if (chunk.length === 0) break;
       const waited = ahead;
       ahead = { done: queue(chunk), batches: chunk.length };

@@ -22,8 +22,9 @@ import {
 } from "./format.ts";
 import type { Model } from "./model.ts";
 import { type Graph, Network } from "./network.ts";
-import { bestWeightsOf, encodeRun } from "./run_file.ts";
+import { encodeRun } from "./run_file.ts";
 import type { Trainer } from "./trainer.ts";
+import { trainingTensors } from "./training_state.ts";
 import { fieldsOf, fingerprintLayers, isBuiltIn } from "./verify/layers.ts";
 import { fingerprintObjective } from "./verify/objective.ts";
 
@@ -187,19 +188,8 @@ function gather(model: Model<Tensors>, given: Record<string, string>): Contents 
     frozenWeights: Object.keys(weights).filter((name) => !weights[name].requiresGrad),
   };
   const training = trainer && trainingOf(model, trainer, encoder);
-  const within = (folder: string, tensors: Record<string, Tensor> = {}) =>
-    Object.entries(tensors).map(([name, x]) => [folder + name, x] as const);
-  const named = [
-    ...Object.entries(weights),
-    ...within(folders.optimizer, trainer?.settings.optimizer.slots(weights)),
-    ...within(folders.lossScale, trainer?.lossScale.state),
-    ...within(folders.best, trainer && bestWeightsOf(trainer.run)),
-    ...within(folders.accumulated, trainer?.accumulation?.batches ? trainer.accumulation.sums.saved(weights) : {}),
-    ...within(folders.averages, trainer?.averaging?.averages.saved(weights)),
-    ...within(folders.trained, trainer?.averaging?.trained.saved(weights)),
-    ...within(folders.counters, trainer?.counters),
-    ...encoder.tensors,
-  ];
+  const state = Object.entries(trainer ? trainingTensors(weights, trainer) : {});
+  const named = [...Object.entries(weights), ...state, ...encoder.tensors];
   const metadata = Promise.resolve(trainer && encodeRun(trainer.run)).then((run) => ({
     ...given,
     [keys.version]: String(formatVersion),

@@ -11,7 +11,7 @@ import type { Tensor } from "../tensor/tensor.ts";
  */
 export type Normalizing = "oneValue" | "fewValues" | "enough";
 
-const enoughValues = 16;
+export const enoughValues = 16;
 /** An iterable may never end, so this many skipped steps from its start are taken to mean all. */
 const mostSkipped = 8;
 
@@ -22,12 +22,13 @@ export interface BatchNormUse {
   readonly statistics: readonly Tensor[];
 }
 
-export function batchNormsIn(calls: readonly OpCall[]): BatchNormUse[] {
+/** In a group, the whole batch is `growth` times the rows that were traced. */
+export function batchNormsIn(calls: readonly OpCall[], growth = 1): BatchNormUse[] {
   return calls.flatMap((call) => {
     if (call.name !== "batchNorm") return [];
     const [{ size, shape }, { runningMean, runningVar, training = !runningMean } = {}] = call.args;
     const statistics = [runningMean, runningVar].filter((x) => x !== undefined);
-    return training ? [{ values: size / shape[shape.length - 1], statistics }] : [];
+    return training ? [{ values: Math.round(growth * size / shape[shape.length - 1]), statistics }] : [];
   });
 }
 

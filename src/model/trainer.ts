@@ -5,6 +5,8 @@ import type { Gradients } from "../autograd/backward.ts";
 import { untaped, withGradTape } from "../autograd/tape.ts";
 import { mapColumns } from "../data/examples.ts";
 import { type Feed, select, type Selection } from "../data/feed.ts";
+import type { Portion, Share } from "../distributed/share.ts";
+import type { Team } from "../distributed/team.ts";
 import { mapTo } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
@@ -20,6 +22,7 @@ import { allFinite, clipGradNorm, squaredNorm } from "../optim/gradients.ts";
 import type { Optimizer } from "../optim/optimizer.ts";
 import type { FloatDtype } from "../tensor/dtype.ts";
 import { modes, withModes } from "../tensor/modes.ts";
+import { overBatch } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { Accumulation } from "./accumulation.ts";
 import { Averaging } from "./averaging.ts";
@@ -59,6 +62,8 @@ export interface PassOptions {
   /** Makes it a training pass: what to multiply the learning rate by for a batch. */
   lrFactor?(batch: number): number;
   readonly classWeights?: Tensor;
+  /** Its feed is then one from `team.feed`. */
+  readonly team: Team | undefined;
   /** What the batches before the feed's next one came to. */
   readonly from?: Totals;
   /** Called whenever batches have been queued, with what all of them will come to. */
@@ -69,7 +74,7 @@ export interface PassOptions {
   isStopped?(): boolean;
 }
 
-type Rows = Omit<Selection, "start">;
+type Rows = Omit<Selection, "start" | "portion">;
 type TrainStep = (
   rows: Rows,
   tally: DeviceTally,
@@ -104,7 +109,7 @@ export class Trainer {
   /** In prediction, then in training. */
   readonly #trials: ReturnType<typeof tryOutputs>[] = [];
   /** Set just before each step, which reads it at once. */
-  #cursor = { start: 0, batch: 0, share: 1 };
+  #cursor: { start: number; batch: number; weight: number; portion?: Portion } = { start: 0, batch: 0, weight: 1 };
 
   constructor(network: Network<Tensors>, intake: Intake, settings: TrainerSettings) {
     this.#network = network;
@@ -114,19 +119,25 @@ export class Trainer {
     if (settings.ema) this.averaging = new Averaging(settings.ema);
     this.trainStep = jit<TrainStep>((rows, tally, classWeights) => {
       using state = new Assignments();
+      const share = this.#shareOf(rows);
       const evaluation = state.record(() =>
-        withGradTape(() => this.#forward("fit", rows, tally.sums.device, true, classWeights))
+        withModes({ share, taping: true }, () => this.#forward("fit", rows, tally.sums.device, true, classWeights))
       );
-      tally.sums.assign(tally.sums.add(evaluation.sums));
-      const batchNorms = batchNormsIn((modes.trace as Trace).calls);
-      this.#learn(evaluation, tally, state, batchNorms);
+      if (!share) tally.sums.assign(tally.sums.add(evaluation.sums));
+      const batchNorms = batchNormsIn((modes.trace as Trace).calls, share?.knownGrowth);
+      this.#learn(evaluation, tally, state, batchNorms, share);
       return [normalizingOf(batchNorms), evaluation.samples];
     });
     this.testStep = jit<TestStep>((rows, tally) => {
-      const { sums, samples } = this.#forward("evaluate", rows, tally.sums.device, false);
-      tally.sums.assign(tally.sums.add(sums));
+      const share = this.#shareOf(rows);
+      const { sums, samples } = withModes({ share }, () => this.#forward("evaluate", rows, tally.sums.device, false));
+      tally.sums.assign(tally.sums.add(share?.collectives.sum("evaluate", sums) ?? sums));
       return samples;
     });
+  }
+
+  #shareOf({ size, sharing }: Rows): Share | undefined {
+    return sharing?.team.share(size, sharing, () => this.#cursor.portion as Portion);
   }
 
   /** One for each output. */
@@ -145,12 +156,16 @@ export class Trainer {
     const batch = mapColumns(select(op, rows, () => this.#cursor.start), (x) => x.to(device));
     if (batch.hasGaps) this.hasSeenGaps = true;
     const inputs = this.#intake.converted(batch);
-    const outputs = listOf(this.#network.apply(inputs, { training, dtype }));
+    const outputs = listOf(overBatch(inputs, (inputs) => this.#network.apply([...inputs], { training, dtype })));
     this.lastBatch = outputs.map(({ shape }, i) => {
       const target = batch.targets[i];
       return [{ shape, dtype: "f32" }, { shape: target.shape, dtype: target.dtype }];
     });
-    const trials = () => this.#trials[Number(training)] ??= tryOutputs(this.#network.graph(op), device, training);
+    const trials = () =>
+      this.#trials[Number(training)] ??= withModes(
+        { share: undefined },
+        () => tryOutputs(this.#network.graph(op), device, training),
+      );
     return objective.evaluate(op, outputs, this.#network.losses(), { ...batch, inputs }, trials, classWeights);
   }
 
@@ -160,24 +175,34 @@ export class Trainer {
 
   /** Takes the step whole, or changes nothing: no parameter, no state of a layer and none of the optimizer. */
   #learn(
-    { loss, count }: Evaluation,
+    { loss: ownLoss, count, sums }: Evaluation,
     tally: DeviceTally,
     state: Assignments,
     batchNorms: readonly BatchNormUse[],
+    share: Share | undefined,
   ): void {
-    const { accumulation } = this;
-    if (!loss.requiresGrad) {
+    const { accumulation, settings: { optimizer } } = this;
+    if (!ownLoss.requiresGrad) {
       throw new GabbroError("invalid_state", "fit: the loss depends on no trainable weight; unfreeze a layer");
     }
     const normalizing = normalizingOf(batchNorms);
-    const share = normalizing === "fewValues" ? fed(() => this.#cursor.share, loss.device) : undefined;
-    const weighted = share && !accumulation ? withGradTape(() => loss.mul(share)) : loss;
-    const backward = (loss: Tensor) => this.settings.optimizer.gradientsFor("fit", loss);
+    const weight = normalizing === "fewValues" ? fed(() => this.#cursor.weight, ownLoss.device) : undefined;
+    const weighted = weight && !accumulation ? withGradTape(() => ownLoss.mul(weight)) : ownLoss;
+    let loss = ownLoss;
+    const backward = (scaled: Tensor): Gradients => {
+      const own = optimizer.gradientsFor("fit", scaled);
+      if (!share) return own;
+      const all = share.sumGradients("fit", own, [ownLoss, sums], optimizer.isLazy);
+      [loss] = all.more;
+      tally.sums.assign(tally.sums.add(all.more[1]));
+      return all.gradients;
+    };
     const gradients = this.#scalesLoss ? this.lossScale.gradients(weighted, backward) : backward(weighted);
-    const isFinite = { loss: isFiniteNumber(loss), state: state.staysFinite(loss.device) };
     const statistics = new Set(batchNorms.flatMap((use) => use.statistics));
+    if (share) { for (const x of state.targets()) if (!statistics.has(x)) share.unify("fit", x); }
+    const isFinite = { loss: isFiniteNumber(loss), state: state.staysFinite(loss.device) };
     const keepStateIf = (isTaken: Tensor) =>
-      state.keepOnlyIf("fit", (x) => share && statistics.has(x) ? isTaken.mul(share.equal(1)) : isTaken);
+      state.keepOnlyIf("fit", (x) => weight && statistics.has(x) ? isTaken.mul(weight.equal(1)) : isTaken);
     const canLearn = normalizing === "oneValue" ? full([], false) : undefined;
     if (!accumulation) return keepStateIf(this.#update(gradients, tally, isFinite, canLearn));
 
@@ -207,7 +232,7 @@ export class Trainer {
 
   /** Runs one of the steps on every batch of the feed. */
   async pass(feed: Feed, options: PassOptions): Promise<PassResult> {
-    const { objective } = this.settings;
+    const { objective } = this.settings, { team } = options;
     const device = this.#network.place();
     using tally = new Tally(objective, device, options.from);
     const sizes = new BatchSizes(tally.totals.largestBatch);
@@ -230,11 +255,11 @@ export class Trainer {
     };
     const room = () => tally.totals.failure || options.isStopped?.() ? 0 : tally.room;
     try {
-      await pump(feed, { queue, room, isStepwise: options.isStepwise });
+      await pump(feed, { queue, room, isStepwise: options.isStepwise, agree: team?.agreeOnChunk });
       options.check();
       sizes.checkCanLearn();
       if (accumulation?.batches) {
-        this.#atRate(tally.queuedBatches - accumulation.batches, options, () => this.#applyAccumulated(tally));
+        this.#atRate(tally.queuedBatches - accumulation.batches, options, () => this.#applyAccumulated(tally, options));
         const reading = tally.read();
         options.onQueued?.(reading);
         await reading;
@@ -249,24 +274,27 @@ export class Trainer {
     }
   }
 
-  #step({ start, ...rows }: Selection, tally: Tally, sizes: BatchSizes, options: PassOptions): void {
-    const { accumulation } = this, { onDevice, queuedBatches } = tally;
-    this.#cursor = { start, batch: queuedBatches + 1, share: sizes.shareOf(rows.size) };
-    tally.count(rows.size);
-    if (!options.lrFactor) return tally.rank(queuedOn(tally, () => this.testStep(rows, onDevice)));
+  #step({ start, portion, ...rows }: Selection, tally: Tally, sizes: BatchSizes, options: PassOptions): void {
+    const { accumulation } = this, { onDevice, queuedBatches } = tally, size = portion?.total ?? rows.size;
+    this.#cursor = { start, batch: queuedBatches + 1, weight: sizes.shareOf(size), portion };
+    tally.count(size);
+    const rank = (samples: Evaluation["samples"]) =>
+      tally.rank(samples.map((own) => own && portion ? options.team?.joinRows("auc", own, portion) : own));
+    if (!options.lrFactor) return rank(queuedOn(tally, options, () => this.testStep(rows, onDevice)));
     this.#atRate(queuedBatches - (accumulation?.batches ?? 0), options, () => {
-      const [normalizing, samples] = queuedOn(tally, () => this.trainStep(rows, onDevice, options.classWeights));
-      tally.rank(samples);
-      sizes.note(rows.size, normalizing);
+      const step = () => this.trainStep(rows, onDevice, options.classWeights);
+      const [normalizing, samples] = queuedOn(tally, options, step);
+      rank(samples);
+      sizes.note(size, normalizing);
       if (!accumulation) this.run.steps++;
-      else if (++accumulation.batches === this.settings.accumulate) this.#applyAccumulated(tally);
+      else if (++accumulation.batches === this.settings.accumulate) this.#applyAccumulated(tally, options);
     });
   }
 
-  #applyAccumulated(tally: Tally): void {
+  #applyAccumulated(tally: Tally, options: PassOptions): void {
     const accumulation = this.accumulation as Accumulation;
     const trained = accumulation.sums.weights().map(({ requiresGrad }) => Number(requiresGrad)).join("");
-    queuedOn(tally, () => this.#applyStep(tally.onDevice, trained));
+    queuedOn(tally, options, () => this.#applyStep(tally.onDevice, trained));
     accumulation.batches = 0;
     this.run.steps++;
   }
@@ -274,7 +302,8 @@ export class Trainer {
   /** The optimizer keeps the rate that schedules start from, so that is what gets saved. */
   #atRate(batch: number, options: PassOptions, step: () => void): void {
     const { optimizer } = this.settings, { lr } = optimizer;
-    optimizer.lr = lr * (options.lrFactor?.(batch) ?? 1);
+    const rate = lr * (options.lrFactor?.(batch) ?? 1);
+    optimizer.lr = options.team?.link.leading("fit's learning rate", rate) ?? rate;
     try {
       step();
     } finally {
@@ -299,8 +328,9 @@ export class Trainer {
   }
 }
 
-function queuedOn<Result>({ device }: Tally, step: () => Result): Result {
-  return persistent(() => withModes({ device, dtype: "f32", queued: true }, step));
+/** A step in a group waits for its exchanges anyway, so handing it to another thread would only cost time. */
+function queuedOn<Result>({ device }: Tally, { team }: PassOptions, step: () => Result): Result {
+  return persistent(() => withModes({ device, dtype: "f32", queued: !team }, step));
 }
 
 const same = new Formula((x) => x);

@@ -39,6 +39,16 @@ export class WeightState {
     }
   }
 
+  /** `load`, after which the weights that `saved` leaves out have none. */
+  replace(weights: Record<string, Tensor>, saved: Record<string, Tensor>): void {
+    for (const [name, weight] of Object.entries(weights)) {
+      if (Object.hasOwn(saved, name)) continue;
+      this.#tensors.get(weight)?.dispose();
+      this.#tensors.delete(weight);
+    }
+    this.load(weights, saved);
+  }
+
   clear(): void {
     for (const x of this.#tensors.values()) x.dispose();
     this.#tensors.clear();

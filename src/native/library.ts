@@ -1,6 +1,7 @@
 // Opens the native library. zig-src/abi.zig documents each function.
 
 import process from "node:process";
+import { bind, type Bound } from "./ffi.ts";
 import { libraryPath, loadFailure } from "./locate.ts";
 import { isBun } from "./runtime.ts";
 import { abiVersion } from "./table.generated.ts";
@@ -33,18 +34,13 @@ const signatures = {
 } as const;
 
 type Signatures = typeof signatures;
-type Arguments<Types> = { -readonly [I in keyof Types]: Types[I] extends "buffer" ? ArrayBufferView : number };
-type Functions = { [Name in keyof Signatures]: (...args: Arguments<Signatures[Name][0]> & unknown[]) => number };
+type Functions = Bound<Signatures>;
 
 export interface Library extends Functions {
   /** `wait` on another thread. Only Deno has such calls. */
   waitElsewhere?: (device: number, ticket: number, microseconds: number) => Promise<number>;
   /** This realm's context, the first argument of most functions. */
   context: number;
-}
-
-interface Ffi {
-  dlopen(path: string, symbols: Record<string, object>): { symbols: Record<string, unknown> };
 }
 
 let loaded: Library | undefined;
@@ -73,18 +69,13 @@ function load(): Library {
 }
 
 function open(path: string, names: (keyof Signatures)[]): Library {
-  const declarations: Record<string, object> = {};
-  for (const name of names) {
-    const [parameters, result] = signatures[name];
-    declarations[`gabbro_${name}`] = isBun
-      ? { args: parameters.map((type) => type === "buffer" ? "ptr" : type), returns: result }
-      : { parameters, result };
-  }
-  if (!isBun && names.includes("wait")) {
-    declarations.gabbro_waitElsewhere = { ...declarations.gabbro_wait, name: "gabbro_wait", nonblocking: true };
-  }
-  const ffi = (isBun ? process.getBuiltinModule("bun:ffi") : Reflect.get(globalThis, "Deno")) as unknown as Ffi;
-  const { symbols } = ffi.dlopen(path, declarations);
-  const entries = Object.keys(declarations).map((symbol) => [symbol.slice("gabbro_".length), symbols[symbol]]);
+  const [parameters, result] = signatures.wait;
+  const elsewhere = { gabbro_waitElsewhere: { name: "gabbro_wait", parameters, result, nonblocking: true } };
+  const more = !isBun && names.includes("wait") ? elsewhere : {};
+  const declared = Object.fromEntries(names.map((name) => [`gabbro_${name}`, signatures[name]]));
+  const symbols = bind(path, declared, more);
+  const entries = Object.keys({ ...declared, ...more }).map((
+    symbol,
+  ) => [symbol.slice("gabbro_".length), symbols[symbol]]);
   return { ...Object.fromEntries(entries), context: 0 } as Library;
 }

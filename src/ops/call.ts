@@ -3,6 +3,7 @@
 
 import { checkArguments, isRecord } from "../tensor/arguments.ts";
 import { modes } from "../tensor/modes.ts";
+import type { BatchShare } from "../tensor/share.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { assign } from "./assign.ts";
 import type * as exported from "./mod.ts";
@@ -75,7 +76,8 @@ export function runOp<Name extends OpName, Result>(
 ): Result {
   if (given.length > args.length) checkArguments(name, given, args.length);
   if (modes.insideOp) return witnessed(name, args, body);
-  const { trace } = modes;
+  const { trace, share } = modes;
+  if (share?.intercept) return intercepted(share.intercept, name, args, body);
   let isMasked = false;
   for (let i = 0; i < args.length; i++) isMasked ||= isUnusual(args[i]);
   if (!trace && !isMasked) return body(name);
@@ -92,6 +94,15 @@ export function runOp<Name extends OpName, Result>(
   } finally {
     modes.insideOp = false;
   }
+}
+
+function intercepted<Name extends OpName, Result>(
+  intercept: NonNullable<BatchShare["intercept"]>,
+  name: Name,
+  args: unknown[],
+  body: (op: Name) => Result,
+): Result {
+  return intercept(name, args, () => runOp(name, args, args, body)) as Result;
 }
 
 function witnessed<Name extends OpName, Result>(name: Name, args: unknown[], body: (op: Name) => Result): Result {

@@ -42,7 +42,8 @@ export interface TensorOptions extends CreationOptions {
 
 /** Runs `fn` now, outside any trace, tape and scope. It is how weights and state are made. */
 export function persistent<Result>(fn: () => Result): Result {
-  return withModes({ trace: undefined, taping: false, observer: undefined, scope: undefined }, () => tidy(fn));
+  const outside = { trace: undefined, taping: false, observer: undefined, share: undefined, scope: undefined };
+  return withModes(outside, () => tidy(fn));
 }
 
 export function creation(op: string, options: CreationOptions, fallback: Dtype = defaultDtype()): [Dtype, string] {

@@ -15,6 +15,8 @@ import {
   shown,
 } from "../tensor/arguments.ts";
 import { checkAxis, sameShape, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
+import type { Moments } from "../tensor/share.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 import { assign } from "./assign.ts";
@@ -99,13 +101,22 @@ export interface Statistics {
   readonly count: TensorOrNumber;
 }
 
-/** The definition of every norm, in f32. Without `center` the mean counts as 0. Where `real` is false, nothing counts. */
-export function plainNorm(x: Tensor, axes: readonly number[], eps: number, center: boolean, real?: Tensor): Statistics {
+/**
+ * The definition of every norm, in f32. Without `center` the mean counts as 0. Where `real` is false, nothing counts.
+ * `pool` adds the values that other ranks hold.
+ */
+export function plainNorm(
+  x: Tensor,
+  axes: readonly number[],
+  eps: number,
+  center: boolean,
+  real?: Tensor,
+  pool?: (own: Moments) => Moments,
+): Statistics {
   const total = (values: Tensor) => sum(values, axes, { keepDims: true });
   const shape = real?.shape.map((size, axis) => axes.includes(axis) ? x.shape[axis] : size) ?? [];
-  const count = real
-    ? maximum(total(cast(broadcastTo(real, shape), "f32")), 1)
-    : sizeOf(axes.map((axis) => x.shape[axis]));
+  const counted = real && total(cast(broadcastTo(real, shape), "f32"));
+  const count = counted ? maximum(counted, 1) : sizeOf(axes.map((axis) => x.shape[axis]));
   const meanOf = (values: Tensor) => div(total(real ? where(real, values, 0) : values), count);
   const wide = cast(x, "f32");
   // Measured from a first estimate, so that a large mean costs no accuracy.
@@ -114,7 +125,10 @@ export function plainNorm(x: Tensor, axes: readonly number[], eps: number, cente
   const offset = center ? meanOf(shifted) : 0;
   const deviations = sub(shifted, offset);
   const variance = meanOf(square(deviations));
-  return { y: mul(deviations, rsqrt(add(variance, eps))), mean: add(estimate, offset), variance, count };
+  if (!pool) return { y: mul(deviations, rsqrt(add(variance, eps))), mean: add(estimate, offset), variance, count };
+  const all = pool({ count: counted ?? count, estimate, offset, variance });
+  const y = mul(sub(sub(wide, all.estimate), all.offset), rsqrt(add(all.variance, eps)));
+  return { y, mean: add(all.estimate, all.offset), variance: all.variance, count: all.count };
 }
 
 /** A norm of `[x, weight, bias]`. */
@@ -250,9 +264,12 @@ export function normalizeBatch(op: string, x: Tensor, options: BatchNormOptions,
     }
     if (x.size === 0) return affine(op, mul(x, 1), options);
     const reduction = reductionOver(op, x.shape, x.shape.slice(1).map((_, axis) => axis), true);
-    const batch = real ? plainNorm(x, reduction.axes, eps, true, real) : standardize(x, reduction, eps, options);
+    const { share } = modes, pool = share && ((own: Moments) => share.moments(op, own)), isPlain = real ?? pool;
+    const batch = isPlain
+      ? plainNorm(x, reduction.axes, eps, true, real, pool)
+      : standardize(x, reduction, eps, options);
     if (runningMean && runningVar) untaped(() => track(op, runningMean, runningVar, batch, momentum));
-    return real ? affine(op, batch.y, options, x.dtype) : batch.y;
+    return isPlain ? affine(op, batch.y, options, x.dtype) : batch.y;
   });
 }
 

@@ -5,7 +5,7 @@ import { constant, type Expression, Formula, position, uniform } from "../graph/
 import { Scalar, type Source } from "../graph/node.ts";
 import { checkChoice, checkInteger, checkNumber, invalidArgument } from "../tensor/arguments.ts";
 import { type Dtype, fitsDtype, floatDtypes } from "../tensor/dtype.ts";
-import { checkAxis, checkShape, type Shape } from "../tensor/layout.ts";
+import { checkAxis, checkShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { drawKey, nextDraw } from "../tensor/random_state.ts";
 import { tidy } from "../tensor/scope.ts";
@@ -27,19 +27,57 @@ function draw(): Source[] {
   return modes.observer?.draw(freshDraw) ?? freshDraw();
 }
 
-/** Positions are never negative, so their complements give each element a second, independent number. */
-const first = (key: Expression, number: Expression) => uniform(position, number, key);
-const second = (key: Expression, number: Expression) => uniform(position.xor(-1), number, key);
+/** What one element's numbers are a function of. */
+type Draw = Record<"place" | "key" | "number", Expression>;
 
-function sample(op: string, formula: (dtype: Dtype) => Formula, shape: Shape, options: CreationOptions): Tensor {
+/** Places are never negative, so their complements give each element a second, independent number. */
+const first = ({ place, key, number }: Draw) => uniform(place, number, key);
+const second = ({ place, key, number }: Draw) => uniform(place.xor(-1), number, key);
+
+const placeInBatch = new Formula((inner, own, before, whole) => {
+  const run = own.mul(inner), runsBefore = position.div(run);
+  return position.add(runsBefore.mul(whole.sub(own)).add(before).mul(inner));
+});
+const placeAfter = new Formula((inner, before) => position.add(before.mul(inner)));
+
+/** On one rank of a group: the position of each element in the tensor that one process would have. */
+function placesInBatch(op: string, shape: Shape, device: string): Tensor | undefined {
+  const span = modes.share?.spanOf(shape);
+  if (!span) return undefined;
+  const { axis, before, whole } = span, inner = sizeOf(shape, axis + 1);
+  const [formula, ...numbers] = axis === 0
+    ? [placeAfter, inner, before]
+    : [placeInBatch, inner, shape[axis], before, whole];
+  return mapTo(op, formula, numbers.map((each) => new Scalar(each, "i32")), shape, "i32", device);
+}
+
+/** A formula of a draw and of other operands. */
+class Random {
+  readonly #atPositions: Formula;
+  readonly #atPlaces: Formula;
+
+  constructor(build: (draw: Draw, ...operands: Expression[]) => Expression) {
+    this.#atPositions = new Formula((key, number, ...rest) => build({ place: position, key, number }, ...rest));
+    this.#atPlaces = new Formula((key, number, place, ...rest) => build({ place, key, number }, ...rest));
+  }
+
+  /** Takes the next draw. With `places`, each element gets the numbers of another position. */
+  sample(op: string, operands: readonly Source[], shape: Shape, dtype: Dtype, device: string, places?: Tensor): Tensor {
+    using inBatch = places ? undefined : placesInBatch(op, shape, device);
+    const at = places ?? inBatch;
+    if (!at) return mapTo(op, this.#atPositions, [...draw(), ...operands], shape, dtype, device);
+    return mapTo(op, this.#atPlaces, [...draw(), at, ...operands], shape, dtype, device);
+  }
+}
+
+function sample(op: string, random: (dtype: Dtype) => Random, shape: Shape, options: CreationOptions): Tensor {
   const [dtype, device] = creation(op, options);
-  return mapTo(op, formula(checkChoice(op, "dtype", dtype, floatDtypes)), draw(), checkShape(op, shape), dtype, device);
+  return random(checkChoice(op, "dtype", dtype, floatDtypes)).sample(op, [], checkShape(op, shape), dtype, device);
 }
 
 /** Cut to the bits that the dtype has, since rounding could give 1. */
-const uniformIn = (bits: number) =>
-  new Formula((key, number) => first(key, number).mul(2 ** bits).floor().mul(2 ** -bits));
-const uniforms: Partial<Record<Dtype, Formula>> = { f32: new Formula(first), f16: uniformIn(11), bf16: uniformIn(8) };
+const uniformIn = (bits: number) => new Random((draw) => first(draw).mul(2 ** bits).floor().mul(2 ** -bits));
+const uniforms: Partial<Record<Dtype, Random>> = { f32: new Random(first), f16: uniformIn(11), bf16: uniformIn(8) };
 
 /** Uniform random numbers from 0 up to, but not including, 1. */
 export function rand(shape: Shape, options: CreationOptions = {}): Tensor {
@@ -47,14 +85,14 @@ export function rand(shape: Shape, options: CreationOptions = {}): Tensor {
     "rand",
     arguments,
     [shape, options],
-    (op) => sample(op, (dtype) => uniforms[dtype] as Formula, shape, options),
+    (op) => sample(op, (dtype) => uniforms[dtype] as Random, shape, options),
   );
 }
 
 /** Box and Muller's transform. */
-const normal = new Formula((key, number) => {
-  const radius = constant(1).sub(first(key, number)).log().mul(-2).sqrt();
-  return radius.mul(second(key, number).mul(2 * Math.PI).cos());
+const normal = new Random((draw) => {
+  const radius = constant(1).sub(first(draw)).log().mul(-2).sqrt();
+  return radius.mul(second(draw).mul(2 * Math.PI).cos());
 });
 
 /** Normal random numbers with mean 0 and variance 1. */
@@ -64,14 +102,13 @@ export function randn(shape: Shape, options: CreationOptions = {}): Tensor {
 
 /** The first bits of a draw, of which it has 24. */
 const bitsOf = (drawn: Expression, count: number) => drawn.mul(2 ** count).to("i32");
-const wideBits = (key: Expression, number: Expression) =>
-  bitsOf(first(key, number), 24).to("i64").mul(2 ** 24).add(bitsOf(second(key, number), 24));
+const wideBits = (draw: Draw) => bitsOf(first(draw), 24).to("i64").mul(2 ** 24).add(bitsOf(second(draw), 24));
 const within = (bits: Expression, low: Expression, range: Expression) => bits.sub(bits.div(range).mul(range)).add(low);
 
 /** Far more bits than the range has, so that the remainder favours no number. */
-const inShortRange = new Formula((key, number, low, range) => within(wideBits(key, number), low, range));
-const inLongRange = new Formula((key, number, low, range) => {
-  return within(wideBits(key, number).mul(2 ** 15).add(bitsOf(first(key.xor(-1), number), 15)), low, range);
+const inShortRange = new Random((draw, low, range) => within(wideBits(draw), low, range));
+const inLongRange = new Random((draw, low, range) => {
+  return within(wideBits(draw).mul(2 ** 15).add(bitsOf(first({ ...draw, key: draw.key.xor(-1) }), 15)), low, range);
 });
 
 /**
@@ -87,8 +124,8 @@ export function randInt(low: number, high: number, shape: Shape, options: Creati
     const [dtype, device] = creation(op, options, "i32");
     const range = checkInteger(op, "high", high, checkInteger(op, "low", low) + 1) - low;
     checkHolds(op, dtype, low, high - 1);
-    const sizes = checkShape(op, shape), sources = [...draw(), new Scalar(low, "i64"), new Scalar(range, "i64")];
-    return mapTo(op, range <= 2 ** 32 ? inShortRange : inLongRange, sources, sizes, dtype, device);
+    const sizes = checkShape(op, shape), bounds = [new Scalar(low, "i64"), new Scalar(range, "i64")];
+    return (range <= 2 ** 32 ? inShortRange : inLongRange).sample(op, bounds, sizes, dtype, device);
   });
 }
 
@@ -104,21 +141,18 @@ function checkHolds(op: string, dtype: Dtype, least: number, most: number): void
   throw invalidArgument(op, `${dtype} cannot hold each whole number from ${least} to ${most}; use { dtype: "i64" }`);
 }
 
-const sortKey = new Formula((key, number) =>
-  bitsOf(first(key, number), 24).mul(256).add(bitsOf(second(key, number), 8))
-);
+const sortKey = new Random((draw) => bitsOf(first(draw), 24).mul(256).add(bitsOf(second(draw), 8)));
 
 /** The numbers from 0 to `n - 1` in a random order. They are i32 unless told otherwise. */
 export function randPerm(n: number, options: CreationOptions = {}): Tensor {
   return runOp("randPerm", arguments, [n, options], (op) => {
     const [dtype, device] = creation(op, options, "i32"), shape = checkShape(op, [checkInteger(op, "n", n, 0)]);
     checkHolds(op, dtype, 0, Math.max(0, n - 1));
-    return tidy(() => cast(ranking(op, mapTo(op, sortKey, draw(), shape, "i32", device), 0, n, true), dtype));
+    return tidy(() => cast(ranking(op, sortKey.sample(op, [], shape, "i32", device), 0, n, true), dtype));
   });
 }
 
-const survives = new Formula((key, number, rate) => first(key, number).ge(rate));
-const survivesAt = new Formula((key, number, rate, place) => uniform(place, number, key).ge(rate));
+const survives = new Random((draw, rate) => first(draw).ge(rate));
 const masked = new Elementwise(
   (x, keep, scale) => x.mul(keep.select(scale, 0)),
   (g, _y, _x, keep, scale) => g.mul(keep.select(scale, 0)),
@@ -134,18 +168,17 @@ export function droppedOut(op: string, x: Tensor, rate: number, positions?: Tens
   const { shape, dtype, device } = checkFloatTensor(op, input(op, x), "the input");
   checkNumber(op, "the rate", rate, 0, 1);
   return tidy(() => {
-    const [formula, ...places] = positions ? [survivesAt, positions] as const : [survives] as const;
     const keep = rate === 0
       ? new Scalar(1, "bool")
-      : mapTo(op, formula, [...draw(), new Scalar(rate), ...places], shape, "bool", device);
+      : survives.sample(op, [new Scalar(rate)], shape, "bool", device, positions);
     return masked.apply(op, [x, keep, new Scalar(1 / (1 - rate))], dtype);
   });
 }
 
 /** A draw has 24 bits, so two make a seed. */
-const seedOfQuery = new Formula((key, number, heads, queries) => {
+const seedOfQuery = new Formula((key, number, heads, queries, headsBefore) => {
   const head = position.div(queries), fromEnd = head.add(1).mul(queries).sub(position).sub(1);
-  const place = fromEnd.mul(heads).add(head);
+  const place = fromEnd.mul(heads).add(headsBefore ? head.add(headsBefore) : head);
   const [low, high] = [place, place.xor(-1)].map((index) => bitsOf(uniform(index, number, key), 24));
   return low.xor(high.mul(256));
 });
@@ -155,12 +188,13 @@ const seedOfQuery = new Formula((key, number, heads, queries) => {
  * from the end, so that padding before them changes no draw.
  */
 export function querySeeds(op: string, shape: Shape, device: string): Tensor {
-  const sizes = [shape[0] * shape[1], shape[2]].map((size) => new Scalar(size, "i32"));
-  return mapTo(op, seedOfQuery, [...draw(), ...sizes], shape, "i32", device);
+  const [rows, heads, queries] = shape, span = modes.share?.spanOf(shape);
+  const sizes = span ? [() => span.whole() * heads, queries, () => span.before() * heads] : [rows * heads, queries];
+  return mapTo(op, seedOfQuery, [...draw(), ...sizes.map((size) => new Scalar(size, "i32"))], shape, "i32", device);
 }
 
 /** The largest of the logits plus Gumbel noise is a sample of their softmax. */
-const perturbed = new Formula((key, number, logits) => logits.sub(first(key, number).max(2 ** -25).log().neg().log()));
+const perturbed = new Random((draw, logits) => logits.sub(first(draw).max(2 ** -25).log().neg().log()));
 
 /**
  * One i32 class for each row of logits, drawn from their softmax along the last axis.
@@ -174,6 +208,6 @@ export function categorical(logits: Tensor): Tensor {
   return runOp("categorical", arguments, [logits], (op) => {
     const { shape, device } = checkFloatTensor(op, input(op, logits), "the logits");
     const last = checkAxis(op, -1, shape);
-    return tidy(() => argMax(mapTo(op, perturbed, [...draw(), logits], shape, "f32", device), last));
+    return tidy(() => argMax(perturbed.sample(op, [logits], shape, "f32", device), last));
   });
 }

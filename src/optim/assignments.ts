@@ -30,6 +30,10 @@ export class Assignments {
     return [...this.#before].filter(([x]) => !x.isDisposed && !x.masks && (!x.traced || x.traced.trace.inputs.has(x)));
   }
 
+  targets(): Tensor[] {
+    return this.#live().map(([x]) => x);
+  }
+
   /** One bool: whether every element of state that was finite still is. A running minimum may start at infinity. */
   staysFinite(device: string): Tensor {
     const floats = this.#live().filter(([x]) => isFloat(x.dtype));

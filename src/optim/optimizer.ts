@@ -3,6 +3,8 @@
 import { type Gradients, gradientsOf } from "../autograd/backward.ts";
 import { type Rows, rowsOf } from "../autograd/rows.ts";
 import { untaped, withGradTape } from "../autograd/tape.ts";
+import type { Group } from "../distributed/group.ts";
+import type { Team } from "../distributed/team.ts";
 import { asOneGraph, filled, input, map, overwrite } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
@@ -25,6 +27,7 @@ import {
 import { sameShape } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
+import { teamOf } from "../tensor/share.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
 import { Assignments } from "./assignments.ts";
 import { allFinite, checkGradients } from "./gradients.ts";
@@ -61,6 +64,12 @@ export interface OptimizerOptions {
 export interface StepOptions {
   /** A bool of one element. If it is false, nothing changes. */
   onlyIf?: Tensor;
+}
+
+/** Options of `Optimizer.minimize`. */
+export interface MinimizeOptions {
+  /** Minimises and returns the mean of the ranks' losses. All start from rank 0's parameters, and use its rate. */
+  group?: Group;
 }
 
 /** One optimizer's arithmetic. Everything that it is given and gives is f32, but for a step count. */
@@ -181,17 +190,36 @@ export class Optimizer {
    * `jit`, a `scope` around the call frees them at once, which is quicker. A step that is skipped also takes back what
    * `loss` assigned, such as running statistics.
    */
-  minimize(loss: () => Tensor): Tensor {
-    checkArguments("minimize", arguments, 1);
-    checkSynchronous("minimize", loss);
+  minimize(loss: () => Tensor, options: MinimizeOptions = {}): Tensor {
+    const op = "minimize";
+    checkArguments(op, arguments, 2);
+    checkSynchronous(op, loss);
+    const team = teamOf(op, checkOptions(op, options, ["group"]).group);
+    return team ? team.link.jointly(() => this.#minimize(op, loss, team)) : this.#minimize(op, loss);
+  }
+
+  #minimize(op: string, loss: () => Tensor, team?: Team): Tensor {
     using assignments = new Assignments();
-    const value = checkTensor("minimize", assignments.record(() => withGradTape(loss)), "the loss");
+    const forward = () => assignments.record(() => withGradTape(loss));
+    const value = checkTensor(op, team ? team.onEqualShares(op, forward, this.params) : forward(), "the loss");
     return tidy(() => {
-      const result = detach(value);
-      const gradients = untaped(() => this.gradientsFor("minimize", value));
+      const own = { result: detach(value), gradients: untaped(() => this.gradientsFor(op, value)) };
+      const { result, gradients } = team ? this.#averaged(op, team, own.result, own.gradients) : own;
       this.applyGradients(gradients, undefined, this.params !== undefined, assignments);
       return result;
     });
+  }
+
+  #averaged(op: string, team: Team, loss: Tensor, own: Gradients): { result: Tensor; gradients: Gradients } {
+    const mean = (sum: Tensor, like: Tensor) => sum.div(team.link.size).cast(like.dtype);
+    const { gradients, more } = team.sumGradients(op, own, { more: [loss], keepsRows: this.isLazy, finish: mean });
+    for (const parameter of gradients.keys()) {
+      for (const slot of Object.values(this.#stateOf(identityOf(parameter)))) team.adoptOnce(op, slot);
+    }
+    const takeRate = () => void (this.#lr = team.link.leading(`${op}'s learning rate`, this.#lr));
+    if (modes.trace) modes.trace.beforeRun.push(takeRate);
+    else takeRate();
+    return { result: mean(more[0], loss), gradients };
   }
 
   /** @internal The gradients of a taped loss for the parameters that it updates. */

@@ -45,6 +45,9 @@ let vulkan: { devices: readonly DeviceInfo[]; whyNone?: string } | undefined;
 let deviceWasSet = false;
 /** What `"auto"` found. It is kept, so that all of a program's tensors meet on one device. */
 let bestDevice: string | undefined;
+/** This process's number among those of a group on its machine. */
+let localRank = 0;
+let threadsWereSet = false;
 
 function describe(op: string, ofVulkan: boolean): DeviceInfo[] {
   checked(op, library().describe(Number(ofVulkan)));
@@ -93,14 +96,24 @@ export function resolveDevice(op: string, device: Device | undefined): string {
   );
 }
 
-/** The best first. */
+/** The best first. The ranks of a group on one machine start at different ones among those of the best kind. */
 function rankedVulkanDevices(): DeviceInfo[] {
   const rank = ({ kind, conformant }: DeviceInfo): number => {
     if (kind === "software") return 3;
     if (!conformant) return 2;
     return kind === "discrete" ? 0 : 1;
   };
-  return vulkanDevices().toSorted((a, b) => rank(a) - rank(b) || b.memory - a.memory);
+  const ranked = vulkanDevices().toSorted((a, b) => rank(a) - rank(b) || b.memory - a.memory);
+  const best = ranked.filter((each) => rank(each) === rank(ranked[0]));
+  return ranked.map((each, i) => i < best.length ? best[(i + localRank) % best.length] : each);
+}
+
+/** Makes this process one of several on its machine, of which `sharers` may run on the same cores. */
+export function shareMachine(rank: number, sharers: number): void {
+  [localRank, bestDevice] = [rank, undefined];
+  if (threadsWereSet) return;
+  const all = checked("join", library().threads(0));
+  checked("join", library().threads(Math.max(1, Math.floor(all / sharers))));
 }
 
 function automaticDevice(op: string): string {
@@ -194,7 +207,9 @@ export function setDefaultDtype(dtype: FloatDtype): FloatDtype {
  */
 export function setThreads(count: number): number {
   checkArguments("setThreads", arguments, 1);
-  return checked("setThreads", library().threads(checkInteger("setThreads", "the count", count, 1, 1024)));
+  const previous = checked("setThreads", library().threads(checkInteger("setThreads", "the count", count, 1, 1024)));
+  threadsWereSet = true;
+  return previous;
 }
 
 /**

@@ -5,6 +5,7 @@ import type { Source } from "../graph/node.ts";
 import type { Trace } from "../graph/trace.ts";
 import type { Witness } from "../ops/witness.ts";
 import type { FloatDtype } from "./dtype.ts";
+import type { BatchShare } from "./share.ts";
 import type { Tensor } from "./tensor.ts";
 
 export interface Observer {
@@ -46,6 +47,8 @@ export interface Modes {
   observer: Observer | undefined;
   /** Told of every step of a function that is being exported. */
   witness: Witness | undefined;
+  /** Set while other ranks of a group hold the rest of the batch. */
+  share: BatchShare | undefined;
   /** The tensors made in the innermost scope. Weak, so that a long loop inside one scope is still swept. */
   scope: WeakRef<Tensor>[] | undefined;
   /** Runs only join their device's queue, whose thread does the work. */
@@ -70,6 +73,7 @@ export const modes: Modes = {
   asLogits: undefined,
   observer: undefined,
   witness: undefined,
+  share: undefined,
   scope: undefined,
   queued: false,
   poison: false,

@@ -187,7 +187,7 @@ test("a surplus argument is refused", async () => {
       () => gb.sequential([model], {}, extra),
       () => gb.clipGradNorm(new Map(), 1, extra),
       () => optimizer.step(new Map(), {}, extra),
-      () => optimizer.minimize(() => x, weights),
+      () => optimizer.minimize(() => x, {}, weights),
       () => optimizer.state(weights, extra),
       () => optimizer.loadState(weights, {}, extra),
       ...[model.summary, model.weights, model.dispose, history.plot].map((method) => () => method.call(model, extra)),

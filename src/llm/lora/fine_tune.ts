@@ -1,7 +1,10 @@
 // The loop of fine-tuning: conversations to examples, and examples to epochs of batches.
 
+import { createHash } from "node:crypto";
 import { GabbroError, type Tensor } from "../../../mod.ts";
 import { rowNumbers, shuffled } from "../../data/shuffle.ts";
+import type { Group } from "../../distributed/group.ts";
+import type { Team } from "../../distributed/team.ts";
 import { emptyHistory, type History } from "../../model/history.ts";
 import { Progress } from "../../model/progress.ts";
 import {
@@ -14,10 +17,12 @@ import {
   invalidArgument,
   shown,
 } from "../../tensor/arguments.ts";
+import { teamOf } from "../../tensor/share.ts";
 import type { Decoder } from "../decoder/decoder.ts";
 import { encodeConversation } from "../text/chat.ts";
 import type { Message, Tool } from "../text/messages.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
+import { type Adapter, parametersOf } from "./adapter.ts";
 import { type Example, exampleOf, total } from "./packing.ts";
 import { Steps } from "./steps.ts";
 
@@ -39,19 +44,20 @@ export interface FineTuneOptions {
   templateVariables?: Readonly<Record<string, unknown>>;
   /** Aborting it rejects the call with the code `"aborted"`. The steps that were finished stay. */
   signal?: AbortSignal;
+  /** From `join` in `gabbro/distributed`: its ranks share each batch. Every rank passes the same conversations. */
+  group?: Group;
 }
 
 export type Settings =
   & FineTuneOptions
-  & Required<Pick<FineTuneOptions, "epochs" | "lr" | "batchSize" | "shuffle" | "verbose">>;
+  & Required<Pick<FineTuneOptions, "epochs" | "lr" | "batchSize" | "shuffle" | "verbose">>
+  & { team: Team | undefined };
 
 export function checkSettings(op: string, options: FineTuneOptions): Settings {
-  const known = ["epochs", "lr", "batchSize", "shuffle", "verbose", "tools", "templateVariables", "signal"] as const;
-  const { epochs = 1, lr = 2e-4, batchSize = 8, shuffle = true, verbose = true, signal } = checkOptions(
-    op,
-    options,
-    known,
-  );
+  const { epochs = 1, lr = 2e-4, batchSize = 8, shuffle = true, verbose = true, signal } = checkOptions(op, options, [
+    ...["epochs", "lr", "batchSize", "shuffle", "verbose"] as const,
+    ...["tools", "templateVariables", "signal", "group"] as const,
+  ]);
   return {
     ...options,
     epochs: checkInteger(op, "epochs", epochs, 1),
@@ -60,6 +66,7 @@ export function checkSettings(op: string, options: FineTuneOptions): Settings {
     shuffle: checkBoolean(op, "shuffle", shuffle),
     verbose: checkBoolean(op, "verbose", verbose),
     signal: checkSignal(op, signal),
+    team: teamOf(op, options.group),
   };
 }
 
@@ -92,16 +99,42 @@ export async function examplesOf(
   return examples;
 }
 
+/** Refuses ranks that differ, and gives all of them rank 0's adapter. */
+export function beginInGroup(
+  op: string,
+  team: Team,
+  { config }: Decoder,
+  adapter: Adapter,
+  examples: readonly Example[],
+  { epochs, lr, batchSize, shuffle }: Settings,
+): void {
+  const parameters = parametersOf(adapter), hash = createHash("sha256");
+  for (const { ids, places, targets } of examples) hash.update(ids).update(places).update(targets);
+  const shapes = Object.entries(parameters).map((
+    [name, x],
+  ) => [name, [x.shape, x.requiresGrad ? "trained" : "frozen"]]);
+  const { dropout, pairs } = adapter, alphas = [...new Set(pairs.map(({ alpha }) => alpha))];
+  const facts = { ...config, ...Object.fromEntries(shapes), dropout, alphas, epochs, lr, batchSize, shuffle };
+  const advice = "every rank must load the same model, and pass the same conversations and options";
+  team.checkSame(
+    op,
+    { ...facts, "the conversations": `${examples.length} (${hash.digest("hex").slice(0, 8)})` },
+    () => advice,
+  );
+  for (const x of Object.values(parameters)) team.adopt(op, x);
+}
+
 /** `check` throws once the run should not go on. */
 export async function train(
   op: string,
   decoder: Decoder,
-  parameters: readonly Tensor[],
+  { parameters, hasDropout }: { parameters: readonly Tensor[]; hasDropout: boolean },
   examples: readonly Example[],
-  { epochs, lr, batchSize, shuffle, verbose }: Settings,
+  { epochs, lr, batchSize, shuffle, verbose, team }: Settings,
   check: () => void,
 ): Promise<History> {
-  using steps = new Steps(decoder, parameters, lr), progress = verbose ? new Progress(epochs) : undefined;
+  using steps = new Steps(decoder, parameters, lr, { hasDropout, team });
+  using progress = verbose && (team?.isLeader ?? true) ? new Progress(epochs) : undefined;
   const history = emptyHistory(["loss", "lr"], 0), rows = rowNumbers(examples.length);
   for (let epoch = 0; epoch < epochs; epoch++) {
     const order = shuffle ? shuffled(rows) : rows;

@@ -43,6 +43,15 @@ export function packed(examples: readonly Example[], most: number, longAfter = I
   return rows.map(({ members }) => members);
 }
 
+/** The examples in so many hands, with about as many ids in each. */
+export function dealt(examples: readonly Example[], count: number): Example[][] {
+  const hands = Array.from({ length: count }, (): Example[] => []);
+  for (const example of examples.toSorted((a, b) => b.ids.length - a.ids.length)) {
+    hands.reduce((least, hand) => total(hand, "ids") < total(least, "ids") ? hand : least).push(example);
+  }
+  return hands;
+}
+
 /** What a row's plan takes. */
 export interface Row<Values> {
   /** One for each step. A step of padding has the position 0, and so is a conversation of its own. */

@@ -6,11 +6,12 @@ import { checkPath, type FilePath } from "../../io/errors.ts";
 import { type LoadOptions, loadOptions, localPath } from "../../io/source.ts";
 import type { History } from "../../model/history.ts";
 import { checkOptions, throwIfAborted } from "../../tensor/arguments.ts";
+import { inTurn } from "../../tensor/share.ts";
 import type { Decoder } from "../decoder/decoder.ts";
 import type { Message } from "../text/messages.ts";
 import type { Tokenizer } from "../text/tokenizer.ts";
 import { type Adapter, attach, type LoraOptions, newAdapter, parametersOf, rankOf } from "./adapter.ts";
-import { checkSettings, examplesOf, type FineTuneOptions, train } from "./fine_tune.ts";
+import { beginInGroup, checkSettings, examplesOf, type FineTuneOptions, train } from "./fine_tune.ts";
 import { type Base, readAdapter, writeAdapter } from "./peft.ts";
 
 /** What a slot needs of the model that it belongs to. */
@@ -77,21 +78,26 @@ export class LoraSlot {
     options: FineTuneOptions,
   ): Promise<History> {
     this.#checkFree(op);
-    const settings = checkSettings(op, options), { decoder } = this.host;
+    const settings = checkSettings(op, options), { decoder } = this.host, { team } = settings;
     const check = (): void => {
       this.host.checkLive(op);
       throwIfAborted(op, settings.signal);
     };
     this.#isTuning = true;
-    try {
+    const tune = async (): Promise<History> => {
       const examples = await examplesOf(op, conversations, text, settings, () => setImmediate().then(check));
       check();
+      team?.shareRandomState(op);
       if (!this.#adapter) this.#use(newAdapter(op, decoder, {}));
-      const trained = this.#parameters.filter((x) => x.requiresGrad);
-      if (trained.length === 0) {
+      const adapter = this.#adapter as Adapter, parameters = this.#parameters.filter((x) => x.requiresGrad);
+      if (parameters.length === 0) {
         throw new GabbroError("invalid_state", `${op}: all the adapter's parameters are frozen`);
       }
-      return await train(op, decoder, trained, examples, settings, check);
+      if (team) beginInGroup(op, team, decoder, adapter, examples, settings);
+      return await train(op, decoder, { parameters, hasDropout: adapter.dropout > 0 }, examples, settings, check);
+    };
+    try {
+      return await inTurn(op, team, tune);
     } finally {
       this.#isTuning = false;
     }

@@ -2,17 +2,25 @@
 
 import * as gb from "../../../mod.ts";
 import type { Tensor } from "../../../mod.ts";
+import type { Team } from "../../distributed/team.ts";
 import { persistent } from "../../ops/create.ts";
 import { capacityOf } from "../../tensor/device.ts";
 import { withModes } from "../../tensor/modes.ts";
 import type { Attend } from "../decoder/block.ts";
 import type { Decoder } from "../decoder/decoder.ts";
-import { bucket, type Example, packed, type Row, rowOf, total } from "./packing.ts";
+import { bucket, dealt, type Example, packed, type Row, rowOf, total } from "./packing.ts";
 
 /** The gradients' joint norm is held to this, as in transformers' Trainer. */
 const mostNorm = 1;
 /** Logits are made for this many bytes' worth of targets at a time. */
 const mostLogitBytes = 2 ** 26;
+/** Under dropout each row has this many draws to itself, so that they do not depend on which rank takes it. */
+const drawsPerRow = 2 ** 16;
+
+interface StepOptions {
+  readonly hasDropout?: boolean;
+  readonly team?: Team;
+}
 
 interface RowTensors extends Row<Tensor> {
   /** Each target's share of the batch's loss. */
@@ -33,13 +41,19 @@ export class Steps {
   readonly #rowLength: number;
 
   readonly #update = gb.jit((): Tensor => {
-    const { grads, norm } = gb.clipGradNorm(this.#sums, mostNorm);
+    const all = this.options.team?.sumGradients("fineTune", this.#sums, { more: [] }).gradients ?? this.#sums;
+    const { grads, norm } = gb.clipGradNorm(all, mostNorm);
     this.#optimizer.step(grads, { onlyIf: norm.less(Infinity) });
     for (const sum of this.#sums.values()) sum.assign(gb.zeros(sum.shape));
     return norm;
   });
 
-  constructor(readonly decoder: Decoder, parameters: readonly Tensor[], lr: number) {
+  constructor(
+    readonly decoder: Decoder,
+    parameters: readonly Tensor[],
+    lr: number,
+    readonly options: StepOptions = {},
+  ) {
     this.#optimizer = gb.adam({ params: parameters, lr });
     this.#sums = this.#queueing(() => persistent(() => new Map(parameters.map((x) => [x, gb.zeros(x.shape)]))));
     this.#rowLength = decoder.device === "cpu" ? 384 : 1024;
@@ -50,13 +64,28 @@ export class Steps {
    * nothing changes, and this gives NaN. `check` is called before each piece of work.
    */
   async take(batch: readonly Example[], check: () => void): Promise<number> {
+    const { hasDropout, team } = this.options, { seed, draws } = gb.randomState(), rows = this.#rowsOf(batch);
+    const goToRow = (row: number) => hasDropout && gb.setRandomState({ seed, draws: draws + row * drawsPerRow });
     let loss = 0;
-    for (const row of packed(batch, this.#rowLength, this.decoder.config.rotary.long?.after)) {
+    for (const [at, row] of rows.entries()) {
+      if (!row) continue;
       check();
+      goToRow(at);
       loss += await this.#run(() => this.#accumulate(row, 1 / total(batch, "targets")));
     }
+    goToRow(rows.length);
     check();
+    if (team) loss = team.link.meet("fineTune's loss", [loss]).reduce((sum, [each]) => sum + each, 0);
     return Number.isFinite(loss) && Number.isFinite(await this.#run(this.#update)) ? loss : NaN;
+  }
+
+  /** Undefined for a row of another rank's. Dropout's draws follow the rows, so with it ranks take whole ones. */
+  #rowsOf(batch: readonly Example[]): (Example[] | undefined)[] {
+    const { hasDropout, team } = this.options, { rank, size } = team?.link ?? { rank: 0, size: 1 };
+    const pack = (examples: readonly Example[]) =>
+      packed(examples, this.#rowLength, this.decoder.config.rotary.long?.after);
+    if (!hasDropout) return pack(team ? dealt(batch, size)[rank] : batch);
+    return pack(batch).map((row, at) => at % size === rank ? row : undefined);
   }
 
   #queueing<Result>(fn: () => Result): Result {

@@ -2,12 +2,14 @@
 
 import { broadcastShapes, type Shape, sizeOf } from "../../tensor/layout.ts";
 import { DependsOnPadding, type Mask } from "../../tensor/mask.ts";
+import { modes } from "../../tensor/modes.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { add, mul, sub, where } from "../binary.ts";
 import { cast } from "../convert.ts";
 import { arange } from "../create.ts";
 import type { RmsNormOptions } from "../norm.ts";
 import { cumsum } from "../order.ts";
+import { sum } from "../reduce.ts";
 import { broadcastTo, withShape } from "../shape.ts";
 import {
   aligned,
@@ -85,5 +87,6 @@ export function realPositions(op: string, x: Tensor): Tensor {
   const lengths = lengthsOf(rows);
   const ranks = add(ranksOf(rows), sub(cast(cumsum(lengths, 0), "i32"), lengths));
   const within = withShape(op, arange(inner, { device: x.device }), x.shape.slice(from));
-  return add(mul(withShape(op, ranks, leading), inner), within);
+  const onEarlierRanks = modes.share?.sumBefore(op, cast(sum(lengths), "i32"));
+  return add(mul(withShape(op, onEarlierRanks ? add(ranks, onEarlierRanks) : ranks, leading), inner), within);
 }

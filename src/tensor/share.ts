@@ -1,0 +1,60 @@
+// What the core knows of data-parallel training. The code is all in src/distributed/, and comes with the user's group,
+// so a program without one never loads it.
+
+import type { Group } from "../distributed/group.ts";
+import type { Team } from "../distributed/team.ts";
+import type { OpName } from "../ops/call.ts";
+import { invalidArgument, shown } from "./arguments.ts";
+import type { Shape } from "./layout.ts";
+import { modes } from "./modes.ts";
+import type { Tensor } from "./tensor.ts";
+
+/** Where one rank's tensor lies in that of the whole batch. Each replay reads the numbers anew. */
+export interface Span {
+  readonly axis: number;
+  /** How many entries of that axis the ranks before it have, and all ranks together. */
+  before(): number;
+  whole(): number;
+}
+
+/** Of some values, in f32. Their mean is `estimate + offset`, in two parts so that a large one costs no accuracy. */
+export interface Moments {
+  readonly count: Tensor | number;
+  readonly estimate: Tensor | number;
+  readonly offset: Tensor | number;
+  readonly variance: Tensor;
+}
+
+/** While other ranks hold the rest of the batch: what ops need, to give what they would on all of it. */
+export interface BatchShare {
+  /** Undefined if a tensor of this shape has no axis of samples. */
+  spanOf(shape: Shape): Span | undefined;
+  /** The sum of an i32 over the ranks before this one. */
+  sumBefore(op: string, count: Tensor): Tensor;
+  /** The sum over the ranks of an f32 count of samples or steps. */
+  wholeCount(op: string, count: Tensor): Tensor;
+  /** This rank's part, as an f32, of the rows of the batch. */
+  fraction(op: string, device: string): Tensor;
+  /** Those of all the ranks' values together. */
+  moments(op: string, own: Moments): Moments;
+  /** Takes over each public op that is traced. `run` does the op as it was called. */
+  intercept?(name: OpName, args: readonly unknown[], run: () => unknown): unknown;
+  /** Runs code of the user's on this rank's samples, so that its sums and means over them are over all ranks'. */
+  overBatch<Result>(samples: readonly Tensor[], fn: (samples: readonly Tensor[]) => Result): Result;
+}
+
+/** `BatchShare.overBatch`, which in one process is a plain call. */
+export function overBatch<Result>(samples: readonly Tensor[], fn: (samples: readonly Tensor[]) => Result): Result {
+  return modes.share ? modes.share.overBatch(samples, fn) : fn(samples);
+}
+
+/** Checks the option `group`. Undefined without one, and for a group of one. */
+export function teamOf(op: string, group: Group | undefined): Team | undefined {
+  if (group === undefined || (typeof group === "object" && group !== null && "team" in group)) return group?.team;
+  throw invalidArgument(op, `group must be what await join() of "gabbro/distributed" gives, not ${shown(group)}`);
+}
+
+/** Runs a call that may have a group. */
+export function inTurn<Result>(op: string, team: Team | undefined, run: () => Promise<Result>): Promise<Result> {
+  return team ? team.task(op, run) : run();
+}
