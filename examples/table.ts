@@ -5,11 +5,9 @@
 //                                 [--plot FILE]
 
 import { parseArgs } from "node:util";
-import { parse } from "csv-parse/sync";
 import * as gb from "gabbro";
-import { inputError, main, packageFile, percent, printDevice, readText, wholeNumber } from "./lib/cli.ts";
-
-type Row = Record<string, string>;
+import { inputError, main, packageFile, percent, printDevice, wholeNumber } from "./lib/cli.ts";
+import { readCsv, type Row } from "./lib/csv.ts";
 
 await main(async () => {
   const { values: flags } = parseArgs({
@@ -68,24 +66,17 @@ await main(async () => {
 
 /** The complete rows, and the columns to predict from. */
 function readTable(path: string, label: string, ignored: string[]): { rows: Row[]; columns: string[] } {
-  const text = readText(path).normalize("NFKC");
-  const all: Row[] = parse(text, {
-    columns(names: string[]) {
-      const repeated = names.find((name, i) => name && names.indexOf(name) < i && !ignored.includes(name));
-      if (repeated) throw inputError(`${path} has two columns named "${repeated}"; rename one, or use --ignore`);
-      return names;
-    },
-    delimiter: text.match(/[,;\t]/)?.[0],
-    record_delimiter: ["\r\n", "\n", "\r"],
-    trim: true,
-    skip_empty_lines: true,
-    skip_records_with_empty_values: true,
-  });
+  const all = readCsv(path, label, ignored);
   const names = Object.keys(all[0] ?? {}), unknown = [label, ...ignored].find((name) => !names.includes(name));
   if (all.length > 0 && unknown !== undefined) {
-    throw inputError(`${path} has no column "${unknown}"; its first line must name them, and has: ${names.join(", ")}`);
+    throw inputError(
+      `${path} has no column "${unknown}"; a line at its top must name them, and has: ${names.join(", ")}`,
+    );
   }
   const has = (row: Row, column: string) => !/^(|NA|#?N\/A|NaN|null|\?)$/i.test(row[column]);
+  if (all.length > 0 && !all.some((row) => has(row, label))) {
+    throw inputError(`the column "${label}" of ${path} is empty, so there is nothing to learn`);
+  }
   const columns = names.filter((name) =>
     name !== label && !ignored.includes(name) && all.some((row) => has(row, name))
   );

@@ -77,13 +77,20 @@ test("the table example learns the penguins, and a table as a spreadsheet saves 
 
 test("the table example reads semicolons and an empty column, and refuses a number that it would misread", async () => {
   using folder = temporaryFolder();
-  const rows = Array.from({ length: 100 }, (_, i) => `${i % 2 * 10 + i % 3};${i},5;${i % 2 ? "odd" : "even"};`);
+  const rows = Array.from({ length: 100 }, (_, i) => `${i % 2 * 10 + i % 3};${i},500;${i % 2 ? "odd" : "even"};`);
   writeFileSync(join(folder.path, "own.csv"), `size;price;kind;\r\n${rows.join("\n")}`);
   const flags = ["--csv", "own.csv", "--label", "kind", "--epochs", "40"];
   assertAccuracy(await run(folder.path, "table", ...flags, "--ignore", "price"), 100);
   const { status, stderr } = await launch(folder.path, "table", ...flags);
   assertEquals(status, 1);
-  assertMatch(stderr, /"price" seems to be numbers, but holds "0,5"/);
+  assertMatch(stderr, /"price" seems to be numbers, but holds "0,500"/);
+});
+
+test("the table example reads a sep= line, a title and decimal commas", async () => {
+  using folder = temporaryFolder();
+  const rows = Array.from({ length: 100 }, (_, i) => `${i % 2},${i}|${i % 2 ? "odd" : "even"}`);
+  writeFileSync(join(folder.path, "own.csv"), `sep=|\nSizes, by kind|\n\nsize|kind\n${rows.join("\n")}`);
+  assertAccuracy(await run(folder.path, "table", "--csv", "own.csv", "--label", "kind", "--epochs", "40"), 100);
 });
 
 test("the table example refuses a file in which it would lose a column or a letter", async () => {
@@ -91,6 +98,7 @@ test("the table example refuses a file in which it would lose a column or a lett
   for (
     const [contents, message] of [
       [Buffer.from("size,size,species\n1,2,a"), /two columns named "size"/],
+      [Buffer.from("size,species\n1,\n2,"), /the column "species" of own.csv is empty/],
       [Buffer.from("size,species\n1,Adélie", "latin1"), /own.csv is not UTF-8/],
     ]
   ) {
