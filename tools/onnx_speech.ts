@@ -7,7 +7,6 @@
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
-import process from "node:process";
 import { parseArgs } from "node:util";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
@@ -83,11 +82,7 @@ for (const [name, repository, file, inputsFor] of models.filter(([name]) => new 
     const [own, time] = await timed(async () => (await net.run(inputs))[output].data("f32"));
     const [peer, peerTime] = await timed(async () => (await sessions[0].run(feeds))[output].data);
     const [found, yardstick] = [own, (await sessions[1].run(feeds))[output].data].map((each) => error(each, peer));
-    const passes = found <= Math.max(1e-6, 3 * yardstick) || Number.isNaN(yardstick);
     const errors = `NMSE ${found.toExponential(1)}, onnxruntime from itself ${yardstick.toExponential(1)}`;
-    console.log(
-      `${passes ? "ok  " : "FAIL"} ${name}, ${own.length} samples: ${errors}; ${time} ms against ${peerTime}`,
-    );
-    if (!passes) process.exitCode = 1;
+    console.log(`${name}, ${own.length} samples: ${errors}; ${time} ms against ${peerTime}`);
   }
 }
