@@ -30,8 +30,10 @@ export class Words {
   array: Int32Array;
   length = 0;
 
-  constructor(capacity = 256) {
-    this.array = new Int32Array(capacity);
+  /** Empty, with room for so many words; or full of these. */
+  constructor(start: number | Int32Array = 256) {
+    this.array = typeof start === "number" ? new Int32Array(start) : start;
+    if (typeof start !== "number") this.length = start.length;
   }
 
   push(word: number): void {

@@ -2,8 +2,8 @@
 
 import type { Tensor } from "../tensor/tensor.ts";
 import { FoldTable } from "./folding.ts";
-import type { ResizableTrace } from "./resizing.ts";
 import { signature } from "./signature.ts";
+import { SizeStream } from "./size_stream.ts";
 import type { TracedCall } from "./traced_call.ts";
 import { traceCall } from "./tracing.ts";
 
@@ -19,7 +19,7 @@ export class PlanCache {
   readonly #bySignature = new Map<string, TracedCall[]>();
   readonly #folds = new FoldTable();
   /** The one used last comes first. */
-  readonly #resizable: ResizableTrace[] = [];
+  readonly #resizable: SizeStream[] = [];
   #latest: TracedCall | undefined;
 
   constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
@@ -51,7 +51,7 @@ export class PlanCache {
 
   #resized(args: unknown[], tensors: Tensor[]): TracedCall | undefined {
     for (const [place, trace] of this.#resizable.entries()) {
-      const call = trace.premises.fit(tensors) === "fits" && trace.callFor(args, tensors);
+      const call = trace.callFor(args, tensors);
       if (!call) continue;
       this.#resizable.unshift(...this.#resizable.splice(place, 1));
       return call;
@@ -62,7 +62,7 @@ export class PlanCache {
     this.traces++;
     const invoke = (standIns: unknown[]) => Reflect.apply(this.fn, receiver, standIns);
     const [call, trace] = traceCall(invoke, args, tensors, this.fuse, this.#folds);
-    if (trace && this.#resizable.unshift(trace) > mostResizableTraces) this.#resizable.pop()?.dispose();
+    if (trace && this.#resizable.unshift(new SizeStream(trace)) > mostResizableTraces) this.#resizable.pop()?.dispose();
     return call;
   }
 

@@ -1,6 +1,5 @@
 // Plans for new sizes without a new trace. JavaScript hides what a function does with a size, so only a function that
-// can itself say what becomes of each node is served this way, as an ONNX graph can. The words are then those that
-// tracing it again would give: nothing is guessed from earlier sizes.
+// can itself say what becomes of each node is served this way, as an ONNX graph can.
 
 import { Scalar, type Source } from "../graph/node.ts";
 import { Replay } from "../graph/replay.ts";
@@ -15,7 +14,8 @@ import { splitInvariants } from "./invariants.ts";
 import type { Premises } from "./premises.ts";
 import { ResultForm } from "./result_form.ts";
 import { ambient } from "./signature.ts";
-import { makeDense, TracedCall } from "./traced_call.ts";
+import { TracedCall } from "./traced_call.ts";
+import type { Evidence } from "./trend.ts";
 
 /** A trace for other arguments, which has the same nodes, wired alike. */
 export interface Resizing {
@@ -25,6 +25,7 @@ export interface Resizing {
   readonly sources: ReadonlyMap<Source, Source>;
   /** Only the layouts of its tensors count. */
   readonly result: unknown;
+  evidence(): Evidence | undefined;
 }
 
 /**
@@ -63,6 +64,19 @@ function attributeText({ primitive }: TraceNode, { attributes }: NodeSizes): str
   return words.array.subarray(0, words.length).join();
 }
 
+/** A trace at one set of sizes. */
+export interface Resized {
+  /** Less what is folded. */
+  readonly program: Program;
+  readonly whole: () => Program;
+  readonly folding: Folding;
+  readonly form: ResultForm;
+  readonly captured: readonly Tensor[];
+  /** The constants that were made for it. */
+  readonly own: readonly Tensor[];
+  readonly evidence: () => Evidence | undefined;
+}
+
 export class ResizableTrace {
   readonly premises: Premises;
   readonly #traced: Traced;
@@ -78,20 +92,22 @@ export class ResizableTrace {
     this.#traced = traced;
   }
 
-  callFor(args: readonly unknown[], tensors: readonly Tensor[]): TracedCall | undefined {
-    const { trace, graph, premises, table, resize } = this.#traced;
+  /** The tensors are dense, or stand for such. */
+  resize(args: readonly unknown[], tensors: readonly Tensor[]): Resized | undefined {
+    const { trace, graph, premises, resize } = this.#traced;
     const { positions, whole } = this.#known ??= {
       positions: new Map(graph.nodes.map((node, position) => [node, position])),
       whole: programBySizes(graph),
     };
     if (!whole || ambient() !== this.#ambient) return undefined;
-    makeDense(tensors);
     const scratch = new Trace();
     for (const [contents, constant] of trace.smallConstants) scratch.smallConstants.set(contents, constant);
     const resizing = resize(args, tensors, scratch);
     if (!resizing) return void scratch.constants.forEach((constant) => constant.dispose());
 
-    const { nodes, sources, result } = resizing, results: Tensor[] = [], form = new ResultForm(result, [], results);
+    const { nodes, sources, result, evidence } = resizing,
+      results: Tensor[] = [],
+      form = new ResultForm(result, [], results);
     const replaced = <Each extends Source>(source: Each) => (sources.get(source) ?? source) as Each;
     const counts = new Map(tensors.map(({ stored }, i) => [graph.inputs[i].initial, stored]));
     const sizes: Sizes = {
@@ -100,15 +116,23 @@ export class ResizableTrace {
       scalar: replaced,
       output: (_, position) => results[position],
     };
-    const { varying, folds } = this.#foldingFor((node) => hasChanged(node, sizes.node(node), replaced));
-    return new TracedCall({
-      premises,
-      form,
-      whole: () => new Replay("jit", whole(sizes), { fuse: true }),
-      folded: varying && new FoldedPlan(varying(sizes), folds, table),
-      captured: sources.size > 0 ? premises.captured.map(replaced) : premises.captured,
-      own: scratch.constants,
-    });
+    const folding = this.#foldingFor((node) => hasChanged(node, sizes.node(node), replaced));
+    const program = (folding.varying ?? whole)(sizes), captured = premises.captured.map(replaced);
+    return { program, whole: () => whole(sizes), folding, form, captured, own: scratch.constants, evidence };
+  }
+
+  /** Whether its folds are still held. */
+  isCurrent({ folding }: Resized): boolean {
+    return folding === this.#folding;
+  }
+
+  callOf({ program, whole, folding, form, captured, own }: Resized): TracedCall {
+    const { premises, table } = this.#traced,
+      planned = (program: Program) => new Replay("jit", program, { fuse: true });
+    const plans = folding.varying
+      ? { folded: new FoldedPlan(program, folding.folds, table), whole: () => planned(whole()) }
+      : { folded: undefined, whole: planned(program) };
+    return new TracedCall({ premises, form, captured, own, ...plans });
   }
 
   #foldingFor(hasChanged: (node: TraceNode) => boolean): Folding {

@@ -14,15 +14,15 @@ export function identity(item: WeakKey): string {
   return `#${identities.get(item)}`;
 }
 
-/** Adds the distinct tensors among the arguments to `tensors`, in order. */
-export function signature(receiver: unknown, args: readonly unknown[], tensors: Tensor[]): string {
+/** Adds the distinct tensors among the arguments to `tensors`, in order. Without sizes, it has only their ranks. */
+export function signature(receiver: unknown, args: readonly unknown[], tensors: Tensor[], hasSizes = true): string {
   const keys: unknown[] = [];
   const describe = (item: unknown, depth: number): string => {
     if (item instanceof Tensor) {
       const earlier = tensors.indexOf(checkTensor("jit", item));
       if (earlier >= 0) return `=${earlier}`;
       tensors.push(item);
-      const own = `${item.dtype}<${shapeText(item.shape)}>${item.deviceId}${
+      const own = `${item.dtype}<${hasSizes ? shapeText(item.shape) : item.shape.length}>${item.deviceId}${
         item.isParameter ? "+" : item.node ? "~" : ""
       }`;
       return item.masks ? own + describe(item.masks, depth) : own;

@@ -10,6 +10,7 @@ import type { Resizing } from "../../jit/resizing.ts";
 import { GabbroError } from "../../native/error.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Evaluator } from "./evaluate.ts";
+import { evidenceOf } from "./evidence.ts";
 import { type Form, formOf, isSameForm, isSameKind, valueOfForm } from "./forms.ts";
 import type { Step } from "./graph.ts";
 import { type Outcome, outcomeOf, type Place } from "./outcome.ts";
@@ -106,7 +107,8 @@ export class Recipe {
     for (const { position } of this.#added) {
       for (const node of (fragments[position] as Fragment).nodes) nodes.push(node);
     }
-    return { nodes, sources, result: this.#wanted.map((number) => valueOfForm(forms[number], scratch)) };
+    const result = this.#wanted.map((number) => valueOfForm(forms[number], scratch));
+    return { nodes, sources, result, evidence: () => evidenceOf(this.#entries, forms, this.#wanted) };
   }
 
   #takesAlike(values: readonly Value[], tensors: readonly Tensor[]): boolean {

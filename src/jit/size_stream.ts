@@ -1,0 +1,121 @@
+// Serves the new sizes that one trace meets. Each is worked out from the trace until a few of them lie on a line, and
+// from then on from the trend along that line, which runs no op at all.
+
+import type { Program } from "../graph/stages.ts";
+import { Trace } from "../graph/trace.ts";
+import { Words } from "../graph/words.ts";
+import { rowMajor } from "../tensor/layout.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { mapTensors } from "../tensor/tree.ts";
+import type { ResizableTrace, Resized } from "./resizing.ts";
+import { signature } from "./signature.ts";
+import { makeDense, type TracedCall } from "./traced_call.ts";
+import { Line, type Point, type Sample, Trend } from "./trend.ts";
+
+interface Call {
+  readonly args: readonly unknown[];
+  readonly tensors: readonly Tensor[];
+  /** The signature without its sizes. */
+  readonly family: string;
+  readonly point: Point;
+}
+
+interface Followed {
+  readonly family: string;
+  readonly line: Line;
+  readonly trend: Trend;
+  /** At the line's origin. */
+  readonly first: Resized;
+}
+
+export class SizeStream {
+  readonly #trace: ResizableTrace;
+  #followed: Followed | undefined;
+  /** The last calls that no trend has served. */
+  #recent: Pick<Call, "family" | "point">[] = [];
+  /** A fit costs as much as several sizes do, so each that is tried without serving many doubles the wait for the next. */
+  #patience = 3;
+  #served = 0;
+
+  constructor(trace: ResizableTrace) {
+    this.#trace = trace;
+  }
+
+  callFor(args: readonly unknown[], tensors: readonly Tensor[]): TracedCall | undefined {
+    if (this.#trace.premises.fit(tensors) !== "fits") return undefined;
+    makeDense(tensors);
+    const family = signature(undefined, args, [], false);
+    const call = { args, tensors, family, point: tensors.flatMap(({ shape }) => shape) };
+    const followed = this.#byTrend(call);
+    if (followed) {
+      this.#recent = [];
+      this.#served++;
+      return this.#trace.callOf(followed);
+    }
+    const resized = this.#trace.resize(args, tensors), traced = resized && this.#trace.callOf(resized);
+    if (resized && this.#recent.push({ family, point: call.point }) >= this.#patience) this.#follow(call, resized);
+    return traced;
+  }
+
+  dispose(): void {
+    this.#trace.dispose();
+  }
+
+  #byTrend(call: Call): Resized | undefined {
+    if (this.#followed?.family !== call.family) return undefined;
+    const { line, trend, first } = this.#followed, place = line.placeOf(call.point);
+    if (place === undefined || !trend.reaches(place, (each) => this.#sample(call, line.at(each), first))) {
+      return undefined;
+    }
+    const words = this.#trace.isCurrent(first) ? trend.wordsAt(place) : undefined;
+    const whole = () => (this.#resizedTo(call, call.point) as Resized).whole();
+    return words && { ...first, program: programOf(words, first.program), whole };
+  }
+
+  #follow(call: Call, first: Resized): void {
+    const [a, b, c] = this.#recent = this.#recent.slice(-3), { family } = c;
+    const line = a.family === family && b.family === family ? Line.through(c.point, b.point) : undefined;
+    if (line?.placeOf(a.point) === undefined) return;
+    this.#patience = this.#served > 8 * this.#patience ? 3 : 2 * this.#patience;
+    this.#served = 0;
+    const trend = Trend.fit((place) =>
+      place === 0 ? sampleOf(first, first) : this.#sample(call, line.at(place), first)
+    );
+    if (trend) this.#followed = { family, line, trend, first };
+  }
+
+  #sample(call: Call, point: Point, first: Resized): Sample | undefined {
+    const resized = this.#resizedTo(call, point);
+    for (const constant of resized?.own ?? []) constant.dispose();
+    return resized && sampleOf(resized, first);
+  }
+
+  #resizedTo({ args, tensors }: Call, point: Point): Resized | undefined {
+    const trace = new Trace(), sizes = point.slice();
+    const standIns = tensors.map(({ shape: { length }, dtype, deviceId }) => {
+      const shape = sizes.splice(0, length), count = shape.reduce((count, size) => count * size, 1);
+      return trace.tensor(trace.placeholder(dtype, count, deviceId), rowMajor(shape));
+    });
+    return this.#trace.resize(mapTensors(args, (x) => standIns[tensors.indexOf(x)]) as unknown[], standIns);
+  }
+}
+
+/** The words are followed by the sizes of the outputs. Undefined unless it reads the same tensors as `first`. */
+function sampleOf({ program, folding, captured, own, evidence }: Resized, first: Resized): Sample | undefined {
+  const isAlike = own.length === 0 && folding === first.folding && captured.every((x, i) => x === first.captured[i]);
+  const found = isAlike ? evidence() : undefined, [{ words: { array, length }, outputs }] = program.stages;
+  if (!found) return undefined;
+  const sizes = outputs.flatMap(({ shape }) => shape), words = new Int32Array(length + sizes.length);
+  words.set(array.subarray(0, length));
+  words.set(sizes, length);
+  return { ...found, words };
+}
+
+function programOf(words: Int32Array, like: Program): Program {
+  const [stage] = like.stages;
+  let end = stage.words.length;
+  const outputs = stage.outputs.map(({ register, dtype, shape }) => {
+    return { register, dtype, shape: shape.map(() => words[end++]) };
+  });
+  return { ...like, stages: [{ ...stage, outputs, words: new Words(words.subarray(0, stage.words.length)) }] };
+}
