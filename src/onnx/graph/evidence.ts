@@ -14,7 +14,22 @@ const inAnyInput = new Set(
   ["Add", "Sub", "Mul", "Neg", "Min", "Max", "Concat", "Where", "Range", "Equal", "Less", "Greater"],
 );
 const inFirstInput = new Set(
-  ["Div", "Mod", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Identity", "Shape", "Size"],
+  [
+    "Div",
+    "Mod",
+    "Gather",
+    "Slice",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Expand",
+    "Tile",
+    "Transpose",
+    "Flatten",
+    "Identity",
+    "Shape",
+    "Size",
+  ],
 );
 const exactTypes: readonly unknown[] = ["i32", "i64", "f32"];
 
@@ -28,6 +43,7 @@ function mayChange({ type, attributes, operator }: Step, input: number, { dtype 
 }
 
 const numbersOf = ({ contents }: Known) => Array.from(contents as ArrayLike<number | bigint>, Number);
+const shapeOf = (form: Form) => (form instanceof TensorForm ? form.layout : form)?.shape ?? [];
 const follows = (form: Form): form is Known => form instanceof Known && !form.isConstant;
 
 /** `forms` are those of one set of sizes. Undefined if nothing could show that a trend holds. */
@@ -53,9 +69,9 @@ export function evidenceOf(
     const given = inputs.map((number) => forms[number]);
     if (nesting.has(step.type)) return undefined;
     // A slice or a range that is empty at both ends need not be so between them.
-    const isEmpty = (form: Form) => (form instanceof TensorForm ? form.layout : form)?.shape.includes(0);
-    if (["Slice", "Range"].includes(step.type) && isEmpty(forms[outputs[0]])) {
-      given.forEach((form) => form instanceof TensorForm ? steady.push(...form.layout.shape) : hold(form));
+    if (step.type === "Slice" || step.type === "Range") {
+      const limits = given.slice(step.type === "Slice" ? 1 : 0);
+      if (shapeOf(forms[outputs[0]]).includes(0)) steady.push(...shapeOf(given[0])), limits.forEach(hold);
     }
     if (fragment) continue;
     given.forEach((form, input) => follows(form) && !mayChange(step, input, form) && hold(form));

@@ -3,6 +3,7 @@
 
 import { Fragment } from "../../graph/fragment.ts";
 import { Trace, type TraceValue } from "../../graph/trace.ts";
+import { sizeOf } from "../../tensor/layout.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { type Evaluator, invoke, type Values } from "./evaluate.ts";
 import { type Form, formOf, TensorForm, valueOfForm } from "./forms.ts";
@@ -18,8 +19,8 @@ export interface Outcome {
 }
 
 /**
- * Where to work out a step whose inputs are all known. A short list may be a shape, and belongs on the host. A mask or
- * a range is quicker to leave to the plan.
+ * Where to work out a step whose inputs are all known. A number or a short list may be part of a shape, and belongs on
+ * the host. A mask or a range is quicker to leave to the plan.
  */
 export type Place = "host" | "plan" | "by size";
 
@@ -41,7 +42,7 @@ export function outcomeOf(
   if (place !== "host" && !known.every((value) => !value || value.isConstant)) {
     try {
       const outcome = inPlan();
-      if (place === "plan" || outcome?.outputs.some(isLongTensor)) return outcome;
+      if (place === "plan" || outcome?.outputs.some((form) => belongsInPlan(step, form))) return outcome;
     } catch (error) {
       if (!(error instanceof NeedsContents)) throw error;
     }
@@ -49,8 +50,9 @@ export function outcomeOf(
   return traced((values) => evaluator.runStep(step, values));
 }
 
-function isLongTensor(form: Form): boolean {
-  return form instanceof TensorForm && form.layout.shape.reduce((size, each) => size * each, 1) > longestShapeList;
+function belongsInPlan({ type }: Step, form: Form): boolean {
+  const shape = form instanceof TensorForm ? form.layout.shape : [];
+  return sizeOf(shape) > (shape.length === 1 && type !== "Range" ? longestShapeList : 1);
 }
 
 function tracedOutcome(
