@@ -235,7 +235,8 @@ test("a model whose layer holds a scan trains, saves and loads", async () => {
   await model.save(folder.file("scan.safetensors"));
   const loaded = await gb.loadModel(folder.file("scan.safetensors"), { custom: { Smooth } });
   assertClose(await loaded.predict(x), y, 0.02);
-  assertFails(() => gb.scan((h) => [h, h], null, gb.input({ shape: [2] })), "invalid_argument", /layers\.lambda/);
+  const nested = { rows: [gb.input({ shape: [2] })] };
+  assertFails(() => gb.scan((h) => [h, h], null, nested), "invalid_argument", /layers\.lambda/);
 });
 
 test("a recurrent layer's plan is the same size at any length, with two kernels a step each way", () => {

@@ -1,7 +1,9 @@
 // ONNX does not say which of its float initializers were trained. PyTorch's newer exporter leaves a note; otherwise
 // that is worked out from how each is used, and from its name and contents.
 
+import { sliceAxis } from "../../ops/axes.ts";
 import type { Shape } from "../../tensor/layout.ts";
+import { tidy } from "../../tensor/scope.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { EntryProto, GraphProto } from "../file/schema.ts";
 import { type Graph, type Step, usesOf } from "./graph.ts";
@@ -44,9 +46,13 @@ function notedRoles({ metadata, values }: GraphProto): Map<string, Role> {
 }
 
 /** Zeros with numbers that a softmax turns into nothing, or with ones, unless it stands where a gain or bias would. */
-function isMask(contents: Float32Array, use: Use): boolean {
+function isMask(weight: Tensor, use: Use): boolean {
   const isMarked = (value: number) => value <= -9e3 || (value === 1 && use !== Use.gainOrBias);
-  return contents.includes(0) && contents.some(isMarked) && contents.every((value) => value === 0 || isMarked(value));
+  const fits = (value: number) => value === 0 || isMarked(value);
+  // Nearly every weight shows at once that it is none, and need not be read whole.
+  if (!tidy(() => sliceAxis(weight.reshape([weight.size]), 0, 0, 4096).data("f32").every(fits))) return false;
+  const contents = weight.data("f32");
+  return contents.includes(0) && contents.some(isMarked) && contents.every(fits);
 }
 
 function settingsIn(steps: readonly Step[], varying: ReadonlySet<string>): Set<string> {
@@ -111,7 +117,7 @@ export function rolesIn({ inputs, steps }: Graph, proto: GraphProto): Roles {
       if (noted.has(name)) return noted.get(name) as Role;
       if (!seemsTrained(name, weight.shape, use)) return "constant";
       const isCertain = use === Use.layerWeight || (parameterNames.test(lastPart(name)) && weight.shape.length === 1);
-      return !isCertain && isMask(weight.data("f32"), use) ? "mask" : "parameter";
+      return !isCertain && isMask(weight, use) ? "mask" : "parameter";
     },
   };
 }
