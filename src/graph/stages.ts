@@ -47,10 +47,10 @@ export function cutIntoStages(graph: Graph): Program {
   return wired(graph).program;
 }
 
-/** The program for each set of sizes. Undefined if the graph leaves its device or assigns anything. */
+/** The program for each set of sizes. Undefined if the graph leaves its device. What it assigns keeps its size. */
 export function programBySizes(graph: Graph): ((sizes: Sizes) => Program) | undefined {
   const { program, wirings: [wiring] } = wired(graph), [stage] = program.stages;
-  if (program.stages.length !== 1 || stage.transfers.length > 0 || program.written.length > 0) return undefined;
+  if (program.stages.length !== 1 || stage.transfers.length > 0) return undefined;
   return (sizes) => {
     const outputs = stage.outputs.map((output, i) => ({ ...output, shape: sizes.output(graph.results[i], i).shape }));
     return { ...program, stages: [{ ...stage, outputs, words: wiring.words(sizes) }] };

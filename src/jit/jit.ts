@@ -5,6 +5,7 @@ import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { explain, type Explanation } from "./explain.ts";
 import { PlanCache } from "./plan_cache.ts";
+import { Resizable } from "./resizing.ts";
 
 /** Options of {@linkcode jit}. */
 export interface JitOptions {
@@ -53,11 +54,12 @@ export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[
   checkSynchronous("jit", fn);
   const cache = new PlanCache(fn, checkBoolean("jit", "fuse", checkOptions("jit", options, ["fuse"]).fuse ?? true));
 
+  const inline = (receiver: unknown, args: unknown[]) => Resizable.resultOf(Reflect.apply(fn, receiver, args));
   function jitted(this: unknown, ...args: unknown[]): unknown {
-    if (modes.trace || modes.taping || modes.observer) return Reflect.apply(fn, this, args);
+    if (modes.trace || modes.taping || modes.observer) return inline(this, args);
     const tensors: Tensor[] = [];
     const call = cache.callFor(this, args, tensors);
-    return call.premises.confuses(tensors) ? Reflect.apply(fn, this, args) : call.run(tensors);
+    return call.premises.confuses(tensors) ? inline(this, args) : call.run(tensors);
   }
 
   return Object.defineProperty(

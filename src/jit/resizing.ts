@@ -1,5 +1,5 @@
-// Plans for new sizes without a new trace. JavaScript hides what a function does with a size, so only a function that
-// can itself say what becomes of each node is served this way, as an ONNX graph can.
+// Plans for new sizes without a new trace. JavaScript hides what a function does with a size, so a function must ask
+// for this, as an ONNX graph and a model of built-in layers do.
 
 import { Scalar, type Source } from "../graph/node.ts";
 import { Replay } from "../graph/replay.ts";
@@ -34,9 +34,13 @@ export interface Resizing {
  */
 export type Resize = (args: readonly unknown[], tensors: readonly Tensor[], scratch: Trace) => Resizing | undefined;
 
-/** What such a function returns to jit. Its caller gets `result`. */
+/** What such a function returns to jit. Its caller gets `result`. Without `resize`, it is traced again as needed. */
 export class Resizable {
-  constructor(readonly result: unknown, readonly resize: Resize) {}
+  constructor(readonly result: unknown, readonly resize?: Resize) {}
+
+  static resultOf(returned: unknown): unknown {
+    return returned instanceof Resizable ? returned.result : returned;
+  }
 }
 
 interface Traced {

@@ -13,6 +13,7 @@ import { splitInvariants } from "./invariants.ts";
 import { Premises } from "./premises.ts";
 import { Resizable, ResizableTrace } from "./resizing.ts";
 import { ResultForm } from "./result_form.ts";
+import { byRetracing, type Recorded } from "./retracing.ts";
 import { makeDense, TracedCall } from "./traced_call.ts";
 
 type Call = (args: unknown[]) => unknown;
@@ -27,25 +28,34 @@ export function traceCall(
 ): [TracedCall, ResizableTrace?] {
   const trace = new Trace();
   makeDense(tensors);
-  const { standIns, result, dropsMask } = withMode("maskDropped", false, () => {
-    return { ...recordCall(trace, call, args, tensors), dropsMask: modes.maskDropped };
-  });
-  if (trace.initializesFromArguments) checkInitializesOnce(call, args, tensors);
-
-  const results: Tensor[] = [];
-  const form = new ResultForm(result instanceof Resizable ? result.result : result, standIns, results);
-  form.checkComplete(trace);
-  for (const x of results) trace.capture("jit", x);
-  const graph = trace.graph("jit", results), whole = new Replay("jit", graph, { fuse });
-  const premises = new Premises(trace, dropsMask);
+  const recorded = record(call, trace, args, tensors), { graph, form, resizable } = recorded;
+  const whole = new Replay("jit", graph, { fuse }), premises = new Premises(trace, recorded.dropsMask);
   const fixed = trace.inputs.values().filter((each) => each.argument === undefined && each.initial === each.current);
   // A function with no tensor arguments is given its data through the tensors that it captures.
   const settled = fuse && tensors.length > 0 ? fixed.toArray() : undefined;
   const split = settled && splitInvariants(graph, settled);
   const folded = split && new FoldedPlan(split.varying, split.invariants.map((each) => table.foldFor(each)), table);
   const traced = new TracedCall({ premises, form, folded, whole, captured: premises.captured, own: [] });
-  if (!(result instanceof Resizable) || !settled) return [traced];
-  return [traced, new ResizableTrace({ trace, graph, settled, premises, table, resize: result.resize })];
+  if (!resizable || !settled) return [traced];
+  const resize = resizable.resize ?? byRetracing(record.bind(undefined, call), args, recorded);
+  return [traced, new ResizableTrace({ trace, graph, settled, premises, table, resize })];
+}
+
+function record(
+  call: Call,
+  trace: Trace,
+  args: readonly unknown[],
+  tensors: readonly Tensor[],
+): Recorded & { form: ResultForm; resizable: Resizable | undefined } {
+  const { standIns, result: given, dropsMask } = withMode("maskDropped", false, () => {
+    return { ...recordCall(trace, call, args, tensors), dropsMask: modes.maskDropped };
+  });
+  if (trace.initializesFromArguments) checkInitializesOnce(call, args, tensors);
+  const result = Resizable.resultOf(given), results: Tensor[] = [], form = new ResultForm(result, standIns, results);
+  form.checkComplete(trace);
+  for (const x of results) trace.capture("jit", x);
+  const resizable = given instanceof Resizable ? given : undefined;
+  return { trace, graph: trace.graph("jit", results), result, dropsMask, form, resizable };
 }
 
 function recordCall(

@@ -141,7 +141,8 @@ export class Intake {
     const network = this.#network, declared = network.inputs;
     const shapes = examples.inputs.map(({ shape }) => shape.slice(1));
     const key = JSON.stringify(shapes);
-    let found = key === JSON.stringify(declared.map(({ shape }) => shape))
+    const isFixed = network.outputs.every(({ shape }) => shape.length <= 1 && shape[0] !== null);
+    let found = isFixed || key === JSON.stringify(declared.map(({ shape }) => shape))
       ? network.outputs.map(({ shape }) => shape as Shape)
       : this.#outputShapes.get(key);
     if (!found) {

@@ -13,6 +13,7 @@ import { sameShape } from "../tensor/layout.ts";
 import { withModes } from "../tensor/modes.ts";
 import { overBatch } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import { forAnyLength } from "./even_sizes.ts";
 import type { Intake } from "./intake.ts";
 import type { Network } from "./network.ts";
 import { pump } from "./pump.ts";
@@ -45,7 +46,8 @@ export class Predictor {
       const share = sharing?.team.share(rowCount(batch), sharing, () => this.#portion as Portion);
       const apply = (inputs: readonly Tensor[]) => network.apply([...inputs], { training: false, dtype });
       const outputs = listOf(withModes({ share }, () => overBatch(intake.converted(batch), apply)));
-      return outputs.map((y) => withMask(dtype && isFloat(y.dtype) ? y.cast("f32") : y, null));
+      const results = outputs.map((y) => withMask(dtype && isFloat(y.dtype) ? y.cast("f32") : y, null));
+      return forAnyLength(network, undefined, results);
     });
   }
 

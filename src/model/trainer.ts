@@ -26,6 +26,7 @@ import { overBatch } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { Accumulation } from "./accumulation.ts";
 import { Averaging } from "./averaging.ts";
+import { forAnyLength } from "./even_sizes.ts";
 import type { Intake } from "./intake.ts";
 import { LossScale } from "./loss_scale.ts";
 import type { Loss } from "./losses.ts";
@@ -126,13 +127,13 @@ export class Trainer {
       if (!share) tally.sums.assign(tally.sums.add(evaluation.sums));
       const batchNorms = batchNormsIn((modes.trace as Trace).calls, share?.knownGrowth);
       this.#learn(evaluation, tally, state, batchNorms, share);
-      return [normalizingOf(batchNorms), evaluation.samples];
+      return forAnyLength(network, settings.objective.settings, [normalizingOf(batchNorms), evaluation.samples]);
     });
     this.testStep = jit<TestStep>((rows, tally) => {
       const share = this.#shareOf(rows);
       const { sums, samples } = withModes({ share }, () => this.#forward("evaluate", rows, tally.sums.device, false));
       tally.sums.assign(tally.sums.add(share?.collectives.sum("evaluate", sums) ?? sums));
-      return samples;
+      return forAnyLength(network, settings.objective.settings, samples);
     });
   }
 
