@@ -258,7 +258,7 @@ function encodeHeader(op: string, named: Named, stored: Named, metadata: Record<
 }
 
 /** Uses up the snapshot, so that an optimizer no longer has to keep the old contents. */
-async function writeTensor(op: string, snapshot: Tensor, buffer: Uint8Array, write: Write): Promise<void> {
+export async function writeTensor(op: string, snapshot: Tensor, buffer: Uint8Array, write: Write): Promise<void> {
   using x = inBackground(() => rowMajorCopy(op, snapshot));
   snapshot.dispose();
   const width = dtypeBytes[x.dtype], step = buffer.length / width;

@@ -1,6 +1,6 @@
 /**
- * Imports ONNX models. A graph becomes ordinary Gabbro ops, so it is fused, runs on every device and can be trained
- * further. Importing this module also lets `loadModel` read models that contain such a graph.
+ * Imports and exports ONNX models. A graph becomes ordinary Gabbro ops, so it is fused, runs on every device and can be
+ * trained further. Importing this module also lets `loadModel` read models that contain such a graph.
  *
  * @example
  * ```ts ignore
@@ -14,6 +14,8 @@
  * @module
  */
 
+export { exportOnnx, type ExportOnnxOptions } from "./export/export.ts";
+export type { ExportedFunction, ExportedInput } from "./export/source.ts";
 export type { OnnxValueInfo } from "./interface.ts";
 export { loadOnnx, type LoadOnnxOptions } from "./load.ts";
 export type { OnnxApplyOptions, OnnxInputs, OnnxModel, OnnxRunOptions } from "./model.ts";

@@ -47,7 +47,7 @@ const dropoutFactor = new Formula((seed, key, rate) => {
 });
 
 /** Keys or values for every batch entry and query head. */
-function forEachHead(x: Tensor, batch: number, heads: number): Tensor {
+export function forEachHead(x: Tensor, batch: number, heads: number): Tensor {
   const [entries, own, ...rest] = x.shape;
   if (entries === batch && own === heads) return x;
   return withShape(op, broadcastTo(unsqueeze(x, 2), [batch, own, heads / own, ...rest]), [batch, heads, ...rest]);

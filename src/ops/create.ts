@@ -3,6 +3,7 @@ import { copy, filled, mapTo, view } from "../graph/dispatch.ts";
 import { Formula, position } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { Replay } from "../graph/replay.ts";
+import { liveNodes } from "../graph/trace.ts";
 import { allocateTensor, writeBytes } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
 import {
@@ -140,7 +141,7 @@ function realized(x: Tensor): Tensor {
   trace.initializesFromArguments ||= trace.dependsOnArguments(x);
   const graph = trace.graph("param", [x]);
   const unassigned = graph.inputs.map(({ initial }) => ({ initial, current: initial }));
-  const replay = new Replay("param", { ...graph, inputs: unassigned });
+  const replay = new Replay("param", { ...graph, nodes: liveNodes({ ...graph, inputs: [] }), inputs: unassigned });
   return withoutDrawing(() => replay.run(Array.from(trace.inputs.values(), (input) => input.tensor))[0]);
 }
 

@@ -20,7 +20,7 @@ import { broadcastTo, narrow, swapAxes, unsqueeze, withShape } from "./shape.ts"
 const op = "matmul";
 
 /** A stack of matrices, perhaps read as their transposes, which takes no tensor for a view. */
-interface Factor {
+export interface Factor {
   readonly x: Tensor;
   readonly isTransposed: boolean;
 }
@@ -43,6 +43,7 @@ function floatProduct(a: Factor, b: Factor, dtype: Dtype): Tensor {
   const [m, k] = left.shape.slice(-2), n = right.shape[right.shape.length - 1];
   const operands = [operand(a.x, broadcast(left, [...batch, m, k])), operand(b.x, broadcast(right, [...batch, k, n]))];
   const y = primitive(op, "matmul", operands, undefined, [...batch, m, n], dtype);
+  modes.witness?.saw(op, "product", [a, b], y);
   if (!modes.taping) return y;
   const ofA = gradientFor(a), ofB = gradientFor(b);
   return withGradient(

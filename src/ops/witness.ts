@@ -7,6 +7,7 @@ import type { Layout } from "../tensor/layout.ts";
 import type { Quantized } from "../tensor/quantized.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { OpName } from "./call.ts";
+import type { Factor } from "./matmul.ts";
 import type { Recurrence } from "./recurrence.ts";
 import type { HostData } from "./values.ts";
 
@@ -19,6 +20,7 @@ export interface InnerSteps {
   map: [formula: Formula, sources: readonly (Source | Operand)[]];
   upload: [data: HostData];
   reduce: [kind: keyof typeof ReductionCode, x: Tensor, axes: readonly number[]];
+  product: [a: Factor, b: Factor];
   ranking: [x: Tensor, axis: number, k: number, descending: boolean];
   dequantize: [weights: Quantized];
   fourier: [x: Tensor, length: number, isInverse: boolean, isReal: boolean];

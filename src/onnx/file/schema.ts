@@ -1,4 +1,4 @@
-// The parts of onnx.proto that the importer reads. Other fields are skipped.
+// The parts of onnx.proto that the importer reads and the exporter writes. Other fields are skipped.
 
 export interface ModelProto {
   irVersion: number;
@@ -119,6 +119,7 @@ const valueInfo: Message = {
 };
 
 const graph: Message = {
+  2: ["name", "string"],
   5: ["initializers", tensor, "repeated"],
   11: ["inputs", valueInfo, "repeated"],
   12: ["outputs", valueInfo, "repeated"],
@@ -156,6 +157,8 @@ const opset: Message = { 1: ["domain", "string"], 2: ["version", "number"] };
 
 const model: Message = {
   1: ["irVersion", "number"],
+  2: ["producer", "string"],
+  3: ["producerVersion", "string"],
   7: ["graph", graph],
   8: ["opsets", opset, "repeated"],
   14: ["metadata", entry, "repeated"],
@@ -171,7 +174,7 @@ const model: Message = {
   }, "repeated"],
 };
 
-export const messages: Record<"model" | "tensor", Message> = { model, tensor };
+export const messages: Record<"model" | "graph" | "tensor", Message> = { model, graph, tensor };
 
 /** The field numbers that lead from the model to the bytes of its weights: graph, initializer, raw_data. */
 export const pathToWeights: readonly number[] = [7, 5, 9];

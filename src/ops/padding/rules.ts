@@ -37,7 +37,8 @@ function refused(): never {
   throw new DependsOnPadding("this op cannot keep it apart from the real steps");
 }
 
-function each<Name extends OpName, Rule>(rule: Rule, names: readonly Name[]): Record<Name, Rule> {
+/** One rule for several ops. */
+export function each<Name extends OpName, Rule>(rule: Rule, names: readonly Name[]): Record<Name, Rule> {
   return Object.fromEntries(names.map((name) => [name, rule])) as Record<Name, Rule>;
 }
 

@@ -1,0 +1,158 @@
+// JavaScript sees sizes as plain numbers, so one tracing cannot tell which of a graph's numbers follow them, nor whether
+// the code takes another branch at another size. The source is therefore traced at many. That runs no kernel.
+
+import { shown } from "../../../tensor/arguments.ts";
+import { allNodes, allOperands, refusal, unsupported } from "../graph.ts";
+import { sizesText, type Source } from "../source.ts";
+import { traceAt, type Tracing } from "../tracing.ts";
+import type { Weights } from "../weights.ts";
+
+/** Primes first, which are least likely to be a special case; then sizes for code that needs a multiple or a square. */
+const firstTries = [37, 41, 43, 11, 13, 97, 101, 64, 96, 256, 224, 8, 16, 36, 840, 6720, 16000, 32000, 5, 4, 3, 2];
+const batchTries = [3, 5, ...firstTries];
+/** Every small size, and then odd and even ones up to a great length. */
+const ladder = [1, 2, 3, 4, 5, 6, 7, 8, 16, 31, 64, 100, 129, 256, 511, 1024, 4099, 20011];
+/** Tracing stops climbing the ladder once it has made this many more numbers than at first, as a table of T x T does. */
+const mostGrowth = 2 ** 18;
+/** What a node costs, in those numbers. */
+const nodeCost = 256;
+
+/** Ops that code often skips where they would change nothing. */
+const moves = /^(reshape|flatten|(un)?squeeze|transpose|broadcastTo|slice|pad|concat|zeros|tensor|cast|to|withMask)$/;
+
+export const advice = "give that axis a fixed size in the option inputs";
+
+function costOf({ graph }: Tracing): number {
+  const numbers = allOperands(graph).reduce((sum, { table }) => sum + (table?.values.length ?? 0), 0);
+  return numbers + nodeCost * allNodes(graph).length;
+}
+
+/** The sets of `count` of the numbers from `first` up to `end`. */
+function subsets(first: number, end: number, count: number): number[][] {
+  if (count === 0) return [[]];
+  if (first === end) return [];
+  return [...subsets(first + 1, end, count - 1).map((rest) => [first, ...rest]), ...subsets(first + 1, end, count)];
+}
+
+export class Survey {
+  /** The tracing whose graph is exported. Its sizes differ from each other where they can. */
+  main!: Tracing;
+  readonly #tried = new Map<string, Tracing | Error>();
+  /** Sets of axes that can grow together while the others stay. An axis is alone unless it must match another. */
+  readonly #groups: number[][] = [];
+  readonly #isBatch: readonly boolean[];
+
+  constructor(readonly source: Source, readonly weights: Weights) {
+    this.#isBatch = source.axes.map((name) => source.inputs.some(({ shape }) => shape[0] === name));
+    this.#begin();
+    this.#checkOps();
+    this.#findGroups();
+    this.#checkOps();
+    for (const tracing of this.tracings) this.#checkCalls(tracing);
+    this.#climb();
+  }
+
+  /** Those at the sizes that the source takes. */
+  get tracings(): Tracing[] {
+    return [...this.#tried.values()].filter((each): each is Tracing => !(each instanceof Error));
+  }
+
+  #at(sizes: readonly number[]): Tracing | undefined {
+    if (sizes.some((size) => size < 1)) return undefined;
+    const found = this.#tried.get(`${sizes}`) ?? traceAt(this.source, this.weights, sizes);
+    this.#tried.set(`${sizes}`, found);
+    return found instanceof Error ? undefined : found;
+  }
+
+  /** The main sizes, with one axis set and the rest of its group moved as far. */
+  #moved(group: readonly number[], axis: number, size: number, from = this.main.sizes): number[] {
+    return from.map((own, each) => group.includes(each) ? own + size - from[axis] : own);
+  }
+
+  /** Traces with one axis at this size. Undefined if the source does not take it. */
+  visit(axis: number, size: number, group = this.#groups.find((each) => each.includes(axis))): Tracing | undefined {
+    const tracing = this.#at(this.#moved(group ?? [axis], axis, size));
+    if (tracing) this.#checkCalls(tracing);
+    return tracing;
+  }
+
+  #begin(): void {
+    for (const size of [...firstTries, 1]) {
+      const lengths = this.#isBatch.map((isBatch) => isBatch ? 2 : size);
+      // One length may be the sum of two others, as that of a mask over a cache and new steps is.
+      const sums = lengths.length < 3 ? [] : lengths.map((own, axis) => lengths.with(axis, 2 * own));
+      for (const sizes of [lengths, lengths.map(() => size), ...sums]) {
+        const tracing = this.#at(sizes);
+        if (tracing) return void (this.main = tracing);
+      }
+    }
+    throw this.#tried.values().next().value;
+  }
+
+  #checkOps(): void {
+    const nodes = allNodes(this.main.graph).filter(({ type }) => type === unsupported);
+    const problems = new Set(nodes.map(({ op, attributes }) => `${op} cannot be exported: ${attributes.reason}`));
+    if (problems.size > 0) throw refusal([...problems].join("; "));
+  }
+
+  #findGroups(): void {
+    const { axes } = this.source, count = axes.length;
+    const isFree = (axis: number): boolean => this.#groups.some((group) => group.includes(axis));
+    for (const together of new Set([1, 2, 3, count - 1, count].filter((each) => each > 0))) {
+      for (const group of subsets(0, count, together)) {
+        if (group.every(isFree)) continue;
+        const tries = (this.#isBatch[group[0]] ? batchTries : firstTries).filter((size) =>
+          !this.main.sizes.includes(size)
+        );
+        const found = tries.values().map((size) => this.#at(this.#moved(group, group[0], size))).find(Boolean);
+        if (!found) continue;
+        this.main = found;
+        this.#groups.push(group);
+      }
+    }
+    const fixed = axes.findIndex((_, axis) => !isFree(axis));
+    if (fixed < 0) return;
+    const cause = [...this.#tried.values()].find((each) => each instanceof Error) as Error;
+    const problem = `the model takes no other size of ${shown(axes[fixed])} than ${this.main.sizes[fixed]}`;
+    throw refusal(`${problem} (${cause.message}); ${advice}`, cause);
+  }
+
+  /** A size of 1 is a special case in much code, and is left for the comparison of results to judge. */
+  #checkCalls({ sizes, calls }: Tracing): void {
+    const [own, usual] = [calls, this.main.calls].map((names) => names.filter((name) => !moves.test(name)));
+    if (sizes.includes(1) || `${own}` === `${usual}`) return;
+    const at = Math.max(0, [...own, ""].findIndex((name, i) => name !== usual[i]));
+    const [here, there] = [sizes, this.main.sizes].map((each) => sizesText(this.source, each));
+    const problem = `the model calls other ops at ${here} than at ${there}, from ${own[at] ?? usual[at]} on`;
+    throw refusal(`${problem}; write a loop with scan and a choice with where, or ${advice}`);
+  }
+
+  #climb(): void {
+    const limit = costOf(this.main) + mostGrowth;
+    const taken = this.#groups.map((group) => {
+      const [axis] = group, own = this.main.sizes[axis], sizes: number[] = [];
+      const climb = (rungs: readonly number[]): void => {
+        for (const size of rungs) {
+          const tracing = this.visit(axis, size, group);
+          if (tracing) sizes.push(size);
+          if (tracing && size > own && costOf(tracing) > limit) return;
+        }
+      };
+      climb(ladder);
+      // Code that needs a multiple of some number takes few of those.
+      if (sizes.length < ladder.length / 2) climb([2, 3, 4, 5, 7, 9, 25].map((times) => times * own));
+      return sizes;
+    });
+    // An axis that must match another may still be 1, and broadcast.
+    this.source.axes.forEach((_, axis) => this.visit(axis, 1, [axis]));
+    // Several at once: the least of each, and some mixtures.
+    for (const pick of [() => 0, () => 1, (i: number) => 2 + 3 * i, (i: number) => 9 + 7 * i]) {
+      const sizes = this.#groups.reduce((from, group, i) => {
+        const modest = taken[i].filter((size) => size <= 256);
+        return modest.length === 0 ? from : this.#moved(group, group[0], modest[pick(i) % modest.length], from);
+      }, this.main.sizes);
+      const tracing = this.#at(sizes);
+      if (tracing) this.#checkCalls(tracing);
+    }
+  }
+}
