@@ -21,6 +21,7 @@ import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { deliver, keptOutputs } from "./delivery.ts";
+import { ExportEvaluator } from "./export/imported.ts";
 import { Evaluator, lookUp, type Scope, scopeFor } from "./graph/evaluate.ts";
 import { type Graph, withInputs } from "./graph/graph.ts";
 import { RowEvaluator } from "./graph/rows.ts";
@@ -155,7 +156,8 @@ export class OnnxModel {
       const checked = infos.map((info, i) =>
         checkInput(op, info, given[i] as Tensor, tensors.device, i < this.inputs.length)
       );
-      const evaluator = this.#evaluatorFor(new Evaluator(op, tensors, training && this.trainable), checked);
+      const plain = new (modes.witness ? ExportEvaluator : Evaluator)(op, tensors, training && this.trainable);
+      const evaluator = this.#evaluatorFor(plain, checked);
       const outputs = evaluator.evaluate(graph, checked).map((value) => evaluator.tensor(value));
       const finished = evaluator instanceof RowEvaluator ? outputs.map((y) => evaluator.finish(y)) : outputs;
       // The caller may dispose what it gets, so that is never an input or a weight.

@@ -3,6 +3,7 @@
 import { input, primitive } from "../graph/dispatch.ts";
 import { operand } from "../graph/node.ts";
 import { broadcastShapes, sizeOf } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { cast } from "./convert.ts";
 import { zeros } from "./create.ts";
@@ -19,9 +20,9 @@ export function withoutZero(values: Tensor): Bytes {
   return { values, zero: zeros([], { dtype: values.dtype, device: values.device }) };
 }
 
-/** Masks are followed only by public ops. */
+/** Masks are followed, and graphs exported, only through public ops. */
 export function hasByteKernels(...tensors: readonly Tensor[]): boolean {
-  return tensors.every((x) => x.device === "cpu" && !x.masks);
+  return !modes.witness && tensors.every((x) => x.device === "cpu" && !x.masks);
 }
 
 /**

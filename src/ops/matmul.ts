@@ -92,7 +92,7 @@ const difference = new Formula((values, zero, nothing) => values.sub(zero.add(no
 
 /** In f16, which holds them exactly. They last for one run, so a model keeps no copy of its weights as floats. */
 export function centeredWeights(op: string, weights: Bytes): Tensor {
-  if (weights.values.masks) return centered(weights);
+  if (weights.values.masks || modes.witness) return centered(weights);
   return map(op, difference, [weights.values, weights.zero, freshZero], "f16");
 }
 

@@ -507,7 +507,7 @@ export const stageNames = Object.keys({ ...stages, ...positionalStages });
 export const randomCase = (seed: number): ExportCase => ({ make: () => randomModel(chooser(seed)) });
 
 /** Sizes of the batch and of the further free axes. Export traces few of them. */
-const sizeSets = [[1, 1, 1], [1, 10, 9], [2, 2, 3], [6, 19, 14], [9, 75, 12]];
+const usualSizes = [[1, 1, 1], [1, 10, 9], [2, 2, 3], [6, 19, 14], [9, 75, 12]];
 
 /** The model with weights that are all unlike each other, as a trained one's are. */
 export function built({ make }: ExportCase) {
@@ -519,7 +519,7 @@ export function built({ make }: ExportCase) {
 }
 
 /** Inputs like those that a file declares, with padding here and there, and what Gabbro makes of them. */
-export function* examples(model, infos) {
+export function* examples(model, infos, sizeSets = usualSizes) {
   const axes = [...new Set(infos.flatMap(({ shape }) => shape).filter((size) => typeof size === "string"))];
   for (const sizes of sizeSets) {
     const inputs = Object.fromEntries(infos.map(({ name, shape, dtype }) => {

@@ -1,6 +1,7 @@
 // At some sizes the source makes other nodes, as Gabbro's own ops do for a batch of one. There the exported graph is run
 // beside the source, on made-up inputs, and must give the same.
 
+import type { GabbroError } from "../../native/error.ts";
 import { persistent, tensor } from "../../ops/create.ts";
 import { filledWith, masksOf } from "../../ops/padding/views.ts";
 import { shown } from "../../tensor/arguments.ts";
@@ -13,10 +14,9 @@ import { loadOnnx } from "../load.ts";
 import type { OnnxModel } from "../model.ts";
 import { rewritten } from "./builder.ts";
 import type { NamedGraph } from "./encode.ts";
-import { allNodes, allOperands, refusal, type Value } from "./graph.ts";
-import { advice, type Survey } from "./sizes/survey.ts";
+import { advice, allNodes, allOperands, refusal, type Value } from "./graph.ts";
 import { shapesAt, sizesText, type Source } from "./source.ts";
-import type { Tracing } from "./tracing.ts";
+import { firstOtherCall, type Tracing } from "./tracing.ts";
 import { contentsOf } from "./weights.ts";
 import { modelBytes } from "./write.ts";
 
@@ -82,14 +82,13 @@ class Comparison {
     readonly tolerance: number,
   ) {}
 
-  /** What is wrong at these sizes, if anything. */
-  problemAt(sizes: readonly number[]): string | undefined {
+  /** What is wrong at these sizes, if anything; an error if the source itself fails on all the made-up inputs. */
+  problemAt(sizes: readonly number[]): string | Error | undefined {
     const outcomes = fillers.map((fill) =>
       withoutDrawing(() => persistent(() => this.#run(madeUp(this.source, sizes, fill))))
     );
-    const failure = outcomes.every((each) => each instanceof Error) && outcomes[0];
-    if (failure) return `it could not be run to compare the two (${failure.message})`;
-    return outcomes.find((each) => typeof each === "string");
+    const ran = outcomes.filter((each) => !(each instanceof Error));
+    return ran.length > 0 ? ran.find(Boolean) : outcomes[0];
   }
 
   /** An error if the source does not take these inputs. */
@@ -115,7 +114,7 @@ class Comparison {
 
 /** The graph with its weights as further inputs, so that running it copies none. */
 function withWeightsAsInputs(
-  { graph, inputs, outputNames }: NamedGraph,
+  { graph, inputs, outputs: outputInfos }: NamedGraph,
 ): { named: NamedGraph; weights: [string, Value][] } {
   const standIns = new Map<Value | undefined, Value>();
   for (const value of allOperands(graph)) {
@@ -128,40 +127,56 @@ function withWeightsAsInputs(
   });
   const infos = weights.map(([name, { dtype, shape }]) => ({ name, dtype, shape: shape as Shape }));
   const all = { inputs: [...graph.inputs, ...standIns.values()], nodes, outputs };
-  return { named: { graph: all, inputs: [...inputs, ...infos], outputNames }, weights };
+  return { named: { graph: all, inputs: [...inputs, ...infos], outputs: outputInfos }, weights };
 }
 
-/** Refuses the graph unless it gives the source's results at the sizes of these tracings. */
-export async function compareAt(
+/** Sizes at which the exported graph does not do what the source does. */
+export interface Mismatch {
+  readonly tracing: Tracing;
+  readonly error: GabbroError;
+}
+
+function mismatch(source: Source, main: Tracing, tracing: Tracing, problem: string): Mismatch {
+  const at = main.outline.findIndex((line, i) => line !== tracing.outline[i]);
+  const names = [main, tracing].map(({ graph }) => graph.nodes[at]?.op);
+  const name = (tracing.outline.length > main.outline.length ? names[1] : names[0]) || "the model";
+  const [here, there] = [tracing, main].map(({ sizes }) => sizesText(source, sizes));
+  return {
+    tracing,
+    error: refusal(`${name} works in another way at ${here} than at ${there}, and ${problem}; ${advice}`),
+  };
+}
+
+/** Runs the graph that was made from `main` at the sizes of the other tracings. */
+export async function firstMismatch(
+  source: Source,
+  main: Tracing,
   others: readonly Tracing[],
   exported: NamedGraph,
-  { source, main }: Survey,
-): Promise<void> {
-  if (others.length === 0) return;
-  const { named, weights } = withWeightsAsInputs(exported), nodes = allNodes(main.graph);
+): Promise<Mismatch | undefined> {
+  if (others.length === 0) return undefined;
   const isRounded = allOperands(main.graph).some(({ dtype, weight }) => /f16/.test(dtype) || weight?.isQuantized);
-  const isRandom = nodes.some(({ type }) => type.startsWith("Random"));
+  const isRandom = allNodes(main.graph).some(({ type }) => type.startsWith("Random"));
+  const branch = isRandom && others.find((each) => firstOtherCall(each, main));
+  if (branch) return mismatch(source, main, branch, "random results cannot be compared");
+  const { named, weights } = withWeightsAsInputs(exported);
   using net = await loadOnnx(modelBytes(named), { device: source.device });
   const tensors = persistent(() => Object.fromEntries(weights.map(([name, value]) => [name, contentsOf(value)])));
   try {
-    const comparison = new Comparison(
-      source,
-      net,
-      tensors,
-      isRandom ? Infinity : tolerances[isRounded ? "rounded" : "exact"],
-    );
+    const tolerance = isRandom ? Infinity : tolerances[isRounded ? "rounded" : "exact"];
+    const comparison = new Comparison(source, net, tensors, tolerance);
     const limit = Math.max(mostElements, mostTimesMain * elementsIn(main)), agreed = new Set<string>();
+    let failure: Mismatch | undefined;
     for (const tracing of others.toSorted((a, b) => elementsIn(a) - elementsIn(b))) {
-      const outline = tracing.outline.join("\n");
-      const unchecked = agreed.has(outline) ? undefined : "that is too large to compare the two";
+      const unchecked = agreed.has(`${tracing.outline}`) ? undefined : "that is too large to compare the two";
       const problem = elementsIn(tracing) > limit ? unchecked : comparison.problemAt(tracing.sizes);
-      agreed.add(outline);
-      if (!problem) continue;
-      const at = main.outline.findIndex((line, i) => line !== tracing.outline[i]);
-      const name = at < 0 ? "the model" : main.graph.nodes[at].op || tracing.graph.nodes[at]?.op || "the model";
-      const [here, there] = [tracing, main].map(({ sizes }) => sizesText(source, sizes));
-      throw refusal(`${name} works in another way at ${here} than at ${there}, and ${problem}; ${advice}`);
+      if (typeof problem === "string") return mismatch(source, main, tracing, problem);
+      if (problem) {
+        failure ??= mismatch(source, main, tracing, `it could not be run to compare the two (${problem.message})`);
+      } else agreed.add(`${tracing.outline}`);
     }
+    // If it takes such inputs elsewhere, it was the sizes that it refused, as an index out of range does.
+    return failure && agreed.size === 0 && comparison.problemAt(main.sizes) !== undefined ? failure : undefined;
   } finally {
     for (const x of Object.values(tensors)) x.dispose();
   }

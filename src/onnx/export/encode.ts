@@ -1,25 +1,23 @@
 // From a graph to ONNX's messages, in which every value has a name.
 
-import { type Dtype, dtypes } from "../../tensor/dtype.ts";
+import type { Dtype } from "../../tensor/dtype.ts";
 import { version } from "../../version.ts";
 import { AttributeType } from "../file/schema.ts";
-import { dtypeOfType } from "../file/tensors.ts";
 import type { OnnxValueInfo } from "../interface.ts";
-import { type Attributes, type Graph, isConstant, type Node, type Size, tableKey, type Value } from "./graph.ts";
+import { type Attributes, type Graph, isConstant, type Node, tableKey, type Value } from "./graph.ts";
 
 /** onnxruntime has run these since 1.19. */
 const opset = 21, irVersion = 10;
 const floatAttributes = ["epsilon", "alpha", "cubic_coeff_a"];
 
-const types = Object.fromEntries(dtypes.map((dtype) => {
-  return [dtype, Number(Object.keys(dtypeOfType).find((type) => dtypeOfType[Number(type)] === dtype))];
-})) as Record<Dtype, number>;
+/** `TensorProto.DataType`. */
+const types: Record<Dtype, number> = { f32: 1, u8: 2, i8: 3, i32: 6, i64: 7, bool: 9, f16: 10, bf16: 16 };
 
 /** A graph with what its callers know it by. */
 export interface NamedGraph {
   readonly graph: Graph;
   readonly inputs: readonly OnnxValueInfo[];
-  readonly outputNames: readonly string[];
+  readonly outputs: readonly OnnxValueInfo[];
 }
 
 function valueInfo(name: string, dtype: Dtype, shape?: readonly (number | string)[]): object {
@@ -108,30 +106,21 @@ class Namer {
   }
 }
 
-/** The model less its graph; the graph less its constants; and those by name. */
-export function messagesOf({ graph, inputs, outputNames }: NamedGraph) {
-  const inputNames = inputs.map(({ name }) => name), namer = new Namer([...inputNames, ...outputNames]);
-  const axisNames = new Map<string, string | number>();
-  const nameOf = (size: Size, otherwise: string | number): string | number => {
-    if (typeof size === "number") return size;
-    if (!axisNames.has(`${size}`)) axisNames.set(`${size}`, otherwise);
-    return axisNames.get(`${size}`) as string | number;
-  };
-  graph.inputs.forEach(({ shape }, i) => shape?.forEach((size, axis) => nameOf(size, inputs[i].shape[axis])));
+interface Messages {
+  /** Without its graph. */
+  readonly model: object;
+  /** Without its constants. */
+  readonly graph: object;
+  readonly constants: ReadonlyMap<string, Value>;
+}
+
+export function messagesOf(named: NamedGraph): Messages {
+  const edges = [named.inputs, named.outputs], names = edges.map((infos) => infos.map(({ name }) => name));
+  const namer = new Namer(names.flat());
+  const [inputs, outputs] = edges.map((infos) => infos.map(({ name, dtype, shape }) => valueInfo(name, dtype, shape)));
   return {
     model: { irVersion, producer: "Gabbro", producerVersion: version, opsets: [{ version: opset }] },
-    graph: {
-      name: "main",
-      nodes: namer.nodes(graph, inputNames, outputNames),
-      inputs: inputs.map(({ name, dtype, shape }) => valueInfo(name, dtype, shape)),
-      outputs: graph.outputs.map(({ dtype, shape }, i) => {
-        return valueInfo(
-          outputNames[i],
-          dtype,
-          shape?.map((size, axis) => nameOf(size, `${outputNames[i]}_axis${axis}`)),
-        );
-      }),
-    },
+    graph: { name: "main", nodes: namer.nodes(named.graph, names[0], names[1]), inputs, outputs },
     constants: namer.constants,
   };
 }

@@ -60,6 +60,9 @@ export interface Graph {
 /** The type of a node that stands for work that cannot be exported. It matters only if an output needs it. */
 export const unsupported = "Unsupported";
 
+/** The way out of most refusals that concern a free axis. */
+export const advice = "give that axis a fixed size in the option inputs";
+
 export function refusal(problem: string, cause?: unknown): GabbroError {
   return new GabbroError("unsupported", `${op}: ${problem}`, { cause });
 }

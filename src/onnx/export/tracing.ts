@@ -6,6 +6,7 @@ import { persistent } from "../../ops/create.ts";
 import { shown } from "../../tensor/arguments.ts";
 import { checkLimits, rowMajor, sizeOf } from "../../tensor/layout.ts";
 import { withMode } from "../../tensor/modes.ts";
+import { Tensor } from "../../tensor/tensor.ts";
 import { type Graph, op, pruned, refusal, type Value, type Weight } from "./graph.ts";
 import { Recorder } from "./recorder.ts";
 import { shapesAt, type Source } from "./source.ts";
@@ -22,13 +23,26 @@ export interface Tracing {
   readonly calls: readonly string[];
 }
 
+export function hasSameOutline(a: Tracing, b: Tracing): boolean {
+  return a.outline.length === b.outline.length && a.outline.every((line, i) => line === b.outline[i]);
+}
+
+/** Ops that code often skips where they would change nothing. */
+const moves = /^(reshape|flatten|(un)?squeeze|transpose|broadcastTo|slice|pad|concat|zeros|tensor|cast|to|withMask)$/;
+
+/** Where the source's own arithmetic first differs between two tracings, if it does. */
+export function firstOtherCall(a: Tracing, b: Tracing): string | undefined {
+  const [own, other] = [a, b].map(({ calls }) => calls.filter((name) => !moves.test(name)));
+  return own.find((name, i) => name !== other[i]) ?? other[own.length];
+}
+
 const weightNumbers = new WeakMap<Weight, number>();
 let weightCount = 0;
 
 function outlineOf(graph: Graph, numbers: Map<Value, number> = new Map()): string[] {
   const define = (value: Value): string => {
     numbers.set(value, numbers.size);
-    return value.dtype;
+    return `${value.dtype}^${value.shape?.length}`;
   };
   const refer = (value: Value | undefined): unknown => {
     if (value?.table) return `${value.dtype}^${value.table.shape.length}`;
@@ -46,15 +60,16 @@ function outlineOf(graph: Graph, numbers: Map<Value, number> = new Map()): strin
 function record(trace: Trace, source: Source, weights: Weights, sizes: readonly number[]): Tracing {
   const recorder = new Recorder(weights), { device } = source;
   const inputs = shapesAt(source, sizes).map((shape, i) => ({ shape, dtype: source.inputs[i].dtype }));
-  const standIns = inputs.map((input) => {
-    const { shape, dtype } = input, origin = { kind: "input" } as const;
+  const standIns = inputs.map((input, i) => {
+    const { shape, dtype } = input;
     checkLimits(op, shape);
-    const x = trace.tensor({ trace, dtype, count: sizeOf(shape), device, phase: 0, origin }, rowMajor([...shape]));
-    return recorder.bind(x, input);
+    // It has no storage, so no size costs memory.
+    const argument = new Tensor(rowMajor([...shape]), dtype, device, sizeOf(shape));
+    return recorder.bind(trace.standIn(argument, i), input);
   });
   const results = withMode("witness", recorder, () => source.run(standIns));
-  for (const { tensor, initial, current } of trace.inputs.values()) {
-    if (initial === current) continue;
+  for (const { tensor, argument, initial, current } of trace.inputs.values()) {
+    if (initial === current || argument !== undefined) continue;
     const name = shown(source.weightNames.get(tensor) ?? tensor.shape);
     const problem = `assign changes the tensor ${name}, which is from outside the function, but ONNX keeps no state`;
     throw new GabbroError("tracing", `${problem}; make it an input and an output`);
@@ -74,6 +89,7 @@ export function traceAt(source: Source, weights: Weights, sizes: readonly number
     // A function that makes its weights at first use does other work that once.
     return mayRepeat && tracing.calls.includes("param") ? traceAt(source, weights, sizes, false) : tracing;
   } catch (error) {
+    if (trace.initializesFromArguments) throw refusal("the model cannot be traced: param reads a tensor's values");
     const code = error instanceof GabbroError && error.code;
     if (code === "tracing") {
       const problem = (error as Error).message.replace(

@@ -1,6 +1,6 @@
 // Ops that read or write at positions which a tensor gives.
 
-import { along, axesOf } from "../../../ops/axes.ts";
+import { along } from "../../../ops/axes.ts";
 import { indexTensor } from "../../../ops/indexing.ts";
 import { repeat } from "../../../ops/loop.ts";
 import * as ops from "../../../ops/mod.ts";
@@ -11,7 +11,7 @@ import { Tensor } from "../../../tensor/tensor.ts";
 import { list, scalar } from "../builder.ts";
 import type { Value } from "../graph.ts";
 import { floatsOf } from "./products.ts";
-import { axisOf, type Emitter, Inexpressible, type Rules } from "./rule.ts";
+import { axisOf, type Emitter, type Rules } from "./rule.ts";
 
 const reductions = { sum: "add", max: "max", min: "min" };
 
@@ -36,13 +36,10 @@ export const indexingRules: Rules<"take" | "gather" | "scatter" | "oneHot" | "as
     return g.node("OneHot", operands, {}, { dtype: "f32" });
   },
   assign(g, _y, target, values, { axis, start } = {}) {
-    if (!target.traced || target.traced.trace.inputs.has(target)) {
-      throw new Inexpressible("it changes a tensor from outside the function");
-    }
     const { dtype, device } = target;
     const patch = ops.tensor(values, { dtype, device });
     if (axis === undefined && start === undefined) return patch;
-    const at = axisOf(axis ?? 0, target), rank = axesOf(target).length;
+    const at = axisOf(axis ?? 0, target), rank = target.shape.length;
     const first = ops.reshape(ops.to(indexTensor(g.op, start ?? 0, target), device), [-1, ...Array(rank - 1).fill(1)]);
     const places = ops.add(first, along(ops.arange(patch.shape[at], { device }), at, rank));
     return ops.scatter(target, ops.broadcastTo(places, patch.shape), patch, at);

@@ -5,6 +5,7 @@ import type { OpArguments, OpName, Ops } from "../../../ops/call.ts";
 import type { InnerSteps } from "../../../ops/witness.ts";
 import type { Dtype } from "../../../tensor/dtype.ts";
 import type { Shape } from "../../../tensor/layout.ts";
+import { modes } from "../../../tensor/modes.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import type { Builder } from "../builder.ts";
 import type { Node, Value } from "../graph.ts";
@@ -51,7 +52,7 @@ export class Inexpressible {
 export function composed(): undefined {}
 
 export function refused(): never {
-  throw new Inexpressible("ONNX has no operator for it");
+  throw new Inexpressible(`ONNX has no operator for ${modes.inGradientRule ? "its gradient" : "it"}`);
 }
 
 /** An axis counted from the front. */

@@ -43,13 +43,15 @@ export const shapeRules: Rules<
   transpose: (g, _y, x, order) => g.transpose(g.value(x), order?.map((axis) => axisOf(axis, x)) ?? axesOf(x).reverse()),
   broadcastTo: (g, y, x) => g.expand(g.value(x), y.shape),
   slice(g, _y, x, starts, ends = [], steps = []) {
-    const ranges = axesOf(x).map((axis) => {
+    // A start of 0 stays, since it may be another number at another size.
+    const isCut = (axis: number): boolean => (starts[axis] ?? ends[axis] ?? null) !== null || (steps[axis] ?? 1) !== 1;
+    const ranges = axesOf(x).filter(isCut).map((axis) => {
       const step = steps[axis] ?? 1, bounds = [starts[axis] ?? -step * Infinity, ends[axis] ?? step * Infinity];
       // Going backwards, ONNX takes a start before the first entry for that entry, where Gabbro gives nothing.
       const isFlipped = step < 0 && bounds[0] < -1;
       const [start, end] = bounds.map((each) => Math.max(-far, Math.min(far, isFlipped ? -1 - each : each)));
       return { axis, start: start === -far ? 0 : start, end, step: isFlipped ? -step : step, isFlipped };
-    }).filter(({ start, end, step, isFlipped }) => start !== 0 || end !== far || step !== 1 || isFlipped);
+    });
     if (ranges.length === 0) return x;
     const source = flipped(g, g.value(x), ranges.filter(({ isFlipped }) => isFlipped).map(({ axis }) => axis));
     const lists = (["start", "end", "axis", "step"] as const).map((field) => ranges.map((range) => range[field]));

@@ -9,7 +9,7 @@ const operators = {
   Mul: (a: number, b: number) => a * b,
   Div: (a: number, b: number) => a / b,
   Quotient: (a: number, b: number) => Math.trunc(a / b),
-  ...{ Min: Math.min, Max: Math.max, Pow: Math.pow, Sqrt: Math.sqrt, Log: Math.log },
+  ...{ Min: Math.min, Max: Math.max, Pow: Math.pow, Sqrt: Math.sqrt, Log: Math.log, Exp: Math.exp },
   Cast: (a: number) => a,
   Floor: Math.floor,
 };
@@ -136,6 +136,7 @@ class Fitter {
       [(y) => 1 / y, (z) => apply("Div", 1, z)],
       [(y) => y * y, (z) => times(apply("Sqrt", z), sign)],
       [(y) => 1 / (y * y), (z) => apply("Div", sign, apply("Sqrt", z))],
+      [Math.log, (z) => apply("Exp", z)],
       [(y) => 8 * y, (z) => times(z, 1 / 8)],
     ];
     for (const [undo, redo] of inverses) {

@@ -4,9 +4,18 @@ import { GabbroError } from "../../../native/error.ts";
 import { classOf, type Dtype, isFloat } from "../../../tensor/dtype.ts";
 import { sizeOf } from "../../../tensor/layout.ts";
 import { list, type Rewriter, rewritten, tableValue } from "../builder.ts";
-import { type Graph, type Node, op, type Samples, type Size, sizeFrom, type Table, type Value } from "../graph.ts";
+import {
+  advice,
+  type Graph,
+  type Node,
+  op,
+  type Samples,
+  type Size,
+  sizeFrom,
+  type Table,
+  type Value,
+} from "../graph.ts";
 import { type Fit, fit, type Formula } from "./fit.ts";
-import { advice } from "./survey.ts";
 
 /** A longer table that varies is no list of sizes. */
 const mostFittedElements = 32;

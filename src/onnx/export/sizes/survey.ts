@@ -2,9 +2,9 @@
 // the code takes another branch at another size. The source is therefore traced at many. That runs no kernel.
 
 import { shown } from "../../../tensor/arguments.ts";
-import { allNodes, allOperands, refusal, unsupported } from "../graph.ts";
+import { advice, allNodes, allOperands, refusal, unsupported } from "../graph.ts";
 import { sizesText, type Source } from "../source.ts";
-import { traceAt, type Tracing } from "../tracing.ts";
+import { firstOtherCall, hasSameOutline, traceAt, type Tracing } from "../tracing.ts";
 import type { Weights } from "../weights.ts";
 
 /** Primes first, which are least likely to be a special case; then sizes for code that needs a multiple or a square. */
@@ -16,11 +16,6 @@ const ladder = [1, 2, 3, 4, 5, 6, 7, 8, 16, 31, 64, 100, 129, 256, 511, 1024, 40
 const mostGrowth = 2 ** 18;
 /** What a node costs, in those numbers. */
 const nodeCost = 256;
-
-/** Ops that code often skips where they would change nothing. */
-const moves = /^(reshape|flatten|(un)?squeeze|transpose|broadcastTo|slice|pad|concat|zeros|tensor|cast|to|withMask)$/;
-
-export const advice = "give that axis a fixed size in the option inputs";
 
 function costOf({ graph }: Tracing): number {
   const numbers = allOperands(graph).reduce((sum, { table }) => sum + (table?.values.length ?? 0), 0);
@@ -35,7 +30,7 @@ function subsets(first: number, end: number, count: number): number[][] {
 }
 
 export class Survey {
-  /** The tracing whose graph is exported. Its sizes differ from each other where they can. */
+  /** The tracing from which the others vary. Its sizes differ from each other where they can. */
   main!: Tracing;
   readonly #tried = new Map<string, Tracing | Error>();
   /** Sets of axes that can grow together while the others stay. An axis is alone unless it must match another. */
@@ -70,7 +65,11 @@ export class Survey {
   }
 
   /** Traces with one axis at this size. Undefined if the source does not take it. */
-  visit(axis: number, size: number, group = this.#groups.find((each) => each.includes(axis))): Tracing | undefined {
+  visit(
+    axis: number,
+    size: number,
+    group: readonly number[] | undefined = this.#groups.find((each) => each.includes(axis)),
+  ): Tracing | undefined {
     const tracing = this.#at(this.#moved(group ?? [axis], axis, size));
     if (tracing) this.#checkCalls(tracing);
     return tracing;
@@ -118,13 +117,27 @@ export class Survey {
   }
 
   /** A size of 1 is a special case in much code, and is left for the comparison of results to judge. */
-  #checkCalls({ sizes, calls }: Tracing): void {
-    const [own, usual] = [calls, this.main.calls].map((names) => names.filter((name) => !moves.test(name)));
-    if (sizes.includes(1) || `${own}` === `${usual}`) return;
-    const at = Math.max(0, [...own, ""].findIndex((name, i) => name !== usual[i]));
-    const [here, there] = [sizes, this.main.sizes].map((each) => sizesText(this.source, each));
-    const problem = `the model calls other ops at ${here} than at ${there}, from ${own[at] ?? usual[at]} on`;
+  #checkCalls(tracing: Tracing): void {
+    const name = !tracing.sizes.includes(1) && firstOtherCall(tracing, this.main);
+    if (!name) return;
+    const [here, there] = [tracing, this.main].map(({ sizes }) => sizesText(this.source, sizes));
+    const problem = `the model calls other ops at ${here} than at ${there}, from ${name} on`;
     throw refusal(`${problem}; write a loop with scan and a choice with where, or ${advice}`);
+  }
+
+  /** Where the outline changes between two of these sizes, it traces the sizes on both sides of the change. */
+  #findBranches(group: readonly number[], sizes: readonly number[]): void {
+    const at = (size: number): Tracing | undefined => this.visit(group[0], size, group);
+    for (let i = 1; i < sizes.length; i++) {
+      let [low, high] = [sizes[i - 1], sizes[i]];
+      const below = at(low) as Tracing;
+      if (hasSameOutline(below, at(high) as Tracing)) continue;
+      while (high - low > 1) {
+        const middle = (low + high) >> 1, tracing = at(middle);
+        if (tracing && hasSameOutline(below, tracing)) low = middle;
+        else high = middle;
+      }
+    }
   }
 
   #climb(): void {
@@ -141,6 +154,7 @@ export class Survey {
       climb(ladder);
       // Code that needs a multiple of some number takes few of those.
       if (sizes.length < ladder.length / 2) climb([2, 3, 4, 5, 7, 9, 25].map((times) => times * own));
+      this.#findBranches(group, [...sizes, own].sort((a, b) => a - b));
       return sizes;
     });
     // An axis that must match another may still be 1, and broadcast.
