@@ -39,8 +39,8 @@ def check(path):
                     error = error_of(found, examples.get_tensor(f"{sample}/{output.name}"))
                     worst = max(worst, error / tolerance)
                     if not error <= tolerance:
-                        shapes = [x.shape for x in inputs.values()]
-                        failures.setdefault(output.name, f"{output.name} is off by {error:.1e} at {shapes}, {level.name}")
+                        where = f"{[x.shape for x in inputs.values()]}, {level.name}"
+                        failures.setdefault(output.name, f"{output.name} is off by {error:.1e} at {where}")
     return worst, list(failures.values())
 
 

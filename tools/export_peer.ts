@@ -1,7 +1,7 @@
 // deno run -A tools/export_peer.ts FOLDER [--filter REGEX] [--random COUNT] [--python PATH]
 //
 // Exports every case of the tests, every stage that takes sequences, and some random models. tools/export_peer.py then
-// holds each file to onnx.checker, and to Gabbro's answers under onnxruntime. It needs onnx, onnxruntime and safetensors.
+// holds each file to onnx.checker, and to Gabbro's answers under onnxruntime. It needs those two and safetensors.
 
 import { spawnSync } from "node:child_process";
 import { mkdirSync } from "node:fs";
@@ -33,6 +33,7 @@ for (const [i, name] of stageNames.entries()) {
 }
 for (let seed = 0; seed < Number(random); seed++) {
   const names = [7, 11, 13].map((step) => stageNames[(seed * step + step) % stageNames.length]);
+  cases[`program-${seed}`] = support.programCase(seed);
   cases[`random-${seed}`] = support.randomCase(seed);
   cases[`chain-${seed}-${names.join("-")}`] = support.stageCase(names, seed % 3 > 0, seed);
 }

@@ -32,8 +32,10 @@ const ofSequences = {
   tiny: (x) => [x.mul(1e-9).log1p().mul(1e9), x.mul(1e-9).expm1().mul(1e9)],
   truth: unary("isNaN isInf isFinite logicalNot", (x) => x.log()),
   binary: (x) =>
-    "add sub mul maximum minimum atan2 equal notEqual less lessEqual greater greaterEqual logicalAnd logicalOr logicalXor"
-      .split(" ").map((name) => gb[name](x.round(), x.flip(1).round())),
+    [
+      "add sub mul maximum minimum atan2 logicalAnd logicalOr logicalXor",
+      "equal notEqual less lessEqual greater greaterEqual",
+    ].flatMap((names) => names.split(" ")).map((name) => gb[name](x.round(), x.flip(1).round())),
   quotients: (
     x,
   ) => [
@@ -505,6 +507,49 @@ export function stageCase(names: string[], isMasked: boolean, seed: number): Exp
 export const stageNames = Object.keys({ ...stages, ...positionalStages });
 
 export const randomCase = (seed: number): ExportCase => ({ make: () => randomModel(chooser(seed)) });
+
+const dtypes = ["f32", "f32", "f16", "bf16", "i32", "i64", "i8", "u8", "bool"];
+
+/** Each takes and gives a tensor of rank 3. On small whole numbers all are exact, whatever the dtype. */
+const exactSteps = [
+  (x, _, { pick }) => x.transpose(pick([0, 2, 1], [1, 0, 2], [2, 0, 1], [1, 2, 0])),
+  (x, _, { pick }) => x.transpose(pick([0, 2, 1], [2, 1, 0])).add(x.sum().mod(3)),
+  (x, _, { pick }) => x.cast("i32").clamp(-9, 9).cast(pick(...dtypes)),
+  (x, axis, { pick }) => gb[pick("add", "mul", "maximum", "less", "logicalXor")](x, x.flip(axis)),
+  (x, axis, { pick }) => gb[pick("add", "minimum")](x[pick("max", "min", "sum", "any")](axis, keep), x),
+  (x, axis, { pick }) => x[pick("max", "sum", "argMax", "argMin")](axis).unsqueeze(pick(0, 1, 2)),
+  (x, axis) => gb.where(x.greater(0), x, x.roll(1, axis)),
+  (x, axis) => x.add(gb.arange(x.shape[axis]).mod(4).reshape([1, 1, 1].with(axis, -1))),
+  (x, axis) => gb.concat([x, x.relu()], axis),
+  (x, axis, { pick }) =>
+    gb.pad(x, x.shape.map((_, each) => each === axis ? [1, 2] : [0, 0]), pick({ value: 1 }, { mode: "circular" })),
+  (x, axis, { pick }) => x.slice([], [], [1, 1, 1].with(axis, pick(2, -1, -3))),
+  (x, axis, { pick }) =>
+    pick(() => x.sort({ axis }).values, () => x.argSort({ axis, descending: true }), () => x.cumsum(axis))(),
+  (x, axis) => x.gather(x.argMax(axis, keep), axis),
+  (x, axis) => gb.scatter(x, x.argMin(axis, keep), x.max(axis, keep), axis),
+  (x, _, { pick }) => x.reshape(pick([x.shape[0] * x.shape[1], 1, x.shape[2]], [x.shape[2], x.shape[0], -1])),
+  (x, axis, { pick }) => pick(() => x.tril(), () => gb.tile(x, [1, 1, 1].with(axis, 2)), () => x.repeat(2, axis))(),
+  (x) => gb.maxPool2d(x.cast("f32").unsqueeze(3), { padding: "same" }).squeeze(3),
+];
+
+/** A random function of sequences, through any dtypes and layouts. It gives what each step made. */
+export function programCase(seed: number): ExportCase {
+  return {
+    inputs: { x: sequence },
+    make: () => ({ x }) => {
+      const choose = chooser(seed), outputs = [];
+      let y = x.mul(2).round().cast("i32").cast(choose.pick(...dtypes));
+      for (let step = 0; step < 6; step++) {
+        y = choose.pick(...exactSteps)(y, choose.below(3), choose);
+        // Sums in 16 bits are exact only while they are small.
+        if (/f16/.test(y.dtype)) y = y.clamp(-9, 9);
+        if (step % 3 === 2) outputs.push(y.dtype === "bf16" ? y.cast("f32") : y);
+      }
+      return outputs;
+    },
+  };
+}
 
 /** Sizes of the batch and of the further free axes. Export traces few of them. */
 const usualSizes = [[1, 1, 1], [1, 10, 9], [2, 2, 3], [6, 19, 14], [9, 75, 12]];

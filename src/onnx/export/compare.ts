@@ -1,5 +1,5 @@
-// At some sizes the source makes other nodes, as Gabbro's own ops do for a batch of one. There the exported graph is run
-// beside the source, on made-up inputs, and must give the same.
+// At some sizes the source makes other nodes, as Gabbro's own ops do for a batch of one. There the exported graph is
+// run beside the source, on made-up inputs, and must give the same.
 
 import type { GabbroError } from "../../native/error.ts";
 import { persistent, tensor } from "../../ops/create.ts";

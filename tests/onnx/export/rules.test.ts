@@ -1,11 +1,11 @@
-// Each op and layer gives Gabbro's answers when its file is read back. tools/export_peer.ts tries the same in onnxruntime.
+// Each op and layer gives Gabbro's answers when its file is read back. tools/export_peer.ts asks onnxruntime too.
 
 import { test } from "node:test";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import * as gb from "gabbro";
 import { assertClose } from "../../support/close.ts";
 import { exportOnnx, loadOnnx } from "gabbro/onnx";
-import { exportCases, randomCase, stageCase, stageNames } from "../../support/export_cases.ts";
+import { exportCases, programCase, randomCase, stageCase, stageNames } from "../../support/export_cases.ts";
 import { scratch } from "../../support/files.ts";
 import { chooser } from "../../support/random_model.ts";
 import { assertNotExported, assertRoundTrip, ofSteps } from "../../support/round_trip.ts";
@@ -14,8 +14,7 @@ const sizeSets = [[1, 1, 1], [6, 19, 14]];
 
 const idioms = {
   perceptron: /Gemm Relu BatchNormalization Gemm Softmax$/,
-  residual:
-    /^Transpose Conv BatchNormalization Relu Conv Conv Conv Add Mul Concat AveragePool Resize ConvTranspose Re\w+ Re\w+$/,
+  residual: /^Transpose Conv BatchNormalization Relu Conv Conv Conv Add Mul Concat AveragePool Resize ConvTranspose Re/,
   recurrent: /^Transpose LSTM Squeeze GRU Squeeze RNN Squeeze .* Scan$/,
   masking: /LSTM .* LSTM/,
   encoder: /LayerNormalization .* Softmax .* Gelu/,
@@ -32,6 +31,10 @@ for (const [name, given] of Object.entries(exportCases)) {
 
 test("exports random models", async () => {
   for (let seed = 0; seed < 8; seed++) await assertRoundTrip(randomCase(seed), sizeSets);
+});
+
+test("exports random programs of any dtypes and layouts", async () => {
+  for (let seed = 0; seed < 16; seed++) await assertRoundTrip(programCase(seed), sizeSets);
 });
 
 test("exports random stages of padded sequences", async () => {

@@ -12,7 +12,7 @@ export const makingRules: Rules<"upload" | "tensor" | "full" | "arange" | "eye" 
   upload(g, _y, { shape, bytes, stored }) {
     return tableValue(g.weights.tableOf(shape, bytes as Float32Array), isFloat(stored) ? "f32" : stored);
   },
-  tensor: (g, y, values) => values instanceof Tensor ? g.reshape(g.value(values), y.shape) : undefined,
+  tensor: (g, y, values) => values instanceof Tensor ? g.reshape(g.wide(values, y), y.shape) : undefined,
   full: (g, y, _shape, value) =>
     g.expand(scalar(Number(value), y.dtype === "bool" ? "bool" : classOf(y.dtype)), y.shape),
   arange(g, y, ...args) {

@@ -1,5 +1,5 @@
-// Finds the formula of some tensors' sizes that gave a number in every tracing. Simple formulas are tried first, and each
-// has far fewer constants than there are samples.
+// Finds the formula of some tensors' sizes that gave a number in every tracing. Simple formulas are tried first, and
+// each has far fewer constants than there are samples.
 
 import type { Samples } from "../graph.ts";
 

@@ -1,5 +1,5 @@
-// JavaScript sees sizes as plain numbers, so one tracing cannot tell which of a graph's numbers follow them, nor whether
-// the code takes another branch at another size. The source is therefore traced at many. That runs no kernel.
+// JavaScript sees sizes as plain numbers, so one tracing cannot tell which of a graph's numbers follow them, nor
+// whether the code branches at another size. The source is therefore traced at many. That runs no kernel.
 
 import { shown } from "../../../tensor/arguments.ts";
 import { advice, allNodes, allOperands, refusal, unsupported } from "../graph.ts";
@@ -12,7 +12,7 @@ const firstTries = [37, 41, 43, 11, 13, 97, 101, 64, 96, 256, 224, 8, 16, 36, 84
 const batchTries = [3, 5, ...firstTries];
 /** Every small size, and then odd and even ones up to a great length. */
 const ladder = [1, 2, 3, 4, 5, 6, 7, 8, 16, 31, 64, 100, 129, 256, 511, 1024, 4099, 20011];
-/** Tracing stops climbing the ladder once it has made this many more numbers than at first, as a table of T x T does. */
+/** The climb stops once a tracing holds this many more numbers than the main one, as a square table soon does. */
 const mostGrowth = 2 ** 18;
 /** What a node costs, in those numbers. */
 const nodeCost = 256;
