@@ -83,7 +83,7 @@ async function helperGraphs({ Tensor, interpolate_4d, matmul, rfft, slice, topk 
   };
   const results = [
     await matmul(waves(3, 5), waves(5, 2)),
-    await rfft(waves(2, 12, 1), new Tensor("int64", [1], [])),
+    await rfft(waves(2, 12), new Tensor("int64", [1], [])),
     ...await topk(waves(2, 50), 3),
     await slice(waves(4, 6), [1, 0], [3, 6], [0, 1], [1, 2]),
   ];

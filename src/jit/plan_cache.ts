@@ -33,6 +33,7 @@ export class PlanCache {
       else if (fit === "fits") found = call;
     }
     if (!found) {
+      this.traces++;
       found = this.#resized(args, tensors) ?? this.#traced(receiver, args, tensors);
       if (this.#calls.size === mostPlans) this.#drop(this.#calls.keys().next().value as TracedCall);
       this.#bySignature.set(key, [...this.#bySignature.get(key) ?? [], found]);
@@ -59,7 +60,6 @@ export class PlanCache {
   }
 
   #traced(receiver: unknown, args: unknown[], tensors: Tensor[]): TracedCall {
-    this.traces++;
     const invoke = (standIns: unknown[]) => Reflect.apply(this.fn, receiver, standIns);
     const [call, trace] = traceCall(invoke, args, tensors, this.fuse, this.#folds);
     if (trace && this.#resizable.unshift(new SizeStream(trace)) > mostResizableTraces) this.#resizable.pop()?.dispose();
