@@ -29,4 +29,6 @@ export PATH=$conda/selected:$PATH
 export LD_LIBRARY_PATH=$conda/selected${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export VK_DRIVER_FILES=$conda/share/vulkan/icd.d/lvp_icd.x86_64.json
 export VK_LAYER_PATH=$conda/share/vulkan/explicit_layer.d
+# The tests spend far longer compiling shaders than running them.
+export GALLIVM_PERF=nopt
 export VULKAN_HEADERS=$conda/include

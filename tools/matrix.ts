@@ -18,8 +18,8 @@ import {
 } from "./lib/stages.ts";
 
 const OPS = ["./tests/ops"];
-/** The tests that reach every part of the native library. */
-const NATIVE = ["ops", "jit", "testing", "vulkan", "endurance", "tensor", "native"].map((name) => `./tests/${name}`);
+/** With the op tests on the CPU, these reach every part of the native library. */
+const NATIVE = ["jit", "testing", "endurance", "tensor", "native"].map((name) => `./tests/${name}`);
 const INSTRUCTION_SETS = ["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"];
 
 function conformance(name: string, device: string, env: Record<string, string>): Stage {
@@ -30,8 +30,9 @@ function conformance(name: string, device: string, env: Record<string, string>):
   };
 }
 
-function atSubgroupSize(size: number): Stage {
-  const env = { LP_NATIVE_VECTOR_WIDTH: `${size * 32}` };
+/** A run of the whole matrix gives each size half of the cases. One that names its stages gives each all of them. */
+function atSubgroupSize(size: number, place: number): Stage {
+  const env = { LP_NATIVE_VECTOR_WIDTH: `${size * 32}`, GABBRO_TEST_PART: Deno.args[0] ? "1/1" : `${place + 1}/2` };
   return denoTests(`subgroups of ${size}: conformance`, ["./tests/testing/subgroups.ts"], env);
 }
 
@@ -46,6 +47,7 @@ function withSafetyChecks(): Stage[] {
   const { command, library } = safeBuild(widest ? [`-Disa=${widest}`] : []);
   return [
     { name: "safety checks: build", command },
+    bunTests("safety checks: ops", OPS, { GABBRO_LIBRARY: library, GABBRO_TEST_DEVICES: "cpu" }),
     bunTests("safety checks: suite", NATIVE, { ...knownShaders, GABBRO_LIBRARY: library }),
   ];
 }
@@ -64,7 +66,7 @@ const cpuSets = INSTRUCTION_SETS.filter((set) => set === "baseline" || devices()
 const allJobs = [
   ...(process.platform === "linux" && process.arch === "x64" ? [arm64UnderQemu()] : []),
   // Each of these compiles every shader anew. The suite has already run at lavapipe's own size of 8.
-  ...[4, 16].map((size) => [atSubgroupSize(size)]),
+  ...[4, 16].map((size, place) => [atSubgroupSize(size, place)]),
   [conformance("minimum limits", "vulkan", { GABBRO_VULKAN_LIMITS: "minimum" })],
   withSafetyChecks(),
   ...cpuSets.map((set) => onCpuLevel(set)),

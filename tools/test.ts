@@ -38,8 +38,15 @@ if (lacksDriver && strict) {
  * The runtimes differ in how they call the library, wait for it and collect garbage, never in what a shader computes.
  * So these tests of values, which Deno has run on every device, run on the CPU alone in Bun.
  */
-const OF_VALUES =
-  /^(autograd|distributed|nn|onnx|ops|testing)\/|^endurance\/sizes|^model\/(metrics|outputs|released|skipped_steps)/;
+const OF_VALUES = new RegExp(
+  [
+    "^(autograd|distributed|nn|onnx|ops|optim|testing|vulkan)/",
+    "^endurance/sizes",
+    "^jit/(folding|fusion|property)",
+    "^llm/(decoder|lora)/",
+    "^model/(metrics|outputs|released|resume|skipped_steps|training_options)",
+  ].join("|"),
+);
 
 function wholeSuite(): Stage[] {
   const files = readdirSync(join(root, "tests"), { recursive: true, encoding: "utf8" })

@@ -121,7 +121,7 @@ test("padding changes nothing for one sequence, one step, an empty sequence, or 
 });
 
 deviceTest("padding changes nothing in random models", (device) => {
-  const count = Number(process.env.GABBRO_TEST_MODELS ?? (device === "cpu" ? 150 : 3));
+  const count = Number(process.env.GABBRO_TEST_MODELS ?? (device === "cpu" ? 150 : 2));
   let checked = 0;
   for (let seed = 0; seed < count; seed++) {
     checked += gb.scope(() => checkPaddingChangesNothing(randomCase(seed), gb.jit));

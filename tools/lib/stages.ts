@@ -30,7 +30,11 @@ export interface Outcome extends Counts {
 export const strict: boolean = process.env.GABBRO_TEST_STRICT === "1";
 
 /** For a stage whose shaders an earlier one has put through the validation layer. Its calls are still checked. */
-export const knownShaders: Record<string, string> = { VK_LAYER_CHECK_SHADERS: "0" };
+export const knownShaders: Record<string, string> = {
+  VK_LAYER_CHECK_SHADERS: "0",
+  // The layer warns that it must parse them all the same.
+  VK_LAYER_MESSAGE_ID_FILTER: "VALIDATION-SETTINGS",
+};
 
 /** The number that `pattern` captures last. Tests may print anything before the runner's closing lines. */
 function lastNumber(output: string, pattern: RegExp): number {
