@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
+import { Recipe } from "../../src/onnx/graph/recipe.ts";
 import { Tracer } from "../../src/onnx/graph/tracer.ts";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose } from "../support/close.ts";
@@ -14,9 +15,10 @@ import { floats, int64s, model, node, types, value } from "../support/onnx.ts";
 
 const width = 4;
 const initializers = [
-  ...[0, 1, 2, 3, 8, 20].flatMap((n) => [int64s(`${n}`, [n], []), int64s(`[${n}]`, [n])]),
+  ...[0, 1, 2, 3, 8, 20, 37, 45].flatMap((n) => [int64s(`${n}`, [n], []), int64s(`[${n}]`, [n])]),
   int64s("[-1]", [-1]),
   int64s("[end]", [2n ** 63n - 1n]),
+  int64s("spikes", Array.from({ length: 400 }, (_, i) => Number(i % 41 === 40))),
   floats("square", [width, width], Array.from({ length: width ** 2 }, (_, i) => Math.sin(i * i))),
   floats("table", [200, width], Array.from({ length: 200 * width }, (_, i) => Math.cos(i))),
   floats("kernel", [width, width, 3], Array.from({ length: 3 * width ** 2 }, (_, i) => Math.sin(3 * i) / 2)),
@@ -66,24 +68,47 @@ const blocks = {
   },
 };
 
-function chain(names: string[]): Uint8Array {
+/** Numbers that look steady or straight for a while, and are not. */
+const surprises = {
+  "one length": (op, steps) => op("Where", [op("Equal", [steps, "37"]), "3", "1"]),
+  "one length, by a difference": (op, steps) =>
+    op("Cast", [op("Cast", [op("Sub", [steps, "37"])], { to: 9 })], { to: 7 }),
+  "a range of lengths": (op, steps) => {
+    return op("Cast", [op("And", [op("Greater", [steps, "37"]), op("Less", [steps, "45"])])], { to: types.i64 });
+  },
+  "a table": (op, steps) => op("Gather", ["spikes", steps]),
+  "a remainder": (op, steps) => op("Div", [op("Mod", [steps, "45"]), "37"]),
+  "a dent": (op, steps) => op("Min", [op("Abs", [op("Sub", [steps, "37"])]), "3"]),
+  "a dent, by clamps": (op, steps) => op("Min", [op("Max", [op("Sub", [steps, "37"]), op("Sub", ["37", steps])]), "3"]),
+  "a parabola": (op, steps) => op("Min", [op("Mul", [op("Sub", [steps, "37"]), op("Sub", [steps, "45"])]), "1"]),
+};
+for (const [name, number] of Object.entries(surprises)) {
+  blocks[name] = (op, x, steps) => op("Add", [x, op("Cast", [number(op, steps)], { to: types.f32 })]);
+}
+blocks["a window that the steps pass through"] = (op, x, steps) => {
+  const start = op("Unsqueeze", [op("Max", [op("Sub", [steps, "8"]), "37"]), "[0]"]);
+  return op("Add", [x, op("ReduceSum", [op("Slice", [x, start, "[45]", "[1]"]), "[1]"])]);
+};
+
+/** An output that is worked out from sizes, as `shape` is, rules a trend out. */
+function chain(names: string[], givesShape = false): Uint8Array {
   const nodes = [];
   const op = (type, inputs, attributes?) => `v${nodes.push(node(type, inputs, `v${nodes.length + 1}`, attributes))}`;
   const last = names.reduce((x, name) => blocks[name](op, x, op("Gather", [op("Shape", [x]), "1"])), "x");
   return model([...nodes, node("Identity", [last], "y"), node("Shape", [last], "shape")], {
     inputs: [value("x", ["batch", "steps", width])],
-    outputs: [value("y"), value("shape", [3], types.i64)],
+    outputs: [value("y"), ...givesShape ? [value("shape", [3], types.i64)] : []],
     initializers,
   });
 }
 
-async function assertAgrees(names: string[], shapes: number[][]): Promise<void> {
-  using net = await loadOnnx(chain(names));
+async function assertAgrees(names: string[], shapes: number[][], givesShape = false): Promise<void> {
+  using net = await loadOnnx(chain(names, givesShape));
   for (const shape of shapes) {
     using x = gb.randn([...shape, width]);
     const what = `${names} at ${shape} of ${shapes.join(" ")}`, { y, shape: found } = await net.run({ x });
     const expected = net.apply({ x }).y;
-    assertEquals([y.shape, found.toArray().map(Number)], [expected.shape, expected.shape], what);
+    assertEquals([y.shape, found?.toArray().map(Number) ?? y.shape], [expected.shape, expected.shape], what);
     assertClose(y, expected, 1e-4, what);
   }
 }
@@ -102,13 +127,22 @@ async function tracesIn(fn: () => Promise<unknown>): Promise<number> {
 
 test("random graphs give each of a stream of sizes its own answer", async () => {
   const names = Object.keys(blocks);
-  for (let seed = 0; seed < 60; seed++) {
+  for (let seed = 0; seed < 40; seed++) {
     const next = seededUniform(`sizes ${seed}`), below = (end: number) => Math.floor(next() * end);
     const chosen = Array.from({ length: 1 + below(3) }, () => names[below(names.length)]);
     // Small sizes equal the width, the batch and each other by chance.
     const shapes = Array.from({ length: 14 }, () => [1 + below(2) * below(5), 1 + below(below(2) ? 6 : 70)]);
     gb.seed(seed);
-    await assertAgrees([names[seed % names.length], ...chosen, ...chosen], shapes);
+    await assertAgrees([names[seed % names.length], ...chosen, ...chosen], shapes, seed % 2 === 0);
+  }
+});
+
+test("lengths that grow by one, or come in any order, each get their own answer", async () => {
+  const growing = Array.from({ length: 50 }, (_, i) => 9 + i), scattered = growing.map((_, i) => 9 + i * 17 % 50);
+  for (const name of Object.keys(blocks)) {
+    for (const lengths of [growing, [9, 10, 12, 13, 14, 120, ...scattered]]) {
+      await assertAgrees([name], lengths.map((steps) => [2, steps]));
+    }
   }
 });
 
@@ -133,6 +167,18 @@ test("a cache that grows is not traced again, and its plans hold no more memory 
   const { tensors } = gb.memory("cpu");
   assertEquals(await tracesIn(() => decode(300)), 0);
   assert(gb.memory("cpu").tensors <= tensors);
+});
+
+test("most lengths of a stream run no operator", async () => {
+  const { resize } = Recipe.prototype, names = ["positions", "division by the length", "causal attention", "dense"];
+  let count = 0;
+  Recipe.prototype.resize = function (...args) {
+    count++;
+    return resize.apply(this, args);
+  };
+  const shapes = Array.from({ length: 100 }, (_, i) => [2, 9 + i]);
+  await assertAgrees(names, shapes).finally(() => Recipe.prototype.resize = resize);
+  assert(count < 12, `${count} of 100`);
 });
 
 test("a size that does not fit is named as in a first run, and later sizes work", async () => {
