@@ -33,9 +33,10 @@ def one(value, type=np.float32):
     return np.array(value, type)
 
 
-def onnx_case(name, opset, body, inputs, stored=None, functions=""):
+def model_of(opset, body, inputs, stored, functions):
     """The outputs are the values whose names begin with y. Inputs have no declared shape."""
-    imports = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    domain = "com.microsoft" if "com.microsoft" in body else "local"
+    imports = f'<ir_version: 10, opset_import: ["": {opset}, "{domain}": 1]>'
     model = parser.parse_model(f"{imports} g () => () {{ {body} }} {functions}")
     graph = model.graph
     graph.initializer.extend(numpy_helper.from_array(value, key) for key, value in (stored or {}).items())
@@ -43,9 +44,21 @@ def onnx_case(name, opset, body, inputs, stored=None, functions=""):
         helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(x.dtype), None) for k, x in inputs.items()
     )
     graph.output.extend(onnx.ValueInfoProto(name=y) for node in graph.node for y in node.output if y.startswith("y"))
-    options = onnxruntime.SessionOptions()
+    for info in graph.output:
+        # onnxruntime cannot infer the type of attention's scores.
+        if info.name == "y_scores":
+            info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return model
+
+
+def onnx_case(name, opset, body, inputs, stored=None, functions="", oracle=None):
+    """`oracle` is a body that computes the same, for one that onnxruntime cannot run on a CPU."""
+    model, twin = (model_of(opset, each, inputs, stored, functions) for each in (body, oracle or body))
+    graph, options = model.graph, onnxruntime.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
-    outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    # DynamicQuantizeLSTM quantises each thread's share of the batch apart.
+    options.intra_op_num_threads = 1
+    outputs = onnxruntime.InferenceSession(twin.SerializeToString(), options).run(None, inputs)
     for info, value in zip(graph.output, outputs):
         info.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(value.dtype)
     listed = lambda x: {
@@ -401,6 +414,11 @@ def region_cases():
     )
 
 
-families = (window_cases, sequence_cases, pattern_cases, other_cases, attention_cases, edge_cases, region_cases)
-lines = [json.dumps(onnx_case(*case), separators=(",", ":")) for family in families for case in family()]
-(pathlib.Path(__file__).parent.parent / "tests" / "fixtures" / "onnx.jsonl").write_text("\n".join(lines) + "\n")
+def write(name, cases):
+    lines = [json.dumps(case, separators=(",", ":")) for case in cases]
+    (pathlib.Path(__file__).parent.parent / "tests" / "fixtures" / f"{name}.jsonl").write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    families = (window_cases, sequence_cases, pattern_cases, other_cases, attention_cases, edge_cases, region_cases)
+    write("onnx", (onnx_case(*case) for family in families for case in family()))

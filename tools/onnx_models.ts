@@ -23,6 +23,11 @@ function nmse(actual: gb.Tensor, expected: gb.Tensor): number {
   return String(a.shape) === String(b.shape) ? a.sub(b).square().sum().item() / b.square().sum().item() : NaN;
 }
 
+/** Each product with weights in blocks may add 1e-4, and a model has many in a row. */
+function boundFor(file: string): number {
+  return /[@+]q[48]/.test(file) ? 1e-3 : /f16/.test(file) ? 1e-5 : 1e-7;
+}
+
 if (!folder) throw new Error("Name the folder that tools/onnx_models.py filled");
 const files = readdirSync(folder).filter((name) => name.endsWith(".onnx") && new RegExp(filter).test(name)).sort();
 if (files.length === 0) throw new Error(`No .onnx file in ${folder} matches "${filter}"`);
@@ -42,7 +47,7 @@ for (const file of files) {
       times.push(Math.round(performance.now() - start));
       errors.push(...net.outputs.map(({ name }) => nmse(outputs[name], tensors[`${sample}/${name}`])));
     }
-    const worst = Math.max(...errors), passes = worst <= (/f16/.test(file) ? 1e-5 : 1e-7);
+    const worst = Math.max(...errors), passes = worst <= boundFor(file);
     const verdict = `${passes ? "ok  " : "FAIL"} ${file}: NMSE ${worst.toExponential(1)}`;
     console.log(`${verdict}; loaded in ${loading}; runs of ${times.join(", ")} ms`);
     if (explain) console.log(String(net.explain(inputsOf(1))));

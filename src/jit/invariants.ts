@@ -61,6 +61,11 @@ function ridesAlong(count: number, { primitive, results }: TraceNode): boolean {
   return primitive === "map" && (count > smallCount ? results[0].count >= count : results[0].count === count);
 }
 
+/** Four bytes count as one element, as they would in an f32: packed weights may grow a little as they are repacked. */
+function weightOf({ count, dtype }: TraceValue): number {
+  return dtype === "u8" || dtype === "i8" ? count / 4 : count;
+}
+
 /** From the results backwards: the nodes that run at each replay, and the invariant values that they read. */
 function chooseKept(
   whole: Graph,
@@ -82,7 +87,7 @@ function chooseKept(
   for (const node of whole.nodes.toReversed()) {
     const { primitive, operands, results } = node;
     const isWorthKeeping = (value: TraceValue) =>
-      value.count <= Math.max(smallCount, allowances.get(value) ?? 0) && !(primitive === "map" && read.get(value));
+      weightOf(value) <= Math.max(smallCount, allowances.get(value) ?? 0) && !(primitive === "map" && read.get(value));
     const wanted = results.filter((value) => read.has(value));
     const isKept = wanted.length > 0 && wanted.every(isWorthKeeping);
     const servesKept = isKept || results.some((value) => readByKept.has(value));

@@ -9,6 +9,7 @@ import { cutAt } from "./file/cut.ts";
 import { readModel } from "./file/decode.ts";
 import { encode } from "./file/encode.ts";
 import { inlineFunctions } from "./file/functions.ts";
+import { packNarrowIntegers } from "./file/narrow_integers.ts";
 import { messages, type ModelProto } from "./file/schema.ts";
 import { withOwnStatistics } from "./file/statistics.ts";
 import { dtypeOfType, rawData, TensorReader } from "./file/tensors.ts";
@@ -65,6 +66,7 @@ export async function readNetwork(
   const inlined = outputs ? cutAt(file, whole, outputs) : whole;
   // A skeleton's tensors must stay those that were saved beside it.
   const main = origin === "skeleton" ? inlined : withOwnStatistics(inlined);
+  packNarrowIntegers(main);
   const opset = checkOpset(file, model), binder = new Binder(file, opset);
   const graph = binder.main(main), roles = rolesIn(graph, main);
   const tensors = new ModelTensors(device), weights = new Map<string, Tensor>(), constants: Tensor[] = [];

@@ -17,10 +17,14 @@ export interface Quantized extends Bytes {
   readonly scale: Tensor;
 }
 
-/** Rounds, shifts and saturates a number of steps. Limits on integers are cheaper, as they need not mind NaN. */
+/**
+ * Rounds, shifts and saturates a number of steps. Limits on integers are cheaper, as they need not mind NaN. That is
+ * cast to 0, so counting from the least byte makes it the least, as in onnxruntime.
+ */
 export function toBytes(steps: Tensor, zero: TensorOrNumber, dtype: "i8" | "u8"): Tensor {
-  const [least, end] = integerRange[dtype];
-  return cast(clamp(cast(add(round(cast(steps, "f32")), zero), "i32"), least, end - 1), dtype);
+  const [least, end] = integerRange[dtype], shifted = add(round(cast(steps, "f32")), zero);
+  const counted = clamp(cast(least === 0 ? shifted : sub(shifted, least), "i32"), 0, end - 1 - least);
+  return cast(least === 0 ? counted : add(counted, least), dtype);
 }
 
 /** The bytes nearest to `x`, laid out as it is. */

@@ -1,7 +1,7 @@
 // Exact products and convolutions of bytes that have zero points, and products of floats with such bytes.
 
 import { isTaped } from "../autograd/tape.ts";
-import { sizeOf } from "../tensor/layout.ts";
+import { type Shape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { mul, sub } from "./binary.ts";
 import { byteMatrices, type Bytes, byteWindows, hasByteKernels, withoutZero } from "./byte_kernels.ts";
@@ -14,7 +14,7 @@ import { unfold } from "./unfold.ts";
 import { pointwiseSlide, type Slide, windowOf } from "./window.ts";
 
 /** Whether it is one number, or has one for each entry of the last axis of `x`. */
-export function variesByColumn({ size, shape }: Tensor, x: Tensor): boolean {
+export function variesByColumn({ size, shape }: Tensor, x: { shape: Shape }): boolean {
   return size === 1 || (size === shape.at(-1) && size === x.shape.at(-1) && x.shape.length > 1);
 }
 

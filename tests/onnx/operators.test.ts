@@ -1,36 +1,16 @@
 // Small graphs against what onnxruntime gave for them, as tools/onnx_fixtures.py records it.
 
-import { Buffer } from "node:buffer";
 import { test } from "node:test";
-import { assert, assertEquals } from "@std/assert";
+import { assert } from "@std/assert";
 import * as gb from "gabbro";
-import { loadOnnx } from "gabbro/onnx";
 import { assertClose } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { readFixtures } from "../support/fixtures.ts";
+import { assertCase, loadCase } from "../support/onnx_fixtures.ts";
 
 const cases = readFixtures("onnx");
 
-async function load({ model, inputs }) {
-  const net = await loadOnnx(Buffer.from(model, "base64"));
-  const tensors = net.inputs.map((
-    { name, dtype },
-  ) => [name, gb.tensor(inputs[name].values, { shape: inputs[name].shape, dtype })]);
-  return { net, inputs: Object.fromEntries(tensors), [Symbol.dispose]: () => net.dispose() };
-}
-
-for (const each of cases) {
-  deviceTest(`${each.name} matches onnxruntime, planned and eager`, async () => {
-    using loaded = await load(each);
-    const { net, inputs } = loaded;
-    for (const outputs of [await net.run(inputs), await net.run(inputs), net.apply(inputs)]) {
-      for (const { name, dtype } of net.outputs) {
-        assertEquals([outputs[name].dtype, outputs[name].shape], [dtype, each.outputs[name].shape], name);
-        assertClose(outputs[name], each.outputs[name].values, dtype === "f32" ? 1e-5 : 0, name);
-      }
-    }
-  });
-}
+for (const each of cases) deviceTest(`${each.name} matches onnxruntime, planned and eager`, () => assertCase(each));
 
 /** Their results jump or are empty, or a weight is not trained, so differences say nothing of their gradients. */
 const withSteps =
@@ -38,7 +18,7 @@ const withSteps =
 
 for (const each of cases.filter(({ name }) => !withSteps.test(name))) {
   test(`${each.name} has the gradients that differences give`, async () => {
-    using loaded = await load(each);
+    using loaded = await loadCase(each);
     const { net, inputs } = loaded, floats = Object.values<gb.Tensor>(inputs).filter(({ dtype }) => dtype === "f32");
     for (const x of floats) x.requiresGrad = true;
     const loss = () =>
@@ -57,7 +37,7 @@ for (const each of cases.filter(({ name }) => !withSteps.test(name))) {
 test("decomposed norms and attention run as their own kernels, and lookalikes do not", async () => {
   for (const [name, kernel] of [["layer norm", "norm"], ["RMS norm", "norm"], ["attention", "attention"]]) {
     for (const each of cases.filter((each) => each.name === `decomposed ${name}` || each.name === `nearly ${name}`)) {
-      using loaded = await load(each);
+      using loaded = await loadCase(each);
       const kernels = loaded.net.explain(loaded.inputs).kernels.map(({ op }) => op);
       assert(kernels.includes(kernel) === each.name.startsWith("decomposed"), `${each.name}: ${kernels}`);
     }

@@ -35,6 +35,11 @@ export function node(type: string, inputs: string[], outputs: string | string[],
   return { type, inputs, outputs: [outputs].flat(), attributes: encoded };
 }
 
+/** A node of the domain com.microsoft. */
+export function microsoft(...given: Parameters<typeof node>) {
+  return { ...node(...given), domain: "com.microsoft" };
+}
+
 /** It has the input x and the output y, of any shape, unless told otherwise. */
 export function model(
   nodes,

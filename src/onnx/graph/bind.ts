@@ -11,6 +11,7 @@ import { operatorOf, typeOf, unsupportedOperator } from "./domains.ts";
 import { type Graph, type Step, withWeightWorkLast } from "./graph.ts";
 import { withPatterns } from "./patterns.ts";
 import { withWideArithmetic } from "./precision.ts";
+import { withSizesReadOnce } from "./shared_sizes.ts";
 import { Known, type Value } from "./value.ts";
 import { wrappingRound } from "./wrapping.ts";
 
@@ -87,7 +88,7 @@ export class Binder {
     });
     const captures = [...needed.difference(defined)];
     const rewritten = withWideArithmetic(withBytesKept(withPatterns(this.#inOrder(live), outputs), outputs), outputs);
-    const ordered = withWeightWorkLast(rewritten, [...inputs, ...captures]);
+    const ordered = withWeightWorkLast(withSizesReadOnce(rewritten), [...inputs, ...captures]);
     return { inputs, outputs, declared: proto.outputs, stored, captures, steps: ordered };
   }
 

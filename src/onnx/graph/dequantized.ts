@@ -3,10 +3,13 @@
 // Dtypes and the shapes of scales are known only in a run, so the nodes are kept for when those do not fit.
 
 import { dequantized, type Quantized, quantizedMatmul, scaleOfSums } from "../../ops/affine_quantization.ts";
+import { blockProduct, suitsBlockProduct } from "../../ops/block_product.ts";
 import { floatsByBytes, variesByColumn } from "../../ops/byte_products.ts";
+import { checkedIndices } from "../../ops/coordinates.ts";
+import { asPacked, type Blocked, spread, takeBlocked, unpacked } from "../../ops/packed_integers.ts";
 import { castInOrder } from "../../ops/storage_order.ts";
 import { type Dtype, isFloat } from "../../tensor/dtype.ts";
-import { sizeOf } from "../../tensor/layout.ts";
+import { sameShape, sizeOf } from "../../tensor/layout.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import { kernelLast } from "../operators/conv.ts";
 import { channelsFirst, channelsLast } from "../operators/layout.ts";
@@ -21,33 +24,49 @@ import type { Value } from "./value.ts";
 /** A longer sum of products of bytes might not fit an i32. */
 const mostTerms = Math.floor(2 ** 31 / 255 ** 2);
 
-/** Bytes that a node was to get as floats of this dtype. */
-interface Operand extends Quantized {
+/** Integers that a node was to get as floats of this dtype. */
+interface Operand extends Blocked {
   readonly dtype: Dtype;
   readonly hasPositiveScale: boolean;
+  readonly hasZero: boolean;
+  /** As the file has them, even once they are unpacked. */
+  readonly bits: number;
 }
 
-/** An f32 result from the first two inputs, of which one or both are bytes. Undefined if they do not fit. */
+/** An f32 result from the first two inputs, of which one or both are integers. Undefined if they do not fit. */
 type OnBytes = (call: Call, operands: readonly (Operand | undefined)[]) => Tensor | undefined;
 
-/** Rearranges the bytes, and any scales and zero points that vary with them. */
-function moved<Given extends Quantized>(x: Given, move: (each: Tensor) => Tensor): Given {
-  const rank = x.values.shape.length;
+/** Rearranges the integers, and any scales and zero points that vary with them. */
+function moved(x: Operand, move: (each: Tensor) => Tensor): Operand {
+  const rank = x.integers.shape.length, integers = asPacked(move(unpacked(x.integers)));
   const follow = (each: Tensor) =>
     each.size === 1 ? each : move(each.reshape([...Array(rank - each.shape.length).fill(1), ...each.shape]));
-  return { ...x, values: move(x.values), scale: follow(x.scale), zero: follow(x.zero) };
+  return { ...x, integers, scale: follow(x.scale), zero: follow(x.zero) };
 }
 
-const isUniform = ({ scale, zero }: Quantized) => scale.size === 1 && zero.size === 1;
+const isUniform = ({ scale, zero }: Blocked) => scale.size === 1 && zero.size === 1;
 const isByColumn = ({ values, scale, zero }: Quantized) => [scale, zero].every((x) => variesByColumn(x, values));
+const floatsOf = (x: Operand | Tensor) => x instanceof Tensor ? x : dequantized(spread(x));
 
-function product(op: string, a: Quantized | Tensor, b: Quantized): Tensor | undefined {
-  if (!isByColumn(b)) return undefined;
-  if (!(a instanceof Tensor)) {
-    if (isUniform(a) && Number(a.values.shape.at(-1)) <= mostTerms) return quantizedMatmul(op, a, b);
-    return product(op, dequantized(a), b);
+/** For a matrix whose blocks run down its columns. */
+function productByBlocks(a: Operand | Tensor, b: Operand): Tensor | undefined {
+  const { integers, scale, blockSize, bits } = b, [inner, columns] = integers.shape;
+  const fits = integers.shape.length === 2 && inner * columns > 0 && suitsBlockProduct(blockSize) &&
+    sameShape(scale.shape, [Math.ceil(inner / blockSize), columns]);
+  const x = fits ? floatsOf(a) : undefined;
+  if (!x || x.shape.at(-1) !== inner) return undefined;
+  const values = unpacked(integers).transpose(), zero = b.hasZero ? b.zero.transpose() : 0;
+  return blockProduct(x, { values, bits, scale: scale.transpose(), zero, blockSize });
+}
+
+function product(op: string, a: Operand | Tensor, b: Operand): Tensor | undefined {
+  if (![b.scale, b.zero].every((each) => variesByColumn(each, b.integers))) return productByBlocks(a, b);
+  const weights = spread(b);
+  if (!(a instanceof Tensor) && isUniform(a) && Number(a.integers.shape.at(-1)) <= mostTerms) {
+    return quantizedMatmul(op, spread(a), weights);
   }
-  if (isFloat(a.dtype) && b.values.shape.length === 2) return floatsByBytes(op, a, b).mul(b.scale.detach());
+  const x = floatsOf(a);
+  if (isFloat(x.dtype) && b.integers.shape.length === 2) return floatsByBytes(op, x, weights).mul(b.scale.detach());
 }
 
 /** The node's own operator, with `x` as its first input. */
@@ -65,17 +84,21 @@ const onBytes: Readonly<Record<string, OnBytes>> = {
     return y && finishGemm(call, given, y);
   },
   Conv(call, [images, weights]) {
-    if (!images || !weights || !isUniform(images) || sizeOf(weights.values.shape, 1) > mostTerms) return undefined;
-    const x = moved(images, channelsLast), kernel = moved(weights, kernelLast);
+    if (!images || !weights || !isUniform(images) || sizeOf(weights.integers.shape, 1) > mostTerms) return undefined;
+    const x = spread(moved(images, channelsLast)), kernel = spread(moved(weights, kernelLast));
     if (!isByColumn(kernel)) return undefined;
     const y = convolveBytes(call, x, kernel, call.step.attributes as never).mul(scaleOfSums(x, kernel));
     return channelsFirst(call.has(2) ? y.add(call.input(2)) : y);
   },
   Gather(call, [table]) {
-    return table && dequantized(moved(table, (each) => runOn(call, each.broadcastTo(table.values.shape))));
+    if (!table) return undefined;
+    const { shape } = table.integers, axis = call.axis(call.step.attributes.axis as number, shape.length);
+    return takeBlocked(table, checkedIndices("take", call.input(1), shape[axis]), axis);
   },
   MaxPool(call, [x]) {
-    if (x?.hasPositiveScale && isUniform(x)) return dequantized({ ...x, values: runOn(call, x.values) });
+    if (!x?.hasPositiveScale || !isUniform(x)) return undefined;
+    const bytes = spread(x);
+    return dequantized({ ...bytes, values: runOn(call, bytes.values) });
   },
 };
 
@@ -106,9 +129,10 @@ function stepOnBytes(root: Step, sources: readonly (Source | undefined)[]): Step
       return step ? runOn(new Call(step, [x], evaluation), evaluation.tensor(x)) : evaluation.tensor(x);
     };
     if (parts.every((part) => !part || isBytes(part.value(0).dtype))) {
-      const operands = parts.map((part, i) => part && moved(operandOf(part), (x) => transposed(i, x)));
-      const shaped = new Call(root, call.values.map((value, i) => operands[i]?.values ?? value), evaluation);
-      const y = onBytes[root.type](shaped, operands);
+      const operands = parts.map((part, i) => {
+        return part && (sources[i]?.transpose ? moved(operandOf(part), (x) => transposed(i, x)) : operandOf(part));
+      });
+      const y = onBytes[root.type](call, operands);
       if (y) return castInOrder(y, (operands[0] ?? call.value(0)).dtype);
     }
     const floats = parts.map((part, i) => part && transposed(i, runOn(part, part.input(0))));
@@ -128,7 +152,8 @@ function stepOnBytes(root: Step, sources: readonly (Source | undefined)[]): Step
 function operandOf(call: Call): Operand {
   const given = call.step.attributes as Parameters<typeof withScales>[1];
   const dtype = given.output_dtype ?? call.value(1).dtype;
-  return { ...withScales(call, given), dtype, hasPositiveScale: Number(call.knownNumber(1)) > 0 };
+  const blocked = withScales(call, given), hasPositiveScale = Number(call.knownNumber(1)) > 0;
+  return { ...blocked, dtype, hasPositiveScale, hasZero: call.has(2), bits: blocked.integers.bits };
 }
 
 export function withBytesKept(steps: readonly Step[], outputs: readonly string[]): Step[] {

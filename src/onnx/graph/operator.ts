@@ -15,6 +15,8 @@ export type Outputs = Value | readonly (Value | undefined)[];
 export interface Traits {
   /** The inputs that say how it works, such as the scales of Resize. They are never weights. */
   readonly settings?: readonly number[];
+  /** The inputs whose contents give its results' sizes, and that many nodes may share. They are read once for all. */
+  readonly sizes?: readonly number[];
   /** The inputs that are weights, but that gradients do not train. */
   readonly statistics?: readonly number[];
   /** It draws random numbers or runs a subgraph, so its results are never known beforehand. */

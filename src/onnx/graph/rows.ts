@@ -16,7 +16,7 @@ import { Known, type Value } from "./value.ts";
 
 const perSample = /^(Conv.*|QLinearConv|.*Pool|(Batch|Instance|Group)Normalization|LRN|.*Depth.*|Dropout|Random.*)$/;
 const alongAxis =
-  /^(.*Softmax|Hardmax|(Layer|RMS|Lp)Normalization|Split|Flatten|Arg...|TopK|Gather|(Deq|Q)uantizeLinear)$/;
+  /^(.*Softmax|Hardmax|(\w*Layer|RMS|Lp)Normalization|Split|Flatten|Arg...|TopK|Gather|(Deq|Q)uantizeLinear)$/;
 
 /** Whether a node treats each entry of the first axis alone. `isJoined` tells which inputs hold all the rows. */
 function keepsRowsApart(call: Call, isJoined: readonly boolean[]): boolean {
@@ -34,6 +34,8 @@ function keepsRowsApart(call: Call, isJoined: readonly boolean[]): boolean {
     axes.length > 0 && axes.every((axis) => axis % among);
 
   if (operator.isPointwise || type === "Identity") return linesUp;
+  // Their cache has keys and values as its first axis.
+  if (/^com\.microsoft\.Q?Attention$/.test(type) && call.wants(1)) return false;
   if (operator.batched) {
     return ownRank >= 2 && call.values.every((value, i) => {
       if (!value || !operator.batched?.includes(i)) return !isJoined[i];

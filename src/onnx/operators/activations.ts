@@ -31,7 +31,8 @@ function overAxis(fn: (x: Tensor, axis: number) => Tensor): Operator {
 }
 
 const alpha = float(1);
-const selu = { alpha: float(1.6732631921768188), gamma: float(1.0507010221481323) };
+export const selu = { alpha: 1.6732631921768188, gamma: 1.0507010221481323 };
+const seluAttributes = { alpha: float(selu.alpha), gamma: float(selu.gamma) };
 
 export const activations: Operators = {
   Relu: plain(1, ops.relu),
@@ -46,7 +47,7 @@ export const activations: Operators = {
   LeakyRelu: chosen(1, { alpha: float(0.01) }, ({ alpha }) => (x) => x.leakyRelu(alpha)),
   Elu: chosen(1, { alpha }, ({ alpha }) => (x) => elu(x, alpha)),
   Celu: chosen(1, { alpha }, ({ alpha }) => (x) => ops.where(x.greater(0), x, x.div(alpha).elu().mul(alpha))),
-  Selu: chosen(1, selu, ({ alpha, gamma }) => (x) => elu(x, alpha).mul(gamma)),
+  Selu: chosen(1, seluAttributes, ({ alpha, gamma }) => (x) => elu(x, alpha).mul(gamma)),
   HardSigmoid: chosen(
     1,
     { alpha: float(0.2), beta: float(0.5) },

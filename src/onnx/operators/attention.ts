@@ -7,18 +7,37 @@ import type { Tensor } from "../../tensor/tensor.ts";
 import { flag, float, ignored, int, oneOf } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
 
-/** `[n, heads, steps, width]`, from that or from `[n, steps, heads * width]`. */
-function withHeads(call: Call, input: number, heads: number | undefined): Tensor {
-  const x = call.input(input);
-  if (x.shape.length === 4) return x;
+/** From `[n, steps, heads * width]` to `[n, heads, steps, width]`. */
+export function splitHeads(call: Call, x: Tensor, heads: number | undefined): Tensor {
   if (!heads || x.shape.length !== 3) call.fail("an input needs four axes, or three and the number of heads");
-  return swapAxes(x.reshape([x.shape[0], x.shape[1], heads, x.shape[2] / heads]), 1, 2);
+  const [batch, steps, size] = x.shape;
+  if (heads < 0 || size % heads !== 0) call.fail(`a width of ${size} cannot be divided among ${heads} heads`);
+  return swapAxes(x.reshape([batch, steps, heads, size / heads]), 1, 2);
+}
+
+export function mergeHeads(y: Tensor): Tensor {
+  const [batch, heads, steps, width] = y.shape;
+  return swapAxes(y, 1, 2).reshape([batch, steps, heads * width]);
+}
+
+/** An input that may have its heads apart already. */
+export function withHeads(call: Call, input: number, heads: number | undefined): Tensor {
+  const x = call.input(input);
+  return x.shape.length === 4 ? x : splitHeads(call, x, heads);
 }
 
 /** In the form and dtype of the first input. */
-function asGiven(call: Call, y: Tensor): Tensor {
-  const { shape, dtype } = call.value(0), [batch, heads, steps, width] = y.shape;
-  return shape.length === 4 ? y.cast(dtype) : swapAxes(y, 1, 2).reshape([batch, steps, heads * width]).cast(dtype);
+export function asGiven(call: Call, y: Tensor): Tensor {
+  const { shape, dtype } = call.value(0);
+  return (shape.length === 4 ? y : mergeHeads(y)).cast(dtype);
+}
+
+/** Turns the start of each head, by cosines and sines that are `[n, steps, turning / 2]` or wider. */
+export function rotated(x: Tensor, angles: readonly Tensor[], turning: number, interleaved: boolean): Tensor {
+  const [cosines, sines] = angles.map((each) => sliceAxis(each, 2, 0, turning / 2).unsqueeze(1));
+  const [turned, still] = ops.split(x, [turning, x.shape[3] - turning], -1);
+  const y = rotatePairs(turned, cosines, sines, interleaved);
+  return still.size > 0 ? ops.concat([y, still], -1) : y;
 }
 
 const attentionAttributes = {
@@ -75,12 +94,7 @@ export const attentions: Operators = {
   Attention: operator(attentionAttributes, attention),
   RotaryEmbedding: operator(rotaryAttributes, (call, given) => {
     const x = withHeads(call, 0, given.num_heads), turning = given.rotary_embedding_dim || x.shape[3];
-    const [cosines, sines] = [1, 2].map((input) => {
-      const perStep = call.has(3) ? call.input(input).take(call.input(3)) : call.input(input);
-      return sliceAxis(perStep, 2, 0, turning / 2).unsqueeze(1);
-    });
-    const [turned, still] = ops.split(x, [turning, x.shape[3] - turning], -1);
-    const y = rotatePairs(turned, cosines, sines, given.interleaved);
-    return asGiven(call, still.size > 0 ? ops.concat([y, still], -1) : y);
+    const angles = [1, 2].map((input) => call.has(3) ? call.input(input).take(call.input(3)) : call.input(input));
+    return asGiven(call, rotated(x, angles, turning, given.interleaved));
   }, { settings: [1, 2] }),
 };

@@ -26,6 +26,11 @@ function withBias(call: Call, convolve: (x: Tensor, kernel: Tensor) => Tensor): 
   return channelsFirst(call.has(2) ? y.add(call.input(2)) : y);
 }
 
+export function convolve(call: Call, given: AttributesOf<typeof convAttributes>): Tensor {
+  const options = { ...windowOptions(call, call.value(1).shape.slice(2), given), groups: given.group };
+  return withBias(call, (x, kernel) => convolveAxes("Conv", x, kernel, options));
+}
+
 function convTranspose(call: Call, given: AttributesOf<typeof transposeAttributes>): Tensor {
   const window = call.value(1).shape.slice(2), { stride, dilation, padding } = windowOptions(call, window, given);
   const extra = perAxis("ConvTranspose", "output_padding", given.output_padding ?? 0, window.length, 0);
@@ -62,10 +67,7 @@ function deformConv(call: Call, given: AttributesOf<typeof deformAttributes>): T
 }
 
 export const convolutions: Operators = {
-  Conv: operator(convAttributes, (call, given) => {
-    const options = { ...windowOptions(call, call.value(1).shape.slice(2), given), groups: given.group };
-    return withBias(call, (x, kernel) => convolveAxes("Conv", x, kernel, options));
-  }),
+  Conv: operator(convAttributes, convolve),
   ConvTranspose: operator(transposeAttributes, convTranspose),
   DeformConv: operator(deformAttributes, deformConv),
   Col2Im: operator(windowAttributes, (call, given) => {

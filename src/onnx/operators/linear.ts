@@ -4,7 +4,8 @@ import { flag, float, text } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
 import { leaveDeviceLoop } from "./signal.ts";
 
-const scaled = (x: Tensor, by: number) => by === 1 ? x : x.mul(by);
+export const scaled = (x: Tensor, by: number): Tensor => by === 1 ? x : x.mul(by);
+export const plusAny = (y: Tensor, bias: Tensor | undefined): Tensor => bias ? y.add(bias) : y;
 
 export const gemmAttributes = { alpha: float(1), beta: float(1), transA: flag(false), transB: flag(false) };
 export type GemmAttributes = AttributesOf<typeof gemmAttributes>;
@@ -20,12 +21,14 @@ export function finishGemm(call: Call, { alpha, beta }: GemmAttributes, product:
   return call.has(2) && beta !== 0 ? y.add(scaled(call.input(2), beta)) : y;
 }
 
+export function gemm(call: Call, given: GemmAttributes): Tensor {
+  const a = turned(call.input(0), given.transA), b = turned(call.input(1), given.transB);
+  return finishGemm(call, given, a.matmul(b)).cast(a.dtype);
+}
+
 export const linear: Operators = {
   MatMul: operator({}, (call) => ops.matmul(call.input(0), call.input(1))),
-  Gemm: operator(gemmAttributes, (call, given) => {
-    const a = turned(call.input(0), given.transA), b = turned(call.input(1), given.transB);
-    return finishGemm(call, given, a.matmul(b)).cast(a.dtype);
-  }),
+  Gemm: operator(gemmAttributes, gemm),
   Det: operator({}, (call) => {
     leaveDeviceLoop(call);
     return ops.linalg.det(call.input(0));

@@ -57,6 +57,10 @@ function inGroups(call: Call, groups: number, eps: number): Tensor {
   return channelsFirst(ops.groupNorm(x, { groups, weight, bias, eps }));
 }
 
+const rmsNormalization = operator(rowAttributes, (call, { axis, epsilon }) => {
+  return overRows(call, call.axis(axis), ops.rmsNorm, epsilon).cast(call.value(1).dtype);
+});
+
 export const norms: Operators = {
   BatchNormalization: operator(batchAttributes, batchNormalization, { statistics: [3, 4] }),
   LayerNormalization: operator(rowAttributes, (call, { axis, epsilon }) => {
@@ -65,9 +69,9 @@ export const norms: Operators = {
     const x = call.input(0).cast("f32"), axes = axesOf(x).slice(axis);
     return [y, x.mean(axes, keepDims), x.variance(axes, population).add(epsilon).rsqrt()];
   }),
-  RMSNormalization: operator(rowAttributes, (call, { axis, epsilon }) => {
-    return overRows(call, call.axis(axis), ops.rmsNorm, epsilon).cast(call.value(1).dtype);
-  }),
+  RMSNormalization: rmsNormalization,
+  // onnxruntime's optimiser writes this in the standard domain, at any opset.
+  SimplifiedLayerNormalization: rmsNormalization,
   InstanceNormalization: operator({ epsilon }, (call, { epsilon }) => inGroups(call, call.value(0).shape[1], epsilon)),
   GroupNormalization: operator({ num_groups: int(), epsilon, stash_type: ignored }, (call, { num_groups, epsilon }) => {
     return inGroups(call, num_groups, epsilon);

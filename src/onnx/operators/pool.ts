@@ -15,7 +15,7 @@ import { slidesOf, windowAttributes, windowOptions } from "./window.ts";
 const poolAttributes = { ...windowAttributes, kernel_shape: ints(), ceil_mode: flag(false) };
 const unpoolAttributes = { kernel_shape: ints(), pads: ints(undefined), strides: ints(undefined) };
 
-function pooled(
+export function pooled(
   call: Call,
   given: AttributesOf<typeof poolAttributes>,
   pool: (x: Tensor, slides: Slide[]) => Tensor,

@@ -8,16 +8,18 @@ import {
   scaleOfSums,
   toBytes,
 } from "../../ops/affine_quantization.ts";
-import { along, sliceAxis } from "../../ops/axes.ts";
+import { along } from "../../ops/axes.ts";
 import { type Bytes, withoutZero } from "../../ops/byte_kernels.ts";
 import { byteConvolution, byteMatmul } from "../../ops/byte_products.ts";
 import * as ops from "../../ops/mod.ts";
+import { asPacked, type Blocked, type Packed, spread, unpacked } from "../../ops/packed_integers.ts";
 import { castInOrder } from "../../ops/storage_order.ts";
 import { shown } from "../../tensor/arguments.ts";
 import type { Dtype } from "../../tensor/dtype.ts";
-import { canBroadcast } from "../../tensor/layout.ts";
+import { canBroadcast, sameShape, type Shape, sizeOf } from "../../tensor/layout.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { dtypeIfAny, flag, ignored, int } from "../graph/attributes.ts";
+import { packingKey } from "../file/narrow_integers.ts";
+import { dtypeIfAny, flag, ignored, int, ints } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
 import { convAttributes, kernelLast } from "./conv.ts";
 import { channelsFirst, channelsLast } from "./layout.ts";
@@ -32,7 +34,7 @@ export function checkBytes(call: Call, dtype: Dtype): "i8" | "u8" {
 }
 
 /** A scale or zero point that is one for all of `x`, or a vector along `axis`, or already shaped to broadcast. */
-export function perEntry(call: Call, given: Tensor, axis: number, x: Tensor): Tensor {
+export function perEntry(call: Call, given: Tensor, axis: number, x: { shape: Shape }): Tensor {
   if (given.size === 1) return given.reshape([]);
   const rank = x.shape.length, isVector = given.shape.length === 1 && axis >= -rank;
   const shaped = isVector ? along(given, (axis + rank) % rank, rank) : given;
@@ -66,18 +68,43 @@ export function convolveBytes(call: Call, x: Bytes, kernel: Bytes, given: Attrib
   return byteConvolution(call.step.type, x, kernel, slides, given.group);
 }
 
-export const linearAttributes = { axis: int(1), block_size: int(0), output_dtype: dtypeIfAny };
+/** The attribute that the reader adds where the file has integers of 2 or 4 bits. */
+export const packing = { [packingKey]: ints(undefined) };
+
+/** An input whose bytes must hold integers of this shape. */
+export function packedAt(call: Call, input: number, bits: number, shape: Shape): Packed {
+  const bytes = call.input(input);
+  if (isBytes(bytes.dtype) && bytes.size === Math.ceil(sizeOf(shape) * bits / 8)) return { bytes, bits, shape };
+  return call.fail(`input ${input} is ${bytes.dtype} ${shown(bytes.shape)}, not ${shown(shape)} of ${bits} bits each`);
+}
+
+/** The first input, or else zero points of that shape, which are packed alike. */
+export function integersAt(call: Call, input: number, given: AttributesOf<typeof packing>, shape?: Shape): Packed {
+  const [bits, ...own] = given[packingKey] ?? [];
+  return bits === 2 || bits === 4 ? packedAt(call, input, bits, shape ?? own) : asPacked(call.input(input));
+}
+
+export function checkBlocks(call: Call, scales: Shape, shape: Shape, axis: number, blockSize: number): void {
+  if (blockSize > 0 && sameShape(scales, shape.with(axis, Math.ceil(shape[axis] / blockSize)))) return;
+  call.fail(`${shown(scales)} scales do not suit blocks of ${blockSize} along axis ${axis} of ${shown(shape)}`);
+}
+
+export const linearAttributes = { axis: int(1), block_size: int(0), output_dtype: dtypeIfAny, ...packing };
 
 /** The inputs of QuantizeLinear or DequantizeLinear, whose scales may be for the tensor, an axis or blocks. */
-export function withScales(call: Call, given: AttributesOf<typeof linearAttributes>): Quantized {
-  const values = call.input(0), origin = call.optional(2) ?? ops.zeros([], { dtype: "i32", device: values.device });
+export function withScales(call: Call, given: AttributesOf<typeof linearAttributes>): Blocked {
+  const integers = integersAt(call, 0, given), { shape } = integers, { block_size: blockSize } = given;
+  const origin = call.has(2)
+    ? unpacked(integersAt(call, 2, given, call.value(1).shape))
+    : ops.zeros([], { dtype: "i32", device: call.device });
   const [scale, zero] = [call.input(1), origin].map((each) => {
     if (each.size === 1) return each.reshape([]);
-    const axis = call.axis(given.axis), size = values.shape[axis];
-    if (given.block_size === 0) return perEntry(call, each, axis, values);
-    return sliceAxis(ops.repeat(each, Math.min(given.block_size, size), axis), axis, 0, size);
+    const axis = call.axis(given.axis, shape.length);
+    if (blockSize === 0) return perEntry(call, each, axis, integers);
+    checkBlocks(call, each.shape, shape, axis, blockSize);
+    return each;
   });
-  return { values, scale, zero };
+  return { integers, scale, zero, blockSize };
 }
 
 const scales = { settings: [1, 4, 6] };
@@ -85,11 +112,11 @@ const scales = { settings: [1, 4, 6] };
 export const quantized: Operators = {
   QuantizeLinear: operator({ ...linearAttributes, precision: dtypeIfAny, saturate: ignored }, (call, given) => {
     const dtype = checkBytes(call, call.has(2) ? call.value(2).dtype : given.output_dtype ?? "u8");
-    const { values, scale, zero } = withScales(call, given), precision = given.precision ?? scale.dtype;
+    const { values, scale, zero } = spread(withScales(call, given)), precision = given.precision ?? scale.dtype;
     return quantizeTo(castInOrder(values, precision), scale.cast(precision), zero, dtype);
   }, scales),
   DequantizeLinear: operator(linearAttributes, (call, given) => {
-    return castInOrder(dequantized(withScales(call, given)), given.output_dtype ?? call.value(1).dtype);
+    return castInOrder(dequantized(spread(withScales(call, given))), given.output_dtype ?? call.value(1).dtype);
   }, scales),
   DynamicQuantizeLinear: operator({}, (call) => {
     const { values, scale, zero } = quantizeToRange(call.input(0));

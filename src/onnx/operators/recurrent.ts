@@ -9,28 +9,10 @@ import { swapAxes } from "../../ops/shape.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { type Attribute, flag, float, floats, ignored, oneOf, Refusal, texts } from "../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../graph/operator.ts";
-import { elu, hardSigmoid, softsign } from "./activations.ts";
-
-/** Each with the defaults of the alpha and beta that it takes. */
-const activations = new Map<
-  string,
-  [(x: Tensor, alpha: number, beta: number) => Tensor, alpha?: number, beta?: number]
->([
-  ["relu", [ops.relu]],
-  ["tanh", [ops.tanh]],
-  ["sigmoid", [ops.sigmoid]],
-  ["softsign", [softsign]],
-  ["softplus", [ops.softplus]],
-  ["affine", [(x, alpha, beta) => x.mul(alpha).add(beta), 1, 0]],
-  ["leakyrelu", [ops.leakyRelu, 0.01]],
-  ["thresholdedrelu", [(x, alpha) => ops.where(x.greater(alpha), x, 0), 1]],
-  ["scaledtanh", [(x, alpha, beta) => ops.tanh(x.mul(beta)).mul(alpha), 1, 1]],
-  ["hardsigmoid", [hardSigmoid, 0.2, 0.5]],
-  ["elu", [elu, 1]],
-]);
+import { namedActivations } from "./named_activations.ts";
 
 const activationNames: Attribute<string[] | undefined> = (...given) => {
-  const names = texts(undefined)(...given), unknown = names?.find((name) => !activations.has(name.toLowerCase()));
+  const names = texts(undefined)(...given), unknown = names?.find((name) => !namedActivations.has(name.toLowerCase()));
   if (unknown !== undefined) throw new Refusal(`with the activation ${unknown}`);
   return names?.map((name) => name.toLowerCase());
 };
@@ -77,7 +59,7 @@ function runDirections(
     !call.has(7);
   const alphas = [...given.activation_alpha], betas = [...given.activation_beta];
   const functions = names.map((name): Activation => {
-    const [fn, ...usual] = activations.get(name) ?? call.refuse(name);
+    const [fn, ...usual] = namedActivations.get(name) ?? call.refuse(name);
     const settings = usual.map((value, i) => [alphas, betas][i].shift() ?? value) as [number, number];
     return (input) => fn(input, ...settings);
   });

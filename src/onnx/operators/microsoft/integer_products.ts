@@ -13,11 +13,9 @@ import { stack } from "../../../ops/join.ts";
 import { swapAxes } from "../../../ops/shape.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { Call, operator, type Operators } from "../../graph/operator.ts";
-import { gemmAttributes, turned } from "../linear.ts";
+import { gemmAttributes, plusAny, turned } from "../linear.ts";
 import { bytesOf, perEntry, quantizedOf, requantized } from "../quantized.ts";
 import { lstm, lstmAttributes } from "../recurrent.ts";
-
-const plusAny = (y: Tensor, bias: Tensor | undefined) => bias ? y.add(bias) : y;
 
 function dynamicProduct(call: Call, x: Tensor, weights: Quantized): Tensor {
   return quantizedMatmul(call.step.type, quantizeToRange(x), weights);

@@ -3,13 +3,15 @@
 
 import { dequantized, quantizeTo } from "../../../ops/affine_quantization.ts";
 import { withoutZero } from "../../../ops/byte_kernels.ts";
+import { sumPoolAxes } from "../../../ops/pool_nd.ts";
+import { sizeOf } from "../../../tensor/layout.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { flag, int } from "../../graph/attributes.ts";
 import { Call, type Operator, operator, type Operators } from "../../graph/operator.ts";
 import { activations } from "../activations.ts";
 import { elementwise } from "../elementwise.ts";
 import { channelsFirst, channelsLast } from "../layout.ts";
-import { pools } from "../pool.ts";
+import { pooled, pools } from "../pool.ts";
 import { checkBytes, perEntry, quantized, quantizedOf } from "../quantized.ts";
 import { reductions } from "../reduce.ts";
 import { shapes } from "../shape.ts";
@@ -49,6 +51,15 @@ function poolOnBytes(plain: Operator): Operator {
   }, scales);
 }
 
+/** Where padding counts, so does the part of a window that `ceil_mode` lets run past it, unlike in AveragePool. */
+const averagePool: Operator = {
+  ...pools.AveragePool,
+  run(call, given: Parameters<typeof pooled>[1] & { count_include_pad: boolean }) {
+    if (!given.count_include_pad) return pools.AveragePool.run(call, given as never);
+    return pooled(call, given, (x, slides) => sumPoolAxes(x, slides).div(sizeOf(given.kernel_shape)));
+  },
+};
+
 export const qlinear: Operators = {
   QuantizeLinear: quantized.QuantizeLinear,
   DequantizeLinear: quantized.DequantizeLinear,
@@ -58,10 +69,13 @@ export const qlinear: Operators = {
   QLinearSigmoid: onBytes(activations.Sigmoid, 1),
   QLinearLeakyRelu: onBytes(activations.LeakyRelu, 1),
   QLinearReduceMean: onBytes(reductions.ReduceMean, 1),
-  QLinearAveragePool: poolOnBytes(pools.AveragePool),
+  QLinearAveragePool: poolOnBytes(averagePool),
   QLinearGlobalAveragePool: poolOnBytes(pools.GlobalAveragePool),
-  QLinearSoftmax: operator({ axis: int(undefined), opset: int() }, (call, given) => {
-    return bytesFrom(call, runWith(activations.Softmax, call, [floatsAt(call, 0)], given, given.opset), 3);
+  QLinearSoftmax: operator({ axis: int(-1), opset: int() }, (call, given) => {
+    const shares = runWith(activations.Softmax, call, [floatsAt(call, 0)], given, given.opset);
+    // onnxruntime divides the whole into a whole number of steps.
+    const scale = perEntry(call, call.input(3), -1, shares);
+    return bytesFrom(call, shares.mul(scale.reciprocal().floor().mul(scale)), 3);
   }, scales),
   QLinearWhere: operator({}, (call) => {
     const y = runWith(elementwise.Where, call, [call.input(0), floatsAt(call, 1), floatsAt(call, 4)], {});
