@@ -181,7 +181,7 @@ const ofSequences = {
       x.cumsum(1),
       whole(x).cumsum(),
       x.sin().cumprod(1),
-      x.quantile([0.25, 1], 1),
+      x.quantile([0.25, 0.75, 1], 1),
       x.quantile(0.9, 2),
     ],
     ...[x.round().sort({ axis: 1 }), x.round().topK(2), whole(x).topK(1, { axis: 0, largest: false })].flatMap(
@@ -286,6 +286,7 @@ const ofSequences = {
   },
   gradient: (x) => [gb.grad((x) => x.matmul(weight(4, 3)).tanh().square().mean())(x)],
   windowsOfSteps: (x) => [
+    gb.maxPool2d(x.unsqueeze(1), { poolSize: [1, 3], stride: [2, 2], padding: "same" }),
     gb.im2col1d(x, { kernelSize: 3, stride: 2, dilation: 2, padding: "same" }),
     gb.im2col1d(x, { kernelSize: 2, padding: 1 }),
     gb.conv1d(x, weight(3, 2, 6), { groups: 2, stride: 3, padding: "same" }),

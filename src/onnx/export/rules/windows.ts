@@ -42,27 +42,33 @@ function paddingAttribute(along: readonly Slide[], padding: ops.Padding | undefi
   return isTooWide ? undefined : { pads: padsOf(along) };
 }
 
-/** The input with its padding written out, along the axes from `first` on. */
+/**
+ * The input with its padding written out. `channels` is the axis that holds them. The amounts are given for every axis,
+ * since onnxruntime overlooks a Pad's list of axes when it moves a transpose.
+ */
 function padded(
   g: Emitter,
   x: Value,
-  first: number,
+  channels: 1 | -1,
   along: readonly Slide[],
-  padding: ops.Padding | undefined,
+  padding?: ops.Padding,
   fill = 0,
-) {
-  const axes = along.map((_, axis) => first + axis);
-  if (!followsSize(along, padding)) return g.node("Pad", [x, padsOf(along), fill, axes]);
-  const rests = g.node("Mod", [list(along.map(({ input }) => input - 1)), along.map(({ stride }) => stride)]);
-  const totals = g.node("Max", [g.node("Sub", [list(along.map((slide) => spanOf(slide) - 1)), rests]), 0]);
+): Value {
+  const each = (amount: (slide: Slide) => number, otherwise = 0): number[] =>
+    channels === 1 ? [otherwise, otherwise, ...along.map(amount)] : [otherwise, ...along.map(amount), otherwise];
+  if (!followsSize(along, padding)) {
+    return g.node("Pad", [x, [...each(({ before }) => before), ...each(({ after }) => after)], fill]);
+  }
+  const rests = g.node("Mod", [each(({ input }) => input - 1), each(({ stride }) => stride, 1)]);
+  const totals = g.node("Max", [g.node("Sub", [each((slide) => spanOf(slide) - 1), rests]), 0]);
   const before = g.node("Div", [totals, 2]);
-  return g.node("Pad", [x, g.node("Concat", [before, g.node("Sub", [totals, before])], { axis: 0 }), fill, axes]);
+  return g.node("Pad", [x, g.node("Concat", [before, g.node("Sub", [totals, before])], { axis: 0 }), fill]);
 }
 
 function convolution(g: Emitter, y: Tensor, x: Tensor, kernel: Tensor, options: ops.ConvOptions = {}): Value {
   const along = slides(g.op, spaceOf(x), kernel.shape.slice(0, -2), options);
   const padding = paddingAttribute(along, options.padding, false);
-  const planes = padding ? planesOf(g, x) : padded(g, planesOf(g, x), 2, along, options.padding);
+  const planes = padding ? planesOf(g, x) : padded(g, planesOf(g, x), 1, along, options.padding);
   const attributes = { ...geometry(along), ...padding, group: options.groups ?? 1 };
   return g.channelsLast(g.node("Conv", [planes, kernelFirst(g, kernel)], attributes), y.shape.length);
 }
@@ -78,7 +84,7 @@ function pooling(type: "MaxPool" | "AveragePool") {
       return g.channelsLast(g.node(type, [planesOf(g, x)], attributes), rank);
     }
     const pool = (planes: Value) =>
-      g.node(type, [padded(g, planes, 2, along, given, isMax ? -Infinity : 0)], geometry(along));
+      g.node(type, [padded(g, planes, 1, along, given, isMax ? -Infinity : 0)], geometry(along));
     const pooled = pool(planesOf(g, x));
     if (isMax || countPadding) return g.channelsLast(pooled, rank);
     return g.channelsLast(g.node("Div", [pooled, pool(g.expand(scalar(1, "f32"), [1, 1, ...space]))]), rank);
@@ -108,7 +114,7 @@ export const windowRules: Rules<
       [{ output, kernel, stride, dilation }] = along;
     const starts = g.node("Unsqueeze", [g.node("Mul", [g.range(output), stride]), [1]]);
     const cells = g.node("Add", [starts, g.node("Mul", [g.range(kernel), dilation])]);
-    return g.reshape(g.node("Gather", [padded(g, g.wide(x), 1, along, options.padding), cells], { axis: 1 }), y.shape);
+    return g.reshape(g.node("Gather", [padded(g, g.wide(x), -1, along, options.padding), cells], { axis: 1 }), y.shape);
   },
   resize(g, y, x, _size, { mode = "nearest", alignCorners, antialias } = {}) {
     const from = spaceOf(x), to = spaceOf(y), factors = to.map((size, axis) => size / from[axis]);
