@@ -31,8 +31,8 @@ export interface ExportedInput {
   dtype?: Dtype;
 }
 
-/** A function of tensors by name. A single result is named `output`, and a list `output_0`, `output_1` and so on. */
-export type ExportedFunction = (inputs: Record<string, Tensor>) => Record<string, Tensor> | Tensor | Tensor[];
+/** From tensors by name to the same. It may also give one tensor, named `output`, or a list: `output_0` and so on. */
+export type ExportedFunction = (inputs: Record<string, Tensor>) => object;
 
 export interface Source {
   readonly inputs: readonly OnnxValueInfo[];
