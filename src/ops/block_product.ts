@@ -11,7 +11,7 @@ import { isFloat } from "../tensor/dtype.ts";
 import { Quantized, shapeInBytes } from "../tensor/quantized.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, sliceAxis } from "./axes.ts";
-import { add, clamp, greater, mul, sub, where } from "./binary.ts";
+import { add, clamp, minimum, mul, sub } from "./binary.ts";
 import { cast, detach } from "./convert.ts";
 import { concat, split } from "./join.ts";
 import { linear } from "./linear.ts";
@@ -96,16 +96,17 @@ function digitsFor(least: number, most: number): Digit[] {
   return size <= 8 ? fourBits : size <= 16 ? fiveBits : size <= 128 ? eightBits : nineBits;
 }
 
-const powerBelow = new Formula((x) => x.bits().and(0x7f800000).bits().max(2 ** -100));
+const powerBelow = new Formula((x, target) => x.bits().and(0x7f800000).bits().max(2 ** -100).div(target));
 
 /** What to divide each row of `[out, groups, 1]` scales by. */
 function rowFactors(scale: Tensor, format: Format): Tensor {
-  const own = max(abs(scale), 1, { keepDims: true });
-  const bringingTo = (size: number, x: Tensor) => mul(map(op, powerBelow, [input(op, x)], "f32"), 1 / size);
-  // A GPU's products are quickest with weights below 500.
-  if (scale.device !== "cpu") return bringingTo(format === "q8_0" ? 1 : 16, own);
+  const sizes = abs(scale), isOnCpu = scale.device === "cpu";
   // The CPU rounds inputs more finely if a few rows outweigh the rest, so only tiny rows are brought up to the others.
-  return bringingTo(2 ** 14, where(greater(mul(own, 64), max(own)), max(own), mul(own, 64)));
+  const counted = isOnCpu ? minimum(mul(sizes, 64), max(sizes)) : sizes;
+  // A GPU's products are quickest with weights below 500.
+  const target = new Scalar(isOnCpu ? 2 ** 14 : format === "q8_0" ? 1 : 16, "f32");
+  // With the maximum last, jit keeps the factors themselves.
+  return max(map(op, powerBelow, [input(op, counted), target], "f32"), 1, { keepDims: true });
 }
 
 /** `x w^T` in f32, within the error that `linear` allows itself. The gradient flows to `x` alone. */

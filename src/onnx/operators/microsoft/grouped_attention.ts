@@ -48,14 +48,22 @@ function headsOf(call: Call, given: Given): Tensor[] {
   });
 }
 
-/** The cache with the new steps at `[n, steps]` places. After them it is zeros. */
-function appended(past: Tensor | undefined, fresh: Tensor, places: Tensor, kept: Tensor, capacity: number): Tensor {
-  const [batch, , steps] = fresh.shape;
-  if (!past || past.shape[2] === 0) return padAxis(fresh, 2, 0, capacity - steps);
-  if (steps === 0) return padAxis(past, 2, 0, capacity - past.shape[2]);
-  const earlier = ops.where(placesAlong(past, 2).less(along(kept, 0, 4)), past, 0);
-  const at = places.reshape([batch, 1, steps, 1]).broadcastTo(fresh.shape);
-  return ops.scatter(padAxis(earlier, 2, 0, capacity - past.shape[2]), at, fresh, 2);
+/** The caches with the new keys and values at `[n, steps]` places. After those they are zeros. */
+function appended(call: Call, fresh: readonly Tensor[], places: Tensor, capacity: number): Tensor[] {
+  const [batch, , steps] = fresh[0].shape;
+  // Unlike padding, a concatenation writes each element once, and takes in the selections around it.
+  const filled = (x: Tensor): Tensor => {
+    const { shape, dtype, device } = x, blank = ops.zeros([], { dtype, device });
+    return shape[2] === capacity ? x : ops.concat([x, blank.broadcastTo(shape.with(2, capacity - shape[2]))], 2);
+  };
+  if (!call.has(pastKeys) || call.value(pastKeys).shape[2] === 0) return fresh.map(filled);
+  const at = places.reshape([batch, 1, places.shape[1], 1]);
+  const isEarlier = placesAlong(call.input(pastKeys), 2).less(sliceAxis(at, 2, 0, 1));
+  return fresh.map((own, i) => {
+    const past = call.input(pastKeys + i);
+    if (steps === 0) return filled(past);
+    return ops.scatter(filled(ops.where(isEarlier, past, 0)), at.broadcastTo(own.shape), own, 2);
+  });
 }
 
 /** The bias, which may be shorter than the cache. With `ends`, queries that are padding see no keys that are. */
@@ -68,15 +76,15 @@ function maskOf(call: Call, capacity: number, ends: Tensor | undefined): Tensor 
 
 function groupQueryAttention(call: Call, given: Given): Tensor[] {
   const parts = headsOf(call, given), [batch, , steps, width] = parts[0].shape, { device } = call;
-  const past = [0, 1].map((i) => call.optional(pastKeys + i)), total = call.number(totalLength);
-  const capacity = Math.max(total, past[0]?.shape[2] ?? 0);
+  const total = call.number(totalLength);
+  const capacity = Math.max(total, call.has(pastKeys) ? call.value(pastKeys).shape[2] : 0);
   if (total < steps) call.fail(`total_sequence_length is ${total}, but there are ${steps} new steps`);
 
   const ends = call.input(lastPlaces).reshape([batch]).add(1);
   // In a first prompt, a shorter row is padded on the right.
   const isPrompt = total === steps && !call.has(queryCounts);
-  const starts = ends.sub(call.optional(queryCounts) ?? steps).maximum(0);
-  const places = starts.unsqueeze(1).add(ops.arange(steps, { device }));
+  const starts = ends.sub(call.optional(queryCounts) ?? steps).maximum(0), first = starts.unsqueeze(1);
+  const places = steps === 1 ? first : first.add(ops.arange(steps, { device }));
   let [q, k] = parts;
   if (given.do_rotary) {
     const ids = call.optional(positionIds);
@@ -84,7 +92,7 @@ function groupQueryAttention(call: Call, given: Given): Tensor[] {
     const angles = anglesAt(call, cosines, positions), turning = 2 * angles[0].shape[2];
     [q, k] = [q, k].map((x) => x.size > 0 ? rotated(x, angles, turning, given.rotary_interleaved) : x);
   }
-  const [keys, values] = [k, parts[2]].map((fresh, i) => appended(past[i], fresh, places, starts, capacity));
+  const [keys, values] = appended(call, [k, parts[2]], places, capacity);
 
   const mayBePadded = steps > 1 && isPrompt, { causal, local_window_size: window } = given;
   const options = {
