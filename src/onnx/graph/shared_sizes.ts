@@ -17,7 +17,14 @@ export function withSizesReadOnce(steps: readonly Step[]): readonly Step[] {
   const sizesOf = ({ operator, inputs }: Step) => (operator.sizes ?? []).flatMap((input) => inputs[input] || []);
   const readers = new Map(steps.flatMap((step) => {
     return sizesOf(step).map((name): [string, Step] => {
-      return [name, { ...step, operator: read, attributes: {}, inputs: [name], outputs: [onHost(name)] }];
+      return [name, {
+        ...step,
+        type: "Identity",
+        operator: read,
+        attributes: {},
+        inputs: [name],
+        outputs: [onHost(name)],
+      }];
     });
   }));
   if (readers.size === 0) return steps;
