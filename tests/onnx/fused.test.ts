@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
+import { JittedEvaluator } from "../../src/onnx/graph/segments.ts";
 import { assertClose } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { assertRefuses } from "../support/files.ts";
@@ -88,9 +89,18 @@ test("GroupQueryAttention reads no length on the host, or else one for all its l
   using byContents = await loadOnnx(decoder(3, "contents"), onCpu);
   const jitted = gb.jit((given: typeof inputs) => byShape.apply(given).x3);
   assertClose(jitted(inputs), (await byContents.run(inputs)).x3, 1e-5);
-  // In one plan, the layers share their keys' work. In a plan each, they could not.
-  const [few, more] = [byShape, byContents].map((net) => net.explain(inputs).kernels.length);
-  assert(more <= few + 2, `${more} kernels, against ${few}`);
+  const { advance } = JittedEvaluator.prototype;
+  let pieces = 0;
+  JittedEvaluator.prototype.advance = function (...given) {
+    pieces++;
+    return advance.apply(this, given);
+  };
+  try {
+    await byContents.run(inputs);
+  } finally {
+    JittedEvaluator.prototype.advance = advance;
+  }
+  assertEquals(pieces, 3, "a plan, the read, and a plan for all the layers");
 });
 
 test("a length that the cache cannot hold is an error, and the model goes on", async () => {
