@@ -57,10 +57,20 @@ export const bitwiseOr: (a: Tensor, b: Tensor) => Tensor = onBits("bitwiseOr", (
 export const bitwiseXor: (a: Tensor, b: Tensor) => Tensor = onBits("bitwiseXor", (a, b) => a.xor(b));
 export const bitwiseNot: (x: Tensor) => Tensor = onBits("bitwiseNot", (x) => x.xor(-1));
 
-/** For shifts of u8. The exponent field of an f32 gives the power of two. */
-const factorOf = (places: Expression) => places.min(8).add(127).mul(2 ** 23).bits().to("i32");
+/** `2 ** places`, wrapping round. The exponent field of an f32 gives a quarter of the places at a time. */
+function factorOf(places: Expression): Expression {
+  const capped = places.min(64).to("i32"), quarter = capped.div(4);
+  const power = (bits: Expression) => bits.add(127).mul(2 ** 23).bits().to(places.type);
+  const step = power(quarter);
+  return step.mul(step).mul(step).mul(power(capped.sub(quarter.mul(3))));
+}
+
+/** For integers that are not negative. */
 export const shiftLeft: (x: Tensor, by: Tensor) => Tensor = onBits("shiftLeft", (x, by) => x.mul(factorOf(by)));
-export const shiftRight: (x: Tensor, by: Tensor) => Tensor = onBits("shiftRight", (x, by) => x.div(factorOf(by)));
+export const shiftRight: (x: Tensor, by: Tensor) => Tensor = onBits("shiftRight", (x, by) => {
+  const factor = factorOf(by);
+  return factor.gt(0).select(x.div(factor.max(1)), 0);
+});
 
 const sameBits = new Formula((x) => x.bits());
 /** The bits of an f32 as an i32, or the reverse. */

@@ -133,3 +133,20 @@ test("16-bit and unsigned integers wrap round as their own types do", async () =
   const reading = model([node("Identity", ["k"], "y")], { initializers: [huge] });
   await assertRefuses(loadOnnx(reading), "unsupported", /tensor "k" that does not fit i64/);
 });
+
+test("BitShift moves unsigned integers of each width by any number of places", async () => {
+  for (const [width, type] of [[8, 2], [16, 4], [32, 12], [64, 13]]) {
+    const places = Array.from({ length: width + 3 }, (_, i) => BigInt(i)), large = 2n ** BigInt(width - 1) - 3n;
+    const nodes = ["LEFT", "RIGHT"].map((direction) => node("BitShift", ["x", "by"], direction, { direction }));
+    const [inputs, outputs] = [["x", "by"], ["LEFT", "RIGHT"]].map((names) =>
+      names.map((x) => value(x, undefined, type))
+    );
+    using net = await loadOnnx(model(nodes, { inputs, outputs }), { device: "cpu" });
+    const given = (values: bigint[]) => width > 16 ? values : values.map(Number);
+    const { LEFT, RIGHT } = await net.run({ x: given([large]), by: given(places) });
+    const read = (y: gb.Tensor) =>
+      Array.from<number | bigint, bigint>(y.data(), (each) => BigInt.asUintN(64, BigInt(each)));
+    assertEquals(read(LEFT), places.map((by) => BigInt.asUintN(width, large << by)), `left, in ${width} bits`);
+    assertEquals(read(RIGHT), places.map((by) => large >> by), `right, in ${width} bits`);
+  }
+});
