@@ -40,14 +40,22 @@ export class Fragment {
     return new Fragment(device, nodes, captured as Source[], outputs.map(numberOf));
   }
 
-  /** Adds its nodes. `values` are its inputs, and are extended so that `outputs` index them. */
-  addTo(op: string, trace: Trace, values: (TraceValue | undefined)[]): void {
-    const { device } = this;
-    for (const source of this.captured) values.push(trace.valueOf(op, source, device));
-    for (const { primitive, attributes, operands, results } of this.nodes) {
+  /**
+   * Adds its nodes, and gives their positions in it. `values` are its inputs, and are extended so that `outputs` index
+   * them. `earlier` are the values of its last use in this trace, whose nodes serve again where they read the same.
+   */
+  addTo(op: string, trace: Trace, values: (TraceValue | undefined)[], earlier?: Ends): number[] {
+    const { device } = this, added: number[] = [];
+    for (const source of this.captured) values.push(earlier?.[values.length] ?? trace.valueOf(op, source, device));
+    this.nodes.forEach(({ primitive, attributes, operands, results }, position) => {
+      if (earlier && operands.every(({ value }) => values[value] === earlier[value])) {
+        return results.forEach(() => values.push(earlier[values.length]));
+      }
       const views = operands.map(({ value, layout }) => ({ value: values[value] as TraceValue, layout }));
       for (const value of trace.append(primitive, views, attributes, results, device)) values.push(value);
-    }
+      added.push(position);
+    });
+    return added;
   }
 
   /** Whether the two differ only in layouts, attributes and the constants that they capture. */

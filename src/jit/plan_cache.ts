@@ -11,6 +11,7 @@ import { traceCall } from "./tracing.ts";
 const mostPlans = 64;
 /** Sizes of 0 and 1, short lists and each branch have nodes of their own. */
 const mostResizableTraces = 4;
+const mostOnTrial = 4;
 
 export class PlanCache {
   traces = 0;
@@ -20,6 +21,9 @@ export class PlanCache {
   readonly #folds = new FoldTable();
   /** The one used last comes first. */
   readonly #resizable: SizeStream[] = [];
+  /** Resized plans that have served one call, oldest first; and the signatures of the last that were dropped so. */
+  readonly #onTrial = new Set<TracedCall>();
+  readonly #passedOver = new Set<string>();
   #latest: TracedCall | undefined;
 
   constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
@@ -32,9 +36,12 @@ export class PlanCache {
       if (fit === "stale") this.#drop(call);
       else if (fit === "fits") found = call;
     }
+    if (found) this.#onTrial.delete(found);
     if (!found) {
       this.traces++;
-      found = this.#resized(args, tensors) ?? this.#traced(receiver, args, tensors);
+      const resized = this.#resized(args, tensors);
+      found = resized ?? this.#traced(receiver, args, tensors);
+      if (resized && !this.#passedOver.delete(key)) this.#putOnTrial(resized);
       if (this.#calls.size === mostPlans) this.#drop(this.#calls.keys().next().value as TracedCall);
       this.#bySignature.set(key, [...this.#bySignature.get(key) ?? [], found]);
     }
@@ -59,6 +66,16 @@ export class PlanCache {
     }
   }
 
+  /** A size that never comes again, as each of a growing cache's, should not hold a plan's memory for long. */
+  #putOnTrial(call: TracedCall): void {
+    if (this.#onTrial.add(call).size <= mostOnTrial) return;
+    const [oldest] = this.#onTrial;
+    if (this.#passedOver.add(this.#calls.get(oldest) as string).size > mostPlans) {
+      this.#passedOver.delete(this.#passedOver.values().next().value as string);
+    }
+    this.#drop(oldest);
+  }
+
   #traced(receiver: unknown, args: unknown[], tensors: Tensor[]): TracedCall {
     const invoke = (standIns: unknown[]) => Reflect.apply(this.fn, receiver, standIns);
     const [call, trace] = traceCall(invoke, args, tensors, this.fuse, this.#folds);
@@ -72,6 +89,7 @@ export class PlanCache {
     if (others.length > 0) this.#bySignature.set(key, others);
     else this.#bySignature.delete(key);
     this.#calls.delete(call);
+    this.#onTrial.delete(call);
     if (this.#latest === call) this.#latest = undefined;
     call.dispose();
   }

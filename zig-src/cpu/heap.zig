@@ -14,6 +14,8 @@ const pages = @import("pages.zig");
 const header_bytes = 64;
 /// Smaller blocks come from malloc.
 const mapped_bytes = 128 << 10;
+/// Smaller blocks that are left behind add up to little.
+const least_outgrown_bytes = 16 << 10;
 /// Free blocks may add up to the bytes in use, or to this if that is more.
 const retained_floor = 256 << 20;
 /// Bounds the search through one block's packed copies.
@@ -150,11 +152,20 @@ pub const Heap = struct {
             if (bytes > room) return null;
         }
         const list = &heap.free[class];
-        if (list.refused > 0) {
-            list.refused -= 1;
-            list.allowance +|= 1;
-        }
+        const outgrown = heap.popOutgrown(class);
+        if (list.refused > 0 or outgrown != null) list.allowance +|= 1;
+        list.refused -|= 1;
+        if (outgrown) |block| if (enlarge(block, class)) |larger| return larger else destroy(block);
         return create(class, header_bytes + bytes);
+    }
+
+    /// A free block of a slightly smaller class. Tensors that grow from call to call, as a decoder's cache does, would
+    /// otherwise leave their blocks behind in every class that they pass through.
+    fn popOutgrown(heap: *Heap, class: u8) ?*Block {
+        if (class == 0 or classBytes(class) < least_outgrown_bytes) return null;
+        const block = heap.pop(class - 1) orelse return null;
+        heap.free[class - 1].allowance -|= 1;
+        return block;
     }
 
     fn give(heap: *Heap, memory: Memory) void {
@@ -165,7 +176,7 @@ pub const Heap = struct {
         heap.dropCopies(block);
         heap.used_bytes -= std.mem.alignForward(u64, memory.bytes, 64);
         const list = &heap.free[block.class];
-        if (classBytes(block.class) >= mapped_bytes and list.count == list.allowance) {
+        if (classBytes(block.class) >= mapped_bytes and list.count >= list.allowance) {
             list.refused +|= 1;
             return destroy(block);
         }
@@ -215,6 +226,15 @@ fn create(class: u8, used_bytes: u64) ?*Block {
     return block;
 }
 
+/// Keeps the pages that it has touched, where the system can.
+fn enlarge(block: *Block, class: u8) ?*Block {
+    if (classBytes(block.class) < mapped_bytes) return null;
+    const base = pages.enlarge(block.base, classBytes(block.class), classBytes(class)) orelse return null;
+    const larger: *Block = @ptrCast(@alignCast(base));
+    larger.* = .{ .base = base, .class = class };
+    return larger;
+}
+
 fn destroy(block: *Block) void {
     const bytes = classBytes(block.class);
     if (bytes < mapped_bytes) std.c.free(block.base) else pages.unmap(block.base, bytes);
@@ -255,6 +275,21 @@ test "large blocks are kept only once they have been wanted again" {
         for (blocks[0..count]) |memory| heap.release(memory);
         try std.testing.expectEqual(kept << 20, heap.free_bytes);
     }
+}
+
+test "blocks that grow a little at a time leave none behind" {
+    var heap: Heap = .{ .limit = 1 << 30 };
+    defer heap.trim();
+    var bytes: u64 = 20_000;
+    var held = try heap.allocate(bytes);
+    while (bytes < 8 << 20) : (bytes += bytes / 50) {
+        const next = try heap.allocate(bytes);
+        @memset(@as([*]u8, @ptrFromInt(next.address))[0..bytes], 1);
+        heap.release(held);
+        held = next;
+        try std.testing.expect(heap.free_bytes <= 2 * bytes);
+    }
+    heap.release(held);
 }
 
 test "the heap takes no more than others leave, once it has given back its free blocks" {

@@ -19,6 +19,13 @@ pub fn map(bytes: usize, huge_bytes: usize) ?[*]u8 {
     return start;
 }
 
+/// Null, with nothing changed, if the system cannot or if it is so large that huge pages would serve better.
+pub fn enlarge(start: [*]u8, bytes: usize, wanted: usize) ?[*]u8 {
+    if (builtin.os.tag != .linux or wanted >= huge_page_bytes) return null;
+    const moved = std.posix.mremap(@alignCast(start), bytes, wanted, .{ .MAYMOVE = true }, null) catch return null;
+    return moved.ptr;
+}
+
 /// The GNU C library keeps what is freed, where it would count as taken.
 pub fn trimMalloc() void {
     if (comptime builtin.target.isGnuLibC()) _ = malloc_trim(0);

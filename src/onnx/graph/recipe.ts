@@ -5,7 +5,6 @@
 import type { Fragment } from "../../graph/fragment.ts";
 import type { Source } from "../../graph/node.ts";
 import type { Trace } from "../../graph/trace.ts";
-import type { NodeSizes } from "../../graph/wiring.ts";
 import type { Resizing } from "../../jit/resizing.ts";
 import { GabbroError } from "../../native/error.ts";
 import { Tensor } from "../../tensor/tensor.ts";
@@ -39,8 +38,8 @@ export class Recipe {
   #wanted: readonly number[] = [];
   readonly #steady = new Set<number>([0]);
   readonly #entries: Entry[] = [];
-  /** The entries whose nodes make up the trace, in order. */
-  readonly #added: Entry[] = [];
+  /** For each of the trace's nodes: the position of its entry, and its own in that entry's fragment. */
+  readonly #added: [entry: number, node: number][] = [];
 
   constructor(readonly evaluator: Evaluator, readonly forms: readonly Form[]) {}
 
@@ -65,8 +64,8 @@ export class Recipe {
     return entry;
   }
 
-  adds(entry: Entry): void {
-    this.#added.push(entry);
+  adds({ position }: Entry, nodes: readonly number[]): void {
+    for (const node of nodes) this.#added.push([position, node]);
   }
 
   /** For a trace that has nodes of which it knows nothing. */
@@ -103,10 +102,7 @@ export class Recipe {
       if (fragment && !before?.captured.every((source, i) => replace(source, fragment.captured[i]))) return undefined;
       fragments.push(fragment);
     }
-    const nodes: NodeSizes[] = [];
-    for (const { position } of this.#added) {
-      for (const node of (fragments[position] as Fragment).nodes) nodes.push(node);
-    }
+    const nodes = this.#added.map(([entry, node]) => (fragments[entry] as Fragment).nodes[node]);
     const result = this.#wanted.map((number) => valueOfForm(forms[number], scratch));
     return { nodes, sources, result, evidence: () => evidenceOf(this.#entries, forms, this.#wanted) };
   }

@@ -52,6 +52,8 @@ export class Tracer {
   readonly #table = new FormTable();
   readonly recipe: Recipe;
   readonly #entries = new Map<string, Entry>();
+  /** So that what each block works out alike, such as its positions, is added once. */
+  readonly #lastUses = new Map<Entry, readonly (TraceValue | undefined)[]>();
 
   constructor(readonly evaluator: Evaluator, readonly facts: StepFacts, readonly trace: Trace) {
     this.recipe = new Recipe(evaluator, this.#table.forms);
@@ -115,8 +117,8 @@ export class Tracer {
     const { fragment, outputs } = entry;
     if (!fragment) return outputs.map((form) => ({ form }));
     const values = inputs.map((held) => this.#traced(held));
-    fragment.addTo(this.evaluator.op, this.trace, values);
-    this.recipe.adds(entry);
+    this.recipe.adds(entry, fragment.addTo(this.evaluator.op, this.trace, values, this.#lastUses.get(entry)));
+    this.#lastUses.set(entry, values);
     const isDeferred = !step.operator.isImpure && inputs.every(({ tensor, deferredBy }) => !tensor || deferredBy);
     return outputs.map((form, i) => {
       const tensor = values[fragment.outputs[i]];
