@@ -12,9 +12,9 @@ import { runScenarios, scenarios } from "./scenarios.ts";
 /** Each rank compiles its own shaders, which is slow on a software driver. */
 const isBrief = !process.env.GABBRO_TEST_RANKS;
 
-async function inOneProcess(names: string[], size: number): ReturnType<typeof runScenarios> {
+async function inOneProcess(names: string[], size: number, device: string): ReturnType<typeof runScenarios> {
   using folder = temporaryFolder();
-  const previous = gb.setDefaultDevice("cpu");
+  const previous = gb.setDefaultDevice(device);
   try {
     return await runScenarios(names, { size, folder: folder.path });
   } finally {
@@ -27,7 +27,7 @@ for (const device of testDevices) {
   const names = isShort ? ["the steps that f16 skips"] : Object.keys(scenarios);
   for (const size of isShort ? [2] : sizes) {
     mpiTest(`${size} ranks train as one process does, on ${device}`, async () => {
-      const expected = await inOneProcess(names, size);
+      const expected = await inOneProcess(names, size, device);
       const { results, stderr } = await resultsOf<typeof expected>(size, "scenarios", names, { GABBRO_DEVICE: device });
       assertEquals(stderr.match(/gabbro: .* mixes .*/g), null);
       for (const name of names) {
