@@ -65,7 +65,7 @@ export function fit(session: Session, source: Source, given: FitOptions): Promis
     const passes = await preparePasses(loader, source, options, epochs - initialEpoch);
     using classWeights = classWeight === undefined ? undefined : classWeightsOf(model, classWeight);
     await team?.models.beginFit(op, model, trainer, options, passes);
-    using progress = verbose && (team?.isLeader ?? true) ? new Progress(epochs) : undefined;
+    using progress = verbose && (team?.isLeader ?? true) ? new Progress(epochs, team !== undefined) : undefined;
     if (options.initialEpoch !== run.epochs) run.restart(initialEpoch);
     return await new EpochLoop(session, { epochs, callbacks, passes, classWeights, progress, random }).train();
   });

@@ -21,7 +21,8 @@ export class Progress {
   #speed = "";
   readonly #line = new StatusLine(process.stdout);
 
-  constructor(readonly epochs: number) {}
+  /** A group shows no bar: Open MPI gives a rank a terminal even when the job's output goes to a file. */
+  constructor(readonly epochs: number, readonly isInGroup = false) {}
 
   begin(epoch: number, batches: number | undefined): void {
     this.#title = `Epoch ${String(epoch + 1).padStart(String(this.epochs).length)}/${this.epochs}`;
@@ -33,7 +34,7 @@ export class Progress {
     const seconds = (performance.now() - this.#began) / 1000;
     const rate = samples / seconds;
     this.#speed = `${rate < 10 ? rate.toFixed(2) : Math.round(rate)} samples/s`;
-    if (!process.stdout.isTTY) return;
+    if (!process.stdout.isTTY || this.isInGroup) return;
     const total = this.#batches;
     const where = total && batches <= total ? barText(batches / total, seconds) : `batch ${batches}`;
     this.#line.show([this.#title, where, this.#speed, logsText(logs)].join("  "));

@@ -134,7 +134,7 @@ export async function train(
   check: () => void,
 ): Promise<History> {
   using steps = new Steps(decoder, parameters, lr, { hasDropout, team });
-  using progress = verbose && (team?.isLeader ?? true) ? new Progress(epochs) : undefined;
+  using progress = verbose && (team?.isLeader ?? true) ? new Progress(epochs, team !== undefined) : undefined;
   const history = emptyHistory(["loss", "lr"], 0), rows = rowNumbers(examples.length);
   for (let epoch = 0; epoch < epochs; epoch++) {
     const order = shuffle ? shuffled(rows) : rows;
