@@ -68,8 +68,10 @@ const openFlags = process.platform === "darwin" ? 0xa : 0x102;
 
 /** A sum goes in pieces of this many floats, so that MPI's own buffers stay small and in the cache. */
 const floatsInPiece = 2 ** 18;
-/** A rank that has waited this long for the others stops spinning. */
-const spinMilliseconds = 50;
+/** A waiting rank that has a core to itself spins at first: on a busy machine, each yield costs a whole time slice. */
+const spinMilliseconds = 2;
+/** It then yields, and after this long it sleeps. */
+const yieldMilliseconds = 50;
 
 /**
  * MPI_COMM_WORLD. An error in any call ends the whole job, as MPI does unless told otherwise. An array that a call is
@@ -161,8 +163,9 @@ export class Mpi {
     for (const began = performance.now();;) {
       this.#calls.MPI_Test(this.#request, this.#isDone, this.#status);
       if (this.#isDone[0]) return;
-      if (performance.now() - began < spinMilliseconds) system().sched_yield();
-      else system().usleep(200);
+      const waited = performance.now() - began;
+      if (waited > yieldMilliseconds) system().usleep(200);
+      else if (waited > spinMilliseconds || this.alwaysYields) system().sched_yield();
     }
   }
 

@@ -56,13 +56,17 @@ export class Share implements BatchShare {
     return { axis, before: () => portion().first * perRow, whole: () => portion().total * perRow };
   }
 
+  sum(op: string, x: Tensor): Tensor {
+    return this.collectives.sum(op, x);
+  }
+
   sumBefore(op: string, count: Tensor): Tensor {
     const { collectives } = this;
     return internally(() => collectives.stack(op, count).slice([0], [collectives.link.rank]).sum(0).cast("i32"));
   }
 
   /** Chan's formula, so that one exchange gives both the mean and the variance. */
-  moments(op: string, own: Moments): Moments {
+  moments(op: string, own: Moments): Record<keyof Moments, Tensor> {
     return internally(() => {
       const zero = full(own.variance.shape, 0, { dtype: "f32", device: own.variance.device });
       const parts = stack([own.count, own.estimate, own.offset, own.variance].map((each) => add(zero, each)));

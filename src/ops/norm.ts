@@ -16,14 +16,16 @@ import {
 } from "../tensor/arguments.ts";
 import { checkAxis, sameShape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
-import type { Moments } from "../tensor/share.ts";
+import type { BatchShare } from "../tensor/share.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 import { assign } from "./assign.ts";
+import { unstack } from "./axes.ts";
 import { add, div, greater, maximum, mul, sub, where } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast, detach } from "./convert.ts";
 import { Elementwise, type TensorOrNumber } from "./elementwise.ts";
+import { stack } from "./join.ts";
 import { average, pivotOf, sum } from "./reduce.ts";
 import { reduce, type Reduction, reductionOver, sumTo } from "./reduction.ts";
 import { broadcastTo, withShape } from "./shape.ts";
@@ -92,6 +94,12 @@ function affine(op: string, x: Tensor, { weight, bias }: NormOptions, dtype = x.
   return scaleAndShift.apply(op, [x, weight ?? new Scalar(1), bias ?? new Scalar(0)], dtype);
 }
 
+/** The other ranks of a group, who hold the rest of the batch. */
+interface Pool {
+  readonly op: string;
+  readonly share: BatchShare;
+}
+
 export interface Statistics {
   /** The input less the mean, over the root of the variance. */
   readonly y: Tensor;
@@ -103,7 +111,7 @@ export interface Statistics {
 
 /**
  * The definition of every norm, in f32. Without `center` the mean counts as 0. Where `real` is false, nothing counts.
- * `pool` adds the values that other ranks hold.
+ * With `pool`, so do the values of the other ranks of a group.
  */
 export function plainNorm(
   x: Tensor,
@@ -111,7 +119,7 @@ export function plainNorm(
   eps: number,
   center: boolean,
   real?: Tensor,
-  pool?: (own: Moments) => Moments,
+  pool?: Pool,
 ): Statistics {
   const total = (values: Tensor) => sum(values, axes, { keepDims: true });
   const shape = real?.shape.map((size, axis) => axes.includes(axis) ? x.shape[axis] : size) ?? [];
@@ -126,14 +134,16 @@ export function plainNorm(
   const deviations = sub(shifted, offset);
   const variance = meanOf(square(deviations));
   if (!pool) return { y: mul(deviations, rsqrt(add(variance, eps))), mean: add(estimate, offset), variance, count };
-  const all = pool({ count: counted ?? count, estimate, offset, variance });
+  const all = pool.share.moments(pool.op, { count: counted ?? count, estimate, offset, variance });
   const y = mul(sub(sub(wide, all.estimate), all.offset), rsqrt(add(all.variance, eps)));
   return { y, mean: add(all.estimate, all.offset), variance: all.variance, count: all.count };
 }
 
 /** A norm of `[x, weight, bias]`. */
-function normDefinition(op: string, axes: readonly number[], eps: number, center: boolean): Definition {
-  return ([x, weight, bias]) => [affine(op, plainNorm(x as Tensor, axes, eps, center).y, { weight, bias })];
+function normDefinition(op: string, axes: readonly number[], eps: number, center: boolean, pool?: Pool): Definition {
+  return (
+    [x, weight, bias],
+  ) => [affine(op, plainNorm(x as Tensor, axes, eps, center, undefined, pool).y, { weight, bias })];
 }
 
 function rowNorm(op: string, x: Tensor, center: boolean, options: NormOptions): Tensor {
@@ -199,13 +209,26 @@ const standardizedGradient = new Formula((x, pivot, offset, g, scale, meanG, slo
   return g.sub(meanG).sub(deviation(x, pivot, offset).mul(slope)).mul(scale);
 });
 
+function ownMoments(
+  x: Tensor,
+  reduction: Reduction,
+): Record<"estimate" | "offset" | "variance", Tensor> & { count: number } {
+  const { op, count } = reduction, estimate = pivotOf(x, reduction);
+  const offset = average(map(op, fromPivot, [x, estimate], "f32"), reduction);
+  return {
+    count,
+    estimate,
+    offset,
+    variance: average(map(op, squaredDeviation, [x, estimate, offset], "f32"), reduction),
+  };
+}
+
 /** Standardizes over some axes. `weight` and `bias` must be the same all along those. The statistics are untaped. */
-function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bias }: NormOptions): Statistics {
-  const { op, count } = reduction;
-  const { y, pivot, offset, variance, inverse, scale } = untaped(() => {
-    const pivot = pivotOf(x, reduction);
-    const offset = average(map(op, fromPivot, [x, pivot], "f32"), reduction);
-    const variance = average(map(op, squaredDeviation, [x, pivot, offset], "f32"), reduction);
+function standardize(x: Tensor, reduction: Reduction, eps: number, options: NormOptions, pool?: Pool): Statistics {
+  const { op } = reduction, { weight, bias } = options;
+  const { y, pivot, offset, variance, count, inverse, scale } = untaped(() => {
+    const own = ownMoments(x, reduction),
+      { estimate: pivot, offset, variance, count } = pool?.share.moments(op, own) ?? own;
     const inverse = rsqrt(add(variance, eps));
     const scale = weight ? mul(inverse, weight) : inverse;
     return {
@@ -213,6 +236,7 @@ function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bia
       pivot,
       offset,
       variance,
+      count,
       inverse,
       scale,
     };
@@ -221,15 +245,20 @@ function standardize(x: Tensor, reduction: Reduction, eps: number, { weight, bia
     const sources: Source[] = [x, pivot, offset, upstream as Tensor];
     const sumG = reduce("sum", upstream as Tensor, reduction, "f32");
     const ofWeight = mul(reduce("sum", map(op, timesDeviation, sources, "f32"), reduction, "f32"), inverse);
-    const slope = mul(mul(ofWeight, inverse), 1 / count);
+    const ofInput = (): Tensor => {
+      const [allG, allOfWeight] = pool ? unstack(pool.share.sum(op, stack([sumG, ofWeight]))) : [sumG, ofWeight];
+      const each = typeof count === "number" ? 1 / count : div(1, count), slope = mul(mul(allOfWeight, inverse), each);
+      return map(op, standardizedGradient, [...sources, scale, mul(allG, each), slope], x.dtype);
+    };
     return [
-      needed[0] ? map(op, standardizedGradient, [...sources, scale, mul(sumG, 1 / count), slope], x.dtype) : undefined,
+      needed[0] ? ofInput() : undefined,
       weight && withShape(op, ofWeight, weight.shape),
       bias && withShape(op, sumG, bias.shape),
     ];
   };
-  const definition = normDefinition(op, reduction.axes, eps, true);
-  recordFused(op, [y], [x, weight, bias], [pivot, offset, inverse, scale], rule, definition);
+  const definition = normDefinition(op, reduction.axes, eps, true, pool);
+  const kept = [pivot, offset, inverse, scale, ...typeof count === "number" ? [] : [count]];
+  recordFused(op, [y], [x, weight, bias], kept, rule, definition);
   return { y, mean: add(offset, pivot), variance, count };
 }
 
@@ -264,12 +293,12 @@ export function normalizeBatch(op: string, x: Tensor, options: BatchNormOptions,
     }
     if (x.size === 0) return affine(op, mul(x, 1), options);
     const reduction = reductionOver(op, x.shape, x.shape.slice(1).map((_, axis) => axis), true);
-    const { share } = modes, pool = share && ((own: Moments) => share.moments(op, own)), isPlain = real ?? pool;
-    const batch = isPlain
+    const pool = modes.share && { op, share: modes.share };
+    const batch = real
       ? plainNorm(x, reduction.axes, eps, true, real, pool)
-      : standardize(x, reduction, eps, options);
+      : standardize(x, reduction, eps, options, pool);
     if (runningMean && runningVar) untaped(() => track(op, runningMean, runningVar, batch, momentum));
-    return isPlain ? affine(op, batch.y, options, x.dtype) : batch.y;
+    return real ? affine(op, batch.y, options, x.dtype) : batch.y;
   });
 }
 

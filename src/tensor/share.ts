@@ -29,6 +29,8 @@ export interface Moments {
 export interface BatchShare {
   /** Undefined if a tensor of this shape has no axis of samples. */
   spanOf(shape: Shape): Span | undefined;
+  /** Of an f32 tensor, over the ranks. */
+  sum(op: string, x: Tensor): Tensor;
   /** The sum of an i32 over the ranks before this one. */
   sumBefore(op: string, count: Tensor): Tensor;
   /** The sum over the ranks of an f32 count of samples or steps. */
@@ -36,7 +38,7 @@ export interface BatchShare {
   /** This rank's part, as an f32, of the rows of the batch. */
   fraction(op: string, device: string): Tensor;
   /** Those of all the ranks' values together. */
-  moments(op: string, own: Moments): Moments;
+  moments(op: string, own: Moments): Record<keyof Moments, Tensor>;
   /** Takes over each public op that is traced. `run` does the op as it was called. */
   intercept?(name: OpName, args: readonly unknown[], run: () => unknown): unknown;
   /** Runs code of the user's on this rank's samples, so that its sums and means over them are over all ranks'. */

@@ -161,6 +161,14 @@ export const scenarios: Record<string, Scenario> = {
     return { losses, ...numbersOf({ w, ...statistics }) };
   },
 
+  "a penalty on the slope through a batch norm"({ group, size }) {
+    const w = gb.param(gb.randn([2, 2])), whole = gb.randn([3 * size, 2]), rank = group?.rank ?? 0;
+    const x = group ? whole.slice([3 * rank], [3 * rank + 3]) : whole;
+    const slope = gb.grad((x) => gb.batchNorm(x.matmul(w)).tanh().square().sum());
+    gb.sgd({ lr: 10 }).minimize(() => slope(x).square().mean(), { group });
+    return numbersOf({ w });
+  },
+
   "a lazy step, and a slope that is taken of each rank's own samples"({ group, size }) {
     const table = gb.param(gb.randn([6, 2])), rank = group?.rank ?? 0;
     const optimizer = gb.sgd({ params: [table], lr: 0.1, momentum: 0.9, weightDecay: 0.1, lazy: true });
