@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from exported import exported
@@ -47,6 +48,21 @@ def load(file: str, trains: bool) -> Tensors:
             value = value.float().requires_grad_()
         tensors[name] = value
     return tensors
+
+
+def gradient(function: Callable[[Tensor], Tensor], x: Tensor, upstream: Tensor) -> Tensor:
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(function(x), x, upstream)[0]
+
+
+@functools.lru_cache(1)
+def doubles(x: Tensor) -> np.ndarray:
+    return x.double().cpu().numpy()
+
+
+@functools.lru_cache(1)
+def rows(x: Tensor) -> list[np.ndarray]:
+    return list(x.cpu().numpy())
 
 
 def dense(t: Tensors, name: str, x: Tensor) -> Tensor:

@@ -34,6 +34,15 @@ const inputs: Record<string, (n: number) => gb.Tensor> = {
   cube: () => gb.randn([3, 3, 3, 8, 16]),
   frames: (n) => gb.randn([n >> 5 || 2, n >> 1, 32]),
   words: (n) => gb.randInt(1, 32, [n >> 5 || 2, n >> 3]),
+  column: (n) => gb.randn([n, 1]),
+  slim: (n) => gb.randn([n * n >> 2, 4]),
+  scales: (n) => gb.randn([n * n >> 2, 1]),
+  whole: (n) => gb.randInt(-99, 99, [n >> 2, n >> 2]),
+  threes: (n) => gb.randn([n * n >> 4, 3, 3]),
+  photo: (n) => gb.randn([1, n >> 1, n >> 1, 3]),
+  maps: (n) => gb.randn([8, n >> 5 || 2, n >> 5 || 2, 128]),
+  signal: (n) => gb.randn([8, 4 * n, 2]),
+  grouped_kernel: () => gb.randn([3, 3, 4, 128]),
 };
 
 type Op = readonly [name: string, python: string, call: (t: Tensors, n: number) => gb.Tensor];
@@ -51,6 +60,21 @@ function values({ values, indices }: gb.TopK): gb.Tensor {
   indices.dispose();
   return values;
 }
+
+/** The gradient of `x`, given that of the result. */
+function gradient(fn: Unary, x: gb.Tensor, upstream: gb.Tensor): gb.Tensor {
+  return gb.scope(() => gb.vjp(fn, x).pullback(upstream));
+}
+
+/** Reads each tensor back only once, so that a call times the way in alone. */
+function fromHost(read: (x: gb.Tensor) => gb.Values): Unary {
+  const known = new WeakMap<gb.Tensor, gb.Values>();
+  return (x) => gb.tensor(known.get(x) ?? known.set(x, read(x)).get(x) as gb.Values);
+}
+
+const fromDoubles = fromHost((x) => Float64Array.from(x.data("f32")));
+const fromRows = fromHost((x) => gb.split(x, Array(x.shape[0]).fill(1)).map((row) => row.data("f32")));
+const convolveGroups = (images: gb.Tensor, kernel: gb.Tensor) => gb.conv2d(images, kernel, { padding: 1, groups: 32 });
 
 const { tan, asin, acos, atan, sinh, cosh, asinh, atanh, expm1, log2, log10, reciprocal, trunc, isInf, isFinite } = gb;
 const { fft, linalg } = gb;
@@ -159,6 +183,52 @@ const ops: Op[] = [
     "stft",
     "torch.view_as_real(torch.stft(long, n, window=row, return_complex=True))",
     ({ long, row }, n) => fft.stft(long, { size: n, window: row }),
+  ],
+  [
+    "tensor from doubles",
+    "torch.tensor(doubles(long), dtype=torch.float32, device=device)",
+    (t) => fromDoubles(t.long),
+  ],
+  ["tensor from rows", "torch.from_numpy(np.stack(rows(x))).to(device)", ({ x }) => fromRows(x)],
+  ...(["nearest", "bilinear"] as const).flatMap((mode) =>
+    Object.entries({ image: 1, photo: 0 }).map(([input, halvings]): Op => [
+      `resize ${mode} ${input}`,
+      `F.interpolate(${input}, n >> ${halvings}, mode="${mode}")${channelsLast}`,
+      (t, n) => gb.resize(t[input], n >> halvings, { mode }),
+    ])
+  ),
+  [
+    "im2col1d",
+    "signal.unfold(1, 9, 1).transpose(2, 3).flatten(2).contiguous()",
+    ({ signal }) => gb.im2col1d(signal, { kernelSize: 9 }),
+  ],
+  ["scatterAdd", "x.scatter_add(1, at, y)", ({ x, at, y }) => gb.scatterAdd(x, at, y, 1)],
+  ["matmul i32", "whole.int() @ whole.int()", ({ whole }) => whole.matmul(whole)],
+  ["matmul 3x3", "threes @ threes", ({ threes }) => threes.matmul(threes)],
+  ["dot", "long @ long", ({ long }) => long.matmul(long)],
+  ["mul column", "x * column", ({ x, column }) => x.mul(column)],
+  ["mul column of short rows", "slim * scales", ({ slim, scales }) => slim.mul(scales)],
+  ["groupNorm", `F.group_norm(maps, 32)${channelsLast}`, ({ maps }) => gb.groupNorm(maps, { groups: 32 })],
+  ["huber", "F.huber_loss(x, y)", ({ x, y }) => gb.huber(x, y)],
+  [
+    "gather gradient",
+    "gradient(lambda z: z.gather(1, at), x, y)",
+    ({ x, at, y }) => gradient((z) => gb.gather(z, at, 1), x, y),
+  ],
+  [
+    "cumprod gradient",
+    "gradient(lambda z: z.cumprod(1), near1, y)",
+    ({ near1, y }) => gradient((z) => gb.cumprod(z, 1), near1, y),
+  ],
+  [
+    "grouped conv images' gradient",
+    `gradient(lambda z: F.conv2d(z, grouped_kernel, padding=1, groups=32), maps, maps)${channelsLast}`,
+    ({ maps, grouped_kernel }) => gradient((z) => convolveGroups(z, grouped_kernel), maps, maps),
+  ],
+  [
+    "grouped conv kernel's gradient",
+    "gradient(lambda z: F.conv2d(maps, z, padding=1, groups=32), grouped_kernel, maps).permute(2, 3, 1, 0)",
+    ({ maps, grouped_kernel }) => gradient((z) => convolveGroups(maps, z), grouped_kernel, maps),
   ],
   ["ctc", ctc, ({ frames, words }) => gb.ctc(frames, words)],
 ];
