@@ -22,7 +22,8 @@ fn bytes(case: *Case, dtype: table.Dtype, count: usize, is_extreme: bool) cases.
     if (dtype == .f32) return tensor;
     for (tensor.values) |*value| {
         const byte: f64 = @floatFromInt(case.random.random().int(u8));
-        value.* = (if (!is_extreme) byte else if (byte < 128) 0 else 255) - @as(f64, if (dtype == .i8) 128 else 0);
+        const extreme: f64 = if (byte < 128) 0 else 255;
+        value.* = (if (is_extreme) extreme else byte) - @as(f64, if (dtype == .i8) 128 else 0);
     }
     return tensor;
 }
