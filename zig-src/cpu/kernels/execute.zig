@@ -38,8 +38,8 @@ pub fn prepare(plan: *const kernel.Plan, arena: *const interface.Arena) callconv
     const steps = allocator.alloc(Step, plan.kernels.len) catch return null;
     for (steps, plan.kernels) |*step, *source| step.* = .{
         .kernel = source,
-        .prologue = Program.compile(allocator, source.prologue()) catch return null,
-        .epilogue = Program.compile(allocator, source.epilogue) catch return null,
+        .prologue = Program.compile(allocator, source.prologue(), reduce.multiplies(source.work)) catch return null,
+        .epilogue = Program.compile(allocator, source.epilogue, false) catch return null,
     };
     return @ptrCast(steps.ptr);
 }

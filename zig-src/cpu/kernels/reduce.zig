@@ -3,6 +3,7 @@
 //! results to share among threads, the axis is cut into parts, by shape alone.
 
 const std = @import("std");
+const kernel = @import("../../plan/kernel.zig");
 const table = @import("../../graph/table.zig");
 const Job = @import("job.zig").Job;
 const Worker = @import("job.zig").Worker;
@@ -42,6 +43,11 @@ pub fn scratchBytes(axis: table.Axis) u64 {
     return if (split.parts == 1) 0 else split.groups * split.parts * split.width * 2 * @sizeOf(u64) + lanes * @sizeOf(u64);
 }
 
+/// Whether it can multiply two of its program's registers as it folds, as a norm or a dot product needs.
+pub fn multiplies(work: kernel.Work) bool {
+    return work == .reduce and work.reduce.kind == .sum;
+}
+
 pub fn run(job: *const Job, kind: table.Reduction, axis: table.Axis) void {
     const instructions = job.prologue.source.instructions;
     switch (instructions[instructions.len - 1].class) {
@@ -54,11 +60,44 @@ pub fn run(job: *const Job, kind: table.Reduction, axis: table.Axis) void {
 /// One group's results so far. Only the `arg` kinds use `positions`.
 const Totals = struct { values: *anyopaque, positions: [*]i32 };
 
+/// A block of the program's results: one register, or the product of two.
+const Values = struct {
+    operands: [2]Operand,
+    is_product: bool,
+
+    fn of(job: *const Job, worker: *Worker, block: Tile) Values {
+        if (job.prologue.leaves_product) {
+            return .{ .operands = worker.prologue.factors(job, job.prologue, block), .is_product = true };
+        }
+        return .{ .operands = @splat(worker.prologue.lastRegister(job, job.prologue, block)), .is_product = false };
+    }
+
+    inline fn from(values: Values, row: usize, column: usize) Values {
+        var later = values;
+        for (&later.operands) |*each| each.address +%= row *% each.pitch +% column / lanes * each.step;
+        return later;
+    }
+
+    /// The vector at its corner.
+    inline fn load(values: Values, comptime T: type, comptime is_product: bool) simd.Vector(T) {
+        const a = simd.load(values.operands[0].row(T, 0));
+        if (!is_product) return a;
+        const b = simd.load(values.operands[1].row(T, 0));
+        return if (T == f32) a * b else a *% b;
+    }
+
+    /// The same, and moves on to the next vector of the row.
+    inline fn take(values: *Values, comptime T: type, comptime is_product: bool) simd.Vector(T) {
+        defer values.* = values.from(0, lanes);
+        return values.load(T, is_product);
+    }
+};
+
 /// The part of a reduction that depends on its kind and type.
 const Steps = struct {
     start: *const fn (totals: Totals, count: usize) void,
-    foldRows: *const fn (totals: Totals, values: Operand, block: Tile, position: usize) void,
-    foldColumns: *const fn (totals: Totals, values: Operand, block: Tile, position: usize) void,
+    foldRows: *const fn (totals: Totals, values: *const Values, block: Tile, position: usize) void,
+    foldColumns: *const fn (totals: Totals, values: *const Values, block: Tile, position: usize) void,
     merge: *const fn (totals: Totals, later: Totals, count: usize) void,
     emit: *const fn (job: *const Job, worker: *Worker, totals: Totals, tile: Tile) void,
 };
@@ -122,31 +161,31 @@ const Reduction = struct {
         const job = reduction.job;
         const axis = reduction.axis;
         const to = @min(axis.size, from + reduction.split.part_size);
+        // Blocks are computed as large as the program takes, but floats are always folded in the same pieces.
         var position = from;
         if (axis.inner == 1) {
-            // A long row is computed in blocks as large as its program takes, but always folded in the same pieces.
-            while (to - position > capacity and job.prologue.capacity > capacity) {
-                const block: Tile = .flat(results.start * axis.size + position, @min(job.prologue.capacity, to - position));
-                var values = worker.prologue.lastRegister(job, job.prologue, block);
-                if (values.step == 0) break;
-                const end = position + block.columns;
-                while (position < end) : (values.address += capacity / lanes * values.step) {
-                    const count = @min(capacity, end - position);
-                    reduction.steps.foldRows(totals, values, .flat(0, count), position);
-                    position += count;
-                }
-            }
-            while (position < to) : (position += capacity) {
-                const block: Tile = .{ .start = results.start * axis.size + position, .rows = results.columns, .columns = @min(capacity, to - position), .pitch = axis.size };
-                reduction.steps.foldRows(totals, worker.prologue.values(job, job.prologue, block), block, position);
+            while (position < to) {
+                const block: Tile = .{
+                    .start = results.start * axis.size + position,
+                    .rows = results.columns,
+                    .columns = @min(job.prologue.capacity, to - position),
+                    .pitch = axis.size,
+                };
+                reduction.steps.foldRows(totals, &.of(job, worker, block), block, position);
+                position += block.columns;
             }
             return;
         }
-        const rows = capacity / simd.padded(results.columns);
+        const rows = pieceRows(results.columns) * (job.prologue.capacity / capacity);
         const corner = results.start / axis.inner * axis.size * axis.inner + results.start % axis.inner;
         while (position < to) : (position += rows) {
-            const block: Tile = .{ .start = corner + position * axis.inner, .rows = @min(rows, to - position), .columns = results.columns, .pitch = axis.inner };
-            reduction.steps.foldColumns(totals, worker.prologue.values(job, job.prologue, block), block, position);
+            const block: Tile = .{
+                .start = corner + position * axis.inner,
+                .rows = @min(rows, to - position),
+                .columns = results.columns,
+                .pitch = axis.inner,
+            };
+            reduction.steps.foldColumns(totals, &.of(job, worker, block), block, position);
         }
     }
 
@@ -160,6 +199,10 @@ const Reduction = struct {
         }
     }
 };
+
+fn pieceRows(columns: usize) usize {
+    return capacity / simd.padded(columns);
+}
 
 fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
     return struct {
@@ -212,45 +255,77 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
             }
         }
 
-        fn foldRows(totals: Totals, values: Operand, block: Tile, position: usize) void {
-            for (0..block.rows) |row| {
-                const elements = values.row(T, row);
-                var folded: [4]V = @splat(@splat(identity));
-                var i: usize = 0;
-                while (i + 4 * lanes <= block.columns) : (i += 4 * lanes) {
-                    inline for (&folded, 0..) |*vector, j| vector.* = combine(vector.*, simd.load(elements + i + j * lanes));
-                }
-                var all = combine(combine(folded[0], folded[1]), combine(folded[2], folded[3]));
-                while (i < block.columns) : (i += lanes) {
-                    all = combine(all, simd.keepFirst(simd.load(elements + i), block.columns - i, @splat(identity)));
-                }
-                const value = simd.fold(all, combine);
-                absorb(totals, row, value, if (finds) position + find(elements, value) else 0);
+        fn foldRows(totals: Totals, values: *const Values, block: Tile, position: usize) void {
+            var done: usize = 0;
+            while (done < block.columns) : (done += capacity) {
+                const piece, const count = .{ values.from(0, done), @min(capacity, block.columns - done) };
+                if (kind == .sum and values.is_product) {
+                    foldPiece(true, totals, piece, block.rows, count, position + done);
+                } else foldPiece(false, totals, piece, block.rows, count, position + done);
             }
         }
 
-        fn find(elements: [*]const T, wanted: T) usize {
+        inline fn foldPiece(
+            comptime is_product: bool,
+            totals: Totals,
+            values: Values,
+            rows: usize,
+            count: usize,
+            position: usize,
+        ) void {
+            for (0..rows) |row| {
+                var next = values.from(row, 0);
+                var folded: [4]V = @splat(@splat(identity));
+                var i: usize = 0;
+                while (i + 4 * lanes <= count) : (i += 4 * lanes) {
+                    inline for (&folded) |*vector| vector.* = combine(vector.*, next.take(T, is_product));
+                }
+                var all = combine(combine(folded[0], folded[1]), combine(folded[2], folded[3]));
+                while (i < count) : (i += lanes) {
+                    all = combine(all, simd.keepFirst(next.take(T, is_product), count - i, @splat(identity)));
+                    simd.keepLoop();
+                }
+                const value = simd.fold(all, combine);
+                absorb(totals, row, value, if (finds) position + find(values.from(row, 0), value) else 0);
+            }
+        }
+
+        fn find(values: Values, wanted: T) usize {
             var i: usize = 0;
             while (true) : (i += lanes) {
-                const vector = simd.load(elements + i);
+                const vector = values.from(0, i).load(T, false);
                 if (std.simd.firstTrue((vector == @as(V, @splat(wanted))) | (vector != vector))) |lane| return i + lane;
             }
         }
 
-        fn foldColumns(totals: Totals, values: Operand, block: Tile, position: usize) void {
+        fn foldColumns(totals: Totals, values: *const Values, block: Tile, position: usize) void {
             if (finds) {
-                for (0..block.rows) |row| {
-                    for (values.row(T, row)[0..block.columns], 0..) |value, column| absorb(totals, column, value, position + row);
-                }
+                const operand = values.operands[0];
+                const advance: usize = @intFromBool(operand.step != 0);
+                for (0..block.rows) |row| for (0..block.columns) |column| {
+                    absorb(totals, column, operand.row(T, row)[column * advance], position + row);
+                };
                 return;
             }
+            if (kind == .sum and values.is_product) return foldColumnsOf(true, totals, values.*, block);
+            foldColumnsOf(false, totals, values.*, block);
+        }
+
+        inline fn foldColumnsOf(comptime is_product: bool, totals: Totals, values: Values, block: Tile) void {
+            const rows = if (T == f32) pieceRows(block.columns) else block.rows;
             // Lanes past the last column land on totals that are unused, or not yet started.
             var column: usize = 0;
             while (column < block.columns) : (column += lanes) {
-                var folded = simd.load(values.row(T, 0) + column);
-                for (1..block.rows) |row| folded = combine(folded, simd.load(values.row(T, row) + column));
-                const widened: simd.Vector(Wide) = if (T == f32) @floatCast(folded) else folded;
-                simd.store(wide(totals) + column, combine(simd.load(wide(totals) + column), widened));
+                var total = simd.load(wide(totals) + column);
+                var top: usize = 0;
+                while (top < block.rows) : (top += rows) {
+                    var folded = values.from(top, column).load(T, is_product);
+                    for (top + 1..@min(block.rows, top + rows)) |row| {
+                        folded = combine(folded, values.from(row, column).load(T, is_product));
+                    }
+                    total = combine(total, @as(simd.Vector(Wide), if (T == f32) @floatCast(folded) else folded));
+                }
+                simd.store(wide(totals) + column, total);
             }
         }
 

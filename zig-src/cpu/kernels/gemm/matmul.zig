@@ -13,6 +13,7 @@ const micro = @import("micro.zig");
 const packing = @import("packing.zig");
 const partials = @import("partials.zig");
 const products = @import("product.zig");
+const tiny = @import("tiny.zig");
 const Part = products.Part;
 const Product = products.Product;
 const divCeil = simd.divCeil;
@@ -29,6 +30,7 @@ pub fn scratchBytes(work: Matmul, level: Level) u64 {
 pub fn run(job: *const Job, work: *const Matmul) void {
     const a = withUnitStride(work.a, work.m, work.k);
     const b = withUnitStride(work.b, work.k, work.n);
+    if (tiny.serves(work)) return tiny.run(job, work);
     const product: Product = .{
         .job = job,
         .m = work.m,

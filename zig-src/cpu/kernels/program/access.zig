@@ -1,5 +1,6 @@
 //! A program's loads and stores, for one block of positions.
 
+const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
 const table = @import("../../../graph/table.zig");
 const simd = @import("../simd.zig");
@@ -86,7 +87,82 @@ pub const Cursor = struct {
         }
         return run;
     }
+
+    /// Runs of one length, each `pitch` elements on from the one before.
+    pub const Runs = struct { first: Run, repeats: usize = 1, pitch: isize = 0 };
+
+    /// As `next`, but with all the whole runs that follow evenly within the limit.
+    inline fn nextRuns(cursor: *Cursor, limit: usize) Runs {
+        const layout = cursor.layout;
+        const last: usize = layout.rank - 1;
+        const width = layout.sizes[last];
+        const is_single = last == 0 or cursor.coordinates[last] > 0 or limit < 2 * @as(usize, width);
+        if (is_single) return .{ .first = cursor.next(limit) };
+        const lines = layout.sizes[last - 1] - cursor.coordinates[last - 1];
+        const runs: Runs = .{
+            .first = .{ .element = cursor.element, .count = width, .stride = layout.strides[last] },
+            .repeats = if (@as(usize, lines) * width <= limit) lines else limit / width,
+            .pitch = layout.strides[last - 1],
+        };
+        cursor.coordinates[last - 1] += @intCast(runs.repeats - 1);
+        cursor.element += signed(runs.repeats - 1) * runs.pitch;
+        _ = cursor.next(width);
+        return runs;
+    }
 };
+
+/// For a gather: a run is `step` elements further on for each unit of the index at its first position.
+const Moves = struct { indices: [*]const i32, step: isize };
+
+/// Writes the runs end to end, and up to a vector past them. They may be as short as a pixel's channels.
+inline fn widenRuns(
+    comptime dtype: table.Dtype,
+    to: [*]storage.Computed(dtype),
+    elements: [*]const storage.Stored(dtype),
+    runs: Cursor.Runs,
+    moves: anytype,
+) void {
+    const count, const stride = .{ runs.first.count, runs.first.stride };
+    // A store that is no wider than it need be is less likely to straddle cache lines.
+    inline for (.{ 4, 8 }) |width| if (width <= lanes and count <= width) {
+        inline for (.{ 0, 1 }) |known| if (stride == known) return for (0..runs.repeats) |run| {
+            const from = simd.offset(elements, startOf(runs, run, moves));
+            const values = storage.widen(dtype, if (known == 0) @splat(from[0]) else simd.load(from));
+            to[run * count ..][0..width].* = std.simd.extract(values, 0, width);
+            simd.keepLoop();
+        };
+    };
+    const done = if (@TypeOf(moves) != Moves and runs.pitch == 1) interlaceRuns(dtype, to, elements, runs) else 0;
+    for (done..runs.repeats) |run| {
+        widenRun(dtype, to + run * count, simd.offset(elements, startOf(runs, run, moves)), stride, count);
+    }
+}
+
+/// For runs that each take one element from a few planes, as an image's pixels do. Returns how many it has written.
+fn interlaceRuns(
+    comptime dtype: table.Dtype,
+    to: [*]storage.Computed(dtype),
+    elements: [*]const storage.Stored(dtype),
+    runs: Cursor.Runs,
+) usize {
+    inline for (2..5) |count| if (runs.first.count == count) {
+        for (0..runs.repeats / lanes) |group| {
+            var planes: [count]simd.Vector(storage.Computed(dtype)) = undefined;
+            inline for (&planes, 0..) |*plane, index| {
+                const first = runs.first.element + signed(index) * runs.first.stride + signed(group * lanes);
+                plane.* = storage.widen(dtype, simd.load(simd.offset(elements, first)));
+            }
+            to[group * lanes * count ..][0 .. lanes * count].* = std.simd.interlace(planes);
+        }
+        return runs.repeats / lanes * lanes;
+    };
+    return 0;
+}
+
+inline fn startOf(runs: Cursor.Runs, run: usize, moves: anytype) isize {
+    const moved = if (@TypeOf(moves) == Moves) moves.indices[run * runs.first.count] * moves.step else 0;
+    return runs.first.element + signed(run) * runs.pitch + moved;
+}
 
 /// The tile's elements of the tensor at `base`: where they lie if `in_place` and their form allow,
 /// else widened into `home`.
@@ -111,9 +187,9 @@ fn loadAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize
             if (row == 0 or tile.pitch != tile.columns) cursor = .at(layout, tile.start + row * tile.pitch);
             var column: usize = 0;
             while (column < tile.columns) {
-                const run = cursor.next(tile.columns - column);
-                widenRun(dtype, to + row * width + column, simd.offset(elements, run.element), run.stride, run.count);
-                column += run.count;
+                const runs = cursor.nextRuns(tile.columns - column);
+                widenRuns(dtype, to + row * width + column, elements, runs, {});
+                column += runs.repeats * runs.first.count;
             }
         }
         return operand;
@@ -158,16 +234,31 @@ pub inline fn widenRun(comptime dtype: table.Dtype, to: [*]storage.Computed(dtyp
     }
 }
 
-/// Loads the elements that lie `indices * gather_step` further on.
-pub fn gather(access: *const kernel.Access, base: usize, tile: Tile, indices: Operand, home: usize) Operand {
+/// Loads the elements that lie `indices * gather_step` further on. `moves_runs` is as in `compile.Step`.
+pub fn gather(
+    access: *const kernel.Access,
+    base: usize,
+    tile: Tile,
+    indices: Operand,
+    moves_runs: bool,
+    home: usize,
+) Operand {
     return switch (access.dtype) {
-        .f32, .i32 => gatherAs(.f32, access, base, tile, indices, home),
-        .u8, .bool => gatherAs(.u8, access, base, tile, indices, home),
-        inline else => |dtype| gatherAs(dtype, access, base, tile, indices, home),
+        .f32, .i32 => gatherAs(.f32, access, base, tile, indices, moves_runs, home),
+        .u8, .bool => gatherAs(.u8, access, base, tile, indices, moves_runs, home),
+        inline else => |dtype| gatherAs(dtype, access, base, tile, indices, moves_runs, home),
     };
 }
 
-fn gatherAs(comptime dtype: table.Dtype, access: *const kernel.Access, base: usize, tile: Tile, indices: Operand, home: usize) Operand {
+fn gatherAs(
+    comptime dtype: table.Dtype,
+    access: *const kernel.Access,
+    base: usize,
+    tile: Tile,
+    indices: Operand,
+    moves_runs: bool,
+    home: usize,
+) Operand {
     const T = storage.Computed(dtype);
     const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
     const operand: Operand = .{ .address = home, .pitch = simd.padded(tile.columns) * @sizeOf(T), .step = lanes * @sizeOf(T) };
@@ -186,8 +277,14 @@ fn gatherAs(comptime dtype: table.Dtype, access: *const kernel.Access, base: usi
         const chosen = indices.row(i32, row);
         var column: usize = 0;
         while (column < tile.columns) {
-            const run = cursor.next(tile.columns - column);
             const to = operand.row(T, row) + column;
+            if (moves_runs and indices.step != 0) {
+                const runs = cursor.nextRuns(tile.columns - column);
+                widenRuns(dtype, to, elements, runs, Moves{ .indices = chosen + column, .step = step });
+                column += runs.repeats * runs.first.count;
+                continue;
+            }
+            const run = cursor.next(tile.columns - column);
             if (indices.step == 0) {
                 widenRun(dtype, to, simd.offset(elements, run.element + chosen[0] * step), run.stride, run.count);
             } else for (0..run.count) |i| {

@@ -29,6 +29,8 @@ pub const Step = struct {
     home: u32 = 0,
     /// For a load: whether the register may point at the data instead of holding a copy.
     in_place: bool = true,
+    /// For a gather: whether each run along its layout's last axis has one index.
+    moves_runs: bool = false,
     /// The store whose memory may serve as its buffer.
     direct_store: ?u8 = null,
 };
@@ -51,11 +53,16 @@ pub const Program = struct {
     capacity: usize = frame.min_capacity,
     /// Roughly, the simple operations that one position takes.
     cost: usize = 1,
+    /// Whether its last instruction, a product, is left for the caller to work out as it adds the values up.
+    leaves_product: bool = false,
 
-    pub fn compile(allocator: Allocator, source: kernel.Program) !Program {
+    pub fn compile(allocator: Allocator, source: kernel.Program, may_leave_product: bool) !Program {
         if (source.instructions.len == 0) return .{};
         var compiler: Compiler = .{ .allocator = allocator, .source = source, .program = .{ .source = source, .plain_store = plainStore(source) } };
         compiler.schedule();
+        const last = source.instructions[source.instructions.len - 1];
+        const is_full = compiler.extents[source.instructions.len - 1] == .full;
+        compiler.program.leaves_product = may_leave_product and last.opcode == .mul and is_full;
         try compiler.makeSteps();
         for (source.loads) |load| compiler.program.follow(load.layout);
         for (source.stores) |store| compiler.program.follow(store.to.layout);
@@ -80,6 +87,8 @@ const Compiler = struct {
     program: Program,
     extents: [max_registers]Extent = undefined,
     uniform: [max_registers]bool = undefined,
+    /// Each register is the same throughout aligned runs of this many positions, or everywhere if it is 0.
+    alike: [max_registers]u32 = undefined,
     /// Registers in the order they are run, and each one's turn in that order.
     order: [max_registers]u8 = undefined,
     turns: [max_registers]usize = undefined,
@@ -99,6 +108,7 @@ const Compiler = struct {
             };
             for (instruction.operands()) |operand| extent = @fromBackingInt(@max(@backingInt(extent), @backingInt(compiler.extents[operand])));
             compiler.extents[register] = extent;
+            compiler.alike[register] = compiler.alikeFor(instruction);
             compiler.uniform[register] = extent == .uniform;
             stages[register] = if (extent == .full and instruction.opcode.form() == .source) .broadcast else extent;
         }
@@ -118,15 +128,33 @@ const Compiler = struct {
         compiler.last_use[instructions.len - 1] = turn;
     }
 
+    fn alikeFor(compiler: *const Compiler, instruction: *const table.Instruction) u32 {
+        var run: u32 = switch (instruction.opcode) {
+            .position, .result, .gather => 1,
+            .load => alikeIn(compiler.source.loads[instruction.imm].layout),
+            else => 0,
+        };
+        for (instruction.operands()) |operand| {
+            const other = compiler.alike[operand];
+            if (other != 0) run = std.math.gcd(run, other);
+        }
+        return run;
+    }
+
+    /// The turns that become steps.
+    fn turnCount(compiler: *const Compiler) usize {
+        return compiler.source.instructions.len - @intFromBool(compiler.program.leaves_product);
+    }
+
     fn isChained(compiler: *const Compiler, turn: usize) bool {
         const instructions = compiler.source.instructions;
-        if (turn == instructions.len or compiler.extents[compiler.order[turn]] != .full) return false;
+        if (turn == compiler.turnCount() or compiler.extents[compiler.order[turn]] != .full) return false;
         const instruction = instructions[compiler.order[turn]];
         return instruction.opcode.form() != .source and chains.accepts(instruction, instructions[instruction.a].class);
     }
 
     fn makeSteps(compiler: *Compiler) !void {
-        const count = compiler.source.instructions.len;
+        const count = compiler.turnCount();
         var steps: std.ArrayList(Step) = try .initCapacity(compiler.allocator, count);
         var locals: std.ArrayList(u8) = try .initCapacity(compiler.allocator, count);
         var busy_until: [max_registers]?usize = @splat(null);
@@ -181,6 +209,8 @@ const Compiler = struct {
             .size = if (instruction.class == .i64) 8 else 4,
             .action = if (fetched) .fetch else .{ .loop = opcodes.loopFor(instruction, source.instructions[instruction.a].class) },
             .in_place = !(stored_load and isOverwritten(source, source.loads[instruction.imm])),
+            .moves_runs = instruction.opcode == .gather and
+                compiler.alike[instruction.a] % lastSize(source.loads[instruction.imm].layout) == 0,
         };
     }
 
@@ -234,6 +264,14 @@ const Compiler = struct {
         return null;
     }
 };
+
+fn lastSize(layout: kernel.Layout) u32 {
+    return layout.sizes[layout.rank - 1];
+}
+
+fn alikeIn(layout: kernel.Layout) u32 {
+    return if (layout.isScalar()) 0 else if (layout.strides[layout.rank - 1] == 0) lastSize(layout) else 1;
+}
 
 fn extentOf(layout: kernel.Layout) Extent {
     if (layout.isScalar()) return .uniform;

@@ -20,6 +20,8 @@ const lanes = simd.lanes;
 pub const min_capacity = 512;
 /// Rows of a block whose loads transpose: a cache line of each column.
 pub const transposing_rows = 16;
+/// Shorter rows would leave half of the lanes empty, so they are run together.
+pub const min_row = lanes / 2 + 1;
 
 const max_registers = table.limits.instructions;
 
@@ -55,7 +57,7 @@ pub const Frame = extern struct {
         var tile = whole;
         const gapless = tile.columns == tile.pitch and (whole_results.size == 0 or whole_results.pitch == tile.pitch);
         const spreads = program.source.spread > 1;
-        if (gapless and !spreads and (program.width == 0 or tile.columns < lanes / 2)) {
+        if (gapless and !spreads and (program.width == 0 or tile.columns < min_row)) {
             tile = .flat(tile.start, tile.rows * tile.columns);
         }
 
@@ -85,19 +87,11 @@ pub const Frame = extern struct {
         return frame.registers[program.source.instructions.len - 1].operand;
     }
 
-    /// The last register over one block of up to `min_capacity`, with every row written out.
-    pub fn values(frame: *Frame, job: *const Job, program: *const Program, block: Tile) Operand {
-        const operand = frame.lastRegister(job, program, block);
-        if (operand.step != 0) return operand;
-        const last = program.source.instructions.len - 1;
-        const size: usize = if (program.source.instructions[last].class == .i64) 8 else 4;
-        const spread = frame.buffer(blockHome(max_registers, min_capacity), size, block);
-        for (0..block.rows) |row| {
-            if (size == 8) {
-                access.widenRun(.i64, spread.row(i64, row), operand.row(i64, row), 0, block.columns);
-            } else access.widenRun(.i32, spread.row(i32, row), operand.row(i32, row), 0, block.columns);
-        }
-        return spread;
+    /// The same, for a program that `leaves_product`.
+    pub fn factors(frame: *Frame, job: *const Job, program: *const Program, block: Tile) [2]Operand {
+        frame.evaluate(job, program, block, .{});
+        const product = program.source.instructions[program.source.instructions.len - 1];
+        return .{ frame.registers[product.a].operand, frame.registers[product.b].operand };
     }
 
     inline fn buffer(frame: *Frame, home: u32, size: usize, block: Tile) Operand {
@@ -205,7 +199,8 @@ pub const Frame = extern struct {
             },
             .gather => {
                 const load = &program.source.loads[instruction.imm];
-                return access.gather(load, job.address(load.region), block, frame.registers[instruction.a].operand, home.address);
+                const indices = frame.registers[instruction.a].operand;
+                return access.gather(load, job.address(load.region), block, indices, step.moves_runs, home.address);
             },
             else => unreachable,
         }

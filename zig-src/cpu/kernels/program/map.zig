@@ -3,6 +3,7 @@
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
 const simd = @import("../simd.zig");
+const min_row = @import("frame.zig").min_row;
 const transposing_rows = @import("frame.zig").transposing_rows;
 
 const Map = struct {
@@ -36,7 +37,7 @@ const Map = struct {
 pub fn run(job: *const Job) void {
     const program = job.epilogue;
     const count = program.source.count;
-    const width = if (program.width >= simd.lanes / 2) program.width else count;
+    const width = if (program.width >= min_row) program.width else count;
     if (job.tasksFor(count * program.cost) == 1) {
         const worker: *Worker = @ptrCast(@alignCast(job.host.workspace));
         return worker.epilogue.run(job, program, .{ .start = 0, .rows = count / width, .columns = width, .pitch = width }, .{});

@@ -1,0 +1,72 @@
+// Tensors whose last axis is a few elements long, which the CPU's kernels take many rows at a time.
+
+import { test } from "node:test";
+import * as gb from "gabbro";
+import { assertClose, flat } from "../support/close.ts";
+
+const dtypes = ["f32", "bf16", "f16", "i32", "i64", "u8", "i8"] as const;
+const widths = [1, 2, 3, 4, 5, 8, 9];
+const drawn = (shape: number[], dtype: gb.Dtype) => gb.randInt(0, 11, shape).cast(dtype);
+
+function tabulate(rows: number, columns: number, at: (row: number, column: number) => number): number[] {
+  return Array.from({ length: rows * columns }, (_, i) => at(Math.floor(i / columns), i % columns));
+}
+
+test("short rows are sliced, scaled, picked and interlaced from planes", () => {
+  for (const dtype of dtypes) {
+    for (const width of widths) {
+      const rows = 1500 + width, what = `${dtype} ${width}`;
+      const [wide, column, planes] = [[rows, width + 2], [rows, 1], [2, width, rows]].map((each) => drawn(each, dtype));
+      const picks = gb.randInt(0, rows, [rows]), [x, scales, plane, at] = [wide, column, planes, picks].map(flat);
+      const inner = wide.slice([0, 1], [null, -1]), element = (i: number, j: number) => x[i * (width + 2) + j + 1];
+      assertClose(inner.mul(column), tabulate(rows, width, (i, j) => element(i, j) * scales[i]), 0, what);
+      assertClose(inner.take(picks), tabulate(rows, width, (i, j) => element(at[i], j)), 0, what);
+      const pixel = (i: number, j: number) => plane[(Math.floor(i / rows) * width + j) * rows + i % rows];
+      assertClose(planes.transpose([0, 2, 1]).add(0), tabulate(2 * rows, width, pixel), 0, what);
+    }
+  }
+});
+
+test("a sum of products is right along either axis, whichever factor is broadcast", () => {
+  for (const dtype of ["f32", "i32", "i64"] as const) {
+    for (const [rows, columns] of [[700, 3], [37, 70], [3, 5001]]) {
+      for (const shape of [[rows, columns], [rows, 1], [1, columns], [1, 1]]) {
+        const [a, b] = [drawn([rows, columns], dtype), drawn(shape, dtype)];
+        const [x, y] = [a, b.broadcastTo(a.shape)].map(flat), sums = [Array(columns).fill(0), Array(rows).fill(0)];
+        x.forEach((value, i) => {
+          sums[0][i % columns] += value * y[i];
+          sums[1][Math.floor(i / columns)] += value * y[i];
+        });
+        for (const axis of [0, 1]) assertClose(gb.jit(() => a.mul(b).sum(axis))(), sums[axis], 0, `${dtype} ${shape}`);
+      }
+    }
+  }
+});
+
+test("stacks of tiny products may be transposed or broadcast, and have an epilogue", () => {
+  for (const [m, k, n] of [[3, 3, 3], [1, 8, 2], [8, 1, 8], [4, 5, 1], [2, 2, 7]]) {
+    const count = 701, left = drawn([count, m, k], "f32"), bias = drawn([n], "f32");
+    for (const right of [drawn([count, n, k], "f32").transpose([0, 2, 1]), drawn([1, k, n], "f32")]) {
+      const [a, b, c] = [left, right.broadcastTo([count, k, n]), bias].map(flat);
+      const expected = tabulate(count * m, n, (i, j) => {
+        const terms = a.slice(i * k, (i + 1) * k).map((value, l) => value * b[(Math.floor(i / m) * k + l) * n + j]);
+        return terms.reduce((sum, term) => sum + term, c[j]);
+      });
+      assertClose(gb.jit(() => left.matmul(right).add(bias))(), expected, 0, `${m} ${k} ${n}`);
+    }
+  }
+});
+
+test("groupNorm and its gradient are those of layerNorm on each group, however narrow", () => {
+  for (const [cells, groups, channels] of [[35, 5, 1], [35, 8, 4], [40, 3, 32], [2, 3, 4], [40, 2, 33]]) {
+    const x = gb.randn([2, cells, groups * channels]).add(50), upstream = gb.randn(x.shape);
+    const byLayerNorm = (x: gb.Tensor) => {
+      const rows = x.reshape([2, cells, groups, channels]).transpose([0, 2, 1, 3]);
+      return gb.layerNorm(rows.reshape([2, groups, -1])).reshape(rows.shape).transpose([0, 2, 1, 3]).reshape(x.shape);
+    };
+    const [own, expected] = [(x: gb.Tensor) => gb.groupNorm(x, { groups }), byLayerNorm].map((fn) => {
+      return [fn(x), gb.vjp(fn, x).pullback(upstream)].flatMap(flat);
+    });
+    assertClose(own, expected, 1e-5);
+  }
+});
