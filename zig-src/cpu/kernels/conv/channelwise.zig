@@ -35,44 +35,47 @@ pub fn poolGradScratchBytes(window: Window) u64 {
 pub fn poolGrad(job: *const Job, window: Window, x: ?kernel.Dense, grad: kernel.Dense) void {
     const bands = bandsOf(window);
     const work: Work = .{ .job = job, .window = &bands.window, .x = if (x) |images| job.floats(images) else none, .grad = job.floats(grad) };
-    if (x != null) work.inputGrad(.max, &bands) else work.inputGrad(.sum, &bands);
+    if (x != null) work.inputGrad(.max, 1, &bands) else work.inputGrad(.sum, 1, &bands);
 }
 
-pub fn depthwiseScratchBytes(pass: Pass, window: Window) u64 {
+/// Groups of this many channels and filters would leave most lanes of a product empty. 1 is depthwise.
+const narrow_widths = if (lanes > 8) [_]usize{ 1, 2, 4, 8 } else [_]usize{ 1, 2, 4 };
+
+pub fn hasNarrowGroups(window: Window) bool {
+    if (window.groups == 1 or window.in_channels != window.out_channels) return false;
+    const width = window.in_channels / window.groups;
+    const fits = width == 1 or tapsOf(&window) * width * simd.padded(window.in_channels) <= Worker.panel_floats;
+    return fits and std.mem.findScalar(usize, &narrow_widths, width) != null;
+}
+
+pub fn narrowScratchBytes(pass: Pass, window: Window) u64 {
+    const rows = tapsOf(&window) * (window.in_channels / window.groups);
     return switch (pass) {
         .forward => 0,
         .input_grad => bandsOf(window).scratchBytes(),
-        .kernel_grad => partials.bytes(kernelGradParts(&window), 1, tapsOf(&window), window.in_channels),
+        .kernel_grad => partials.bytes(kernelGradParts(&window), 1, rows, window.in_channels),
     };
 }
 
-pub fn depthwise(job: *const Job, pass: Pass, conv: kernel.Conv) void {
+pub fn narrowGroups(job: *const Job, pass: Pass, conv: kernel.Conv) void {
     const window = &conv.window;
-    switch (pass) {
-        .forward => Work.forward(&.{ .job = job, .window = window, .x = job.floats(conv.a), .weights = job.floats(conv.b) }, .weighted, 1),
+    const a, const b = .{ job.floats(conv.a), job.floats(conv.b) };
+    inline for (narrow_widths) |width| if (window.in_channels == width * window.groups) switch (pass) {
+        .forward => Work.forward(&.{ .job = job, .window = window, .x = a, .weights = b }, .weighted, width),
         .input_grad => {
             const bands = bandsOf(conv.window);
-            Work.inputGrad(&.{ .job = job, .window = &bands.window, .grad = job.floats(conv.a), .weights = job.floats(conv.b) }, .weighted, &bands);
+            const work: Work = .{ .job = job, .window = &bands.window, .grad = a, .weights = b };
+            work.inputGrad(.weighted, width, &bands);
         },
         .kernel_grad => {
-            const work: Work = .{ .job = job, .window = window, .x = job.floats(conv.a), .grad = job.floats(conv.b) };
+            const work: Work = .{ .job = job, .window = window, .x = a, .grad = b };
             const parts = kernelGradParts(window);
-            job.parallelRanges(parts, pixelsOf(window) / parts *| work.operations(), &work, Work.kernelGrad);
-            partials.merge(job, parts, 1, tapsOf(window), window.in_channels, .{ .pitch = window.in_channels, .entry_step = 0 });
+            const operations = pixelsOf(window) / parts *| work.operations() *| width;
+            job.parallelRanges(parts, operations, &work, KernelGrad(width).run);
+            const placement: partials.Placement = .{ .pitch = window.in_channels, .entry_step = 0 };
+            partials.merge(job, parts, 1, tapsOf(window) * width, window.in_channels, placement);
         },
-    }
-}
-
-/// Groups of this many channels and filters would leave most lanes of a product empty.
-const narrow_width = 4;
-
-pub fn hasNarrowGroups(window: Window) bool {
-    return window.groups > 1 and window.in_channels == window.out_channels and window.in_channels / window.groups == narrow_width;
-}
-
-pub fn narrowGroups(job: *const Job, conv: kernel.Conv) void {
-    const work: Work = .{ .job = job, .window = &conv.window, .x = job.floats(conv.a), .weights = job.floats(conv.b) };
-    work.forward(.weighted, narrow_width);
+    };
 }
 
 fn bandsOf(window: Window) Bands {
@@ -88,7 +91,7 @@ pub fn pixelsOf(window: *const Window) usize {
 }
 
 fn kernelGradParts(window: *const Window) usize {
-    return std.math.clamp(pixelsOf(window) / 128, 1, 256);
+    return std.math.clamp(pixelsOf(window) / 128, 1, 256 / (window.in_channels / window.groups));
 }
 
 /// The kernel's rows, or columns, that fall inside the image.
@@ -206,38 +209,93 @@ const Work = struct {
         work.job.parallelRanges(pixelsOf(work.window), work.operations() * group_width, work, Forward(kind, group_width).run);
     }
 
-    fn inputGrad(work: *const Work, comptime kind: Kind, bands: *const Bands) void {
-        bands.run(work.job, work.operations(), work, InputGrad(kind).run);
+    fn inputGrad(work: *const Work, comptime kind: Kind, comptime group_width: usize, bands: *const Bands) void {
+        bands.run(work.job, work.operations() * group_width, work, InputGrad(kind, group_width).run);
     }
 
-    fn kernelGrad(shared: *const Work, first: usize, end: usize, _: *Worker) void {
-        const work = shared.*;
-        const window = work.window.*;
-        const parts = kernelGradParts(&window);
-        const floats = tapsOf(&window) * simd.padded(window.in_channels);
-        for (first..end) |part| {
-            const sums = work.job.scratch(f32) + part * floats;
-            simd.fill(sums, floats, 0);
-            var walk: Walk = .from(&window, pixelsOf(&window) * part / parts);
-            for (pixelsOf(&window) * part / parts..pixelsOf(&window) * (part + 1) / parts) |pixel| {
-                work.overChannels(.{ .first = 0, .count = window.in_channels }, addToTaps, .{ walk.next(), pixel, sums });
-            }
-        }
+    /// A tap's weights for one member of each group, in step with the channels.
+    inline fn weightsAt(work: *const Work, comptime fast: bool, row: usize, channel: usize) F {
+        return load(fast, work.weights, row * work.window.in_channels + channel);
     }
 
-    fn addToTaps(work: *const Work, comptime vectors: usize, comptime fast: bool, channel: usize, _: usize, cells: Cells, pixel: usize, sums: [*]f32) void {
+    /// The weights with each group's channels and filters exchanged, which the worker holds while this kernel runs.
+    fn turnedWeights(work: *const Work, comptime group_width: usize, worker: *Worker) Floats {
+        const identity = [4]u64{ work.job.host.serial, 0, 0, 0 };
+        if (std.mem.eql(u64, &worker.held, &identity)) return .of(&worker.panels);
+        worker.held = identity;
         const channels: usize = work.window.in_channels;
-        var grads: [vectors]F = undefined;
-        inline for (&grads, 0..) |*grad, j| grad.* = load(fast, work.grad, pixel * channels + channel + j * lanes);
-        for (0..cells.rows) |row| for (0..cells.columns) |column| {
-            inline for (grads, 0..) |grad, j| {
-                const sum = sums + cells.tapAt(row, column) * simd.padded(channels) + channel + j * lanes;
-                simd.store(sum, simd.mulAdd(load(fast, work.x, cells.elementAt(row, column) + channel + j * lanes), grad, simd.load(sum)));
-            }
-            simd.keepLoop();
+        for (0..tapsOf(work.window) * group_width) |row| for (0..channels) |channel| {
+            const member, const filter = .{ row % group_width, channel % group_width };
+            const turned = (row - member + filter) * channels + channel - filter + member;
+            worker.panels[turned] = work.weights.load(row * channels + channel)[0];
         };
+        return .of(&worker.panels);
     }
 };
+
+/// One channel of each group, in all of that group's lanes.
+inline fn spread(x: F, comptime group_width: usize, comptime member: usize) F {
+    return @shuffle(f32, x, undefined, (simd.iota & simd.ints(-@as(i32, group_width))) + simd.ints(member));
+}
+
+fn KernelGrad(comptime group_width: usize) type {
+    return struct {
+        /// Each pixel adds to all the rows of sums, and groups have so many that only this much of each stays in the
+        /// L1 cache. They build up in the worker's panels.
+        const block_channels = 4 * lanes;
+
+        const Sums = struct { data: [*]f32, channels: Range };
+
+        fn run(shared: *const Work, first: usize, end: usize, worker: *Worker) void {
+            const work = shared.*;
+            const window = work.window.*;
+            const rows, const pitch = .{ tapsOf(&window) * group_width, simd.padded(window.in_channels) };
+            const size = if (group_width == 1) pitch else block_channels;
+            worker.held = @splat(0);
+            for (first..end) |part| for (0..simd.divCeil(window.in_channels, size)) |block| {
+                const pixels: Range = .share(part, kernelGradParts(&window), pixelsOf(&window), 1, 0);
+                const kept = work.job.scratch(f32) + part * rows * pitch + block * size;
+                const channels: Range = .piece(block, size, window.in_channels);
+                const sums: Sums = .{ .data = if (group_width == 1) kept else &worker.panels, .channels = channels };
+                const width = simd.padded(channels.count);
+                simd.fill(sums.data, rows * width, 0);
+                var walk: Walk = .from(&window, pixels.first);
+                for (pixels.first..pixels.end()) |pixel| {
+                    work.overChannels(channels, step, .{ walk.next(), pixel, sums });
+                }
+                if (group_width == 1) continue;
+                for (0..rows) |row| @memcpy(kept + row * pitch, sums.data[row * width ..][0..width]);
+            };
+        }
+
+        fn step(
+            work: *const Work,
+            comptime vectors: usize,
+            comptime fast: bool,
+            channel: usize,
+            _: usize,
+            cells: Cells,
+            pixel: usize,
+            sums: Sums,
+        ) void {
+            const own, const pitch = .{ sums.data + (channel - sums.channels.first), simd.padded(sums.channels.count) };
+            const channels: usize = work.window.in_channels;
+            var grads: [vectors]F = undefined;
+            inline for (&grads, 0..) |*grad, j| grad.* = load(fast, work.grad, pixel * channels + channel + j * lanes);
+            for (0..cells.rows) |row| for (0..cells.columns) |column| {
+                inline for (grads, 0..) |grad, j| {
+                    const x = load(fast, work.x, cells.elementAt(row, column) + channel + j * lanes);
+                    inline for (0..group_width) |member| {
+                        const line = cells.tapAt(row, column) * group_width + member;
+                        const sum = own + line * pitch + j * lanes;
+                        simd.store(sum, simd.mulAdd(spread(x, group_width, member), grad, simd.load(sum)));
+                    }
+                }
+                simd.keepLoop();
+            };
+        }
+    };
+}
 
 fn Forward(comptime kind: Kind, comptime group_width: usize) type {
     return struct {
@@ -283,22 +341,23 @@ fn Forward(comptime kind: Kind, comptime group_width: usize) type {
             inline for (results, 0..) |result, j| simd.storeUpTo(out + channel + j * lanes, result, count);
         }
 
-        /// Each channel of a group is spread over that group's lanes in turn.
         inline fn addWeighted(work: *const Work, comptime fast: bool, sum: F, x: F, tap: usize, channel: usize) F {
             var total = sum;
             inline for (0..group_width) |member| {
-                const spread = @shuffle(f32, x, undefined, (simd.iota & simd.ints(-@as(i32, group_width))) + simd.ints(member));
-                total = simd.mulAdd(spread, load(fast, work.weights, (tap * group_width + member) * work.window.in_channels + channel), total);
+                const weights = work.weightsAt(fast, tap * group_width + member, channel);
+                total = simd.mulAdd(spread(x, group_width, member), weights, total);
             }
             return total;
         }
     };
 }
 
-fn InputGrad(comptime kind: Kind) type {
+fn InputGrad(comptime kind: Kind, comptime group_width: usize) type {
     return struct {
-        fn run(shared: *const Work, band: Band, _: *Worker) void {
-            const work = shared.*;
+        fn run(shared: *const Work, band: Band, worker: *Worker) void {
+            var turned = shared.*;
+            if (group_width > 1) turned.weights = shared.turnedWeights(group_width, worker);
+            const work = turned;
             const window = work.window.*;
             var walk: Walk = .from(&window, band.pixels.first);
             for (band.pixels.first..band.pixels.end()) |pixel| {
@@ -322,7 +381,12 @@ fn InputGrad(comptime kind: Kind) type {
                 var shares = grads;
                 inline for (&shares, &grads, best, 0..) |*share, *grad, largest, j| switch (kind) {
                     .sum => {},
-                    .weighted => share.* *= load(fast, work.weights, cells.tapAt(row, column) * channels + channel + j * lanes),
+                    .weighted => inline for (0..group_width) |member| {
+                        const line = cells.tapAt(row, column) * group_width + member;
+                        const weights = work.weightsAt(fast, line, channel + j * lanes);
+                        const own = spread(grad.*, group_width, member);
+                        share.* = if (member == 0) own * weights else simd.mulAdd(own, weights, share.*);
+                    },
                     // The first cell that matches takes the gradient, and leaves none for later ones.
                     .max => {
                         const x = load(fast, work.x, element + j * lanes);

@@ -42,14 +42,12 @@ const Sizes = struct {
 };
 
 const Method = union(enum) {
-    depthwise,
     narrow_groups,
     winograd: winograd.Side,
     direct,
 
     fn of(pass: Pass, window: Window, engine: Engine) Method {
-        if (window.isDepthwise()) return .depthwise;
-        if (pass == .forward and channelwise.hasNarrowGroups(window)) return .narrow_groups;
+        if (channelwise.hasNarrowGroups(window)) return .narrow_groups;
         return .{ .winograd = winograd.choose(pass, window, engine.speed()) orelse return .direct };
     }
 };
@@ -62,8 +60,7 @@ pub fn scratchBytes(pass: Pass, work: kernel.Conv, level: Level) u64 {
     const window = work.window;
     const engine = engineFor(work, level);
     return switch (Method.of(pass, window, .floats)) {
-        .depthwise => channelwise.depthwiseScratchBytes(pass, window),
-        .narrow_groups => 0,
+        .narrow_groups => channelwise.narrowScratchBytes(pass, window),
         // A faster engine may take the direct method after all, and so does a kernel's gradient that is not finite.
         .winograd => |side| @max(directScratchBytes(pass, window, engine), if (pass == .kernel_grad)
             winograd_kernel_grad.scratchBytes(@backingInt(side), window)
@@ -75,8 +72,7 @@ pub fn scratchBytes(pass: Pass, work: kernel.Conv, level: Level) u64 {
 
 pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
     switch (Method.of(pass, work.window, engineFor(work, job.host.level))) {
-        .depthwise => channelwise.depthwise(job, pass, work),
-        .narrow_groups => channelwise.narrowGroups(job, work),
+        .narrow_groups => channelwise.narrowGroups(job, pass, work),
         .winograd => |side| switch (side) {
             inline else => |known| if (pass != .kernel_grad) {
                 winograd.Convolution(@backingInt(known)).run(job, pass == .input_grad, work);
