@@ -7,13 +7,14 @@ const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
 const fail = @import("../system/failure.zig").fail;
 const allocator = @import("../system/heap.zig").allocator;
-const sync = @import("../system/sync.zig");
 const Heap = @import("heap.zig").Heap;
 const interface = @import("interface.zig");
 const Level = @import("isa.zig").Level;
 const Pool = @import("pool.zig").Pool;
+const runs = @import("run.zig");
 const weights = @import("weights.zig");
 const Memory = backend.Memory;
+const Ready = runs.Ready;
 
 const Executable = struct {
     /// Holds all of it.
@@ -21,18 +22,6 @@ const Executable = struct {
     /// A run's feeds are copied here, where kernels may read past their end.
     feeds: []align(8) u32,
     whole: Ready,
-};
-
-/// A plan, or the body of one of its loops.
-const Ready = struct {
-    plan: *const kernel.Plan,
-    prepared: *const interface.Prepared,
-    /// For each kernel.
-    uses: []const weights.Use,
-    /// For each loop, in order.
-    bodies: []const Body,
-
-    const Body = struct { ready: Ready, bindings: []backend.Binding };
 };
 
 // Unlike `@memcpy` and `@memset`, these are the C library's tuned routines.
@@ -45,8 +34,6 @@ pub const Device = struct {
     heap: Heap,
     pool: Pool,
     serial: u64 = 0,
-    /// Stands in for a missing stamp on the running kernel's weights.
-    local_stamp: u64 = 0,
 
     pub fn init(kernels: *const interface.Kernels, level: Level, memory_limit: u64, threads: u32) Error!Device {
         if (!level.enable()) return fail(error.NoDevice, "the system does not let this process use {t}", .{level});
@@ -103,11 +90,10 @@ pub const Device = struct {
     }
 
     fn ready(device: *Device, arena: *std.heap.ArenaAllocator, plan: *const kernel.Plan) Error!Ready {
-        var bodies: std.ArrayList(Ready.Body) = .empty;
+        var bodies: std.ArrayList(runs.Body) = .empty;
         for (plan.kernels) |*each| if (each.work == .loop) {
-            const body = each.work.loop.body;
-            const bindings = try arena.allocator().alloc(backend.Binding, body.slot_count);
-            try bodies.append(arena.allocator(), .{ .ready = try device.ready(arena, body), .bindings = bindings });
+            const body = try device.ready(arena, each.work.loop.body);
+            try bodies.append(arena.allocator(), try .init(arena.allocator(), &each.work.loop, body));
         };
         const memory: interface.Arena = .{ .state = arena, .allocate = allocateIn };
         return .{
@@ -128,65 +114,14 @@ pub const Device = struct {
         const executable: *Executable = @ptrCast(@alignCast(handle));
         const words = @min(feeds.len, executable.whole.plan.feed_words);
         @memcpy(executable.feeds[0..words], feeds[0..words]);
-        device.runKernels(&executable.whole, bindings, executable.feeds.ptr, nanoseconds);
-    }
-
-    fn runKernels(
-        device: *Device,
-        of: *const Ready,
-        bindings: []const backend.Binding,
-        feeds: [*]const u32,
-        nanoseconds: ?[]u64,
-    ) void {
-        var host: interface.Host = .{
-            .state = device,
-            .bindings = bindings.ptr,
-            .first_arena_slot = of.plan.firstArenaSlot(),
-            .feeds = feeds,
-            .serial = undefined,
-            .threads = device.pool.members.len,
-            .level = device.level,
-            .may_copy = undefined,
-            .workspace = device.pool.members[0].workspace,
-            .parallel = parallel,
-            .packedCopy = packedCopy,
+        var pass: runs.Run = .{
+            .device = device,
+            .ready = &executable.whole,
+            .bindings = bindings,
+            .feeds = executable.feeds.ptr,
+            .mode = .current(),
         };
-        const first_serial = device.serial;
-        device.serial += of.uses.len;
-        var next_body = of.bodies.ptr;
-        for (of.uses, of.plan.kernels, 0..) |use, *each, index| {
-            // The runtime's stamps count up from 0, so these count down from the top.
-            device.local_stamp = if (use.version) |version| ~(first_serial + version) else 0;
-            host.may_copy = use.may_copy;
-            device.pool.foresee(if (use.next_streamed) |region| .{
-                .address = bindings[region.slot].memory.address + region.offset,
-                .bytes = region.bytes,
-            } else .{});
-            host.serial = first_serial + index + 1;
-            const start = if (nanoseconds != null) sync.now() else 0;
-            if (each.work == .loop) {
-                device.runLoop(&each.work.loop, &next_body[0], &host);
-                next_body += 1;
-            } else device.kernels.run(of.prepared, index, &host);
-            if (nanoseconds) |times| times[index] = sync.now() - start;
-        }
-    }
-
-    fn runLoop(device: *Device, loop: *const kernel.Loop, body: *const Ready.Body, host: *const interface.Host) void {
-        const ported = body.bindings[kernel.slots.first_input..];
-        @memset(body.bindings[0..kernel.slots.first_input], host.bindings[kernel.slots.fault]);
-        for (ported, loop.ports) |*binding, port| {
-            binding.* = host.bindings[port.slot];
-            // Packed copies are kept for whole allocations that stay as they are, and no owner means none.
-            if (port.entries > 1 or port.offset > 0 or port.slot >= host.first_arena_slot) binding.memory.owner = 0;
-            if (binding.stamp == 0 and loop.steps >= weights.worthwhile_uses) binding.stamp = ~host.serial;
-        }
-        for (0..loop.steps) |done| {
-            for (ported, loop.ports) |*binding, port| {
-                binding.memory.address = host.bindings[port.slot].memory.address + loop.offsetOf(port, done);
-            }
-            device.runKernels(&body.ready, body.bindings, host.feeds, null);
-        }
+        pass.all(nanoseconds);
     }
 
     pub fn finish(_: *Device) Error!void {}
@@ -194,16 +129,5 @@ pub const Device = struct {
     fn allocateIn(state: *anyopaque, bytes: usize) callconv(.c) ?[*]u8 {
         const arena: *std.heap.ArenaAllocator = @ptrCast(@alignCast(state));
         return (arena.allocator().alignedAlloc(u8, .@"16", bytes) catch return null).ptr;
-    }
-
-    fn parallel(state: *anyopaque, count: usize, task: interface.Task, context: *const anyopaque) callconv(.c) void {
-        const device: *Device = @ptrCast(@alignCast(state));
-        device.pool.run(count, task, context);
-    }
-
-    fn packedCopy(state: *anyopaque, of: *const backend.Binding, key: *const interface.PackedKey, bytes: usize) callconv(.c) interface.Packed {
-        const device: *Device = @ptrCast(@alignCast(state));
-        if (of.memory.owner == 0) return .{};
-        return device.heap.packedCopy(.{ .memory = of.memory, .stamp = if (of.stamp != 0) of.stamp else device.local_stamp }, key.*, bytes);
     }
 };

@@ -112,9 +112,7 @@ pub const Heap = struct {
             count += 1;
             if (!std.mem.eql(u64, &copy.key, &key)) continue;
             if (copy.memory) |memory| return .{ .data = @ptrFromInt(memory.address), .filled = true };
-            // A copy only saves time, so it must not crowd out tensors.
-            if (heap.used_bytes + bytes > heap.limit / 2) return .{};
-            copy.memory = heap.take(bytes) orelse return .{};
+            copy.memory = heap.takeSpare(bytes) orelse return .{};
             return .{ .data = @ptrFromInt(copy.memory.?.address) };
         }
         if (count == copies_per_block) return .{};
@@ -123,6 +121,18 @@ pub const Heap = struct {
         copy.* = .{ .next = block.copies, .key = key };
         block.copies = copy;
         return .{};
+    }
+
+    /// For a copy that its maker releases, and can do without.
+    pub fn allocateCopy(heap: *Heap, bytes: u64) ?Memory {
+        heap.mutex.lock();
+        defer heap.mutex.unlock();
+        return heap.takeSpare(bytes);
+    }
+
+    /// A copy only saves time, so it must not crowd out tensors.
+    fn takeSpare(heap: *Heap, bytes: u64) ?Memory {
+        return if (heap.used_bytes + bytes > heap.limit / 2) null else heap.take(bytes);
     }
 
     fn take(heap: *Heap, bytes: u64) ?Memory {

@@ -3,6 +3,7 @@
 
 const Binding = @import("../backend.zig").Binding;
 const Level = @import("isa.zig").Level;
+const Mode = @import("float_mode.zig").Mode;
 const kernel = @import("../plan/kernel.zig");
 
 /// Kernels load whole vectors, so every allocation is followed by this many readable bytes.
@@ -41,6 +42,17 @@ pub const Packed = extern struct {
     filled: bool = false,
 };
 
+/// Some rows of a batch, of which a loop's maps and products then compute only those.
+pub const Share = extern struct { first: usize = 0, count: usize = 1, total: usize = 1 };
+
+/// What a loop's next step will read or write for the first time. Products prefetch it while they multiply.
+pub const Upcoming = extern struct {
+    ranges: [max_ranges]extern struct { address: usize, bytes: usize } = undefined,
+    count: usize = 0,
+
+    pub const max_ranges = 12;
+};
+
 /// What a running kernel may ask of the backend.
 pub const Host = extern struct {
     state: *anyopaque,
@@ -53,6 +65,13 @@ pub const Host = extern struct {
     level: Level,
     /// Whether the running kernel may keep a packed copy of its weights. It follows from the plan's shapes alone.
     may_copy: bool,
+    /// The float mode in which programs run.
+    mode: Mode,
+    /// Whether the running kernel's own arithmetic is in `mode.flushing()` instead.
+    is_flushing: bool = false,
+    /// Unless it is the whole, `threads` is 1.
+    share: Share = .{},
+    upcoming: ?*Upcoming = null,
     /// That of the calling thread.
     workspace: *anyopaque,
     /// Returns when `task` has run for every index below `count`.

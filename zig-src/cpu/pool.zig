@@ -7,6 +7,7 @@ const std = @import("std");
 const failure = @import("../system/failure.zig");
 const allocator = @import("../system/heap.zig").allocator;
 const sync = @import("../system/sync.zig");
+const Mode = @import("float_mode.zig").Mode;
 const interface = @import("interface.zig");
 const pages = @import("pages.zig");
 
@@ -98,6 +99,8 @@ pub const Pool = struct {
     /// Read only by a thread that has claimed a task, which keeps the job from ending.
     task: interface.Task = undefined,
     context: *const anyopaque = undefined,
+    /// The caller's, which every task runs in.
+    mode: Mode = undefined,
     unfinished: std.atomic.Value(usize) align(128) = .init(0),
     posted: Signal = .{},
     finished: Signal = .{},
@@ -132,6 +135,7 @@ pub const Pool = struct {
         const jobs_finished = pool.finished.word.load(.monotonic);
         pool.task = task;
         pool.context = context;
+        pool.mode = .current();
         pool.unfinished.store(count, .monotonic);
         const sharers = @min(count, pool.members.len);
         for (pool.members[0..sharers], 0..) |*member, index| {
@@ -177,7 +181,10 @@ pub const Pool = struct {
         var done: usize = 0;
         for (0..pool.members.len) |distance| {
             const member = &pool.members[(index + distance) % pool.members.len];
-            while (member.claim(distance == 0)) |task| : (done += 1) pool.task(pool.context, task, workspace);
+            while (member.claim(distance == 0)) |task| : (done += 1) {
+                if (done == 0 and index > 0) pool.mode.enter();
+                pool.task(pool.context, task, workspace);
+            }
         }
         return done > 0 and pool.unfinished.fetchSub(done, .acq_rel) == done;
     }

@@ -8,6 +8,7 @@ const Level = @import("../isa.zig").Level;
 const Program = @import("program/compile.zig").Program;
 const Frame = @import("program/frame.zig").Frame;
 const Tile = @import("program/access.zig").Tile;
+const Range = @import("gemm/product.zig").Range;
 const Stream = @import("gemm/micro.zig").Stream;
 const simd = @import("simd.zig");
 const Floats = @import("storage.zig").Floats;
@@ -85,6 +86,13 @@ pub const Job = struct {
         return job.pointer(T, job.kernel.scratch);
     }
 
+    /// Those that are its to compute, of `count` rows or positions that run through the whole batch.
+    pub fn ownOf(job: *const Job, count: usize) Range {
+        const share = job.host.share;
+        const each = if (share.total == 1) count else count / share.total;
+        return .{ .first = share.first * each, .count = share.count * each };
+    }
+
     pub fn fault(job: *const Job) *Fault {
         return @ptrFromInt(job.host.bindings[kernel.slots.fault].memory.address);
     }
@@ -126,6 +134,9 @@ pub const Job = struct {
         if (@TypeOf(results[0]) == f32) if (job.epilogue.plain_store) |to| {
             return job.storePlainly(job.floats(to), tile, results, pitch);
         };
+        // A map gives the same bits as an epilogue as it does on its own.
+        if (job.host.is_flushing) job.host.mode.enter();
+        defer if (job.host.is_flushing) job.host.mode.flushing().enter();
         worker.epilogue.run(job, job.epilogue, tile, .{ .address = @intFromPtr(results), .pitch = pitch, .size = size });
     }
 

@@ -55,6 +55,10 @@ test "matmul of awkward sizes, transposed and in 16 bits" {
     };
 }
 
+test "a deep right operand that meets few rows" {
+    for (0..4) |form| try checkMatmul(.{ 1, 13, 80, 2050 }, form, .f32, .f32);
+}
+
 test "large 16-bit weights give the same bits from their kept copy" {
     try checkMatmul(.{ 1, 33, 601, 270 }, 2, .f32, .f16);
     try checkMatmul(.{ 1, 5, 2300, 70 }, 0, .f32, .bf16);
@@ -122,20 +126,23 @@ test "results are stored in bf16 by rounding to the nearest even, subnormal ones
     var case: Case = .{ .extensions = true, .ulps = 0 };
     defer case.deinit();
     const m, const n = .{ 7, 100 };
-    const x = case.input(.f32, m);
-    const y = case.input(.f32, n);
+    const x = case.input(.f32, m * n);
     const out = case.output(.bf16, m * n);
-    for (x.values, [m]f64{ 0, 100, -100, -126, -130, -134, -136 }) |*value, power| value.* = @exp2(power);
-    // Ten bits make ties common.
-    for (y.values, 0..) |*value, j| value.* = @floatFromInt(1 + j * 37 % 1024);
-    for (out.values, 0..) |*value, index| {
-        const exact = x.values[index / n] * y.values[index % n];
+    const powers = [m]f64{ 0, 100, -100, -126, -130, -134, -136 };
+    for (x.values, out.values, 0..) |*given, *value, index| {
+        // Ten bits make ties common.
+        const exact = @exp2(powers[index / n]) * @as(f64, @floatFromInt(1 + index % n * 37 % 1024));
+        given.* = exact;
         const spacing = std.math.ldexp(@as(f64, 1), @max(-133, std.math.frexp(exact).exponent - 8));
         const steps = exact / spacing;
         value.* = spacing * if (steps - @floor(steps) == 0.5) 2 * @round(steps / 2) else @round(steps);
     }
-    const a, const b = .{ stack(x, 1, m, 1, false), stack(y, 1, 1, n, false) };
-    try case.check(.{ .matmul = .{ .batch = 1, .m = m, .n = n, .k = 1, .a = a, .b = b } }, .{
+    // A product would take the subnormals for zero.
+    try case.check(.{ .reduce = .{ .kind = .sum, .axis = .{ .outer = m * n, .size = 1, .inner = 1 }, .prologue = .{
+        .count = m * n,
+        .instructions = &.{.{ .opcode = .load, .class = .f32 }},
+        .loads = &.{cases.contiguous(x)},
+    } } }, .{
         .count = m * n,
         .instructions = &.{.{ .opcode = .result, .class = .f32 }},
         .stores = &.{.{ .register = 0, .to = cases.contiguous(out) }},
@@ -290,6 +297,9 @@ test "convolution and its gradients" {
         .{ .image = .{ 2, 1, 700, 4 }, .filters = 7, .kernel = .{ 1, 5 }, .stride = 2, .pad = 2, .dtype = .bf16 },
         .{ .image = .{ 1, 3, 3, 2 }, .filters = 3 },
         .{ .image = .{ 2, 17, 14, 83 }, .groups = 83, .pad = 1 },
+        .{ .image = .{ 2, 9, 8, 38 }, .groups = 19, .pad = 1, .dtype = .f16 },
+        .{ .image = .{ 1, 4, 5, 6 }, .groups = 3, .kernel = .{ 2, 3 }, .dilation = 2, .pad = 2, .dtype = .bf16 },
+        .{ .image = .{ 3, 13, 9, 104 }, .groups = 13, .kernel = .{ 3, 2 }, .stride = 2, .pad = 1 },
         .{ .image = .{ 1, 40, 9, 5 }, .groups = 5, .kernel = .{ 5, 2 }, .stride = 2, .dilation = 2, .pad = 3, .dtype = .f16 },
         .{ .image = .{ 1, 7, 6, 76 }, .groups = 19, .pad = 1 },
         .{ .image = .{ 1, 6, 6, 4 }, .filters = 8, .groups = 4, .pad = 1 },

@@ -98,9 +98,11 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
     var stack: Stack = .init(product, entries, placement, parts);
     stack.streams = job.streams(&streams);
     packing.findKept(&stack.product, entries);
-    const thread_tiles: usize = if (product.isDotted()) 16 else 4;
+    const thread_tiles: usize = if (product.isDotted()) 16 else if (stack.product.readsDeepRightInPlace()) 2 else 4;
     stack.chooseTiles(@min(job.tasksFor(stack.operations()), thread_tiles * job.host.threads), job.host.threads);
-    packing.shareLeft(&stack.product, entries, stack.across, partialBytes(stack.parts, shape));
+    if (stack.rows.count == product.m) {
+        packing.shareLeft(&stack.product, entries, stack.across, partialBytes(stack.parts, shape));
+    }
     const tasks = entries * stack.parts * stack.down * stack.across;
     job.parallelRanges(tasks, stack.operations() / tasks + 1, &stack, Stack.computeTiles);
     if (stack.parts > 1) partials.merge(job, stack.parts, entries, product.m, product.n, placement);
@@ -134,6 +136,7 @@ pub fn runShare(product: Product, worker: *Worker, entry: Entry, share: Share) v
 const Stack = struct {
     product: Product,
     entries: usize,
+    rows: products.Range,
     placement: partials.Placement,
     part_depth: usize,
     parts: usize,
@@ -151,6 +154,7 @@ const Stack = struct {
         return .{
             .product = product,
             .entries = entries,
+            .rows = product.job.ownOf(product.m),
             .placement = placement,
             .part_depth = part_depth,
             .parts = divCeil(product.k, part_depth),
@@ -173,6 +177,7 @@ const Stack = struct {
         const decodes_for_tiles = product.engine.is(.tiles) and product.right == .decoded and product.n >= 512;
         const least_rows = if (decodes_for_tiles) 3 * panel_rows else @max(3 * micro.panel_rows, panel_rows);
         var across = divCeil(product.n, product.maxColumns());
+        const height = stack.rows.count;
         var down: usize = 1;
         // Another cut across reads the left operand again; another cut down packs the right one again.
         const left_cost: usize = if (product.engine.is(.tiles)) 2 else if (lefts.isCopied(product)) 3 else 1;
@@ -181,13 +186,13 @@ const Stack = struct {
         while (true) {
             stack.tile_columns = simd.roundUp(divCeil(product.n, across), panel_columns);
             const most_rows = product.maxRows(stack.tile_columns);
-            const rows = divCeil(product.m, down);
+            const rows = divCeil(height, down);
             const is_short = rows < 8 * micro.panel_rows and !product.engine.is(.tiles);
             stack.tile_rows = simd.roundUp(rows, if (is_short) 2 else panel_rows);
-            if (@min(stack.tile_rows, product.m) > most_rows) {
-                stack.tile_rows = simd.evenPiece(product.m, most_rows, panel_rows);
+            if (@min(stack.tile_rows, height) > most_rows) {
+                stack.tile_rows = simd.evenPiece(height, most_rows, panel_rows);
             }
-            stack.down = divCeil(product.m, stack.tile_rows);
+            stack.down = divCeil(height, stack.tile_rows);
             stack.across = divCeil(product.n, stack.tile_columns);
             const tasks = stack.entries * stack.parts * stack.down * stack.across;
             const can_cut_down = stack.tile_rows > least_rows;
@@ -214,13 +219,14 @@ const Stack = struct {
 
     fn computeTile(stack: *const Stack, worker: *Worker, entry: usize, next: ?usize, layer: usize, tile: usize) void {
         const product = &stack.product;
-        const part: Part = .{
+        var part: Part = .{
             .entry = entry,
             .next_entry = next,
-            .rows = .piece(tile % stack.down, stack.tile_rows, product.m),
+            .rows = .piece(tile % stack.down, stack.tile_rows, stack.rows.count),
             .columns = .piece(tile / stack.down, stack.tile_columns, product.n),
             .depth = .piece(layer, stack.part_depth, product.k),
         };
+        part.rows.first += stack.rows.first;
         product.compute(worker, part, stack.sinkFor(part, layer));
     }
 

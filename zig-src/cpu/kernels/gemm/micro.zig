@@ -5,6 +5,7 @@
 //! element at a time, so it can be read where it lies, with any strides. Only the right one is packed.
 
 const std = @import("std");
+const Upcoming = @import("../../interface.zig").Upcoming;
 const dot = @import("../dot.zig");
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
@@ -49,6 +50,8 @@ pub const Ahead = struct {
     step: usize = 0,
     /// If set, it is instead the left operand's next rows.
     follows_left: bool = false,
+    /// While any of this is left, it comes first.
+    upcoming: ?*Upcoming = null,
     results: Results = .{},
     /// Of operands that will be copied next.
     rows: [2]Rows = @splat(.{}),
@@ -144,6 +147,21 @@ pub const Ahead = struct {
             const row = @intFromPtr(simd.offset(next, signed(panels + panel) * left.row_stride));
             for (0..simd.divCeil(depth, 16)) |line| prefetch(row +% line * 64);
         }
+    }
+
+    /// Takes as much of it as one run of a microkernel can prefetch.
+    noinline fn followUpcoming(ahead: *Ahead, upcoming: *Upcoming, depth: usize) void {
+        const chances = depth / unroll * (unroll / prefetch_depth);
+        if (upcoming.count == 0 or chances == 0) {
+            ahead.upcoming, ahead.step = .{ null, 0 };
+            return;
+        }
+        const range = &upcoming.ranges[upcoming.count - 1];
+        const bytes = @min(range.bytes, 64 * chances);
+        ahead.address, ahead.step = .{ range.address, simd.divCeil(bytes, chances) };
+        range.address += bytes;
+        range.bytes -= bytes;
+        if (range.bytes == 0) upcoming.count -= 1;
     }
 
     pub inline fn fetchRows(ahead: *Ahead) void {
@@ -318,6 +336,7 @@ inline fn kernel(
 ) void {
     @setRuntimeSafety(false);
     @setEvalBranchQuota(200_000);
+    if (ahead.upcoming) |upcoming| ahead.followUpcoming(upcoming, depth);
     ahead.fetchRows();
     var sums: [rows][vectors]F = @splat(@splat(simd.zero));
     const row_stride = left.row_stride;

@@ -23,7 +23,8 @@ pub fn bytes(parts: usize, entries: usize, rows: usize, columns: usize) u64 {
 pub fn merge(job: *const Job, parts: usize, entries: usize, rows: usize, columns: usize, placement: Placement) void {
     const piece_rows = @max(1, piece_floats / simd.padded(columns));
     const work: Merge = .{ .job = job, .parts = parts, .entries = entries, .rows = rows, .columns = columns, .piece_rows = piece_rows, .placement = placement };
-    job.parallelRanges(entries * simd.divCeil(rows, piece_rows), @min(rows, piece_rows) * columns * (2 * parts + job.epilogue.cost), &work, Merge.run);
+    const pieces = entries * simd.divCeil(job.ownOf(rows).count, piece_rows);
+    job.parallelRanges(pieces, @min(rows, piece_rows) * columns * (2 * parts + job.epilogue.cost), &work, Merge.run);
 }
 
 const Merge = struct {
@@ -37,10 +38,11 @@ const Merge = struct {
 
     fn run(work: *const Merge, first: usize, end: usize, worker: *Worker) void {
         const pitch = simd.padded(work.columns);
-        const down = simd.divCeil(work.rows, work.piece_rows);
+        const own = work.job.ownOf(work.rows);
+        const down = simd.divCeil(own.count, work.piece_rows);
         for (first..end) |piece| {
-            const row = piece % down * work.piece_rows;
-            const rows = @min(work.piece_rows, work.rows - row);
+            const row = own.first + piece % down * work.piece_rows;
+            const rows = @min(work.piece_rows, own.end() - row);
             const totals = work.job.scratch(f32) + (piece / down * work.rows + row) * pitch;
             for (1..work.parts) |part| simd.addInto(totals, totals + part * work.entries * work.rows * pitch, rows * pitch);
             const start = work.placement.at(piece / down, row, 0);

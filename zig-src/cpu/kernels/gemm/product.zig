@@ -307,6 +307,7 @@ pub const Product = struct {
             const panels = product.fetchRight(worker, part, depth, holding);
             var ahead: micro.Ahead = .{ .address = @intFromPtr(panels.data), .follows_left = !copies_left };
             if (holding != .held) product.foreseeRight(&ahead, part, depth);
+            ahead.upcoming = product.job.host.upcoming;
             if (sink == .callback and is_last) ahead.results = sink.callback.results;
             var row: usize = 0;
             while (row < part.rows.count) {
@@ -370,20 +371,33 @@ pub const Product = struct {
             const kept = product.packedBlock(part.entry, part.columns, depth);
             if (kept.direct()) |data| return micro.panelsAt(data, words, product.panelWidth());
             if (holding != .held) kept.widenInto(room, width * words);
-        } else if (product.usesRightInPlace()) {
+        } else if (product.usesRightInPlace() or product.readsDeepRightInPlace()) {
             const corner = product.rightMatrix(part.entry).from(depth.first, part.columns.first);
             return .rowMajor(corner.elements.direct().?, corner.row_stride);
         } else if (holding != .held) product.pack(worker, room, part.entry, part.columns, depth);
         return micro.panelsAt(room, words, product.panelWidth());
     }
 
+    /// From one row of the right operand to the next, if the microkernel can read them where they lie.
+    fn plainPitch(product: *const Product) ?usize {
+        if (product.right != .matrices or product.picks.right_rows != null) return null;
+        const right = product.right.matrices;
+        return if (right.dtype == .f32 and right.column_stride == 1) @abs(right.row_stride) else null;
+    }
+
     /// Packing gains nothing for a matrix that is one panel wide already, or that fits L1 as it is.
     fn usesRightInPlace(product: *const Product) bool {
-        if (product.right != .matrices or product.picks.right_rows != null) return false;
-        const right = product.right.matrices;
-        if (right.dtype != .f32 or right.column_stride != 1) return false;
-        const pitch: usize = @abs(right.row_stride);
+        const pitch = product.plainPitch() orelse return false;
         return pitch * product.k <= 4 << 10 or (pitch <= micro.panel_columns and product.n % lanes == 0);
+    }
+
+    /// Nor does it pay for a deep matrix of a few wide panels that meets few rows, as in a small weight's gradient.
+    /// That one is prefetched and read in place.
+    pub fn readsDeepRightInPlace(product: *const Product) bool {
+        if (simd.isa != .avx512 or product.m > 128 or product.k < 2048) return false;
+        if (product.packed_right != null or product.isThin()) return false;
+        const pitch = product.plainPitch() orelse return false;
+        return pitch > micro.panel_columns and pitch <= 8 * micro.panel_columns and pitch % lanes == 0;
     }
 
     /// Has the block after this one prefetched: further down, or else at the top of the part that the same thread is
@@ -425,6 +439,8 @@ pub const Product = struct {
         const vectors, const matrix = if (swapped) .{ b.transposed(), a.transposed() } else .{ a, b };
         const count, const length = if (swapped) .{ part.columns.count, part.rows.count } else .{ part.rows.count, part.columns.count };
 
+        const is_plain = vectors.column_stride == 1 and vectors.elements.dtype == .f32 and !vectors.hasPicks();
+        const is_in_place = is_plain and count == 1;
         const pitch = simd.padded(length);
         const block_sums: [*]f32 = worker.tile[thin.max_dotted_rows * pitch ..].ptr;
         var totals: [*]f32 = &worker.tile;
@@ -439,6 +455,8 @@ pub const Product = struct {
                 const paired: pairs.Depth = .{ .terms = depth, .words = size.depth };
                 pairs.packLeft(.inRows(&worker.strip, thin_depth), vectors.from(0, done), count, paired);
                 thin.multiplyPairs(size, &worker.strip, thin_depth, matrix.from(done, 0), out);
+            } else if (is_in_place) {
+                thin.multiply(size, vectors.from(0, done).elements.direct().?, 0, matrix.from(done, 0), out);
             } else {
                 vectors.from(0, done).copyInto(&worker.strip, thin_depth, count, depth);
                 thin.multiply(size, &worker.strip, thin_depth, matrix.from(done, 0), out);

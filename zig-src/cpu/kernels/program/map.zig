@@ -2,6 +2,7 @@
 
 const Job = @import("../job.zig").Job;
 const Worker = @import("../job.zig").Worker;
+const Tile = @import("access.zig").Tile;
 const simd = @import("../simd.zig");
 const min_row = @import("frame.zig").min_row;
 const transposing_rows = @import("frame.zig").transposing_rows;
@@ -40,7 +41,12 @@ pub fn run(job: *const Job) void {
     const width = if (program.width >= min_row) program.width else count;
     if (job.tasksFor(count * program.cost) == 1) {
         const worker: *Worker = @ptrCast(@alignCast(job.host.workspace));
-        return worker.epilogue.run(job, program, .{ .start = 0, .rows = count / width, .columns = width, .pitch = width }, .{});
+        const own = job.ownOf(count);
+        var tile: Tile = .flat(own.first, own.count);
+        if (own.count > width and own.first % width == 0 and own.count % width == 0) {
+            tile = .{ .start = own.first, .rows = own.count / width, .columns = width, .pitch = width };
+        }
+        return worker.epilogue.run(job, program, tile, .{});
     }
     const map: Map = .{ .job = job, .rows = if (program.transposes) transposing_rows else 1, .columns = @min(width, program.capacity), .width = width };
     const pieces = simd.divCeil(count / width, map.rows) * simd.divCeil(width, map.columns);
