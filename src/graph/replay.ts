@@ -9,6 +9,7 @@ import { adoptHandle } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { handleOf, runOptions } from "./eager.ts";
 import type { Scalar } from "./node.ts";
+import { partFromViews } from "./slices.ts";
 import { cutIntoStages, type Program, type Stage } from "./stages.ts";
 import { copyToDevice } from "./storage.ts";
 import type { Graph } from "./trace.ts";
@@ -65,6 +66,7 @@ export class Replay {
   run(inputs: readonly Tensor[], timed?: (device: string, report: string) => void): Tensor[] {
     if (this.planOptions && this.#plans.length < this.#stages.length) this.#compile(this.planOptions);
     for (const x of inputs) if (x.rows) handleOf(this.op, x);
+    for (const position of this.written) partFromViews(this.op, inputs[position], inputs);
     const registers = inputs.slice();
     const fed = this.#feeds.map((scalar) => scalar.read());
     let results: Tensor[] = [], exchanges = 0;

@@ -11,6 +11,7 @@ import { type Layout, rowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
 import { adoptHandle, outsideScopes } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { handleOf } from "./eager.ts";
+import { noteView } from "./slices.ts";
 
 /** A dense tensor whose contents `writeBytes` has yet to fill. */
 export function allocateTensor(op: string, shape: Shape, dtype: Dtype, device: string): Tensor {
@@ -32,13 +33,10 @@ export function writeBytes(op: string, x: Tensor, byteOffset: number, bytes: Arr
 /** A second tensor on the same storage. */
 export function aliasTensor(op: string, x: Tensor, layout: Layout): Tensor {
   const native = library();
-  return adoptHandle(
-    allocating(op, () => native.alias(native.context, handleOf(op, x))),
-    layout,
-    x.dtype,
-    x.device,
-    x.stored,
-  );
+  const handle = allocating(op, () => native.alias(native.context, handleOf(op, x)));
+  const view = adoptHandle(handle, layout, x.dtype, x.device, x.stored);
+  noteView(view, x);
+  return view;
 }
 
 // From here on, `x` is row-major: its bytes are one range of its storage.

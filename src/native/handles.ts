@@ -40,6 +40,11 @@ export function watch<Owner extends object>(
   return reference;
 }
 
+/** The reference to a handle's owner. Once it is released, there is none, or that of a later handle in its place. */
+export function referenceTo(handle: number): WeakRef<object> | undefined {
+  return owners[handle & slotMask];
+}
+
 /** Frees a watched handle. */
 export function release(handle: number): void {
   owners[handle & slotMask] = undefined;
