@@ -16,7 +16,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import { forAnyLength } from "./even_sizes.ts";
 import type { Intake } from "./intake.ts";
 import type { Network } from "./network.ts";
-import { pump } from "./pump.ts";
+import { askForRoom, pump } from "./pump.ts";
 
 const op = "predict";
 
@@ -66,6 +66,7 @@ export class Predictor {
       team?.models.begin(op, network, { settings: { batchSize }, data: { "the samples": await digestOf(examples) } });
       // One batch is queued at once, so it sees the weights as they are at the call.
       if (size <= batchSize && !team) {
+        askForRoom();
         return await this.#collect((queue) => queue([{ examples, order: undefined, start: 0, size }]), prediction);
       }
       return await this.#drain(feedRows(examples, undefined, batchSize), prediction);

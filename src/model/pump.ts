@@ -5,6 +5,18 @@ import type { Feed, Selection } from "../data/feed.ts";
 
 /** Long enough that waiting costs nothing, and short enough for progress, aborts and other users of the device. */
 const chunkMilliseconds = 25;
+/** While single requests keep coming, they wait for no more than this, or for one batch. */
+const sharedChunkMilliseconds = 1;
+/** How long after such a request another is expected. */
+const sharingMilliseconds = 2000;
+
+let running = 0;
+let sharedUntil = 0;
+
+/** Tells the passes that are running that someone waits behind them for a short piece of work. */
+export function askForRoom(): void {
+  if (running > 0) sharedUntil = performance.now() + sharingMilliseconds;
+}
 
 export interface Pump {
   /** Queues a chunk at once. The promise settles when the device has done it. */
@@ -20,22 +32,39 @@ export interface Pump {
 export async function pump(feed: Feed, { queue, room, isStepwise, agree }: Pump): Promise<void> {
   let ahead: { done: Promise<void>; batches: number } | undefined;
   let most = 1;
-  let lastFinish = performance.now();
+  let lastFinish = performance.now(), batchMilliseconds = 0;
+  running++;
   try {
     for (;;) {
+      // The ranks of a group must take the same turns, whatever each one is asked.
+      const isShared = !agree && lastFinish < sharedUntil;
+      const fitting = (isShared ? sharedChunkMilliseconds : chunkMilliseconds) / batchMilliseconds;
+      most = Math.max(1, Math.min(most, Math.floor(fitting)));
       const own = Math.min(isStepwise ? 1 : most, room()), wanted = agree?.(own) ?? own;
       const chunk = wanted > 0 ? await feed.next(wanted) : [];
       if (chunk.length === 0) break;
-      const waited = ahead;
+      const before = ahead;
       ahead = { done: queue(chunk), batches: chunk.length };
       // It is awaited later, and until then must not count as unhandled.
       ahead.done.catch(() => {});
-      await (isStepwise ? ahead : waited)?.done;
-      const elapsed = -lastFinish + (lastFinish = performance.now());
-      if (waited) most = Math.max(1, Math.min(4 * most, Math.floor(waited.batches * chunkMilliseconds / elapsed)));
+      let finished = before?.batches ?? 0;
+      await before?.done;
+      // The pause after a long batch costs little, and lets a request go next.
+      if (isStepwise || (isShared && fitting < 0.5)) {
+        await ahead.done;
+        finished += ahead.batches;
+        ahead = undefined;
+      }
+      const now = performance.now();
+      if (finished > 0) {
+        batchMilliseconds = (now - lastFinish) / finished;
+        most *= 4;
+      }
+      lastFinish = now;
     }
     await ahead?.done;
   } finally {
+    running--;
     await ahead?.done.catch(() => {});
   }
 }
