@@ -1,6 +1,7 @@
 // Convolution, channels last. Its three primitives are each other's gradients.
 
 import { type InputRule, withGradient } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { copy, input, primitive } from "../graph/dispatch.ts";
 import { checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { type Dtype, isFloat, promote } from "../tensor/dtype.ts";
@@ -12,7 +13,7 @@ import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { floatDtype } from "./elementwise.ts";
 import { squeeze, unsqueeze, withShape } from "./shape.ts";
-import { unfold } from "./unfold.ts";
+import { slidingWindows } from "./unfold.ts";
 import {
   checkRank,
   imageAxes,
@@ -186,7 +187,12 @@ export function im2col1d(x: Tensor, options: Im2colOptions): Tensor {
   return runOp("im2col1d", arguments, [x, options], (op) => {
     const [batch, steps, channels] = checkRank(op, "the input", input(op, x), sequenceAxes);
     checkOptions(op, options, ["kernelSize", "stride", "padding", "dilation"]);
-    const along = slides(op, [steps], perAxis(op, "kernelSize", options.kernelSize, 1), options);
-    return tidy(() => withShape(op, unfold(x, along), [batch, along[0].output, along[0].kernel * channels]));
+    const [along] = slides(op, [steps], perAxis(op, "kernelSize", options.kernelSize, 1), options);
+    const { kernel, stride, dilation, before, output } = along;
+    return composite(op, `${kernel} ${stride} ${dilation} ${before} ${output}`, [x], (x) => {
+      const windows = slidingWindows(op, x, along);
+      const rows = withGradient(op, copy(op, windows), { of: windows, gradient: (g) => g });
+      return withShape(op, rows, [batch, output, kernel * channels]);
+    });
   });
 }

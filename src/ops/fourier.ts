@@ -2,7 +2,7 @@
 // if it is complex.
 
 import { withGradient } from "../autograd/tape.ts";
-import { input, primitive, view } from "../graph/dispatch.ts";
+import { input, primitive } from "../graph/dispatch.ts";
 import { checkInteger, invalidArgument } from "../tensor/arguments.ts";
 import { checkShape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
@@ -13,7 +13,7 @@ import { tensor } from "./create.ts";
 import { concat } from "./join.ts";
 import { onCpu } from "./on_cpu.ts";
 import { flip, squeeze, unsqueeze } from "./shape.ts";
-import { fold } from "./unfold.ts";
+import { slidingWindows } from "./unfold.ts";
 import { slides } from "./window.ts";
 
 export interface Transform {
@@ -84,16 +84,9 @@ export function frameSpectra(
   window: Tensor | undefined,
   transform: Omit<Transform, "isInverse">,
 ): Tensor {
-  const { name, length } = transform, { shape: [count, samples, parts], strides, start } = input(name, signals);
-  const windows = slides(name, [samples], [length], { stride: hop }), shape = [count, windows[0].output, length, parts];
-  // The frames overlap in memory.
-  const overlapping = view(name, signals, {
-    shape,
-    strides: strides.toSpliced(1, 0, shape[1] > 1 ? hop * strides[1] : 0),
-    start,
-  });
-  modes.witness?.saw(name, "im2col1d", [signals, { kernelSize: length, stride: hop }], overlapping);
-  const frames = withGradient(name, overlapping, { of: signals, gradient: (g) => fold(g, windows) });
+  const { name, length } = transform, [, samples] = input(name, signals).shape;
+  const frames = slidingWindows(name, signals, slides(name, [samples], [length], { stride: hop })[0]);
+  modes.witness?.saw(name, "im2col1d", [signals, { kernelSize: length, stride: hop }], frames);
   return fourierTransform(window ? mul(frames, unsqueeze(window, 1)) : frames, { ...transform, isInverse: false });
 }
 

@@ -3,6 +3,7 @@
 
 import { Part } from "../autograd/parts.ts";
 import { withGradient } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { commonDevice, filled, input, map, mapTo, primitive } from "../graph/dispatch.ts";
 import { type Expression, Formula, position } from "../graph/formula.ts";
 import { type Operand, operand } from "../graph/node.ts";
@@ -195,9 +196,10 @@ export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: numb
 export function scatterAdd(x: Tensor, indices: Indices, source: Tensor, axis = 0): Tensor {
   return runOp("scatterAdd", arguments, [x, indices, source, axis], (op) => {
     const along = checkAxis(op, axis, input(op, x).shape);
-    return tidy(() =>
-      scatterElements(op, "add", x, indexTensor(op, indices, x), input(op, source, "the source"), along)
-    );
+    return tidy(() => {
+      const inputs = [x, input(op, indexTensor(op, indices, x)), input(op, source, "the source")];
+      return composite(op, `${along}`, inputs, (x, at, source) => scatterElements(op, "add", x, at, source, along));
+    });
   });
 }
 

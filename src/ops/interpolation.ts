@@ -2,10 +2,11 @@
 
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { along } from "./axes.ts";
+import { along, sliceAxis } from "./axes.ts";
 import { add, mul } from "./binary.ts";
 import { tensor } from "./create.ts";
 import { takeEntries } from "./indexing.ts";
+import { squeeze } from "./shape.ts";
 
 export interface Filter {
   /** The coefficient of Keys's cubic. Without one the filter is linear. */
@@ -26,11 +27,14 @@ function weightAt(distance: number, cubic: number | undefined): number {
   return distance >= 2 ? 0 : cubicPieces(cubic)[Number(distance > 1)].reduce((sum, term) => sum * distance + term);
 }
 
+function within(x: Tensor, axis: number, cells: Float64Array): Int32Array {
+  return Int32Array.from(cells, (cell) => Math.max(0, Math.min(x.shape[axis] - 1, cell)));
+}
+
 /** The entries at whole places, where one beyond an end reads that end. */
 export function takeNearest(x: Tensor, axis: number, cells: Float64Array): Tensor {
   checkUnmasked("resize", x);
-  const inside = Int32Array.from(cells, (cell) => Math.max(0, Math.min(x.shape[axis] - 1, cell)));
-  return takeEntries("resize", x, inside, axis, false);
+  return takeEntries("resize", x, within(x, axis, cells), axis, false);
 }
 
 /** In f32. */
@@ -44,8 +48,14 @@ export function interpolate(x: Tensor, axis: number, places: Float64Array, filte
     return { cells, weights };
   });
   const totals = places.map((_, i) => taps.reduce((total, { weights }) => total + weights[i], 0));
-  return taps.map(({ cells, weights }) => {
-    const shares = tensor(Float32Array.from(weights, (weight, i) => weight / (totals[i] || 1)), { device: x.device });
-    return mul(takeNearest(x, axis, cells), along(shares, axis, x.shape.length));
+  // Two tables serve all the taps, since an eager call uploads each of them anew.
+  const shape = [taps.length, places.length], { device } = x;
+  const cells = tensor(taps.map(({ cells }) => within(x, axis, cells)), { shape, device });
+  const shares = taps.map(({ weights }) => Float32Array.from(weights, (weight, i) => weight / (totals[i] || 1)));
+  const weights = tensor(shares, { shape, device });
+  checkUnmasked("resize", x);
+  return taps.map((_, tap) => {
+    const [at, share] = [cells, weights].map((table) => squeeze(sliceAxis(table, 0, tap, tap + 1), 0));
+    return mul(takeEntries("resize", x, at, axis, false), along(share, axis, x.shape.length));
   }).reduce((sum, term) => add(sum, term));
 }

@@ -1,4 +1,5 @@
 import { withGradient } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { asOneGraph, commonDevice, input, map, primitive } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { operand, Scalar } from "../graph/node.ts";
@@ -159,7 +160,7 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
       return floatProduct(plain(a), plain(b), dtype);
     }
     const shape = productShape(a, b);
-    return tidy(() => {
+    const multiply = (a: Tensor, b: Tensor) => {
       // Against one matrix, a batch is just more rows: one large product forward, and no sum over the batch backward.
       const rowsOfA = left.length === 1 || right.length <= 2
         ? withShape(op, a, [sizeOf(left, 0, left.length - 1), k])
@@ -168,6 +169,9 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
       if (!isFloat(dtype)) return withShape(op, integerProduct(rowsOfA, columnsOfB, dtype), shape);
       const factor = (x: Tensor) => plain(isFloat(x.dtype) ? x : cast(x, dtype));
       return withShape(op, floatProduct(factor(rowsOfA), factor(columnsOfB), dtype), shape);
-    });
+    };
+    // These take several steps, which for small tensors cost more than the arithmetic.
+    const isComposite = !isFloat(dtype) || shape.length === 0;
+    return isComposite ? composite(op, "", [a, b], multiply) : tidy(() => multiply(a, b));
   });
 }

@@ -2,6 +2,7 @@
 
 import { type Definition, recordFused } from "../autograd/fused.ts";
 import { type Rule, untaped } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { input, map, primitive } from "../graph/dispatch.ts";
 import { type Expression, Formula } from "../graph/formula.ts";
 import { Scalar, type Source } from "../graph/node.ts";
@@ -14,21 +15,21 @@ import {
   shapeMismatch,
   shown,
 } from "../tensor/arguments.ts";
-import { checkAxis, sameShape, sizeOf } from "../tensor/layout.ts";
+import { checkAxis, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import type { BatchShare } from "../tensor/share.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkFloatTensor, type Tensor } from "../tensor/tensor.ts";
 import { assign } from "./assign.ts";
-import { unstack } from "./axes.ts";
+import { sliceAxis, unstack } from "./axes.ts";
 import { add, div, greater, maximum, mul, sub, where } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast, detach } from "./convert.ts";
 import { Elementwise, type TensorOrNumber } from "./elementwise.ts";
 import { stack } from "./join.ts";
-import { average, pivotOf, sum } from "./reduce.ts";
+import { pivotOf, sum } from "./reduce.ts";
 import { reduce, type Reduction, reductionOver, sumTo } from "./reduction.ts";
-import { broadcastTo, withShape } from "./shape.ts";
+import { broadcastTo, unsqueeze, withShape } from "./shape.ts";
 import { planesOf, rowsOf } from "./softmax.ts";
 import { rsqrt, square } from "./unary.ts";
 
@@ -209,25 +210,59 @@ const standardizedGradient = new Formula((x, pivot, offset, g, scale, meanG, slo
   return g.sub(meanG).sub(deviation(x, pivot, offset).mul(slope)).mul(scale);
 });
 
+/** How statistics are taken, in f32. They broadcast against the input. */
+interface Gathering {
+  pivotOf(x: Tensor): Tensor;
+  sumOf(x: Tensor): Tensor;
+}
+
+function atOnce(reduction: Reduction): Gathering {
+  return { pivotOf: (x) => pivotOf(x, reduction), sumOf: (x) => reduce("sum", x, reduction, "f32") };
+}
+
+/** With more channels to a group, its runs are long enough to be read where they lie. */
+const mostNarrowChannels = 32;
+
+/**
+ * Of `[n, cells, groups, channels]`. Each channel is summed first, and then gets its group's total, so that every pass
+ * runs along whole pixels.
+ */
+function byChannel(op: string, [n, , groups, channels]: Shape): Gathering {
+  const pairs = [n, 1, groups, channels, channels];
+  const pooled = (kind: "max" | "sum", own: Tensor) =>
+    reduce(kind, broadcastTo(unsqueeze(own, 3), pairs), reductionOver(op, pairs, [4], false), "f32");
+  return {
+    pivotOf: (x) => pooled("max", sliceAxis(x, 1, 0, 1)),
+    sumOf: (x) => pooled("sum", reduce("sum", x, reductionOver(op, x.shape, [1], true), "f32")),
+  };
+}
+
 function ownMoments(
   x: Tensor,
-  reduction: Reduction,
+  { op, count }: Reduction,
+  { pivotOf, sumOf }: Gathering,
 ): Record<"estimate" | "offset" | "variance", Tensor> & { count: number } {
-  const { op, count } = reduction, estimate = pivotOf(x, reduction);
-  const offset = average(map(op, fromPivot, [x, estimate], "f32"), reduction);
+  const estimate = pivotOf(x), offset = div(sumOf(map(op, fromPivot, [x, estimate], "f32")), count);
   return {
     count,
     estimate,
     offset,
-    variance: average(map(op, squaredDeviation, [x, estimate, offset], "f32"), reduction),
+    variance: div(sumOf(map(op, squaredDeviation, [x, estimate, offset], "f32")), count),
   };
 }
 
 /** Standardizes over some axes. `weight` and `bias` must be the same all along those. The statistics are untaped. */
-function standardize(x: Tensor, reduction: Reduction, eps: number, options: NormOptions, pool?: Pool): Statistics {
+function standardize(
+  x: Tensor,
+  reduction: Reduction,
+  eps: number,
+  options: NormOptions,
+  pool?: Pool,
+  gathering: Gathering = atOnce(reduction),
+): Statistics {
   const { op } = reduction, { weight, bias } = options;
   const { y, pivot, offset, variance, count, inverse, scale } = untaped(() => {
-    const own = ownMoments(x, reduction),
+    const own = ownMoments(x, reduction, gathering),
       { estimate: pivot, offset, variance, count } = pool?.share.moments(op, own) ?? own;
     const inverse = rsqrt(add(variance, eps));
     const scale = weight ? mul(inverse, weight) : inverse;
@@ -243,8 +278,8 @@ function standardize(x: Tensor, reduction: Reduction, eps: number, options: Norm
   });
   const rule: Rule = ([upstream], needed) => {
     const sources: Source[] = [x, pivot, offset, upstream as Tensor];
-    const sumG = reduce("sum", upstream as Tensor, reduction, "f32");
-    const ofWeight = mul(reduce("sum", map(op, timesDeviation, sources, "f32"), reduction, "f32"), inverse);
+    const sumG = gathering.sumOf(upstream as Tensor);
+    const ofWeight = mul(gathering.sumOf(map(op, timesDeviation, sources, "f32")), inverse);
     const ofInput = (): Tensor => {
       const [allG, allOfWeight] = pool ? unstack(pool.share.sum(op, stack([sumG, ofWeight]))) : [sumG, ofWeight];
       const each = typeof count === "number" ? 1 / count : div(1, count), slope = mul(mul(allOfWeight, inverse), each);
@@ -334,13 +369,21 @@ export function normalizeGroups(op: string, x: Tensor, options: GroupNormOptions
   if (last === 0 || x.shape[last] % checkInteger(op, "groups", groups, 1) !== 0) {
     throw shapeMismatch(op, `${shown(x.shape)} is not [n, ..., channels] with channels that ${groups} groups divide`);
   }
-  return tidy(() => {
-    if (x.size === 0) return affine(op, mul(x, 1), options);
-    const cells = [x.shape[0], sizeOf(x.shape, 1, last)], axes = [1, 3];
-    const grouped = withShape(op, x, [...cells, groups, x.shape[last] / groups]);
+  if (x.size === 0) return tidy(() => affine(op, mul(x, 1), options));
+  const cells = [x.shape[0], sizeOf(x.shape, 1, last)], axes = [1, 3], channels = x.shape[last] / groups;
+  const shape = [...cells, groups, channels];
+  const isNarrow = x.device === "cpu" && channels <= Math.min(mostNarrowChannels, cells[1]);
+  const gathering = isNarrow ? byChannel(op, shape) : undefined;
+  const normalized = (x: Tensor, factors: NormOptions) => {
+    const grouped = withShape(op, x, shape);
     const { y } = real
       ? plainNorm(grouped, axes, eps, true, withShape(op, broadcastTo(real, x.shape.with(last, 1)), [...cells, 1, 1]))
-      : standardize(grouped, reductionOver(op, grouped.shape, axes, true), eps, {});
-    return affine(op, withShape(op, y, x.shape), options, x.dtype);
+      : standardize(grouped, reductionOver(op, shape, axes, true), eps, {}, undefined, gathering);
+    return affine(op, withShape(op, y, x.shape), factors, x.dtype);
+  };
+  if (real) return tidy(() => normalized(x, options));
+  const inputs = [x, weight, bias].filter((each) => each !== undefined).map((each) => input(op, each));
+  return composite(op, `${groups} ${eps} ${!weight}`, inputs, (x, ...factors) => {
+    return normalized(x, { weight: weight && factors[0], bias: bias && factors.at(-1) });
   });
 }

@@ -1,5 +1,7 @@
 // The windows of a channels-last tensor as a tensor of their own, and back. They serve where no kernel does.
 
+import { untaped, withGradient } from "../autograd/tape.ts";
+import { input, view } from "../graph/dispatch.ts";
 import { checkShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -40,6 +42,19 @@ export function unfold(x: Tensor, slides: readonly Slide[], fill = 0): Tensor {
   const padded = padOrCrop(x, [[0, 0], ...slides.map(reachOf), [0, 0]], { value: fill });
   const sizes = padded.shape.slice(1, -1);
   return take(reshape(padded, x.shape.toSpliced(1, sizes.length, sizeOf(sizes))), placesOf(slides, sizes, x.device), 1);
+}
+
+/** `unfold` along one axis, as a view whose windows overlap in memory. */
+export function slidingWindows(op: string, x: Tensor, slide: Slide): Tensor {
+  const { output, kernel, stride, dilation } = slide, reach = reachOf(slide);
+  const windows = untaped(() => {
+    const padded = reach[0] === 0 && reach[1] === 0 ? x : padOrCrop(x, [[0, 0], reach, [0, 0]]);
+    const { shape, strides, start } = input(op, padded);
+    const steps = [output > 1 ? stride * strides[1] : 0, kernel > 1 ? dilation * strides[1] : 0];
+    const layout = { shape: shape.toSpliced(1, 1, output, kernel), strides: strides.toSpliced(1, 1, ...steps), start };
+    return view(op, padded, layout);
+  });
+  return withGradient(op, windows, { of: x, gradient: (g) => fold(g, [slide]) });
 }
 
 /** The transpose of `unfold`, from `[n, windows, cells, channels]`: cells that overlap are summed. */

@@ -48,6 +48,12 @@ function isList(value: unknown): value is ArrayLike<unknown> {
   return Array.isArray(value) || (ArrayBuffer.isView(value) && "length" in value);
 }
 
+function holdsNumbers(row: readonly unknown[]): boolean {
+  // Not `every`, which passes over holes.
+  for (let i = 0; i < row.length; i++) if (typeof row[i] !== "number") return false;
+  return true;
+}
+
 function arrayDtype(value: unknown, table: Record<string, Dtype>): Dtype | undefined {
   return ArrayBuffer.isView(value) ? table[Reflect.get(value, Symbol.toStringTag)] : undefined;
 }
@@ -77,12 +83,22 @@ export function hostData(op: string, values: Values, wanted: Dtype | undefined, 
   const where = () => path.length === 0 ? "the value" : `the value at ${shown(path)}`;
   let position = 0;
 
+  /** Whether a row needs no check of each value. */
+  const isTakenWhole = (row: ArrayLike<unknown>): boolean => {
+    if (stored !== "f32") return arrayDtype(row, exactDtypes) === stored;
+    return !whole && (Array.isArray(row) ? holdsNumbers(row) : typeof row[0] === "number");
+  };
   const visit = (item: unknown): void => {
     const depth = path.length;
     if (depth < shape.length) {
       if (!isList(item) || item.length !== shape[depth]) {
         const found = isList(item) ? `has length ${item.length}` : `is ${shown(item)}`;
         throw shapeMismatch(op, `the arrays are ragged: ${where()} ${found}, but the first has length ${shape[depth]}`);
+      }
+      if (depth === shape.length - 1 && isTakenWhole(item)) {
+        (bytes as Float32Array).set(item as ArrayLike<number>, position);
+        position += item.length;
+        return;
       }
       for (path.push(0); path[depth] < item.length; path[depth]++) visit(item[path[depth]]);
       path.pop();

@@ -48,6 +48,14 @@ deviceTest("each dtype reads back what was put in, as a copy", async (device) =>
   assertFails(() => gb.tensor(arrays.i64).toArray(), "invalid_argument", /too large to be exact/);
 });
 
+test("rows may be typed arrays and lists of any kind, side by side", () => {
+  const rows = [Float32Array.of(1, 2), Float64Array.of(0.1, 1e300), [true, 5n], BigInt64Array.of(6n, 7n), [8, 9]];
+  assertEquals(gb.tensor(rows).data(), Float32Array.of(1, 2, 0.1, Infinity, 1, 5, 6, 7, 8, 9));
+  assertEquals(gb.tensor([Int8Array.of(1, -2), Uint8Array.of(3, 4)]).data(), Int8Array.of(1, -2, 3, 4));
+  assertFails(() => gb.tensor([Int8Array.of(1), Uint8Array.of(200)]), "invalid_argument", /\[1, 0\] is 200/);
+  assertFails(() => gb.tensor([[1, 2], Array(2).fill(3, 0, 1)]), "invalid_argument", /\[1, 1\] is undefined/);
+});
+
 test("values that do not make a tensor are refused by place", () => {
   assertFails(() => gb.tensor([[1, 2], [3]]), "shape_mismatch", /ragged: the value at \[1\] has length 1/);
   assertFails(() => gb.tensor([[1, "2"]]), "invalid_argument", /at \[0, 1\] is "2"/);
