@@ -104,6 +104,10 @@ async function bundle(): Promise<void> {
     external: [`./${EMBEDDED}`],
     // Conformance cases and stack traces go by the functions' names.
     keepNames: true,
+    // The JSR tree is near its limit, and has the sources for reading.
+    minifyWhitespace: true,
+    minifySyntax: true,
+    lineLimit: 200,
     plugins: [{
       name: "embed",
       setup: (build) => build.onLoad({ filter: /native.embedded\.ts$/ }, () => ({ contents })),
@@ -126,7 +130,7 @@ function makeJsrTree(): void {
   for (const file of ["lib", "src"].flatMap((folder) => filesIn(join(jsrTree, folder)))) {
     rewrite(file, (text) =>
       text.replace(
-        /(from "|import\(")((?:@[\w.-]+\/)?\w[\w.-]*)/g,
+        /(\bfrom\s*"|\bimport\(\s*")((?:@[\w.-]+\/)?\w[\w.-]*)/g,
         (whole, keyword, name) => Object.hasOwn(ranges, name) ? `${keyword}npm:${name}@${ranges[name]}` : whole,
       ));
   }

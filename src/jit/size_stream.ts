@@ -33,7 +33,7 @@ export class SizeStream {
   #followed: Followed | undefined;
   /** The last calls that no trend has served. */
   #recent: Pick<Call, "family" | "point">[] = [];
-  /** A fit costs as much as several sizes do, so each that is tried without serving many doubles the wait for the next. */
+  /** A fit costs several resizes, so each that serves few calls doubles the wait for the next. */
   #patience = 3;
   #served = 0;
 
