@@ -65,8 +65,13 @@ export class Fragment {
   }
 }
 
-function pairwise<Item>(a: readonly Item[], b: readonly Item[], test: (a: Item, b: Item) => boolean): boolean {
-  return a.length === b.length && a.every((each, i) => test(each, b[i]));
+/** Whether two lists are of one length, and the items at each position pass the test. */
+export function pairwise<Item>(
+  a: readonly Item[],
+  b: readonly Item[],
+  test: (a: Item, b: Item, position: number) => unknown,
+): boolean {
+  return a.length === b.length && a.every((each, i) => test(each, b[i], i));
 }
 
 function isWiredAlike(a: FragmentNode, b: FragmentNode): boolean {

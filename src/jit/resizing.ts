@@ -28,6 +28,13 @@ export interface Resizing {
   evidence(): Evidence | undefined;
 }
 
+/** Adds to the `sources` of a resizing. False if something else already takes that one's place. */
+export function noteReplacement(sources: Map<Source, Source>, old: Source, now: Source): boolean {
+  if ((sources.get(old) ?? now) !== now) return false;
+  sources.set(old, now);
+  return true;
+}
+
 /**
  * Undefined if these arguments need other nodes, or differ in more than sizes from those that were traced. New
  * constants go to `scratch`.
@@ -85,7 +92,7 @@ export class ResizableTrace {
   readonly premises: Premises;
   readonly #traced: Traced;
   readonly #ambient = ambient();
-  /** The nodes that read no argument, and yet have been seen to follow the sizes. */
+  /** The nodes that have been seen to follow the sizes, and so are never folded. */
   readonly #unsettled = new Set<TraceNode>();
   /** These wait for a second size, which many functions never see. */
   #known: { readonly positions: ReadonlyMap<TraceNode, number>; readonly whole: ProgramOf | undefined } | undefined;

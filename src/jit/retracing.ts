@@ -1,13 +1,14 @@
 // For a function that can only be traced again for other sizes, but is known to treat all sizes alike, so that a trend
 // may be followed. Only the library's own code is known to: a user's may do anything at one length.
 
+import { pairwise } from "../graph/fragment.ts";
 import type { Source } from "../graph/node.ts";
 import { type Graph, tensorOf, type Trace, type TraceNode, type TraceValue } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
 import { withoutDrawing } from "../tensor/random_state.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { tensorsIn } from "../tensor/tree.ts";
-import type { Resize } from "./resizing.ts";
+import { noteReplacement, type Resize } from "./resizing.ts";
 import { signature } from "./signature.ts";
 
 export interface Recorded {
@@ -51,14 +52,9 @@ function pairedSources(first: Recorded, again: Recorded, argumentCount: number):
     b = again.graph,
     pairs = new Map<TraceValue, TraceValue>(),
     sources = new Map<Source, Source>();
-  const isEach = <Item>(
-    old: readonly Item[],
-    now: readonly Item[],
-    test: (old: Item, now: Item, i: number) => unknown,
-  ) => old.length === now.length && old.every((item, i) => test(item, now[i], i));
   const pair = (old: TraceValue, now: TraceValue) =>
     old.dtype === now.dtype && old.device === now.device && pairs.set(old, now);
-  const replace = (old: Source, now: Source) => (sources.get(old) ?? now) === now && sources.set(old, now);
+  const replace = (old: Source, now: Source) => noteReplacement(sources, old, now);
   const isPaired = (old: TraceValue, now: TraceValue): unknown => {
     if (old.origin.kind !== "number" || now.origin.kind !== "number") return pairs.get(old) === now;
     const [from, to] = [old.origin.scalar, now.origin.scalar];
@@ -71,16 +67,16 @@ function pairedSources(first: Recorded, again: Recorded, argumentCount: number):
       replace(from, to);
   };
   const isSameNode = (old: TraceNode, now: TraceNode) =>
-    old.primitive === now.primitive && isEach(old.operands, now.operands, (old, now) =>
+    old.primitive === now.primitive && pairwise(old.operands, now.operands, (old, now) =>
       isPaired(old.value, now.value)) &&
-    isEach(old.results, now.results, pair);
+    pairwise(old.results, now.results, pair);
   // The first trace's feeds go on being read, so they must give what the new ones would.
   const [fedBefore, fedNow] = [a, b].map(({ feeds }) => withoutDrawing(() => feeds.map((feed) => feed.read())));
-  const isAlike = isEach(a.feeds, b.feeds, replace) && isEach(fedBefore, fedNow, Object.is) &&
-    isEach(a.inputs, b.inputs, (old, now, position) => isSameInput(old.initial, now.initial, position)) &&
-    isEach(a.nodes, b.nodes, isSameNode) &&
-    isEach(a.results, b.results, (old, now) => isPaired(old.value, now.value)) &&
-    isEach(a.inputs, b.inputs, (old, now) => {
+  const isAlike = pairwise(a.feeds, b.feeds, replace) && pairwise(fedBefore, fedNow, Object.is) &&
+    pairwise(a.inputs, b.inputs, (old, now, position) => isSameInput(old.initial, now.initial, position)) &&
+    pairwise(a.nodes, b.nodes, isSameNode) &&
+    pairwise(a.results, b.results, (old, now) => isPaired(old.value, now.value)) &&
+    pairwise(a.inputs, b.inputs, (old, now) => {
       return isPaired(old.current, now.current) &&
         (old.current === old.initial || old.initial.count === now.initial.count);
     });

@@ -4,7 +4,7 @@
 import type { Program } from "../graph/stages.ts";
 import { Trace } from "../graph/trace.ts";
 import { Words } from "../graph/words.ts";
-import { rowMajor } from "../tensor/layout.ts";
+import { rowMajor, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { mapTensors } from "../tensor/tree.ts";
 import type { ResizableTrace, Resized } from "./resizing.ts";
@@ -93,8 +93,8 @@ export class SizeStream {
   #resizedTo({ args, tensors }: Call, point: Point): Resized | undefined {
     const trace = new Trace(), sizes = point.slice();
     const standIns = tensors.map(({ shape: { length }, dtype, deviceId }) => {
-      const shape = sizes.splice(0, length), count = shape.reduce((count, size) => count * size, 1);
-      return trace.tensor(trace.placeholder(dtype, count, deviceId), rowMajor(shape));
+      const shape = sizes.splice(0, length);
+      return trace.tensor(trace.placeholder(dtype, sizeOf(shape), deviceId), rowMajor(shape));
     });
     return this.#trace.resize(mapTensors(args, (x) => standIns[tensors.indexOf(x)]) as unknown[], standIns);
   }

@@ -5,7 +5,7 @@
 import type { Fragment } from "../../graph/fragment.ts";
 import type { Source } from "../../graph/node.ts";
 import type { Trace } from "../../graph/trace.ts";
-import type { Resizing } from "../../jit/resizing.ts";
+import { noteReplacement, type Resizing } from "../../jit/resizing.ts";
 import { GabbroError } from "../../native/error.ts";
 import { Tensor } from "../../tensor/tensor.ts";
 import type { Evaluator } from "./evaluate.ts";
@@ -84,7 +84,7 @@ export class Recipe {
       forms[number] = isSameForm(old[number], form) ? old[number] : form;
       return isSameKind(old[number], form);
     };
-    const replace = (source: Source, by: Source) => (sources.get(source) ?? by) === by && sources.set(source, by);
+    const replace = (source: Source, by: Source) => noteReplacement(sources, source, by);
     for (const number of this.#steady) forms[number] = old[number];
     if (!this.#takesAlike(values, tensors) || !this.#given.every(({ form }, i) => settle(form, formOf(values[i])))) {
       return undefined;

@@ -2,17 +2,13 @@
 
 import { axesOf, padAxis } from "../../../ops/axes.ts";
 import * as ops from "../../../ops/mod.ts";
-import { broadcast, canBroadcast, checkAxes, type Layout, sameShape } from "../../../tensor/layout.ts";
+import { broadcast, canBroadcast, checkAxes, sameLayout } from "../../../tensor/layout.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { scalar } from "../builder.ts";
 import type { Value } from "../graph.ts";
 import { axisOf, type Emitter, far, refused, type Rules } from "./rule.ts";
 
 const padModes = { reflect: "reflect", replicate: "edge", circular: "wrap" };
-
-function sameLayout(a: Layout, b: Layout): boolean {
-  return a.start === b.start && sameShape(a.shape, b.shape) && sameShape(a.strides, b.strides);
-}
 
 function flipped(g: Emitter, x: Value, axes: readonly number[]): Value {
   return axes.length === 0
