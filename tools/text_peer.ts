@@ -38,7 +38,7 @@ function difference(ours: string, theirs: string): string {
 }
 
 async function compareTokenizers([folder, ...others]: readonly string[]): Promise<void> {
-  const texts = [...randomTexts(3000, 1), readFileSync(join(root, "docs/architecture.md"), "utf8")];
+  const texts = [...randomTexts(3000, 1), readFileSync(join(root, "docs/internals/architecture.md"), "utf8")];
   const expected = python<[number[], string][]>({ tokenizer: join(folder, "tokenizer.json"), texts });
   for (const source of [folder, ...others]) {
     const tokenizer = await loadTokenizer(source);

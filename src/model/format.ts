@@ -1,4 +1,4 @@
-// The model file: what its metadata holds and what its tensors are called. docs/model-file.md describes it.
+// The model file: what its metadata holds and what its tensors are called. docs/internals/model-file.md describes it.
 
 import type { SampleShape } from "../nn/symbolic.ts";
 import type { Dtype, FloatDtype } from "../tensor/dtype.ts";
