@@ -5,7 +5,8 @@ pub fn build(b: *std.Build) void {
     const target = b.standardTargetOptions(.{ .default_target = .{ .cpu_model = .baseline } });
     const optimize = b.option(std.lang.Optimize, "optimize", "fast (the default), safe or debug") orelse .fast;
     const only_isa = b.option(Isa, "isa", "Build the CPU kernels for this instruction set alone, which is quicker");
-    const strip = b.option(bool, "strip", "Leave out symbols (the default for a fast build)") orelse (optimize == .fast);
+    const strip = b.option(bool, "strip", "Leave out symbols (the default for a fast build)") orelse
+        (optimize == .fast);
     const filters = b.option([]const []const u8, "test-filter", "Run only the tests whose name has this") orelse &.{};
 
     const root = b.createModule(.{

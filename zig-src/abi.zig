@@ -149,7 +149,10 @@ pub export fn gabbro_ticket(context: u32, device: u32) f64 {
 /// The only call that may come from any thread.
 pub export fn gabbro_wait(device: u32, ticket: f64, microseconds: i32) i32 {
     const queue = &(devices.at(device) catch return 1).queue;
-    return @intFromBool(queue.wait(size(ticket), if (microseconds < 0) null else @as(u64, @intCast(microseconds)) * 1000));
+    return @intFromBool(queue.wait(
+        size(ticket),
+        if (microseconds < 0) null else @as(u64, @intCast(microseconds)) * 1000,
+    ));
 }
 
 /// Returns the handle of a plan.
@@ -172,14 +175,27 @@ fn run(context: *Context, plan: u32, io: []u32, options: u32) Error!void {
 }
 
 /// Runs a graph through the cache of eager plans. `words` holds the graph, then the run's `io`.
-pub export fn gabbro_evaluate(context: u32, device: u32, words: ?[*]u32, graph_length: u32, length: u32, options: u32) i32 {
+pub export fn gabbro_evaluate(
+    context: u32,
+    device: u32,
+    words: ?[*]u32,
+    graph_length: u32,
+    length: u32,
+    options: u32,
+) i32 {
     return within(context, evaluate, .{ device, slice(u32, words, length), graph_length, options });
 }
 
 fn evaluate(context: *Context, device: u32, words: []u32, graph_length: u32, options: u32) Error!void {
     const lane = try context.lane(device);
     const split = @min(graph_length, words.len);
-    return launching.launch(context, try lane.plans.get(lane.device, words[0..split]), words[split..], @bitCast(options), null);
+    return launching.launch(
+        context,
+        try lane.plans.get(lane.device, words[0..split]),
+        words[split..],
+        @bitCast(options),
+        null,
+    );
 }
 
 /// Runs a plan with each kernel timed, and answers with its kernels.

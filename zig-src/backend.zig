@@ -67,7 +67,13 @@ pub const Backend = struct {
         /// Starts a run. There is a binding for each slot, and any of them may differ from run to run;
         /// that of the feeds, or of a slot that no kernel uses, means nothing. Given `nanoseconds`, it
         /// waits and fills in each kernel's time.
-        run: *const fn (state: *anyopaque, executable: *Executable, bindings: []const Binding, feeds: []const u32, nanoseconds: ?[]u64) Error!void,
+        run: *const fn (
+            state: *anyopaque,
+            executable: *Executable,
+            bindings: []const Binding,
+            feeds: []const u32,
+            nanoseconds: ?[]u64,
+        ) Error!void,
         /// Waits until all earlier calls have taken effect.
         finish: *const fn (state: *anyopaque) Error!void,
     };

@@ -54,7 +54,11 @@ pub fn threads() u32 {
 
 pub fn setThreads(count: u32) Error!void {
     if (count < 1 or count > max_threads) {
-        return failure.fail(error.InvalidArgument, "the thread count must be from 1 to {d}, not {d}", .{ max_threads, count });
+        return failure.fail(
+            error.InvalidArgument,
+            "the thread count must be from 1 to {d}, not {d}",
+            .{ max_threads, count },
+        );
     }
     mutex.lock();
     defer mutex.unlock();
@@ -94,7 +98,12 @@ fn surveyed() *Survey {
         features.insertAssumeCapacity(if (choose) 0 else features.items.len, @tagName(level));
     }
     survey = .{
-        .description = .{ .name = machine.name(&name_buffer), .kind = .cpu, .memory = machine.memory(), .features = features.items },
+        .description = .{
+            .name = machine.name(&name_buffer),
+            .kind = .cpu,
+            .memory = machine.memory(),
+            .features = features.items,
+        },
         .level = chosen,
         .requested = requested,
         .threads = @min(machine.cores(), max_threads),
@@ -104,11 +113,17 @@ fn surveyed() *Survey {
 
 fn noLevel(found: *const Survey) Error {
     const features = found.description.features;
-    if (features.len == 0) return failure.fail(error.NoDevice, "this build has no kernels that this processor can run", .{});
+    if (features.len == 0) {
+        return failure.fail(error.NoDevice, "this build has no kernels that this processor can run", .{});
+    }
     var buffer: [128]u8 = undefined;
     var fixed: std.heap.FixedBufferAllocator = .init(&buffer);
     const choices = try std.mem.join(fixed.allocator(), ", ", features);
-    return failure.fail(error.InvalidArgument, "GABBRO_CPU is \"{s}\", but the choices on this machine are: {s}", .{ found.requested, choices });
+    return failure.fail(
+        error.InvalidArgument,
+        "GABBRO_CPU is \"{s}\", but the choices on this machine are: {s}",
+        .{ found.requested, choices },
+    );
 }
 
 fn kernelPanic(message: [*]const u8, length: usize) callconv(.c) noreturn {

@@ -110,7 +110,13 @@ pub const Device = struct {
         arena.deinit();
     }
 
-    pub fn run(device: *Device, handle: *backend.Executable, bindings: []const backend.Binding, feeds: []const u32, nanoseconds: ?[]u64) Error!void {
+    pub fn run(
+        device: *Device,
+        handle: *backend.Executable,
+        bindings: []const backend.Binding,
+        feeds: []const u32,
+        nanoseconds: ?[]u64,
+    ) Error!void {
         const executable: *Executable = @ptrCast(@alignCast(handle));
         const words = @min(feeds.len, executable.whole.plan.feed_words);
         @memcpy(executable.feeds[0..words], feeds[0..words]);

@@ -148,7 +148,11 @@ pub const Heap = struct {
             };
         };
         heap.used_bytes += padded;
-        const memory: Memory = .{ .address = @intFromPtr(block) + header_bytes, .bytes = bytes, .owner = @intFromPtr(block) };
+        const memory: Memory = .{
+            .address = @intFromPtr(block) + header_bytes,
+            .bytes = bytes,
+            .owner = @intFromPtr(block),
+        };
         if (std.debug.runtime_safety) for (marginsOf(memory)) |margin| @memset(margin, canary);
         return memory;
     }
@@ -230,7 +234,10 @@ fn marginsOf(memory: Memory) [2][]u8 {
 
 fn create(class: u8, used_bytes: u64) ?*Block {
     const bytes = classBytes(class);
-    const base: [*]u8 = if (bytes < mapped_bytes) @ptrCast(std.c.malloc(bytes + 64) orelse return null) else pages.map(bytes, used_bytes) orelse return null;
+    const base: [*]u8 = if (bytes < mapped_bytes)
+        @ptrCast(std.c.malloc(bytes + 64) orelse return null)
+    else
+        pages.map(bytes, used_bytes) orelse return null;
     const block: *Block = @ptrFromInt(std.mem.alignForward(usize, @intFromPtr(base), 64));
     block.* = .{ .base = base, .class = class };
     return block;
@@ -336,7 +343,10 @@ test "a packed copy is made on second use, and goes with its source's contents o
         try std.testing.expectEqual(null, heap.packedCopy(binding, key, 256).data);
         const made = heap.packedCopy(binding, key, 256);
         try std.testing.expect(made.data != null and !made.filled);
-        try std.testing.expectEqual(interface.Packed{ .data = made.data, .filled = true }, heap.packedCopy(binding, key, 256));
+        try std.testing.expectEqual(
+            interface.Packed{ .data = made.data, .filled = true },
+            heap.packedCopy(binding, key, 256),
+        );
     }
     heap.trim();
     try std.testing.expectEqual(64, heap.used_bytes);

@@ -77,5 +77,10 @@ pub const Host = extern struct {
     /// Returns when `task` has run for every index below `count`.
     parallel: *const fn (state: *anyopaque, count: usize, task: Task, context: *const anyopaque) callconv(.c) void,
     /// Room for a rearranged copy of constant weights, which lives as long as they stay the same.
-    packedCopy: *const fn (state: *anyopaque, of: *const Binding, key: *const PackedKey, bytes: usize) callconv(.c) Packed,
+    packedCopy: *const fn (
+        state: *anyopaque,
+        of: *const Binding,
+        key: *const PackedKey,
+        bytes: usize,
+    ) callconv(.c) Packed,
 };

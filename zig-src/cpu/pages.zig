@@ -10,7 +10,8 @@ const huge_page_bytes = 2 << 20;
 /// be resident in full.
 pub fn map(bytes: usize, huge_bytes: usize) ?[*]u8 {
     const huge = builtin.os.tag == .linux and huge_bytes >= huge_page_bytes;
-    const start = std.heap.PageAllocator.map(bytes, .fromByteUnits(if (huge) huge_page_bytes else 64)) orelse return null;
+    const start = std.heap.PageAllocator.map(bytes, .fromByteUnits(if (huge) huge_page_bytes else 64)) orelse
+        return null;
     if (huge) {
         const filled = std.mem.alignBackward(usize, huge_bytes, huge_page_bytes);
         _ = std.c.madvise(@ptrCast(@alignCast(start)), filled, std.c.MADV.HUGEPAGE);

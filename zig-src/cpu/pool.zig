@@ -139,7 +139,10 @@ pub const Pool = struct {
         pool.unfinished.store(count, .monotonic);
         const sharers = @min(count, pool.members.len);
         for (pool.members[0..sharers], 0..) |*member, index| {
-            const range: Range = .{ .next = @intCast(count * index / sharers), .end = @intCast(count * (index + 1) / sharers) };
+            const range: Range = .{
+                .next = @intCast(count * index / sharers),
+                .end = @intCast(count * (index + 1) / sharers),
+            };
             member.tasks.store(@bitCast(range), .release);
         }
         pool.posted.advance();

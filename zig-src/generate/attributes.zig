@@ -1,4 +1,4 @@
-//! Prints a TypeScript type for each primitive's attributes, and the function that encodes it as graph/decode.zig reads.
+//! Prints a TypeScript type for each primitive's attributes, and a function that encodes it for graph/decode.zig.
 
 const std = @import("std");
 const table = @import("../graph/table.zig");

@@ -47,10 +47,16 @@ fn decodeWithin(arena: std.mem.Allocator, words: []const u32, depth: u32) Error!
     @memset(written, false);
     for (writes) |*write| {
         write.* = .{ .input = try reader.word(), .contents = try reader.operand() };
-        try ensure(write.input < input_count and !written[write.input], "a write names no input, or one written before");
+        try ensure(
+            write.input < input_count and !written[write.input],
+            "a write names no input, or one written before",
+        );
         written[write.input] = true;
         const target = reader.values.items[write.input];
-        try ensure(target.dtype == write.contents.dtype and target.count == write.contents.count(), "a write does not fit its input");
+        try ensure(
+            target.dtype == write.contents.dtype and target.count == write.contents.count(),
+            "a write does not fit its input",
+        );
     }
     try ensure(reader.words.len == 0, "words follow its end");
     return .{
@@ -102,7 +108,9 @@ const Reader = struct {
             },
             .@"struct" => |info| {
                 var fields: T = undefined;
-                inline for (info.field_names, info.field_types) |name, Field| @field(fields, name) = try reader.read(Field);
+                inline for (info.field_names, info.field_types) |name, Field| {
+                    @field(fields, name) = try reader.read(Field);
+                }
                 return fields;
             },
             else => comptime unreachable,
@@ -169,7 +177,11 @@ const Reader = struct {
         const operands = try reader.arena.alloc(graphs.Operand, try reader.length());
         for (operands) |*each| each.* = try reader.operand();
         const op = switch (primitive) {
-            inline else => |tag| @unionInit(graphs.Op, @tagName(tag), try reader.read(@FieldType(graphs.Op, @tagName(tag)))),
+            inline else => |tag| @unionInit(
+                graphs.Op,
+                @tagName(tag),
+                try reader.read(@FieldType(graphs.Op, @tagName(tag))),
+            ),
         };
         var decoded: graphs.Node = .{ .op = op, .operands = operands, .result = @intCast(reader.values.items.len) };
         if (op == .loop) {

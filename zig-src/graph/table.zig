@@ -414,9 +414,9 @@ pub const primitives = struct {
     /// Running products.
     pub const product_scan: Entry = scan;
     /// The logarithm of the summed weights of all paths to each cell of the f32 `x`, which is `[outer, steps, states]`
-    /// and holds the logarithm of each cell's own weight. A path starts anywhere in the first step. It then stays in its
-    /// state s, or moves to s + 1, or to s + 2 at the further weight `skips[outer, s + 2]`. If `backward`, it starts in
-    /// the last step and moves to lower states.
+    /// and holds the logarithm of each cell's own weight. A path starts anywhere in the first step. It then stays in
+    /// its state s, or moves to s + 1, or to s + 2 at the further weight `skips[outer, s + 2]`. If `backward`, it
+    /// starts in the last step and moves to lower states.
     pub const lattice: Entry = .{
         .Attributes = struct { axis: Axis, backward: bool },
         .operands = &.{ .of("x", .dense), .of("skips", .dense) },
@@ -450,10 +450,10 @@ pub const primitives = struct {
         .results = &.{"out"},
     };
     /// `conv` of i8 or u8 images and weights, each less its zero point, which has its dtype. Padding counts as 0, and
-    /// the i32 sums are exact unless they wrap around. `weights` is `[entries, kernel_h, kernel_w, in_channels / groups,
-    /// out_channels]`, with one entry, or without groups one for each image. It has one zero point, or one for each
-    /// output channel. A matmul is a window of one cell. Only there, and with one entry, may `x` be floats with no zero
-    /// point, which gives floats. Only the CPU runs it.
+    /// the i32 sums are exact unless they wrap around. `weights` is `[entries, kernel_h, kernel_w, in_channels /
+    /// groups, out_channels]`, with one entry, or without groups one for each image. It has one zero point, or one for
+    /// each output channel. A matmul is a window of one cell. Only there, and with one entry, may `x` be floats with no
+    /// zero point, which gives floats. Only the CPU runs it.
     pub const byte_product: Entry = .{
         .Attributes = Window,
         .operands = &.{

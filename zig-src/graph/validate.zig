@@ -52,7 +52,10 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
         .lattice => |lattice| count: {
             const axis = lattice.axis;
             try sizes(operands, &.{ try axisCount(axis), try product(&.{ axis.outer, axis.inner }) });
-            try ensure(dtype == .f32 and operands[0].dtype == .f32 and operands[1].dtype == .f32, "a lattice needs f32");
+            try ensure(
+                dtype == .f32 and operands[0].dtype == .f32 and operands[1].dtype == .f32,
+                "a lattice needs f32",
+            );
             break :count operands[0].count();
         },
         .factor => |f| count: {
@@ -74,13 +77,19 @@ pub fn results(op: graphs.Op, dtype: Dtype, operands: []Operand, values: []const
         },
         .top_k => |top| count: {
             try sizes(operands, &.{try product(&.{ top.shape.rows, top.shape.columns })});
-            try ensure(isWide(operands[0].dtype) and dtype == .i32 and top.k <= top.shape.columns, "a top-k is malformed");
+            try ensure(
+                isWide(operands[0].dtype) and dtype == .i32 and top.k <= top.shape.columns,
+                "a top-k is malformed",
+            );
             break :count try product(&.{ top.shape.rows, top.k });
         },
         .scatter => |scatter| count: {
             const total = try product(&.{ scatter.axis.outer, scatter.extent, scatter.axis.inner });
             try sizes(operands, &.{ total, try axisCount(scatter.axis), try axisCount(scatter.axis) });
-            try ensure(operands[0].dtype == dtype and operands[1].dtype == .i32 and operands[2].dtype == dtype, "a scatter mixes dtypes");
+            try ensure(
+                operands[0].dtype == dtype and operands[1].dtype == .i32 and operands[2].dtype == dtype,
+                "a scatter mixes dtypes",
+            );
             try ensure(scatter.mode == .set or isWide(dtype), "a scatter combines only f32, i32 or i64");
             break :count total;
         },
@@ -213,7 +222,10 @@ fn matmul(dtype: Dtype, operands: []const Operand) Error!u32 {
     const b = &operands[1].view;
     try ensure(a.rank >= 2 and a.rank == b.rank, "a matmul's operands differ in rank");
     const row = a.rank - 2;
-    try ensure(std.mem.eql(u32, a.sizes[0..row], b.sizes[0..row]) and a.sizes[row + 1] == b.sizes[row], "a matmul's sizes differ");
+    try ensure(
+        std.mem.eql(u32, a.sizes[0..row], b.sizes[0..row]) and a.sizes[row + 1] == b.sizes[row],
+        "a matmul's sizes differ",
+    );
     var shape = a.sizes;
     shape[row + 1] = b.sizes[row + 1];
     return floats(dtype, operands, &.{ operands[0].count(), operands[1].count() }, try product(shape[0..a.rank]));
@@ -261,7 +273,10 @@ fn windowCounts(w: table.Window) Error![2]u32 {
         const in, const out, const kernel, const stride, const dilation, const pad = axis;
         try ensure(kernel > 0 and stride > 0 and dilation > 0, "a window has an empty step");
         // Kernels work out coordinates in i32.
-        try ensure(in +| @max(out, 1) *| stride +| kernel *| dilation +| pad <= limits.elements, "a window reaches too far");
+        try ensure(
+            in +| @max(out, 1) *| stride +| kernel *| dilation +| pad <= limits.elements,
+            "a window reaches too far",
+        );
     }
     _ = try product(&.{ w.kernel_h, w.kernel_w });
     return .{
@@ -271,9 +286,16 @@ fn windowCounts(w: table.Window) Error![2]u32 {
 }
 
 fn conv(w: table.Window) Error!struct { images: u32, kernel: u32, output: u32 } {
-    try ensure(w.groups > 0 and w.in_channels % w.groups == 0 and w.out_channels % w.groups == 0, "groups do not divide the channels");
+    try ensure(
+        w.groups > 0 and w.in_channels % w.groups == 0 and w.out_channels % w.groups == 0,
+        "groups do not divide the channels",
+    );
     const images, const output = try windowCounts(w);
-    return .{ .images = images, .output = output, .kernel = try product(&.{ w.kernel_h, w.kernel_w, w.in_channels / w.groups, w.out_channels }) };
+    return .{
+        .images = images,
+        .output = output,
+        .kernel = try product(&.{ w.kernel_h, w.kernel_w, w.in_channels / w.groups, w.out_channels }),
+    };
 }
 
 fn byteProduct(w: table.Window, dtype: Dtype, operands: []const Operand) Error!u32 {
@@ -315,7 +337,10 @@ fn attention(node: *const graphs.Node, options: table.Attention, dtype: Dtype) E
     const rows = q.count() / width;
     var planes: u32 = 1;
     if (node.named("mask")) |mask| {
-        try ensure((mask.dtype == .f32 or mask.dtype == .bool) and mask.view.rank == 4, "a mask must be f32 or bool, of rank 4");
+        try ensure(
+            (mask.dtype == .f32 or mask.dtype == .bool) and mask.view.rank == 4,
+            "a mask must be f32 or bool, of rank 4",
+        );
         for (mask.view.sizes[0..4], [_]u32{ batch, heads, queries, keys }) |size, full| {
             try ensure(size == full or size == 1, "a mask does not broadcast to the scores");
         }
@@ -338,9 +363,17 @@ fn holding(operand: *const Operand, expected: Value) Error!void {
     try ensure(fits, "an operand has the wrong size or dtype");
 }
 
-fn program(instructions: []const table.Instruction, dtype: Dtype, operands: []Operand, values: []const Value) Error!void {
+fn program(
+    instructions: []const table.Instruction,
+    dtype: Dtype,
+    operands: []Operand,
+    values: []const Value,
+) Error!void {
     // A fused program needs room for a `narrow` after each operand and after the result.
-    try ensure(instructions.len > 0 and instructions.len + operands.len + 2 <= limits.instructions, "a program is empty or too long");
+    try ensure(
+        instructions.len > 0 and instructions.len + operands.len + 2 <= limits.instructions,
+        "a program is empty or too long",
+    );
     try ensure(operands.len <= limits.loads, "a program has too many operands");
     for (instructions, 0..) |*instruction, register| {
         var classes: [3]table.Class = undefined;
@@ -350,15 +383,25 @@ fn program(instructions: []const table.Instruction, dtype: Dtype, operands: []Op
         }
         if (instruction.opcode == .load or instruction.opcode == .gather) {
             const index: u32 = @truncate(instruction.imm);
-            try ensure(index < operands.len and operands[index].dtype.class() == instruction.class, "a load names no operand of its class");
-            if (instruction.opcode == .gather) try gather(instruction, instructions[instruction.a], &operands[index], values);
+            try ensure(
+                index < operands.len and operands[index].dtype.class() == instruction.class,
+                "a load names no operand of its class",
+            );
+            if (instruction.opcode == .gather) {
+                try gather(instruction, instructions[instruction.a], &operands[index], values);
+            }
         }
         try ensure(isWellTyped(instruction, classes), "an instruction has the wrong classes");
     }
     try ensure(instructions[instructions.len - 1].class == dtype.class(), "a program's result has the wrong class");
 }
 
-fn gather(instruction: *const table.Instruction, index: table.Instruction, operand: *Operand, values: []const Value) Error!void {
+fn gather(
+    instruction: *const table.Instruction,
+    index: table.Instruction,
+    operand: *Operand,
+    values: []const Value,
+) Error!void {
     const step: i32 = @bitCast(@as(u32, @intCast(instruction.imm >> 32)));
     try ensure(index.opcode == .bound and (operand.gather_step orelse step) == step, "a gather's index is not bounded");
     try ensure(index.imm > 0 or operand.count() == 0, "a gather reads from an empty axis");

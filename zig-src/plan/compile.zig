@@ -42,7 +42,13 @@ pub fn compile(lasting: Allocator, backend: Backend, words: []const u32, fuse: b
             if (value < inputs.len) inputs[value].read = true;
         }
     }
-    return .{ .plan = plan, .inputs = inputs, .output_bytes = output_bytes, .raises_fault = raises_fault, .writes_state = graph.writes.len > 0 };
+    return .{
+        .plan = plan,
+        .inputs = inputs,
+        .output_bytes = output_bytes,
+        .raises_fault = raises_fault,
+        .writes_state = graph.writes.len > 0,
+    };
 }
 
 /// The graph as it is to run, which lives in `temporary`, and its plan.

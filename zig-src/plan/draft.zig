@@ -89,11 +89,22 @@ pub const Draft = struct {
         const class = operand.dtype.class();
         if (draft.definitionOf(operand)) |definition| return draft.narrow(definition.register, operand.dtype);
         switch (operand.source) {
-            .constant => |bits| return draft.narrow(try draft.emit(.{ .opcode = .constant, .class = class, .imm = bits }), operand.dtype),
-            .feed => return draft.narrow(try draft.emit(.{ .opcode = .load, .class = class, .imm = try draft.load(operand) }), operand.dtype),
+            .constant => |bits| return draft.narrow(
+                try draft.emit(.{ .opcode = .constant, .class = class, .imm = bits }),
+                operand.dtype,
+            ),
+            .feed => return draft.narrow(
+                try draft.emit(.{ .opcode = .load, .class = class, .imm = try draft.load(operand) }),
+                operand.dtype,
+            ),
             .value => {
                 const opcode: table.Opcode = if (index == null) .load else .gather;
-                return draft.emit(.{ .opcode = opcode, .class = class, .a = index orelse 0, .imm = try draft.load(operand) });
+                return draft.emit(.{
+                    .opcode = opcode,
+                    .class = class,
+                    .a = index orelse 0,
+                    .imm = try draft.load(operand),
+                });
             },
         }
     }

@@ -61,7 +61,9 @@ fn writeSize(out: *Writer, each: *const kernel.Kernel) Writer.Error!f64 {
         inline .conv, .conv_input_grad, .conv_kernel_grad, .byte_product => |conv| {
             const w = conv.window;
             try writeWindow(out, w);
-            return product(&.{ 2, w.batch, w.out_h, w.out_w, w.out_channels, w.kernel_h, w.kernel_w, w.in_channels / w.groups });
+            return product(&.{
+                2, w.batch, w.out_h, w.out_w, w.out_channels, w.kernel_h, w.kernel_w, w.in_channels / w.groups,
+            });
         },
         .attention => |forward| return writeAttention(out, forward, 2),
         .attention_grad => |backward| return writeAttention(out, backward.forward, 5),
@@ -95,5 +97,7 @@ fn writeWindow(out: *Writer, w: @FieldType(kernel.Conv, "window")) Writer.Error!
 
 fn writeAttention(out: *Writer, a: kernel.Attention, products: u32) Writer.Error!f64 {
     try out.print("{d}x{d} of {d}x{d}x{d}", .{ a.batch, a.heads, a.queries, a.keys, a.width });
-    return product(&.{ if (a.causal and a.queries == a.keys) 1 else 2, products, a.batch, a.heads, a.queries, a.keys, a.width });
+    return product(&.{
+        if (a.causal and a.queries == a.keys) 1 else 2, products, a.batch, a.heads, a.queries, a.keys, a.width,
+    });
 }

@@ -25,7 +25,10 @@ pub fn legalize(arena: std.mem.Allocator, graph: *const Graph) Error!Graph {
     var writes: std.ArrayList(graphs.Write) = .empty;
     for (graph.writes) |write| {
         if (write.contents.count() == 0) continue;
-        try writes.append(arena, .{ .input = write.input, .contents = try pass.claim(write.contents, claimable, .any) });
+        try writes.append(arena, .{
+            .input = write.input,
+            .contents = try pass.claim(write.contents, claimable, .any),
+        });
     }
     const outputs = try arena.dupe(Operand, graph.outputs);
     for (outputs) |*output| output.* = try pass.claim(output.*, claimable, .output);
@@ -72,7 +75,10 @@ const Pass = struct {
         if (node.op == .assemble) return pass.addAssemble(node);
         for (node.operands) |*operand| {
             if (operand.count() > 0) continue;
-            return pass.addCopy(if (node.op == .scatter) node.operands[0] else emptyResult(node.op, result), node.result);
+            return pass.addCopy(
+                if (node.op == .scatter) node.operands[0] else emptyResult(node.op, result),
+                node.result,
+            );
         }
         const inputs = table.Inputs.of(node.op, node.operands.len) orelse return pass.nodes.append(pass.arena, node);
         var legal = node;

@@ -60,12 +60,19 @@ pub fn lower(
         .readers_left = try fusion.filled(u32, temporary, graph.values.len, 0),
         .homes = try fusion.filled(?Home, temporary, graph.values.len, null),
         .sole_store_of = try fusion.filled(?u32, temporary, graph.values.len, null),
-        .arena = .{ .allocator = temporary, .first_slot = first_arena_slot, .largest_block = backend.largest_allocation },
+        .arena = .{
+            .allocator = temporary,
+            .first_slot = first_arena_slot,
+            .largest_block = backend.largest_allocation,
+        },
     };
     for (0..graph.input_count) |input| pass.pin(@intCast(input), input);
     for (graph.outputs, graph.input_count..) |output, slot| pass.pin(output.source.value, slot);
     for (graph.writes, schedule.in_place) |write, in_place| {
-        if (in_place) pass.pin(write.contents.source.value, write.input) else pass.readers_left[write.contents.source.value] += 1;
+        if (in_place) pass.pin(
+            write.contents.source.value,
+            write.input,
+        ) else pass.readers_left[write.contents.source.value] += 1;
     }
     for (schedule.steps) |step| for (step.reads) |value| {
         pass.readers_left[value] += 1;
@@ -113,7 +120,11 @@ const Pass = struct {
     resting: std.Deque(Resting) = .empty,
 
     fn pin(pass: *Pass, value: ValueId, nth_slot: usize) void {
-        pass.regions[value] = .{ .slot = @intCast(slots.first_input + nth_slot), .offset = 0, .bytes = pass.graph.values[value].bytes() };
+        pass.regions[value] = .{
+            .slot = @intCast(slots.first_input + nth_slot),
+            .offset = 0,
+            .bytes = pass.graph.values[value].bytes(),
+        };
     }
 
     /// An assembly may take a kernel for each part, a scatter one more to copy its base, a loop one for each carry.
@@ -147,14 +158,19 @@ const Pass = struct {
         var outermost = value;
         var offset: u64 = 0;
         while (pass.regions[outermost].bytes == 0) {
-            const home = pass.homes[outermost] orelse break try pass.giveMemory(outermost, if (outermost == value) heir_of else null);
+            const home = pass.homes[outermost] orelse
+                break try pass.giveMemory(outermost, if (outermost == value) heir_of else null);
             offset += home.offset;
             outermost = home.whole;
         }
         const whole = pass.regions[outermost];
         var part = value;
         while (part != outermost) : (part = pass.homes[part].?.whole) {
-            pass.regions[part] = .{ .slot = whole.slot, .offset = whole.offset + offset, .bytes = pass.graph.values[part].bytes() };
+            pass.regions[part] = .{
+                .slot = whole.slot,
+                .offset = whole.offset + offset,
+                .bytes = pass.graph.values[part].bytes(),
+            };
             offset -= pass.homes[part].?.offset;
         }
     }
@@ -176,7 +192,8 @@ const Pass = struct {
             const dying = pass.graph.values[id];
             if (!pass.arena.holds(pass.regions[id]) or pass.readers_left[id] != 1 or pass.isInherited(id)) continue;
             if (pass.homes[id] != null) continue;
-            const same_size = dying.count == pass.graph.values[value].count and dying.bytes() == pass.graph.values[value].bytes();
+            const same_size = dying.count == pass.graph.values[value].count and
+                dying.bytes() == pass.graph.values[value].bytes();
             if (same_size and step.group.canOverwrite(pass.graph, id)) return id;
         }
         return null;

@@ -90,7 +90,10 @@ const Pass = struct {
         const last_reader = try filled(?u32, pass.arena, graph.values.len, null);
         for (groups, pass.tasks, 0..) |*group, *task, index| {
             const id: u32 = @intCast(index);
-            task.* = .{ .step = .{ .group = group, .reads = &.{} }, .position = group.anchor orelse group.nodes[group.nodes.len - 1] };
+            task.* = .{
+                .step = .{ .group = group, .reads = &.{} },
+                .position = group.anchor orelse group.nodes[group.nodes.len - 1],
+            };
             const nodes = try group.allNodes(pass.arena);
             for (nodes) |member| {
                 const node = &graph.nodes[member];
@@ -138,7 +141,10 @@ const Pass = struct {
         task.state = .released;
         const group = task.step.group;
         const tiny = group.anchor == null and pass.graph.nodes[group.nodes[0]].op.map.count <= tiny_elements;
-        try pass.ready.push(pass.arena, .{ .priority = @as(u64, @intFromBool(!tiny)) << 32 | task.position, .task = id });
+        try pass.ready.push(pass.arena, .{
+            .priority = @as(u64, @intFromBool(!tiny)) << 32 | task.position,
+            .task = id,
+        });
     }
 
     fn breakDeadlock(pass: *Pass) u32 {
@@ -148,7 +154,10 @@ const Pass = struct {
         const nodes = task.step.group.nodes;
         for (task.writes.items) |write| {
             const large = pass.graph.values[pass.graph.writes[write].input].bytes() > cheap_copy_bytes;
-            const clear_of_checks = if (pass.checks.peek()) |check| large and check.priority > nodes[nodes.len - 1] else true;
+            const clear_of_checks = if (pass.checks.peek()) |check|
+                large and check.priority > nodes[nodes.len - 1]
+            else
+                true;
             pass.in_place[write] = clear_of_checks and !pass.hasOtherReaders(task, write);
         }
         return id;

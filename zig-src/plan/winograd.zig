@@ -18,7 +18,9 @@ pub fn Transforms(comptime side: usize) type {
                 row[0] = 1;
                 for (points, 0..) |point, other| if (other != own) {
                     const old = row.*;
-                    for (row, 0..) |*entry, power| entry.* = (if (power > 0) old[power - 1] else 0) - point * old[power];
+                    for (row, 0..) |*entry, power| {
+                        entry.* = (if (power > 0) old[power - 1] else 0) - point * old[power];
+                    }
                 };
             }
             break :rows matrix;

@@ -54,7 +54,8 @@ pub const Builder = struct {
     }
 
     pub fn isState(builder: *const Builder, region: Region) bool {
-        return region.slot >= kernel.slots.first_input and region.slot - kernel.slots.first_input < builder.graph.input_count;
+        return region.slot >= kernel.slots.first_input and
+            region.slot - kernel.slots.first_input < builder.graph.input_count;
     }
 
     fn access(builder: *Builder, operand: *const Operand) Error!kernel.Access {
@@ -67,7 +68,12 @@ pub const Builder = struct {
             .layout = layout,
         };
         const region = try builder.read(builder.regions[operand.source.value]);
-        return .{ .region = region, .dtype = operand.dtype, .layout = layout, .gather_step = operand.gather_step orelse 0 };
+        return .{
+            .region = region,
+            .dtype = operand.dtype,
+            .layout = layout,
+            .gather_step = operand.gather_step orelse 0,
+        };
     }
 
     /// `place` is the part of the value that is written.
@@ -77,7 +83,11 @@ pub const Builder = struct {
         const layout = place.merged();
         // The parts of a concatenation along the first axis need no barriers between them.
         _ = try builder.write(if (layout.isContiguous()) part(whole, layout, dtype.size()) else whole);
-        return .{ .register = register, .to = .{ .region = whole, .dtype = dtype, .layout = layout }, .guarded = builder.isState(whole) };
+        return .{
+            .register = register,
+            .to = .{ .region = whole, .dtype = dtype, .layout = layout },
+            .guarded = builder.isState(whole),
+        };
     }
 
     /// A store that the i32 register `index` moves along the scatter's axis.
@@ -96,12 +106,20 @@ pub const Builder = struct {
         return built;
     }
 
-    pub fn program(builder: *Builder, draft: *const Draft, count: u32, stores: []const kernel.Store) Error!kernel.Program {
+    pub fn program(
+        builder: *Builder,
+        draft: *const Draft,
+        count: u32,
+        stores: []const kernel.Store,
+    ) Error!kernel.Program {
         const loads = try builder.allocator.alloc(kernel.Access, draft.load_count);
         for (loads, draft.loads[0..draft.load_count]) |*load, *operand| load.* = try builder.access(operand);
         const built: kernel.Program = .{
             .count = count,
-            .instructions = try builder.allocator.dupe(@TypeOf(draft.instructions[0]), draft.instructions[0..draft.instruction_count]),
+            .instructions = try builder.allocator.dupe(
+                @TypeOf(draft.instructions[0]),
+                draft.instructions[0..draft.instruction_count],
+            ),
             .loads = loads,
             .stores = try builder.allocator.dupe(kernel.Store, stores),
         };
@@ -294,5 +312,9 @@ pub const Builder = struct {
 
 /// The bytes under a contiguous view.
 fn part(whole: Region, view: kernel.Layout, element_bytes: u64) Region {
-    return .{ .slot = whole.slot, .offset = whole.offset + view.start * element_bytes, .bytes = view.count() * element_bytes };
+    return .{
+        .slot = whole.slot,
+        .offset = whole.offset + view.start * element_bytes,
+        .bytes = view.count() * element_bytes,
+    };
 }

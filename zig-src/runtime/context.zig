@@ -57,7 +57,9 @@ pub const Context = struct {
 
     pub fn buffer(context: *Context, handle: u32) Error!*Buffer {
         const object = context.table.find(handle);
-        if (object == null or object.?.* != .buffer) return failure.fail(error.Disposed, "the tensor has been disposed", .{});
+        if (object == null or object.?.* != .buffer) {
+            return failure.fail(error.Disposed, "the tensor has been disposed", .{});
+        }
         const found = object.?.buffer;
         if (found.writer != found.device) found.awaitWriter();
         return found;
@@ -65,7 +67,9 @@ pub const Context = struct {
 
     pub fn plan(context: *Context, handle: u32) Error!*Plan {
         const object = context.table.find(handle);
-        if (object == null or object.?.* != .plan) return failure.fail(error.Disposed, "the plan has been disposed", .{});
+        if (object == null or object.?.* != .plan) {
+            return failure.fail(error.Disposed, "the plan has been disposed", .{});
+        }
         return object.?.plan;
     }
 

@@ -26,7 +26,9 @@ pub const Table = struct {
     /// Makes room, so that the next `count` calls of `add` cannot fail.
     pub fn reserve(table: *Table, count: usize) failure.Error!void {
         const total = table.slots.items.len + (count -| table.free.items.len);
-        if (total > std.math.maxInt(u23)) return failure.fail(error.OutOfMemory, "too many tensors are alive: {d}", .{total});
+        if (total > std.math.maxInt(u23)) {
+            return failure.fail(error.OutOfMemory, "too many tensors are alive: {d}", .{total});
+        }
         try table.slots.ensureTotalCapacity(allocator, total);
         try table.free.ensureTotalCapacity(allocator, total);
     }

@@ -102,7 +102,9 @@ pub const Job = struct {
             .download => |download| {
                 try lane.report();
                 _ = try job.buffers[0].isUnconfirmed();
-                if (download.into.len > 0) try device.call("download", .{ job.buffers[0].memory, download.offset, download.into });
+                if (download.into.len > 0) {
+                    try device.call("download", .{ job.buffers[0].memory, download.offset, download.into });
+                }
             },
             .settle => {
                 try device.call("finish", .{});

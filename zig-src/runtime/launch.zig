@@ -22,7 +22,11 @@ pub fn launch(context: *Context, plan: *Plan, io: []u32, options: Options, nanos
     const input_count = compiled.inputs.len;
     const output_count = compiled.output_bytes.len;
     if (io.len != input_count + compiled.plan.feed_words + output_count) {
-        return failure.fail(error.InvalidArgument, "a plan was given {d} words of arguments, which is not its number", .{io.len});
+        return failure.fail(
+            error.InvalidArgument,
+            "a plan was given {d} words of arguments, which is not its number",
+            .{io.len},
+        );
     }
     const lane = context.laneOf(plan.device);
     try context.table.reserve(output_count);
@@ -35,7 +39,9 @@ pub fn launch(context: *Context, plan: *Plan, io: []u32, options: Options, nanos
 
     var made: usize = 0;
     errdefer for (bound[input_count..][0..made]) |output| output.release();
-    while (made < output_count) : (made += 1) bound[input_count + made] = try lane.allocate(compiled.output_bytes[made]);
+    while (made < output_count) : (made += 1) {
+        bound[input_count + made] = try lane.allocate(compiled.output_bytes[made]);
+    }
 
     // The CPU reports a bad index from the call that met it. A GPU would have to be waited for.
     const report = compiled.raises_fault and plan.device.isCpu() and !options.queued;
@@ -63,7 +69,9 @@ fn separateWrittenInputs(context: *Context, plan: *const Plan, handles: []const 
     for (plan.compiled.inputs, handles) |input, handle| {
         if (!input.written) continue;
         const shared = try boundInput(context, plan, handle, input.bytes);
-        if (std.mem.countScalar(u32, handles, handle) > 1) return failure.fail(error.InvalidArgument, "a written tensor is bound twice", .{});
+        if (std.mem.countScalar(u32, handles, handle) > 1) {
+            return failure.fail(error.InvalidArgument, "a written tensor is bound twice", .{});
+        }
         if (shared.handles == 1) continue;
         const own = try lane.allocate(shared.bytes);
         errdefer own.release();

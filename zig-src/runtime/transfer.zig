@@ -21,7 +21,11 @@ pub fn alias(context: *Context, handle: u32) Error!u32 {
 
 fn checkRange(buffer: *const Buffer, offset: u64, length: u64) Error!void {
     if (offset +| length <= buffer.bytes) return;
-    return failure.fail(error.InvalidArgument, "{d} bytes at {d} do not fit a tensor of {d} bytes", .{ length, offset, buffer.bytes });
+    return failure.fail(
+        error.InvalidArgument,
+        "{d} bytes at {d} do not fit a tensor of {d} bytes",
+        .{ length, offset, buffer.bytes },
+    );
 }
 
 /// Fills part of a buffer that has one handle.
@@ -36,7 +40,13 @@ pub fn write(context: *Context, handle: u32, offset: u64, bytes: []const u8) Err
         return @memcpy(buffer.hostBytes()[offset..][0..bytes.len], bytes);
     }
     const action: @FieldType(Job, "action") = .{ .upload = .{ .offset = offset } };
-    const job: Job = .{ .lane = context.laneOf(buffer.device), .buffers = &.{buffer}, .first_result = 0, .data = bytes, .action = action };
+    const job: Job = .{
+        .lane = context.laneOf(buffer.device),
+        .buffers = &.{buffer},
+        .first_result = 0,
+        .data = bytes,
+        .action = action,
+    };
     return job.submit(.soon);
 }
 
@@ -48,7 +58,12 @@ pub fn read(context: *Context, handle: u32, offset: u64, into: []u8) Error!void 
         if (!try buffer.isUnconfirmed()) return @memcpy(into, buffer.hostBytes()[offset..][0..into.len]);
     }
     const action: @FieldType(Job, "action") = .{ .download = .{ .offset = offset, .into = into } };
-    const job: Job = .{ .lane = context.laneOf(buffer.device), .buffers = &.{buffer}, .first_result = 1, .action = action };
+    const job: Job = .{
+        .lane = context.laneOf(buffer.device),
+        .buffers = &.{buffer},
+        .first_result = 1,
+        .action = action,
+    };
     return job.submit(.now);
 }
 
@@ -56,7 +71,9 @@ pub fn read(context: *Context, handle: u32, offset: u64, into: []u8) Error!void 
 pub fn move(context: *Context, handle: u32, offset: u64, length: u64, device: u32) Error!u32 {
     const source = try context.buffer(handle);
     try checkRange(source, offset, length);
-    if (device != 0 and !source.device.isCpu()) return failure.fail(error.InvalidArgument, "a copy between GPUs goes through the CPU", .{});
+    if (device != 0 and !source.device.isCpu()) {
+        return failure.fail(error.InvalidArgument, "a copy between GPUs goes through the CPU", .{});
+    }
     const copy = try allocate(context, device, length);
     errdefer context.release(copy);
     if (device == 0) {
@@ -76,7 +93,12 @@ pub fn stage(context: *Context, handle: u32, offset: u64, length: u64) Error!u32
     errdefer context.release(copy);
     const target = try context.buffer(copy);
     const action: @FieldType(Job, "action") = .{ .download = .{ .offset = offset, .into = target.hostBytes() } };
-    const job: Job = .{ .lane = context.laneOf(source.device), .buffers = &.{ source, target }, .first_result = 1, .action = action };
+    const job: Job = .{
+        .lane = context.laneOf(source.device),
+        .buffers = &.{ source, target },
+        .first_result = 1,
+        .action = action,
+    };
     try job.submit(.later);
     return copy;
 }

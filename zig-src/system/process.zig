@@ -91,7 +91,11 @@ extern "c" fn _tlv_atexit(callback: *const fn (*anyopaque) callconv(.c) void, ar
 extern "c" fn pthread_main_np() c_int;
 extern "c" fn atexit(callback: *const fn () callconv(.c) void) c_int;
 extern "c" fn dladdr(address: *const anyopaque, info: *anyopaque) c_int;
-extern "kernel32" fn GetModuleHandleExW(flags: u32, address: *const anyopaque, module: *?*anyopaque) callconv(.winapi) c_int;
+extern "kernel32" fn GetModuleHandleExW(
+    flags: u32,
+    address: *const anyopaque,
+    module: *?*anyopaque,
+) callconv(.winapi) c_int;
 extern "ntdll" fn RtlDllShutdownInProgress() callconv(.winapi) u8;
 extern "kernel32" fn FlsAlloc(callback: *const fn (*anyopaque) callconv(.c) void) callconv(.winapi) u32;
 extern "kernel32" fn FlsSetValue(index: u32, value: *anyopaque) callconv(.winapi) c_int;

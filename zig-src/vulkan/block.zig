@@ -58,7 +58,9 @@ pub const Block = struct {
         block.buffer = try device.create("Buffer", .{ .size = size, .usage = use.bufferUsage() });
         try block.allocate(device, use);
         try device.check(commands.BindBufferMemory(device.handle, block.buffer, block.memory, 0));
-        if (use != .staging) block.address = commands.GetBufferDeviceAddress(device.handle, &.{ .buffer = block.buffer });
+        if (use != .staging) {
+            block.address = commands.GetBufferDeviceAddress(device.handle, &.{ .buffer = block.buffer });
+        }
         if (use != .tensors) {
             try device.check(commands.MapMemory(device.handle, block.memory, 0, vk.WHOLE_SIZE, 0, &block.mapped));
         }
@@ -85,7 +87,8 @@ pub const Block = struct {
 
         var result: vk.Result = vk.ERROR_OUT_OF_DEVICE_MEMORY;
         var full_heaps: [memory.memoryHeaps.len]bool = @splat(false);
-        for (use.wishes(hardware.sharesMemory())) |wish| for (memory.memoryTypes[0..memory.memoryTypeCount], 0..) |kind, index| {
+        const kinds = memory.memoryTypes[0..memory.memoryTypeCount];
+        for (use.wishes(hardware.sharesMemory())) |wish| for (kinds, 0..) |kind, index| {
             const allowed = needs.memoryTypeBits >> @intCast(index) & 1 != 0;
             const fits = !full_heaps[kind.heapIndex] and needs.size <= memory.memoryHeaps[kind.heapIndex].size;
             if (!allowed or !fits or kind.propertyFlags & wish != wish) continue;
@@ -98,7 +101,8 @@ pub const Block = struct {
             full_heaps[kind.heapIndex] = true;
             if (result != vk.SUCCESS) continue;
             block.memory = handle;
-            block.coherent = hardware.trusts_coherence and kind.propertyFlags & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT != 0;
+            block.coherent = hardware.trusts_coherence and
+                kind.propertyFlags & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT != 0;
             return;
         };
         try device.check(result);
@@ -145,7 +149,9 @@ pub const Range = struct {
 
     /// Hands the host's writes to the device.
     pub fn flush(range: Range, device: *Device) Error!void {
-        if (!range.block.coherent) try device.check(device.commands.FlushMappedMemoryRanges(device.handle, 1, &range.atoms()));
+        if (!range.block.coherent) {
+            try device.check(device.commands.FlushMappedMemoryRanges(device.handle, 1, &range.atoms()));
+        }
     }
 
     /// Hands the device's writes to the host.

@@ -17,28 +17,41 @@ const FullGpu = struct {
         var made: Hardware = .{ .handle = .null };
         made.properties = .{ .deviceType = device_type, .limits = .{ .maxMemoryAllocationCount = 2 } };
         made.memory = .{ .memoryTypeCount = 3, .memoryHeapCount = 2 };
-        made.memory.memoryTypes[0..3].* = .{ .{ .propertyFlags = 1 }, .{ .propertyFlags = 7 }, .{ .propertyFlags = 6, .heapIndex = 1 } };
+        made.memory.memoryTypes[0..3].* = .{
+            .{ .propertyFlags = 1 }, .{ .propertyFlags = 7 }, .{ .propertyFlags = 6, .heapIndex = 1 },
+        };
         made.memory.memoryHeaps[0..2].* = .{ .{ .size = 256 << 20, .flags = 1 }, .{ .size = 8 << 30 } };
         return made;
     }
 
     fn device(of: *const Hardware) Device {
         var made: Device = .{ .hardware = of, .handle = .null, .commands = undefined };
-        inline for (@typeInfo(commands).@"struct".decl_names) |name| @field(made.commands, name) = @field(commands, name);
+        inline for (@typeInfo(commands).@"struct".decl_names) |name| {
+            @field(made.commands, name) = @field(commands, name);
+        }
         return made;
     }
 
     const commands = struct {
         const Opaque = ?*const anyopaque;
 
-        pub fn CreateBuffer(_: vk.Device, _: ?*const vk.BufferCreateInfo, _: Opaque, buffer: ?*vk.Buffer) callconv(.c) vk.Result {
+        pub fn CreateBuffer(
+            _: vk.Device,
+            _: ?*const vk.BufferCreateInfo,
+            _: Opaque,
+            buffer: ?*vk.Buffer,
+        ) callconv(.c) vk.Result {
             buffer.?.* = @fromBackingInt(if (has_buffers) 1 else nonsense);
             return if (has_buffers) vk.SUCCESS else vk.ERROR_OUT_OF_HOST_MEMORY;
         }
         pub fn DestroyBuffer(_: vk.Device, buffer: vk.Buffer, _: Opaque) callconv(.c) void {
             if (@backingInt(buffer) == nonsense) destroyed_nonsense = true;
         }
-        pub fn GetBufferMemoryRequirements(_: vk.Device, _: vk.Buffer, needs: ?*vk.MemoryRequirements) callconv(.c) void {
+        pub fn GetBufferMemoryRequirements(
+            _: vk.Device,
+            _: vk.Buffer,
+            needs: ?*vk.MemoryRequirements,
+        ) callconv(.c) void {
             needs.?.* = .{ .size = 1 << 20, .memoryTypeBits = 7 };
         }
         pub fn AllocateMemory(

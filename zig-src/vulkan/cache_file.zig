@@ -48,7 +48,8 @@ pub fn read(path: []const u8, driver: u64) ?[]u8 {
     const file = std.Io.Dir.cwd().readFileAlloc(io(), path, allocator, .limited(largest)) catch return null;
     defer allocator.free(file);
     const data = file[0..file.len -| @sizeOf(Checksum)];
-    return if (std.mem.eql(u8, file[data.len..], &checksum(driver, data))) allocator.dupe(u8, data) catch null else null;
+    return if (std.mem.eql(u8, file[data.len..], &checksum(driver, data))) allocator.dupe(u8, data) catch
+        null else null;
 }
 
 pub fn write(path: []const u8, driver: u64, data: []const u8) void {

@@ -47,7 +47,11 @@ pub const Device = struct {
     }
 
     /// Creates an object of the type `name`. A driver that fails may write anything for the handle, so that stays here.
-    pub fn create(device: *Device, comptime name: []const u8, info: @field(vk, name ++ "CreateInfo")) Error!@field(vk, name) {
+    pub fn create(
+        device: *Device,
+        comptime name: []const u8,
+        info: @field(vk, name ++ "CreateInfo"),
+    ) Error!@field(vk, name) {
         var handle: @field(vk, name) = .null;
         try device.check(@field(device.commands, "Create" ++ name)(device.handle, &info, null, &handle));
         return handle;
@@ -62,7 +66,11 @@ pub const Device = struct {
             vk.ERROR_OUT_OF_DEVICE_MEMORY, vk.ERROR_TOO_MANY_OBJECTS, vk.ERROR_MEMORY_MAP_FAILED => {
                 return failure.fail(error.OutOfMemory, "{s} is out of memory", .{name});
             },
-            else => failure.fail(error.DeviceLost, "the Vulkan driver of {s} failed with VkResult {d}", .{ name, result }),
+            else => failure.fail(
+                error.DeviceLost,
+                "the Vulkan driver of {s} failed with VkResult {d}",
+                .{ name, result },
+            ),
         };
     }
 
@@ -81,9 +89,15 @@ pub const Device = struct {
 fn open(instance: *const loader.Instance, hardware: *const Hardware) Error!vk.Device {
     const traits = &hardware.traits;
     var core: vk.PhysicalDeviceVulkan12Features = .{ .bufferDeviceAddress = 1, .timelineSemaphore = 1 };
-    var subgroups: vk.PhysicalDeviceSubgroupSizeControlFeatures = .{ .subgroupSizeControl = 1, .computeFullSubgroups = 1 };
+    var subgroups: vk.PhysicalDeviceSubgroupSizeControlFeatures = .{
+        .subgroupSizeControl = 1,
+        .computeFullSubgroups = 1,
+    };
     var matrices: vk.PhysicalDeviceCooperativeMatrixFeaturesKHR = .{ .cooperativeMatrix = 1 };
-    var bf16: vk.PhysicalDeviceShaderBfloat16FeaturesKHR = .{ .shaderBFloat16Type = 1, .shaderBFloat16CooperativeMatrix = 1 };
+    var bf16: vk.PhysicalDeviceShaderBfloat16FeaturesKHR = .{
+        .shaderBFloat16Type = 1,
+        .shaderBFloat16CooperativeMatrix = 1,
+    };
     var dots: vk.PhysicalDeviceShaderIntegerDotProductFeatures = .{ .shaderIntegerDotProduct = 1 };
     var names: [5][*:0]const u8 = undefined;
     var extensions: std.ArrayList([*:0]const u8) = .initBuffer(&names);
@@ -111,10 +125,18 @@ fn open(instance: *const loader.Instance, hardware: *const Hardware) Error!vk.De
     const result = instance.commands.CreateDevice(hardware.handle, &.{
         .pNext = &core,
         .queueCreateInfoCount = 1,
-        .pQueueCreateInfos = &.{ .queueFamilyIndex = hardware.queue_family, .queueCount = 1, .pQueuePriorities = &@as(f32, 1) },
+        .pQueueCreateInfos = &.{
+            .queueFamilyIndex = hardware.queue_family,
+            .queueCount = 1,
+            .pQueuePriorities = &@as(f32, 1),
+        },
         .enabledExtensionCount = @intCast(extensions.items.len),
         .ppEnabledExtensionNames = &names,
     }, null, &handle);
     if (result == vk.SUCCESS) return handle;
-    return failure.fail(error.NoDevice, "the Vulkan driver would not open {s} (VkResult {d})", .{ hardware.name(), result });
+    return failure.fail(
+        error.NoDevice,
+        "the Vulkan driver would not open {s} (VkResult {d})",
+        .{ hardware.name(), result },
+    );
 }

@@ -131,7 +131,14 @@ pub fn record(device: *const Device, buffer: vk.CommandBuffer, dispatches: []con
             commands.CmdBindPipeline(buffer, compute, dispatch.pipeline.handle);
         }
         if (previous == null or previous.?.first_group != dispatch.first_group) {
-            commands.CmdPushConstants(buffer, device.pipeline_layout, vk.SHADER_STAGE_COMPUTE_BIT, 0, 4, &dispatch.first_group);
+            commands.CmdPushConstants(
+                buffer,
+                device.pipeline_layout,
+                vk.SHADER_STAGE_COMPUTE_BIT,
+                0,
+                4,
+                &dispatch.first_group,
+            );
         }
         const offset: u32 = @intCast(parameters.offset + dispatch.parameters);
         commands.CmdBindDescriptorSets(

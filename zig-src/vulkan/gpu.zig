@@ -47,7 +47,12 @@ pub const Gpu = struct {
     pub fn create(instance: *const Instance, hardware: *const Hardware, capacity: u64) Error!*Gpu {
         const gpu = try allocator.create(Gpu);
         errdefer allocator.destroy(gpu);
-        gpu.* = .{ .device = try .init(instance, hardware), .capacity = capacity, .pipelines = undefined, .queue = undefined };
+        gpu.* = .{
+            .device = try .init(instance, hardware),
+            .capacity = capacity,
+            .pipelines = undefined,
+            .queue = undefined,
+        };
         errdefer gpu.device.deinit();
         gpu.queue = try .init(&gpu.device);
         errdefer gpu.queue.deinit();
@@ -168,7 +173,8 @@ pub const Gpu = struct {
         defer gpu.mutex.unlock();
         try gpu.device.checkAlive();
         const queue = &gpu.queue;
-        const short = executable.dispatches.len <= inline_dispatches and executable.bytes() <= queues.parameter_bytes and
+        const short = executable.dispatches.len <= inline_dispatches and
+            executable.bytes() <= queues.parameter_bytes and
             executable.cost <= gpu.device.hardware.traits.submitCost();
         if (short and nanoseconds == null) {
             const parameters = try queue.reserveParameters(executable.bytes());
@@ -190,8 +196,9 @@ pub const Gpu = struct {
     fn grow(gpu: *Gpu, pool: *Pool, bytes: u64) Error!*Span {
         const held = gpu.small.heap.bytes.load(.monotonic) + gpu.large.heap.bytes.load(.monotonic);
         const span = if (held + bytes > gpu.capacity) error.OutOfMemory else pool.grow(&gpu.device, bytes);
-        return span catch |err| if (err != error.OutOfMemory) err else failure.fail(err, "cannot allocate {d} bytes on {s}: " ++
-            "this process holds {d} of its {d}", .{ bytes, gpu.device.hardware.name(), held, gpu.capacity });
+        return span catch |err|
+            if (err != error.OutOfMemory) err else failure.fail(err, "cannot allocate {d} bytes on {s}: " ++
+                "this process holds {d} of its {d}", .{ bytes, gpu.device.hardware.name(), held, gpu.capacity });
     }
 
     fn drain(gpu: *Gpu) void {

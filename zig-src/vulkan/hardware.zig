@@ -112,7 +112,10 @@ pub const Hardware = struct {
         const is_nvidia = hardware.properties.vendorID == nvidia_vendor;
         const largest_buffer = if (buffers.maxBufferSize > 0) buffers.maxBufferSize else v11.maxMemoryAllocationSize;
         // NVIDIA's driver promises 4 GiB, but grants more or refuses cleanly.
-        hardware.largest_allocation = if (is_nvidia) largest_buffer else @min(largest_buffer, v11.maxMemoryAllocationSize);
+        hardware.largest_allocation = if (is_nvidia)
+            largest_buffer
+        else
+            @min(largest_buffer, v11.maxMemoryAllocationSize);
         hardware.parameter_alignment = @intCast(@max(64, limits.minUniformBufferOffsetAlignment));
         traits.threads = std.math.floorPowerOfTwo(
             u32,
@@ -190,7 +193,9 @@ pub const Hardware = struct {
             const sums_in_f32 = shape.CType == vk.COMPONENT_TYPE_FLOAT32_KHR and shape.ResultType == shape.CType;
             if (!square or !sums_in_f32 or shape.AType != shape.BType or shape.scope != vk.SCOPE_SUBGROUP_KHR) continue;
             if (shape.AType == vk.COMPONENT_TYPE_FLOAT16_KHR) traits.f16_matrix = @max(traits.f16_matrix, side);
-            if (shape.AType == vk.COMPONENT_TYPE_BFLOAT16_KHR and has_bf16) traits.bf16_matrix = @max(traits.bf16_matrix, side);
+            if (shape.AType == vk.COMPONENT_TYPE_BFLOAT16_KHR and has_bf16) {
+                traits.bf16_matrix = @max(traits.bf16_matrix, side);
+            }
         }
     }
 
@@ -215,7 +220,9 @@ pub const Hardware = struct {
     pub fn describe(hardware: *Hardware) Description {
         var memory: u64 = 0;
         for (hardware.memory.memoryHeaps[0..hardware.memory.memoryHeapCount]) |heap| {
-            if (heap.flags & vk.MEMORY_HEAP_DEVICE_LOCAL_BIT != 0 or hardware.sharesMemory()) memory = @max(memory, heap.size);
+            if (heap.flags & vk.MEMORY_HEAP_DEVICE_LOCAL_BIT != 0 or hardware.sharesMemory()) {
+                memory = @max(memory, heap.size);
+            }
         }
         var features: std.ArrayList([]const u8) = .initBuffer(&hardware.feature_names);
         if (hardware.traits.subgroup > 1) features.appendAssumeCapacity("subgroups");
@@ -246,14 +253,22 @@ test "subgroups are used only when their size is certain" {
         .{ 0x5143, 128, 64, 128, compute, 16, 64, 1024 },
     };
     for (devices) |device| {
-        const vendor, const usual, const least, const largest, const stages, const count, const size, const threads = device;
-        var hardware: Hardware = .{ .handle = .null, .properties = .{ .vendorID = vendor }, .traits = .{ .threads = 1024 } };
+        const vendor, const usual, const least, const largest, const stages, const count, const size, const threads =
+            device;
+        var hardware: Hardware = .{
+            .handle = .null,
+            .properties = .{ .vendorID = vendor },
+            .traits = .{ .threads = 1024 },
+        };
         hardware.chooseSubgroup(usual, .{
             .minSubgroupSize = least,
             .maxSubgroupSize = largest,
             .maxComputeWorkgroupSubgroups = count,
             .requiredSubgroupSizeStages = stages,
         });
-        try std.testing.expectEqual([2]u32{ size, threads }, [2]u32{ hardware.traits.subgroup, hardware.traits.threads });
+        try std.testing.expectEqual(
+            [2]u32{ size, threads },
+            [2]u32{ hardware.traits.subgroup, hardware.traits.threads },
+        );
     }
 }

@@ -8,7 +8,8 @@ pub fn main(init: std.process.Init) !void {
     var buffer: [4096]u8 = undefined;
     var stdout = std.Io.File.stdout().writerStreaming(init.io, &buffer);
     const out = &stdout.interface;
-    try out.writeAll("#include <stddef.h>\n#include <vulkan/vulkan_core.h>\n#define CHECK(claim) _Static_assert(claim, #claim);\n");
+    try out.writeAll("#include <stddef.h>\n#include <vulkan/vulkan_core.h>\n" ++
+        "#define CHECK(claim) _Static_assert(claim, #claim);\n");
     inline for (@typeInfo(vk).@"struct".decl_names) |name| {
         const declared = @field(vk, name);
         if (@TypeOf(declared) == comptime_int) {
@@ -38,7 +39,9 @@ fn checkFields(out: *std.Io.Writer, name: []const u8, comptime Struct: type) !vo
         const before = if (at == 0) 'a' else name[at - 1];
         const ends_acronym = at + 1 < name.len and std.ascii.isLower(name[at + 1]);
         const starts_word = std.ascii.isUpper(letter) and (!std.ascii.isUpper(before) or ends_acronym);
-        if (starts_word or (std.ascii.isDigit(letter) and std.mem.indexOf(u8, name, "Bfloat16") == null)) try out.writeByte('_');
+        if (starts_word or (std.ascii.isDigit(letter) and std.mem.indexOf(u8, name, "Bfloat16") == null)) {
+            try out.writeByte('_');
+        }
         try out.writeByte(std.ascii.toUpper(letter));
     }
     try out.print(" == {d})\n", .{(Struct{}).sType});

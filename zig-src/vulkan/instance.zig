@@ -33,7 +33,11 @@ pub const Instance = struct {
 
     pub fn init(validate: bool) Error!Instance {
         const get = openLoader() orelse
-            return fail(error.NoDevice, "the Vulkan loader ({s}) was not found. {s}", .{ loader_names[0], install_advice });
+            return fail(
+                error.NoDevice,
+                "the Vulkan loader ({s}) was not found. {s}",
+                .{ loader_names[0], install_advice },
+            );
         const loader = try load(vk.LoaderCommands, get, vk.Instance.null);
 
         var info: vk.InstanceCreateInfo = .{ .pApplicationInfo = &.{
@@ -73,13 +77,23 @@ pub const Instance = struct {
         switch (loader.CreateInstance(&info, null, &handle)) {
             vk.SUCCESS => {},
             vk.ERROR_LAYER_NOT_PRESENT => return fail(error.InvalidArgument, "GABBRO_VULKAN_VALIDATE is set, but " ++
-                "Khronos's validation layer is not installed (on Debian and Ubuntu: apt install vulkan-validationlayers)", .{}),
-            vk.ERROR_INCOMPATIBLE_DRIVER => return fail(error.NoDevice, "no Vulkan driver is installed. {s}", .{install_advice}),
-            else => |result| return fail(error.NoDevice, "Vulkan did not start (VkResult {d}). {s}", .{ result, install_advice }),
+                "Khronos's validation layer is not installed " ++
+                "(on Debian and Ubuntu: apt install vulkan-validationlayers)", .{}),
+            vk.ERROR_INCOMPATIBLE_DRIVER => return fail(
+                error.NoDevice,
+                "no Vulkan driver is installed. {s}",
+                .{install_advice},
+            ),
+            else => |result| return fail(
+                error.NoDevice,
+                "Vulkan did not start (VkResult {d}). {s}",
+                .{ result, install_advice },
+            ),
         }
         var instance: Instance = .{ .handle = handle, .commands = try load(vk.InstanceCommands, get, handle) };
         if (validate) {
-            const result = instance.commands.CreateDebugUtilsMessengerEXT.?(handle, &messenger_info, null, &instance.messenger);
+            const result =
+                instance.commands.CreateDebugUtilsMessengerEXT.?(handle, &messenger_info, null, &instance.messenger);
             if (result != vk.SUCCESS) instance.messenger = .null;
         }
         return instance;
@@ -119,7 +133,11 @@ pub fn load(comptime Commands: type, get: anytype, owner: anytype) Error!Command
     inline for (@typeInfo(Commands).@"struct".field_names) |name| {
         const address = get(owner, "vk" ++ name);
         if (address == null and @typeInfo(@FieldType(Commands, name)) != .optional) {
-            return fail(error.NoDevice, "this Vulkan has no vk{s}, so it is older than 1.2. {s}", .{ name, install_advice });
+            return fail(
+                error.NoDevice,
+                "this Vulkan has no vk{s}, so it is older than 1.2. {s}",
+                .{ name, install_advice },
+            );
         }
         @field(commands, name) = @ptrCast(@alignCast(address));
     }
@@ -140,7 +158,10 @@ pub fn enumerate(comptime Item: type, blank: Item, command: anytype, arguments: 
 
 fn hasListed(result: anytype) Error!bool {
     if (@TypeOf(result) == void) return true;
-    return if (result == vk.ERROR_OUT_OF_HOST_MEMORY) error.OutOfMemory else result == vk.SUCCESS or result == vk.INCOMPLETE;
+    return if (result == vk.ERROR_OUT_OF_HOST_MEMORY)
+        error.OutOfMemory
+    else
+        result == vk.SUCCESS or result == vk.INCOMPLETE;
 }
 
 pub const Extensions = struct {
@@ -181,7 +202,10 @@ const messenger_info: vk.DebugUtilsMessengerCreateInfoEXT = .{
 fn report(_: u32, _: u32, data: *const vk.DebugUtilsMessengerCallbackDataEXT, _: ?*anyopaque) callconv(.c) u32 {
     var buffer: [1024]u8 = undefined;
     var stderr = std.Io.File.stderr().writerStreaming(std.Io.Threaded.global_single_threaded.io(), &buffer);
-    stderr.interface.print("Vulkan validation: {s}: {s}\n", .{ data.pMessageIdName orelse "", data.pMessage orelse "" }) catch {};
+    stderr.interface.print(
+        "Vulkan validation: {s}: {s}\n",
+        .{ data.pMessageIdName orelse "", data.pMessage orelse "" },
+    ) catch {};
     stderr.interface.flush() catch {};
     return 0;
 }

@@ -79,7 +79,11 @@ pub const Pipelines = struct {
         var storage: [compile_threads]std.Thread = undefined;
         var helpers: std.ArrayList(std.Thread) = .initBuffer(&storage);
         for (1..@min(pending.len, compile_threads, std.Thread.getCpuCount() catch 1)) |_| {
-            helpers.appendAssumeCapacity(std.Thread.spawn(.{}, compileShare, .{ pipelines, pending, &taken }) catch break);
+            helpers.appendAssumeCapacity(std.Thread.spawn(
+                .{},
+                compileShare,
+                .{ pipelines, pending, &taken },
+            ) catch break);
         }
         pipelines.compileShare(pending, &taken);
         for (helpers.items) |helper| helper.join();
@@ -135,7 +139,8 @@ pub const Pipelines = struct {
         defer device.commands.DestroyShaderModule(device.handle, module, null);
 
         const uses_subgroups = pipeline.recipe.header().usesSubgroups();
-        const subgroup: vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo = .{ .requiredSubgroupSize = traits.subgroup };
+        const subgroup: vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo =
+            .{ .requiredSubgroupSize = traits.subgroup };
         return device.commands.CreateComputePipelines(device.handle, pipelines.cache, 1, &.{
             .layout = device.pipeline_layout,
             .stage = .{

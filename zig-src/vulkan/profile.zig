@@ -34,7 +34,9 @@ pub fn run(executable: *const executables.Executable, replay: *Replay, queue: *Q
     var rest = dispatches;
     for (stamps, 0..) |*stamp, index| {
         var buffer = try queue.next(.kernel);
-        if (bits > 0) commands.CmdWriteTimestamp(buffer, vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, @intCast(index * 2));
+        if (bits > 0) {
+            commands.CmdWriteTimestamp(buffer, vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, @intCast(index * 2));
+        }
         stamp[0] = sync.now();
         var cost: u64 = 0;
         var count: usize = 0;

@@ -57,7 +57,9 @@ pub const Translator = struct {
         var next: usize = 0;
         while (next < stores.len) {
             const one = &stores[next];
-            if (one.guarded and raised == null) raised = try translator.call("fault_raised", null, &.{try translator.fault()});
+            if (one.guarded and raised == null) {
+                raised = try translator.call("fault_raised", null, &.{try translator.fault()});
+            }
             const guard: Value = if (one.guarded) raised.? else .literal(0);
             const is_pair = next + 1 < stores.len and translator.interleave(one, &stores[next + 1]);
             if (is_pair) try translator.storePair(stores[next..][0..2], guard) else try translator.store(one, guard);
@@ -71,7 +73,10 @@ pub const Translator = struct {
         const last = translator.program.instructions.len - 1;
         const class = translator.program.instructions[last].class;
         const register = translator.registers[last];
-        _ = if (class == .i64) try translator.call("join_wide", null, register[0..1]) else try translator.join(class, register);
+        _ = if (class == .i64)
+            try translator.call("join_wide", null, register[0..1])
+        else
+            try translator.join(class, register);
     }
 
     fn evaluate(translator: *Translator) Error!void {
@@ -117,7 +122,11 @@ pub const Translator = struct {
             arguments.appendSliceAssumeCapacity(extras);
             lanes[lane] = try switch (instruction.opcode) {
                 .convert => switch (from) {
-                    inline else => |known| translator.call("convert_" ++ @tagName(known), instruction.class, arguments.items),
+                    inline else => |known| translator.call(
+                        "convert_" ++ @tagName(known),
+                        instruction.class,
+                        arguments.items,
+                    ),
                 },
                 .bitcast => translator.call(
                     "from_bits",
@@ -142,7 +151,9 @@ pub const Translator = struct {
         var lanes: Lanes = undefined;
         for (0..translator.lanes) |lane| {
             var element = try translator.elementOf(row, access.layout.rank, lane);
-            if (indices) |index| element = try translator.call("gather_element", null, &.{ element, index[lane], step });
+            if (indices) |index| {
+                element = try translator.call("gather_element", null, &.{ element, index[lane], step });
+            }
             const arguments = [_]Value{ dtype, .literal(row), element };
             if (pattern == .quad) return translator.split(class, try translator.call("load4", class, &arguments), 0);
             lanes[lane] = try translator.call("load", class, &arguments);

@@ -108,7 +108,9 @@ pub const Queue = struct {
         queue.batch.cost +|= cost;
         const worthwhile = queue.device.hardware.traits.submitCost() / 256;
         const full = queue.batch.commands >= commands_per_batch or queue.batch.cost >= 32 * worthwhile;
-        if (full or (queue.batch.cost >= worthwhile and try queue.isDone(queue.submitted -| 1))) try queue.submit(.null);
+        if (full or (queue.batch.cost >= worthwhile and try queue.isDone(queue.submitted -| 1))) {
+            try queue.submit(.null);
+        }
     }
 
     /// Parameter memory for the command that follows, to be written after `next`. At most `parameter_bytes`.
@@ -145,9 +147,14 @@ pub const Queue = struct {
 
         // Earlier calls have already returned, so if their commands are dropped no tensor can be trusted.
         if (queue.submitted == queue.lose_after) return device.lose();
-        if (queue.batch.commands > 0 and device.commands.EndCommandBuffer(storage[0]) != vk.SUCCESS) return device.lose();
+        if (queue.batch.commands > 0 and device.commands.EndCommandBuffer(storage[0]) != vk.SUCCESS) {
+            return device.lose();
+        }
         const number = queue.serial();
-        const signal: vk.TimelineSemaphoreSubmitInfo = .{ .signalSemaphoreValueCount = 1, .pSignalSemaphoreValues = &number };
+        const signal: vk.TimelineSemaphoreSubmitInfo = .{
+            .signalSemaphoreValueCount = 1,
+            .pSignalSemaphoreValues = &number,
+        };
         if (device.commands.QueueSubmit(queue.handle, 1, &.{
             .pNext = &signal,
             .commandBufferCount = @intCast(buffers.items.len),

@@ -19,7 +19,12 @@ const Line = struct {
 
     fn under(line: Line, region: kernel.Region) []Cell {
         const start, const end = ends(region);
-        return line.cells[std.sort.lowerBound(u64, line.points, start, order)..std.sort.lowerBound(u64, line.points, end, order)];
+        return line.cells[std.sort.lowerBound(
+            u64,
+            line.points,
+            start,
+            order,
+        )..std.sort.lowerBound(u64, line.points, end, order)];
     }
 
     fn order(wanted: u64, point: u64) std.math.Order {

@@ -186,7 +186,8 @@ pub const entries = struct {
         };
         /// Two quads for each row.
         pub const Matrix = [12][4]f32;
-        /// The transforms spread a NaN or an infinity to results that do not depend on it. A launch may guard against it.
+        /// The transforms spread a NaN or an infinity to results that do not depend on it. A launch may guard
+        /// against it.
         pub const Guard = enum {
             none,
             /// Works out each result that is not finite from `direct`.

@@ -160,7 +160,8 @@ test "spans never overlap, and merge back into their block" {
         const end = span.range.offset + span.range.bytes;
         try std.testing.expect(span.range.offset % 64 == 0 and end <= block.bytes);
         for (held) |entry| if (entry) |other| {
-            try std.testing.expect(end <= other.range.offset or other.range.offset + other.range.bytes <= span.range.offset);
+            try std.testing.expect(end <= other.range.offset or
+                other.range.offset + other.range.bytes <= span.range.offset);
         };
         slot.* = span;
     }

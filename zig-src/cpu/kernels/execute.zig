@@ -33,7 +33,12 @@ pub fn prepare(plan: *const kernel.Plan, arena: *const interface.Arena) callconv
     const Allocator = std.mem.Allocator;
     const allocator: Allocator = .{
         .ptr = @constCast(arena),
-        .vtable = &.{ .alloc = allocate, .resize = Allocator.noResize, .remap = Allocator.noRemap, .free = Allocator.noFree },
+        .vtable = &.{
+            .alloc = allocate,
+            .resize = Allocator.noResize,
+            .remap = Allocator.noRemap,
+            .free = Allocator.noFree,
+        },
     };
     const steps = allocator.alloc(Step, plan.kernels.len) catch return null;
     for (steps, plan.kernels) |*step, *source| step.* = .{
@@ -77,7 +82,12 @@ pub fn scratchBytes(source: *const kernel.Kernel, level: Level) callconv(.c) u64
 
 pub fn run(handle: *const interface.Prepared, index: usize, host: *const interface.Host) callconv(.c) void {
     const step = &@as([*]const Step, @ptrCast(@alignCast(handle)))[index];
-    const job: *const Job = &.{ .host = host, .kernel = step.kernel, .prologue = &step.prologue, .epilogue = &step.epilogue };
+    const job: *const Job = &.{
+        .host = host,
+        .kernel = step.kernel,
+        .prologue = &step.prologue,
+        .epilogue = &step.epilogue,
+    };
     switch (step.kernel.work) {
         .map => map.run(job),
         .assemble, .loop => unreachable,

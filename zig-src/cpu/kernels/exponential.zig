@@ -14,7 +14,9 @@ pub const ln2_low = std.math.ln2 - ln2_high;
 /// Coefficients start with the constant term.
 pub inline fn polynomial(x: anytype, comptime coefficients: []const f64) @TypeOf(x) {
     var sum: @TypeOf(x) = @splat(@floatCast(coefficients[coefficients.len - 1]));
-    inline for (1..coefficients.len) |i| sum = mulAdd(sum, x, @splat(@floatCast(coefficients[coefficients.len - 1 - i])));
+    inline for (1..coefficients.len) |i| {
+        sum = mulAdd(sum, x, @splat(@floatCast(coefficients[coefficients.len - 1 - i])));
+    }
     return sum;
 }
 
@@ -29,7 +31,8 @@ pub fn Of(comptime F: type) type {
         }
 
         pub inline fn copySign(magnitude: F, sign: F) F {
-            return @bitCast(@as(I, @bitCast(@abs(magnitude))) | (@as(I, @bitCast(sign)) & @as(I, @splat(std.math.minInt(i32)))));
+            return @bitCast(@as(I, @bitCast(@abs(magnitude))) |
+                (@as(I, @bitCast(sign)) & @as(I, @splat(std.math.minInt(i32)))));
         }
 
         /// Only the low nine bits of `biased` count.
@@ -45,7 +48,10 @@ pub fn Of(comptime F: type) type {
             const shifted = mulAdd(x, splat(std.math.log2e), shifter);
             const n = shifted - shifter;
             const r = mulAdd(n, splat(-ln2_low), mulAdd(n, splat(-ln2_high), x));
-            const tail = polynomial(r, &.{ 4.999999815e-01, 1.666654349e-01, 4.166720043e-02, 8.366538161e-03, 1.388251796e-03 });
+            const tail = polynomial(
+                r,
+                &.{ 4.999999815e-01, 1.666654349e-01, 4.166720043e-02, 8.366538161e-03, 1.388251796e-03 },
+            );
             return .{ .shifted = @bitCast(shifted), .excess = mulAdd(r * r, tail, r) };
         }
 

@@ -49,7 +49,9 @@ fn Scanner(comptime T: type, comptime multiplies: bool) type {
                 const totals = @as([*]Total, @ptrCast(&worker.tile))[0..@min(piece_columns, inner - column)];
                 @memset(totals, @intFromBool(multiplies));
                 for (0..size) |row| {
-                    for (totals, x + row * inner, out + row * inner) |*total, value, *result| result.* = advance(total, value);
+                    for (totals, x + row * inner, out + row * inner) |*total, value, *result| {
+                        result.* = advance(total, value);
+                    }
                 }
             }
         }
@@ -118,7 +120,14 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
                         while (taken < chosen.count) {
                             const values = source_cursor.next(chosen.count - taken);
                             const from = simd.offset(indices, chosen.element + simd.signed(taken) * chosen.stride);
-                            scatterRun(work, out + done + taken, from, chosen.stride, simd.offset(source, values.element), values);
+                            scatterRun(
+                                work,
+                                out + done + taken,
+                                from,
+                                chosen.stride,
+                                simd.offset(source, values.element),
+                                values,
+                            );
                             taken += values.count;
                         }
                         done += chosen.count;
@@ -128,7 +137,13 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
         }
 
         /// Along the last axis, where the runs of the operands go down the steps.
-        fn scatterLine(work: *const Scatter, out: [*]T, indices: [*]const i32, source: [*]const T, position: usize) void {
+        fn scatterLine(
+            work: *const Scatter,
+            out: [*]T,
+            indices: [*]const i32,
+            source: [*]const T,
+            position: usize,
+        ) void {
             var index_cursor: Cursor = .at(&work.indices.layout, position);
             var source_cursor: Cursor = .at(&work.source.layout, position);
             const extent = work.extent;
@@ -143,14 +158,26 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
                     taken += values.count;
                     for (0..values.count) |i| {
                         const index: u32 = @bitCast(from[0]);
-                        if (index < extent) update(&out[index], simd.offset(source, values.element + simd.signed(i) * values.stride)[0]);
+                        if (index < extent) {
+                            update(
+                                &out[index],
+                                simd.offset(source, values.element + simd.signed(i) * values.stride)[0],
+                            );
+                        }
                         from = simd.offset(from, chosen.stride);
                     }
                 }
             }
         }
 
-        inline fn scatterRun(work: *const Scatter, out: [*]T, indices: [*]const i32, index_stride: isize, values: [*]const T, of: Cursor.Run) void {
+        inline fn scatterRun(
+            work: *const Scatter,
+            out: [*]T,
+            indices: [*]const i32,
+            index_stride: isize,
+            values: [*]const T,
+            of: Cursor.Run,
+        ) void {
             const inner: usize = work.axis.inner;
             if (index_stride == 0 and of.stride == 1) {
                 const index: u32 = @bitCast(indices[0]);
@@ -159,7 +186,9 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
             }
             for (0..of.count) |i| {
                 const index: u32 = @bitCast(simd.offset(indices, simd.signed(i) * index_stride)[0]);
-                if (index < work.extent) update(&out[index * inner + i], simd.offset(values, simd.signed(i) * of.stride)[0]);
+                if (index < work.extent) {
+                    update(&out[index * inner + i], simd.offset(values, simd.signed(i) * of.stride)[0]);
+                }
             }
         }
 

@@ -69,7 +69,10 @@ pub const Job = struct {
     }
 
     pub inline fn address(job: *const Job, region: kernel.Region) usize {
-        const base = if (region.slot == kernel.slots.feeds) @intFromPtr(job.host.feeds) else job.host.bindings[region.slot].memory.address;
+        const base = if (region.slot == kernel.slots.feeds)
+            @intFromPtr(job.host.feeds)
+        else
+            job.host.bindings[region.slot].memory.address;
         return base + region.offset;
     }
 
@@ -137,7 +140,11 @@ pub const Job = struct {
         // A map gives the same bits as an epilogue as it does on its own.
         if (job.host.is_flushing) job.host.mode.enter();
         defer if (job.host.is_flushing) job.host.mode.flushing().enter();
-        worker.epilogue.run(job, job.epilogue, tile, .{ .address = @intFromPtr(results), .pitch = pitch, .size = size });
+        worker.epilogue.run(job, job.epilogue, tile, .{
+            .address = @intFromPtr(results),
+            .pitch = pitch,
+            .size = size,
+        });
     }
 
     fn storePlainly(job: *const Job, to: Floats, whole: Tile, results: [*]const f32, pitch: usize) void {
@@ -166,7 +173,11 @@ pub const Job = struct {
         const erased = struct {
             fn call(opaque_context: *const anyopaque, index: usize, workspace: *anyopaque) callconv(.c) void {
                 const worker: *Worker = @ptrCast(@alignCast(workspace));
-                @call(.never_inline, task, .{ @as(@TypeOf(context), @ptrCast(@alignCast(@constCast(opaque_context)))), index, worker });
+                @call(
+                    .never_inline,
+                    task,
+                    .{ @as(@TypeOf(context), @ptrCast(@alignCast(@constCast(opaque_context)))), index, worker },
+                );
                 if (std.debug.runtime_safety) worker.checkSlack();
             }
         };
@@ -176,17 +187,32 @@ pub const Job = struct {
 
     /// Calls `task(context, first, end, worker)` on ranges that cover `count` independent items of about
     /// `operations` each. The ranges depend on the thread count, so no result may depend on them.
-    pub fn parallelRanges(job: *const Job, count: usize, operations: usize, context: anytype, comptime task: anytype) void {
+    pub fn parallelRanges(
+        job: *const Job,
+        count: usize,
+        operations: usize,
+        context: anytype,
+        comptime task: anytype,
+    ) void {
         const Ranges = struct {
             context: @TypeOf(context),
             count: usize,
             tasks: usize,
 
             fn run(ranges: *const @This(), index: usize, worker: *Worker) void {
-                task(ranges.context, ranges.count * index / ranges.tasks, ranges.count * (index + 1) / ranges.tasks, worker);
+                task(
+                    ranges.context,
+                    ranges.count * index / ranges.tasks,
+                    ranges.count * (index + 1) / ranges.tasks,
+                    worker,
+                );
             }
         };
-        const ranges: Ranges = .{ .context = context, .count = count, .tasks = @min(count, job.tasksFor(count *| operations)) };
+        const ranges: Ranges = .{
+            .context = context,
+            .count = count,
+            .tasks = @min(count, job.tasksFor(count *| operations)),
+        };
         job.parallel(ranges.tasks, &ranges, Ranges.run);
     }
 

@@ -46,7 +46,11 @@ const Walk = struct {
                     const before = row + margin + state;
                     const skipped = simd.load(simd.offset(before, 2 * back)) + simd.load(skips + state);
                     const arrived = logSumExp(simd.load(before), simd.load(simd.offset(before, back)), skipped);
-                    simd.storeUpTo(out + state, simd.load(x + state) + if (turn == 0) simd.zero else arrived, states - state);
+                    simd.storeUpTo(
+                        out + state,
+                        simd.load(x + state) + if (turn == 0) simd.zero else arrived,
+                        states - state,
+                    );
                 }
                 @memcpy(row[margin..][0..states], out);
             }

@@ -74,7 +74,11 @@ inline fn sine(x: F, comptime quarter_turns: u32) F {
     const wide: D = @floatCast(x);
     const shifted = mulAdd(wide, @splat(2.0 / std.math.pi), shifter);
     const n = shifted - shifter;
-    const r: F = @floatCast(mulAdd(n, @splat(half_pi_high - std.math.pi / 2.0), mulAdd(n, @splat(-half_pi_high), wide)));
+    const r: F = @floatCast(mulAdd(
+        n,
+        @splat(half_pi_high - std.math.pi / 2.0),
+        mulAdd(n, @splat(-half_pi_high), wide),
+    ));
     const quadrant = @as(U, @truncate(@as(simd.Vector(u64), @bitCast(shifted)))) +% simd.words(quarter_turns);
 
     const square = r * r;
@@ -87,7 +91,9 @@ inline fn sine(x: F, comptime quarter_turns: u32) F {
     if (@reduce(.Or, @abs(x) > splat(exact_limit))) {
         @branchHint(.cold);
         for (&result, @as([simd.lanes]f32, x)) |*lane, angle| {
-            if (@abs(angle) > exact_limit) lane.* = @floatCast(if (quarter_turns == 0) @sin(@as(f64, angle)) else @cos(@as(f64, angle)));
+            if (@abs(angle) > exact_limit) {
+                lane.* = @floatCast(if (quarter_turns == 0) @sin(@as(f64, angle)) else @cos(@as(f64, angle)));
+            }
         }
     }
     return result;
@@ -107,7 +113,10 @@ pub inline fn pow(x: F, y: F) F {
     const shifter: D = @splat(0x1.8p52 + 1023.0);
     const shifted = t + shifter;
     const r = (t - (shifted - shifter)) * @as(D, @splat(std.math.ln2));
-    const series = polynomial(r, &.{ 1, 1, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0, 1.0 / 362880.0 });
+    const series = polynomial(
+        r,
+        &.{ 1, 1, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0, 1.0 / 362880.0 },
+    );
     const scale: D = @bitCast(@as(simd.Vector(u64), @bitCast(shifted)) << @splat(52));
     const unsigned: F = @floatCast(series * scale);
 

@@ -29,18 +29,32 @@ const Split = struct {
 
     fn of(axis: table.Axis) Split {
         const by_rows = axis.inner == 1;
-        const width = if (by_rows) @max(1, capacity / simd.padded(axis.size)) else simd.evenPiece(axis.inner, capacity, lanes);
+        const width = if (by_rows)
+            @max(1, capacity / simd.padded(axis.size))
+        else
+            simd.evenPiece(axis.inner, capacity, lanes);
         const groups = if (by_rows) simd.divCeil(axis.outer, width) else axis.outer * simd.divCeil(axis.inner, width);
-        const shortest = if (by_rows) min_part_elements else @max(min_part_rows, min_part_elements / @min(width, axis.inner));
+        const shortest = if (by_rows)
+            min_part_elements
+        else
+            @max(min_part_rows, min_part_elements / @min(width, axis.inner));
         const parts = std.math.clamp(axis.size / shortest, 1, simd.divCeil(wanted_pieces, groups));
         const part_size = simd.roundUp(simd.divCeil(axis.size, parts), lanes);
-        return .{ .width = width, .groups = groups, .parts = simd.divCeil(axis.size, part_size), .part_size = part_size };
+        return .{
+            .width = width,
+            .groups = groups,
+            .parts = simd.divCeil(axis.size, part_size),
+            .part_size = part_size,
+        };
     }
 };
 
 pub fn scratchBytes(axis: table.Axis) u64 {
     const split: Split = .of(axis);
-    return if (split.parts == 1) 0 else split.groups * split.parts * split.width * 2 * @sizeOf(u64) + lanes * @sizeOf(u64);
+    return if (split.parts == 1)
+        0
+    else
+        split.groups * split.parts * split.width * 2 * @sizeOf(u64) + lanes * @sizeOf(u64);
 }
 
 /// Whether it can multiply two of its program's registers as it folds, as a norm or a dot product needs.
@@ -114,7 +128,9 @@ const Reduction = struct {
         const cost = reduction.job.prologue.cost + if (epilogue.source.spread > 1) epilogue.cost else 1;
         const operations = split.part_size * split.width * cost;
         reduction.job.parallelRanges(split.groups * split.parts, operations, reduction, foldPieces);
-        if (split.parts > 1) reduction.job.parallelRanges(split.groups, split.parts * split.width * 4, reduction, mergeGroups);
+        if (split.parts > 1) {
+            reduction.job.parallelRanges(split.groups, split.parts * split.width * 4, reduction, mergeGroups);
+        }
     }
 
     /// The group's results.
@@ -194,7 +210,9 @@ const Reduction = struct {
         for (first..end) |group| {
             const results = reduction.resultsOf(group);
             const totals = reduction.partial(group * parts);
-            for (1..parts) |part| reduction.steps.merge(totals, reduction.partial(group * parts + part), results.columns);
+            for (1..parts) |part| {
+                reduction.steps.merge(totals, reduction.partial(group * parts + part), results.columns);
+            }
             reduction.steps.emit(reduction.job, worker, totals, results);
         }
     }
@@ -215,7 +233,13 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
             .max, .arg_max => if (T == f32) -simd.infinity else std.math.minInt(T),
             .min, .arg_min => if (T == f32) simd.infinity else std.math.maxInt(T),
         };
-        const steps: Steps = .{ .start = start, .foldRows = foldRows, .foldColumns = foldColumns, .merge = merge, .emit = emit };
+        const steps: Steps = .{
+            .start = start,
+            .foldRows = foldRows,
+            .foldColumns = foldColumns,
+            .merge = merge,
+            .emit = emit,
+        };
 
         fn run(job: *const Job, axis: table.Axis) void {
             Reduction.run(&.{ .job = job, .axis = axis, .split = .of(axis), .steps = &steps });
@@ -237,7 +261,8 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
         /// Takes in a value that comes after all those taken so far.
         inline fn absorb(totals: Totals, index: usize, value: Wide, position: usize) void {
             const total = &wide(totals)[index];
-            const better = total.* == total.* and (value != value or if (kind == .max or kind == .arg_max) value > total.* else value < total.*);
+            const better = total.* == total.* and
+                (value != value or if (kind == .max or kind == .arg_max) value > total.* else value < total.*);
             switch (kind) {
                 .sum => total.* = if (T == f32) total.* + value else total.* +% value,
                 .product => total.* = if (T == f32) total.* * value else total.* *% value,
@@ -330,13 +355,18 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
         }
 
         fn merge(totals: Totals, later: Totals, count: usize) void {
-            for (0..count) |index| absorb(totals, index, wide(later)[index], if (finds) @intCast(later.positions[index]) else 0);
+            for (0..count) |index| {
+                absorb(totals, index, wide(later)[index], if (finds) @intCast(later.positions[index]) else 0);
+            }
         }
 
         fn emit(job: *const Job, worker: *Worker, totals: Totals, tile: Tile) void {
             if (finds) return job.emit(worker, tile, totals.positions, tile.pitch);
             const results: [*]T = @ptrCast(&worker.tile);
-            for (results, wide(totals)[0..tile.columns]) |*result, total| result.* = if (T == f32) @floatCast(total) else @truncate(total);
+            for (results, wide(totals)[0..tile.columns]) |*result, total| result.* = if (T == f32)
+                @floatCast(total)
+            else
+                @truncate(total);
             const spread = job.epilogue.source.spread;
             if (T != f32 or spread == 1) return job.emit(worker, tile, results, tile.pitch);
             const vectors = results + simd.padded(tile.columns);

@@ -106,7 +106,13 @@ const Row = struct {
     }
 
     /// The sums over the row of the terms that `term(x, grad, constants)` gives.
-    inline fn sums(row: Row, comptime with_grad: bool, comptime count: usize, comptime term: anytype, constants: anytype) [count]f64 {
+    inline fn sums(
+        row: Row,
+        comptime with_grad: bool,
+        comptime count: usize,
+        comptime term: anytype,
+        constants: anytype,
+    ) [count]f64 {
         var totals: [count]f64 = @splat(0);
         var from: usize = 0;
         while (from < row.columns) : (from += chunk) {
@@ -122,7 +128,9 @@ const Row = struct {
             }
             while (i < length) : (i += lanes) {
                 const values = term(simd.load(x + i), simd.load(grad + i), constants);
-                inline for (&partial[0], values) |*total, value| total.* += simd.keepFirst(value, length - i, simd.zero);
+                inline for (&partial[0], values) |*total, value| {
+                    total.* += simd.keepFirst(value, length - i, simd.zero);
+                }
             }
             inline for (&totals, partial[0], partial[1]) |*total, even, odd| total.* += simd.sum(even + odd);
         }
@@ -137,7 +145,9 @@ const Row = struct {
             const length = @min(chunk, row.columns - from);
             const x = row.read(false, from, length)[0];
             var i: usize = 0;
-            while (i < length) : (i += lanes) best = simd.larger(simd.keepFirst(simd.load(x + i), length - i, best), best);
+            while (i < length) : (i += lanes) {
+                best = simd.larger(simd.keepFirst(simd.load(x + i), length - i, best), best);
+            }
         }
         return simd.fold(best, simd.larger);
     }
@@ -215,11 +225,18 @@ fn Pass(comptime kind: Kind) type {
                     while (from < columns) : (from += chunk) {
                         const length = @min(chunk, columns - from);
                         write(row, statistics, from, length, if (destination != null) out + from else out);
-                        if (destination == null and columns > chunk) job.emit(worker, .flat(start + from, length), out, length);
+                        if (destination == null and columns > chunk) {
+                            job.emit(worker, .flat(start + from, length), out, length);
+                        }
                     }
                 }
                 if (destination != null or columns > chunk or rows.statistics != null) continue;
-                job.emit(worker, .{ .start = top * columns, .rows = count, .columns = columns, .pitch = columns }, @as([*]f32, &worker.tile), columns);
+                job.emit(
+                    worker,
+                    .{ .start = top * columns, .rows = count, .columns = columns, .pitch = columns },
+                    @as([*]f32, &worker.tile),
+                    columns,
+                );
             }
         }
 
@@ -234,12 +251,24 @@ fn Pass(comptime kind: Kind) type {
                 .log_softmax_grad => return .{ .scale = splat(@floatCast(row.sums(true, 1, terms.gradient, {})[0])) },
                 .norm, .norm_grad => {
                     const share = 1 / @as(f64, @floatFromInt(row.columns));
-                    const shift = splat(if (options.center) @floatCast(row.sums(false, 1, terms.value, {})[0] * share) else 0);
-                    const sums = if (kind == .norm) row.sums(false, 2, terms.moments, shift) else row.sums(true, 4, terms.gradMoments, shift);
+                    const shift = splat(if (options.center) @floatCast(row.sums(
+                        false,
+                        1,
+                        terms.value,
+                        {},
+                    )[0] * share) else 0);
+                    const sums = if (kind == .norm)
+                        row.sums(false, 2, terms.moments, shift)
+                    else
+                        row.sums(true, 4, terms.gradMoments, shift);
                     const rest = if (options.center) sums[0] * share else 0;
                     const variance = sums[1] * share - rest * rest;
                     const scale = 1 / @sqrt((if (variance < 0) 0 else variance) + options.eps);
-                    var statistics: Statistics = .{ .shift = shift, .rest = splat(@floatCast(rest)), .scale = splat(@floatCast(scale)) };
+                    var statistics: Statistics = .{
+                        .shift = shift,
+                        .rest = splat(@floatCast(rest)),
+                        .scale = splat(@floatCast(scale)),
+                    };
                     if (kind == .norm_grad) {
                         if (options.center) statistics.grad_mean = splat(@floatCast(sums[2] * share));
                         statistics.slope = splat(@floatCast((sums[3] - rest * sums[2]) * share * scale * scale));
@@ -276,11 +305,17 @@ inline fn shortSoftmax(row: Row, out: [*]f32) void {
     var total = simd.zero;
     var i: usize = 0;
     while (i < row.columns) : (i += lanes) {
-        const value = math.expOfNegative(simd.keepFirst(simd.load(x + i) - shift, row.columns - i, splat(-simd.infinity)));
+        const value = math.expOfNegative(simd.keepFirst(
+            simd.load(x + i) - shift,
+            row.columns - i,
+            splat(-simd.infinity),
+        ));
         simd.store(exponentials + i, value);
         total += value;
     }
     const scale = splat(1 / simd.sum(total));
     i = 0;
-    while (i < row.columns) : (i += lanes) simd.storeUpTo(out + i, simd.load(exponentials + i) * scale, row.columns - i);
+    while (i < row.columns) : (i += lanes) {
+        simd.storeUpTo(out + i, simd.load(exponentials + i) * scale, row.columns - i);
+    }
 }

@@ -7,7 +7,10 @@ const std = @import("std");
 const cpu = @import("builtin").cpu;
 const Isa = @import("../isa.zig").Isa;
 
-pub const isa: Isa = if (cpu.arch == .aarch64) .neon else if (cpu.has(.x86, .avx512f)) .avx512 else if (cpu.has(.x86, .avx2)) .avx2 else .baseline;
+pub const isa: Isa = if (cpu.arch == .aarch64) .neon else if (cpu.has(
+    .x86,
+    .avx512f,
+)) .avx512 else if (cpu.has(.x86, .avx2)) .avx2 else .baseline;
 
 pub const lanes = switch (isa) {
     .baseline, .neon => 4,
@@ -240,7 +243,12 @@ pub inline fn transpose(rows: *[lanes]F) void {
         inline for (0..blocks) |block| {
             inline for (0..4) |i| {
                 const first = block / 2 * 4 + i;
-                rows[block * 4 + i] = @shuffle(f32, old[first], old[first + lanes / 2], interleaving(4, lanes, block % 2));
+                rows[block * 4 + i] = @shuffle(
+                    f32,
+                    old[first],
+                    old[first + lanes / 2],
+                    interleaving(4, lanes, block % 2),
+                );
             }
         }
     }

@@ -88,7 +88,8 @@ inline fn narrowHalf(value: F) Vector(u16) {
     const magnitude: U = @bitCast(@abs(value));
     // Floats just above a half are spaced like subnormal f16, so this sum does the rounding.
     const subnormal = @as(U, @bitCast(@abs(value) + simd.splat(0.5))) -% @as(U, @bitCast(simd.splat(0.5)));
-    const normal = (magnitude -% words(112 << 23) +% words(0xfff) +% (magnitude >> @splat(13) & words(1))) >> @splat(13);
+    const normal = (magnitude -% words(112 << 23) +% words(0xfff) +%
+        (magnitude >> @splat(13) & words(1))) >> @splat(13);
     var half = simd.select(@abs(value) < simd.splat(0x1p-14), subnormal, normal);
     half = simd.select(@abs(value) >= simd.splat(0x1p16), words(0x7c00), half);
     half = simd.select(value != value, words(0x7e00), half);
@@ -202,7 +203,9 @@ pub fn transposeInto(to: [*]f32, pitch: usize, from: Floats, stride: isize, rows
         };
         while (j < columns) : (j += lanes) {
             var square: [lanes]F = undefined;
-            for (&square, 0..) |*vector, row| vector.* = first.skip(simd.signed(@min(row, rows - 1 - i)) * stride).load(j);
+            for (&square, 0..) |*vector, row| {
+                vector.* = first.skip(simd.signed(@min(row, rows - 1 - i)) * stride).load(j);
+            }
             simd.transpose(&square);
             for (0..@min(lanes, columns - j)) |row| simd.store(to + (j + row) * pitch + i, square[row]);
         }

@@ -66,7 +66,9 @@ fn Sorter(comptime T: type) type {
             const work = sorter.work;
             const columns: usize = work.shape.columns;
             for (first..end) |row| {
-                const buffers: [2][*]Entry = if (fitsWorker(work)) .{ @ptrCast(&worker.tile), @ptrCast(&worker.band) } else .{
+                const buffers: [2][*]Entry = if (fitsWorker(work)) .{
+                    @ptrCast(&worker.tile), @ptrCast(&worker.band),
+                } else .{
                     sorter.job.scratch(Entry) + 2 * row * columns,
                     sorter.job.scratch(Entry) + (2 * row + 1) * columns,
                 };
@@ -92,7 +94,11 @@ fn Sorter(comptime T: type) type {
                     var i: usize = 0;
                     while (i < entries.len) : (i += simd.lanes) {
                         const own: simd.Vector(Entry) = @splat(entry);
-                        rank += std.simd.countTrues(simd.keepFirst(simd.load(entries.ptr + i), entries.len - i, own) < own);
+                        rank += std.simd.countTrues(simd.keepFirst(
+                            simd.load(entries.ptr + i),
+                            entries.len - i,
+                            own,
+                        ) < own);
                     }
                 } else for (entries) |other| rank += @intFromBool(other < entry);
                 sorted[rank] = entry;

@@ -61,7 +61,8 @@ pub const Case = struct {
 
     fn add(case: *Case, dtype: table.Dtype, values: []const f64, is_output: bool) kernel.Dense {
         const slot: u32 = @intCast(kernel.slots.first_input + case.slots.items.len);
-        case.slots.append(case.arena.allocator(), .{ .dtype = dtype, .values = values, .is_output = is_output }) catch @panic("out of memory");
+        case.slots.append(case.arena.allocator(), .{ .dtype = dtype, .values = values, .is_output = is_output }) catch
+            @panic("out of memory");
         return .{ .region = .{ .slot = slot, .offset = 0, .bytes = values.len * dtype.size() }, .dtype = dtype };
     }
 
@@ -71,13 +72,19 @@ pub const Case = struct {
         const count: u32 = @intCast(expected.len);
         const result: table.Instruction = .{ .opcode = .result, .class = .f32 };
         @memcpy(out.values, expected);
-        try case.check(work, .{ .count = count, .instructions = &.{result}, .stores = &.{.{ .register = 0, .to = contiguous(out) }} });
+        try case.check(work, .{
+            .count = count,
+            .instructions = &.{result},
+            .stores = &.{.{ .register = 0, .to = contiguous(out) }},
+        });
 
         const addend = case.input(.f32, expected.len);
         for (out.values, addend.values) |*value, extra| value.* += extra;
         try case.check(work, .{
             .count = count,
-            .instructions = &.{ result, .{ .opcode = .load, .class = .f32 }, .{ .opcode = .add, .class = .f32, .a = 0, .b = 1 } },
+            .instructions = &.{
+                result, .{ .opcode = .load, .class = .f32 }, .{ .opcode = .add, .class = .f32, .a = 0, .b = 1 },
+            },
             .loads = &.{contiguous(addend)},
             .stores = &.{.{ .register = 2, .to = contiguous(out) }},
         });
@@ -90,7 +97,12 @@ pub const Case = struct {
             var first_digest: ?u64 = null;
             for ([_]u32{ 1, 3 }) |threads| {
                 const device = try deviceFor(level, threads) orelse break;
-                try case.runOn(device, .{ .work = work, .epilogue = epilogue }, if (threads == 1) 1 else 3, &first_digest);
+                try case.runOn(
+                    device,
+                    .{ .work = work, .epilogue = epilogue },
+                    if (threads == 1) 1 else 3,
+                    &first_digest,
+                );
             }
         }
     }
@@ -105,9 +117,14 @@ pub const Case = struct {
         bindings[arena_slot] = .{ .memory = try device.allocate(only.scratch.bytes + guard_bytes) };
         const tensors = bindings[kernel.slots.first_input..arena_slot];
         for (tensors, case.slots.items) |*binding, slot| {
-            binding.* = .{ .memory = try device.allocate(slot.values.len * slot.dtype.size() + guard_bytes), .stamp = @intFromBool(!slot.is_output) };
+            binding.* = .{
+                .memory = try device.allocate(slot.values.len * slot.dtype.size() + guard_bytes),
+                .stamp = @intFromBool(!slot.is_output),
+            };
             try device.fill(binding.memory, poison);
-            if (!slot.is_output) for (slot.values, 0..) |value, index| write(slot.dtype, binding.memory.address, index, value);
+            if (!slot.is_output) {
+                for (slot.values, 0..) |value, index| write(slot.dtype, binding.memory.address, index, value);
+            }
         }
         defer for (bindings) |binding| device.release(binding.memory);
         try device.fill(bindings[kernel.slots.fault].memory, 0);
@@ -147,7 +164,10 @@ pub const Case = struct {
             } else if (std.math.isInf(rounded) or (case.ulps != null and expected == 0)) {
                 try std.testing.expect(actual == rounded and std.math.signbit(actual) == std.math.signbit(rounded));
             } else if (case.ulps) |ulps| {
-                const spacing = @max(std.math.floatTrueMin(f32), std.math.ldexp(@as(f64, 1), std.math.frexp(expected).exponent - 24));
+                const spacing = @max(
+                    std.math.floatTrueMin(f32),
+                    std.math.ldexp(@as(f64, 1), std.math.frexp(expected).exponent - 24),
+                );
                 try std.testing.expect(@abs(actual - expected) <= ulps * spacing);
             } else {
                 try std.testing.expect(std.math.isFinite(actual));
@@ -179,7 +199,12 @@ pub fn deviceFor(level: Level, threads: u32) !?*Device {
 }
 
 pub fn layoutOf(start: u32, sizes: []const u32, strides: []const i32) kernel.Layout {
-    var layout: kernel.Layout = .{ .start = start, .rank = @intCast(sizes.len), .sizes = @splat(1), .strides = @splat(0) };
+    var layout: kernel.Layout = .{
+        .start = start,
+        .rank = @intCast(sizes.len),
+        .sizes = @splat(1),
+        .strides = @splat(0),
+    };
     @memcpy(layout.sizes[0..sizes.len], sizes);
     @memcpy(layout.strides[0..sizes.len], strides);
     return layout;

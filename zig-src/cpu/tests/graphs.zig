@@ -19,7 +19,10 @@ test "deeply nested concatenations are planned on a small stack, each inside the
         const count = (inner + 1) * piece;
         const operands = [_]u32{ 2, inner, 1, 0, count, 1, 0, 1, 0, piece, 1 };
         const places = [_]u32{ 2, 1, 0, count, 1, 1, count, piece, 1 };
-        try words.appendSlice(arena.allocator(), &([_]u32{ @backingInt(table.Primitive.assemble), float } ++ operands ++ [_]u32{count + piece} ++ places));
+        try words.appendSlice(
+            arena.allocator(),
+            &([_]u32{ @backingInt(table.Primitive.assemble), float } ++ operands ++ [_]u32{count + piece} ++ places),
+        );
     }
     try words.appendSlice(arena.allocator(), &.{ depth, 1, 0, (depth + 1) * piece, 1 });
 
@@ -50,10 +53,20 @@ test "an attention mask broadcasts along its axes of size 1, over more scores th
     const attributes_and_output = [_]u32{ @bitCast(@as(f32, 1)), 0, 0, 0, 0, 1, 0, 0, 2, 1, 0, 2 * steps, 1 };
 
     const by_key = [_]u32{ 1, 4, 0, 1, steps, 1, steps, 1, steps, steps, 1 };
-    const compiled = try compiler.compile(arena.allocator(), try cpu.open(), &(inputs ++ node ++ by_key ++ attributes_and_output), true);
+    const compiled = try compiler.compile(
+        arena.allocator(),
+        try cpu.open(),
+        &(inputs ++ node ++ by_key ++ attributes_and_output),
+        true,
+    );
     try std.testing.expectEqual([4]i32{ 0, 0, 0, 1 }, compiled.plan.kernels[0].work.attention.mask.?.strides);
 
     const two_queries = [_]u32{ 1, 4, 0, 1, steps, 1, steps, 2, steps, steps, 1 };
-    const refused = compiler.compile(arena.allocator(), try cpu.open(), &(inputs ++ node ++ two_queries ++ attributes_and_output), true);
+    const refused = compiler.compile(
+        arena.allocator(),
+        try cpu.open(),
+        &(inputs ++ node ++ two_queries ++ attributes_and_output),
+        true,
+    );
     try std.testing.expectError(error.InvalidGraph, refused);
 }

@@ -17,7 +17,8 @@ pub fn stack(tensor: cases.Tensor, batch: u32, rows: u32, columns: u32, transpos
 }
 
 pub fn indexOf(matrices: kernel.Matrices, entry: usize, row: usize, column: usize) usize {
-    return entry * @abs(matrices.batches.strides[0]) + row * @abs(matrices.row_stride) + column * @abs(matrices.column_stride);
+    return entry * @abs(matrices.batches.strides[0]) + row * @abs(matrices.row_stride) +
+        column * @abs(matrices.column_stride);
 }
 
 /// Of a test at random sizes. Arm is tested under emulation, which is slow.
@@ -161,7 +162,10 @@ test "a thin product of overlapping windows has the same bits when a tile is one
     for (0..m) |i| for (0..k) |step| for (0..n) |j| {
         expected[i * n + j] += x.values[i * k + step] * signal.values[step + j];
     };
-    try case.checkResults(.{ .matmul = .{ .batch = 1, .m = m, .n = n, .k = k, .a = stack(x, 1, m, k, false), .b = windows } }, expected);
+    try case.checkResults(
+        .{ .matmul = .{ .batch = 1, .m = m, .n = n, .k = k, .a = stack(x, 1, m, k, false), .b = windows } },
+        expected,
+    );
 }
 
 test "weights that a plan reads often are packed again after it writes them" {
@@ -169,8 +173,18 @@ test "weights that a plan reads often are packed again after it writes them" {
     const first = kernel.slots.first_input;
     const x: kernel.Region = .{ .slot = first, .offset = 0, .bytes = m * side * 4 };
     const weights: kernel.Region = .{ .slot = first + 1, .offset = 0, .bytes = side * side * 4 };
-    const all_weights: kernel.Access = .{ .region = weights, .dtype = .f32, .layout = cases.layoutOf(0, &.{side * side}, &.{1}) };
-    const a: kernel.Matrices = .{ .region = x, .dtype = .f32, .batches = cases.layoutOf(0, &.{1}, &.{0}), .row_stride = side, .column_stride = 1 };
+    const all_weights: kernel.Access = .{
+        .region = weights,
+        .dtype = .f32,
+        .layout = cases.layoutOf(0, &.{side * side}, &.{1}),
+    };
+    const a: kernel.Matrices = .{
+        .region = x,
+        .dtype = .f32,
+        .batches = cases.layoutOf(0, &.{1}, &.{0}),
+        .row_stride = side,
+        .column_stride = 1,
+    };
     var b = a;
     b.region = weights;
 
@@ -178,10 +192,17 @@ test "weights that a plan reads often are packed again after it writes them" {
     var stores: [products + 1]kernel.Store = undefined;
     for (&kernels, &stores, 0..) |*each, *store, index| {
         const out: kernel.Region = .{ .slot = first + 2, .offset = index * x.bytes, .bytes = x.bytes };
-        store.* = .{ .register = 0, .to = .{ .region = out, .dtype = .f32, .layout = cases.layoutOf(0, &.{m * side}, &.{1}) } };
+        store.* = .{
+            .register = 0,
+            .to = .{ .region = out, .dtype = .f32, .layout = cases.layoutOf(0, &.{m * side}, &.{1}) },
+        };
         each.* = .{
             .work = .{ .matmul = .{ .batch = 1, .m = m, .n = side, .k = side, .a = a, .b = b } },
-            .epilogue = .{ .count = m * side, .instructions = &.{.{ .opcode = .result, .class = .f32 }}, .stores = store[0..1] },
+            .epilogue = .{
+                .count = m * side,
+                .instructions = &.{.{ .opcode = .result, .class = .f32 }},
+                .stores = store[0..1],
+            },
         };
     }
     kernels[products / 2] = .{ .work = .map, .writes = &.{weights}, .epilogue = .{
@@ -198,7 +219,12 @@ test "weights that a plan reads often are packed again after it writes them" {
         defer for (bindings) |binding| device.release(binding.memory);
         const values: [*]f32 = @ptrFromInt(bindings[first + 2].memory.address);
         @memset(@as([*]f32, @ptrFromInt(bindings[x.slot].memory.address))[0 .. m * side], 1);
-        const plan: kernel.Plan = .{ .kernels = &kernels, .slot_count = bindings.len, .feed_words = 0, .arena_blocks = &.{} };
+        const plan: kernel.Plan = .{
+            .kernels = &kernels,
+            .slot_count = bindings.len,
+            .feed_words = 0,
+            .arena_blocks = &.{},
+        };
         const executable = try device.prepare(&plan);
         defer device.discard(executable);
         for ([_]f32{ 1, 5 }) |weight| {
@@ -300,7 +326,15 @@ test "convolution and its gradients" {
         .{ .image = .{ 2, 9, 8, 38 }, .groups = 19, .pad = 1, .dtype = .f16 },
         .{ .image = .{ 1, 4, 5, 6 }, .groups = 3, .kernel = .{ 2, 3 }, .dilation = 2, .pad = 2, .dtype = .bf16 },
         .{ .image = .{ 3, 13, 9, 104 }, .groups = 13, .kernel = .{ 3, 2 }, .stride = 2, .pad = 1 },
-        .{ .image = .{ 1, 40, 9, 5 }, .groups = 5, .kernel = .{ 5, 2 }, .stride = 2, .dilation = 2, .pad = 3, .dtype = .f16 },
+        .{
+            .image = .{ 1, 40, 9, 5 },
+            .groups = 5,
+            .kernel = .{ 5, 2 },
+            .stride = 2,
+            .dilation = 2,
+            .pad = 3,
+            .dtype = .f16,
+        },
         .{ .image = .{ 1, 7, 6, 76 }, .groups = 19, .pad = 1 },
         .{ .image = .{ 1, 6, 6, 4 }, .filters = 8, .groups = 4, .pad = 1 },
     }) |shape| try checkConv(shape, null);
@@ -389,10 +423,13 @@ test "pooling and its gradient, with ties" {
         for (out, grad.values, 0..) |*result, upstream, index| {
             var best: ?usize = null;
             for (0..w.kernel_h * w.kernel_w) |tap| {
-                const at = (pixelUnder(w, index / w.in_channels, tap) orelse continue) * w.in_channels + index % w.in_channels;
+                const at = (pixelUnder(w, index / w.in_channels, tap) orelse continue) * w.in_channels +
+                    index % w.in_channels;
                 result.* += x.values[at];
                 if (kind == .sum) dx[at] += upstream;
-                if (best == null or (!std.math.isNan(x.values[best.?]) and !(x.values[at] <= x.values[best.?]))) best = at;
+                if (best == null or (!std.math.isNan(x.values[best.?]) and !(x.values[at] <= x.values[best.?]))) {
+                    best = at;
+                }
             }
             if (kind == .sum) continue;
             result.* = if (best) |at| x.values[at] else -std.math.inf(f64);
@@ -400,6 +437,14 @@ test "pooling and its gradient, with ties" {
         }
         try case.checkResults(.{ .pool = .{ .kind = kind, .window = w, .x = x.dense } }, out);
         case.slots.shrinkRetainingCapacity(2);
-        try case.checkResults(.{ .pool_grad = .{ .kind = kind, .window = w, .x = if (kind == .max) x.dense else null, .grad = grad.dense } }, dx);
+        try case.checkResults(
+            .{ .pool_grad = .{
+                .kind = kind,
+                .window = w,
+                .x = if (kind == .max) x.dense else null,
+                .grad = grad.dense,
+            } },
+            dx,
+        );
     };
 }

@@ -7,7 +7,10 @@ const layoutOf = cases.layoutOf;
 
 const inf = std.math.inf(f64);
 const nan = std.math.nan(f64);
-const specials = [_]f64{ 0, -0.0, 1, -1, inf, -inf, nan, 0.5, -0.5, 1.5, 2.5, -2, 3, -3, 88.5, 89, -87.5, -103, 0x1p-149, -0x1p-130, 0x1p127, 1e7 };
+const specials = [_]f64{
+    0, -0.0, 1,    -1, inf,   -inf, nan,      0.5,       -0.5,    1.5, 2.5, -2,
+    3, -3,   88.5, 89, -87.5, -103, 0x1p-149, -0x1p-130, 0x1p127, 1e7,
+};
 
 const libc = struct {
     extern "c" fn erf(f64) f64;
@@ -33,7 +36,15 @@ fn checkOne(case: *Case, instruction: table.Instruction, a: cases.Tensor, b: cas
     errdefer std.debug.print("in {t}\n", .{instruction.opcode});
     try case.check(.map, .{
         .count = @intCast(out.values.len),
-        .instructions = &.{ .{ .opcode = .load, .class = a.dense.dtype.class() }, .{ .opcode = .load, .class = b.dense.dtype.class(), .imm = 1 }, last },
+        .instructions = &.{
+            .{ .opcode = .load, .class = a.dense.dtype.class() },
+            .{
+                .opcode = .load,
+                .class = b.dense.dtype.class(),
+                .imm = 1,
+            },
+            last,
+        },
         .loads = &.{ contiguous(a), contiguous(b) },
         .stores = &.{.{ .register = 2, .to = contiguous(out) }},
     });
@@ -73,7 +84,9 @@ test "f16 rounds to nearest even and reads back, subnormals included" {
     var case: Case = .{ .ulps = 0 };
     defer case.deinit();
     const x = wideInput(&case, 5003);
-    for (x.values[100..4100], 0..) |*value, index| value.* = std.math.ldexp(@as(f64, @floatFromInt(2048 + index)), @as(i32, @intCast(index % 44)) - 39);
+    for (x.values[100..4100], 0..) |*value, index| {
+        value.* = std.math.ldexp(@as(f64, @floatFromInt(2048 + index)), @as(i32, @intCast(index % 44)) - 39);
+    }
     const out = case.output(.f32, x.values.len);
     for (out.values, x.values) |*expected, value| expected.* = @as(f16, @floatCast(value));
     try checkOne(&case, .{ .opcode = .narrow, .class = .f32, .imm = @backingInt(table.Dtype.f16) }, x, x, out);
@@ -90,7 +103,10 @@ test "floats saturate as integers, and integer division never traps" {
 
         const a = case.input(dtype, x.values.len);
         const b = case.input(dtype, x.values.len);
-        for (out.values, a.values, b.values) |*expected, top, bottom| expected.* = if (bottom == 0) 0 else @trunc(top / bottom);
+        for (out.values, a.values, b.values) |*expected, top, bottom| expected.* = if (bottom == 0)
+            0
+        else
+            @trunc(top / bottom);
         a.values[0], b.values[0], out.values[0] = .{ std.math.minInt(T), -1, std.math.minInt(T) };
         try checkOne(&case, .{ .opcode = .div, .class = dtype }, a, b, out);
     }
@@ -112,7 +128,9 @@ test "loads follow broadcast, reversed and transposed layouts in every dtype" {
         for ([_][3]u32{ .{ 3, 5, 3 }, .{ 2, 37, 48 }, .{ 5, 19, 531 } }) |sizes| {
             const rows: i32 = @intCast(sizes[1]);
             const columns: i32 = @intCast(sizes[2]);
-            for ([_][3]i32{ .{ 0, 0, 1 }, .{ rows, 1, 0 }, .{ rows * columns, 1, rows }, .{ 0, columns, -1 }, .{ columns, 0, 1 } }) |strides| {
+            for ([_][3]i32{
+                .{ 0, 0, 1 }, .{ rows, 1, 0 }, .{ rows * columns, 1, rows }, .{ 0, columns, -1 }, .{ columns, 0, 1 },
+            }) |strides| {
                 var case: Case = .{ .nmse = 0 };
                 defer case.deinit();
                 const count = sizes[0] * sizes[1] * sizes[2];
@@ -122,7 +140,9 @@ test "loads follow broadcast, reversed and transposed layouts in every dtype" {
                 for (out.values, 0..) |*expected, position| expected.* = -x.values[layout.at(@intCast(position))];
                 try case.check(.map, .{
                     .count = count,
-                    .instructions = &.{ .{ .opcode = .load, .class = dtype.class() }, .{ .opcode = .neg, .class = dtype.class() } },
+                    .instructions = &.{
+                        .{ .opcode = .load, .class = dtype.class() }, .{ .opcode = .neg, .class = dtype.class() },
+                    },
                     .loads = &.{cases.strided(x, layout)},
                     .stores = &.{.{ .register = 1, .to = contiguous(out) }},
                 });

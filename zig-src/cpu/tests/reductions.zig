@@ -4,8 +4,16 @@ const cases = @import("case.zig");
 const Case = cases.Case;
 
 test "reductions along short, long and inner axes" {
-    const axes = [_][3]u32{ .{ 1, 1, 1 }, .{ 700, 3, 1 }, .{ 5, 1031, 1 }, .{ 1, 70_001, 1 }, .{ 3, 7, 5 }, .{ 1, 1100, 37 }, .{ 2, 70, 601 } };
-    for (axes) |sizes| for ([_]table.Reduction{ .sum, .max, .arg_min }) |kind| for ([_]table.Dtype{ .f32, .i64 }) |dtype| {
+    const axes = [_][3]u32{
+        .{ 1, 1, 1 }, .{ 700, 3, 1 },   .{ 5, 1031, 1 },
+        .{
+            1, 70_001, 1,
+        },
+        .{ 3, 7, 5 }, .{ 1, 1100, 37 }, .{ 2, 70, 601 },
+    };
+    for (axes) |sizes| for ([_]table.Reduction{
+        .sum, .max, .arg_min,
+    }) |kind| for ([_]table.Dtype{ .f32, .i64 }) |dtype| {
         var case: Case = .{ .nmse = 1e-13 };
         defer case.deinit();
         const axis: table.Axis = .{ .outer = sizes[0], .size = sizes[1], .inner = sizes[2] };
@@ -56,7 +64,10 @@ test "softmax and its gradient, for short rows and rows of several chunks" {
             }
             for (row * columns..(row + 1) * columns) |i| {
                 y[i] = if (log) x.values[i] - @log(total) else @exp(x.values[i]) / total;
-                dx[i] = if (log) grad.values[i] - @exp(x.values[i]) * grad_total else x.values[i] * (grad.values[i] - grad_total);
+                dx[i] = if (log)
+                    grad.values[i] - @exp(x.values[i]) * grad_total
+                else
+                    x.values[i] * (grad.values[i] - grad_total);
             }
         }
         try case.checkResults(.{ .softmax = .{
@@ -96,7 +107,9 @@ test "norm and its gradient lose nothing to a large mean" {
                 y[i] = (x.values[i] - mean) / @sqrt(variance);
                 slope += y[i] * grad.values[i] / size;
             }
-            for (row * columns..(row + 1) * columns) |i| dx[i] = (grad.values[i] - grad_mean - y[i] * slope) / @sqrt(variance);
+            for (row * columns..(row + 1) * columns) |i| {
+                dx[i] = (grad.values[i] - grad_mean - y[i] * slope) / @sqrt(variance);
+            }
         }
         try case.checkResults(.{ .norm = .{
             .center = center,

@@ -120,7 +120,13 @@ fn Pixels(comptime kind: Kind, comptime Byte: type) type {
             }
         }
 
-        inline fn step(work: *const Work, comptime vectors: usize, cells: floats.Cells, channel: usize, out: [*]i32) void {
+        inline fn step(
+            work: *const Work,
+            comptime vectors: usize,
+            cells: floats.Cells,
+            channel: usize,
+            out: [*]i32,
+        ) void {
             @setRuntimeSafety(false);
             const images: [*]const Byte = @ptrCast(work.x + channel);
             const pitch = simd.padded(work.window.in_channels);

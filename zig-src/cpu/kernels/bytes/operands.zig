@@ -114,7 +114,11 @@ pub const Operands = struct {
         ahead: *micro.Ahead,
     ) void {
         const terms = operands.termsOf(block);
-        const size: micro.Size = .{ .rows = strip.rows.count, .columns = strip.columns.count, .depth = block.count - 1 };
+        const size: micro.Size = .{
+            .rows = strip.rows.count,
+            .columns = strip.columns.count,
+            .depth = block.count - 1,
+        };
         const bytes = operands.fetch(worker, strip, terms);
         const left = if (operands.splitsLeft()) split(&worker.band, bytes, size) else bytes;
         operands.multiplyWords(size, left, right, out, ahead);

@@ -29,8 +29,14 @@ pub const Bands = struct {
         const overlap = (@as(usize, window.kernel_h - 1) * window.dilation_h + 1) -| window.stride_h;
         const wanted = @max(simd.divCeil(pixels, window.out_w) * window.stride_h, 8 * overlap);
         const rows = @min(wanted, @max(Worker.band_floats / line, 2 * overlap, 1));
-        if (rows >= window.in_h) return .{ .window = window, .images = @min(window.batch, rows / window.in_h), .rows = window.in_h };
-        return .{ .window = window, .images = 1, .rows = @min(rows, simd.evenPiece(window.in_h, rows, window.stride_h)) };
+        if (rows >= window.in_h) {
+            return .{ .window = window, .images = @min(window.batch, rows / window.in_h), .rows = window.in_h };
+        }
+        return .{
+            .window = window,
+            .images = 1,
+            .rows = @min(rows, simd.evenPiece(window.in_h, rows, window.stride_h)),
+        };
     }
 
     /// A sequence comes as one long row; as one long column it has the same memory and can be cut.
@@ -57,7 +63,13 @@ pub const Bands = struct {
     }
 
     /// Calls `accumulate(context, band, worker)` for each band. `operations` is per output pixel.
-    pub fn run(bands: *const Bands, job: *const Job, operations: usize, context: anytype, comptime accumulate: anytype) void {
+    pub fn run(
+        bands: *const Bands,
+        job: *const Job,
+        operations: usize,
+        context: anytype,
+        comptime accumulate: anytype,
+    ) void {
         const Tasks = struct {
             bands: *const Bands,
             job: *const Job,
@@ -71,14 +83,25 @@ pub const Bands = struct {
                     if (band.pixels.count > 0) accumulate(tasks.context, band, worker);
                     if (tasks.job.destination() != null) continue;
                     const rows = band.elements.count / channels;
-                    tasks.job.emit(worker, .{ .start = band.elements.first, .rows = rows, .columns = channels, .pitch = channels }, band.sums, channels);
+                    tasks.job.emit(
+                        worker,
+                        .{ .start = band.elements.first, .rows = rows, .columns = channels, .pitch = channels },
+                        band.sums,
+                        channels,
+                    );
                 }
             }
         };
         const window = &bands.window;
         const count = simd.divCeil(window.batch, bands.images) * simd.divCeil(window.in_h, bands.rows);
-        const total = operations *| window.batch *| window.out_h *| window.out_w +| bands.lineFloats() * window.in_h * window.batch * (1 + job.epilogue.cost);
-        job.parallelRanges(count, total / count, &Tasks{ .bands = bands, .job = job, .context = context }, Tasks.runRange);
+        const total = operations *| window.batch *| window.out_h *| window.out_w +|
+            bands.lineFloats() * window.in_h * window.batch * (1 + job.epilogue.cost);
+        job.parallelRanges(
+            count,
+            total / count,
+            &Tasks{ .bands = bands, .job = job, .context = context },
+            Tasks.runRange,
+        );
     }
 
     fn at(bands: *const Bands, job: *const Job, worker: *Worker, index: usize) Band {

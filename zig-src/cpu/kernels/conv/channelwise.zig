@@ -34,7 +34,12 @@ pub fn poolGradScratchBytes(window: Window) u64 {
 /// Only max pooling has an `x`.
 pub fn poolGrad(job: *const Job, window: Window, x: ?kernel.Dense, grad: kernel.Dense) void {
     const bands = bandsOf(window);
-    const work: Work = .{ .job = job, .window = &bands.window, .x = if (x) |images| job.floats(images) else none, .grad = job.floats(grad) };
+    const work: Work = .{
+        .job = job,
+        .window = &bands.window,
+        .x = if (x) |images| job.floats(images) else none,
+        .grad = job.floats(grad),
+    };
     if (x != null) work.inputGrad(.max, 1, &bands) else work.inputGrad(.sum, 1, &bands);
 }
 
@@ -103,7 +108,9 @@ const Span = struct {
 
     inline fn of(out: usize, stride: usize, dilation: usize, pad: usize, taps: usize, extent: usize) Span {
         const origin = out * stride;
-        if (origin >= pad and origin + (taps - 1) * dilation < extent + pad) return .{ .first = 0, .count = taps, .at = origin - pad };
+        if (origin >= pad and origin + (taps - 1) * dilation < extent + pad) {
+            return .{ .first = 0, .count = taps, .at = origin - pad };
+        }
         const first = simd.divCeil(pad -| origin, dilation);
         const end = @min(taps, simd.divCeil((extent + pad) -| origin, dilation));
         return .{ .first = first, .count = end -| first, .at = origin + first * dilation - pad };
@@ -119,7 +126,12 @@ pub const Walk = struct {
     rows: Span = undefined,
 
     pub inline fn from(window: *const Window, pixel: usize) Walk {
-        var walk: Walk = .{ .window = window, .image = pixel / window.out_w / window.out_h, .y = pixel / window.out_w % window.out_h, .x = pixel % window.out_w };
+        var walk: Walk = .{
+            .window = window,
+            .image = pixel / window.out_w / window.out_h,
+            .y = pixel / window.out_w % window.out_h,
+            .x = pixel % window.out_w,
+        };
         walk.clipRows();
         return walk;
     }
@@ -132,7 +144,8 @@ pub const Walk = struct {
     pub inline fn next(walk: *Walk) Cells {
         const window = walk.window;
         const channels: usize = window.in_channels;
-        const columns: Span = .of(walk.x, window.stride_w, window.dilation_w, window.pad_left, window.kernel_w, window.in_w);
+        const columns: Span =
+            .of(walk.x, window.stride_w, window.dilation_w, window.pad_left, window.kernel_w, window.in_w);
         const cells: Cells = .{
             .rows = if (columns.count == 0) 0 else walk.rows.count,
             .columns = columns.count,
@@ -206,7 +219,12 @@ const Work = struct {
     }
 
     fn forward(work: *const Work, comptime kind: Kind, comptime group_width: usize) void {
-        work.job.parallelRanges(pixelsOf(work.window), work.operations() * group_width, work, Forward(kind, group_width).run);
+        work.job.parallelRanges(
+            pixelsOf(work.window),
+            work.operations() * group_width,
+            work,
+            Forward(kind, group_width).run,
+        );
     }
 
     fn inputGrad(work: *const Work, comptime kind: Kind, comptime group_width: usize, bands: *const Bands) void {
@@ -314,13 +332,30 @@ fn Forward(comptime kind: Kind, comptime group_width: usize) type {
                     const start = pixel * total + channels.first;
                     const out: [*]f32 = if (destination) |all| all + start else &worker.tile;
                     const count = @min(group, end - pixel);
-                    for (0..count) |row| work.overChannels(channels, step, .{ walk.next(), out + row * pitch - channels.first });
-                    if (destination == null) work.job.emit(worker, .{ .start = start, .rows = count, .columns = channels.count, .pitch = total }, out, pitch);
+                    for (0..count) |row| {
+                        work.overChannels(channels, step, .{ walk.next(), out + row * pitch - channels.first });
+                    }
+                    if (destination == null) {
+                        work.job.emit(
+                            worker,
+                            .{ .start = start, .rows = count, .columns = channels.count, .pitch = total },
+                            out,
+                            pitch,
+                        );
+                    }
                 }
             }
         }
 
-        fn step(work: *const Work, comptime vectors: usize, comptime fast: bool, channel: usize, count: usize, cells: Cells, out: [*]f32) void {
+        fn step(
+            work: *const Work,
+            comptime vectors: usize,
+            comptime fast: bool,
+            channel: usize,
+            count: usize,
+            cells: Cells,
+            out: [*]f32,
+        ) void {
             var results: [vectors]F = @splat(simd.splat(if (kind == .max) -simd.infinity else 0));
             for (0..cells.rows) |row| {
                 // Summing each row apart keeps a window the size of an image accurate.
@@ -331,7 +366,14 @@ fn Forward(comptime kind: Kind, comptime group_width: usize) type {
                         result.* = switch (kind) {
                             .max => simd.max(result.*, x),
                             .sum => result.* + x,
-                            .weighted => addWeighted(work, fast, result.*, x, cells.tapAt(row, column), channel + j * lanes),
+                            .weighted => addWeighted(
+                                work,
+                                fast,
+                                result.*,
+                                x,
+                                cells.tapAt(row, column),
+                                channel + j * lanes,
+                            ),
                         };
                     }
                     simd.keepLoop();
@@ -365,12 +407,26 @@ fn InputGrad(comptime kind: Kind, comptime group_width: usize) type {
             }
         }
 
-        fn step(work: *const Work, comptime vectors: usize, comptime fast: bool, channel: usize, count: usize, cells: Cells, pixel: usize, band: Band) void {
+        fn step(
+            work: *const Work,
+            comptime vectors: usize,
+            comptime fast: bool,
+            channel: usize,
+            count: usize,
+            cells: Cells,
+            pixel: usize,
+            band: Band,
+        ) void {
             const channels: usize = work.window.in_channels;
             var best: [vectors]F = @splat(simd.splat(-simd.infinity));
             if (kind == .max) {
                 for (0..cells.rows) |row| for (0..cells.columns) |column| {
-                    inline for (&best, 0..) |*value, j| value.* = simd.max(value.*, load(fast, work.x, cells.elementAt(row, column) + channel + j * lanes));
+                    inline for (&best, 0..) |*value, j| {
+                        value.* = simd.max(
+                            value.*,
+                            load(fast, work.x, cells.elementAt(row, column) + channel + j * lanes),
+                        );
+                    }
                     simd.keepLoop();
                 };
             }
@@ -397,7 +453,13 @@ fn InputGrad(comptime kind: Kind, comptime group_width: usize) type {
                 };
                 const index = element -% band.elements.first;
                 if (index >= band.elements.count) continue;
-                inline for (shares, 0..) |share, j| simd.storeUpTo(band.sums + index + j * lanes, simd.load(band.sums + index + j * lanes) + share, count);
+                inline for (shares, 0..) |share, j| {
+                    simd.storeUpTo(
+                        band.sums + index + j * lanes,
+                        simd.load(band.sums + index + j * lanes) + share,
+                        count,
+                    );
+                }
             };
         }
     };

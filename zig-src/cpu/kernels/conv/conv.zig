@@ -111,7 +111,12 @@ fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
                 .m = if (forward) sizes.pixels else sizes.patch,
                 .n = sizes.filters,
                 .k = if (forward) sizes.patch else sizes.pixels,
-                .left = if (pointwise) .{ .matrices = &matrices } else if (forward) .{ .patches = unfolded } else .{ .transposed_patches = unfolded },
+                .left = if (pointwise)
+                    .{ .matrices = &matrices }
+                else if (forward)
+                    .{ .patches = unfolded }
+                else
+                    .{ .transposed_patches = unfolded },
                 .right = .{ .matrices = &filters },
             }, window.groups, .{ .pitch = window.out_channels, .entry_step = sizes.filters });
         },
@@ -125,11 +130,21 @@ fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
                 .right = .{ .matrices = &transposed(filters) },
                 .revisits_columns = true,
             };
-            if (pointwise) return matmul.runStack(product, window.groups, .{ .pitch = window.in_channels, .entry_step = sizes.patch });
+            if (pointwise) {
+                return matmul.runStack(product, window.groups, .{
+                    .pitch = window.in_channels,
+                    .entry_step = sizes.patch,
+                });
+            }
             product.plan(1);
             const bands: Bands = .of(window.*, band_pixels);
             const operations = sizes.patch * window.groups * (sizes.filters / 2 + 2);
-            bands.run(job, operations, &InputGrad{ .product = &product, .window = &bands.window }, InputGrad.accumulate);
+            bands.run(
+                job,
+                operations,
+                &InputGrad{ .product = &product, .window = &bands.window },
+                InputGrad.accumulate,
+            );
         },
     }
 }
@@ -162,6 +177,15 @@ const InputGrad = struct {
 
     fn scatter(context: *const anyopaque, _: *Worker, part: products.Part, values: [*]const f32, pitch: usize) void {
         const own: *const InputGrad = @ptrCast(@alignCast(context));
-        patches.scatterAdd(own.window, own.band.sums, own.band.elements, values, pitch, part.entry, part.rows, part.columns);
+        patches.scatterAdd(
+            own.window,
+            own.band.sums,
+            own.band.elements,
+            values,
+            pitch,
+            part.entry,
+            part.rows,
+            part.columns,
+        );
     }
 };

@@ -106,7 +106,8 @@ const GatherBytes = struct {
         var i: usize = 0;
         while (i < count) : (i += step) {
             const bytes: Register = gather.images.first[element + i ..][0..step].*;
-            gather.to[row * gather.pitch + column + i ..][0..step].* = bytes ^ @as(Register, @splat(gather.images.flip));
+            gather.to[row * gather.pitch + column + i ..][0..step].* =
+                bytes ^ @as(Register, @splat(gather.images.flip));
             simd.keepLoop();
         }
     }
@@ -121,8 +122,22 @@ const GatherBytes = struct {
 };
 
 /// The reverse of a gather: adds a block of the matrix to the images' elements that `sums` covers.
-pub fn scatterAdd(window: *const Window, sums: [*]f32, covered: Range, values: [*]const f32, pitch: usize, group: usize, pixels: Range, columns: Range) void {
-    visit(window, group, pixels, columns, Scatter{ .sums = sums, .covered = covered, .values = values, .pitch = pitch });
+pub fn scatterAdd(
+    window: *const Window,
+    sums: [*]f32,
+    covered: Range,
+    values: [*]const f32,
+    pitch: usize,
+    group: usize,
+    pixels: Range,
+    columns: Range,
+) void {
+    visit(window, group, pixels, columns, Scatter{
+        .sums = sums,
+        .covered = covered,
+        .values = values,
+        .pitch = pitch,
+    });
 }
 
 const Scatter = struct {
@@ -134,7 +149,9 @@ const Scatter = struct {
 
     inline fn inside(scatter: Scatter, row: usize, column: usize, element: usize, count: usize) void {
         const index = element -% scatter.covered.first;
-        if (index < scatter.covered.count) simd.addInto(scatter.sums + index, scatter.values + row * scatter.pitch + column, count);
+        if (index < scatter.covered.count) {
+            simd.addInto(scatter.sums + index, scatter.values + row * scatter.pitch + column, count);
+        }
     }
 
     inline fn padding(_: Scatter, _: usize, _: usize, _: usize) void {}
@@ -167,17 +184,27 @@ inline fn visit(window: *const Window, group: usize, pixels: Range, columns: Ran
             const y = (out_y * window.stride_h + kernel_y * window.dilation_h) -% window.pad_top;
             if (y < window.in_h) {
                 const line = (image * window.in_h + y) * window.in_w * channels;
-                var x = (signed(out_x * window.stride_w + kernel_x * window.dilation_w) - window.pad_left) * signed(channels) +
-                    signed(group * group_channels + within);
+                var x = (signed(out_x * window.stride_w + kernel_x * window.dilation_w) - window.pad_left) *
+                    signed(channels) + signed(group * group_channels + within);
                 for (row..row + count) |pixel| {
                     if (x >= 0 and x + signed(length) <= line_length) {
                         @branchHint(.likely);
                         visitor.inside(pixel, column, line + @as(usize, @intCast(x)), length);
                     } else {
                         const before: usize = @intCast(@min(@max(-x, 0), signed(length)));
-                        const after: usize = @intCast(@min(@max(x + signed(length) - line_length, 0), signed(length - before)));
+                        const after: usize = @intCast(@min(
+                            @max(x + signed(length) - line_length, 0),
+                            signed(length - before),
+                        ));
                         visitor.padding(pixel, column, before);
-                        if (before + after < length) visitor.inside(pixel, column + before, line + @as(usize, @intCast(@max(x, 0))), length - before - after);
+                        if (before + after < length) {
+                            visitor.inside(
+                                pixel,
+                                column + before,
+                                line + @as(usize, @intCast(@max(x, 0))),
+                                length - before - after,
+                            );
+                        }
                         visitor.padding(pixel, column + length - after, after);
                     }
                     x += pixel_step;

@@ -42,7 +42,10 @@ inline fn apply(comptime matrix: anytype, x: [matrix[0].len]F) [matrix.len]F {
 }
 
 /// The two rows as `common + factor * opposed` and `common - factor * opposed`, if that shares the entries out.
-fn halves(first: anytype, second: @TypeOf(first)) ?struct { common: @TypeOf(first), opposed: @TypeOf(first), factor: f64 } {
+fn halves(
+    first: anytype,
+    second: @TypeOf(first),
+) ?struct { common: @TypeOf(first), opposed: @TypeOf(first), factor: f64 } {
     var common: @TypeOf(first) = @splat(0);
     var opposed = common;
     var factor: f64 = 0;
@@ -65,7 +68,12 @@ inline fn combine(comptime weights: anytype, x: [weights.len]F) F {
     var sum = x[first] * simd.splat(@floatCast(weights[first]));
     inline for (weights, x, 0..) |weight, value, i| {
         if (i == first or weight == 0) continue;
-        sum = if (weight == 1) sum + value else if (weight == -1) sum - value else simd.mulAdd(value, simd.splat(@floatCast(weight)), sum);
+        sum = if (weight == 1)
+            sum + value
+        else if (weight == -1)
+            sum - value
+        else
+            simd.mulAdd(value, simd.splat(@floatCast(weight)), sum);
     }
     return sum;
 }
@@ -101,12 +109,22 @@ pub const Images = struct {
     /// `y` and `x` count the padding.
     pub inline fn pixel(images: *const Images, image: usize, y: usize, x: usize) ?Floats {
         if (y -% images.pad_top >= images.height or x -% images.pad_left >= images.width) return null;
-        return images.elements.from(((image * images.height + y - images.pad_top) * images.width + x - images.pad_left) * images.channels);
+        const row = image * images.height + y - images.pad_top;
+        return images.elements.from((row * images.width + x - images.pad_left) * images.channels);
     }
 
     /// Writes M x M^T for `count` channels of the tile at `corner`, its cells `step` apart.
     /// `spare` has room for the tile's values.
-    pub fn transform(images: *const Images, comptime matrix: anytype, corner: Corner, channel: usize, count: usize, to: [*]f32, step: usize, spare: [*]f32) void {
+    pub fn transform(
+        images: *const Images,
+        comptime matrix: anytype,
+        corner: Corner,
+        channel: usize,
+        count: usize,
+        to: [*]f32,
+        step: usize,
+        spare: [*]f32,
+    ) void {
         const size = matrix[0].len;
         const Cells = struct {
             sources: *const [size * size][*]const f32,
@@ -127,18 +145,27 @@ pub const Images = struct {
             const left = corner.x -% images.pad_left;
             for (0..size) |row| {
                 const y = (corner.y + row) -% images.pad_top;
-                const first = ((corner.image * images.height +% y) *% images.width +% left) *% images.channels +% channel;
+                const first =
+                    ((corner.image * images.height +% y) *% images.width +% left) *% images.channels +% channel;
                 inline for (0..size) |column| {
                     const address = images.elements.address +% (first +% column * images.channels) *% @sizeOf(f32);
-                    sources[row * size + column] = if (y < images.height and left +% column < images.width) @ptrFromInt(address) else &zeros;
+                    sources[row * size + column] = if (y < images.height and left +% column < images.width)
+                        @ptrFromInt(address)
+                    else
+                        &zeros;
                 }
             }
         } else for (&sources, 0..) |*source, index| {
             const found = images.pixel(corner.image, corner.y + index / size, corner.x + index % size);
-            source.* = if (found) |values| values.from(channel).read(count, spare + index * simd.padded(count)) else &zeros;
+            source.* = if (found) |values|
+                values.from(channel).read(count, spare + index * simd.padded(count))
+            else
+                &zeros;
         }
         var offset: usize = 0;
-        while (offset < count) : (offset += lanes) sandwich(matrix, Cells{ .sources = &sources, .offset = offset, .to = to + offset, .step = step });
+        while (offset < count) : (offset += lanes) {
+            sandwich(matrix, Cells{ .sources = &sources, .offset = offset, .to = to + offset, .step = step });
+        }
     }
 };
 
@@ -160,6 +187,10 @@ pub const Tiling = struct {
 
     pub fn corner(tiling: Tiling, tile: usize) Corner {
         const row = tile / tiling.across;
-        return .{ .image = row / tiling.down, .y = row % tiling.down * tiling.side, .x = tile % tiling.across * tiling.side };
+        return .{
+            .image = row / tiling.down,
+            .y = row % tiling.down * tiling.side,
+            .x = tile % tiling.across * tiling.side,
+        };
     }
 };

@@ -35,7 +35,9 @@ pub const Side = enum(u8) { two = 2, four = 4 };
 /// Null where the direct method is as fast, if that has `direct_speed` times the arithmetic of f32. Transformed
 /// values would lose too much in 16 bits. Threads play no part in the choice, so that bits never vary.
 pub fn choose(pass: Pass, given: Window, direct_speed: usize) ?Side {
-    if (given.kernel_h != 3 or given.kernel_w != 3 or given.groups != 1 or given.pad_top > 2 or given.pad_left > 2) return null;
+    if (given.kernel_h != 3 or given.kernel_w != 3 or given.groups != 1 or given.pad_top > 2 or given.pad_left > 2) {
+        return null;
+    }
     if (given.stride_h != 1 or given.stride_w != 1 or given.dilation_h != 1 or given.dilation_w != 1) return null;
     const window = if (pass == .input_grad) reversed(given) else given;
     const channels: f32 = @floatFromInt(simd.padded(window.in_channels));
@@ -53,8 +55,10 @@ pub fn choose(pass: Pass, given: Window, direct_speed: usize) ?Side {
     for ([_]Side{ .two, .four }) |side| {
         const tiles: f32 = @floatFromInt(Tiling.of(window, @backingInt(side)).count);
         const cells: usize = (@backingInt(side) + 2) * (@backingInt(side) + 2);
-        if (pass != .kernel_grad and (window.in_channels > transforms.max_channels or maxBlockTiles(cells, window) < min_block_tiles)) continue;
-        const cost = @as(f32, @floatFromInt(cells)) * ((tiles + weight_cost) * pairs + 10 * tiles * (channels + filters));
+        if (pass != .kernel_grad and
+            (window.in_channels > transforms.max_channels or maxBlockTiles(cells, window) < min_block_tiles)) continue;
+        const cost = @as(f32, @floatFromInt(cells)) *
+            ((tiles + weight_cost) * pairs + 10 * tiles * (channels + filters));
         if (cost < least) best, least = .{ side, cost };
     }
     return best;
@@ -78,7 +82,10 @@ pub fn tilePitch(cells: usize, channels: usize) usize {
 }
 
 fn maxBlockTiles(cells: usize, window: Window) usize {
-    return @min(Worker.panel_floats / tilePitch(cells, window.in_channels), Worker.band_floats / tilePitch(cells, block_filters));
+    return @min(
+        Worker.panel_floats / tilePitch(cells, window.in_channels),
+        Worker.band_floats / tilePitch(cells, block_filters),
+    );
 }
 
 /// Floats of the transformed kernel: for each block of filters and each cell, packed panels.
@@ -110,19 +117,38 @@ pub fn Convolution(comptime side: usize) type {
 
         pub fn run(job: *const Job, flipped: bool, work: kernel.Conv) void {
             const window = if (flipped) reversed(work.window) else work.window;
-            const key = [8]u64{ work.b.region.offset, @backingInt(work.b.dtype), window.in_channels, window.out_channels, side, @intFromBool(flipped), 0, std.math.maxInt(u64) };
+            const key = [8]u64{
+                work.b.region.offset,
+                @backingInt(work.b.dtype),
+                window.in_channels,
+                window.out_channels,
+                side,
+                @intFromBool(flipped),
+                0,
+                std.math.maxInt(u64),
+            };
             const copy = job.packedCopy(work.b.region, key, weightFloats(T.cells, window));
             var self: Self = .{
                 .job = job,
                 .window = window,
-                .images = .{ .elements = job.floats(work.a), .height = window.in_h, .width = window.in_w, .channels = window.in_channels, .pad_top = window.pad_top, .pad_left = window.pad_left },
+                .images = .{
+                    .elements = job.floats(work.a),
+                    .height = window.in_h,
+                    .width = window.in_w,
+                    .channels = window.in_channels,
+                    .pad_top = window.pad_top,
+                    .pad_left = window.pad_left,
+                },
                 .kernel = job.floats(work.b),
                 .flipped = flipped,
                 .tiling = .of(window, side),
                 .weights = copy.data orelse job.scratch(f32),
             };
-            const pieces = divCeil(window.out_channels, micro.panel_columns) * divCeil(window.in_channels, piece_channels);
-            if (!copy.filled) job.parallelRanges(pieces, weightFloats(T.cells, window) / pieces * 4, &self, transformKernel);
+            const pieces = divCeil(window.out_channels, micro.panel_columns) *
+                divCeil(window.in_channels, piece_channels);
+            if (!copy.filled) {
+                job.parallelRanges(pieces, weightFloats(T.cells, window) / pieces * 4, &self, transformKernel);
+            }
             self.shareOut();
             const operations = self.tiling.count * weightFloats(T.cells, window);
             job.parallelRanges(self.blocks * self.shares, operations / (self.blocks * self.shares), &self, runTasks);
@@ -138,17 +164,31 @@ pub fn Convolution(comptime side: usize) type {
             const fitting = cached_floats / (T.cells * (window.in_channels + @min(window.out_channels, block_filters)));
             const wanted = @max(fitting, @min(window.in_channels, 256) / 4, min_block_tiles);
             self.blocks = divCeil(tiles, @min(wanted, maxBlockTiles(T.cells, window)));
-            if (self.blocks >= threads or filter_blocks == 1) self.blocks = @max(self.blocks, @min(simd.roundUp(self.blocks, threads), tiles / micro.panel_rows));
+            if (self.blocks >= threads or filter_blocks == 1) {
+                self.blocks = @max(self.blocks, @min(simd.roundUp(self.blocks, threads), tiles / micro.panel_rows));
+            }
             self.shares = if (self.blocks % threads == 0) 1 else @min(filter_blocks, divCeil(threads, self.blocks));
-            if (self.blocks * self.shares < threads) self.blocks = @max(self.blocks, @min(threads / self.shares, tiles / micro.panel_rows));
+            if (self.blocks * self.shares < threads) {
+                self.blocks = @max(self.blocks, @min(threads / self.shares, tiles / micro.panel_rows));
+            }
         }
 
         /// One cell of the kernel as a matrix of channels by filters.
         fn tap(self: *const Self, index: usize) micro.Matrix {
             const channels: usize = self.window.in_channels;
             const filters: usize = self.window.out_channels;
-            if (self.flipped) return .{ .elements = self.kernel.from((8 - index) * channels * filters), .row_stride = 1, .column_stride = simd.signed(channels) };
-            return .{ .elements = self.kernel.from(index * channels * filters), .row_stride = simd.signed(filters), .column_stride = 1 };
+            if (self.flipped) {
+                return .{
+                    .elements = self.kernel.from((8 - index) * channels * filters),
+                    .row_stride = 1,
+                    .column_stride = simd.signed(channels),
+                };
+            }
+            return .{
+                .elements = self.kernel.from(index * channels * filters),
+                .row_stride = simd.signed(filters),
+                .column_stride = 1,
+            };
         }
 
         /// Floats of one cell of a block of filters.
@@ -171,25 +211,57 @@ pub fn Convolution(comptime side: usize) type {
                 const columns: Range = .piece(piece / down, micro.panel_columns, self.window.out_channels);
                 const channels: Range = .piece(piece % down, piece_channels, self.window.in_channels);
                 const filters: Range = .piece(columns.first / block_filters, block_filters, self.window.out_channels);
-                for (0..9) |index| self.tap(index).from(channels.first, columns.first).copyInto(taps + index * step, width, channels.count, columns.count);
+                for (0..9) |index| {
+                    self.tap(index).from(channels.first, columns.first).copyInto(
+                        taps + index * step,
+                        width,
+                        channels.count,
+                        columns.count,
+                    );
+                }
                 var i: usize = 0;
                 while (i < channels.count * width) : (i += lanes) {
-                    transforms.sandwich(T.filter, transforms.Strided{ .from = taps + i, .from_step = step, .to = cells + i, .to_step = step });
+                    transforms.sandwich(T.filter, transforms.Strided{
+                        .from = taps + i,
+                        .from_step = step,
+                        .to = cells + i,
+                        .to_step = step,
+                    });
                 }
-                const to = self.weightsOf(filters) + (columns.first - filters.first) * self.window.in_channels + channels.first * width;
-                for (0..T.cells) |cell| Floats.of(cells + cell * step).widenInto(to + cell * self.cellFloats(filters), channels.count * width);
+                const to = self.weightsOf(filters) + (columns.first - filters.first) * self.window.in_channels +
+                    channels.first * width;
+                for (0..T.cells) |cell| {
+                    Floats.of(cells + cell * step).widenInto(
+                        to + cell * self.cellFloats(filters),
+                        channels.count * width,
+                    );
+                }
             }
         }
 
         fn runTasks(self: *const Self, first: usize, end: usize, worker: *Worker) void {
             const filter_blocks = divCeil(self.window.out_channels, block_filters);
             for (first..end) |task| {
-                const tiles: Range = .share(task % self.blocks, self.blocks, self.tiling.count, micro.panel_rows, maxBlockTiles(T.cells, self.window));
+                const tiles: Range = .share(
+                    task % self.blocks,
+                    self.blocks,
+                    self.tiling.count,
+                    micro.panel_rows,
+                    maxBlockTiles(T.cells, self.window),
+                );
                 const share: Range = .share(task / self.blocks, self.shares, filter_blocks, 1, filter_blocks);
                 const channels = self.window.in_channels;
                 for (0..tiles.count) |i| {
                     const to = worker.panels[i * tilePitch(T.cells, channels) ..].ptr;
-                    self.images.transform(T.input, self.tiling.corner(tiles.first + i), 0, channels, to, simd.padded(channels), &worker.strip);
+                    self.images.transform(
+                        T.input,
+                        self.tiling.corner(tiles.first + i),
+                        0,
+                        channels,
+                        to,
+                        simd.padded(channels),
+                        &worker.strip,
+                    );
                 }
                 for (share.first..share.end()) |block| {
                     const filters: Range = .piece(block, block_filters, self.window.out_channels);
@@ -208,9 +280,16 @@ pub fn Convolution(comptime side: usize) type {
                 var ahead: micro.Ahead = .over(@intFromPtr(weights + floats), floats * @sizeOf(f32), size);
                 micro.multiplyFetching(
                     size,
-                    .{ .data = worker.panels[cell * simd.padded(channels) ..].ptr, .row_stride = simd.signed(tilePitch(T.cells, channels)), .depth_stride = 1 },
+                    .{
+                        .data = worker.panels[cell * simd.padded(channels) ..].ptr,
+                        .row_stride = simd.signed(tilePitch(T.cells, channels)),
+                        .depth_stride = 1,
+                    },
                     micro.panelsAt(weights, channels, micro.panelWidth(self.window.out_channels)),
-                    .{ .data = worker.band[cell * simd.padded(filters.count) ..].ptr, .pitch = tilePitch(T.cells, filters.count) },
+                    .{
+                        .data = worker.band[cell * simd.padded(filters.count) ..].ptr,
+                        .pitch = tilePitch(T.cells, filters.count),
+                    },
                     &ahead,
                 );
             }
@@ -226,7 +305,14 @@ pub fn Convolution(comptime side: usize) type {
                 const count = @min(tiles.count - done, self.tiling.across - corner.x / side);
                 const columns = @min(count * side, window.out_w - corner.x);
                 const rows = @min(side, window.out_h - corner.y);
-                var out: Outputs = .{ .from = undefined, .to = undefined, .pitch = pitch, .line = columns * pitch, .columns = undefined, .check = undefined };
+                var out: Outputs = .{
+                    .from = undefined,
+                    .to = undefined,
+                    .pitch = pitch,
+                    .line = columns * pitch,
+                    .columns = undefined,
+                    .check = undefined,
+                };
                 for (0..count) |i| {
                     var filter: usize = 0;
                     while (filter < filters.count) : (filter += lanes) {
@@ -237,10 +323,16 @@ pub fn Convolution(comptime side: usize) type {
                         transforms.sandwich(comptime transforms.transposed(T.output), &out);
                         if (simd.allFinite(out.check, filters.count - filter)) continue;
                         const place: Corner = .{ .image = corner.image, .y = corner.y, .x = corner.x + i * side };
-                        self.redo(worker, place, .{ .first = filters.first + filter, .count = @min(lanes, filters.count - filter) }, out);
+                        self.redo(
+                            worker,
+                            place,
+                            .{ .first = filters.first + filter, .count = @min(lanes, filters.count - filter) },
+                            out,
+                        );
                     }
                 }
-                const start = ((corner.image * window.out_h + corner.y) * window.out_w + corner.x) * window.out_channels + filters.first;
+                const start = ((corner.image * window.out_h + corner.y) * window.out_w + corner.x) *
+                    window.out_channels + filters.first;
                 const together = if (columns == window.out_w) rows else 1;
                 for (0..rows / together) |row| self.job.emit(worker, .{
                     .start = start + row * window.out_w * window.out_channels,
@@ -281,7 +373,11 @@ pub fn Convolution(comptime side: usize) type {
                 const weights: [*]f32 = &worker.strip;
                 self.tap(index).from(0, filters.first).copyInto(weights, lanes, channels, filters.count);
                 for (&sums, 0..) |*sum, cell| {
-                    const pixel = self.images.pixel(corner.image, corner.y + cell / side + index / 3, corner.x + cell % side + index % 3) orelse continue;
+                    const pixel = self.images.pixel(
+                        corner.image,
+                        corner.y + cell / side + index / 3,
+                        corner.x + cell % side + index % 3,
+                    ) orelse continue;
                     if (@reduce(.And, sum.* != sum.*)) continue;
                     for (pixel.read(channels, weights + channels * lanes)[0..channels], 0..) |x, channel| {
                         sum.* = simd.mulAdd(simd.splat(x), simd.load(weights + channel * lanes), sum.*);

@@ -39,16 +39,36 @@ pub fn run(job: *const Job, comptime side: usize, work: kernel.Conv) bool {
     var finite: std.atomic.Value(bool) = .init(true);
     const tasks: Tasks(side) = .{
         .job = job,
-        .x = .{ .elements = job.floats(work.a), .height = window.in_h, .width = window.in_w, .channels = window.in_channels, .pad_top = window.pad_top, .pad_left = window.pad_left },
-        .grad = .{ .elements = job.floats(work.b), .height = window.out_h, .width = window.out_w, .channels = window.out_channels },
+        .x = .{
+            .elements = job.floats(work.a),
+            .height = window.in_h,
+            .width = window.in_w,
+            .channels = window.in_channels,
+            .pad_top = window.pad_top,
+            .pad_left = window.pad_left,
+        },
+        .grad = .{
+            .elements = job.floats(work.b),
+            .height = window.out_h,
+            .width = window.out_w,
+            .channels = window.out_channels,
+        },
         .tiling = .of(window, side),
         .parts = partsFor(side, window),
         .finite = &finite,
     };
     const count = tasks.parts * divCeil(window.in_channels, block_side) * divCeil(window.out_channels, block_side);
-    job.parallelRanges(count, tasks.tiling.count * 16 * window.in_channels * window.out_channels / count, &tasks, Tasks(side).run);
+    job.parallelRanges(
+        count,
+        tasks.tiling.count * 16 * window.in_channels * window.out_channels / count,
+        &tasks,
+        Tasks(side).run,
+    );
     if (!finite.load(.monotonic)) return false;
-    partials.merge(job, tasks.parts, 1, 9 * @as(usize, window.in_channels), window.out_channels, .{ .pitch = window.out_channels, .entry_step = 0 });
+    partials.merge(job, tasks.parts, 1, 9 * @as(usize, window.in_channels), window.out_channels, .{
+        .pitch = window.out_channels,
+        .entry_step = 0,
+    });
     return true;
 }
 
@@ -98,7 +118,8 @@ fn Tasks(comptime side: usize) type {
                 }
 
                 const result_pitch = simd.padded(tasks.grad.channels);
-                const results = tasks.job.scratch(f32) + (part * 9 * tasks.x.channels + channels.first) * result_pitch + filters.first;
+                const results = tasks.job.scratch(f32) +
+                    (part * 9 * tasks.x.channels + channels.first) * result_pitch + filters.first;
                 for (0..channels.count) |channel| {
                     var filter: usize = 0;
                     while (filter < filters.count) : (filter += simd.lanes) {
@@ -109,24 +130,54 @@ fn Tasks(comptime side: usize) type {
                             .to_step = tasks.x.channels * result_pitch,
                         } };
                         transforms.sandwich(comptime transforms.transposed(T.filter), &taps);
-                        if (!simd.allFinite(taps.check, filters.count - filter)) return tasks.finite.store(false, .monotonic);
+                        if (!simd.allFinite(taps.check, filters.count - filter)) {
+                            return tasks.finite.store(false, .monotonic);
+                        }
                     }
                 }
             }
         }
 
-        fn accumulate(tasks: *const @This(), worker: *Worker, tiles: Range, channels: Range, filters: Range, cell_floats: usize, adds: bool) void {
+        fn accumulate(
+            tasks: *const @This(),
+            worker: *Worker,
+            tiles: Range,
+            channels: Range,
+            filters: Range,
+            cell_floats: usize,
+            adds: bool,
+        ) void {
             const x_pitch = tilePitch(T.cells, channels.count);
             const grad_pitch = tilePitch(T.cells, filters.count);
             const pitch = simd.padded(filters.count);
             for (0..tiles.count) |i| {
                 const corner = tasks.tiling.corner(tiles.first + i);
-                tasks.x.transform(T.input, corner, channels.first, channels.count, worker.band[i * x_pitch ..].ptr, simd.padded(channels.count), &worker.strip);
-                tasks.grad.transform(T.output, corner, filters.first, filters.count, worker.panels[i * grad_pitch ..].ptr, pitch, &worker.strip);
+                tasks.x.transform(
+                    T.input,
+                    corner,
+                    channels.first,
+                    channels.count,
+                    worker.band[i * x_pitch ..].ptr,
+                    simd.padded(channels.count),
+                    &worker.strip,
+                );
+                tasks.grad.transform(
+                    T.output,
+                    corner,
+                    filters.first,
+                    filters.count,
+                    worker.panels[i * grad_pitch ..].ptr,
+                    pitch,
+                    &worker.strip,
+                );
             }
             for (0..T.cells) |cell| micro.multiply(
                 .{ .rows = channels.count, .columns = filters.count, .depth = tiles.count },
-                .{ .data = worker.band[cell * simd.padded(channels.count) ..].ptr, .row_stride = 1, .depth_stride = simd.signed(x_pitch) },
+                .{
+                    .data = worker.band[cell * simd.padded(channels.count) ..].ptr,
+                    .row_stride = 1,
+                    .depth_stride = simd.signed(x_pitch),
+                },
                 .rowMajor(worker.panels[cell * pitch ..].ptr, simd.signed(grad_pitch)),
                 .{ .data = worker.tile[cell * cell_floats ..].ptr, .pitch = pitch, .accumulate = adds },
             );

@@ -177,7 +177,8 @@ pub const Ahead = struct {
 
     /// Spreads `bytes` over products that add up to `size`.
     pub fn over(address: usize, bytes: usize, size: Size) Ahead {
-        const chances = simd.divCeil(size.rows, panel_rows) * simd.divCeil(size.columns, panel_columns) * (size.depth / unroll) * (unroll / prefetch_depth);
+        const chances = simd.divCeil(size.rows, panel_rows) * simd.divCeil(size.columns, panel_columns) *
+            (size.depth / unroll) * (unroll / prefetch_depth);
         return .{ .address = address, .step = if (chances == 0) 0 else @min(64, simd.divCeil(bytes, chances)) };
     }
 };
@@ -343,7 +344,9 @@ inline fn kernel(
     const depth_stride = left.depth_stride;
     const pitch = out.pitch;
     inline for (0..rows) |row| {
-        inline for (0..(vectors * lanes + 15) / 16) |line| simd.prefetchToWrite(@intFromPtr(c + row * pitch + line * 16));
+        inline for (0..(vectors * lanes + 15) / 16) |line| {
+            simd.prefetchToWrite(@intFromPtr(c + row * pitch + line * 16));
+        }
     }
     var a = left.data;
     var b = panel;
@@ -356,7 +359,9 @@ inline fn kernel(
                     // Loading the words again is cheaper than holding them in registers, which are all in use.
                     const words = if (part == 0) b else opaquely(b);
                     var right: [vectors]F = undefined;
-                    inline for (&right, 0..) |*vector, j| vector.* = arithmetic.partOf(simd.load(words + j * lanes), part);
+                    inline for (&right, 0..) |*vector, j| {
+                        vector.* = arithmetic.partOf(simd.load(words + j * lanes), part);
+                    }
                     inline for (&sums, 0..) |*row_sums, row| {
                         const element = simd.splat(simd.offset(a, row_stride * row)[part]);
                         inline for (row_sums, right) |*sum, vector| sum.* = arithmetic.addTerms(sum.*, element, vector);
@@ -476,8 +481,13 @@ pub fn packRows(to: [*]f32, matrix: Matrix, rows: usize, depth: usize) Left {
             for (0..rows / 16 + 1) |line| prefetch(columns.rowAt(k + 12).from(line * 16).address);
             for (0..simd.divCeil(rows, panel_rows)) |panel| {
                 inline for (0..comptime simd.divCeil(panel_rows, lanes)) |j| {
-                    const piece = std.simd.extract(column.loadAs(dtype, panel * panel_rows + j * lanes), 0, @min(lanes, 8));
-                    @as(*align(4) @TypeOf(piece), @ptrCast(to + panel * panel_stride + k * panel_rows + j * lanes)).* = piece;
+                    const piece = std.simd.extract(
+                        column.loadAs(dtype, panel * panel_rows + j * lanes),
+                        0,
+                        @min(lanes, 8),
+                    );
+                    @as(*align(4) @TypeOf(piece), @ptrCast(to + panel * panel_stride + k * panel_rows + j * lanes)).* =
+                        piece;
                 }
                 simd.keepLoop();
             }

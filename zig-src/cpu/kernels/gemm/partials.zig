@@ -22,7 +22,15 @@ pub fn bytes(parts: usize, entries: usize, rows: usize, columns: usize) u64 {
 
 pub fn merge(job: *const Job, parts: usize, entries: usize, rows: usize, columns: usize, placement: Placement) void {
     const piece_rows = @max(1, piece_floats / simd.padded(columns));
-    const work: Merge = .{ .job = job, .parts = parts, .entries = entries, .rows = rows, .columns = columns, .piece_rows = piece_rows, .placement = placement };
+    const work: Merge = .{
+        .job = job,
+        .parts = parts,
+        .entries = entries,
+        .rows = rows,
+        .columns = columns,
+        .piece_rows = piece_rows,
+        .placement = placement,
+    };
     const pieces = entries * simd.divCeil(job.ownOf(rows).count, piece_rows);
     job.parallelRanges(pieces, @min(rows, piece_rows) * columns * (2 * parts + job.epilogue.cost), &work, Merge.run);
 }
@@ -44,9 +52,16 @@ const Merge = struct {
             const row = own.first + piece % down * work.piece_rows;
             const rows = @min(work.piece_rows, own.end() - row);
             const totals = work.job.scratch(f32) + (piece / down * work.rows + row) * pitch;
-            for (1..work.parts) |part| simd.addInto(totals, totals + part * work.entries * work.rows * pitch, rows * pitch);
+            for (1..work.parts) |part| {
+                simd.addInto(totals, totals + part * work.entries * work.rows * pitch, rows * pitch);
+            }
             const start = work.placement.at(piece / down, row, 0);
-            work.job.emit(worker, .{ .start = start, .rows = rows, .columns = work.columns, .pitch = work.placement.pitch }, totals, pitch);
+            work.job.emit(
+                worker,
+                .{ .start = start, .rows = rows, .columns = work.columns, .pitch = work.placement.pitch },
+                totals,
+                pitch,
+            );
         }
     }
 };

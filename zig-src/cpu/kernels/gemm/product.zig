@@ -108,7 +108,13 @@ pub const Sink = union(enum) {
         context: *const anyopaque,
         /// For the part's corner.
         results: micro.Results = .{},
-        take: *const fn (context: *const anyopaque, worker: *Worker, part: Part, values: [*]const f32, pitch: usize) void,
+        take: *const fn (
+            context: *const anyopaque,
+            worker: *Worker,
+            part: Part,
+            values: [*]const f32,
+            pitch: usize,
+        ) void,
     },
 };
 
@@ -437,7 +443,10 @@ pub const Product = struct {
         const b = product.rightMatrix(part.entry).from(part.depth.first, part.columns.first);
         const swapped = !product.hasFewRows();
         const vectors, const matrix = if (swapped) .{ b.transposed(), a.transposed() } else .{ a, b };
-        const count, const length = if (swapped) .{ part.columns.count, part.rows.count } else .{ part.rows.count, part.columns.count };
+        const count, const length = if (swapped)
+            .{ part.columns.count, part.rows.count }
+        else
+            .{ part.rows.count, part.columns.count };
 
         const is_plain = vectors.column_stride == 1 and vectors.elements.dtype == .f32 and !vectors.hasPicks();
         const is_in_place = is_plain and count == 1;

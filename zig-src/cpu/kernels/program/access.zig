@@ -28,7 +28,11 @@ pub const Grid = struct { first: isize, row_stride: isize, stride: isize };
 pub inline fn gridOf(layout: *const kernel.Layout, tile: Tile) ?Grid {
     if (layout.rank > 1) return gridOfSeveralAxes(layout, tile);
     const stride: isize = layout.strides[0];
-    return .{ .first = layout.start + signed(tile.start) * stride, .row_stride = signed(tile.pitch) * stride, .stride = stride };
+    return .{
+        .first = layout.start + signed(tile.start) * stride,
+        .row_stride = signed(tile.pitch) * stride,
+        .stride = stride,
+    };
 }
 
 fn gridOfSeveralAxes(layout: *const kernel.Layout, tile: Tile) ?Grid {
@@ -174,7 +178,14 @@ pub inline fn load(access: *const kernel.Access, base: usize, tile: Tile, home: 
     };
 }
 
-fn loadAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize, tile: Tile, home: usize, in_place: bool) Operand {
+fn loadAs(
+    comptime dtype: table.Dtype,
+    layout: *const kernel.Layout,
+    base: usize,
+    tile: Tile,
+    home: usize,
+    in_place: bool,
+) Operand {
     const T = storage.Computed(dtype);
     const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
     const to: [*]T = @ptrFromInt(home);
@@ -196,7 +207,11 @@ fn loadAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize
     };
     const first = simd.offset(elements, grid.first);
     if (grid.stride == 1 and T == storage.Stored(dtype) and in_place) {
-        return .{ .address = @intFromPtr(first), .pitch = @bitCast(grid.row_stride * @sizeOf(T)), .step = operand.step };
+        return .{
+            .address = @intFromPtr(first),
+            .pitch = @bitCast(grid.row_stride * @sizeOf(T)),
+            .step = operand.step,
+        };
     }
     if (grid.stride == 0) operand = .{ .address = home, .pitch = operand.step, .step = 0 };
     if (grid.row_stride == 0) operand.pitch = 0;
@@ -212,7 +227,13 @@ fn loadAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usize
 }
 
 /// Writes whole vectors.
-pub inline fn widenRun(comptime dtype: table.Dtype, to: [*]storage.Computed(dtype), from: [*]const storage.Stored(dtype), stride: isize, count: usize) void {
+pub inline fn widenRun(
+    comptime dtype: table.Dtype,
+    to: [*]storage.Computed(dtype),
+    from: [*]const storage.Stored(dtype),
+    stride: isize,
+    count: usize,
+) void {
     var i: usize = 0;
     if (stride == 1) {
         while (i < count) : (i += lanes) {
@@ -228,7 +249,9 @@ pub inline fn widenRun(comptime dtype: table.Dtype, to: [*]storage.Computed(dtyp
     } else {
         while (i < count) : (i += lanes) {
             var stored: simd.Vector(storage.Stored(dtype)) = undefined;
-            inline for (0..lanes) |lane| stored[lane] = simd.offset(from, signed(@min(i + lane, count - 1)) * stride)[0];
+            inline for (0..lanes) |lane| {
+                stored[lane] = simd.offset(from, signed(@min(i + lane, count - 1)) * stride)[0];
+            }
             simd.store(to + i, storage.widen(dtype, stored));
         }
     }
@@ -261,7 +284,11 @@ fn gatherAs(
 ) Operand {
     const T = storage.Computed(dtype);
     const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
-    const operand: Operand = .{ .address = home, .pitch = simd.padded(tile.columns) * @sizeOf(T), .step = lanes * @sizeOf(T) };
+    const operand: Operand = .{
+        .address = home,
+        .pitch = simd.padded(tile.columns) * @sizeOf(T),
+        .step = lanes * @sizeOf(T),
+    };
     const step: isize = access.gather_step;
     // Whole entries, which may be as short as a pixel's channels.
     if (indices.step == 0) if (gridOf(&access.layout, tile)) |grid| {
@@ -288,7 +315,10 @@ fn gatherAs(
             if (indices.step == 0) {
                 widenRun(dtype, to, simd.offset(elements, run.element + chosen[0] * step), run.stride, run.count);
             } else for (0..run.count) |i| {
-                const stored = simd.offset(elements, run.element + signed(i) * run.stride + chosen[column + i] * step)[0];
+                const stored = simd.offset(
+                    elements,
+                    run.element + signed(i) * run.stride + chosen[column + i] * step,
+                )[0];
                 to[i] = storage.widen(dtype, @splat(stored))[0];
             }
             column += run.count;
@@ -333,20 +363,41 @@ fn storeAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usiz
     for (0..tile.rows) |row| {
         const from = values.row(storage.Computed(dtype), row);
         if (grid) |even| {
-            narrowRun(dtype, simd.offset(elements, even.first + signed(row) * even.row_stride), even.stride, from, advance, tile.columns);
+            narrowRun(
+                dtype,
+                simd.offset(elements, even.first + signed(row) * even.row_stride),
+                even.stride,
+                from,
+                advance,
+                tile.columns,
+            );
             continue;
         }
         if (row == 0 or tile.pitch != tile.columns) cursor = .at(layout, tile.start + row * tile.pitch);
         var column: usize = 0;
         while (column < tile.columns) {
             const run = cursor.next(tile.columns - column);
-            narrowRun(dtype, simd.offset(elements, run.element), run.stride, from + column * advance, advance, run.count);
+            narrowRun(
+                dtype,
+                simd.offset(elements, run.element),
+                run.stride,
+                from + column * advance,
+                advance,
+                run.count,
+            );
             column += run.count;
         }
     }
 }
 
-inline fn narrowRun(comptime dtype: table.Dtype, to: [*]storage.Stored(dtype), stride: isize, from: [*]const storage.Computed(dtype), advance: usize, count: usize) void {
+inline fn narrowRun(
+    comptime dtype: table.Dtype,
+    to: [*]storage.Stored(dtype),
+    stride: isize,
+    from: [*]const storage.Computed(dtype),
+    advance: usize,
+    count: usize,
+) void {
     var i: usize = 0;
     while (stride == 1 and i + lanes <= count) : (i += lanes) {
         simd.store(to + i, storage.narrow(dtype, simd.load(from + i * advance)));

@@ -39,7 +39,20 @@ fn isArithmetic(opcode: table.Opcode) bool {
 
 /// These conventions pass eight vectors in registers; that of Windows on x86 would not.
 const convention: std.lang.CallingConvention = if (simd.isa == .neon) .c else .{ .x86_64_sysv = .{} };
-const Handler = *const fn ([*]const Link, [*]const View, usize, usize, F, F, F, F, F, F, F, F) callconv(convention) void;
+const Handler = *const fn (
+    [*]const Link,
+    [*]const View,
+    usize,
+    usize,
+    F,
+    F,
+    F,
+    F,
+    F,
+    F,
+    F,
+    F,
+) callconv(convention) void;
 
 /// One instruction, done to the chunk in hand. Its handler ends by jumping to that of the next link.
 pub const Link = struct {
@@ -63,7 +76,11 @@ pub const Link = struct {
                 },
             },
             .convert => if (instruction.class == .f32) handlerOf(Convert(i32, f32)) else handlerOf(Convert(f32, i32)),
-            inline else => |opcode| if (comptime !isArithmetic(opcode)) unreachable else if (comptime opcode.arity() == 1) handlerOf(Unary(opcode)) else switch (reversed) {
+            inline else => |opcode| if (comptime !isArithmetic(opcode))
+                unreachable
+            else if (comptime opcode.arity() == 1)
+                handlerOf(Unary(opcode))
+            else switch (reversed) {
                 inline else => |swapped| switch (uniform[b]) {
                     inline else => |one| if ((comptime isOnIntegers(opcode)) and instruction.class == .i32)
                         handlerOf(Binary(opcode, i32, swapped, one))
@@ -93,7 +110,20 @@ const Place = struct {
 
 fn handlerOf(comptime Action: type) Handler {
     return struct {
-        fn run(links: [*]const Link, views: [*]const View, row: usize, column: usize, v0: F, v1: F, v2: F, v3: F, v4: F, v5: F, v6: F, v7: F) callconv(convention) void {
+        fn run(
+            links: [*]const Link,
+            views: [*]const View,
+            row: usize,
+            column: usize,
+            v0: F,
+            v1: F,
+            v2: F,
+            v3: F,
+            v4: F,
+            v5: F,
+            v6: F,
+            v7: F,
+        ) callconv(convention) void {
             @setEvalBranchQuota(50_000);
             var v: Chunk = .{ v0, v1, v2, v3, v4, v5, v6, v7 };
             const place: Place = .{ .link = &links[0], .views = views, .row = row, .column = column };
@@ -105,7 +135,11 @@ fn handlerOf(comptime Action: type) Handler {
                 inline for (v, place.of(register, false)) |value, pointer| pointer.* = value;
                 if (links[0].is_last) return;
             }
-            return @call(.always_tail, links[1].handler, .{ links + 1, views, row, column, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7] });
+            return @call(
+                .always_tail,
+                links[1].handler,
+                .{ links + 1, views, row, column, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7] },
+            );
         }
     }.run;
 }
@@ -166,7 +200,8 @@ pub const View = extern struct {
         const corner = view.operand.address +% row *% view.operand.pitch +% column *% view.operand.step;
         var pointers: [chunk_vectors]*align(4) F = undefined;
         inline for (&pointers, 0..) |*pointer, i| {
-            pointer.* = @ptrFromInt(corner +% (i >> 2) *% view.strides[2] +% (i >> 1 & 1) *% view.strides[1] +% (i & 1) *% view.strides[0]);
+            pointer.* = @ptrFromInt(corner +% (i >> 2) *% view.strides[2] +%
+                (i >> 1 & 1) *% view.strides[1] +% (i & 1) *% view.strides[0]);
         }
         return pointers;
     }
@@ -201,10 +236,19 @@ pub const Chain = struct {
                 for (chain.spanning) |register| {
                     const view = &views[register];
                     inline for (&view.strides, 0..) |*stride, bit| {
-                        stride.* = if (bit < across) view.operand.step << bit else if (bit - across < down) view.operand.pitch << @intCast(bit - across) else 0;
+                        stride.* = if (bit < across)
+                            view.operand.step << bit
+                        else if (bit - across < down)
+                            view.operand.pitch << @intCast(bit - across)
+                        else
+                            0;
                     }
                 }
-                chain.runChunks(views, .{ row, row + band, @as(usize, 1) << down }, .{ column, column + columns, @as(usize, 1) << across });
+                chain.runChunks(
+                    views,
+                    .{ row, row + band, @as(usize, 1) << down },
+                    .{ column, column + columns, @as(usize, 1) << across },
+                );
                 row += band;
             }
             column += columns;
@@ -218,7 +262,20 @@ pub const Chain = struct {
         while (row < rows[1]) : (row += rows[2]) {
             var column = columns[0];
             while (column < columns[1]) : (column += columns[2]) {
-                chain.links[0].handler(chain.links.ptr, views, row, column, none, none, none, none, none, none, none, none);
+                chain.links[0].handler(
+                    chain.links.ptr,
+                    views,
+                    row,
+                    column,
+                    none,
+                    none,
+                    none,
+                    none,
+                    none,
+                    none,
+                    none,
+                    none,
+                );
             }
         }
     }

@@ -58,7 +58,11 @@ pub const Program = struct {
 
     pub fn compile(allocator: Allocator, source: kernel.Program, may_leave_product: bool) !Program {
         if (source.instructions.len == 0) return .{};
-        var compiler: Compiler = .{ .allocator = allocator, .source = source, .program = .{ .source = source, .plain_store = plainStore(source) } };
+        var compiler: Compiler = .{
+            .allocator = allocator,
+            .source = source,
+            .program = .{ .source = source, .plain_store = plainStore(source) },
+        };
         compiler.schedule();
         const last = source.instructions[source.instructions.len - 1];
         const is_full = compiler.extents[source.instructions.len - 1] == .full;
@@ -106,7 +110,9 @@ const Compiler = struct {
                 .load => extentOf(compiler.source.loads[instruction.imm].layout),
                 else => .uniform,
             };
-            for (instruction.operands()) |operand| extent = @fromBackingInt(@max(@backingInt(extent), @backingInt(compiler.extents[operand])));
+            for (instruction.operands()) |operand| {
+                extent = @fromBackingInt(@max(@backingInt(extent), @backingInt(compiler.extents[operand])));
+            }
             compiler.extents[register] = extent;
             compiler.alike[register] = compiler.alikeFor(instruction);
             compiler.uniform[register] = extent == .uniform;
@@ -175,7 +181,11 @@ const Compiler = struct {
             if (compiler.isChained(turn)) {
                 var end = turn + 1;
                 while (compiler.isChained(end)) end += 1;
-                step.action = .{ .link = if (end == turn + 1) try compiler.makeChain(chain_start, end, &locals) else null };
+                step.action = .{ .link = if (end == turn + 1) try compiler.makeChain(
+                    chain_start,
+                    end,
+                    &locals,
+                ) else null };
                 if (compiler.last_use[register] < end and end > turn + 1) continue;
             }
             // A result never shares a buffer with an operand, which may be of another size or shape.
@@ -200,14 +210,18 @@ const Compiler = struct {
     fn stepFor(compiler: *const Compiler, register: u8) Step {
         const source = compiler.source;
         const instruction = withThreeOperands(source.instructions[register]);
-        const fetched = instruction.opcode.form() == .source or instruction.opcode == .bound or instruction.opcode == .gather;
+        const fetched = instruction.opcode.form() == .source or
+            instruction.opcode == .bound or instruction.opcode == .gather;
         // A load that is stored as it is must not change under the stores before it.
         const stored_load = instruction.opcode == .load and compiler.last_use[register] == source.instructions.len;
         return .{
             .instruction = instruction,
             .register = register,
             .size = if (instruction.class == .i64) 8 else 4,
-            .action = if (fetched) .fetch else .{ .loop = opcodes.loopFor(instruction, source.instructions[instruction.a].class) },
+            .action = if (fetched)
+                .fetch
+            else
+                .{ .loop = opcodes.loopFor(instruction, source.instructions[instruction.a].class) },
             .in_place = !(stored_load and isOverwritten(source, source.loads[instruction.imm])),
             .moves_runs = instruction.opcode == .gather and
                 compiler.alike[instruction.a] % lastSize(source.loads[instruction.imm].layout) == 0,
@@ -221,7 +235,8 @@ const Compiler = struct {
         for (registers, links, 0..) |register, *link, index| {
             const instruction = &compiler.source.instructions[register];
             const in_hand: ?u8 = if (index > 0) registers[index - 1] else null;
-            const reversed = instruction.opcode.arity() == 2 and instruction.a != in_hand and (instruction.b == in_hand or compiler.uniform[instruction.a]);
+            const reversed = instruction.opcode.arity() == 2 and instruction.a != in_hand and
+                (instruction.b == in_hand or compiler.uniform[instruction.a]);
             link.* = .of(withThreeOperands(instruction.*), reversed, &compiler.uniform);
             for (instruction.operands(), 0..) |operand, which| {
                 if (which == @intFromBool(reversed)) {
@@ -255,7 +270,9 @@ const Compiler = struct {
             for (source.instructions, 0..) |instruction, reader| {
                 if (instruction.opcode != .load and instruction.opcode != .gather) continue;
                 const load = source.loads[instruction.imm];
-                if (load.region.overlaps(store.to.region) and (compiler.last_use[reader] > turn or load.dtype.size() != store.to.dtype.size())) {
+                if (load.region.overlaps(store.to.region) and
+                    (compiler.last_use[reader] > turn or load.dtype.size() != store.to.dtype.size()))
+                {
                     continue :candidates;
                 }
             }
@@ -275,7 +292,10 @@ fn alikeIn(layout: kernel.Layout) u32 {
 
 fn extentOf(layout: kernel.Layout) Extent {
     if (layout.isScalar()) return .uniform;
-    return if (layout.rank > 1 and (layout.strides[layout.rank - 1] == 0 or layout.strides[layout.rank - 2] == 0)) .broadcast else .full;
+    return if (layout.rank > 1 and (layout.strides[layout.rank - 1] == 0 or layout.strides[layout.rank - 2] == 0))
+        .broadcast
+    else
+        .full;
 }
 
 /// Unused operands repeat a used one, so that a frame can treat every step alike.

@@ -38,7 +38,8 @@ pub fn blockHome(buffer: usize, capacity: usize) u32 {
 /// The largest block whose `live` f32 registers take half of a 32 KiB cache, and whose `buffers` fit a frame.
 pub fn capacityFor(live: usize, buffers: usize) usize {
     var capacity: usize = 8 * min_capacity;
-    while (capacity > min_capacity and (live * capacity > 4 << 10 or buffers * capacity > max_registers * min_capacity)) capacity /= 2;
+    while (capacity > min_capacity and
+        (live * capacity > 4 << 10 or buffers * capacity > max_registers * min_capacity)) capacity /= 2;
     return capacity;
 }
 
@@ -63,7 +64,10 @@ pub const Frame = extern struct {
 
         const capacity = program.capacity;
         const limit = if (program.transposes) capacity / @min(tile.rows, transposing_rows) else capacity;
-        const columns = if (tile.columns <= limit) tile.columns else simd.evenPiece(tile.columns, limit, if (program.transposes) lanes else 4 * lanes);
+        const columns = if (tile.columns <= limit)
+            tile.columns
+        else
+            simd.evenPiece(tile.columns, limit, if (program.transposes) lanes else 4 * lanes);
         const rows = if (tile.rows == 1) 1 else @max(1, capacity / simd.padded(columns));
         var row: usize = 0;
         while (row < tile.rows) : (row += rows) {
@@ -95,15 +99,27 @@ pub const Frame = extern struct {
     }
 
     inline fn buffer(frame: *Frame, home: u32, size: usize, block: Tile) Operand {
-        return .{ .address = @intFromPtr(&frame.memory) + home, .pitch = simd.padded(block.columns) * size, .step = lanes * size };
+        return .{
+            .address = @intFromPtr(&frame.memory) + home,
+            .pitch = simd.padded(block.columns) * size,
+            .step = lanes * size,
+        };
     }
 
     fn evaluate(frame: *Frame, job: *const Job, program: *const Program, block: Tile, results: Results) void {
         if (frame.serial != job.host.serial) {
             frame.serial = job.host.serial;
             _ = frame.runSteps(job, program, program.hoisted, .flat(0, 1), .{});
-            for (program.hoisted) |step| frame.registers[step.register].operand = .{ .address = @intFromPtr(&frame.memory) + step.home, .pitch = 0, .step = 0 };
-            for (program.chain_locals) |register| frame.registers[register].ofOneChunk(@intFromPtr(&frame.memory) + smallHome(register));
+            for (program.hoisted) |step| {
+                frame.registers[step.register].operand = .{
+                    .address = @intFromPtr(&frame.memory) + step.home,
+                    .pitch = 0,
+                    .step = 0,
+                };
+            }
+            for (program.chain_locals) |register| {
+                frame.registers[register].ofOneChunk(@intFromPtr(&frame.memory) + smallHome(register));
+            }
         }
         const stored = frame.runSteps(job, program, program.steps, block, results);
         for (program.source.stores, 0..) |*store, index| {
@@ -117,7 +133,14 @@ pub const Frame = extern struct {
     }
 
     /// Returns the set of stores that it has made along the way.
-    fn runSteps(frame: *Frame, job: *const Job, program: *const Program, steps: []const compile.Step, block: Tile, results: Results) u8 {
+    fn runSteps(
+        frame: *Frame,
+        job: *const Job,
+        program: *const Program,
+        steps: []const compile.Step,
+        block: Tile,
+        results: Results,
+    ) u8 {
         const vectors = simd.divCeil(block.columns, lanes);
         var stored: u8 = 0;
         for (steps) |*step| {
@@ -139,7 +162,9 @@ pub const Frame = extern struct {
             };
             if (step.direct_store) |index| direct: {
                 const store = &program.source.stores[index];
-                if (rows != block.rows or !along or block.columns % lanes != 0 or (store.guarded and job.isFaulted())) break :direct;
+                if (rows != block.rows or !along or block.columns % lanes != 0 or (store.guarded and job.isFaulted())) {
+                    break :direct;
+                }
                 const grid = access.gridOf(&store.to.layout, block) orelse break :direct;
                 if (grid.stride != 1) break :direct;
                 out.address = job.address(store.to.region) + @as(usize, @intCast(grid.first)) * step.size;
@@ -149,7 +174,9 @@ pub const Frame = extern struct {
             switch (step.action) {
                 .fetch => unreachable,
                 .link => |ended| if (ended) |chain| chain.run(&frame.registers, rows, vectors),
-                .loop => |loop| if (rows > 1 and along and out.isGapless(vectors) and a.isGapless(vectors) and b.isGapless(vectors) and c.isGapless(vectors)) {
+                .loop => |loop| if (rows > 1 and along and out.isGapless(vectors) and
+                    a.isGapless(vectors) and b.isGapless(vectors) and c.isGapless(vectors))
+                {
                     loop(out, a, b, c, 1, rows * vectors);
                 } else loop(out, a, b, c, rows, if (along) vectors else 1),
             }
@@ -158,7 +185,14 @@ pub const Frame = extern struct {
     }
 
     /// The steps that have no loop.
-    inline fn fetch(frame: *Frame, job: *const Job, program: *const Program, step: *const compile.Step, block: Tile, results: Results) Operand {
+    inline fn fetch(
+        frame: *Frame,
+        job: *const Job,
+        program: *const Program,
+        step: *const compile.Step,
+        block: Tile,
+        results: Results,
+    ) Operand {
         const instruction = &step.instruction;
         const home = frame.buffer(step.home, step.size, block);
         switch (instruction.opcode) {
@@ -187,14 +221,19 @@ pub const Frame = extern struct {
                 for (0..block.rows) |row| {
                     var column: usize = 0;
                     while (column < block.columns) : (column += lanes) {
-                        simd.store(home.row(i32, row) + column, simd.iota +% simd.ints(@intCast(block.start + row * block.pitch + column)));
+                        simd.store(
+                            home.row(i32, row) + column,
+                            simd.iota +% simd.ints(@intCast(block.start + row * block.pitch + column)),
+                        );
                     }
                 }
                 return home;
             },
             .bound => {
                 const indices = frame.registers[instruction.a].operand;
-                if (program.source.instructions[instruction.a].class == .i64) return bound(i64, job, indices, instruction.imm, block, home);
+                if (program.source.instructions[instruction.a].class == .i64) {
+                    return bound(i64, job, indices, instruction.imm, block, home);
+                }
                 return bound(i32, job, indices, instruction.imm, block, home);
             },
             .gather => {

@@ -48,7 +48,12 @@ pub fn run(job: *const Job) void {
         }
         return worker.epilogue.run(job, program, tile, .{});
     }
-    const map: Map = .{ .job = job, .rows = if (program.transposes) transposing_rows else 1, .columns = @min(width, program.capacity), .width = width };
+    const map: Map = .{
+        .job = job,
+        .rows = if (program.transposes) transposing_rows else 1,
+        .columns = @min(width, program.capacity),
+        .width = width,
+    };
     const pieces = simd.divCeil(count / width, map.rows) * simd.divCeil(width, map.columns);
     job.parallelRanges(pieces, count * program.cost / pieces + 1, &map, Map.runPieces);
 }

@@ -26,7 +26,14 @@ pub const Operand = extern struct {
     }
 };
 
-pub const Loop = *const fn (out: *const Operand, a: *const Operand, b: *const Operand, c: *const Operand, rows: usize, vectors: usize) void;
+pub const Loop = *const fn (
+    out: *const Operand,
+    a: *const Operand,
+    b: *const Operand,
+    c: *const Operand,
+    rows: usize,
+    vectors: usize,
+) void;
 
 /// For all but sources, `bound` and `gather`. `from` is the class of `a`.
 pub fn loopFor(instruction: table.Instruction, from: Class) Loop {
@@ -67,14 +74,24 @@ fn conversion(from: Class, to: Class) Loop {
 /// `Op.apply` takes a tuple of the vectors of `Op.inputs`.
 fn loop(comptime Op: type) Loop {
     return struct {
-        fn run(out: *const Operand, a: *const Operand, b: *const Operand, c: *const Operand, rows: usize, vectors: usize) void {
+        fn run(
+            out: *const Operand,
+            a: *const Operand,
+            b: *const Operand,
+            c: *const Operand,
+            rows: usize,
+            vectors: usize,
+        ) void {
             @setRuntimeSafety(false);
             const result = out.*;
             const operands = [_]Operand{ a.*, b.*, c.* };
             for (0..rows) |row| for (0..vectors) |index| {
                 var values: Values(Op.inputs) = undefined;
                 inline for (Op.inputs, operands[0..Op.inputs.len], 0..) |T, input, i| {
-                    values[i] = simd.load(@as([*]const T, @ptrFromInt(@intFromPtr(input.row(T, row)) + index * input.step)));
+                    values[i] = simd.load(@as(
+                        [*]const T,
+                        @ptrFromInt(@intFromPtr(input.row(T, row)) + index * input.step),
+                    ));
                 }
                 simd.store(result.row(Op.Output, row) + index * simd.lanes, Op.apply(values));
                 simd.keepLoop();
