@@ -11,17 +11,15 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from architectures import ARCHITECTURES, Settings, Tensors, conv_norm, dense, layer_norm, transformer_block
 from exported import exported
 from safetensors.torch import load_file
 from torch import Tensor
 
-Tensors = dict[str, Tensor]
-Settings = dict[str, Any]
 Call = Callable[[], Tensor]
 
 device = sys.argv[1]
@@ -41,7 +39,7 @@ def load(file: str, trains: bool) -> Tensors:
             order = (3, 2, 0, 1) if name.endswith("kernel") else (0, 3, 1, 2)
             value = value.permute(order).clone(memory_format=torch.channels_last)
         elif name.endswith("kernel"):
-            value = value.t().contiguous()
+            value = value.permute(*reversed(range(value.dim()))).contiguous()
         if not value.is_floating_point():
             value = value.long()
         elif trains and name != "x" and not name.endswith(("mean", "variance")):
@@ -65,10 +63,6 @@ def rows(x: Tensor) -> list[np.ndarray]:
     return list(x.cpu().numpy())
 
 
-def dense(t: Tensors, name: str, x: Tensor) -> Tensor:
-    return F.linear(x, t[f"{name}.kernel"], t.get(f"{name}.bias"))
-
-
 def mlp(t: Tensors, _: Settings) -> Tensor:
     return dense(t, "head", dense(t, "second", dense(t, "first", t["x"]).relu_()).relu_())
 
@@ -81,17 +75,12 @@ def cnn(t: Tensors, _: Settings) -> Tensor:
 
 
 def resnet18_train(t: Tensors, _: Settings) -> Tensor:
-    def conv_norm(name: str, x: Tensor, stride: int) -> Tensor:
-        kernel = t[f"{name}.kernel"]
-        parts = [t[f"{name}.{part}"] for part in ("mean", "variance", "weight", "bias")]
-        return F.batch_norm(F.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2), *parts, training=True)
-
-    x = F.max_pool2d(conv_norm("stem", t["x"], 2).relu_(), 3, 2, 1)
+    x = F.max_pool2d(conv_norm(t, "stem", t["x"], 2).relu_(), 3, 2, 1)
     for block in range(8):
         widens = f"{block}.shortcut.kernel" in t
-        shortcut = conv_norm(f"{block}.shortcut", x, 2) if widens else x
-        inner = conv_norm(f"{block}.first", x, 2 if widens else 1).relu_()
-        x = conv_norm(f"{block}.second", inner, 1).add_(shortcut).relu_()
+        shortcut = conv_norm(t, f"{block}.shortcut", x, 2) if widens else x
+        inner = conv_norm(t, f"{block}.first", x, 2 if widens else 1).relu_()
+        x = conv_norm(t, f"{block}.second", inner, 1).add_(shortcut).relu_()
     return dense(t, "head", x.mean((2, 3)))
 
 
@@ -119,17 +108,10 @@ def adopt_recurrent_weights(t: Tensors) -> torch.nn.LSTM:
 
 
 def gpt(t: Tensors, settings: Settings) -> Tensor:
-    def layer_norm(name: str, x: Tensor) -> Tensor:
-        return F.layer_norm(x, x.shape[-1:], t[f"{name}.weight"], t[f"{name}.bias"])
-
     x = F.embedding(t["x"], t["tokens"]) + t["positions"]
     for block in range(int(settings["blocks"])):
-        parts = dense(t, f"{block}.qkv", layer_norm(f"{block}.norm1", x)).chunk(3, -1)
-        q, k, v = (part.unflatten(-1, (settings["heads"], -1)).transpose(1, 2) for part in parts)
-        attended = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        x = x + dense(t, f"{block}.merge", attended)
-        x = x + dense(t, f"{block}.down", F.gelu(dense(t, f"{block}.up", layer_norm(f"{block}.norm2", x))))
-    return F.linear(layer_norm("final", x), t["tokens"])
+        x = transformer_block(t, block, x, settings["heads"], causal=True)
+    return F.linear(layer_norm(t, "final", x), t["tokens"])
 
 
 def llama(t: Tensors, settings: Settings) -> Tensor:
@@ -170,7 +152,7 @@ def one_query(t: Tensors, settings: Settings) -> Tensor:
     return query
 
 
-MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, embedding, gpt, llama)}
+MODELS = {model.__name__: model for model in (mlp, cnn, resnet18_train, lstm, embedding, gpt, llama, *ARCHITECTURES)}
 KERNELS: dict[str, Callable[[Tensors, Settings], Tensor]] = {
     "matmul": matmul,
     "one_query": one_query,

@@ -1,3 +1,4 @@
+import { architectures } from "./architectures.ts";
 import { experts, manyRows, oneQuery, oneRow } from "./decoding.ts";
 import { conv, matmul, multiply } from "./kernels.ts";
 import { embedding, gpt, gpt2, llama, llamaTrain, lstm, smallGpt } from "./text.ts";
@@ -32,6 +33,7 @@ export const standard: Workload[] = [
   resnet18Train(64, "bf16"),
   gpt("gpt2-train", gpt2),
   llama("llama-train", llamaTrain),
+  ...architectures,
 ];
 
 /** Odd, small and large sizes around the standard ones, to show any cliff. */
