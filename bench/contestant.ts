@@ -28,8 +28,8 @@ export const runtimeCommand = "Deno" in globalThis ? [process.execPath, "run", "
 export const checkedSteps = 3;
 export const checkedElements = 4096;
 
-export function sampled(output: gb.Tensor): number[] {
-  return [...output.reshape([-1]).slice([0], [null], [Math.ceil(output.size / checkedElements) | 1]).data("f32")];
+export function sampled(output: gb.Tensor, count = checkedElements): number[] {
+  return [...output.reshape([-1]).slice([0], [null], [Math.ceil(output.size / count) | 1]).data("f32")];
 }
 
 /** Without dead tensors, which an earlier workload may have left and a later sweep would take off this one's count. */
@@ -72,9 +72,10 @@ export class Peer {
   readonly #lines: AsyncIterator<string>;
   #errors = "";
   version = "";
+  hasStopped = false;
 
-  private constructor(readonly name: string, [command, ...args]: string[]) {
-    this.#child = spawn(command, args);
+  private constructor(readonly name: string, readonly command: string[]) {
+    this.#child = spawn(command[0], command.slice(1));
     this.#child.stderr.on("data", (text) => this.#errors += text);
     // A peer that has died is reported by the answer that never comes, with what it printed.
     this.#child.stdin.on("error", () => {});
@@ -94,12 +95,19 @@ export class Peer {
     return peer;
   }
 
+  restarted(): Promise<Peer> {
+    return Peer.start(this.name, this.command);
+  }
+
   /** One contestant for each way in which it runs the workload; none if it has no such workload. */
-  async prepare(
+  prepare(
     { kind, settings, repeats }: Pick<Workload, "kind" | "settings" | "repeats">,
     file: string,
   ): Promise<Contestant[]> {
-    const request = { kind, settings, repeats, file, checkedSteps, checkedElements };
+    return this.contestants({ kind, settings, repeats, file, checkedSteps, checkedElements });
+  }
+
+  async contestants(request: object): Promise<Contestant[]> {
     const modes = await this.#ask<Record<string, Prepared | { failure: string }>>(request);
     return Object.entries(modes).flatMap(([mode, prepared]): Contestant[] => {
       const name = `${this.name} ${mode}`.trim();
@@ -120,6 +128,7 @@ export class Peer {
 
   async #answer<Answer>(): Promise<Answer> {
     const { done, value } = await this.#lines.next();
+    this.hasStopped = done ?? false;
     if (done) throw new Error(`${this.name} stopped: ${this.#errors.trim().split("\n").at(-1)}`);
     return JSON.parse(value);
   }

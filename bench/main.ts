@@ -1,7 +1,9 @@
-// deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--ops] [--explain]
+// deno task bench [--device D] [--filter REGEX] [--threads N] [--rounds N] [--sweep] [--explain]
 //   [--alone] [--compile yes|no] [--json FILE] [--llama-bench PATH] [--models FOLDER] [--quick]
+// deno task bench --ops [--all] [--seconds N] [--seed N] [--device D] [--filter REGEX] [--explain] [--json FILE]
 //
-// --ops times single eager ops, each at a small and a large size, in place of the usual rows.
+// --ops times every op, layer and transfer alone, small and large, forward and backward, eager and jitted, in dense f32
+// and in one other dtype or view. --all takes every dtype and view. --seconds takes a random sample that lasts so long.
 // PyTorch is found through --python, the PYTHON variable or python3; it needs the torch and safetensors packages.
 // The ONNX rows also need its onnx, torchvision and transformers.
 // --compile says whether torch.compile is a peer too. It takes up to minutes a row, and runs on a GPU unless refused.
@@ -19,10 +21,11 @@ import { Peer, runtimeCommand } from "./contestant.ts";
 import { measureLlms } from "./llm/measure.ts";
 import { measure, type Row } from "./measure.ts";
 import { measureOnnx, onnxModels } from "./onnx.ts";
+import { summary } from "./ops/summary.ts";
+import { sweepOps } from "./ops/sweep.ts";
 import { measurePretrained } from "./pretrained/measure.ts";
 import { cells, table } from "./report.ts";
 import { standard, sweep } from "./workloads/mod.ts";
-import { singleOps } from "./workloads/ops.ts";
 
 const { values: options } = parseArgs({
   options: {
@@ -34,6 +37,9 @@ const { values: options } = parseArgs({
     "js-peers": { type: "string" },
     sweep: { type: "boolean", default: false },
     ops: { type: "boolean", default: false },
+    all: { type: "boolean", default: false },
+    seconds: { type: "string" },
+    seed: { type: "string", default: "1" },
     explain: { type: "boolean", default: false },
     alone: { type: "boolean", default: false },
     compile: { type: "string" },
@@ -58,17 +64,16 @@ const commands: Record<string, string[]> = {
   PyTorch: [options.python, peerFile("pytorch.py"), onCpu ? "cpu" : "cuda", String(threads), compile],
 };
 const jsPeers = options["js-peers"];
-if (onCpu && jsPeers) {
+if (onCpu && jsPeers && !options.ops) {
   commands["onnxruntime-node"] = ["node", peerFile("onnxruntime.cjs"), String(threads), jsPeers];
   for (const name of ["tfjs", "jax-js"]) commands[name] = [...runtimeCommand, peerFile("javascript.ts"), name, jsPeers];
 }
-const suite = options.ops ? singleOps : options.sweep ? sweep : standard;
+const suite = options.ops ? [] : options.sweep ? sweep : standard;
 const workloads = suite.filter((each) => filter.test(each.name) && !(each.gpuOnly && onCpu));
 const onnxNames = suite !== standard ? [] : Object.keys(onnxModels).filter((name) => filter.test(name));
 const peers: Peer[] = [];
-for (
-  const [name, command] of options.alone || workloads.length + onnxNames.length === 0 ? [] : Object.entries(commands)
-) {
+const hasWork = options.ops || workloads.length + onnxNames.length > 0;
+for (const [name, command] of options.alone || !hasWork ? [] : Object.entries(commands)) {
   await Peer.start(name, command).then(
     (peer) => peers.push(peer),
     (error) => console.error(`Without ${error.message}`),
@@ -81,11 +86,12 @@ const versions = [navigator.userAgent, ...peers.map(({ name, version }) => `${na
 const rows: Row[] = [];
 let failed = false;
 /** A row that fails is reported, and costs the run no other. */
-async function record(name: string, measured: Promise<Row>): Promise<boolean> {
+async function record(name: string, measured: Promise<Row | Row[]>): Promise<boolean> {
   try {
-    const row = await measured;
-    rows.push(row);
-    console.error(Object.values(cells(row)).join("; "));
+    for (const row of [await measured].flat()) {
+      rows.push(row);
+      console.error(Object.values(cells(row)).join("; "));
+    }
     return true;
   } catch (error) {
     console.error(`Without ${name}: ${(error as Error).message}`);
@@ -95,6 +101,10 @@ async function record(name: string, measured: Promise<Row>): Promise<boolean> {
 }
 
 try {
+  if (options.ops) {
+    const seconds = options.seconds === undefined ? undefined : wholeNumber("seconds", options.seconds);
+    await sweepOps({ ...options, filter, seconds, seed: wholeNumber("seed", options.seed) }, peers[0], record);
+  }
   for (const workload of workloads) await record(workload.name, measure(workload, peers, rounds, options.explain));
   for (const name of peers[0]?.name === "PyTorch" ? onnxNames : []) {
     if (!await record(`the ONNX rows from ${name} on`, measureOnnx(name, peers, rounds, options.explain))) break;
@@ -116,5 +126,6 @@ if (failed) process.exitCode = 1;
 else if (rows.length === 0) {
   throw new Error(`Nothing that can run here matches "${options.filter}"; ONNX rows need PyTorch`);
 }
-console.log(`\n${machine}; ${versions}. In brackets, the peer's time over Gabbro's.\n\n${table(rows)}`);
+const report = options.ops ? summary(rows) : table(rows);
+console.log(`\n${machine}; ${versions}. In brackets, the peer's time over Gabbro's.\n\n${report}`);
 if (options.json) await writeFile(options.json, `${JSON.stringify({ machine, versions, rows })}\n`);

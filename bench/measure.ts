@@ -55,7 +55,7 @@ export async function measure(
   return { workload: workload.name, flops: workload.flops, bytes: workload.bytes, results };
 }
 
-type Work = Pick<Workload, "name" | "settings" | "repeats" | "isBrief" | "isRandom">;
+type Work = Pick<Workload, "name" | "settings" | "repeats">;
 
 export async function race(
   workload: Work,
@@ -65,20 +65,18 @@ export async function race(
   yardstick?: Contestant,
 ): Promise<Result[]> {
   const allowed = (workload.settings.dtype ?? "f32") === "f32" ? agreement.f32 : agreement.other;
-  for (const rival of workload.isRandom ? [] : rivals) checkAgreement(workload, own, rival, allowed);
+  for (const rival of rivals) checkAgreement(workload, own, rival, allowed);
 
   const contestants = [own, ...rivals, ...yardstick ? [yardstick] : []];
-  const calls: number[] = [], haste = workload.isBrief ? 10 : 1;
+  const calls: number[] = [];
   for (const contestant of contestants) {
-    // JavaScript takes thousands of calls to reach its full speed.
-    for (let count = 1; workload.isBrief && await contestant.time(count) < 0.02;) count *= 2;
-    const few = Math.ceil(0.02 / haste / await contestant.time(1));
-    calls.push(Math.ceil(roundSeconds / haste / (await contestant.time(few) / few)));
+    const few = Math.ceil(0.02 / await contestant.time(1));
+    calls.push(Math.ceil(roundSeconds / (await contestant.time(few) / few)));
   }
   const times = contestants.map((): number[] => []);
   for (let round = 0; round < rounds; round++) {
     for (const [index, contestant] of contestants.entries()) {
-      await setTimeout(pauseMilliseconds / haste);
+      await setTimeout(pauseMilliseconds);
       if (calls[index] > 1) await contestant.time(Math.ceil(calls[index] / 8));
       times[index].push(await contestant.time(calls[index]) / calls[index]);
     }

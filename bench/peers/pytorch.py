@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 
-import numpy as np
+import single_ops
 import torch
 import torch.nn.functional as F
 from architectures import ARCHITECTURES, Settings, Tensors, conv_norm, dense, layer_norm, transformer_block
@@ -46,21 +46,6 @@ def load(file: str, trains: bool) -> Tensors:
             value = value.float().requires_grad_()
         tensors[name] = value
     return tensors
-
-
-def gradient(function: Callable[[Tensor], Tensor], x: Tensor, upstream: Tensor) -> Tensor:
-    x = x.detach().requires_grad_()
-    return torch.autograd.grad(function(x), x, upstream)[0]
-
-
-@functools.lru_cache(1)
-def doubles(x: Tensor) -> np.ndarray:
-    return x.double().cpu().numpy()
-
-
-@functools.lru_cache(1)
-def rows(x: Tensor) -> list[np.ndarray]:
-    return list(x.cpu().numpy())
 
 
 def mlp(t: Tensors, _: Settings) -> Tensor:
@@ -263,15 +248,14 @@ def prepare_inference(request: dict) -> tuple[dict[str, Callable], dict[str, dic
 
 
 def prepare(request: dict) -> tuple[dict[str, Callable], dict[str, dict]]:
+    if request["kind"] == "op":
+        return single_ops.prepare(request, device)
     kind, settings = request["kind"], request["settings"]
     if kind == "onnx":
         return prepare_inference(request)
     if device == "cpu" and settings.get("dtype") == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return {}, {"": {"failure": "it has no tuned bf16 products for this processor, and would take minutes"}}
     t = load(request["file"], kind in MODELS)
-    if kind == "expression":
-        call = eval(f"lambda: {settings['python']}", {**globals(), "n": settings["n"], **t})
-        return {"": call}, {"": {"check": sampled(call(), request)}}
     if kind in KERNELS:
         calls = {"": functools.partial(KERNELS[kind], t, settings)}
         check = sampled(calls[""](), request)
@@ -313,9 +297,10 @@ def serve() -> None:
         request = json.loads(line)
         if "kind" in request:
             calls.clear()
-            if compiles:
-                torch.compiler.reset()
-            gc.collect()
+            if request["kind"] != "op":  # Those are thousands, and each is timed for less than this takes.
+                if compiles:
+                    torch.compiler.reset()
+                gc.collect()
             try:
                 calls, answer = prepare(request)
             except Exception as error:  # The next row may still run.

@@ -15,10 +15,6 @@ export interface Workload {
   readonly bytes?: number;
   /** A call is jitted, and does that work this many times in a row, which hides the cost of the call itself. */
   readonly repeats?: number;
-  /** One of many rows, which is timed in short rounds. */
-  readonly isBrief?: boolean;
-  /** It draws its own numbers, so a peer cannot agree with it. */
-  readonly isRandom?: boolean;
   /** Random inputs and weights, on the default device. */
   tensors(): Tensors;
   /** One call: a kernel's output, or a training step's loss. The mlp, cnn and gpt take a group. */
