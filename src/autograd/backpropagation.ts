@@ -7,6 +7,7 @@ import { shapeMismatch, shown } from "../tensor/arguments.ts";
 import { sameShape } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
+import { asStep } from "../tensor/share.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { Part } from "./parts.ts";
 import { Sum } from "./sum.ts";
@@ -53,6 +54,7 @@ function runPass<Result>(
   goal: Goal,
   collect: (pass: Pass) => Result,
 ): Result {
+  asStep("gradient", [], () => {});
   return withModes({ inGradientRule: true, insideOp: true }, () =>
     tidy(() => {
       const pass = new Pass(op, goal);

@@ -4,6 +4,7 @@ import { filledWith, masksOf } from "../ops/padding/views.ts";
 import { checkArguments, checkList, checkOptions, checkSynchronous, invalidArgument } from "../tensor/arguments.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
+import { asStep } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { record, sameAs, untaped } from "./tape.ts";
 
@@ -38,7 +39,7 @@ export function customOp<Inputs extends Tensor[]>(
   ]);
   checkSynchronous("customOp", forward);
   checkSynchronous("customOp", backward);
-  return (...inputs) => {
+  const apply = (inputs: Inputs): Tensor => {
     for (const x of inputs) input(name, x);
     const output = tidy(() => {
       const result = input(name, untaped(() => forward(...inputs)), "what forward returns");
@@ -59,4 +60,5 @@ export function customOp<Inputs extends Tensor[]>(
     });
     return output;
   };
+  return (...inputs) => asStep("compound", [inputs, (output: Tensor) => backward(output, inputs, output)], apply);
 }

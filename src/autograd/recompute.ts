@@ -44,6 +44,7 @@ export function recompute<Fn extends (...args: never[]) => unknown = (...args: T
 class Checkpoint {
   readonly #call: () => unknown;
   readonly #modes = { ...modes };
+  readonly #share = modes.share?.fork?.();
   /** The `order` of the tensors that the first run made. */
   readonly #made = { from: tensorCount(), to: Infinity };
   /** The tensors that it read, and whether each was a parameter. After the first run, only those that outlast it. */
@@ -162,8 +163,8 @@ class Checkpoint {
     let outputs: Tensor[] = [];
     try {
       for (const [target, contents] of changed) restore(target, contents);
-      const { scope, queued, poison } = modes;
-      const asThen = { ...this.#modes, scope, queued, poison, inGradientRule: true, observer: this.#replayer() };
+      const { scope, queued, poison } = modes, share = this.#share?.fork?.() ?? this.#modes.share;
+      const asThen = { ...this.#modes, scope, queued, poison, share, inGradientRule: true, observer: this.#replayer() };
       outputs = withModes(asThen, () => withoutDrawing(() => tidy(() => tapedSince(this.#call(), since))));
       if (outputs.length !== shapes.length || outputs.some(({ shape }, i) => !sameShape(shape, shapes[i]))) {
         throw notRepeatable("gave results of other shapes");

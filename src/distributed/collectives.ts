@@ -4,13 +4,13 @@
 import { untaped, withGradient } from "../autograd/tape.ts";
 import { asOneGraph, exchanged } from "../graph/dispatch.ts";
 import { readBytes, writeBytes } from "../graph/storage.ts";
-import { broadcastTo, concat, mul, slice, split, squeeze } from "../ops/mod.ts";
-import { shown } from "../tensor/arguments.ts";
+import { broadcastTo, concat, mul, slice, split, squeeze, zeros } from "../ops/mod.ts";
+import { shapeMismatch, shown } from "../tensor/arguments.ts";
 import { dtypeBytes } from "../tensor/dtype.ts";
 import { withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import type { Link } from "./link.ts";
+import { hashOf, type Link } from "./link.ts";
 
 /** A tensor passes through the host in pieces of this size. */
 const bytesInPiece = 2 ** 24;
@@ -32,7 +32,7 @@ export class Collectives {
 
   /** Of an f32 tensor. `what` tells it from other sums of the same shape. */
   sum(op: string, x: Tensor, what: string = "sum"): Tensor {
-    const y = this.#exchange(op, what, x, x, (text, given) => {
+    const y = this.#exchange(op, textOf(op, what, x), x, (text, given) => {
       this.#inPieces(
         op,
         text,
@@ -65,7 +65,7 @@ export class Collectives {
   stack(op: string, x: Tensor): Tensor {
     const { rank, size, mpi } = this.link, bytesEach = bytesOf(x), most = 8 * Math.floor(bytesInPiece / size / 8);
     using copies = internally(() => untaped(() => broadcastTo(x, [size, ...x.shape])));
-    const y = this.#exchange(op, "gather", copies, x, (text, given) => {
+    const y = this.#exchange(op, textOf(op, "gather", x), copies, (text, given) => {
       for (let at = 0; at === 0 || at < bytesEach; at += most) {
         const length = Math.min(most, bytesEach - at), all = stagingOf(size * length);
         const partOf = (each: number): Uint8Array => all.subarray(each * length, (each + 1) * length);
@@ -78,10 +78,27 @@ export class Collectives {
     return withGradient(op, y, { of: x, gradient });
   }
 
+  /** The ranks' tensors, joined along their first axis into `total` entries, of which this rank's begin at `first`. */
+  join(op: string, x: Tensor, first: number, total: number): Tensor {
+    const { link } = this, { shape, dtype, device } = x, [own, ...sample] = shape, ownBytes = bytesOf(x);
+    const room = () => concat([x, zeros(shape.with(0, total - own), { dtype, device })]);
+    using start = internally(() => untaped(room));
+    const y = this.#exchange(op, `${op}'s rows of ${dtype}`, start, (text, given) => {
+      const bytes = new Uint8Array(this.isIdle() ? 0 : ownBytes);
+      readBytes(op, given, 0, bytes);
+      if (new Set(link.meet(text, [hashOf(String(sample))]).flat()).size > 1) {
+        const problem = `it mixes the samples of a batch, but their shapes differ between the ranks' batches`;
+        throw shapeMismatch(op, `${problem}; pad those to one shape`);
+      }
+      writeParts(op, given, link.gatherBytes(text, bytes));
+    });
+    return withGradient(op, y, { of: x, gradient: (g) => slice(this.#sumOfGradients(op, g), [first], [first + own]) });
+  }
+
   /** Each replay asks anew for the root. */
   broadcast(op: string, x: Tensor, root: () => number): Tensor {
     const { rank, mpi } = this.link;
-    const y = this.#exchange(op, "copy", x, x, (text, given) => {
+    const y = this.#exchange(op, textOf(op, "copy", x), x, (text, given) => {
       this.#inPieces(op, `${text} from rank ${root()}`, given, (bytes) => mpi.broadcast(bytes, root()));
     });
     return withGradient(op, y, { of: x, gradient: (g) => mul(this.#sumOfGradients(op, g), Number(rank === root())) });
@@ -91,9 +108,9 @@ export class Collectives {
     return this.sum(op, g.cast("f32"), "gradient");
   }
 
-  /** `named` is the tensor whose dtype and shape the ranks compare. `change` works in place. */
-  #exchange(op: string, what: string, x: Tensor, named: Tensor, change: (text: string, x: Tensor) => void): Tensor {
-    const { link } = this, text = `${op}'s ${what} of ${named.dtype} ${shown(named.shape)}`;
+  /** `text` is what the ranks compare. `change` works in place. */
+  #exchange(op: string, text: string, x: Tensor, change: (text: string, x: Tensor) => void): Tensor {
+    const { link } = this;
     const run = (given: Tensor): Tensor => {
       link.jointly(() => change(text, given));
       return given;
@@ -115,6 +132,19 @@ export class Collectives {
     readBytes(op, x, at, into);
     if (this.isIdle()) into.fill(0);
     this.link.meet(text);
+  }
+}
+
+function textOf(op: string, what: string, { dtype, shape }: Tensor): string {
+  return `${op}'s ${what} of ${dtype} ${shown(shape)}`;
+}
+
+/** Fills a tensor with the bytes of each rank in turn. */
+export function writeParts(op: string, whole: Tensor, parts: readonly Uint8Array[]): void {
+  let at = 0;
+  for (const part of parts) {
+    writeBytes(op, whole, at, part);
+    at += part.length;
   }
 }
 

@@ -10,11 +10,19 @@ import { persistent } from "../ops/create.ts";
 import { ones } from "../ops/mod.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { hashOf } from "./link.ts";
-import type { Sharing } from "./share.ts";
+import type { Portion, Sharing } from "./share.ts";
 import type { Team } from "./team.ts";
 
-function sharingOf(team: Team, total: number, isUniform: boolean): Sharing {
-  return { team, isUniform, totalIfFew: Math.min(total, enoughValues) };
+function sharingOf(team: Team, { first, total }: Portion, isUniform: boolean): Sharing {
+  return {
+    team,
+    isUniform,
+    totalIfFew: Math.min(total, enoughValues),
+    // Read as each step starts, since the one before may have been the first to need it.
+    get place(): string | undefined {
+      return team.plansForPlaces ? `${first} of ${total}` : undefined;
+    },
+  };
 }
 
 /** All ranks have the same feed, and each takes a run of every batch. */
@@ -22,7 +30,7 @@ export function dealtRows(team: Team, feed: Feed): Feed {
   const dealt = ({ start, size: total, ...rest }: Selection): Selection => {
     const [from, to] = portionOf(total, team.link), isIdle = from === to, first = isIdle ? 0 : from;
     const portion = { first, total, isIdle, lead: 0 };
-    return { ...rest, start: start + first, size: to - from || 1, sharing: sharingOf(team, total, true), portion };
+    return { ...rest, start: start + first, size: to - from || 1, sharing: sharingOf(team, portion, true), portion };
   };
   return { ...feed, next: async (most) => (await feed.next(most)).map(dealt) };
 }
@@ -59,7 +67,7 @@ export function joinedBatches(op: string, team: Team, feed: Feed, model: Network
     const examples = { ...given, masks, ...all.some(({ hasGaps }) => hasGaps) && { hasGaps: true as const } };
     const isUniform = all.every(({ rows, shapes }) => rows === 0 || shapes === all[lead].shapes);
     const portion = { first: own ? rowsOf(all.slice(0, link.rank)) : 0, total, isIdle: !own, lead };
-    const sharing = sharingOf(team, total, isUniform);
+    const sharing = sharingOf(team, portion, isUniform);
     return [{ examples, order: undefined, start: 0, size: rowCount(examples), sharing, portion }];
   }
   const batches = Number.isNaN(longest) ? undefined : longest;

@@ -5,6 +5,8 @@ import { mapTo } from "../graph/dispatch.ts";
 import { identity } from "../graph/eager.ts";
 import { Scalar } from "../graph/node.ts";
 import type { Trace } from "../graph/trace.ts";
+import type { AnyLayer } from "../nn/layer.ts";
+import type { OpCall } from "../ops/call.ts";
 import { add, full, split, stack } from "../ops/mod.ts";
 import type { Shape } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
@@ -14,7 +16,7 @@ import { Collectives, internally } from "./collectives.ts";
 import type { Summed } from "./gradients.ts";
 import type { Link } from "./link.ts";
 import type { Team } from "./team.ts";
-import { overBatch } from "./whole_batch.ts";
+import { isRowwise, overBatch } from "./whole_batch.ts";
 
 /** What a step's plan depends on, beside the shape of the rank's own rows. */
 export interface Sharing {
@@ -23,6 +25,8 @@ export interface Sharing {
   readonly isUniform: boolean;
   /** The rows of the whole batch, up to the number from which batch norm has enough. */
   readonly totalIfFew: number;
+  /** Where the rank's rows lie in the whole batch, once the team has a plan that depends on that. */
+  readonly place?: string;
 }
 
 /** What may change from one replay of that plan to the next. */
@@ -38,13 +42,37 @@ export interface Portion {
 
 export class Share implements BatchShare {
   readonly collectives: Collectives;
+  /** The calls that were made as one process would make them. */
+  private readonly madeAlone = new Set<OpCall>();
 
   constructor(link: Link, readonly rows: number, readonly sharing: Sharing, readonly portion: () => Portion) {
     this.collectives = new Collectives(link, () => portion().isIdle);
   }
 
-  /** How many times its own rows the batch has, as far as that is fixed for the plan and the same on all ranks. */
-  get knownGrowth(): number {
+  /** The portion, for a plan that holds for no other. */
+  fixedPortion(): Portion {
+    this.sharing.team.plansForPlaces = true;
+    return this.portion();
+  }
+
+  /** That of a rank with one row of the same batch, for a trace that is never run. */
+  ofFirstRow(): Share {
+    return new Share(this.collectives.link, 1, this.sharing, () => ({ ...this.portion(), first: 0 }));
+  }
+
+  /** The same to the ops, but for some changes. */
+  with(changes: Partial<BatchShare>): BatchShare {
+    return Object.assign(Object.create(this), changes);
+  }
+
+  /** Of this rank's part of a tensor whose samples lie along the axis. */
+  ownShape(whole: Shape, axis: number): Shape {
+    return whole.with(axis, whole[axis] / this.portion().total * this.rows);
+  }
+
+  /** How many times a call's rows the batch has, as far as that is fixed for the plan and the same on all ranks. */
+  growthAt(call: OpCall): number {
+    if (this.madeAlone.has(call)) return 1;
     const { isUniform, totalIfFew } = this.sharing;
     return isUniform ? totalIfFew / this.rows : Infinity;
   }
@@ -79,11 +107,20 @@ export class Share implements BatchShare {
     });
   }
 
-  overBatch<Result>(samples: readonly Tensor[], fn: (samples: readonly Tensor[]) => Result): Result {
-    return overBatch(this, samples, fn);
+  readonly isRowwise: (layer: AnyLayer) => boolean = isRowwise;
+
+  overBatch<Result>(samples: readonly Tensor[], fn: (samples: readonly Tensor[]) => Result, model?: AnyLayer): Result {
+    return model && isRowwise(model) ? fn(samples) : overBatch(this, samples, fn, model !== undefined);
   }
 
-  /** Runs a step's forward pass. */
+  /** Runs code that has the whole batch, or nothing of it. */
+  alone<Result>(fn: () => Result): Result {
+    const calls = modes.trace?.calls ?? [], start = calls.length, result = withMode("share", undefined, fn);
+    for (const call of calls.slice(start)) this.madeAlone.add(call);
+    return result;
+  }
+
+  /** Runs ops on this rank's rows, as they are called. */
   within<Result>(fn: () => Result): Result {
     return withMode("share", this, fn);
   }

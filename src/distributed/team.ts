@@ -3,7 +3,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { Gradients } from "../autograd/backward.ts";
 import type { Feed } from "../data/feed.ts";
-import { allocateTensor, readBytes, writeBytes } from "../graph/storage.ts";
+import { allocateTensor, readBytes } from "../graph/storage.ts";
 import { identityOf } from "../graph/trace.ts";
 import type { Network } from "../model/network.ts";
 import type { Tensors } from "../nn/symbolic.ts";
@@ -14,7 +14,7 @@ import { outsideScopes } from "../tensor/scope.ts";
 import { modes, type Observer, withModes } from "../tensor/modes.ts";
 import { randomState, setRandomState } from "../tensor/random_state.ts";
 import { type Tensor, tensorCount } from "../tensor/tensor.ts";
-import { bytesOf, Collectives } from "./collectives.ts";
+import { bytesOf, Collectives, writeParts } from "./collectives.ts";
 import { dealtRows, joinedBatches } from "./feeds.ts";
 import { outlastsTrace, sumGradients, type Summed, type SumOptions } from "./gradients.ts";
 import type { Link } from "./link.ts";
@@ -29,6 +29,8 @@ interface Turns {
 export class Team {
   readonly collectives: Collectives;
   readonly models: Models = new Models(this);
+  /** Set once a step has needed the size of the whole batch, or all its rows. Each place then has a plan of its own. */
+  plansForPlaces = false;
   readonly #turns = new AsyncLocalStorage<Turns>();
   readonly #programTurns: Turns = {};
   /** The tensors that have had rank 0's contents. Their numbers are the same on all ranks. */
@@ -126,11 +128,7 @@ export class Team {
     const rows = this.link.meet(text, [isIdle ? 0 : x.shape[0]]).reduce((total, [count]) => total + count, 0);
     const parts = this.link.gatherBytes(text, bytes);
     const whole = outsideScopes(() => allocateTensor(op, x.shape.with(0, rows), x.dtype, "cpu"));
-    let at = 0;
-    for (const part of parts) {
-      writeBytes(op, whole, at, part);
-      at += part.length;
-    }
+    writeParts(op, whole, parts);
     return whole;
   }
 

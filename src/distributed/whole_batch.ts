@@ -1,134 +1,199 @@
-// A layer or a loss of the user's may sum over its samples, divide by their number, or draw numbers for them along any
-// axis. To tell where, it is first traced on twice the rows: whatever then differs in a call has to do with the batch.
+// Runs a layer or a loss of the user's on a rank's rows, so that each call gives this rank's part of what it would on
+// the whole batch. A call that mixes the samples is made on the rows of all ranks, with the arguments of one process.
 
-import { Trace } from "../graph/trace.ts";
+import { withGradient } from "../autograd/tape.ts";
+import { view } from "../graph/dispatch.ts";
+import { GabbroError } from "../native/error.ts";
+import { isEven } from "../model/even_sizes.ts";
+import type { AnyLayer } from "../nn/layer.ts";
+import { opNamed } from "../nn/saved_op.ts";
 import type { OpName } from "../ops/call.ts";
-import { persistent } from "../ops/create.ts";
-import { maskOf, withMask } from "../ops/mask.ts";
-import * as ops from "../ops/mod.ts";
-import { isFloat } from "../tensor/dtype.ts";
-import { rowMajor, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
-import { modes, withMode } from "../tensor/modes.ts";
-import type { BatchShare } from "../tensor/share.ts";
-import { Tensor } from "../tensor/tensor.ts";
-import { pooled } from "./pooling.ts";
+import { sameShape } from "../tensor/layout.ts";
+import { modes, type Observer, withMode } from "../tensor/modes.ts";
+import type { BatchShare, Intercept, StepName } from "../tensor/share.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { mapTensors, tensorsIn } from "../tensor/tree.ts";
+import { internally } from "./collectives.ts";
+import { ignoresBatch, isLocal, isSeparable } from "./locality.ts";
+import { type BatchCall, batchCalls, rehearse, settingsOf } from "./outline.ts";
+import { pooled, pools } from "./pooling.ts";
+import { ownRows, wholeRows } from "./rows.ts";
 import type { Share } from "./share.ts";
 
-/** What is compared of a call. */
-interface Outline {
-  readonly name: OpName;
-  /** Of its tensor arguments. */
-  readonly shapes: readonly Shape[];
-  readonly number: number | undefined;
-  result?: Shape;
+type Code<Result> = (samples: readonly Tensor[]) => Result;
+type Run = (args: readonly unknown[]) => unknown;
+
+/** How a rank makes a call: as all ranks do, on its own rows, on those and then summed, or on the rows of all. */
+type Way = "alike" | "local" | "pooled" | "gathered";
+
+interface Step {
+  readonly call: BatchCall;
+  readonly way: Way;
 }
 
-type Intercept = NonNullable<BatchShare["intercept"]>;
+const noticed = new Set<string>();
 
-/** Their values depend on where in the batch their first tensor lies, or without one, their result. */
-const placedOps: readonly OpName[] = ["rand", "randn", "randInt", "dropout", "categorical", "batchNorm"];
+/** Whether it and all the layers inside it are built in, and so keep the samples apart or know of the group. */
+export function isRowwise(layer: AnyLayer): boolean {
+  return layer.allLayers().keys().every((each) => isEven(each) && !each.isOp);
+}
 
-const warned = new Set<OpName>();
-
+/** `isModel` says that the code is most of the work of a step. */
 export function overBatch<Result>(
   share: Share,
   samples: readonly Tensor[],
-  fn: (samples: readonly Tensor[]) => Result,
+  fn: Code<Result>,
+  isModel: boolean,
 ): Result {
-  const twins = traceDoubled(share, samples, fn).values(), known = new Map<string, Outline>();
-  const intercept: Intercept = (name, args, run) => {
-    const own = outlineOf(name, args), key = JSON.stringify([own, args.filter(isShape)]);
-    // `recompute` makes some of the calls again, out of turn.
-    const twin = modes.inGradientRule ? known.get(key) : twins.next().value;
-    if (twin?.name !== name || twin.shapes.length !== own.shapes.length) return share.within(run);
-    known.set(key, twin);
-    if (placedOps.includes(name)) return withMode("share", placedLike(share, own, twin, args), run);
-    return share.within(() => corrected(share, own, twin, args, run()));
+  if (share.portion().total === 1) return share.alone(() => fn(samples));
+  const steps = stepsOf(share, samples, fn);
+  const isRepeated = typeof steps === "string" ||
+    steps.some(({ call, way }) => call.name === "compound" && way === "gathered");
+  if (isModel && isRepeated) noteRepeatedWork(share, typeof steps === "string" ? steps : mixesWithin);
+  if (typeof steps !== "string") return follow(share, steps, () => fn(samples));
+  const result = share.alone(() => fn(samples.map((x) => wholeRows(share, "the group", x, 0))));
+  return share.alone(() => mapTensors(result, (y) => y.shape.length > 0 ? ownRows(share, y, 0) : y)) as Result;
+}
+
+const mixesWithin = "has an ONNX graph or a custom op that mixes the samples";
+
+function noteRepeatedWork({ sharing }: Share, reason: string): void {
+  if (!sharing.team.isLeader || noticed.has(reason)) return;
+  noticed.add(reason);
+  const effect = "each rank computes that on the whole batch: the results are right, but more ranks are no faster";
+  console.warn(`gabbro: the model ${reason}, so ${effect}`);
+}
+
+/** Or else why every rank must run all of the code on the whole batch. It is the same answer on all ranks. */
+function stepsOf(share: Share, samples: readonly Tensor[], fn: Code<unknown>): Step[] | string {
+  const calls = batchCalls(share, samples, fn), varies = "makes other calls for another size of batch";
+  if (!calls) return varies;
+  const steps = calls.map((call) => ({ call, way: wayOf(call) }));
+  const obstacle = steps.map(obstacleOf).find((each) => each !== undefined);
+  if (obstacle) return obstacle;
+  return rehearse(samples, 1, (standIns) => follow(share.ofFirstRow(), steps, () => fn(standIns))) ? steps : varies;
+}
+
+function wayOf(call: BatchCall): Way {
+  if (ignoresBatch(call)) return "alike";
+  if (isLocal(call)) return "local";
+  const isReduced = call.results.every((y) => call.axesOf(y).length === 0 && !y.masks);
+  return isReduced && pools(call.name) && isSeparable(call) ? "pooled" : "gathered";
+}
+
+function obstacleOf({ call, way }: Step): string | undefined {
+  const { name, inputs, results, splitOf } = call;
+  if (name === "gradient") return "takes a gradient in its forward pass";
+  if (way === "alike" || (way === "local" && !(call.isInLoop && exchangesWithin(call)))) return undefined;
+  if (name === "loop" || call.isInLoop) return "has a loop that mixes the samples";
+  if (name === "assign") return "assigns to a tensor that has samples";
+  const isBatchFirst = (x: Tensor) => x.masks?.every(({ batch, steps }) => batch.axis === 0 && steps.axis > 0) ?? true;
+  const isMovable = (x: Tensor) => !x.masks || (splitOf(x) === 0 && isBatchFirst(x));
+  return way === "pooled" || [...inputs, ...results].every(isMovable) ? undefined : "mixes padded sequences";
+}
+
+function exchangesWithin({ name, inputs }: BatchCall): boolean {
+  return name === "batchNorm" || (name === "dropout" && inputs[0].masks !== undefined);
+}
+
+function follow<Result>(share: Share, steps: readonly Step[], fn: () => Result): Result {
+  const follower = new Follower(share, steps, 0), result = withMode("share", follower.mode, fn);
+  follower.finish();
+  return result;
+}
+
+/** Goes through the steps as the code makes its calls. */
+class Follower {
+  readonly mode: BatchShare;
+  /** The wholes of which tensors are this rank's rows, so that a run of calls that mix them makes one exchange. */
+  readonly #wholes = new WeakMap<Tensor, { whole: Tensor; observer: Observer | undefined }>();
+  #next: number;
+
+  constructor(readonly share: Share, readonly steps: readonly Step[], next: number) {
+    this.#next = next;
+    this.mode = share.with({ intercept: this.#intercept, fork: () => new Follower(share, steps, this.#next).mode });
+  }
+
+  finish(): void {
+    if (this.#next < this.steps.length) throw this.#astray(this.steps[this.#next].call.name);
+  }
+
+  readonly #intercept: Intercept = (name, own, run) => {
+    const { call, way } = this.steps[this.#next++] ?? {}, given = tensorsIn(name, "a call", own), { share } = this;
+    if (call?.name !== name || call.inputs.length !== given.length) throw this.#astray(name);
+    if (way === "gathered") return share.alone(() => this.#gathered(call, own, given, run));
+    const isSame = !call.readsSize && settingsOf(name, own) === settingsOf(name, call.args);
+    if (!isSame) share.fixedPortion();
+    const args = isSame ? own : withTensors(call.args, given), compute = () => rerun(name, own, args, run);
+    if (way === "alike") return share.alone(() => name === "compound" ? this.#jointly(call, args, run) : compute());
+    if (way === "pooled" && pools(name)) return share.within(() => pooled(share, name, args, compute() as Tensor));
+    const axis = call.splitOf(call.inputs[0]) ?? call.splitOf(call.results[0]);
+    return withMode("share", share.with({ spanOf: (shape) => share.spanOf(shape, axis) }), () => {
+      const shapes = call.results.map((y) => share.ownShape(y.shape, call.splitOf(y) as number)).values();
+      // `squeeze` would take the axis of a rank that has one row.
+      return mapTensors(compute(), (y) => {
+        const shape = shapes.next().value ?? y.shape;
+        return sameShape(y.shape, shape) ? y : y.reshape(shape);
+      });
+    });
   };
-  return withMode("share", varied(share, { intercept }), () => fn(samples));
-}
 
-function varied(share: Share, changes: Partial<BatchShare>): BatchShare {
-  return Object.assign(Object.create(share), changes);
-}
+  #gathered(call: BatchCall, own: readonly unknown[], given: readonly Tensor[], run: Run): unknown {
+    const { name, inputs, results, splitOf } = call, { share } = this, { observer } = modes;
+    share.fixedPortion();
+    const wholes = given.map((x, i) => {
+      const axis = splitOf(inputs[i]), known = this.#wholes.get(x);
+      if (axis === undefined) return x;
+      // `recompute` runs its function under an observer, and both of its runs must read the same tensors.
+      const isKept = known && !known.whole.isDisposed && known.observer === observer;
+      return isKept ? known.whole : wholeRows(share, name, x, axis);
+    });
+    const args = withTensors(isOp(name) ? call.args : own, wholes), places = results.map(splitOf).values();
+    const result = name === "compound" ? this.#jointly(call, args, run) : rerun(name, own, args, run);
+    return mapTensors(result, (whole) => {
+      const axis = places.next().value;
+      if (axis === undefined) return whole;
+      const part = ownRows(share, whole, axis);
+      this.#wholes.set(part, { whole, observer });
+      return part;
+    });
+  }
 
-function isShape(argument: unknown): argument is Shape {
-  return Array.isArray(argument) && argument.every((each) => typeof each === "number");
-}
+  /**
+   * A compound step that all ranks compute alike. A custom op's gradient need not be linear in the upstream one, so
+   * each rank gives it the sum of all the ranks', and passes on its share of what comes out.
+   */
+  #jointly({ isInLoop }: BatchCall, args: readonly unknown[], run: Run): unknown {
+    const op = "customOp", { share } = this;
+    if (args[1] === undefined || isInLoop) return run(args);
+    const passed = (x: Tensor, gradient: (g: Tensor) => Tensor): Tensor => {
+      const y = internally(() => withGradient(op, view(op, x, x), { of: x, gradient }));
+      y.masks = x.masks;
+      return y;
+    };
+    const given = mapTensors(args, (x) => passed(x, (g) => g.mul(share.fraction(op, g.device)))) as unknown[];
+    return passed(run(given) as Tensor, (g) => share.sum(op, g.cast("f32")));
+  }
 
-function outlineOf(name: OpName, args: readonly unknown[]): Outline {
-  const shapes = args.flat().flatMap((each) => each instanceof Tensor ? [each.shape] : []);
-  return { name, shapes, number: args.find((each) => typeof each === "number") };
-}
-
-/** Empty if the code refuses: it is then run as it is. */
-function traceDoubled(share: Share, samples: readonly Tensor[], fn: (samples: Tensor[]) => unknown): Outline[] {
-  const trace = new Trace(), outlines: Outline[] = [];
-  const doubled = ({ shape, dtype, device }: Tensor): Tensor => {
-    const sizes = shape.with(0, 2 * shape[0]);
-    return trace.standIn(new Tensor(rowMajor(sizes), dtype, device, sizeOf(sizes)), trace.inputs.size);
-  };
-  const intercept: Intercept = (name, args, run) => {
-    const outline = outlineOf(name, args), result = withMode("share", undefined, run);
-    outlines.push({ ...outline, result: result instanceof Tensor ? result.shape : undefined });
-    return result;
-  };
-  try {
-    const masks = samples.map(maskOf);
-    persistent(() =>
-      trace.record(() => {
-        const standIns = samples.map((x, i) => masks[i] ? withMask(doubled(x), doubled(masks[i])) : doubled(x));
-        withMode("share", varied(share, { intercept }), () => fn(standIns));
-      })
-    );
-    return outlines;
-  } catch {
-    return [];
-  } finally {
-    for (const constant of trace.constants) constant.dispose();
+  #astray(name: StepName): GabbroError {
+    const { rows } = this.share, { total } = this.share.portion();
+    const problem =
+      `a layer or a loss makes other calls for this rank's ${rows} rows than for the ${total} of the batch`;
+    return new GabbroError("unsupported", `${name}: ${problem}; in a group, let it treat both sizes alike`);
   }
 }
 
-function batchAxes(own: Shape, twin: Shape | undefined): number[] {
-  return own.flatMap((size, axis) => size === twin?.[axis] ? [] : [axis]);
+function isOp(name: StepName): name is OpName {
+  return !["rowwise", "compound", "loop", "gradient"].includes(name);
 }
 
-/** The share as a random op or a batch norm should see it. Without samples, it does the same on all ranks. */
-function placedLike(share: Share, own: Outline, twin: Outline, args: readonly unknown[]): BatchShare | undefined {
-  const [axis] = batchAxes(own.shapes[0] ?? args.find(isShape) ?? [], twin.shapes[0] ?? twin.result);
-  return axis === undefined ? undefined : varied(share, { spanOf: (shape) => share.spanOf(shape, axis) });
+/** An op's own `run` knows only the arguments that it was called with. */
+function rerun(name: StepName, own: readonly unknown[], args: readonly unknown[], run: Run): unknown {
+  if (args === own || !isOp(name)) return run(args);
+  return withMode("asLogits", undefined, () => opNamed(name)(...args));
 }
 
-/** What the call would have given on the whole batch, for this rank's rows. `y` is what it gave. */
-function corrected(share: Share, own: Outline, twin: Outline, args: readonly unknown[], y: unknown): unknown {
-  const { name } = own;
-  if (!(y instanceof Tensor) || !twin.result) return y;
-  if ((name === "mul" || name === "div") && isFloat(y.dtype) && !Object.is(own.number, twin.number)) {
-    const number = extrapolation(own.number as number, twin.number as number);
-    if (!number) return unfollowed(share, name, y);
-    const [a, b] = args.map((each) => each instanceof Tensor ? each : share.ofGrowth(name, y.device, number));
-    return ops[name](a, b).cast(y.dtype);
-  }
-  const given = Math.max(0, ...own.shapes.map((shape, i) => batchAxes(shape, twin.shapes[i]).length));
-  if (given === 0) return y;
-  if (sameShape(y.shape, twin.result)) return pooled(share, name, args, y) ?? unfollowed(share, name, y);
-  return batchAxes(y.shape, twin.result).length > given ? unfollowed(share, name, y) : y;
-}
-
-/** A number as a function of the batch's growth, from its values at 1 and 2. It is a power of the size, or linear. */
-function extrapolation(once: number, twice: number): ((growth: number) => number) | undefined {
-  const power = Math.round(2 * Math.log2(twice / once)) / 2;
-  if (Math.abs(once * 2 ** power / twice - 1) < 1e-12) return (growth) => once * growth ** power;
-  return Number.isInteger(once) && Number.isInteger(twice)
-    ? (growth) => once + (twice - once) * (growth - 1)
-    : undefined;
-}
-
-function unfollowed(share: Share, name: OpName, y: Tensor): Tensor {
-  if (share.sharing.team.isLeader && !warned.has(name)) {
-    const effect = "it sees only each rank's own, so the results depend on the number of ranks";
-    console.warn(`gabbro: ${name} mixes the samples of a batch; ${effect}`);
-  }
-  warned.add(name);
-  return y;
+function withTensors(args: readonly unknown[], tensors: readonly Tensor[]): unknown[] {
+  const each = tensors.values();
+  return mapTensors(args, () => each.next().value) as unknown[];
 }

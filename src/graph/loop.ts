@@ -3,6 +3,7 @@
 import { limits } from "../native/table.generated.ts";
 import { type Dtype, dtypeBytes } from "../tensor/dtype.ts";
 import { broadcast, checkLimits, type Layout, rowMajor, sizeOf } from "../tensor/layout.ts";
+import { asStep } from "../tensor/share.ts";
 import { isDense, type Tensor } from "../tensor/tensor.ts";
 import type { Body } from "./body.ts";
 import { copy, dispatch, filled, mapTo, primitive, view } from "./dispatch.ts";
@@ -87,6 +88,7 @@ const mostUnseen = 4;
 /** The last of each carry, the steps of each output, and the tensors from outside that it read. */
 export function runLoop(loop: Loop): { last: Tensor[]; outputs: Tensor[]; captured: Tensor[] } {
   const { body, length, reverse, carries, inputs } = loop, { op, device } = body;
+  asStep("loop", [length], () => {});
   const viewOf = (x: Tensor): TraceView => ({ value: body.valueOf(op, x, device), layout: snapshot(x) });
   const results = carries.map(({ to }) => viewOf(to)), entries = carries.map(() => 2);
 

@@ -14,7 +14,8 @@ function holdsCode(item: unknown): boolean {
   return typeof item === "function";
 }
 
-function isEven(layer: AnyLayer): boolean {
+/** Whether the layer itself runs none of the user's code. */
+export function isEven(layer: AnyLayer): boolean {
   // An ONNX graph may compute anything from a size.
   const verdict = verdicts.get(layer) ?? (isBuiltIn(layer) && layer.kind !== "onnx" && !holdsCode(layer.layerOptions) &&
     (!(layer instanceof Network) || Reflect.get(layer, "forward") === Reflect.get(Network.prototype, "forward")));

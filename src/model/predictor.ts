@@ -45,7 +45,7 @@ export class Predictor {
     this.forward = jit<Forward>((batch, dtype, sharing) => {
       const share = sharing?.team.share(rowCount(batch), sharing, () => this.#portion as Portion);
       const apply = (inputs: readonly Tensor[]) => network.apply([...inputs], { training: false, dtype });
-      const outputs = listOf(withModes({ share }, () => overBatch(intake.converted(batch), apply)));
+      const outputs = listOf(withModes({ share }, () => overBatch(intake.converted(batch), apply, network)));
       const results = outputs.map((y) => withMask(dtype && isFloat(y.dtype) ? y.cast("f32") : y, null));
       return forAnyLength(network, undefined, results);
     });

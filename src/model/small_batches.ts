@@ -22,13 +22,13 @@ export interface BatchNormUse {
   readonly statistics: readonly Tensor[];
 }
 
-/** In a group, the whole batch is `growth` times the rows that were traced. */
-export function batchNormsIn(calls: readonly OpCall[], growth = 1): BatchNormUse[] {
+/** In a group, the whole batch may have several times the rows that a call was given. */
+export function batchNormsIn(calls: readonly OpCall[], growthAt: (call: OpCall) => number): BatchNormUse[] {
   return calls.flatMap((call) => {
     if (call.name !== "batchNorm") return [];
     const [{ size, shape }, { runningMean, runningVar, training = !runningMean } = {}] = call.args;
     const statistics = [runningMean, runningVar].filter((x) => x !== undefined);
-    return training ? [{ values: Math.round(growth * size / shape[shape.length - 1]), statistics }] : [];
+    return training ? [{ values: Math.round(growthAt(call) * size / shape[shape.length - 1]), statistics }] : [];
   });
 }
 

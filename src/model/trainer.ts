@@ -125,7 +125,7 @@ export class Trainer {
         withModes({ share, taping: true }, () => this.#forward("fit", rows, tally.sums.device, true, classWeights))
       );
       if (!share) tally.sums.assign(tally.sums.add(evaluation.sums));
-      const batchNorms = batchNormsIn((modes.trace as Trace).calls, share?.knownGrowth);
+      const batchNorms = batchNormsIn((modes.trace as Trace).calls, (call) => share?.growthAt(call) ?? 1);
       this.#learn(evaluation, tally, state, batchNorms, share);
       return forAnyLength(network, settings.objective.settings, [normalizingOf(batchNorms), evaluation.samples]);
     });
@@ -157,7 +157,8 @@ export class Trainer {
     const batch = mapColumns(select(op, rows, () => this.#cursor.start), (x) => x.to(device));
     if (batch.hasGaps) this.hasSeenGaps = true;
     const inputs = this.#intake.converted(batch);
-    const outputs = listOf(overBatch(inputs, (inputs) => this.#network.apply([...inputs], { training, dtype })));
+    const apply = (inputs: readonly Tensor[]) => this.#network.apply([...inputs], { training, dtype });
+    const outputs = listOf(overBatch(inputs, apply, this.#network));
     this.lastBatch = outputs.map(({ shape }, i) => {
       const target = batch.targets[i];
       return [{ shape, dtype: "f32" }, { shape: target.shape, dtype: target.dtype }];

@@ -21,6 +21,7 @@ import { checkShape, sameShape, type Shape } from "../tensor/layout.ts";
 import { modes, withModes } from "../tensor/modes.ts";
 import { Quantized } from "../tensor/quantized.ts";
 import { outsideScopes, tidy } from "../tensor/scope.ts";
+import { asStep } from "../tensor/share.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { checkInitializer, type Initializer } from "./initializers.ts";
 import { checkPenalty, type PenaltyOptions, penaltyOptions, penaltyTerms } from "./penalty.ts";
@@ -194,10 +195,13 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     const { training = modes.training, dtype: computeDtype = modes.computeDtype } = options;
     const { device } = inputs[0], dtype = this.weightDtype ?? modes.dtype;
     const { addedLosses = [] } = modes, earlier = addedLosses.length;
-    const outputs = withModes(
-      { device, dtype, training, computeDtype, addedLosses, maskUse: "unread", maskDropped: false },
-      () => tidy(() => this.#run(x, inputs, options.mask)),
-    );
+    const run = (inputs: Tensor[], mask: Tensor | undefined) =>
+      withModes(
+        { device, dtype, training, computeDtype, addedLosses, maskUse: "unread", maskDropped: false },
+        () => tidy(() => this.#run(x, inputs, mask)),
+      );
+    const isOneStep = modes.share?.intercept && modes.share.isRowwise(this as AnyLayer);
+    const outputs = isOneStep ? asStep("rowwise", [inputs, options.mask], run) : run(inputs, options.mask);
     if (!modes.inGradientRule) this.#addedLosses = addedLosses.slice(earlier);
     return outputs;
   }
@@ -272,8 +276,10 @@ export abstract class Layer<In extends Tensors = Tensor, Out extends Tensors = T
     checkArguments(op, arguments, 1);
     checkTensor(op, loss, "the loss");
     if (!modes.addedLosses) throw new GabbroError("invalid_state", `${op}: call it in forward`);
-    // `recompute` runs a layer again, for its gradient alone.
-    if (!modes.inGradientRule) modes.addedLosses.push(outsideScopes(() => loss.cast("f32").sum()));
+    // `recompute` runs a layer again, for its gradient alone, and a group expects the same calls of both runs.
+    const term = () => loss.cast("f32").sum();
+    if (modes.inGradientRule) term();
+    else modes.addedLosses.push(outsideScopes(term));
   }
 
   /**

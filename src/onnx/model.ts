@@ -19,6 +19,7 @@ import {
 import { isRowMajor, sameShape } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
+import { asStep } from "../tensor/share.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 import { deliver, keptOutputs } from "./delivery.ts";
 import { ExportEvaluator } from "./export/imported.ts";
@@ -157,9 +158,12 @@ export class OnnxModel {
         checkInput(op, info, given[i] as Tensor, tensors.device, i < this.inputs.length)
       );
       const plain = new (modes.witness ? ExportEvaluator : Evaluator)(op, tensors, training && this.trainable);
-      const evaluator = this.#evaluatorFor(plain, checked);
-      const outputs = evaluator.evaluate(graph, checked).map((value) => evaluator.tensor(value));
-      const finished = evaluator instanceof RowEvaluator ? outputs.map((y) => evaluator.finish(y)) : outputs;
+      const isForOneRow = this.inputs.every(({ shape }) => shape[0] === 1);
+      const finished = asStep(isForOneRow ? "rowwise" : "compound", [checked], (checked) => {
+        const evaluator = this.#evaluatorFor(plain, checked);
+        const outputs = evaluator.evaluate(graph, checked).map((value) => evaluator.tensor(value));
+        return evaluator instanceof RowEvaluator ? outputs.map((y) => evaluator.finish(y)) : outputs;
+      });
       // The caller may dispose what it gets, so that is never an input or a weight.
       return this.#named(finished.map((y) => y.reshape(y.shape)));
     });

@@ -3,7 +3,7 @@
 
 import { checkArguments, isRecord } from "../tensor/arguments.ts";
 import { modes } from "../tensor/modes.ts";
-import type { BatchShare } from "../tensor/share.ts";
+import type { Intercept } from "../tensor/share.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import type { assign } from "./assign.ts";
 import type * as exported from "./mod.ts";
@@ -29,7 +29,13 @@ export type OpArguments<Name extends OpName> = Parameters<Ops[Name]>;
  * tensors may have been assigned or disposed since.
  */
 export type OpCall<Name extends OpName = OpName> = {
-  [Each in Name]: { readonly name: Each; readonly args: OpArguments<Each>; readonly result: ReturnType<Ops[Each]> };
+  [Each in Name]: {
+    readonly name: Each;
+    readonly args: OpArguments<Each>;
+    readonly result: ReturnType<Ops[Each]>;
+    /** If the op only stands for what was done: does that to another first argument. */
+    again?(first: Tensor): Tensor;
+  };
 }[Name];
 
 /** Set by padding/rules.ts, which is built on the ops and so cannot be imported here. */
@@ -97,7 +103,7 @@ export function runOp<Name extends OpName, Result>(
 }
 
 function intercepted<Name extends OpName, Result>(
-  intercept: NonNullable<BatchShare["intercept"]>,
+  intercept: Intercept,
   name: Name,
   args: unknown[],
   body: (op: Name) => Result,

@@ -3,6 +3,7 @@
 
 import type { Group } from "../distributed/group.ts";
 import type { Team } from "../distributed/team.ts";
+import type { AnyLayer } from "../nn/layer.ts";
 import type { OpName } from "../ops/call.ts";
 import { invalidArgument, shown } from "./arguments.ts";
 import type { Shape } from "./layout.ts";
@@ -25,6 +26,22 @@ export interface Moments {
   readonly variance: Tensor;
 }
 
+/**
+ * A public op, or one of the steps that are none:
+ * - `"rowwise"` has a list of tensors, and treats each entry of their first axis alone.
+ * - `"compound"` has a list of tensors, and is known by the ops that it calls. A function after the list calls those
+ *   of its gradient, given its result.
+ * - `"loop"` has the number of its steps, and `"gradient"` marks a backward pass. Neither does any work.
+ */
+export type StepName = OpName | "rowwise" | "compound" | "loop" | "gradient";
+
+/** `run` does the step. That of a public op does it as it was called, whatever it is given. */
+export type Intercept = (
+  name: StepName,
+  args: readonly unknown[],
+  run: (args: readonly unknown[]) => unknown,
+) => unknown;
+
 /** While other ranks hold the rest of the batch: what ops need, to give what they would on all of it. */
 export interface BatchShare {
   /** Undefined if a tensor of this shape has no axis of samples. */
@@ -39,15 +56,33 @@ export interface BatchShare {
   fraction(op: string, device: string): Tensor;
   /** Those of all the ranks' values together. */
   moments(op: string, own: Moments): Record<keyof Moments, Tensor>;
-  /** Takes over each public op that is traced. `run` does the op as it was called. */
-  intercept?(name: OpName, args: readonly unknown[], run: () => unknown): unknown;
-  /** Runs code of the user's on this rank's samples, so that its sums and means over them are over all ranks'. */
-  overBatch<Result>(samples: readonly Tensor[], fn: (samples: readonly Tensor[]) => Result): Result;
+  /** Takes over each step of the user's code. */
+  readonly intercept?: Intercept;
+  /** The same, for making the calls from here on a second time. */
+  fork?(): BatchShare;
+  /** Whether a layer is one `"rowwise"` step. */
+  isRowwise(layer: AnyLayer): boolean;
+  /** Runs a model, or other code of the user's, on this rank's samples. It gives their part of the whole's result. */
+  overBatch<Result>(samples: readonly Tensor[], fn: (samples: readonly Tensor[]) => Result, model?: AnyLayer): Result;
 }
 
 /** `BatchShare.overBatch`, which in one process is a plain call. */
-export function overBatch<Result>(samples: readonly Tensor[], fn: (samples: readonly Tensor[]) => Result): Result {
-  return modes.share ? modes.share.overBatch(samples, fn) : fn(samples);
+export function overBatch<Result>(
+  samples: readonly Tensor[],
+  fn: (samples: readonly Tensor[]) => Result,
+  model?: AnyLayer,
+): Result {
+  return modes.share ? modes.share.overBatch(samples, fn, model) : fn(samples);
+}
+
+/** Runs a step that is no public op. In a group, it may be given the rows of all ranks in place of its own. */
+export function asStep<Args extends unknown[], Result>(
+  name: Exclude<StepName, OpName>,
+  args: [...Args],
+  run: (...args: NoInfer<Args>) => Result,
+): Result {
+  const intercept = modes.insideOp ? undefined : modes.share?.intercept;
+  return intercept ? intercept(name, args, (given) => run(...given as Args)) as Result : run(...args);
 }
 
 /** Checks the option `group`. Undefined without one, and for a group of one. */

@@ -82,6 +82,7 @@ const expected: Record<string, [steps: number | undefined, error?: RegExp]> = {
   "bad data": [1, /^not_finite: .*batch 2: x holds -Infinity/],
   "bad index": [1, /^index_out_of_range: /],
   "other shapes": [0, /differ in the weight "dense.kernel": rank 0 has f32 \[3, 2\], but rank \d has f32 \[3, 3\]/],
+  "mixed samples of other lengths": [0, /^shape_mismatch: softmax: it mixes the samples .* pad those to one shape/],
   "other activation": [0, /differ in the layer "dense": .*tanh.*relu/],
   "other samples": [0, /differ in the samples: .* pass an iterable/],
   "other calls": [0, /out of step: rank 0 is at the start of predict, but rank \d is at barrier/],

@@ -2,9 +2,11 @@
 
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import process from "node:process";
 import * as gb from "gabbro";
 import type { Group } from "gabbro/distributed";
 import { flat } from "../support/close.ts";
+import { hardestNegative, infoNce, mixers, randomMixer, wholeMixers } from "./mixing.ts";
 
 export interface Setting {
   readonly group?: Group;
@@ -68,6 +70,20 @@ class Latent extends gb.Layer {
   }
 }
 
+/** Batches of 5, 5 and 2: ranks have unequal rows, and then one has none. */
+async function trainedWith(middle: gb.Layer[], group: Group | undefined, loss: gb.Loss = "mse"): Promise<number[]> {
+  const dense = () => layers.dense({ units: 4 });
+  const model = gb.sequential([dense(), ...middle, dense()]).compile({ optimizer: gb.sgd({ lr: 0.02 }), loss });
+  const x = gb.randn([12, 3]), y = gb.randn([12, 4]), options = { batchSize: 5, group };
+  return Object.values(await fitted(model, model.fit(x, y, { ...options, ...quiet }))).flat();
+}
+
+async function trainedWithEach(all: typeof mixers, group: Group | undefined): Promise<Numbers> {
+  const results: Numbers = {};
+  for (const [name, mix] of Object.entries(all)) results[name] = await trainedWith([layers.lambda(mix)], group);
+  return results;
+}
+
 export const scenarios: Record<string, Scenario> = {
   async "shuffling, dropout, weights, clipping, metrics and a last batch of one sample"({ group }) {
     const x = gb.randn([17, 5]), y = gb.randInt(0, 2, [17]), sampleWeight = gb.rand([17]);
@@ -129,6 +145,65 @@ export const scenarios: Record<string, Scenario> = {
     const model = gb.model({ inputs: input, outputs }).compile({ optimizer: sgd(), loss: [entropy, dice] });
     const x = gb.randn([6, 4]), y = [gb.tensor([1, 1, 0, 2, 0, 1], { dtype: "i32" }), gb.rand([6, 2])];
     return await fitted(model, model.fit(x, y, { epochs: 2, batchSize: 4, shuffle: false, group, ...quiet }));
+  },
+
+  "layers that mix the samples": ({ group }) => trainedWithEach(mixers, group),
+
+  "random chains of ops"({ group }) {
+    const seeds = Array.from({ length: Number(process.env.GABBRO_TEST_CHAINS ?? 8) }, (_, seed) => seed);
+    return trainedWithEach(Object.fromEntries(seeds.map((seed) => [`seed ${seed}`, randomMixer(seed)])), group);
+  },
+
+  async "imported graphs"({ group, folder }) {
+    const { exportOnnx, loadOnnx } = await import("gabbro/onnx"), results: Numbers = {};
+    for (const [batch, axis] of [["n", 1], [1, 1], ["n", 0]] as const) {
+      const path = join(folder, `${batch} ${axis} ${group?.rank}.onnx`), w = gb.randn([4, 4]);
+      await exportOnnx(({ x }) => x.matmul(w).softmax(axis), path, {
+        inputs: { x: { shape: [batch, 4], dtype: "f32" } },
+      });
+      const net = await loadOnnx(path, { device: gb.defaultDevice() }), x = gb.input({ shape: [4] });
+      const layer = gb.model({ inputs: x, outputs: net.apply({ x }).output });
+      results[`${batch} ${axis}`] = await trainedWith([layer as gb.Layer], group);
+    }
+    return results;
+  },
+
+  "layers that need the whole batch": ({ group }) => trainedWithEach(wholeMixers, group),
+
+  async "contrastive losses and metrics"({ group }) {
+    const model = gb.sequential([layers.dense({ units: 4 })]);
+    model.compile({ optimizer: sgd(), loss: hardestNegative, metrics: [infoNce] });
+    // With three ranks, rank 1 has two rows of both batches.
+    const x = gb.randn([11, 3]), y = gb.randn([11, 4]), options = { sampleWeight: gb.rand([11]), batchSize: 6, group };
+    return {
+      ...await fitted(model, model.fit(x, y, { ...options, epochs: 2, ...quiet })),
+      infoNce: await trainedWith([layers.batchNorm()], group, infoNce),
+    };
+  },
+
+  async "a rank whose rows stay the same while the others' change"({ group, size }) {
+    const mix = layers.lambda((x) => x.cumsum(0).div(x.shape[0] ** 2 - 1));
+    const model = gb.sequential([layers.dense({ units: 2 }), mix]).compile({ optimizer: sgd(), loss: infoNce });
+    const steps = [16, 18, 17].map((rows) => {
+      const sizes = Array.from({ length: size }, (_, rank) => rank === 0 ? rows : 2);
+      const whole = gb.randn([rows + 2 * size - 2, 2]), x = group ? gb.split(whole, sizes)[group.rank] : whole;
+      return { x, y: x.sin() };
+    });
+    return await fitted(model, model.fit(steps, { group, ...quiet }));
+  },
+
+  async "padding, probabilities and symbolic ops across the samples"({ group }) {
+    const ids = gb.input({ shape: [5], dtype: "i32" });
+    const words = layers.embedding({ inputDim: 12, outputDim: 4, maskZero: true }).apply(ids);
+    const pooled = layers.lambda((x) => x.flip(0).mean(1)).apply(words);
+    const scores = layers.dense({ units: 3 }).apply(pooled.matmul(pooled.transpose()).softmax().matmul(pooled));
+    // So sharp that only the logits give the loss of a mistake.
+    const outputs = scores.mul(2000).softmax().flip(0);
+    const model = gb.model({ inputs: ids, outputs });
+    model.compile({ optimizer: gb.sgd({ lr: 1e-6 }), loss: "sparseCategoricalCrossentropy", metrics: ["accuracy"] });
+    const x = padded([5, 1, 2, 3, 4, 5, 3], 5), y = gb.randInt(0, 3, [7]), options = { batchSize: 4, group };
+    const predicted = flat(await model.predict(x, options));
+    return { predicted, ...await fitted(model, model.fit(x, y, { ...options, ...quiet })) };
   },
 
   async "a lazy optimizer, and recurrent dropout"({ group }) {

@@ -22,6 +22,14 @@ async function inOneProcess(names: string[], size: number, device: string): Retu
   }
 }
 
+/** What the scenarios make every rank compute on the whole batch. All else must be shared out. */
+const repeatedWork = [
+  "has an ONNX graph or a custom op that mixes the samples",
+  "has a loop that mixes the samples",
+  "makes other calls for another size of batch",
+  "takes a gradient in its forward pass",
+];
+
 for (const device of testDevices) {
   const isShort = isBrief && device === "vulkan";
   const names = isShort ? ["the steps that f16 skips"] : Object.keys(scenarios);
@@ -29,7 +37,7 @@ for (const device of testDevices) {
     mpiTest(`${size} ranks train as one process does, on ${device}`, async () => {
       const expected = await inOneProcess(names, size, device);
       const { results, stderr } = await resultsOf<typeof expected>(size, "scenarios", names, { GABBRO_DEVICE: device });
-      assertEquals(stderr.match(/gabbro: .* mixes .*/g), null);
+      assertEquals(stderr.match(/(?<=gabbro: the model ).*?(?=, so)/g) ?? [], isShort ? [] : repeatedWork);
       for (const name of names) {
         for (const other of results) assertEquals(other[name], results[0][name], `${name}: the ranks differ`);
         assertEquals(Object.keys(results[0][name]), Object.keys(expected[name]));

@@ -49,6 +49,7 @@ function logOfOthers(logs: Tensor, axis: number): Tensor {
 
 /** The call again, with another first argument, and perhaps as another op. */
 function repeated(call: OpCall, y: Tensor, first: unknown, name: OpName = call.name): Tensor {
+  if (call.again) return call.again(first as Tensor);
   const result = Reflect.apply(ops[name as "reshape"], undefined, [first, ...call.args.slice(1)]);
   return Array.isArray(result) ? result[(call.result as Tensor[]).indexOf(y)] : result;
 }

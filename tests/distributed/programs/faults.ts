@@ -49,6 +49,10 @@ const cases: Record<string, [gb.Model, (model: gb.Model) => Promise<unknown>]> =
     make(gb.layers.dense({ units: 2, inputShape: [3], activation: isOdd ? "relu" : "tanh" })),
     (model) => model.evaluate(x, y, { group }),
   ],
+  "mixed samples of other lengths": [
+    make(gb.layers.lambda((x) => x.softmax(0).sum(1), { inputShape: [null, 3] })),
+    (model) => model.fit([{ x: gb.ones([12, isOdd ? 2 : 4, 3]), y }], { verbose: false, group }),
+  ],
   "other samples": [make(), (model) => model.fit(isOdd ? x.flip(0) : x, y, options)],
   "other calls": [make(), async (model) => isOdd ? group.barrier() : await model.predict(x, { group })],
   "other tensors": [make(), () => Promise.try(() => group.allReduce(gb.ones([isOdd ? 2 : 3])))],
