@@ -224,6 +224,28 @@ def grouped_cases():
     )
 
 
+def rare_cases():
+    yield case(
+        "the statistics of norms",
+        """y1, y2, y3 = ms.SkipLayerNormalization<epsilon=0.1>(x, skip, g)
+        y4, y5, y6 = ms.SkipSimplifiedLayerNormalization<epsilon=0.1>(x, skip, g, g)
+        y7, y8 = SimplifiedLayerNormalization<axis=1, epsilon=0.1>(x, skip)""",
+        {"x": floats(2, 2, 3)},
+        {"skip": floats(2, 3), "g": floats(3)},
+    )
+    yield case(
+        "angles that are wider than what they turn",
+        "y = ms.RotaryEmbedding<num_heads=1, rotary_embedding_dim=4>(x, at, cos, sin)",
+        {"x": floats(1, 2, 8), "at": ints([4, 1])},
+        angles(5, 4),
+    )
+    yield case(
+        "Selu with a setting that it does not read",
+        'y = ms.FusedGemm<activation="Selu", activation_alpha=0.3, activation_beta=0.6, activation_gamma=1.4>(x, x)',
+        {"x": floats(2, 2)},
+    )
+
+
 if __name__ == "__main__":
-    families = (product_cases, norm_cases, attention_cases, grouped_cases)
+    families = (product_cases, norm_cases, attention_cases, grouped_cases, rare_cases)
     write("onnx_fused", (each for family in families for each in family()))

@@ -252,6 +252,22 @@ def table_cases():
         )
 
 
+def rare_cases():
+    window = 'kernel_shape=[2,1], strides=[2,2], auto_pad="VALID", ceil_mode=1'
+    yield case(
+        "pools of bytes that round their size up, without padding",
+        f"y1 = ms.QLinearAveragePool<{window}>(x, s, z, s, z) y2 = ms.NhwcMaxPool<{window}>(x)",
+        {"x": whole(u8, 1, 3, 3, 1) // 4 * 4},
+        {"s": one(np.array(0.5)), "z": u8(0)},
+    )
+    yield case(
+        "a vector that is quantised as it comes, by a stack of matrices",
+        "y = ms.DynamicQuantizeMatMul(x, w, s)",
+        {"x": floats(4)},
+        {"w": whole(i8, 2, 4, 3), "s": scales(2, 1, 3)},
+    )
+
+
 if __name__ == "__main__":
     families = (product_cases, recurrent_cases, window_cases, pointwise_cases, transformer_cases, dequantized_cases)
-    write("onnx_quantized", (each for family in (*families, block_cases, table_cases) for each in family()))
+    write("onnx_quantized", (each for family in (*families, block_cases, table_cases, rare_cases) for each in family()))

@@ -131,4 +131,9 @@ test("forms of attention that Gabbro lacks are refused by name", async () => {
   await assertRefuses(load("GroupQueryAttention", { ...heads, k_quant_type: "PER_TENSOR" }), "unsupported", /k_quant/);
   await assertRefuses(load("Attention", { num_heads: 1, past_present_share_buffer: 1 }), "unsupported", /share_buffer/);
   await assertRefuses(load("FusedConv", { activation: "Swirl" }), "unsupported", /the activation Swirl/);
+  const blind = { ...heads, local_window_size: 0 }, ends = { inputs: [value("x", [1, 1, 24])] };
+  const nodes = [microsoft("GroupQueryAttention", ["x", "", "", "", "", "last", "total"], "y", blind)];
+  const initializers = [int64s("last", [0]), int64s("total", [1])];
+  using net = await loadOnnx(model(nodes, { ...ends, initializers }), onCpu);
+  await assertRefuses(net.run({ x: gb.ones([1, 1, 24]) }), "unsupported", /local_window_size of 0/);
 });

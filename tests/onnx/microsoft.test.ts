@@ -1,6 +1,8 @@
 import { test } from "node:test";
+import { assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
+import { inputCounts, microsoftOperators } from "../../src/onnx/operators/microsoft/mod.ts";
 import { assertClose } from "../support/close.ts";
 import { assertRefuses, scratch } from "../support/files.ts";
 import { model, node, value } from "../support/onnx.ts";
@@ -17,6 +19,13 @@ test("a model that holds an operator of com.microsoft is saved and loaded", asyn
   using again = await gb.loadModel(folder.file("model.safetensors"));
   const expected = [1, -2].map((x) => x / (1 + Math.exp(-1.5 * x)));
   assertClose(await again.predict(gb.tensor([[1, -2]])), gb.tensor([expected]), 1e-6);
+});
+
+test("an input that a later onnxruntime has added is refused, unless it is left out", async () => {
+  assertEquals(Object.keys(inputCounts).sort(), Object.keys(microsoftOperators).sort());
+  const load = (...inputs: string[]) => loadOnnx(model([inDomain("com.microsoft", "FastGelu", inputs, "y")]));
+  await assertRefuses(load("x", "", "x"), "unsupported", /com\.microsoft\.FastGelu with input 2/);
+  (await load("x", "", "")).dispose();
 });
 
 test("other domains are refused by name, and a layout for one CPU with what to do", async () => {

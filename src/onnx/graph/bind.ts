@@ -7,7 +7,7 @@ import type { GraphProto, NodeProto, TensorProto, ValueInfoProto } from "../file
 import { dtypeOfType, typeName } from "../file/tensors.ts";
 import { floatsOf, Refusal } from "./attributes.ts";
 import { withBytesKept } from "./dequantized.ts";
-import { operatorOf, typeOf, unsupportedOperator } from "./domains.ts";
+import { operatorOf, typeOf, unknownInput, unsupportedOperator } from "./domains.ts";
 import { type Graph, type Step, withWeightWorkLast } from "./graph.ts";
 import { withPatterns } from "./patterns.ts";
 import { withWideArithmetic } from "./precision.ts";
@@ -105,6 +105,7 @@ export class Binder {
     for (const key of given.keys()) {
       if (!Object.hasOwn(operator.attributes, key)) this.unsupported.add(`${type} with the attribute ${key}`);
     }
+    if (unknownInput(node) >= 0) this.unsupported.add(`${type} with input ${unknownInput(node)}`);
     const inputs = [...node.inputs], attributes: Record<string, unknown> = {};
     const bind = (proto: GraphProto) => {
       const graph = this.#graph(proto, false);

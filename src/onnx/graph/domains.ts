@@ -1,7 +1,7 @@
 // Which operator a node names.
 
 import type { NodeProto } from "../file/schema.ts";
-import { microsoftOperators } from "../operators/microsoft/mod.ts";
+import { inputCounts, microsoftOperators } from "../operators/microsoft/mod.ts";
 import { operators } from "../operators/mod.ts";
 import type { Operator } from "./operator.ts";
 
@@ -17,6 +17,11 @@ export function typeOf({ domain, type }: NodeProto): string {
 export function operatorOf({ domain, type }: NodeProto): Operator | undefined {
   const table = isStandard(domain) ? operators : domain === "com.microsoft" ? microsoftOperators : {};
   return Object.hasOwn(table, type) ? table[type] : undefined;
+}
+
+/** The place of the first input that the node gives and its operator does not know, or -1. */
+export function unknownInput({ domain, type, inputs }: NodeProto): number {
+  return domain === "com.microsoft" ? inputs.findIndex((name, i) => name !== "" && i >= inputCounts[type]) : -1;
 }
 
 /** How a refusal names a node that has no operator. */

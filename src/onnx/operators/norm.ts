@@ -57,17 +57,23 @@ function inGroups(call: Call, groups: number, eps: number): Tensor {
   return channelsFirst(ops.groupNorm(x, { groups, weight, bias, eps }));
 }
 
+/** The mean of each row, and the reciprocal of its spread about that. A norm that does not centre takes 0 for it. */
+export function rowStatistics(given: Tensor, axis: number, eps: number, centres: boolean): Tensor[] {
+  const x = given.cast("f32"), axes = axesOf(x).slice(axis), mean = x.mean(axes, keepDims);
+  const spread = centres ? x.variance(axes, population) : x.square().mean(axes, keepDims);
+  return [centres ? mean : ops.zerosLike(mean), spread.add(eps).rsqrt()];
+}
+
 const rmsNormalization = operator(rowAttributes, (call, { axis, epsilon }) => {
-  return overRows(call, call.axis(axis), ops.rmsNorm, epsilon).cast(call.value(1).dtype);
+  const y = overRows(call, call.axis(axis), ops.rmsNorm, epsilon).cast(call.value(1).dtype);
+  return call.wants(1) ? [y, rowStatistics(call.input(0), axis, epsilon, false)[1]] : y;
 });
 
 export const norms: Operators = {
   BatchNormalization: operator(batchAttributes, batchNormalization, { statistics: [3, 4] }),
   LayerNormalization: operator(rowAttributes, (call, { axis, epsilon }) => {
     const y = overRows(call, call.axis(axis), ops.layerNorm, epsilon);
-    if (!call.wants(1) && !call.wants(2)) return y;
-    const x = call.input(0).cast("f32"), axes = axesOf(x).slice(axis);
-    return [y, x.mean(axes, keepDims), x.variance(axes, population).add(epsilon).rsqrt()];
+    return call.wants(1) || call.wants(2) ? [y, ...rowStatistics(call.input(0), axis, epsilon, true)] : y;
   }),
   RMSNormalization: rmsNormalization,
   // onnxruntime's optimiser writes this in the standard domain, at any opset.

@@ -51,7 +51,10 @@ export const fused: Operators = {
   FusedMatMul: fusedMatMul,
   TransposeMatMul: fusedMatMul,
   FusedGemm: operator({ ...gemmAttributes, activation, ...activationSettings }, (call, given) => {
-    const settings = [given.activation_alpha, given.activation_beta ?? given.activation_gamma];
+    const settings = [
+      given.activation_alpha,
+      given.activation === "selu" ? given.activation_gamma : given.activation_beta,
+    ];
     return activated(gemm(call, given), given.activation, settings);
   }, { isLayer: true }),
   GemmFastGelu: operator({}, (call) => {

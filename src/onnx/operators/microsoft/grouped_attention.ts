@@ -78,6 +78,7 @@ function groupQueryAttention(call: Call, given: Given): Tensor[] {
   const parts = headsOf(call, given), [batch, , steps, width] = parts[0].shape, { device } = call;
   const total = call.number(totalLength);
   const capacity = Math.max(total, call.has(pastKeys) ? call.value(pastKeys).shape[2] : 0);
+  if (given.local_window_size === 0) call.refuse("a local_window_size of 0, in which a query sees no key,");
   if (total < steps) call.fail(`total_sequence_length is ${total}, but there are ${steps} new steps`);
 
   const ends = call.input(lastPlaces).reshape([batch]).add(1);

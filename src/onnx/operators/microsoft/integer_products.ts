@@ -18,6 +18,8 @@ import { bytesOf, perEntry, quantizedOf, requantized } from "../quantized.ts";
 import { lstm, lstmAttributes } from "../recurrent.ts";
 
 function dynamicProduct(call: Call, x: Tensor, weights: Quantized): Tensor {
+  // The scales of a stack of matrices have an axis for the rows, which a vector's product lacks.
+  if (x.shape.length === 1) return dynamicProduct(call, x.unsqueeze(0), weights).squeeze(-2);
   return quantizedMatmul(call.step.type, quantizeToRange(x), weights);
 }
 

@@ -8,15 +8,19 @@ import { flag, float, ignored, int, oneOf } from "../../graph/attributes.ts";
 import { type AttributesOf, type Call, type Operator, operator, type Operators } from "../../graph/operator.ts";
 import { channelsFirst, channelsLast } from "../layout.ts";
 import { plusAny } from "../linear.ts";
+import { rowStatistics } from "../norm.ts";
 import { quantizedOf } from "../quantized.ts";
 
 const epsilon = float(1e-12);
 
-/** `bias` is the input that is added before the norm. The sum is taken in f32, and is also the fourth output. */
-function afterSkip(bias: number, norm: (call: Call, sum: Tensor, eps: number) => Tensor): Operator {
-  return operator({ epsilon }, (call, given) => {
-    const x = call.input(0), sum = plusAny(x.cast("f32"), call.optional(bias)).add(call.input(1));
-    return [norm(call, sum, given.epsilon).cast(x.dtype), undefined, undefined, sum.cast(x.dtype)];
+/** The sum is taken in f32, and is also the fourth output. The bias that it has comes after the norm's own inputs. */
+function afterSkip(centres: boolean): Operator {
+  return operator({ epsilon }, (call, { epsilon: eps }) => {
+    const x = call.input(0), sum = plusAny(x.cast("f32"), call.optional(centres ? 4 : 3)).add(call.input(1));
+    const options = { weight: call.input(2), eps };
+    const y = centres ? ops.layerNorm(sum, { ...options, bias: call.optional(3) }) : ops.rmsNorm(sum, options);
+    const [mean, scale] = call.wants(1) || call.wants(2) ? rowStatistics(sum, -1, eps, centres) : [];
+    return [y.cast(x.dtype), mean, scale, sum.cast(x.dtype)];
   }, { isLayer: true, batched: [0, 1] });
 }
 
@@ -53,10 +57,8 @@ function groupNorm(
 }
 
 export const norms: Operators = {
-  SkipLayerNormalization: afterSkip(4, (call, sum, eps) => {
-    return ops.layerNorm(sum, { weight: call.input(2), bias: call.optional(3), eps });
-  }),
-  SkipSimplifiedLayerNormalization: afterSkip(3, (call, sum, eps) => ops.rmsNorm(sum, { weight: call.input(2), eps })),
+  SkipLayerNormalization: afterSkip(true),
+  SkipSimplifiedLayerNormalization: afterSkip(false),
   EmbedLayerNormalization: operator({ epsilon, mask_index_type: ignored }, (call, given) => {
     const [y, lengths, sum] = embedded(call, given.epsilon, call.optional(8), (_, stored) => stored.cast("f32"));
     return [y.cast(call.value(2).dtype), lengths, sum.cast(call.value(2).dtype)];

@@ -44,9 +44,15 @@ function onBytes(plain: Operator, count: number): Operator {
 
 const scales = { settings: [1, 3] };
 
+/** onnxruntime heeds `ceil_mode` with `"VALID"` too, unlike the standard's pools. */
+function poolWith(plain: Operator, call: Call, x: Tensor, given: object): Tensor {
+  const isValid = "auto_pad" in given && given.auto_pad === "VALID";
+  return runWith(plain, call, [x], isValid ? { ...given, auto_pad: "NOTSET" } : given);
+}
+
 function poolOnBytes(plain: Operator): Operator {
   return operator({ ...plain.attributes, channels_last: flag(false) }, (call, given) => {
-    const x = floatsAt(call, 0), y = runWith(plain, call, [given.channels_last ? channelsFirst(x) : x], given);
+    const x = floatsAt(call, 0), y = poolWith(plain, call, given.channels_last ? channelsFirst(x) : x, given);
     return bytesFrom(call, given.channels_last ? channelsLast(y) : y, 3);
   }, scales);
 }
@@ -87,6 +93,6 @@ export const qlinear: Operators = {
     return runWith(shapes.Concat, call, parts, given);
   }),
   NhwcMaxPool: operator(pools.MaxPool.attributes, (call, given) => {
-    return channelsLast(runWith(pools.MaxPool, call, [channelsFirst(call.input(0))], given));
+    return channelsLast(poolWith(pools.MaxPool, call, channelsFirst(call.input(0)), given));
   }),
 };
