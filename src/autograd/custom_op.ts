@@ -60,5 +60,8 @@ export function customOp<Inputs extends Tensor[]>(
     });
     return output;
   };
-  return (...inputs) => asStep("compound", [inputs, (output: Tensor) => backward(output, inputs, output)], apply);
+  return (...inputs) => {
+    const rehearse = (output: Tensor) => backward(output, inputs, output);
+    return asStep("compound", [inputs, rehearse], (given, _rehearse) => apply(given));
+  };
 }
