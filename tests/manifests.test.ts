@@ -12,6 +12,17 @@ test("deno.json and package.json describe one package", () => {
   assertEquals(version, deno.version);
 });
 
+test("deno.json names each dependency too, since Deno reads no package.json in a linked clone", () => {
+  for (const [name, range] of Object.entries(npm.dependencies)) {
+    assertEquals(deno.imports[name], `npm:${name}@${range}`);
+  }
+});
+
+test("the reference covers every entry point", () => {
+  const words = deno.tasks.reference.command.split(" ");
+  assertEquals(Object.values(deno.exports).filter((file) => !words.includes(posix.normalize(file))), []);
+});
+
 test("every entry point has the same name under Deno, the tests' import map and Bun", () => {
   for (const [entry, file] of Object.entries(deno.exports)) {
     const name = posix.join("gabbro", entry);

@@ -2,7 +2,7 @@
 //
 // Runs ONNX's own operator tests, which the Python package onnx 1.21 ships. They are found through --data, or else
 // through the PYTHON variable or python3. A case must pass, twice over, or be refused as unsupported. A whole run also
-// checks the operator table in docs/onnx.md, which --write rewrites.
+// checks the operator table in docs/onnx-support.md, which --write rewrites.
 
 import { execFileSync } from "node:child_process";
 import { appendFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
@@ -149,12 +149,14 @@ function table(): string {
 }
 
 if (options.filter === "" && wrong === 0) {
-  const path = join(root, "docs/onnx.md"), page = readFileSync(path, "utf8");
+  const path = join(root, "docs/onnx-support.md"), page = readFileSync(path, "utf8");
   const fresh = page.replace(/(?<=<!-- generated -->\n)[^]*(?=<!-- end generated -->)/, `\n${table()}\n\n`);
   // The formatter changes only the spaces and the dashes.
   const isCurrent = fresh.replace(/[\s-]/g, "") === page.replace(/[\s-]/g, "");
   if (options.write) writeFileSync(path, fresh), execFileSync("deno", ["fmt", "--quiet", path], { cwd: root });
-  else if (!isCurrent) console.log("The table in docs/onnx.md differs from this run; --write rewrites it."), wrong++;
+  else if (!isCurrent) {
+    console.log("The table in docs/onnx-support.md differs from this run; --write rewrites it."), wrong++;
+  }
 }
 if (process.env.GABBRO_TEST_TALLY) appendFileSync(process.env.GABBRO_TEST_TALLY, `${passed} ${wrong}\n`);
 process.exitCode = Number(wrong > 0);

@@ -1,8 +1,8 @@
 import manifest from "../../deno.json" with { type: "json" };
 import npmManifest from "../../package.json" with { type: "json" };
 
-/** From the sentence that sends the reader to a clone, up to the first example. */
-const installFromClone = /^Gabbro is not on JSR or npm yet\.[^]*?(?=^```ts$)/m;
+/** From the sentence that sends the reader to a clone, up to the tasks that run there. */
+const installFromClone = /^Gabbro is not on JSR or npm yet\b[^]*?(?=^Inside a clone)/m;
 
 const installFromRegistry = `\`\`\`sh
 bun add ${npmManifest.name}
