@@ -33,12 +33,12 @@ if ("Deno" in globalThis) {
   const { newProject } = await import("./project.ts");
   const transformers = import.meta.resolve("./transformers.d.ts");
 
-  async function printedBy(programs: Program[]): Promise<string> {
+  const printedBy = async (programs: Program[]): Promise<string> => {
     using project = newProject(transformers);
     let printed = "";
     for (const program of programs) printed += await project.run(program);
     return printed;
-  }
+  };
 
   test("the manual's programs have the right types", async () => {
     using project = newProject(transformers);
