@@ -27,10 +27,11 @@ export const floor = 0.8;
 
 const largeSide = { cpu: 1024, gpu: 4096 };
 const checkedElements = 256;
-const rounds = 3;
 const roundSeconds = 0.0015;
-/** A case that seems slow is timed again with rounds this many times as long, and only that timing counts. */
-const secondLook = 3;
+/** A case that seems slow is timed again in more rounds, and only that timing counts. */
+const rounds = { first: 3, second: 8 };
+/** In seconds. Slow work gets fewer rounds. */
+const longestRace = 0.15;
 /** Normalised mean squared errors. In 16 bits PyTorch rounds each step, so only forward passes are compared. */
 const agreement = { f32: 1e-6, other: 1e-2 };
 
@@ -84,18 +85,17 @@ async function contestant(name: string, call: () => unknown): Promise<Contestant
 }
 
 /** The seconds for a call in each one's best round: on a busy machine, rounds this short are only ever too slow. */
-async function race(contestants: readonly Contestant[], seconds: number): Promise<number[]> {
+async function race(contestants: readonly Contestant[], rounds: number, hasThreads: boolean): Promise<number[]> {
   const best = contestants.map(() => Infinity);
-  for (const [index, each] of contestants.entries()) {
-    // The other side's threads spin for a while.
-    if (index === 0 || each.name === "PyTorch") await setTimeout(3);
-    let calls = 1;
-    for (let done = 0, spent = 0; done < rounds && spent < 40 * seconds;) {
-      const elapsed = await each.time(calls);
-      best[index] = Math.min(best[index], elapsed / calls);
-      spent += elapsed;
-      if (elapsed > seconds / 2) done++;
-      else calls = Math.ceil(seconds / best[index]);
+  for (let round = 0, spent = 0; round < rounds && (round < 2 || spent < longestRace); round++) {
+    for (const [index, each] of contestants.entries()) {
+      // The other side's threads spin for a while.
+      if (hasThreads && (index === 0 || each.name === "PyTorch")) await setTimeout(3);
+      for (let elapsed = 0; elapsed < roundSeconds / 2; spent += elapsed) {
+        const calls = Math.max(1, Math.ceil(roundSeconds / best[index]));
+        elapsed = await each.time(calls);
+        best[index] = Math.min(best[index], elapsed / calls);
+      }
     }
   }
   return best;
@@ -134,21 +134,33 @@ async function measureCase(of: Case, peer: Peer | undefined, written: Set<string
   const { call, inputs } = trial, name = nameOf(of);
   const [rival] = await peer?.contestants(await requestFor(trial, written)) ?? [];
   const own = [await contestant("eager", () => call(inputs))];
-  using jitted = gb.jit((given: typeof inputs) => call(given));
+  const names = Object.keys(inputs), given = Object.values(inputs);
+  using jitted = gb.jit((...tensors: gb.Tensor[]) =>
+    call(Object.fromEntries(names.map((key, i) => [key, tensors[i]])))
+  );
+  // jit makes its arguments dense for good, so each call takes a new view.
+  const onView = (): unknown => {
+    using view = given[0].detach();
+    view.requiresGrad = given[0].requiresGrad;
+    return jitted(view, ...given.slice(1));
+  };
   try {
-    if (!of.op.isTransfer) own.push(await contestant("jit", () => jitted(inputs)));
+    if (!of.op.isTransfer) own.push(await contestant("jit", of.view === "dense" ? () => jitted(...given) : onView));
   } catch (error) {
     // The size of its result depends on the values.
     if ((error as gb.GabbroError).code !== "tracing") throw error;
   }
-  if (explain && own.length > 1) console.error(`\n${name}\n${jitted.explain(inputs)}\n`);
+  if (explain && own.length > 1) {
+    console.error(`\n${name}\n${jitted.explain(...given.map((x) => x.requiresGrad ? x : x.detach()))}\n`);
+  }
   const allowed = of.dtype === "f32" ? agreement.f32 : agreement.other;
   const isChecked = rival && !of.op.isUnchecked && (of.dtype === "f32" || of.pass === "forward");
   for (const each of isChecked ? own : []) checkAgreement({ name }, each, rival, allowed);
 
   const contestants = rival ? [...own, rival] : own;
-  let times = await race(contestants, roundSeconds);
-  if (times[own.length] < floor * Math.max(...times)) times = await race(contestants, secondLook * roundSeconds);
+  const hasThreads = of.size === "large" && gb.defaultDevice() === "cpu";
+  let times = await race(contestants, rounds.first, hasThreads);
+  if (times[own.length] < floor * Math.max(...times)) times = await race(contestants, rounds.second, hasThreads);
   const theirs = rival ? [{ name: rival.name, seconds: times[own.length] }] : [];
   return own.map((each, index) => {
     return { workload: `${name}, ${each.name}`, results: [{ name: "Gabbro", seconds: times[index] }, ...theirs] };

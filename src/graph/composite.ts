@@ -1,86 +1,151 @@
-// An eager op that is made of other ops would pay for each call and store each intermediate. Where no gradient is
-// wanted, it is traced once for each signature instead, and runs as one fused graph with the same bits.
+// An eager op that is made of other ops would pay for each call and store each intermediate. It is traced once for
+// each signature instead, and runs as one fused graph with the same bits. So does its gradient. On the tape it is one
+// node, in a trace too, so that gradients are added up in the same order either way.
 
-import { isTaped } from "../autograd/tape.ts";
-import { type Dtype, dtypeBytes } from "../tensor/dtype.ts";
-import type { Shape } from "../tensor/layout.ts";
+import { gradientsThrough, type Optionals, Pullback } from "../autograd/pullback.ts";
+import { type Edge, edgeTo, isTaped, record, TapeNode, untaped } from "../autograd/tape.ts";
+import { rowMajor } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
-import { Tensor } from "../tensor/tensor.ts";
-import { Replay } from "./replay.ts";
-import { allocateTensor, readBytes, writeBytes } from "./storage.ts";
-import { snapshot, Trace } from "./trace.ts";
+import { isDense, Tensor } from "../tensor/tensor.ts";
+import { copy, input, view } from "./dispatch.ts";
+import { FusedGraph, valuesRead } from "./fused_graph.ts";
+import { Signatures } from "./signatures.ts";
+import { liveNodes, snapshot, Trace } from "./trace.ts";
+import { whole } from "./wiring.ts";
 
-/** A table that the op uploads. It waits on the host, so that a signature holds no memory of any device. */
-interface Constant {
-  readonly shape: Shape;
-  readonly dtype: Dtype;
-  readonly device: string;
-  readonly bytes: Uint8Array;
-}
+type Results = Tensor | Tensor[];
+type Body<Result = Results> = (...inputs: Tensor[]) => Result;
 
 interface Recorded {
-  readonly replay: Replay;
-  readonly constants: readonly Constant[];
-  readonly isSingle: boolean;
+  /** Gives the results, and then what `backward` needs of its work. */
+  readonly forward: FusedGraph;
+  /** Of a list; undefined for one tensor. */
+  readonly length: number | undefined;
+  /** From the inputs, that work and the result's gradient, the gradients of the inputs that `receive` one. */
+  readonly backward?: { readonly graph: FusedGraph; readonly receives: readonly boolean[] };
+  readonly bytes: number;
 }
 
-type Body<Result> = (...inputs: Tensor[]) => Result;
+const signatures = new Signatures<Recorded>();
 
-const mostSignatures = 256;
-const mostConstantBytes = 2 ** 18;
-const signatures = new Map<string, Recorded>();
+const firstOf = (results: Results): Tensor => results instanceof Tensor ? results : results[0];
 
-function recordBody(op: string, inputs: readonly Tensor[], body: Body<Tensor | Tensor[]>): Recorded {
+/** Runs the body on a tape of its own. `pull` gives a gradient or nothing for each input. */
+function watch(op: string, inputs: readonly Tensor[], wanted: readonly boolean[], body: Body) {
+  const pullback = new Pullback(op);
+  const watched = untaped(() => inputs.map((x, i) => wanted[i] ? pullback.watch(x) : x));
+  const results = body(...watched);
+  pullback.hold([firstOf(results)]);
+  const pull = (seed: Tensor): Optionals => {
+    const gradients = untaped(() => pullback.pull([seed], true)).values();
+    return wanted.map((isWanted) => isWanted ? gradients.next().value : undefined);
+  };
+  return { results, pull };
+}
+
+function recordBody(op: string, trace: Trace, inputs: readonly Tensor[], body: Body): Recorded {
+  const sources = inputs.map((x, i) => trace.valueOf(op, trace.standIn(x, i), x.device));
+  const views = sources.map((value, i) => trace.tensor(value, snapshot(inputs[i])));
+  const wanted = inputs.map((x) => isTaped([x]));
+  const { results, pull } = trace.record(() => watch(op, views, wanted, body));
+  const outputs = trace.graph(op, [results].flat()).results, nodes = [...trace.nodes], y = firstOf(results);
+  const length = results instanceof Tensor ? undefined : results.length;
+  if (!y.requiresGrad) {
+    const forward = new FusedGraph(op, trace, nodes, sources, outputs);
+    return { forward, length, bytes: forward.constantBytes };
+  }
+
+  const seed = trace.placeholder(y.dtype, y.size, y.device);
+  const gradients = trace.record(() => pull(trace.tensor(seed, rowMajor(y.shape))));
+  const ends = trace.graph(op, gradients.filter((gradient) => gradient !== undefined)).results;
+  // Maps and moves are done again, which fuses. The results of other primitives are saved.
+  const costly = nodes.flatMap(({ primitive, results }) => ["map", "assemble"].includes(primitive) ? [] : results);
+  const given = costly.map((initial) => ({ initial, current: initial }));
+  const back = liveNodes({ nodes: trace.nodes, inputs: given, feeds: [], results: ends }),
+    read = valuesRead(back, ends);
+  const saved = costly.filter((value) => read.has(value));
+  const forward = new FusedGraph(op, trace, nodes, sources, [...outputs, ...saved.map(whole)]);
+  const graph = new FusedGraph(op, trace, back, [...sources, ...saved, seed], ends, true);
+  const backward = { graph, receives: gradients.map((gradient) => gradient !== undefined) };
+  return { forward, length, backward, bytes: forward.constantBytes + graph.constantBytes };
+}
+
+function recordedFor(op: string, settings: string, inputs: readonly Tensor[], body: Body): Recorded {
+  const known = signatures.get(op, settings, inputs);
+  if (known) return known;
   const trace = new Trace();
   try {
-    const views = inputs.map((x, i) => trace.tensor(trace.valueOf(op, trace.standIn(x, i), x.device), snapshot(x)));
-    const result = trace.record(() => body(...views));
-    const replay = new Replay(op, trace.graph(op, [result].flat()));
-    const constants = [...trace.inputs.keys()].slice(inputs.length).map((x): Constant => {
-      const bytes = new Uint8Array(x.size * dtypeBytes[x.dtype]);
-      readBytes(op, x, 0, bytes);
-      return { shape: x.shape, dtype: x.dtype, device: x.device, bytes };
-    });
-    return { replay, constants, isSingle: result instanceof Tensor };
+    // An observer has seen the inputs, and must not take their stand-ins for tensors that its function reads.
+    const recorded = withMode("observer", undefined, () => tidy(() => recordBody(op, trace, inputs, body)));
+    return signatures.add(op, settings, inputs, recorded);
   } finally {
     for (const x of trace.constants) x.dispose();
   }
 }
 
+/** A view of `x` whose gradient goes along an edge. */
+function linked(op: string, x: Tensor, edge: Edge): Tensor {
+  const y = view(op, x, x);
+  new TapeNode(op, [edge], [], (gradients) => gradients).own([y]);
+  return y;
+}
+
+/**
+ * Tapes `y`. `pull` gives the gradients of all the inputs, from views of them that no assignment changes. For fewer
+ * gradients, or ones that are taped in turn, the body runs again.
+ */
+function tape(
+  op: string,
+  y: Tensor,
+  inputs: readonly Tensor[],
+  saved: readonly Tensor[],
+  body: Body,
+  pull: (kept: readonly Tensor[], seed: Tensor) => Optionals,
+): void {
+  const edges = inputs.map(edgeTo), views = inputs.map((x) => view(op, x, x)), kept = [...views, ...saved];
+  record(op, [y], inputs, kept, ([seed], needed) => {
+    const isUsual = !modes.taping && (modes.trace || edges.every((edge, i) => !edge || needed[i]));
+    if (isUsual) return pull(kept, seed as Tensor);
+    const given = views.map((x, i) => modes.taping && edges[i] ? linked(op, x, edges[i]) : x);
+    return gradientsThrough(op, (all) => [firstOf(body(...all as Tensor[]))], given, [seed], needed);
+  });
+  for (const x of kept) x.dispose();
+}
+
+function inTrace(op: string, inputs: readonly Tensor[], body: Body): Results {
+  const { results, pull } = watch(op, inputs, inputs.map(({ requiresGrad }) => requiresGrad), body);
+  const inner = firstOf(results), y = view(op, inner, inner);
+  if (inner.requiresGrad) tape(op, y, inputs, [], body, (_, seed) => pull(seed));
+  return results instanceof Tensor ? y : results.with(0, y);
+}
+
 /**
  * What `body` gives for these checked inputs. It may read no other tensor, and `settings` must tell apart all else on
- * which its work depends.
+ * which its work depends. Of a list of results, only the first has a gradient.
  */
-export function composite<Result extends Tensor | Tensor[]>(
+export function composite<Result extends Results>(
   op: string,
   settings: string,
   inputs: readonly Tensor[],
   body: Body<Result>,
 ): Result {
-  if (modes.trace || isTaped(inputs) || inputs.some((x) => x.masks)) return tidy(() => body(...inputs));
-  let key = `${op} ${settings} ${modes.dtype}`;
-  for (const { device, dtype, stored, start, shape, strides } of inputs) {
-    key += `;${device} ${dtype} ${stored} ${start}`;
-    for (let axis = 0; axis < shape.length; axis++) key += ` ${shape[axis]}*${strides[axis]}`;
+  const isInline = modes.trace && (modes.witness || !isTaped(inputs));
+  if (isInline || inputs.some((x) => x.masks)) return tidy(() => body(...inputs));
+  if (modes.trace) return inTrace(op, inputs, body) as Result;
+  const { forward, length, backward } = recordedFor(op, settings, inputs, body), outputs = forward.run(inputs);
+  if (backward) {
+    tape(op, outputs[0], inputs, outputs.splice(length ?? 1), body, (kept, seed) => {
+      const gradients = backward.graph.run([...kept, isDense(input(op, seed)) ? seed : copy(op, seed)]).values();
+      return backward.receives.map((receives) => receives ? gradients.next().value : undefined);
+    });
   }
-  let recorded = signatures.get(key);
-  if (!recorded) {
-    // An observer has seen the inputs, and must not take their stand-ins for tensors that its function reads.
-    recorded = withMode("observer", undefined, () => tidy(() => recordBody(op, inputs, body)));
-    if (signatures.size === mostSignatures) signatures.delete(signatures.keys().next().value as string);
-    const constantBytes = recorded.constants.reduce((total, { bytes }) => total + bytes.length, 0);
-    if (constantBytes <= mostConstantBytes) signatures.set(key, recorded);
-  }
-  const operands = inputs.slice();
-  try {
-    for (const { shape, dtype, device, bytes } of recorded.constants) {
-      operands.push(allocateTensor(op, shape, dtype, device));
-      writeBytes(op, operands[operands.length - 1], 0, bytes);
-    }
-    const results = recorded.replay.run(operands);
-    return (recorded.isSingle ? results[0] : results) as Result;
-  } finally {
-    for (let i = inputs.length; i < operands.length; i++) operands[i].dispose();
-  }
+  return (length === undefined ? outputs[0] : outputs) as Result;
+}
+
+/** `composite` for work that is no op of its own, whose parts a trace and a tape must each see as they are. */
+export function fusedIfEager(name: string, settings: string, inputs: readonly Tensor[], body: Body<Tensor>): Tensor {
+  if (modes.trace || modes.share || isTaped(inputs)) return body(...inputs);
+  for (let i = 0; i < inputs.length; i++) input(name, inputs[i]);
+  return composite(name, settings, inputs, body);
 }

@@ -125,7 +125,9 @@ export class Input {
     unit = 1,
   ): Promise<void> {
     const step = chunkBytes - chunkBytes % unit;
-    const buffer = this.source instanceof Uint8Array ? undefined : this.#spare ?? new Uint8Array(chunkBytes);
+    const buffer = this.source instanceof Uint8Array
+      ? undefined
+      : this.#spare ?? new Uint8Array(Math.min(chunkBytes, this.size));
     this.#spare = undefined;
     for (let offset = 0; offset < length; offset += step) {
       use(await this.read(position + offset, Math.min(step, length - offset), buffer), offset);

@@ -22,6 +22,7 @@ import {
   sequenceAxes,
   type Slide,
   slides,
+  slidesText,
   transposedSlides,
   type Window,
   windowOf,
@@ -188,8 +189,8 @@ export function im2col1d(x: Tensor, options: Im2colOptions): Tensor {
     const [batch, steps, channels] = checkRank(op, "the input", input(op, x), sequenceAxes);
     checkOptions(op, options, ["kernelSize", "stride", "padding", "dilation"]);
     const [along] = slides(op, [steps], perAxis(op, "kernelSize", options.kernelSize, 1), options);
-    const { kernel, stride, dilation, before, output } = along;
-    return composite(op, `${kernel} ${stride} ${dilation} ${before} ${output}`, [x], (x) => {
+    const { kernel, output } = along;
+    return composite(op, slidesText([along]), [x], (x) => {
       const windows = slidingWindows(op, x, along);
       const rows = withGradient(op, copy(op, windows), { of: windows, gradient: (g) => g });
       return withShape(op, rows, [batch, output, kernel * channels]);

@@ -16,7 +16,7 @@ import { floatDtype } from "./elementwise.ts";
 import { concat, stack } from "./join.ts";
 import { reshape, squeeze, unsqueeze } from "./shape.ts";
 import { fold } from "./unfold.ts";
-import { checkRank, type Slide, slides, transposedSlides, type WindowOptions } from "./window.ts";
+import { checkRank, type Slide, slides, slidesText, transposedSlides, type WindowOptions } from "./window.ts";
 
 export const volumeAxes: readonly string[] = ["n", "depth", "height", "width", "channels"];
 
@@ -66,8 +66,10 @@ export function conv3d(x: Tensor, kernel: Tensor, options: ConvOptions = {}): Te
     checkRank(op, "the kernel", input(op, kernel), ["kd", "kh", "kw", "in / groups", "out"]);
     const { groups = 1 } = checkOptions(op, options, ["stride", "padding", "dilation", "groups"]);
     checkChannels(op, x, kernel, groups);
-    const settings = JSON.stringify([slides(op, x.shape.slice(1, -1), kernel.shape.slice(0, -2), options), groups]);
-    return composite(op, settings, [x, kernel], (x, kernel) => convolveAxes(op, x, kernel, options));
+    const along = slides(op, x.shape.slice(1, -1), kernel.shape.slice(0, -2), options);
+    return composite(op, `${slidesText(along)} ${groups}`, [x, kernel], (x, kernel) => {
+      return convolveAxes(op, x, kernel, { ...optionsOf(along), groups });
+    });
   });
 }
 

@@ -1,5 +1,6 @@
 // The public Fourier transforms, `gb.fft`. A complex tensor has a last axis of 2: the real part, then the imaginary.
 
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { checkBoolean, checkInteger, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkAxis, sizeOf } from "../tensor/layout.ts";
@@ -69,10 +70,14 @@ export function stft(x: Tensor, options: StftOptions): Tensor {
       if (given && (given.shape.length !== 1 || given.size > size)) {
         throw shapeMismatch(name, `the window must be a vector of at most ${size} samples, not ${shown(given.shape)}`);
       }
-      const spare = size - (given?.size ?? 0), window = given && padAxis(given, 0, spare >> 1, spare - (spare >> 1));
-      const signals = reshape(samples, [sizeOf(leading), x.shape[last], 1]);
-      const padded = pad(signals, [[0, 0], [margin, margin], [0, 0]], { mode: "reflect" });
-      const spectra = swapAxes(frameSpectra(padded, hop, window, { name, length: size, isOneSided: true }), 1, 2);
+      const inputs = given ? [samples, input(name, given)] : [samples];
+      const frames = composite(name, `${size} ${hop} ${margin}`, inputs, (samples, given) => {
+        const spare = size - (given?.size ?? 0), window = given && padAxis(given, 0, spare >> 1, spare - (spare >> 1));
+        const signals = reshape(samples, [sizeOf(leading), samples.shape[last], 1]);
+        const padded = pad(signals, [[0, 0], [margin, margin], [0, 0]], { mode: "reflect" });
+        return frameSpectra(padded, hop, window, { name, length: size, isOneSided: true });
+      });
+      const spectra = swapAxes(frames, 1, 2);
       return [reshape(spectra, [...leading, ...spectra.shape.slice(1)])];
     })[0];
   });

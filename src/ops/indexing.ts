@@ -61,6 +61,20 @@ export function scatterUntaped(
   return primitive(op, "scatter", [base, indices, source], attributes, base.shape, base.dtype);
 }
 
+const readings = new Map<string, Formula>();
+const mostReadings = 1024;
+
+/** Compiling a formula takes longer than a small read, so they are kept. */
+function reading(extent: number, step: number, allowsNegative: boolean): Formula {
+  const key = `${extent} ${step} ${allowsNegative}`, known = readings.get(key);
+  if (known) return known;
+  if (readings.size === mostReadings) readings.clear();
+  const wrap = wrapping(extent, allowsNegative);
+  const formula = new Formula((source, index) => source.gather(wrap(index).bound(extent), step));
+  readings.set(key, formula);
+  return formula;
+}
+
 /** Reads `x` through `start`, each position moved along `axis` by its index. */
 function readAt(
   op: string,
@@ -68,12 +82,11 @@ function readAt(
   start: Layout,
   axis: number,
   indices: Operand,
-  adjust: (index: Expression) => Expression,
+  allowsNegative: boolean,
 ): Tensor {
   const extent = x.shape[axis];
   checkNotFromNothing(op, extent, sizeOf(start.shape));
-  const step = x.strides[axis];
-  const formula = new Formula((source, index) => source.gather(adjust(index).bound(extent), step));
+  const formula = reading(extent, x.strides[axis], allowsNegative);
   return mapTo(op, formula, [operand(x, start), indices], start.shape, x.dtype, commonDevice(op, [x, indices.source]));
 }
 
@@ -122,20 +135,19 @@ export function boundedIndices(op: string, at: Tensor, extent: number, allowsNeg
 export function takeEntries(op: string, x: Tensor, indices: Indices, axis: number, allowsNegative: boolean): Tensor {
   const { shape: from } = input(op, x);
   const along = checkAxis(op, axis, from);
-  const wrap = wrapping(from[along], allowsNegative);
   return tidy(() => {
     const at = indexTensor(op, indices, x);
     const shape = from.toSpliced(along, 1, ...at.shape);
     const start = { shape, strides: x.strides.toSpliced(along, 1, ...at.shape.map(() => 0)), start: x.start };
     const gradient = (g: Tensor) => {
-      const entries = map(op, new Formula(wrap), [at], "i32");
+      const entries = map(op, new Formula(wrapping(from[along], allowsNegative)), [at], "i32");
       return new Part(
         g,
         { from: along, to: along + 1, entries },
         (whole) => takeEntries(op, whole, entries, along, false),
       );
     };
-    const y = readAt(op, x, start, along, alongAxis(at, shape, along), wrap);
+    const y = readAt(op, x, start, along, alongAxis(at, shape, along), allowsNegative);
     modes.witness?.saw(op, "take", [x, at, along], y);
     return withGradient(op, y, { of: x, keeps: [at], gradient });
   });
@@ -184,7 +196,7 @@ export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: numb
     const elementsOf = (upstream: Tensor) => gatherElements(op, input(op, upstream), at, axis);
     return withGradient(op, sums, { of: g, keeps: [at], gradient: elementsOf });
   };
-  const y = readAt(op, x, start, axis, operand(at), (index) => index);
+  const y = readAt(op, x, start, axis, operand(at), false);
   modes.witness?.saw(op, "gather", [x, at, axis], y);
   return withGradient(op, y, { of: x, keeps: [at], gradient });
 }

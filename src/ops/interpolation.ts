@@ -1,9 +1,10 @@
 // Reads between the cells of one axis, at places that are known on the host.
 
+import { isTaped, untaped, withGradient } from "../autograd/tape.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { along, sliceAxis } from "./axes.ts";
-import { add, mul } from "./binary.ts";
+import { add, equal, mul, where } from "./binary.ts";
 import { tensor } from "./create.ts";
 import { takeEntries } from "./indexing.ts";
 import { squeeze } from "./shape.ts";
@@ -31,10 +32,56 @@ function within(x: Tensor, axis: number, cells: Float64Array): Int32Array {
   return Int32Array.from(cells, (cell) => Math.max(0, Math.min(x.shape[axis] - 1, cell)));
 }
 
-/** The entries at whole places, where one beyond an end reads that end. */
-export function takeNearest(x: Tensor, axis: number, cells: Float64Array): Tensor {
+/** For each tap, the cell that each output reads, and that cell's share of it. */
+interface Taps {
+  readonly cells: readonly Int32Array[];
+  readonly shares: readonly Float32Array[];
+}
+
+/** In f32. With `skipsZeros`, a cell with no share counts for nothing even if it is not finite. */
+function weightedSum(x: Tensor, axis: number, taps: Taps, skipsZeros = false): Tensor {
+  // Two tables serve all the taps, since an eager call uploads each of them anew.
+  const options = { shape: [taps.cells.length, taps.cells[0].length], device: x.device };
+  const tables = [tensor(taps.cells, options), tensor(taps.shares, options)];
+  return taps.shares.map((shares, tap) => {
+    const [at, row] = tables.map((table) => squeeze(sliceAxis(table, 0, tap, tap + 1), 0));
+    const read = takeEntries("resize", x, at, axis, false), share = along(row, axis, x.shape.length);
+    return mul(skipsZeros && shares.includes(0) ? where(equal(share, 0), 0, read) : read, share);
+  }).reduce((sum, term) => add(sum, term));
+}
+
+/** With more taps than this, a scatter is as quick. */
+const mostGradientTaps = 16;
+
+/** For each of so many cells, the outputs that read it. Undefined if some cell has too many. */
+function transposed({ cells, shares }: Taps, size: number): Taps | undefined {
+  const readers = Array.from({ length: size }, () => new Map<number, number>());
+  for (let output = 0; output < cells[0].length; output++) {
+    cells.forEach((each, tap) => {
+      const own = readers[each[output]], share = shares[tap][output];
+      if (share !== 0) own.set(output, (own.get(output) ?? 0) + share);
+    });
+  }
+  const length = readers.reduce((most, own) => Math.max(most, own.size), 0), lists = readers.map((own) => [...own]);
+  if (length === 0 || length > mostGradientTaps) return undefined;
+  return {
+    cells: Array.from({ length }, (_, tap) => Int32Array.from(lists, (list) => (list[tap] ?? list[0] ?? [0])[0])),
+    shares: Array.from({ length }, (_, tap) => Float32Array.from(lists, (list) => list[tap]?.[1] ?? 0)),
+  };
+}
+
+/** What `read` gives. The places are known, so its gradient need not scatter: each cell reads from its own outputs. */
+function sampled(x: Tensor, axis: number, taps: Taps, read: () => Tensor): Tensor {
   checkUnmasked("resize", x);
-  return takeEntries("resize", x, within(x, axis, cells), axis, false);
+  const back = isTaped([x]) && transposed(taps, x.shape[axis]);
+  if (!back) return read();
+  return withGradient("resize", untaped(read), { of: x, gradient: (g) => weightedSum(g, axis, back, true) });
+}
+
+/** The entries at whole places, where one beyond an end reads that end. */
+export function takeNearest(x: Tensor, axis: number, places: Float64Array): Tensor {
+  const cells = within(x, axis, places), taps = { cells: [cells], shares: [new Float32Array(cells.length).fill(1)] };
+  return sampled(x, axis, taps, () => takeEntries("resize", x, cells, axis, false));
 }
 
 /** In f32. */
@@ -48,14 +95,7 @@ export function interpolate(x: Tensor, axis: number, places: Float64Array, filte
     return { cells, weights };
   });
   const totals = places.map((_, i) => taps.reduce((total, { weights }) => total + weights[i], 0));
-  // Two tables serve all the taps, since an eager call uploads each of them anew.
-  const shape = [taps.length, places.length], { device } = x;
-  const cells = tensor(taps.map(({ cells }) => within(x, axis, cells)), { shape, device });
+  const cells = taps.map(({ cells }) => within(x, axis, cells));
   const shares = taps.map(({ weights }) => Float32Array.from(weights, (weight, i) => weight / (totals[i] || 1)));
-  const weights = tensor(shares, { shape, device });
-  checkUnmasked("resize", x);
-  return taps.map((_, tap) => {
-    const [at, share] = [cells, weights].map((table) => squeeze(sliceAxis(table, 0, tap, tap + 1), 0));
-    return mul(takeEntries("resize", x, at, axis, false), along(share, axis, x.shape.length));
-  }).reduce((sum, term) => add(sum, term));
+  return sampled(x, axis, { cells, shares }, () => weightedSum(x, axis, { cells, shares }));
 }

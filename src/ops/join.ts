@@ -15,6 +15,7 @@ import {
   type Shape,
   sizeOf,
 } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
@@ -37,9 +38,42 @@ function ranges(whole: Layout, axis: number, sizes: readonly number[]): Layout[]
   return sizes.map((size) => narrowed(whole, axis, (end += size) - size, size));
 }
 
+/** Puts each part in its place, in the dtype that holds them all. `apart` takes a gradient back to the parts. */
+function assembled(
+  op: string,
+  parts: Tensor[],
+  shape: Shape,
+  places: Layout[],
+  apart: (g: Tensor) => Tensor[],
+): Tensor {
+  let { dtype } = parts[0];
+  for (const part of parts) dtype = promote(dtype, part.dtype);
+  if (parts.some((part) => part.dtype !== dtype)) {
+    return tidy(() => assembled(op, parts.map((part) => cast(part, dtype)), shape, places, apart));
+  }
+  const joined = primitive(op, "assemble", parts, { count: sizeOf(shape), places }, shape, dtype);
+  record(op, [joined], parts, [], ([g]) => apart(g as Tensor));
+  return joined;
+}
+
+/** The reverse of `stack`. */
+function entriesOf(op: string, x: Tensor, axis: number): Tensor[] {
+  const { dtype, device } = input(op, x), [shape, strides] = [x.shape, x.strides].map((all) => all.toSpliced(axis, 1));
+  const entries = Array.from({ length: x.shape[axis] }, (_, i) => {
+    return view(op, x, { shape, strides, start: x.size > 0 ? x.start + i * x.strides[axis] : x.start });
+  });
+  record(op, entries, [x], [], (gradients) => {
+    return [stack(entries.map((_, i) => gradients[i] ?? filled(op, shape, 0, dtype, device)), axis)];
+  });
+  return entries;
+}
+
 function checkTensors(op: string, xs: readonly Tensor[]): Tensor[] {
   if (checkList(op, "the first argument", xs).length === 0) throw invalidArgument(op, "it needs at least one tensor");
-  return Array.from(xs, (x) => input(op, x, "each entry"));
+  // Not `map`, which passes over holes.
+  const parts: Tensor[] = [];
+  for (let i = 0; i < xs.length; i++) parts.push(input(op, xs[i], "each entry"));
+  return parts;
 }
 
 /**
@@ -63,14 +97,7 @@ export function concat(xs: readonly Tensor[], axis = 0): Tensor {
       );
     });
     const shape = first.with(along, sizes.reduce((total, size) => total + size));
-    const dtype = parts.map((part) => part.dtype).reduce(promote);
-    const attributes = { count: sizeOf(shape), places: ranges(rowMajor(shape), along, sizes) };
-    return tidy(() => {
-      const converted = parts.map((part) => cast(part, dtype));
-      const joined = primitive(op, "assemble", converted, attributes, shape, dtype);
-      record(op, [joined], converted, [], ([g]) => split(g as Tensor, sizes, along));
-      return joined;
-    });
+    return assembled(op, parts, shape, ranges(rowMajor(shape), along, sizes), (g) => split(g, sizes, along));
   });
 }
 
@@ -82,7 +109,11 @@ export function stack(xs: readonly Tensor[], axis = 0): Tensor {
     const odd = parts.find((part) => !sameShape(part.shape, shape));
     if (odd) throw shapeMismatch(op, `the shapes ${shown(shape)} and ${shown(odd.shape)} differ`);
     const along = checkAxis(op, axis, shape, shape.length + 1);
-    return tidy(() => concat(parts.map((part) => unsqueeze(part, along)), along));
+    // ONNX has no such operator.
+    if (modes.witness) return concat(parts.map((part) => unsqueeze(part, along)), along);
+    const whole = rowMajor(shape.toSpliced(along, 0, parts.length)), strides = whole.strides.toSpliced(along, 1);
+    const places = parts.map((_, i) => ({ shape, strides, start: sizeOf(shape) && i * whole.strides[along] }));
+    return assembled(op, parts, whole.shape, places, (g) => entriesOf(op, g, along));
   });
 }
 

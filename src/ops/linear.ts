@@ -1,6 +1,7 @@
 // Products of rows with weights, which may be quantised, and may be chosen for each row from a stack of experts.
 
 import { withGradient } from "../autograd/tape.ts";
+import { fusedIfEager } from "../graph/composite.ts";
 import { commonDevice, input, primitive } from "../graph/dispatch.ts";
 import { operand } from "../graph/node.ts";
 import { checkArguments, shapeMismatch, shown } from "../tensor/arguments.ts";
@@ -100,13 +101,15 @@ export function linear(x: Tensor, w: Tensor | Quantized, bias?: Tensor): Tensor 
   }
   commonDevice(op, [x, stored, bias]);
   // Made of public ops where it can be, so that their rules for padding and for outputs hold.
+  const plus = (y: Tensor, bias?: Tensor): Tensor => bias ? add(y, bias) : y;
   return tidy(() => {
-    const y = w instanceof Quantized
-      ? runOp(op, [], [x, w], () => {
-        return product(op, checkFloatTensor(op, x, "x"), { quantized: w, isTransposed: true }, undefined, x.dtype);
-      }) as Tensor
-      : matmul(x, transpose(w));
-    return bias ? add(y, bias) : y;
+    if (!(w instanceof Quantized)) {
+      return fusedIfEager(op, "", bias ? [x, w, bias] : [x, w], (x, w, bias) => plus(matmul(x, transpose(w)), bias));
+    }
+    const y = runOp(op, [], [x, w], () => {
+      return product(op, checkFloatTensor(op, x, "x"), { quantized: w, isTransposed: true }, undefined, x.dtype);
+    });
+    return plus(y, bias);
   });
 }
 

@@ -117,7 +117,10 @@ export function mae(output: Tensor, target: Tensor | Values, options: LossOption
 }
 
 const huberError = ofError(
-  (error, delta) => error.abs().lt(delta).select(error.square().mul(0.5), error.abs().sub(delta.mul(0.5)).mul(delta)),
+  (error, delta) => {
+    const size = error.abs(), slope = size.min(delta);
+    return size.sub(slope.mul(0.5)).mul(slope);
+  },
   (error, delta) => error.max(delta.neg()).min(delta),
 );
 /** Half the squared error up to `delta`, and linear beyond. */

@@ -171,7 +171,7 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
       return withShape(op, floatProduct(factor(rowsOfA), factor(columnsOfB), dtype), shape);
     };
     // These take several steps, which for small tensors cost more than the arithmetic.
-    const isComposite = !isFloat(dtype) || shape.length === 0;
+    const isComposite = !isFloat(dtype) || left.length === 1 || right.length === 1;
     return isComposite ? composite(op, "", [a, b], multiply) : tidy(() => multiply(a, b));
   });
 }

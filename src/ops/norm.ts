@@ -147,9 +147,29 @@ function normDefinition(op: string, axes: readonly number[], eps: number, center
   ) => [affine(op, plainNorm(x as Tensor, axes, eps, center, undefined, pool).y, { weight, bias })];
 }
 
+/** `composite` of the input and whichever of the weight and the bias there are. */
+function compositeNorm(
+  op: string,
+  settings: string,
+  x: Tensor,
+  { weight, bias }: NormOptions,
+  body: (x: Tensor, factors: NormOptions) => Tensor,
+): Tensor {
+  const inputs = [x];
+  if (weight) inputs.push(input(op, weight));
+  if (bias) inputs.push(input(op, bias));
+  return composite(op, weight ? `${settings} weighted` : settings, inputs, (x, ...factors) => {
+    return body(x, { weight: weight && factors[0], bias: bias && factors.at(-1) });
+  });
+}
+
 function rowNorm(op: string, x: Tensor, center: boolean, options: NormOptions): Tensor {
+  const eps = checkNorm(op, x, { weight: options.weight, bias: options.bias }, options.eps);
+  return compositeNorm(op, `${eps}`, x, options, (x, factors) => normalizeRows(op, x, center, eps, factors));
+}
+
+function normalizeRows(op: string, x: Tensor, center: boolean, eps: number, options: NormOptions): Tensor {
   const { weight, bias } = options;
-  const eps = checkNorm(op, x, { weight, bias }, options.eps);
   const attributes = { shape: rowsOf(x), center, eps };
   const normalized = () => primitive(op, "norm", [x], attributes, x.shape, "f32");
   const y = untaped(() => tidy(() => affine(op, normalized(), options, x.dtype)));
@@ -382,8 +402,5 @@ export function normalizeGroups(op: string, x: Tensor, options: GroupNormOptions
     return affine(op, withShape(op, y, x.shape), factors, x.dtype);
   };
   if (real) return tidy(() => normalized(x, options));
-  const inputs = [x, weight, bias].filter((each) => each !== undefined).map((each) => input(op, each));
-  return composite(op, `${groups} ${eps} ${!weight}`, inputs, (x, ...factors) => {
-    return normalized(x, { weight: weight && factors[0], bias: bias && factors.at(-1) });
-  });
+  return compositeNorm(op, `${groups} ${eps}`, x, options, normalized);
 }

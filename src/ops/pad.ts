@@ -20,8 +20,8 @@ import { runOp } from "./call.ts";
 import { ones } from "./create.ts";
 import type { TensorOrNumber } from "./elementwise.ts";
 import { take } from "./indexing.ts";
-import { embed } from "./join.ts";
-import { reshape, slice } from "./shape.ts";
+import { concat, embed } from "./join.ts";
+import { broadcastTo, flip, narrow, reshape, slice } from "./shape.ts";
 
 /** Options of {@linkcode pad}. */
 export interface PadOptions {
@@ -84,6 +84,18 @@ function extendByBlocks(x: Tensor, starts: Shape, shape: Shape, mode: keyof type
   return primitive("pad", "assemble", blocks.map(({ from }) => operand(x, from)), attributes, shape, x.dtype);
 }
 
+/** The same by slices, an axis at a time, whose gradient is a few sums rather than a scatter. */
+function extendBySlices(x: Tensor, starts: Shape, shape: Shape, mode: keyof typeof outside): Tensor {
+  return shape.reduce((y, length, axis) => {
+    const runs = runsAlong(x.shape[axis], starts[axis], length, mode).map(({ first, count, step }) => {
+      if (step === 0) return broadcastTo(narrow("pad", y, axis, first, 1), y.shape.with(axis, count));
+      const run = narrow("pad", y, axis, step < 0 ? first - count + 1 : first, count);
+      return step < 0 ? flip(run, axis) : run;
+    });
+    return runs.length > 1 ? concat(runs, axis) : y;
+  }, x);
+}
+
 /** Blocks triple with each padded axis. */
 const mostBlockAxes = 3;
 
@@ -92,7 +104,7 @@ function padFromItself(x: Tensor, starts: Shape, shape: Shape, mode: keyof typeo
   const fitsBlocks = margins.every((margin, axis) => margin < x.shape[axis]) &&
     margins.filter((margin) => margin > 0).length <= mostBlockAxes;
   if (!fitsBlocks) return extend(x, starts, shape, mode);
-  const definition: Definition = ([given]) => [extend(given as Tensor, starts, shape, mode)];
+  const definition: Definition = ([given]) => [extendBySlices(given as Tensor, starts, shape, mode)];
   return definedAs("pad", [x], () => [extendByBlocks(x, starts, shape, mode)], definition)[0] as Tensor;
 }
 

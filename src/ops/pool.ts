@@ -1,4 +1,5 @@
 import { withGradient } from "../autograd/tape.ts";
+import { composite } from "../graph/composite.ts";
 import { filled, input, primitive, view } from "../graph/dispatch.ts";
 import type { PoolingCode } from "../native/table.generated.ts";
 import { checkBoolean, checkOptions, invalidArgument } from "../tensor/arguments.ts";
@@ -20,6 +21,7 @@ import {
   perAxis,
   type Slide,
   slides,
+  slidesText,
   windowOf,
   type WindowOptions,
 } from "./window.ts";
@@ -125,7 +127,7 @@ export function avgPool2d(x: Tensor, options: AveragePoolOptions = {}): Tensor {
   return runOp("avgPool2d", arguments, [x, options], (op) => {
     const along = poolSlides(op, x, imageAxes, checkOptions(op, options, [...poolOptions, "countPadding"]));
     const countsPadding = checkBoolean(op, "countPadding", options.countPadding ?? options.padding !== "same");
-    return tidy(() => {
+    return composite(op, `${slidesText(along)} ${countsPadding}`, [x], (x) => {
       const images = asFloat(x);
       const cells = countsPadding
         ? along[0].kernel * along[1].kernel

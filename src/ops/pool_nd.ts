@@ -19,7 +19,7 @@ import { padOrCrop } from "./pad.ts";
 import { type AveragePoolOptions, avgPool2d, maxPool2d, type PoolOptions, poolOptions, poolSlides } from "./pool.ts";
 import { reshape, squeeze, transpose, unsqueeze } from "./shape.ts";
 import { cellsOf, reachOf, spanOf, unfold } from "./unfold.ts";
-import { pointwiseSlide, type Slide } from "./window.ts";
+import { pointwiseSlide, type Slide, slidesText } from "./window.ts";
 
 /** The kernel refuses a window that holds nothing but padding. */
 const isMostlyPadding = (slide: Slide) => Math.max(slide.before, slide.after, ...reachOf(slide)) >= spanOf(slide);
@@ -95,7 +95,7 @@ export function sumPoolAxes(x: Tensor, slides: readonly Slide[]): Tensor {
 export function maxPool3d(x: Tensor, options: PoolOptions = {}): Tensor {
   return runOp("maxPool3d", arguments, [x, options], (op) => {
     const slides = poolSlides(op, x, volumeAxes, checkOptions(op, options, poolOptions));
-    return composite(op, JSON.stringify(slides), [checkFloatTensor(op, x, "the input")], (x) => maxPoolAxes(x, slides));
+    return composite(op, slidesText(slides), [checkFloatTensor(op, x, "the input")], (x) => maxPoolAxes(x, slides));
   });
 }
 
@@ -104,6 +104,6 @@ export function avgPool3d(x: Tensor, options: AveragePoolOptions = {}): Tensor {
   return runOp("avgPool3d", arguments, [x, options], (op) => {
     const slides = poolSlides(op, x, volumeAxes, checkOptions(op, options, [...poolOptions, "countPadding"]));
     const countsPadding = checkBoolean(op, "countPadding", options.countPadding ?? options.padding !== "same");
-    return composite(op, JSON.stringify([slides, countsPadding]), [x], (x) => avgPoolAxes(x, slides, countsPadding));
+    return composite(op, `${slidesText(slides)} ${countsPadding}`, [x], (x) => avgPoolAxes(x, slides, countsPadding));
   });
 }

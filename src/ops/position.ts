@@ -1,5 +1,6 @@
 // Ways to tell attention where its tokens are.
 
+import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
 import { limits } from "../native/table.generated.ts";
 import { checkBoolean, checkNumber, checkOptions, shapeMismatch, shown } from "../tensor/arguments.ts";
@@ -43,8 +44,9 @@ export function rope(x: Tensor, positions: Tensor | Values, options: RopeOptions
     if (shape.length < 2 || !Number.isInteger(half)) {
       throw shapeMismatch(op, `${shown(shape)} is not [..., steps, width] with an even width`);
     }
-    return tidy(() => {
-      const given = cast(positions instanceof Tensor ? positions : tensor(positions, { dtype: "f32", device }), "f32");
+    checkBoolean(op, "interleaved", interleaved);
+    const rotated = (x: Tensor, positions: Tensor): Tensor => {
+      const given = cast(positions, "f32");
       const places = given.shape.length === 2 && shape.length > 3
         ? withShape(op, given, given.shape.toSpliced(1, 0, ...Array(shape.length - 3).fill(1)))
         : given;
@@ -53,7 +55,11 @@ export function rope(x: Tensor, positions: Tensor | Values, options: RopeOptions
       }
       const speeds = tensor(Array.from({ length: half }, (_, i) => base ** (-i / half)), { dtype: "f32", device });
       const angles = mul(unsqueeze(places, -1), speeds);
-      return rotatePairs(x, cos(angles), sin(angles), checkBoolean(op, "interleaved", interleaved));
+      return rotatePairs(x, cos(angles), sin(angles), interleaved);
+    };
+    return tidy(() => {
+      const given = positions instanceof Tensor ? input(op, positions) : tensor(positions, { dtype: "f32", device });
+      return composite(op, `${base} ${interleaved}`, [x, given], rotated);
     });
   });
 }
@@ -86,14 +92,14 @@ export function relPosBias(q: Tensor, rows: Tensor, columns: Tensor): Tensor {
       throw shapeMismatch(op, `it needs q [n, h * w, c], rows [2h - 1, c] and columns [2w - 1, c], not ${given}`);
     }
     /** `[n, h * w, size]`: each query against each row, or each column, of keys. */
-    const against = (table: Tensor, size: number, own: (cell: number) => number) => {
+    const against = (q: Tensor, table: Tensor, size: number, own: (cell: number) => number) => {
       const offsets = new Int32Array(cells * size).map((_, i) => i % size - own(Math.floor(i / size)) + size - 1);
       const indices = broadcastTo(tensor(offsets, { shape: [cells, size], device: q.device }), [batch, cells, size]);
       return gather(matmul(q, transpose(table)), indices, 2);
     };
-    return tidy(() => {
-      const byRow = against(rows, height, (cell) => Math.floor(cell / width));
-      const byColumn = against(columns, width, (cell) => cell % width);
+    return composite(op, "", [q, rows, columns], (q, rows, columns) => {
+      const byRow = against(q, rows, height, (cell) => Math.floor(cell / width));
+      const byColumn = against(q, columns, width, (cell) => cell % width);
       return withShape(op, add(unsqueeze(byRow, 3), unsqueeze(byColumn, 2)), [batch, cells, cells]);
     });
   });

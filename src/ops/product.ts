@@ -1,11 +1,11 @@
 // Products along an axis. They are defined as trees of multiplications, whose gradients are right where a factor is 0.
 
 import { definedAs, type Definition, recordFused } from "../autograd/fused.ts";
+import { composite } from "../graph/composite.ts";
 import { input, map, primitive } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { checkAxis } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, shifted } from "./axes.ts";
 import { mul } from "./binary.ts";
@@ -14,12 +14,12 @@ import { cast } from "./convert.ts";
 import { split } from "./join.ts";
 import { aroundAxis, cumsum } from "./order.ts";
 import { type Axes, checkReduction, type ReduceOptions, sum } from "./reduce.ts";
-import { reduce } from "./reduction.ts";
+import { reduce, settingsOf } from "./reduction.ts";
 import { flip, reshape } from "./shape.ts";
 
 /** Runs `fn` in f32 or i64. */
-function widely(x: Tensor, fn: (wide: Tensor) => Tensor): Tensor {
-  return tidy(() => isFloat(x.dtype) ? cast(fn(cast(x, "f32")), x.dtype) : fn(cast(x, "i64")));
+function widely(op: string, settings: string, x: Tensor, fn: (wide: Tensor) => Tensor): Tensor {
+  return composite(op, settings, [x], (x) => isFloat(x.dtype) ? cast(fn(cast(x, "f32")), x.dtype) : fn(cast(x, "i64")));
 }
 
 function productAlong(x: Tensor, axis: number): Tensor {
@@ -35,6 +35,8 @@ export function prod(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tenso
     const reduction = checkReduction(op, x, axis, options), { axes, shape } = reduction;
     const tree: Definition = ([factors]) => [reshape(axes.reduce(productAlong, factors as Tensor), shape)];
     return widely(
+      op,
+      settingsOf(reduction),
       x,
       (wide) => definedAs(op, [wide], () => [reduce("product", wide, reduction, wide.dtype)], tree)[0] as Tensor,
     );
@@ -76,7 +78,7 @@ function runningGradient(op: string, x: Tensor, g: Tensor, axis: number): Tensor
 export function cumprod(x: Tensor, axis = 0): Tensor {
   return runOp("cumprod", arguments, [x, axis], (op) => {
     const along = checkAxis(op, axis, input(op, x).shape);
-    return widely(x, (wide) => {
+    return widely(op, `${along}`, x, (wide) => {
       const y = runningProducts(op, wide, along);
       const definition: Definition = ([factors]) => [plainRunningProducts(factors as Tensor, along)];
       recordFused(op, [y], [wide], [], ([g]) => [runningGradient(op, wide, g as Tensor, along)], definition);

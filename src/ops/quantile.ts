@@ -14,6 +14,7 @@ import { gather } from "./indexing.ts";
 import { stack } from "./join.ts";
 import { type Axes, checkNotEmpty, checkReduction, type ReduceOptions } from "./reduce.ts";
 import type { Reduction } from "./reduction.ts";
+import { settingsOf } from "./reduction.ts";
 import { narrow, reshape, transpose } from "./shape.ts";
 import { ranking } from "./sorting.ts";
 import { isNaN } from "./unary.ts";
@@ -42,7 +43,7 @@ function quantileOf(op: string, x: Tensor, q: number | readonly number[], axis: 
   const levels = Array.from(isList ? q : [q], (level) => checkNumber(op, "q", level, 0, 1));
   if (levels.length === 0) throw invalidArgument(op, "it needs at least one q");
   checkNotEmpty(x, reduction);
-  return composite(op, `${levels} ${isList} ${reduction.axes} ${options.keepDims}`, [x], (x) => {
+  return composite(op, `${levels} ${isList} ${settingsOf(reduction)}`, [x], (x) => {
     const found = quantiles(x, levels, reduction);
     return isList ? stack(found) : found[0];
   });

@@ -6,7 +6,7 @@ import { copyToHost, readBytes } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkDtype, type Dtype, isFloat } from "../tensor/dtype.ts";
-import { type Shape, sizeOf } from "../tensor/layout.ts";
+import { isRowMajor, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, type Tensor } from "../tensor/tensor.ts";
@@ -35,7 +35,7 @@ export interface TypedArrays {
 /** A number, or arrays of them nested as deep as a tensor's rank. */
 export type NestedNumbers = number | NestedNumbers[];
 
-/** Row-major, in the dtype of the typed array that `dtype` is read as. */
+/** Row-major, in the dtype of the typed array that `dtype` is read as: `x` itself, if it is that already. */
 function readable(op: string, x: Tensor, dtype: Dtype | undefined): Tensor {
   checkTensor(op, x);
   if (modes.trace) {
@@ -43,6 +43,7 @@ function readable(op: string, x: Tensor, dtype: Dtype | undefined): Tensor {
     throw new GabbroError("tracing", `${op}: cannot read a tensor inside jit: ${why}. Return the tensor instead`);
   }
   const wanted = dtype === undefined ? x.dtype : checkDtype(op, dtype);
+  if (wanted === x.dtype && !(isFloat(wanted) && wanted !== "f32") && isRowMajor(x)) return x;
   using converted = withMode("insideOp", true, () => rowMajorCopy(op, x, wanted));
   return rowMajorCopy(op, converted, isFloat(wanted) ? "f32" : wanted);
 }
@@ -54,7 +55,8 @@ function toTypedArray(op: string, x: Tensor): TypedArrays[Dtype] {
 }
 
 export function data(x: Tensor, dtype?: Dtype, op = "data"): TypedArrays[Dtype] {
-  using source = readable(op, x, dtype);
+  const source = readable(op, x, dtype);
+  using _made = source === x ? undefined : source;
   return toTypedArray(op, source);
 }
 

@@ -1,7 +1,7 @@
 // Reductions over any set of axes. 16-bit floats are summed in f32, and integers in i64, as in PyTorch.
 
 import { withGradient } from "../autograd/tape.ts";
-import { composite } from "../graph/composite.ts";
+import { composite, fusedIfEager } from "../graph/composite.ts";
 import { filled, input, map } from "../graph/dispatch.ts";
 import { Formula } from "../graph/formula.ts";
 import { checkBoolean, checkNumber, checkOptions, invalidArgument, isRecord, shown } from "../tensor/arguments.ts";
@@ -13,7 +13,7 @@ import { add, div, mul, sub } from "./binary.ts";
 import { runOp } from "./call.ts";
 import { cast, detach } from "./convert.ts";
 import { floatDtype } from "./elementwise.ts";
-import { reduce, type Reduction, reductionOver, total } from "./reduction.ts";
+import { reduce, type Reduction, reductionOver, settingsOf, total } from "./reduction.ts";
 import { slice, withShape } from "./shape.ts";
 import { exp, log, square } from "./unary.ts";
 
@@ -70,7 +70,7 @@ export function average(x: Tensor, reduction: Reduction): Tensor {
 export function mean(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
   return runOp("mean", arguments, [x, axis, options], (op) => {
     const reduction = checkReduction(op, x, axis, options);
-    return tidy(() => cast(average(x, reduction), floatDtype(x.dtype)));
+    return composite(op, settingsOf(reduction), [x], (x) => cast(average(x, reduction), floatDtype(x.dtype)));
   });
 }
 
@@ -84,11 +84,12 @@ function extreme(kind: "max" | "min", x: Tensor, axis: Axes, options: ReduceOpti
   const reduction = checkReduction(kind, x, axis, options);
   checkNotEmpty(x, reduction);
   const y = reduce(kind, x, reduction, x.dtype);
-  const gradient = (g: Tensor) => {
+  const shared = (x: Tensor, y: Tensor, g: Tensor): Tensor => {
     const { kept } = reduction;
     const chosen = map(kind, isChosen, [x, withShape(kind, y, kept)], "f32");
     return mul(chosen, div(withShape(kind, g, kept), reduce("sum", chosen, { ...reduction, shape: kept }, "f32")));
   };
+  const gradient = (g: Tensor) => fusedIfEager(`${kind}'s gradient`, settingsOf(reduction), [x, y, g], shared);
   return withGradient(kind, y, { of: x, keeps: [x, y], gradient });
 }
 
@@ -117,7 +118,7 @@ export function spreadOf(
 ): Tensor {
   const reduction = checkReduction(op, x, axis, options, ["correction"]);
   const divisor = Math.max(0, reduction.count - checkNumber(op, "correction", options.correction ?? 1, 0));
-  return composite(op, `${reduction.axes} ${options.keepDims} ${divisor}`, [x], (x) => {
+  return composite(op, `${settingsOf(reduction)} ${divisor}`, [x], (x) => {
     // Integers are shifted before they become floats, which would round large ones.
     const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
     const shifted = cast(sub(wide, pivotOf(wide, reduction)), "f32");
@@ -138,7 +139,7 @@ function truthOver(op: "any" | "all", x: Tensor, axis: Axes, options: ReduceOpti
   if (reduction.count === 0) return filled(op, reduction.shape, Number(op === "all"), "bool", x.device);
   const kind = op === "any" ? "max" : "min";
   if (x.dtype === "bool") return reduce(kind, x, reduction, "bool");
-  return composite(op, `${reduction.axes} ${options.keepDims}`, [x], (x) => {
+  return composite(op, settingsOf(reduction), [x], (x) => {
     return reduce(kind, map(op, isNotZero, [x], "bool"), reduction, "bool");
   });
 }
@@ -159,7 +160,7 @@ const finiteOrZero = new Formula((x) => x.abs().eq(Infinity).select(0, x));
 export function logSumExp(x: Tensor, axis?: Axes, options: ReduceOptions = {}): Tensor {
   return runOp("logSumExp", arguments, [x, axis, options], (op) => {
     const reduction = checkReduction(op, x, axis, options);
-    return tidy(() => {
+    return composite(op, settingsOf(reduction), [x], (x) => {
       const wide = cast(x, "f32");
       const peak = map(op, finiteOrZero, [reduce("max", wide, reduction, "f32")], "f32");
       const exponentials = exp(sub(wide, withShape(op, peak, reduction.kept)));

@@ -5,7 +5,7 @@ import { input, primitive } from "../graph/dispatch.ts";
 import { operand } from "../graph/node.ts";
 import type { ReductionCode } from "../native/table.generated.ts";
 import type { Dtype } from "../tensor/dtype.ts";
-import { permuted, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { type Layout, permuted, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { broadcastTo, withShape } from "./shape.ts";
@@ -23,25 +23,41 @@ export interface Reduction {
 }
 
 export function reductionOver(op: string, shape: Shape, axes: readonly number[], keepDims: boolean): Reduction {
-  const kept = shape.map((size, axis) => axes.includes(axis) ? 1 : size);
-  const count = sizeOf(axes.map((axis) => shape[axis]));
-  return { op, axes, count, kept, shape: keepDims ? kept : shape.filter((_, axis) => !axes.includes(axis)) };
+  const kept: number[] = [], others: number[] = [];
+  let count = 1;
+  for (let axis = 0; axis < shape.length; axis++) {
+    const isReduced = axes.includes(axis);
+    kept.push(isReduced ? 1 : shape[axis]);
+    if (isReduced) count *= shape[axis];
+    else others.push(shape[axis]);
+  }
+  return { op, axes, count, kept, shape: keepDims ? kept : others };
 }
 
-/** Not taped. Axes that are not neighbours are first moved last, which costs only a view. */
+function withAxesTogether(x: Layout, axes: readonly number[], end: number): Layout {
+  const all = x.shape.map((_, axis) => axis);
+  return permuted(x, [...all.slice(0, end).filter((axis) => !axes.includes(axis)), ...axes, ...all.slice(end)]);
+}
+
+/** What tells one reduction of a shape from another, as the settings of a `composite`. */
+export function settingsOf({ axes, shape }: Reduction): string {
+  let bits = shape.length;
+  for (let i = 0; i < axes.length; i++) bits |= 16 << axes[i];
+  return `${bits}`;
+}
+
+/** Not taped. Axes that are not neighbours are first moved next to the last of them, which costs only a view. */
 export function reduce(
   kind: keyof typeof ReductionCode,
   x: Tensor,
   { op, axes, count, shape }: Reduction,
   dtype: Dtype,
 ): Tensor {
-  const first = axes[0] ?? x.shape.length;
-  const others = x.shape.map((_, axis) => axis).filter((axis) => !axes.includes(axis));
-  const areNeighbours = axes.every((axis, i) => axis === first + i);
-  const [outer, inner] = areNeighbours
-    ? [sizeOf(x.shape, 0, first), sizeOf(x.shape, first + axes.length)]
-    : [sizeOf(shape), 1];
-  const source = operand(input(op, x), areNeighbours ? x : permuted(x, [...others, ...axes]));
+  const end = axes.length > 0 ? axes[axes.length - 1] + 1 : x.shape.length, inner = sizeOf(x.shape, end);
+  let outer = 1;
+  for (let axis = 0; axis < end; axis++) if (!axes.includes(axis)) outer *= x.shape[axis];
+  const areNeighbours = axes.length === 0 || end - axes[0] === axes.length;
+  const source = operand(input(op, x), areNeighbours ? x : withAxesTogether(x, axes, end));
   const y = primitive(op, "reduce", [source], { kind, axis: { outer, size: count, inner } }, shape, dtype);
   modes.witness?.saw(op, "reduce", [kind, x, axes], y);
   return y;

@@ -53,10 +53,11 @@ export function resize(x: Tensor, size: PerAxis, options: ResizeOptions = {}): T
     }
     const [, rows, columns] = checkShape(op, [batch, ...perAxis(op, "the size", size, 2), channels]);
     if (height === 0 || width === 0) throw shapeMismatch(op, `the images of ${shown(x.shape)} are empty`);
+    const sampling = { mode, alignCorners, antialias };
     return composite(op, `${rows} ${columns} ${mode} ${alignCorners} ${antialias}`, [x], (x) => {
       // Whole rows move faster than single cells, so the columns are resized while there are fewest rows.
       const steps = [[2, columns], [1, rows]], inOrder = rows < height ? steps.reverse() : steps;
-      const y = inOrder.reduce((images, [axis, size]) => resizeAxis(images, axis, size, { ...options, mode }), x);
+      const y = inOrder.reduce((images, [axis, size]) => resizeAxis(images, axis, size, sampling), x);
       return mode === "nearest" ? y : cast(y, floatDtype(x.dtype));
     });
   });

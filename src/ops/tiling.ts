@@ -2,6 +2,7 @@
 
 import { composite } from "../graph/composite.ts";
 import { input } from "../graph/dispatch.ts";
+import { limits } from "../native/table.generated.ts";
 import { checkInteger, checkList, invalidArgument, shown } from "../tensor/arguments.ts";
 import { checkAxis, checkShape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -34,7 +35,14 @@ export function tile(x: Tensor, counts: readonly number[]): Tensor {
     const rank = Math.max(given.length, input(op, x).shape.length);
     const widened = (sizes: readonly number[]): number[] => [...Array(rank - sizes.length).fill(1), ...sizes];
     return composite(op, `${given}`, [x], (x) => {
-      return widened(given).reduce((y, count, axis) => copies(op, y, count, axis, axis), reshape(x, widened(x.shape)));
+      const sizes = widened(x.shape), all = widened(given);
+      const shape = checkShape(op, sizes.map((size, axis) => size * all[axis]));
+      // One pass, if each count can have an axis of its own.
+      if (2 * rank <= limits.rank && sizes[rank - 1] > 1) {
+        const spaced = reshape(x, sizes.flatMap((size) => [1, size]));
+        return reshape(broadcastTo(spaced, sizes.flatMap((size, axis) => [all[axis], size])), shape);
+      }
+      return all.reduce((y, count, axis) => copies(op, y, count, axis, axis), reshape(x, sizes));
     });
   });
 }

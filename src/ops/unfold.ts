@@ -2,14 +2,16 @@
 
 import { untaped, withGradient } from "../autograd/tape.ts";
 import { input, view } from "../graph/dispatch.ts";
+import { classOf } from "../tensor/dtype.ts";
 import { checkShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { add, mul } from "./binary.ts";
+import { cast } from "./convert.ts";
 import { tensor, zeros } from "./create.ts";
 import { scatterAdd, take } from "./indexing.ts";
 import { padOrCrop } from "./pad.ts";
-import { broadcastTo, reshape } from "./shape.ts";
+import { broadcastTo, reshape, slice } from "./shape.ts";
 import type { Slide } from "./window.ts";
 
 export function spanOf({ kernel, dilation }: Pick<Slide, "kernel" | "dilation">): number {
@@ -57,14 +59,35 @@ export function slidingWindows(op: string, x: Tensor, slide: Slide): Tensor {
   return withGradient(op, windows, { of: x, gradient: (g) => fold(g, [slide]) });
 }
 
+/** If more windows than this overlap, a scatter is as quick as their sum. */
+const mostOverlaps = 16;
+
+/** `fold` along one axis of that padded size. A window is cut into strides, and each is added where it falls. */
+function overlapAdd(windows: Tensor, stride: number, size: number): Tensor {
+  const [batch, count, cells, channels] = windows.shape, overlaps = Math.ceil(cells / stride), margin = overlaps - 1;
+  const padded = padOrCrop(windows, [[0, 0], [margin, margin], [0, overlaps * stride - cells], [0, 0]]);
+  const length = (count + margin) * stride, dtype = classOf(windows.dtype);
+  const sums = Array.from({ length: overlaps }, (_, i) => {
+    const piece = slice(padded, [0, i, (margin - i) * stride], [batch, i + count + margin, (overlaps - i) * stride]);
+    return cast(piece, dtype);
+  }).reduce((sum, piece) => add(sum, piece));
+  return padOrCrop(reshape(cast(sums, windows.dtype), [batch, length, channels]), [[0, 0], [0, size - length], [0, 0]]);
+}
+
+function scatterWindows(windows: Tensor, slides: readonly Slide[], padded: Shape): Tensor {
+  const { shape: [batch, count, cells, channels], dtype, device } = windows;
+  const values = reshape(windows, [batch, count * cells, channels]);
+  const places = broadcastTo(reshape(placesOf(slides, padded, device), [count * cells, 1]), values.shape);
+  return scatterAdd(zeros([batch, sizeOf(padded), channels], { dtype, device }), places, values, 1);
+}
+
 /** The transpose of `unfold`, from `[n, windows, cells, channels]`: cells that overlap are summed. */
 export function fold(windows: Tensor, slides: readonly Slide[]): Tensor {
   checkUnmasked("fold", windows);
-  const { shape: [batch, count, cells, channels], dtype, device } = windows, reaches = slides.map(reachOf);
+  const [batch, , cells, channels] = windows.shape, reaches = slides.map(reachOf), [{ stride, dilation }] = slides;
   const padded = slides.map(({ input }, axis) => reaches[axis][0] + input + reaches[axis][1]);
-  const values = reshape(windows, [batch, count * cells, channels]);
-  const places = broadcastTo(reshape(placesOf(slides, padded, device), [count * cells, 1]), values.shape);
-  const sums = scatterAdd(zeros([batch, sizeOf(padded), channels], { dtype, device }), places, values, 1);
+  const isOverlapAdd = slides.length === 1 && dilation === 1 && cells <= mostOverlaps * stride && cells >= stride;
+  const sums = isOverlapAdd ? overlapAdd(windows, stride, padded[0]) : scatterWindows(windows, slides, padded);
   const crops = reaches.map(([before, after]) => [-before, -after]);
   return padOrCrop(reshape(sums, [batch, ...padded, channels]), [[0, 0], ...crops, [0, 0]]);
 }

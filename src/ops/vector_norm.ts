@@ -10,6 +10,7 @@ import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
 import { floatDtype } from "./elementwise.ts";
 import { type Axes, checkReduction, max, type ReduceOptions, spreadOf, sum, type VarianceOptions } from "./reduce.ts";
+import { settingsOf } from "./reduction.ts";
 import { abs, sqrt, square } from "./unary.ts";
 
 /** Options of {@linkcode norm}. */
@@ -49,11 +50,11 @@ export function checkOrder(op: string, p: unknown): number {
 export function norm(x: Tensor, axis?: Axes, options: VectorNormOptions = {}): Tensor {
   return runOp("norm", arguments, [x, axis, options], (op) => {
     const { p = 2, ...others } = checkOptions(op, options, ["p", "keepDims"]);
-    const { axes } = checkReduction(op, x, axis, others);
-    return composite(op, `${axes} ${others.keepDims} ${checkOrder(op, p)}`, [x], (x) => {
+    const reduction = checkReduction(op, x, axis, others);
+    return composite(op, `${settingsOf(reduction)} ${checkOrder(op, p)}`, [x], (x) => {
       const norms = p === Infinity
-        ? max(abs(cast(x, "f32")), axis, others)
-        : normsOver(x, p, (y) => sum(y, axis, others));
+        ? max(abs(cast(x, "f32")), reduction.axes, others)
+        : normsOver(x, p, (y) => sum(y, reduction.axes, others));
       return cast(norms, floatDtype(x.dtype));
     });
   });

@@ -151,3 +151,12 @@ export function checkRank(op: string, name: string, { shape }: Tensor, axes: rea
 
 export const imageAxes: readonly string[] = ["n", "height", "width", "channels"];
 export const sequenceAxes: readonly string[] = ["n", "steps", "channels"];
+
+/** What tells the windows over an input apart, as the settings of a `composite`. */
+export function slidesText(along: readonly Slide[]): string {
+  let text = "";
+  for (const { kernel, stride, dilation, before, after } of along) {
+    text += `${kernel} ${stride} ${dilation} ${before} ${after};`;
+  }
+  return text;
+}

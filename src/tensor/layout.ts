@@ -32,10 +32,8 @@ export function sameLayout(a: Layout, b: Layout): boolean {
 
 /** A private copy of a shape that a user gave. */
 export function checkShape(op: string, shape: Shape): number[] {
-  const copy = Array.from(
-    checkList(op, "the shape", shape),
-    (size) => checkInteger(op, "each size in a shape", size, 0) + 0,
-  );
+  const { length } = checkList(op, "the shape", shape), copy: number[] = [];
+  for (let axis = 0; axis < length; axis++) copy.push(checkInteger(op, "each size in a shape", shape[axis], 0) + 0);
   checkLimits(op, copy);
   return copy;
 }
@@ -111,9 +109,10 @@ export function canBroadcast(from: Shape, to: Shape): boolean {
 export function broadcast(layout: Layout, shape: Shape): Layout {
   if (sameShape(layout.shape, shape)) return layout;
   const lead = shape.length - layout.shape.length;
-  const strides = shape.map((_, axis) =>
-    axis < lead || layout.shape[axis - lead] === 1 ? 0 : layout.strides[axis - lead]
-  );
+  const strides: number[] = [];
+  for (let axis = -lead; axis < layout.shape.length; axis++) {
+    strides.push(axis < 0 || layout.shape[axis] === 1 ? 0 : layout.strides[axis]);
+  }
   return { shape, strides, start: layout.start };
 }
 

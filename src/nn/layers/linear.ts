@@ -1,5 +1,6 @@
 // Layers that are a product with a kernel, a bias and an activation.
 
+import { fusedIfEager } from "../../graph/composite.ts";
 import { volumeAxes } from "../../ops/conv_nd.ts";
 import * as ops from "../../ops/mod.ts";
 import { imageAxes, type Padding, type PerAxis, perAxis, sequenceAxes, slides } from "../../ops/window.ts";
@@ -33,12 +34,16 @@ interface Product {
   multiply(x: Tensor, ...kernels: Tensor[]): Tensor;
 }
 
+let linearLayers = 0;
+
 class Linear extends UnaryLayer {
   readonly #product: Product;
   readonly #activation: (x: Tensor) => Tensor;
   readonly #kernelOptions: WeightOptions;
   /** Undefined without a bias. */
   readonly #biasInitializer: Initializer | undefined;
+  /** Tells its work from other layers'. Undefined with a user's activation, which may do anything at each call. */
+  readonly #key: string | undefined;
   #kernels!: Tensor[];
   #bias: Tensor | undefined;
 
@@ -47,6 +52,7 @@ class Linear extends UnaryLayer {
     const { activation = "linear", useBias = true, kernelInitializer, biasInitializer = "zeros" } = options;
     this.#product = product;
     this.#activation = checkActivation(kind, activation);
+    if (typeof activation === "string") this.#key = `${kind} ${linearLayers++}`;
     this.#kernelOptions = { initializer: checkInitializer(kind, kernelInitializer), ...checkPenalty(kind, options) };
     if (checkBoolean(kind, "useBias", useBias)) this.#biasInitializer = checkInitializer(kind, biasInitializer);
   }
@@ -58,8 +64,15 @@ class Linear extends UnaryLayer {
   }
 
   protected forward(x: Tensor, { dtype }: LayerContext): Tensor {
-    const product = this.#product.multiply(x.cast(dtype), ...this.#kernels.map((kernel) => kernel.cast(dtype)));
-    return this.#activation(this.#bias ? product.add(this.#bias.cast(dtype)) : product);
+    const count = this.#kernels.length, inputs = [x, ...this.#kernels];
+    if (this.#bias) inputs.push(this.#bias);
+    const apply = (x: Tensor, ...weights: Tensor[]): Tensor => {
+      const product = this.#product.multiply(x.cast(dtype), ...weights.slice(0, count).map((each) => each.cast(dtype)));
+      return this.#activation(this.#bias ? product.add(weights[count].cast(dtype)) : product);
+    };
+    return this.#key === undefined
+      ? apply(...inputs as [Tensor])
+      : fusedIfEager(this.#key, String(dtype), inputs, apply);
   }
 }
 

@@ -1,3 +1,4 @@
+import { fusedIfEager } from "../../graph/composite.ts";
 import { GabbroError } from "../../native/error.ts";
 import { asFloat, persistent, tensorLike } from "../../ops/create.ts";
 import * as ops from "../../ops/mod.ts";
@@ -173,7 +174,9 @@ class FixedScaling extends UnaryLayer implements Normalization {
   protected forward(x: Tensor): Tensor {
     if (!modes.probing) this.#checkAdapted();
     // A feature that was constant is only centred: dividing by nearly 0 would blow up any new value of it.
-    return x.cast("f32").sub(this.#mean).mul(ops.where(this.#variance.greater(0), this.#variance.rsqrt(), 1));
+    return fusedIfEager(this.kind, "", [x, this.#mean, this.#variance], (x, mean, variance) => {
+      return x.cast("f32").sub(mean).mul(ops.where(variance.greater(0), variance.rsqrt(), 1));
+    });
   }
 
   /** `loadWeights` and `assign` may set the statistics too, so the values decide. */

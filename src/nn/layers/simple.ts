@@ -1,5 +1,6 @@
 // Layers with one input and no weights.
 
+import { fusedIfEager } from "../../graph/composite.ts";
 import { asFloat } from "../../ops/create.ts";
 import { maskOf } from "../../ops/mask.ts";
 import { packed } from "../../ops/padding/packing.ts";
@@ -102,7 +103,8 @@ export function rescaling(options: RescalingOptions): Layer {
   const { scale, offset = 0 } = checkLayerOptions(kind, options, ["scale", "offset"]);
   checkNumber(kind, "scale", scale);
   checkNumber(kind, "offset", offset);
-  return stateless(kind, options, (x) => asFloat(x).mul(scale).add(offset));
+  const rescale = (x: Tensor) => asFloat(x).mul(scale).add(offset), settings = `${scale} ${offset}`;
+  return stateless(kind, options, (x) => fusedIfEager(kind, settings, [x], rescale));
 }
 
 /** Options of {@linkcode masking}. */
