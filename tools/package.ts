@@ -24,9 +24,13 @@ const DOCUMENTS = ["README.md", "CHANGELOG.md", "LICENSE"];
 const COMMAND = "gabbro-conformance";
 const EMBEDDED = "libraries.js";
 
-/** Each entry point's name, its source, and its bundle in a package. */
-const ENTRIES = Object.entries(manifest.exports)
-  .map(([name, source]) => ({ name, source, bundle: `./lib/${name === "." ? "mod" : posix.basename(name)}.js` }));
+/** Each entry point's name, its source, and its bundle and declarations in a package. */
+const ENTRIES = Object.entries(manifest.exports).map(([name, source]) => ({
+  name,
+  source,
+  bundle: `./lib/${name === "." ? "mod" : posix.basename(name)}.js`,
+  types: `./${posix.join("types", source.replace(/\.ts$/, ".d.ts"))}`,
+}));
 
 const { values: { host: hostOnly } } = parseArgs({ args: Deno.args, options: { host: { type: "boolean" } } });
 const work = join(root, ".cache", "package");
@@ -104,7 +108,7 @@ async function bundle(): Promise<void> {
     external: [`./${EMBEDDED}`],
     // Conformance cases and stack traces go by the functions' names.
     keepNames: true,
-    // The JSR tree is near its limit, and has the sources for reading.
+    // The JSR tree's limit counts its bytes uncompressed.
     minifyWhitespace: true,
     minifySyntax: true,
     lineLimit: 200,
@@ -116,18 +120,28 @@ async function bundle(): Promise<void> {
   await esbuild.stop();
 }
 
+/** Fills types/, from which both packages give their types and documentation. The sources are four times as large. */
+function writeDeclarations(): void {
+  // Deno has checked the sources already, so tsc only writes their declarations.
+  const options = "--ignoreConfig --noCheck --strict --declaration --emitDeclarationOnly --target esnext".split(" ");
+  const sources = ENTRIES.map(({ source }) => source);
+  run(Deno.execPath(), [...tsc, ...options, "--rootDir", ".", "--outDir", join(work, "types"), ...sources]);
+}
+
 function makeJsrTree(): void {
-  copy(["lib"], work, jsrTree);
-  copy(["mod.ts", "src"], root, jsrTree);
+  copy(["lib", "types"], work, jsrTree);
   copyDocuments(jsrTree);
   rmSync(join(jsrTree, "lib", `${COMMAND}.js`));
-  // The sources give the types and the documentation.
-  for (const { source, bundle } of ENTRIES) {
-    rewrite(join(jsrTree, bundle), (text) => `/* @ts-self-types="${posix.join("..", source)}" */\n${text}`);
+  for (const { types, bundle } of ENTRIES) {
+    rewrite(join(jsrTree, bundle), (text) => `/* @ts-self-types="${posix.join("..", types)}" */\n${text}`);
+  }
+  // The declarations import one another by the sources' names, and Deno takes a name literally.
+  for (const file of filesIn(join(jsrTree, "types"))) {
+    rewrite(file, (text) => text.replace(/((?:\bfrom |\bimport[ (])"\.[^"]*)\.ts"/g, '$1.d.ts"'));
   }
   // JSR has no package.json, so each import names its npm package in full.
   const ranges: Record<string, string> = npmManifest.dependencies;
-  for (const file of ["lib", "src"].flatMap((folder) => filesIn(join(jsrTree, folder)))) {
+  for (const file of ["lib", "types"].flatMap((folder) => filesIn(join(jsrTree, folder)))) {
     rewrite(file, (text) =>
       text.replace(
         /(\bfrom\s*"|\bimport\(\s*")((?:@[\w.-]+\/)?\w[\w.-]*)/g,
@@ -137,30 +151,16 @@ function makeJsrTree(): void {
   const { name, version, license } = manifest;
   const exports = Object.fromEntries(ENTRIES.map(({ name, bundle }) => [name, bundle]));
   // Naming the files overrides the checkout's .gitignore, which hides all of dist/.
-  const publish = { include: ["deno.json", "lib", "mod.ts", "src", ...DOCUMENTS] };
+  const publish = { include: ["deno.json", "lib", "types", ...DOCUMENTS] };
   writeJson(join(jsrTree, "deno.json"), { name, version, license, exports, publish, lock: false });
   run(Deno.execPath(), ["publish", "--dry-run", "--allow-dirty", "--quiet"], { cwd: jsrTree });
 }
 
 function makeTarball(): void {
   const tree = join(work, "npm");
-  copy(["lib"], work, tree);
+  copy(["lib", "types"], work, tree);
   copyDocuments(tree);
-  // Deno has checked the sources already, so tsc only writes their declarations.
-  const options = [
-    "--ignoreConfig",
-    "--noCheck",
-    "--strict",
-    "--declaration",
-    "--emitDeclarationOnly",
-    "--target",
-    "esnext",
-  ];
-  const sources = ENTRIES.map(({ source }) => source);
-  run(Deno.execPath(), [...tsc, ...options, "--rootDir", ".", "--outDir", join(tree, "types"), ...sources]);
-
-  const exports = ENTRIES.map(({ name, source, bundle }) => {
-    const types = `./${posix.join("types", source.replace(/\.ts$/, ".d.ts"))}`;
+  const exports = ENTRIES.map(({ name, types, bundle }) => {
     // Tensors are disposable, whatever `lib` the user's tsconfig.json has.
     rewrite(join(tree, types), (text) => `/// <reference lib="esnext.disposable" />\n${text}`);
     return [name, { types, default: bundle }];
@@ -186,6 +186,7 @@ mkdirSync(lib, { recursive: true });
 const platforms = hostOnly ? [`${process.platform}-${process.arch}`] : Object.keys(PLATFORMS);
 embed(Object.fromEntries(platforms.map((name) => [name, hostOnly ? libraryPath() : crossCompile(name)])));
 await bundle();
+writeDeclarations();
 makeJsrTree();
 makeTarball();
 
