@@ -136,6 +136,7 @@ comptime {
 
 test {
     _ = @import("heap.zig");
+    _ = @import("placement.zig");
     _ = @import("pool.zig");
     _ = @import("weights.zig");
     _ = @import("tests/attention.zig");

@@ -10,6 +10,7 @@ const sync = @import("../system/sync.zig");
 const Mode = @import("float_mode.zig").Mode;
 const interface = @import("interface.zig");
 const pages = @import("pages.zig");
+const placement = @import("placement.zig");
 
 pub const max_threads = 1024;
 /// Long enough to bridge the gap between two steps of a training loop.
@@ -26,6 +27,7 @@ const Member = struct {
     tasks: std.atomic.Value(u64) align(128) = .init(0),
     workspace: [*]u8,
     thread: ?std.Thread = null,
+    seat: placement.Seat = .{},
 
     fn claim(member: *Member, own: bool) ?u32 {
         var seen = member.tasks.load(.monotonic);
@@ -165,9 +167,11 @@ pub const Pool = struct {
 
     fn serve(pool: *Pool, index: usize) void {
         var foresight: Foresight = .{};
+        pool.members[index].seat.take();
         while (true) {
             const jobs_posted = pool.posted.word.load(.seq_cst);
             if (pool.stopping.load(.seq_cst)) return;
+            pool.members[index].seat.attend(jobs_posted);
             // Read first: once this job is done, the caller looks beyond the stream that is about to be used.
             const address = @atomicLoad(usize, &pool.foreseen.address, .acquire);
             const bytes = @atomicLoad(usize, &pool.foreseen.bytes, .monotonic);
@@ -178,6 +182,16 @@ pub const Pool = struct {
         }
     }
 
+    /// For a worker whose task the caller has had to take.
+    fn summon(pool: *Pool, worker: *Member) void {
+        const job = pool.posted.word.load(.monotonic);
+        if (!worker.seat.isOverdue(job)) return;
+        var move = placement.Move.of(&worker.seat) orelse return;
+        pool.members[0].seat.attend(job);
+        for (pool.members) |*member| if (member != worker) move.avoid(&member.seat, job);
+        move.make();
+    }
+
     /// Runs tasks until none is left to claim. True if that finished the job.
     fn drain(pool: *Pool, index: usize) bool {
         const workspace = pool.members[index].workspace;
@@ -186,6 +200,7 @@ pub const Pool = struct {
             const member = &pool.members[(index + distance) % pool.members.len];
             while (member.claim(distance == 0)) |task| : (done += 1) {
                 if (done == 0 and index > 0) pool.mode.enter();
+                if (placement.is_supported and index == 0 and distance > 0) pool.summon(member);
                 pool.task(pool.context, task, workspace);
             }
         }
