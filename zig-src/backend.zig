@@ -41,6 +41,9 @@ pub const Backend = struct {
     largest_allocation: u64 = std.math.maxInt(u64),
     /// Kernels that touch different memory may run at the same time.
     overlaps_kernels: bool = false,
+    /// The `effort` (plan/cost.zig) of a run that keeps the calling thread for about a millisecond. It is 0 where a run
+    /// may have shaders to compile.
+    brief_effort: f64 = 0,
 
     pub const VTable = struct {
         /// `bytes` is at least 1. Pooled, since every eager op and every run calls it.

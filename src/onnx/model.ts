@@ -17,7 +17,7 @@ import {
   shown,
 } from "../tensor/arguments.ts";
 import { isRowMajor, sameShape } from "../tensor/layout.ts";
-import { modes } from "../tensor/modes.ts";
+import { modes, withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { asStep } from "../tensor/share.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
@@ -103,7 +103,7 @@ export class OnnxModel {
     try {
       for (let position = 0; position < graph.steps.length;) {
         const from = position;
-        position = inBackground(() => this.#advance("run", graph, scope, from));
+        position = inBackground(() => withMode("awaited", true, () => this.#advance("run", graph, scope, from)));
         // The next node may read a tensor, and would block until that is made.
         if (position > from && position < graph.steps.length) await settle("run", this.device);
       }

@@ -53,6 +53,8 @@ export interface Modes {
   scope: WeakRef<Tensor>[] | undefined;
   /** Runs only join their device's queue, whose thread does the work. */
   queued: boolean;
+  /** The caller will do nothing but wait for its queued runs, so one of about a millisecond may run at once. */
+  awaited: boolean;
   /** Runs first fill their results and scratch memory with NaN, to expose stale reads. */
   poison: boolean;
 }
@@ -76,6 +78,7 @@ export const modes: Modes = {
   share: undefined,
   scope: undefined,
   queued: false,
+  awaited: false,
   poison: false,
 };
 

@@ -1,7 +1,9 @@
 import { test } from "node:test";
+import { setImmediate } from "node:timers";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
+import { library } from "../../src/native/library.ts";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
@@ -172,6 +174,18 @@ deviceTest("overlapping runs at several shapes each get their own answer", async
     assertEquals(y.device, "cpu");
     assertClose(y, whole.slice([i % 2 * (8 - counts[i])]).slice([0], [counts[i]]), 1e-5);
   });
+});
+
+test("a brief run is not queued and a long one is, and both let the event loop turn", async () => {
+  using net = await loadOnnx(model([node("MatMul", ["x", "x"], "y")]), { device: "cpu" });
+  const lastTicket = () => library().ticket(library().context, 0);
+  for (const [size, isQueued] of [[16, false], [700, true]] as const) {
+    const x = gb.ones([size, size], { device: "cpu" }), before = lastTicket();
+    let hasTurned = false;
+    setImmediate(() => hasTurned = true);
+    const { y } = await net.run({ x });
+    assertEquals([lastTicket() > before, hasTurned, y.data()[0]], [isQueued, true, size]);
+  }
 });
 
 deviceTest("run sees what training does to the weights, and only a training step changes statistics", async () => {

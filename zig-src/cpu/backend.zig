@@ -43,7 +43,14 @@ pub fn open() Error!backend.Backend {
         const level = found.level orelse return noLevel(found);
         device = try .init(kernelsFor(level).?, level, found.description.memory, found.threads);
     }
-    return .of(&device.?);
+    var opened: backend.Backend = .of(&device.?);
+    opened.brief_effort = switch (device.?.level.isa()) {
+        .baseline => 40e6,
+        .neon => 100e6,
+        .avx2 => 200e6,
+        .avx512 => 400e6,
+    };
+    return opened;
 }
 
 pub fn threads() u32 {

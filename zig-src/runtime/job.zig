@@ -18,6 +18,8 @@ pub const When = enum {
     now,
     /// Now, unless that would mean waiting for queued work.
     soon,
+    /// Now, unless that would mean waiting for any other work, such as another context's.
+    if_free,
     /// On the queue's thread.
     later,
 };
@@ -51,10 +53,11 @@ pub const Job = struct {
     };
 
     pub fn submit(job: *const Job, when: When) Error!void {
-        if (when == .later or (when == .soon and !job.lane.isIdle())) return job.enqueue();
+        const mutex = &job.lane.device.mutex;
+        if (when == .later or (when != .now and !job.lane.isIdle())) return job.enqueue();
         job.lane.drain();
-        job.lane.device.mutex.lock();
-        defer job.lane.device.mutex.unlock();
+        if (when != .if_free) mutex.lock() else if (!mutex.tryLock()) return job.enqueue();
+        defer mutex.unlock();
         return job.perform();
     }
 

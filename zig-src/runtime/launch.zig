@@ -1,6 +1,7 @@
 //! Binds tensors to a plan and submits it.
 
 const std = @import("std");
+const cost = @import("../plan/cost.zig");
 const failure = @import("../system/failure.zig");
 const jobs = @import("job.zig");
 const Buffer = @import("buffer.zig").Buffer;
@@ -13,7 +14,15 @@ pub const Options = packed struct(u32) {
     /// Run on the queue's thread.
     queued: bool,
     poison: bool,
-    unused: u30,
+    /// The caller will only wait for a queued run, so a brief one is not worth waking that thread for.
+    awaited: bool,
+    unused: u29,
+
+    fn when(options: Options, plan: *const Plan) jobs.When {
+        if (!options.queued) return .soon;
+        const most = plan.device.backend.brief_effort;
+        return if (options.awaited and cost.effort(&plan.compiled.plan) < most) .if_free else .later;
+    }
 };
 
 /// `io` holds a handle for each input and then the feeds, and receives a handle for each output.
@@ -52,7 +61,7 @@ pub fn launch(context: *Context, plan: *Plan, io: []u32, options: Options, nanos
         .data = std.mem.sliceAsBytes(io[input_count..][0..compiled.plan.feed_words]),
         .action = .{ .run = .{ .plan = plan, .poison = options.poison, .report = report, .nanoseconds = nanoseconds } },
     };
-    try job.submit(if (report or nanoseconds != null) .now else if (options.queued) .later else .soon);
+    try job.submit(if (report or nanoseconds != null) .now else options.when(plan));
     for (io[io.len - output_count ..], bound[input_count..]) |*handle, output| handle.* = context.adopt(output);
     lane.peak_bytes = @max(lane.peak_bytes, lane.bytes + compiled.plan.arenaBytes());
 }

@@ -7,6 +7,9 @@ const Context = @import("context.zig").Context;
 const Job = @import("job.zig").Job;
 const Error = failure.Error;
 
+/// These are copied sooner than the queue's thread is woken.
+const brief_copy_bytes = 64 << 10;
+
 pub fn allocate(context: *Context, device: u32, bytes: u64) Error!u32 {
     const lane = try context.lane(device);
     try context.table.reserve(1);
@@ -99,7 +102,7 @@ pub fn stage(context: *Context, handle: u32, offset: u64, length: u64) Error!u32
         .first_result = 1,
         .action = action,
     };
-    try job.submit(.later);
+    try job.submit(if (source.device.isCpu() and length <= brief_copy_bytes) .if_free else .later);
     return copy;
 }
 
