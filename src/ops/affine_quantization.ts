@@ -22,8 +22,9 @@ export interface Quantized extends Bytes {
  * cast to 0, so counting from the least byte makes it the least, as in onnxruntime.
  */
 export function toBytes(steps: Tensor, zero: TensorOrNumber, dtype: "i8" | "u8"): Tensor {
-  const [least, end] = integerRange[dtype], shifted = add(round(cast(steps, "f32")), zero);
-  const counted = clamp(cast(least === 0 ? shifted : sub(shifted, least), "i32"), 0, end - 1 - least);
+  const [least, end] = integerRange[dtype];
+  const origin = typeof zero === "number" ? zero - least : least === 0 ? zero : sub(cast(zero, "f32"), least);
+  const counted = clamp(cast(add(round(cast(steps, "f32")), origin), "i32"), 0, end - 1 - least);
   return cast(least === 0 ? counted : add(counted, least), dtype);
 }
 

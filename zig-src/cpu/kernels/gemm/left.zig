@@ -58,7 +58,9 @@ pub fn stripRows(product: *const Product, columns: usize) usize {
     // Pairs are copied too wherever they turn out not to be whole words.
     const may_copy = isCopied(product) or !engine.is(.floats);
     const copied_words = if (may_copy) simd.padded(engine.words(product.block)) + lanes else 0;
-    return @max(1, (4 << 10) / (simd.padded(columns) + copied_words) / engine.panelRows()) * engine.panelRows();
+    // Bytes multiply so fast that starting an epilogue for fewer would show.
+    const words: usize = if (product.left == .bytes) 8 << 10 else 4 << 10;
+    return @max(1, words / (simd.padded(columns) + copied_words) / engine.panelRows()) * engine.panelRows();
 }
 
 inline fn isPacked(product: *const Product) bool {

@@ -20,8 +20,13 @@ pub fn accepts(instruction: table.Instruction, from: table.Class) bool {
     return switch (instruction.opcode) {
         .select => instruction.class != .i64,
         .convert => instruction.class != .i64 and from != .i64,
+        .narrow => isNarrowedTo(instruction, .u8) or isNarrowedTo(instruction, .i8),
         else => |opcode| if (from == .f32) isArithmetic(opcode) else from == .i32 and isOnIntegers(opcode),
     };
+}
+
+fn isNarrowedTo(instruction: table.Instruction, dtype: table.Dtype) bool {
+    return instruction.imm == @backingInt(dtype);
 }
 
 /// What lies between an integer sum and its bytes.
@@ -76,6 +81,7 @@ pub const Link = struct {
                 },
             },
             .convert => if (instruction.class == .f32) handlerOf(Convert(i32, f32)) else handlerOf(Convert(f32, i32)),
+            .narrow => if (isNarrowedTo(instruction, .u8)) handlerOf(Narrow(.u8)) else handlerOf(Narrow(.i8)),
             inline else => |opcode| if (comptime !isArithmetic(opcode))
                 unreachable
             else if (comptime opcode.arity() == 1)
@@ -108,7 +114,63 @@ const Place = struct {
     }
 };
 
+/// Runs of cheap instructions that quantising and its reverse are made of. Jumping between their handlers would take
+/// longer than the arithmetic, so each run has one handler. The longest come first.
+const idioms = [_][]const type{
+    &(.{ Unary(.round), WithNumber(.add, f32) } ++ clamping),
+    &(.{Narrow(.u8)} ++ dequantizing),
+    &(.{Narrow(.i8)} ++ dequantizing),
+    &dequantizing,
+    &clamping,
+    &.{ Convert(i32, f32), WithTensor(.mul, f32), WithTensor(.add, f32) },
+    &.{ Convert(i32, f32), WithNumber(.mul, f32), WithTensor(.add, f32) },
+    &.{ WithTensor(.add, i32), Convert(i32, f32), WithTensor(.mul, f32) },
+    &.{ WithTensor(.add, i32), Convert(i32, f32), WithNumber(.mul, f32) },
+};
+const clamping = [_]type{ Convert(f32, i32), WithNumber(.max, i32), WithNumber(.min, i32) };
+const dequantizing = [_]type{ WithNumber(.sub, i32), Convert(i32, f32), WithNumber(.mul, f32) };
+
+fn WithNumber(comptime opcode: table.Opcode, comptime T: type) type {
+    return Binary(opcode, T, false, true);
+}
+
+fn WithTensor(comptime opcode: table.Opcode, comptime T: type) type {
+    return Binary(opcode, T, false, false);
+}
+
+/// Gives the first link of each idiom a handler that does the others too.
+pub fn joinIdioms(links: []Link) void {
+    var first: usize = 0;
+    while (first < links.len) {
+        first += inline for (idioms) |actions| {
+            if (startsWith(links[first..], actions)) {
+                links[first].handler = handlerOfAll(actions);
+                break actions.len;
+            }
+        } else 1;
+    }
+}
+
+inline fn startsWith(links: []const Link, comptime actions: []const type) bool {
+    if (links.len < actions.len) return false;
+    inline for (actions, 0..) |Action, i| {
+        if (links[i].handler != handlerOf(Action)) return false;
+        if (i > 0 and (links[i].takes != null or links[i - 1].keeps != null)) return false;
+    }
+    return true;
+}
+
 fn handlerOf(comptime Action: type) Handler {
+    return Handlers(Action).run;
+}
+
+fn Handlers(comptime Action: type) type {
+    return struct {
+        const run = handlerOfAll(&.{Action});
+    };
+}
+
+fn handlerOfAll(comptime actions: []const type) Handler {
     return struct {
         fn run(
             links: [*]const Link,
@@ -126,19 +188,22 @@ fn handlerOf(comptime Action: type) Handler {
         ) callconv(convention) void {
             @setEvalBranchQuota(50_000);
             var v: Chunk = .{ v0, v1, v2, v3, v4, v5, v6, v7 };
-            const place: Place = .{ .link = &links[0], .views = views, .row = row, .column = column };
+            var place: Place = .{ .link = &links[0], .views = views, .row = row, .column = column };
             if (links[0].takes) |register| {
                 inline for (&v, place.of(register, false)) |*value, pointer| value.* = pointer.*;
             }
-            Action.apply(&v, place);
-            if (links[0].keeps) |register| {
+            inline for (actions, 0..) |Action, i| {
+                place.link = &links[i];
+                Action.apply(&v, place);
+            }
+            if (place.link.keeps) |register| {
                 inline for (v, place.of(register, false)) |value, pointer| pointer.* = value;
-                if (links[0].is_last) return;
+                if (place.link.is_last) return;
             }
             return @call(
                 .always_tail,
-                links[1].handler,
-                .{ links + 1, views, row, column, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7] },
+                links[actions.len].handler,
+                .{ links + actions.len, views, row, column, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7] },
             );
         }
     }.run;
@@ -163,6 +228,14 @@ fn Convert(comptime From: type, comptime To: type) type {
     return struct {
         inline fn apply(chunk: *Chunk, _: Place) void {
             inline for (chunk) |*value| value.* = @bitCast(opcodes.Convert(From, To).apply(.{@bitCast(value.*)}));
+        }
+    };
+}
+
+fn Narrow(comptime dtype: table.Dtype) type {
+    return struct {
+        inline fn apply(chunk: *Chunk, _: Place) void {
+            inline for (chunk) |*value| value.* = @bitCast(opcodes.Narrow(dtype).apply(.{@bitCast(value.*)}));
         }
     };
 }

@@ -253,6 +253,7 @@ const Compiler = struct {
             if (in_memory[register] and !spans) locals.appendAssumeCapacity(register);
             in_memory[register] = spans;
         }
+        chains.joinIdioms(links);
         var spanning: std.ArrayList(u8) = .empty;
         for (in_memory, 0..) |spans, register| if (spans) try spanning.append(compiler.allocator, @intCast(register));
         const chain = try compiler.allocator.create(chains.Chain);

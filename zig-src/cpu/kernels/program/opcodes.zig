@@ -186,6 +186,15 @@ pub fn Convert(comptime From: type, comptime To: type) type {
             if (To == f32) return @floatFromInt(x);
             if (From != f32) return if (To == i32) @truncate(x) else x;
             const limit = simd.splat(1 << (@bitSizeOf(To) - 1));
+            if (To == i32 and (simd.isa == .avx2 or simd.isa == .avx512)) {
+                // It gives the least integer for all that do not fit.
+                const truncated = asm ("vcvttps2dq %[x], %[result]"
+                    : [result] "=v" (-> simd.I),
+                    : [x] "v" (x),
+                );
+                const number = simd.select(x == x, truncated, simd.ints(0));
+                return simd.select(x >= limit, simd.ints(std.math.maxInt(i32)), number);
+            }
             var result: Vector(To) = @intFromFloat(simd.select(@abs(x) < limit, x, simd.zero));
             result = simd.select(x >= limit, @as(Vector(To), @splat(std.math.maxInt(To))), result);
             return simd.select(x <= -limit, @as(Vector(To), @splat(std.math.minInt(To))), result);
@@ -193,7 +202,7 @@ pub fn Convert(comptime From: type, comptime To: type) type {
     };
 }
 
-fn Narrow(comptime dtype: table.Dtype) type {
+pub fn Narrow(comptime dtype: table.Dtype) type {
     return struct {
         const inputs: []const type = &.{Output};
         const Output = storage.Computed(dtype);
