@@ -35,7 +35,7 @@ const Block = struct {
     stamp: u64 = 0,
 };
 
-const Copy = struct { next: ?*Copy, key: interface.PackedKey, memory: ?Memory = null };
+const Copy = struct { next: ?*Copy, key: interface.PackedKey, memory: ?Memory = null, uses: u8 = 1 };
 
 /// A class keeps as many mapped blocks as it has had to make again. So what a loop frees is kept from its second round
 /// on, and what is freed for good, such as a model or a cache that has been outgrown, goes back to the system.
@@ -96,9 +96,15 @@ pub const Heap = struct {
         heap.shrinkTo(0);
     }
 
-    /// Makes room only when the same contents are asked for a second time, so that data which is
-    /// used once is never copied.
-    pub fn packedCopy(heap: *Heap, of: Binding, key: interface.PackedKey, bytes: usize) interface.Packed {
+    /// Makes room only when the same contents have been asked for before, at least `earlier_uses` times, so that data
+    /// which is used once is never copied.
+    pub fn packedCopy(
+        heap: *Heap,
+        of: Binding,
+        key: interface.PackedKey,
+        bytes: usize,
+        earlier_uses: u8,
+    ) interface.Packed {
         if (of.stamp == 0) return .{};
         heap.mutex.lock();
         defer heap.mutex.unlock();
@@ -112,6 +118,8 @@ pub const Heap = struct {
             count += 1;
             if (!std.mem.eql(u64, &copy.key, &key)) continue;
             if (copy.memory) |memory| return .{ .data = @ptrFromInt(memory.address), .filled = true };
+            copy.uses +|= 1;
+            if (copy.uses <= earlier_uses) return .{};
             copy.memory = heap.takeSpare(bytes) orelse return .{};
             return .{ .data = @ptrFromInt(copy.memory.?.address) };
         }
@@ -333,24 +341,25 @@ test "the heap takes no more than others leave, once it has given back its free 
     heap.release(try heap.allocate(60 << 20));
 }
 
-test "a packed copy is made on second use, and goes with its source's contents or a trim" {
+test "a packed copy is made after enough uses, and goes with its source's contents or a trim" {
     var heap: Heap = .{ .limit = 8 << 20 };
     defer heap.trim();
     const memory = try heap.allocate(64);
     const key: interface.PackedKey = @splat(1);
     for (1..3) |stamp| {
+        const earlier: u8 = @intCast(stamp);
         const binding: Binding = .{ .memory = memory, .stamp = stamp };
-        try std.testing.expectEqual(null, heap.packedCopy(binding, key, 256).data);
-        const made = heap.packedCopy(binding, key, 256);
+        for (0..earlier) |_| try std.testing.expectEqual(null, heap.packedCopy(binding, key, 256, earlier).data);
+        const made = heap.packedCopy(binding, key, 256, earlier);
         try std.testing.expect(made.data != null and !made.filled);
         try std.testing.expectEqual(
             interface.Packed{ .data = made.data, .filled = true },
-            heap.packedCopy(binding, key, 256),
+            heap.packedCopy(binding, key, 256, earlier),
         );
     }
     heap.trim();
     try std.testing.expectEqual(64, heap.used_bytes);
-    for (0..2) |_| _ = heap.packedCopy(.{ .memory = memory, .stamp = 2 }, key, 256);
+    for (0..2) |_| _ = heap.packedCopy(.{ .memory = memory, .stamp = 2 }, key, 256, 1);
     try std.testing.expectEqual(64 + 256, heap.used_bytes);
     heap.release(memory);
     try std.testing.expect(heap.used_bytes == 0 and heap.copied.first == null);

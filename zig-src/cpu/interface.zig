@@ -82,5 +82,7 @@ pub const Host = extern struct {
         of: *const Binding,
         key: *const PackedKey,
         bytes: usize,
+        /// How often the same contents must have been asked for before.
+        earlier_uses: u8,
     ) callconv(.c) Packed,
 };

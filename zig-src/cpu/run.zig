@@ -172,12 +172,14 @@ pub const Run = struct {
         of: *const Binding,
         key: *const interface.PackedKey,
         bytes: usize,
+        earlier_uses: u8,
     ) callconv(.c) interface.Packed {
         const run: *Run = @ptrCast(@alignCast(state));
         const heap = &run.device.heap;
-        if (run.copies.len > 0 and run.copies[run.index].data != null) return madeCopy(state, of, key, bytes);
+        if (run.copies.len > 0 and run.copies[run.index].data != null) return madeCopy(state, of, key, bytes, 0);
         const stamped: Binding = .{ .memory = of.memory, .stamp = if (of.stamp != 0) of.stamp else run.local_stamp };
-        var found: interface.Packed = if (of.memory.owner == 0) .{} else heap.packedCopy(stamped, key.*, bytes);
+        var found: interface.Packed = .{};
+        if (of.memory.owner != 0) found = heap.packedCopy(stamped, key.*, bytes, earlier_uses);
         if (run.copies.len == 0 or of.stamp == 0) return found;
         const memory = if (found.data == null) heap.allocateCopy(bytes) else null;
         if (memory) |own| found.data = @ptrFromInt(own.address);
@@ -191,6 +193,7 @@ pub const Run = struct {
         _: *const Binding,
         key: *const interface.PackedKey,
         _: usize,
+        _: u8,
     ) callconv(.c) interface.Packed {
         const run: *const Run = @ptrCast(@alignCast(state));
         const copy = &run.copies[run.index];

@@ -162,10 +162,22 @@ pub const Job = struct {
         }
     }
 
+    /// From the second use of the same contents on.
     pub fn packedCopy(job: *const Job, region: kernel.Region, key: interface.PackedKey, count: usize) interface.Packed {
+        return job.packedCopyAfter(1, region, key, count);
+    }
+
+    pub fn packedCopyAfter(
+        job: *const Job,
+        earlier_uses: u8,
+        region: kernel.Region,
+        key: interface.PackedKey,
+        count: usize,
+    ) interface.Packed {
         if (!job.host.may_copy) return .{};
         if (region.slot < kernel.slots.first_input or region.slot >= job.host.first_arena_slot) return .{};
-        return job.host.packedCopy(job.host.state, &job.host.bindings[region.slot], &key, count * @sizeOf(f32));
+        const binding = &job.host.bindings[region.slot];
+        return job.host.packedCopy(job.host.state, binding, &key, count * @sizeOf(f32), earlier_uses);
     }
 
     /// Calls `task(context, index, worker)` for every index below `count`.

@@ -98,7 +98,7 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
     var stack: Stack = .init(product, entries, placement, parts);
     stack.streams = job.streams(&streams);
     packing.findKept(&stack.product, entries);
-    const thread_tiles: usize = if (product.isDotted()) 16 else if (stack.product.readsDeepRightInPlace()) 2 else 4;
+    const thread_tiles = stack.tilesPerThread();
     stack.chooseTiles(@min(job.tasksFor(stack.operations()), thread_tiles * job.host.threads), job.host.threads);
     if (stack.rows.count == product.m) {
         packing.shareLeft(&stack.product, entries, stack.across, partialBytes(stack.parts, shape));
@@ -159,6 +159,14 @@ const Stack = struct {
             .part_depth = part_depth,
             .parts = divCeil(product.k, part_depth),
         };
+    }
+
+    /// Several even out the threads, but a right operand that is read where it lies comes quickest in long runs.
+    fn tilesPerThread(stack: *const Stack) usize {
+        const product = &stack.product;
+        if (product.isDotted()) return 16;
+        if (product.isThin() and product.hasFewRows() and product.right.matrices.column_stride == 1) return 1;
+        return if (product.readsDeepRightInPlace()) 2 else 4;
     }
 
     /// In the units of elementwise work: a multiply-add takes half as long as a simple operation.

@@ -71,7 +71,9 @@ pub fn findKept(product: *Product, entries: usize) void {
     // Widening a block again costs less than fetching twice the bytes from beyond the L2 cache.
     const stays_narrow = product.engine.is(.floats) and words > product.engine.blockWords();
     const dtype: storage.Float = if (stays_narrow) .of(right.dtype) else .f32;
-    const copy = product.job.packedCopy(right.region, .{
+    // Where packing only moves floats, a copy saves a small part of what its fresh memory costs, so it waits longer.
+    const is_plain = right.dtype == .f32 and right.column_stride == 1;
+    const copy = product.job.packedCopyAfter(if (is_plain) 2 else 1, right.region, .{
         right.region.offset,
         right.batches.start,
         @as(u64, @backingInt(right.dtype)) | @as(u64, @backingInt(product.engine)) << 32,

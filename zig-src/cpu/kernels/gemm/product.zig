@@ -192,7 +192,7 @@ pub const Product = struct {
         return product.n <= @min(thin.max_rows, lanes / 4) and long_enough and product.picks.left_rows == null;
     }
 
-    fn hasFewRows(product: *const Product) bool {
+    pub fn hasFewRows(product: *const Product) bool {
         const right = product.right.matrices;
         if (product.m <= thin.max_rows) return true;
         const is_large = right.row_stride == 1 and product.k >= 256 and product.n >= 256;

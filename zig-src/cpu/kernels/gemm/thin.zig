@@ -140,6 +140,7 @@ fn addDots(
     }
 }
 
+/// Each stream takes a stretch of the depth, and prefetches its next row.
 fn addScaledRows(
     comptime rows: usize,
     comptime dtype: storage.Float,
@@ -150,17 +151,19 @@ fn addScaledRows(
     c: [*]f32,
     c_pitch: usize,
 ) void {
-    var k: usize = 0;
-    inline for (.{ streams, 1 }) |count| {
-        while (k + count <= size.depth) : (k += count) {
+    const stretch = size.depth / streams;
+    const row_bytes = matrix.from(1, 0).elements.address -% matrix.elements.address;
+    inline for (.{ streams, 1 }, .{ 0, streams * stretch }, .{ stretch, size.depth }) |count, first, end| {
+        for (first..end) |k| {
             var lines: [count]storage.Floats = undefined;
             var factors: [rows][count]F = undefined;
             inline for (&lines, 0..) |*line, j| {
-                line.* = matrix.from(k + j, 0).elements;
-                inline for (&factors, 0..) |*row, i| row[j] = simd.splat(a[i * a_pitch + k + j]);
+                line.* = matrix.from(k + j * stretch, 0).elements;
+                inline for (&factors, 0..) |*row, i| row[j] = simd.splat(a[i * a_pitch + k + j * stretch]);
             }
             var column: usize = 0;
             while (column < size.columns) : (column += lanes) {
+                inline for (lines) |line| simd.prefetchNear(line.address +% row_bytes +% column * dtype.size());
                 inline for (factors, 0..) |row, i| {
                     var sum = lines[0].loadAs(dtype, column) * row[0];
                     inline for (1..count) |j| sum = simd.mulAdd(lines[j].loadAs(dtype, column), row[j], sum);
