@@ -64,7 +64,7 @@ export class SizeStream {
   #byTrend(call: Call): Resized | undefined {
     if (this.#followed?.family !== call.family) return undefined;
     const { line, trend, first } = this.#followed, place = line.placeOf(call.point);
-    if (place === undefined || !trend.reaches(place, (each) => this.#sample(call, line.at(each), first))) {
+    if (place === undefined || !trend.reaches(place, line.start, (each) => this.#sample(call, line.at(each), first))) {
       return undefined;
     }
     const words = this.#trace.isCurrent(first) ? trend.wordsAt(place) : undefined;

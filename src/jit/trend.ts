@@ -33,7 +33,10 @@ interface Curve {
 const largestSize = 2 ** 29;
 /** Up to here a float holds every whole number. */
 const largestExact = 2 ** 24;
-const firstLookAhead = 32;
+/** A sample costs as much as many calls, so each is taken far beyond the place that is wanted. */
+const firstLookAhead = 256;
+/** Sizes of 0 and 1 have layouts of their own. */
+const leastUsualSize = 2;
 
 function greatestDivisor(a: number, b: number): number {
   return b === 0 ? Math.abs(a) : greatestDivisor(b, a % b);
@@ -51,6 +54,13 @@ export class Line {
 
   at(place: number): Point {
     return this.origin.map((size, i) => size + place * this.step[i]);
+  }
+
+  /** The first place at which every size that changes is a usual one. */
+  get start(): number {
+    return Math.max(
+      ...this.step.map((step, i) => step ? Math.ceil((leastUsualSize - this.origin[i]) / step) : -Infinity),
+    );
   }
 
   placeOf(point: Point): number | undefined {
@@ -86,8 +96,8 @@ export class Trend {
     return trend.#matches(second, 1) && trend.#matches(third, 2) ? trend : undefined;
   }
 
-  /** Whether it holds at that place, which may take a sample or two to find out. */
-  reaches(place: number, sampleAt: (place: number) => Sample | undefined): boolean {
+  /** Whether it holds at that place, which may take a sample or two to find out. `start` is its line's. */
+  reaches(place: number, start: number, sampleAt: (place: number) => Sample | undefined): boolean {
     const [least, most] = this.#checked, [below, above] = this.#failing;
     if (place >= least && place <= most) return true;
     if (place <= below || place >= above) return false;
@@ -96,10 +106,11 @@ export class Trend {
       (holds ? this.#checked : this.#failing)[Number(place > most)] = place;
       return holds;
     };
-    const ahead = place + Math.min(this.#lookAhead, Math.floor((above - place) / 2));
-    if (place < least || ahead === place) return check(place);
-    this.#lookAhead *= 2;
-    return check(ahead) || check(place);
+    const beyond = place > most
+      ? place + Math.min(this.#lookAhead, Math.floor((above - place) / 2))
+      : Math.min(place, Math.max(start, Math.ceil((below + place) / 2)));
+    if (place > most) this.#lookAhead *= 2;
+    return (beyond !== place && check(beyond)) || check(place);
   }
 
   /** Undefined if a word would leave its range. */

@@ -140,7 +140,7 @@ test("random graphs give each of a stream of sizes its own answer", async () => 
 test("lengths that grow by one, or come in any order, each get their own answer", async () => {
   const growing = Array.from({ length: 50 }, (_, i) => 9 + i), scattered = growing.map((_, i) => 9 + i * 17 % 50);
   for (const name of Object.keys(blocks)) {
-    for (const lengths of [growing, [9, 10, 12, 13, 14, 120, ...scattered]]) {
+    for (const lengths of [growing, [60, 59, 120, ...scattered, 5, 3, 2, 1], [9, 10, 12, 13, 14, 120, ...scattered]]) {
       await assertAgrees([name], lengths.map((steps) => [2, steps]));
     }
   }
@@ -176,7 +176,7 @@ test("most lengths of a stream run no operator", async () => {
     count++;
     return resize.apply(this, args);
   };
-  const shapes = Array.from({ length: 100 }, (_, i) => [2, 9 + i]);
+  const shapes = Array.from({ length: 100 }, (_, i) => [2, i < 50 ? 59 + i : 108 - i]);
   await assertAgrees(names, shapes).finally(() => Recipe.prototype.resize = resize);
   assert(count < 12, `${count} of 100`);
 });
