@@ -1,9 +1,13 @@
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { library } from "./library.ts";
 
-/** How long Bun's thread may block at a time, in microseconds, and how often before it polls by timer. */
+/** How long Bun's thread may block at a time, in microseconds. */
 const briefWait = 250;
-const briefWaits = 8;
+/** It polls by timer after this many turns of the event loop that had other work, or once that adds little. */
+const mostBusyTurns = 8;
+const mostTurns = 100;
+/** In milliseconds. */
+const longestIdleTurn = 0.05;
 
 /** The last wait on each device. Tickets finish in order, so one waiter at a time is enough. */
 const lastWait: Promise<void>[] = [];
@@ -18,8 +22,10 @@ export function queuedWork(device: number): Promise<void> {
 async function waitFor(device: number, ticket: number): Promise<void> {
   const { wait, waitElsewhere } = library();
   if (waitElsewhere && !wait(device, ticket, 0)) return void await waitElsewhere(device, ticket, -1);
-  for (let turn = 0; turn < briefWaits; turn++) {
+  for (let turn = 0, busyTurns = 0; turn < mostTurns && busyTurns < mostBusyTurns; turn++) {
+    const start = performance.now();
     await setImmediate();
+    if (performance.now() - start > longestIdleTurn) busyTurns++;
     if (wait(device, ticket, briefWait)) return;
   }
   while (!wait(device, ticket, 0)) await setTimeout(1);
