@@ -17,8 +17,8 @@ interface Purpose {
   readonly code?: ErrorCode;
 }
 
-/** A rank's card is a hash of its purpose, and then numbers for the others. */
-const cardLength = 6;
+/** A rank's header is a hash of its purpose, and then numbers for the others. */
+const headerLength = 6;
 
 /** Two FNV-1a hashes with different primes, as 53 bits. */
 export function hashOf(text: string): number {
@@ -33,14 +33,14 @@ export function hashOf(text: string): number {
 export class Link {
   readonly rank: number;
   readonly size: number;
-  readonly #cards: Float64Array;
+  readonly #headers: Float64Array;
   /** The last error that every rank knows of. */
   #shared: { error: unknown } | undefined;
   #isClosed = false;
 
   constructor(readonly mpi: Mpi) {
     [this.rank, this.size] = [mpi.rank, mpi.size];
-    this.#cards = new Float64Array(new ArrayBuffer(8 * mpi.size * cardLength));
+    this.#headers = new Float64Array(new ArrayBuffer(8 * mpi.size * headerLength));
     process.on("exit", this.#leave);
   }
 
@@ -51,7 +51,7 @@ export class Link {
     const purposes = this.#attend({ kind: "call", text }, numbers);
     if (purposes) throw (this.#shared = { error: this.#errorFor(purposes) }).error;
     return Array.from({ length: this.size }, (_, rank) => {
-      return Array.from(numbers, (_, i) => this.#cards[rank * cardLength + 1 + i]);
+      return Array.from(numbers, (_, i) => this.#headers[rank * headerLength + 1 + i]);
     });
   }
 
@@ -96,17 +96,17 @@ export class Link {
   /** Gives the purposes of all if they differ. */
   #attend(purpose: Purpose, numbers: readonly number[] = []): Purpose[] | undefined {
     const hash = hashOf(`${purpose.kind} ${purpose.text}`);
-    this.#showCards([hash, ...numbers]);
-    if (this.#cards.every((each, i) => i % cardLength > 0 || each === hash)) return undefined;
+    this.#exchangeHeaders([hash, ...numbers]);
+    if (this.#headers.every((each, i) => i % headerLength > 0 || each === hash)) return undefined;
     const bytes = encoded(purpose);
-    this.#showCards([bytes.length]);
-    const lengths = Array.from({ length: this.size }, (_, rank) => this.#cards[rank * cardLength]);
+    this.#exchangeHeaders([bytes.length]);
+    const lengths = Array.from({ length: this.size }, (_, rank) => this.#headers[rank * headerLength]);
     return this.#gatherRuns(bytes, lengths).map(decoded<Purpose>);
   }
 
-  #showCards(own: readonly number[]): void {
-    this.#cards.set(own, this.rank * cardLength);
-    this.mpi.gather(this.#cards);
+  #exchangeHeaders(own: readonly number[]): void {
+    this.#headers.set(own, this.rank * headerLength);
+    this.mpi.gather(this.#headers);
   }
 
   #gatherRuns(own: Uint8Array, lengths: readonly number[]): Uint8Array[] {

@@ -115,12 +115,12 @@ class Follower {
   }
 
   finish(): void {
-    if (this.#next < this.steps.length) throw this.#astray(this.steps[this.#next].call.name);
+    if (this.#next < this.steps.length) throw this.#mismatchError(this.steps[this.#next].call.name);
   }
 
   readonly #intercept: Intercept = (name, own, run) => {
     const { call, way } = this.steps[this.#next++] ?? {}, given = tensorsIn(name, "a call", own), { share } = this;
-    if (call?.name !== name || call.inputs.length !== given.length) throw this.#astray(name);
+    if (call?.name !== name || call.inputs.length !== given.length) throw this.#mismatchError(name);
     if (way === "gathered") return share.alone(() => this.#gathered(call, own, given, run));
     const isSame = !call.readsSize && settingsOf(name, own) === settingsOf(name, call.args);
     if (!isSame) share.fixedPortion();
@@ -175,7 +175,7 @@ class Follower {
     return passed(run(given) as Tensor, (g) => share.sum(op, g.cast("f32")));
   }
 
-  #astray(name: StepName): GabbroError {
+  #mismatchError(name: StepName): GabbroError {
     const { rows } = this.share, { total } = this.share.portion();
     const problem =
       `a layer or a loss makes other calls for this rank's ${rows} rows than for the ${total} of the batch`;

@@ -57,7 +57,7 @@ function findInvariants(
 }
 
 /** Whether elementwise work on `count` elements adds next to nothing to its reader, so that memory would buy no time. */
-function ridesAlong(count: number, { primitive, results }: TraceNode): boolean {
+function fusesCheaply(count: number, { primitive, results }: TraceNode): boolean {
   return primitive === "map" && (count > smallCount ? results[0].count >= count : results[0].count === count);
 }
 
@@ -78,7 +78,7 @@ function chooseKept(
     if (value.origin.kind === "transfer") return noteRead(value.origin.from);
     if (!allowances.has(value)) return;
     // With no reader it is a result, which must be copied in any case.
-    read.set(value, (read.get(value) ?? true) && (!reader || ridesAlong(value.count, reader)));
+    read.set(value, (read.get(value) ?? true) && (!reader || fusesCheaply(value.count, reader)));
   };
   for (const { value } of whole.results) noteRead(value);
   for (const { current } of whole.inputs) noteRead(current);

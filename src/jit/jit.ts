@@ -59,7 +59,7 @@ export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[
     if (modes.trace || modes.taping || modes.observer) return inline(this, args);
     const tensors: Tensor[] = [];
     const call = cache.callFor(this, args, tensors);
-    return call.premises.confuses(tensors) ? inline(this, args) : call.run(tensors);
+    return call.guards.hasAlias(tensors) ? inline(this, args) : call.run(tensors);
   }
 
   return Object.defineProperty(

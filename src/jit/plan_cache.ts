@@ -32,7 +32,7 @@ export class PlanCache {
     const key = signature(receiver, args, tensors);
     let found: TracedCall | undefined;
     for (const call of this.#bySignature.get(key) ?? []) {
-      const fit = call.premises.fit(tensors);
+      const fit = call.guards.fit(tensors);
       if (fit === "stale") this.#drop(call);
       else if (fit === "fits") found = call;
     }

@@ -11,7 +11,7 @@ import { sameLayout } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { type Fold, FoldedPlan, type FoldTable } from "./folding.ts";
 import { splitInvariants } from "./invariants.ts";
-import type { Premises } from "./premises.ts";
+import type { Guards } from "./guards.ts";
 import { ResultForm } from "./result_form.ts";
 import { ambient } from "./signature.ts";
 import { TracedCall } from "./traced_call.ts";
@@ -55,7 +55,7 @@ interface Traced {
   readonly graph: Graph;
   /** The inputs whose contents may be folded. */
   readonly settled: readonly GraphInput[];
-  readonly premises: Premises;
+  readonly guards: Guards;
   readonly table: FoldTable;
   readonly resize: Resize;
 }
@@ -89,7 +89,7 @@ export interface Resized {
 }
 
 export class ResizableTrace {
-  readonly premises: Premises;
+  readonly guards: Guards;
   readonly #traced: Traced;
   readonly #ambient = ambient();
   /** The nodes that have been seen to follow the sizes, and so are never folded. */
@@ -99,13 +99,13 @@ export class ResizableTrace {
   #folding: Folding | undefined;
 
   constructor(traced: Traced) {
-    this.premises = traced.premises.hold();
+    this.guards = traced.guards.hold();
     this.#traced = traced;
   }
 
   /** The tensors are dense, or stand for such. */
   resize(args: readonly unknown[], tensors: readonly Tensor[]): Resized | undefined {
-    const { trace, graph, premises, resize } = this.#traced;
+    const { trace, graph, guards, resize } = this.#traced;
     const { positions, whole } = this.#known ??= {
       positions: new Map(graph.nodes.map((node, position) => [node, position])),
       whole: programBySizes(graph),
@@ -128,7 +128,7 @@ export class ResizableTrace {
       output: (_, position) => results[position],
     };
     const folding = this.#foldingFor((node) => hasChanged(node, sizes.node(node), replaced));
-    const program = (folding.varying ?? whole)(sizes), captured = premises.captured.map(replaced);
+    const program = (folding.varying ?? whole)(sizes), captured = guards.captured.map(replaced);
     return { program, whole: () => whole(sizes), folding, form, captured, own: scratch.constants, evidence };
   }
 
@@ -138,12 +138,12 @@ export class ResizableTrace {
   }
 
   callOf({ program, whole, folding, form, captured, own }: Resized): TracedCall {
-    const { premises, table } = this.#traced,
+    const { guards, table } = this.#traced,
       planned = (program: Program) => new Replay("jit", program, { fuse: true });
     const plans = folding.varying
       ? { folded: new FoldedPlan(program, folding.folds, table), whole: () => planned(whole()) }
       : { folded: undefined, whole: planned(program) };
-    return new TracedCall({ premises, form, captured, own, ...plans });
+    return new TracedCall({ guards, form, captured, own, ...plans });
   }
 
   #foldingFor(hasChanged: (node: TraceNode) => boolean): Folding {
@@ -159,7 +159,7 @@ export class ResizableTrace {
 
   dispose(): void {
     this.#traced.table.release(this.#folding?.folds ?? []);
-    this.premises.release();
+    this.guards.release();
   }
 }
 

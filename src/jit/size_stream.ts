@@ -42,7 +42,7 @@ export class SizeStream {
   }
 
   callFor(args: readonly unknown[], tensors: readonly Tensor[]): TracedCall | undefined {
-    if (this.#trace.premises.fit(tensors) !== "fits") return undefined;
+    if (this.#trace.guards.fit(tensors) !== "fits") return undefined;
     makeDense(tensors);
     const family = signature(undefined, args, [], false);
     const call = { args, tensors, family, point: tensors.flatMap(({ shape }) => shape) };

@@ -4,31 +4,31 @@ import { densify } from "../graph/eager.ts";
 import type { Replay } from "../graph/replay.ts";
 import { isDense, type Tensor } from "../tensor/tensor.ts";
 import type { FoldedPlan } from "./folding.ts";
-import type { Premises } from "./premises.ts";
+import type { Guards } from "./guards.ts";
 import type { ResultForm } from "./result_form.ts";
 
 /** A plan, and the tensors to run it on. */
 type Launch = [replay: Replay, inputs: Tensor[]];
 
 interface Parts {
-  readonly premises: Premises;
+  readonly guards: Guards;
   readonly form: ResultForm;
   /** For when the results of folding cannot be kept. A function makes it then. */
   readonly whole: Replay | (() => Replay);
   readonly folded: FoldedPlan | undefined;
   /** The inputs that follow the arguments. */
   readonly captured: readonly Tensor[];
-  /** The constants that are freed with it, rather than with its premises. */
+  /** The constants that are freed with it, rather than with its guards. */
   readonly own: readonly Tensor[];
 }
 
 export class TracedCall {
-  readonly premises: Premises;
+  readonly guards: Guards;
   readonly #parts: Parts;
   #whole: Replay | undefined;
 
   constructor(parts: Parts) {
-    this.premises = parts.premises.hold();
+    this.guards = parts.guards.hold();
     this.#parts = parts;
   }
 
@@ -40,7 +40,7 @@ export class TracedCall {
   }
 
   run(tensors: readonly Tensor[]): unknown {
-    this.premises.beforeRun();
+    this.guards.beforeRun();
     const [replay, inputs] = this.prepare(tensors);
     return this.#parts.form.fill(replay.run(inputs), tensors);
   }
@@ -49,7 +49,7 @@ export class TracedCall {
     this.#whole?.dispose();
     this.#parts.folded?.dispose();
     for (const constant of this.#parts.own) constant.dispose();
-    this.premises.release();
+    this.guards.release();
   }
 }
 

@@ -10,7 +10,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import { mapTensors } from "../tensor/tree.ts";
 import { FoldedPlan, type FoldTable } from "./folding.ts";
 import { splitInvariants } from "./invariants.ts";
-import { Premises } from "./premises.ts";
+import { Guards } from "./guards.ts";
 import { Resizable, ResizableTrace } from "./resizing.ts";
 import { ResultForm } from "./result_form.ts";
 import { byRetracing, type Recorded } from "./retracing.ts";
@@ -29,16 +29,16 @@ export function traceCall(
   const trace = new Trace();
   makeDense(tensors);
   const recorded = record(call, trace, args, tensors), { graph, form, resizable } = recorded;
-  const whole = new Replay("jit", graph, { fuse }), premises = new Premises(trace, recorded.dropsMask);
+  const whole = new Replay("jit", graph, { fuse }), guards = new Guards(trace, recorded.dropsMask);
   const fixed = trace.inputs.values().filter((each) => each.argument === undefined && each.initial === each.current);
   // A function with no tensor arguments is given its data through the tensors that it captures.
   const settled = fuse && tensors.length > 0 ? fixed.toArray() : undefined;
   const split = settled && splitInvariants(graph, settled);
   const folded = split && new FoldedPlan(split.varying, split.invariants.map((each) => table.foldFor(each)), table);
-  const traced = new TracedCall({ premises, form, folded, whole, captured: premises.captured, own: [] });
+  const traced = new TracedCall({ guards, form, folded, whole, captured: guards.captured, own: [] });
   if (!resizable || !settled) return [traced];
   const resize = resizable.resize ?? byRetracing(record.bind(undefined, call), args, recorded);
-  return [traced, new ResizableTrace({ trace, graph, settled, premises, table, resize })];
+  return [traced, new ResizableTrace({ trace, graph, settled, guards, table, resize })];
 }
 
 function record(

@@ -76,7 +76,7 @@ function usualMode(monitor: string): MonitorOptions["mode"] {
 }
 
 /** What a callback does in one `fit`. A promise that one of these returns is awaited. */
-export interface Reactions {
+export interface Hooks {
   onEpochEnd(isBest: boolean): unknown;
   onTrainEnd?(): unknown;
   /** Before the error that says that the value has never been a number. */
@@ -86,17 +86,17 @@ export interface Reactions {
 export function monitoring(
   op: string,
   options: MonitorOptions,
-  begin: (monitor: Monitor, training: Training) => Reactions | Promise<Reactions>,
+  begin: (monitor: Monitor, training: Training) => Hooks | Promise<Hooks>,
 ): Callback {
   checkNumber(op, "minDelta", options.minDelta ?? 0, 0);
   checkChoice(op, "mode", options.mode ?? "min", ["min", "max"]);
-  const fits = new WeakMap<object, [Monitor, Reactions]>();
-  const fitOf = ({ loop }: Training) => fits.get(loop) as [Monitor, Reactions];
+  const fits = new WeakMap<object, [Monitor, Hooks]>();
+  const fitOf = ({ loop }: Training) => fits.get(loop) as [Monitor, Hooks];
 
   async function checkNumberSeen(training: Training, epochs: number): Promise<void> {
-    const [{ name, state: { best, stale } }, reactions] = fitOf(training);
+    const [{ name, state: { best, stale } }, hooks] = fitOf(training);
     if (best !== undefined || stale < epochs) return;
-    await reactions.onNoNumber?.();
+    await hooks.onNoNumber?.();
     const problem = `${shown(name)} has been NaN or infinite in every epoch so far (${stale}), so none is the best`;
     const advice = "monitor another value, or see that the data defines this one: auc, for one, needs both classes";
     throw new GabbroError("not_finite", `${op}: ${problem}; ${advice}`);
@@ -112,14 +112,14 @@ export function monitoring(
         Object.keys(history),
       );
       const data = await loop.passes.digest(/^val[A-Z]/.test(name) ? "validation" : "training");
-      const monitor = new Monitor(op, options, name, data, loop), reactions = await begin(monitor, training);
-      fits.set(loop, [monitor, reactions]);
+      const monitor = new Monitor(op, options, name, data, loop), hooks = await begin(monitor, training);
+      fits.set(loop, [monitor, hooks]);
       const { epochs, logs } = loop.run;
-      if (logs && monitor.state.epochs < epochs) await reactions.onEpochEnd(monitor.observe(logs));
+      if (logs && monitor.state.epochs < epochs) await hooks.onEpochEnd(monitor.observe(logs));
     },
     async onEpochEnd(_epoch, logs, training): Promise<void> {
-      const [monitor, reactions] = fitOf(training);
-      await reactions.onEpochEnd(monitor.observe(logs));
+      const [monitor, hooks] = fitOf(training);
+      await hooks.onEpochEnd(monitor.observe(logs));
       await checkNumberSeen(training, mostEpochsWithoutNumber);
     },
     async onTrainEnd(training): Promise<void> {

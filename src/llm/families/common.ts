@@ -44,15 +44,15 @@ export function ropeParameters(config: Fields): Fields {
 }
 
 /** How a family departs from the usual reading. */
-interface Departures {
+interface Overrides {
   readonly rope?: Fields;
   readonly activationKey?: string;
   readonly mayTurnPart?: boolean;
 }
 
 /** A model with no windows and no biases. */
-export function folderConfig(config: Fields, departures: Departures = {}): DecoderConfig {
-  const { rope = ropeParameters(config), activationKey = "hidden_act", mayTurnPart = false } = departures;
+export function folderConfig(config: Fields, overrides: Overrides = {}): DecoderConfig {
+  const { rope = ropeParameters(config), activationKey = "hidden_act", mayTurnPart = false } = overrides;
   if (!config.flag("is_causal", true)) throw config.unsupported("is_causal", "attention must be causal");
   const heads = readHeads(config, "hidden_size", "num_attention_heads", "num_key_value_heads", "head_dim");
   const layers = config.integer("num_hidden_layers", 1, mostLayers);

@@ -18,12 +18,12 @@ import {
   isSameGate,
   joinedOrigin,
   type Known,
-  loosened,
   type Origin,
   type Rule,
   type Rules,
   sumAlong,
   totalAlong,
+  withUnknownSums,
 } from "./facts.ts";
 import {
   hull,
@@ -176,7 +176,7 @@ function atMost(a: Derived, b: Derived, { shape }: Tensor): Derived {
 }
 
 function through(x: Facts, bounds: Interval, origin: Origin = x.origin): Derived {
-  return { origin, bounds, totals: loosened(x.totals) };
+  return { origin, bounds, totals: withUnknownSums(x.totals) };
 }
 
 function power(x: Facts, exponent: Interval): Derived | undefined {
@@ -255,7 +255,7 @@ export const elementwiseRules: Rules = {
     // An infinite number only takes cells out of a later maximum or softmax.
     const branches = (a === -Infinity ? [b] : b === -Infinity ? [a] : [a, b]).map((x) => known.of(x));
     const found = picked(branches, hull(branches.map(({ bounds }) => bounds)), y);
-    return branches.length > 1 ? found : { ...found, totals: loosened(found.totals ?? []) };
+    return branches.length > 1 ? found : { ...found, totals: withUnknownSums(found.totals ?? []) };
   },
 
   ...each(

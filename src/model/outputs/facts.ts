@@ -114,6 +114,6 @@ export function combinedTotals(operands: readonly Derived[], sumOf: (axes: reado
 }
 
 /** The same axes, with nothing known of their sums. */
-export function loosened(totals: readonly Total[]): Total[] {
+export function withUnknownSums(totals: readonly Total[]): Total[] {
   return totals.map((total) => ({ ...total, sum: unbounded }));
 }

@@ -14,10 +14,10 @@ import {
   type Gate,
   joinedOrigin,
   type Known,
-  loosened,
   type Rules,
   type Total,
   totalAlong,
+  withUnknownSums,
 } from "./facts.ts";
 import { hull, isPoint, point, slack, unbounded } from "./interval.ts";
 
@@ -61,7 +61,7 @@ function shortened(x: Tensor, y: Tensor, known: Known, gates?: readonly Gate[]):
 
 /** For an op that may mix the cells of different totals. */
 function reordered(x: Tensor, known: Known): Derived {
-  return moved(known.of(x), loosened(known.of(x).totals));
+  return moved(known.of(x), withUnknownSums(known.of(x).totals));
 }
 
 /** `totalsOf` gives a part's totals along the axes of the result. */
@@ -116,7 +116,7 @@ export const movementRules: Rules = {
     const totals = facts.totals.flatMap((total) => {
       if (!total.axes.includes(along)) return renumbered([total], (each) => each < along ? each - added : each);
       if (added !== 0) return [];
-      return places && new Set(places).size === places.length ? [partOf(facts, total)] : loosened([total]);
+      return places && new Set(places).size === places.length ? [partOf(facts, total)] : withUnknownSums([total]);
     });
     return moved(facts, totals, shareGates(x, y, known, (each) => each === along ? places?.[0] : undefined));
   },
@@ -135,6 +135,6 @@ export const movementRules: Rules = {
   }),
   pad({ args: [x, , options] }, _y, known) {
     const { origin, bounds, totals } = known.of(x);
-    return { origin, bounds: hull([bounds, point(options?.value ?? 0)]), totals: loosened(totals) };
+    return { origin, bounds: hull([bounds, point(options?.value ?? 0)]), totals: withUnknownSums(totals) };
   },
 };

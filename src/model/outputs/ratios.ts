@@ -4,7 +4,7 @@
 import type { OpCall } from "../../ops/call.ts";
 import { checkAxes, sameShape, type Shape } from "../../tensor/layout.ts";
 import { Tensor } from "../../tensor/tensor.ts";
-import { axesAfterReshape, axesFromEnd, type Derived, type Known, loosened } from "./facts.ts";
+import { axesAfterReshape, axesFromEnd, type Derived, type Known, withUnknownSums } from "./facts.ts";
 import { hull, point, unbounded, unit } from "./interval.ts";
 import { reshapes } from "./record.ts";
 
@@ -68,7 +68,9 @@ function weightedMean(above: Operand, below: Operand, known: Known): Derived | u
   const isMean = sameShape(own.filter((each) => shape.at(each) !== 1), axes.filter(isLong)) &&
     sameShape(withoutLeadingOnes(linedUp), withoutLeadingOnes(below.shape));
   const { origin, bounds } = known.of(factors[1 - at]);
-  return isMean ? { origin, bounds: hull([bounds, point(0)]), totals: loosened(known.of(above).totals) } : undefined;
+  return isMean
+    ? { origin, bounds: hull([bounds, point(0)]), totals: withUnknownSums(known.of(above).totals) }
+    : undefined;
 }
 
 /** `x / sum(x)`, `a / (a + b)` or a weighted mean. */

@@ -11,12 +11,12 @@ import {
   each,
   type Facts,
   type Known,
-  loosened,
   type Rules,
   scores,
   sumAlong,
   type Total,
   weightsBit,
+  withUnknownSums,
 } from "./facts.ts";
 import { hull, intersection, type Interval, isUnit, plus, point, times, unbounded, unit } from "./interval.ts";
 import { tensorsAmong } from "./record.ts";
@@ -49,12 +49,12 @@ function summed(x: Tensor, axis: Axes, y: Tensor, known: Known): Required<Omit<D
 function extreme(x: Tensor, axis: Axes, y: Tensor, known: Known, margin: (count: number) => Interval): Derived {
   const { origin, bounds, totals } = known.of(x), reduced = axesFromEnd(axis, x.shape);
   const widened = plus(bounds, margin(countAlong(reduced, x.shape)));
-  return { origin, bounds: widened, totals: loosened(remaining(totals, reduced, x, y)) };
+  return { origin, bounds: widened, totals: withUnknownSums(remaining(totals, reduced, x, y)) };
 }
 
 /** For an op that picks or averages cells, each channel of the last axis on its own. */
 function keepingChannels({ origin, bounds, totals }: Facts): Derived {
-  return { origin, bounds, totals: loosened(totals.filter(({ axes }) => axes[0] === -1)) };
+  return { origin, bounds, totals: withUnknownSums(totals.filter(({ axes }) => axes[0] === -1)) };
 }
 
 function meanWithZeros(facts: Facts): Derived {
@@ -78,7 +78,7 @@ function matrixProduct({ args: [left, right] }: OpCall<"matmul">, _y: Tensor, kn
   const bounds = intersection(weighed(a, left, -1, b), weighed(b, right, isVector ? -1 : -2, a));
   const along = ({ totals }: Facts, axis: number) => totals.filter(({ axes }) => axes.length === 1 && axes[0] === axis);
   const rows = along(a, -2).map((total) => isVector ? { ...total, axes: [-1] } : total);
-  return { origin, bounds, totals: loosened([...rows, ...isVector ? [] : along(b, -1)]) };
+  return { origin, bounds, totals: withUnknownSums([...rows, ...isVector ? [] : along(b, -1)]) };
 }
 
 function summedProduct(call: OpCall<"einsum">, y: Tensor, known: Known): Derived | undefined {
@@ -118,7 +118,7 @@ export const reductionRules: Rules = {
   mean({ args: [x, axis] }, y, known) {
     const { origin, totals } = summed(x, axis, y, known), share = point(y.size / x.size);
     const scaled = totals.map((total) => ({ ...total, sum: times(total.sum, share) }));
-    return { origin, bounds: known.of(x).bounds, totals: x.masks ? loosened(totals) : scaled };
+    return { origin, bounds: known.of(x).bounds, totals: x.masks ? withUnknownSums(totals) : scaled };
   },
   ...each(["max", "min", "median"], ({ args: [x, axis] }, y, known) => extreme(x, axis, y, known, () => point(0))),
   logSumExp: ({ args: [x, axis] }, y, known) => extreme(x, axis, y, known, (count) => [0, Math.log(count)]),

@@ -29,7 +29,7 @@ export function fingerprintOf(call: Call): Fingerprint {
   return { writer: version, ...outline, givesMask, samples };
 }
 
-interface Circumstances {
+interface MatchOptions {
   readonly isMasked?: boolean;
   /** Then other primitives are a setting that was lost, and no rewrite, even if no sample shows it. */
   readonly hasOtherFields?: boolean;
@@ -39,7 +39,7 @@ interface Circumstances {
  * Another version of Gabbro may build an op from other primitives and numbers, draw its random numbers in another
  * order, or leave other values at padding. So there only samples count, and only those that none of this can change.
  */
-export function matches(call: Call, saved: Fingerprint, { isMasked, hasOtherFields }: Circumstances = {}): boolean {
+export function matches(call: Call, saved: Fingerprint, { isMasked, hasOtherFields }: MatchOptions = {}): boolean {
   using computation = traceCall(call);
   const outline = outlineOf(computation), isSameVersion = saved.writer === version;
   if (outline.structure === saved.structure) {

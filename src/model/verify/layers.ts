@@ -104,12 +104,12 @@ export function verifyLayer(
   const changed = Object.entries(saved.fields ?? {}).filter(([key, text]) => key in layer && fields[key] !== text);
   const changes = changed.map(([key, text]) => `${key} was ${text}, and is now ${fields[key]}`);
   for (const use of saved.fingerprints ?? []) {
-    const circumstances = { isMasked: use.masked, hasOtherFields: changes.length > 0 };
+    const matchOptions = { isMasked: use.masked, hasOtherFields: changes.length > 0 };
     const outlines = use.writer === version ? use.atOtherLengths ?? [] : [];
     const failure = mismatch(() => {
       let isSame = false;
       const settings = settingsAmong(layer, changed.map(([key]) => key), () => {
-        isSame = matches(layerCall(layer, use), use, circumstances) && matchesAtOtherLengths(layer, use, outlines);
+        isSame = matches(layerCall(layer, use), use, matchOptions) && matchesAtOtherLengths(layer, use, outlines);
       });
       return isSame &&
         !changed.some(([key, text]) => settings.has(key) && mattersAtSomeSize(layer, use, key, Number(text)));

@@ -59,12 +59,13 @@ export function givesSamples(computation: Computation, samples: Samples): boolea
     const saved = samples[kind];
     if (!saved) return true;
     const found = sampler.take(kind);
-    const nudged = [1, 2].map((round) => sampler.take(kind, { round, size: isNarrow ? 2 ** -9 : 2 ** -18 }));
-    return found !== undefined && agree(saved, found, nudged.map((each) => each ?? found), isNarrow ? 2 ** -5 : 1e-5);
+    const perturbed = [1, 2].map((round) => sampler.take(kind, { round, size: isNarrow ? 2 ** -9 : 2 ** -18 }));
+    return found !== undefined &&
+      agree(saved, found, perturbed.map((each) => each ?? found), isNarrow ? 2 ** -5 : 1e-5);
   });
 }
 
-function agree(saved: Sample, found: Sample, nudged: readonly Sample[], rounding: number): boolean {
+function agree(saved: Sample, found: Sample, perturbed: readonly Sample[], rounding: number): boolean {
   const largest = (values: readonly (number | null)[]) =>
     values.reduce<number>((a, b) => Math.max(a, Math.abs(b ?? 0)), 0);
   const labels = [...new Set([...Object.keys(saved), ...Object.keys(found)])];
@@ -77,14 +78,15 @@ function agree(saved: Sample, found: Sample, nudged: readonly Sample[], rounding
     const gaps = (a: Sample, b: Sample) =>
       valuesOf(a).map((value, i) => value === null || valuesOf(b)[i] === null ? 0 : value - (valuesOf(b)[i] as number));
     const size = Math.max(1, isGradient(label) ? largestGradient : largest(valuesOf(saved)));
-    return largest(gaps(saved, found)) <= rounding * size + 16 * largest(nudged.flatMap((each) => gaps(each, found)));
+    return largest(gaps(saved, found)) <=
+      rounding * size + 16 * largest(perturbed.flatMap((each) => gaps(each, found)));
   });
 }
 
 const isGradient = (label: string) => label.startsWith("gradient ");
 
 /** Changes each float by up to half this share of itself, differently in each round. */
-interface Nudge {
+interface Perturbation {
   readonly round: number;
   readonly size: number;
 }
@@ -98,10 +100,10 @@ class Sampler {
     this.#replay = new Replay("save", onCpu(computation.graph), { fuse: true });
   }
 
-  take(kind: InputKind, nudge?: Nudge): Sample | undefined {
+  take(kind: InputKind, perturbation?: Perturbation): Sample | undefined {
     const { sources, labels } = this.#computation;
     const run = () => {
-      const inputs = sources.map((source) => withFixedDraws(() => madeUp(source, kind, nudge)));
+      const inputs = sources.map((source) => withFixedDraws(() => madeUp(source, kind, perturbation)));
       const results = withFixedDraws(() => this.#replay.run(inputs));
       return Object.fromEntries(
         labels.map((label, i) => [label, picked(results[i], /^output|input \d/.test(label) ? 16 : 2)]),
@@ -122,7 +124,7 @@ class Sampler {
   }
 }
 
-function madeUp(source: Source, kind: InputKind, nudge: Nudge | undefined): Tensor {
+function madeUp(source: Source, kind: InputKind, perturbation: Perturbation | undefined): Tensor {
   const { shape, dtype } = source.tensor;
   if (source.role === "constant") return source.tensor.to("cpu");
   if (source.role === "weight" && !isFloat(dtype)) return zeros(shape, { dtype });
@@ -135,9 +137,9 @@ function madeUp(source: Source, kind: InputKind, nudge: Nudge | undefined): Tens
   const uniform = rand(shape);
   if (source.role === "input" && (kind === "ids" || !isFloat(dtype))) return inputKinds.ids(uniform).cast(dtype);
   const values = source.role === "input" ? inputKinds[kind](uniform) : weightLike(uniform);
-  if (!nudge) return values.cast(dtype);
-  seed(key + nudge.round * 2 ** 32);
-  return values.mul(rand(shape).sub(0.5).mul(nudge.size).add(1)).cast(dtype);
+  if (!perturbation) return values.cast(dtype);
+  seed(key + perturbation.round * 2 ** 32);
+  return values.mul(rand(shape).sub(0.5).mul(perturbation.size).add(1)).cast(dtype);
 }
 
 /** A kernel keeps the size of its input. A vector is positive, since it may be a variance. */

@@ -97,7 +97,7 @@ export interface UpsamplingOptions extends LayerOptions {
   interpolation?: "nearest" | "bilinear";
 }
 
-function enlarger(kind: string, options: UpsamplingOptions, rank: 1 | 2): (images: Tensor) => Tensor {
+function upsampler(kind: string, options: UpsamplingOptions, rank: 1 | 2): (images: Tensor) => Tensor {
   const { size = 2, interpolation = "nearest" } = checkLayerOptions(kind, options, ["size", "interpolation"]);
   const [rows, columns = 1] = perAxis(kind, "size", size, rank);
   checkChoice(kind, "interpolation", interpolation, ["nearest", "bilinear"]);
@@ -114,12 +114,12 @@ function enlarger(kind: string, options: UpsamplingOptions, rank: 1 | 2): (image
 /** Lengthens sequences `[n, steps, channels]` by a whole factor. */
 export function upsampling1d(options: UpsamplingOptions = {}): Layer {
   checkArguments("upsampling1d", arguments, 1);
-  const enlarge = enlarger("upsampling1d", options, 1);
+  const enlarge = upsampler("upsampling1d", options, 1);
   return stateless("upsampling1d", options, (x) => enlarge(x.unsqueeze(2)).squeeze(2), sequenceAxes);
 }
 
 /** Enlarges images `[n, height, width, channels]` by whole factors. */
 export function upsampling2d(options: UpsamplingOptions = {}): Layer {
   checkArguments("upsampling2d", arguments, 1);
-  return stateless("upsampling2d", options, enlarger("upsampling2d", options, 2), imageAxes);
+  return stateless("upsampling2d", options, upsampler("upsampling2d", options, 2), imageAxes);
 }

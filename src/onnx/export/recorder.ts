@@ -11,7 +11,7 @@ import { tensorsIn } from "../../tensor/tree.ts";
 import { Builder } from "./builder.ts";
 import { type Node, op, unsupported, type Value } from "./graph.ts";
 import { rules } from "./rules/mod.ts";
-import { type AnyRule, type Emitter, Inexpressible } from "./rules/rule.ts";
+import { type AnyRule, type Emitter, Unexportable } from "./rules/rule.ts";
 import type { Weights } from "./weights.ts";
 
 export class Recorder extends Builder implements Emitter, Witness {
@@ -74,7 +74,7 @@ export class Recorder extends Builder implements Emitter, Witness {
     } catch (error) {
       if (error instanceof Error && error.message.includes("is too large")) this.overflow = error;
       // Within the function, an error would pass for its own refusal of these sizes.
-      const reason = error instanceof Inexpressible ? error.reason : `its translation failed: ${error}`;
+      const reason = error instanceof Unexportable ? error.reason : `its translation failed: ${error}`;
       this.#unsupported(results, reason).forEach((value, i) => this.bind(results[i], value));
     } finally {
       this.op = outer;

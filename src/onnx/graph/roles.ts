@@ -7,7 +7,7 @@ import { tidy } from "../../tensor/scope.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { EntryProto, GraphProto } from "../file/schema.ts";
 import { type Graph, type Step, usesOf } from "./graph.ts";
-import { Use, weightiestUses } from "./uses.ts";
+import { strongestUses, Use } from "./uses.ts";
 
 /** Training changes only a parameter, and a statistic: the running mean or variance of one batch norm. */
 export type Role = "parameter" | "statistic" | "constant" | "mask";
@@ -106,7 +106,7 @@ export function rolesIn({ inputs, steps }: Graph, proto: GraphProto): Roles {
     readers.get(name)?.length === 1 && (noted.get(name) === "parameter" || scalarParameterNames.test(lastPart(name)));
   const isWeight = (name: string, shape: Shape) => !settings.has(name) && (shape.length > 0 || isLearnedNumber(name));
   const weights = proto.initializers.filter(({ name, dims }) => isWeight(name, dims)).map(({ name }) => name);
-  const uses = weightiestUses(steps, varying, new Set(weights));
+  const uses = strongestUses(steps, varying, new Set(weights));
   return {
     isWeight,
     of(name, weight) {

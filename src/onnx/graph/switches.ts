@@ -15,13 +15,13 @@ function branchesOf({ type, attributes }: Step): Graph[] {
   return type === "If" ? [attributes.then_branch, attributes.else_branch] as Graph[] : [];
 }
 
-function steeringInputs({ type, inputs, operator }: Step): string[] {
+function controlInputs({ type, inputs, operator }: Step): string[] {
   const places = type === "If" ? [0] : operator.isPointwise ? [] : operator.settings ?? [];
   return places.map((place) => inputs[place]).filter(Boolean);
 }
 
 /** The values whose contents the graph needs, and could work out beforehand if it knew those that are `given`. */
-function steeringValues(graph: Graph, given: Iterable<string>): Set<string> {
+function controlValues(graph: Graph, given: Iterable<string>): Set<string> {
   const knowable = new Set(["", ...given]), steering = new Set<string>();
   for (const [name, value] of graph.stored) if (value instanceof Known) knowable.add(name);
   for (const { operator, inputs, outputs } of graph.steps) {
@@ -31,10 +31,10 @@ function steeringValues(graph: Graph, given: Iterable<string>): Set<string> {
   for (const step of graph.steps.toReversed()) {
     const leadsOn = !step.operator.isFree && step.outputs.some((name) => name && steering.has(name));
     const inBranches = branchesOf(step).flatMap((branch) => {
-      const captures = branch.captures.filter((name) => knowable.has(name)), inner = steeringValues(branch, captures);
+      const captures = branch.captures.filter((name) => knowable.has(name)), inner = controlValues(branch, captures);
       return captures.filter((name) => inner.has(name));
     });
-    for (const name of [...leadsOn ? step.inputs : steeringInputs(step), ...inBranches]) {
+    for (const name of [...leadsOn ? step.inputs : controlInputs(step), ...inBranches]) {
       if (knowable.has(name)) steering.add(name);
     }
   }
@@ -47,7 +47,7 @@ export class Switches {
 
   constructor(graph: Graph, inputs: readonly OnnxValueInfo[]) {
     const names = inputs.filter(({ dtype, shape }) => !isFloat(dtype) && shape.length <= 1).map(({ name }) => name);
-    const steering = names.length > 0 ? steeringValues(graph, names) : new Set();
+    const steering = names.length > 0 ? controlValues(graph, names) : new Set();
     this.#seen = new Map(names.filter((name) => steering.has(name)).map((name) => [name, new Set()]));
   }
 

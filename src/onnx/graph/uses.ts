@@ -31,7 +31,7 @@ const arithmetic = /^(Add|Sub|Mul|Div)$/;
 const standardizing = /^(Sub Div|Sub Mul|Mul Add)$/;
 
 /** Where the layers are, and which values they have made. */
-class Anatomy {
+class LayerMap {
   readonly layerSteps: Set<Step> = new Set();
   readonly afterLayer: Set<string> = new Set();
   /** The results that a gain, and those that a bias, would follow. */
@@ -75,24 +75,24 @@ class Anatomy {
 }
 
 /** `isEarly` if a layer, or a step that standardises, is still to come. */
-function arithmeticUse(anatomy: Anatomy, step: Step, other: string, isEarly: boolean): Use {
-  const { type, outputs: [output] } = step, isPaired = anatomy.inPair.has(step);
-  const isLate = anatomy.afterLayer.has(output);
+function arithmeticUse(layerMap: LayerMap, step: Step, other: string, isEarly: boolean): Use {
+  const { type, outputs: [output] } = step, isPaired = layerMap.inPair.has(step);
+  const isLate = layerMap.afterLayer.has(output);
   if (type === "Sub" || type === "Div") return isLate && !isPaired ? Use.doubtful : Use.processing;
-  if ((type === "Add" ? anatomy.scaled : anatomy.normalized).has(other)) return Use.gainOrBias;
+  if ((type === "Add" ? layerMap.scaled : layerMap.normalized).has(other)) return Use.gainOrBias;
   if (isLate) return isEarly ? Use.inner : isPaired ? Use.processing : Use.doubtful;
-  const isWholeModel = anatomy.layerSteps.size === 0 && !isEarly && anatomy.adjustments.get(other)?.type !== "Sub";
+  const isWholeModel = layerMap.layerSteps.size === 0 && !isEarly && layerMap.adjustments.get(other)?.type !== "Sub";
   if (isWholeModel) return Use.gainOrBias;
   return type === "Add" && !isPaired ? Use.offset : Use.processing;
 }
 
-/** The weightiest use of each value that does not vary, seen through the steps that only prepare it. */
-export function weightiestUses(
+/** The strongest use of each value that does not vary, seen through the steps that only prepare it. */
+export function strongestUses(
   steps: readonly Step[],
   varying: ReadonlySet<string>,
   initializers: ReadonlySet<string>,
 ): Map<string, Use> {
-  const anatomy = new Anatomy(steps, varying, initializers), uses = new Map<string, Use>(), early = new Set<string>();
+  const layerMap = new LayerMap(steps, varying, initializers), uses = new Map<string, Use>(), early = new Set<string>();
   const underRoot = new Set(steps.filter(({ type }) => type === "Sqrt").map(({ inputs }) => inputs[0]));
 
   function useBy(step: Step, input: number): Use {
@@ -105,13 +105,13 @@ export function weightiestUses(
     }
     if (isLayer(step)) return Use.layerWeight;
     if (limits.test(type)) return Use.fixed;
-    return arithmetic.test(type) ? arithmeticUse(anatomy, step, inputs[1 - input], early.has(outputs[0])) : Use.other;
+    return arithmetic.test(type) ? arithmeticUse(layerMap, step, inputs[1 - input], early.has(outputs[0])) : Use.other;
   }
 
   for (const step of steps.toReversed()) {
     const { type, inputs, outputs } = step;
-    const standardizes = (type === "Sub" || type === "Div") && anatomy.adjustments.has(outputs[0]);
-    const leadsOn = standardizes || anatomy.layerSteps.has(step) || outputs.some((name) => early.has(name));
+    const standardizes = (type === "Sub" || type === "Div") && layerMap.adjustments.has(outputs[0]);
+    const leadsOn = standardizes || layerMap.layerSteps.has(step) || outputs.some((name) => early.has(name));
     inputs.forEach((name, input) => {
       if (name && leadsOn) early.add(name);
       if (!varying.has(name)) uses.set(name, Math.max(uses.get(name) ?? Use.fixed, useBy(step, input)));

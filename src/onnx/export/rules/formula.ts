@@ -9,7 +9,7 @@ import type { Tensor } from "../../../tensor/tensor.ts";
 import type { InnerSteps } from "../../../ops/witness.ts";
 import { type Builder, scalar } from "../builder.ts";
 import { op, type Value } from "../graph.ts";
-import { type Emitter, Inexpressible, refused } from "./rule.ts";
+import { type Emitter, refused, Unexportable } from "./rule.ts";
 
 const operators = {
   ...{ add: "Add", sub: "Sub", mul: "Mul", pow: "Pow", max: "Max", min: "Min", neg: "Neg", abs: "Abs" },
@@ -55,7 +55,7 @@ export function formula(g: Emitter, y: Tensor, ...[given, sources]: InnerSteps["
     const source = sources[index];
     if (source instanceof Operand) refused();
     if (!(source instanceof Scalar)) return reaching(g.value(source), source.shape);
-    if (typeof source.value !== "number") throw new Inexpressible("it reads a number that changes between calls");
+    if (typeof source.value !== "number") throw new Unexportable("it reads a number that changes between calls");
     const number = scalar(source.value, classOf(source.dtype));
     return g.cast(number, source.dtype);
   }

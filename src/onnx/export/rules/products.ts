@@ -10,11 +10,11 @@ import { Quantized } from "../../../tensor/quantized.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { list, scalar } from "../builder.ts";
 import type { Value } from "../graph.ts";
-import { type Emitter, Inexpressible, type Rules } from "./rule.ts";
+import { type Emitter, type Rules, Unexportable } from "./rule.ts";
 
 /** Quantised weights in f32: all of them, or the entries of their first axis that `ids` name. */
 export function floatsOf(g: Emitter, w: Quantized, ids?: Tensor): Value {
-  if (w.blocks.traced) throw new Inexpressible("its weights are quantised or moved within the function");
+  if (w.blocks.traced) throw new Unexportable("its weights are quantised or moved within the function");
   const parts = g.weights.partsOf(w).map((part) => ids ? g.node("Gather", [part, g.wide(ids)]) : part);
   if (parts.length === 1) return parts[0];
   const shape = ids ? w.shape.toSpliced(0, 1, ...ids.shape) : w.shape;
@@ -55,7 +55,7 @@ export const productRules: Rules<
   },
   attention(g, _y, q, k, v, options = {}) {
     const { mask, window, causal = window !== undefined, softcap, scale = 1 / Math.sqrt(q.shape[3] || 1) } = options;
-    if (options.dropout) throw new Inexpressible("its dropout is for training");
+    if (options.dropout) throw new Unexportable("its dropout is for training");
     const [lengths, starts] = [options.lengths, options.starts].map((given) => {
       return given === undefined ? undefined : ops.cast(ops.to(indexTensor(g.op, given, q), q.device), "i32");
     });

@@ -44,7 +44,7 @@ type InnerResult<Name> = Name extends "primitive" | "recur" | "ports" | "loop" ?
 export type AnyRule = (g: Emitter, y: unknown, ...args: readonly unknown[]) => Account;
 
 /** Thrown by a rule whose step cannot be exported. It is no Error, whose stack would cost more than the tracing. */
-export class Inexpressible {
+export class Unexportable {
   constructor(readonly reason: string) {}
 }
 
@@ -52,7 +52,7 @@ export class Inexpressible {
 export function composed(): undefined {}
 
 export function refused(): never {
-  throw new Inexpressible(`ONNX has no operator for ${modes.inGradientRule ? "its gradient" : "it"}`);
+  throw new Unexportable(`ONNX has no operator for ${modes.inGradientRule ? "its gradient" : "it"}`);
 }
 
 /** An axis counted from the front. */

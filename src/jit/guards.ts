@@ -1,11 +1,12 @@
-// What the plans made from one trace rest on, apart from the signature: the tensors that it captured or is tied to.
+// What must still hold, apart from the signature, for the plans of one trace to be used: the state of the tensors that
+// it captured or is tied to.
 
 import type { Trace } from "../graph/trace.ts";
 import { noteMaskDropped } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
 /** A tensor that the plan is tied to, as it was then. */
-interface Assumption {
+interface TensorGuard {
   readonly tensor: Tensor;
   readonly device: string;
   readonly isParameter: boolean;
@@ -13,10 +14,10 @@ interface Assumption {
   readonly argument: number | undefined;
 }
 
-export class Premises {
+export class Guards {
   /** The trace's inputs after its arguments. */
   readonly captured: Tensor[] = [];
-  readonly #assumptions: Assumption[] = [];
+  readonly #tensorGuards: TensorGuard[] = [];
   /** The position of each captured tensor among the inputs. */
   readonly #positions = new Map<Tensor, number>();
   readonly #written = new Set<number>();
@@ -32,7 +33,7 @@ export class Premises {
     this.#dropsMask = dropsMask;
     trace.inputs.values().forEach(({ tensor, argument, isPinned, initial, current }, position) => {
       if (isPinned) {
-        this.#assumptions.push({ tensor, argument, device: tensor.device, isParameter: tensor.isParameter });
+        this.#tensorGuards.push({ tensor, argument, device: tensor.device, isParameter: tensor.isParameter });
       }
       if (initial !== current) this.#written.add(position);
       if (argument !== undefined) return;
@@ -43,7 +44,7 @@ export class Premises {
 
   /** "other" if it was traced for other tensors as arguments, and "stale" if it can never be used again. */
   fit(tensors: readonly Tensor[]): "fits" | "other" | "stale" {
-    for (const { tensor, device, isParameter, argument } of this.#assumptions) {
+    for (const { tensor, device, isParameter, argument } of this.#tensorGuards) {
       if (tensor.isDisposed || tensor.deviceId !== device || tensor.isParameter !== isParameter) return "stale";
       if (argument !== undefined && tensors[argument] !== tensor) return "other";
     }
@@ -51,7 +52,7 @@ export class Premises {
   }
 
   /** Whether an argument is also captured, where it matters that the plan sees them as two tensors. */
-  confuses(tensors: readonly Tensor[]): boolean {
+  hasAlias(tensors: readonly Tensor[]): boolean {
     return tensors.some((x, argument) => {
       const position = this.#positions.get(x);
       return position !== undefined && (x.isParameter || this.#written.has(position) || this.#written.has(argument));
