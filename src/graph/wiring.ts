@@ -34,7 +34,8 @@ const asTraced: Sizes = {
   output: ({ layout }) => layout,
 };
 
-const usualNodeWords = 48;
+/** Graphs are written here, and then copied at their own length. */
+const scratch = new Words();
 
 export function whole(value: TraceValue): TraceView {
   return { value, layout: rowMajor([value.count]) };
@@ -69,7 +70,7 @@ export class Wiring {
 
   words(sizes: Sizes = asTraced): Words {
     const { nodes, outputViews, writes } = this.#part, { inputs } = this, sources = this.#sources;
-    const words = new Words(usualNodeWords * (nodes.length + 4));
+    const words = scratch;
     let next = 0;
     function operand({ origin, dtype }: TraceValue, layout: Layout): void {
       const source = sources[next++];
@@ -91,6 +92,6 @@ export class Wiring {
       words.push(~sources[next++]);
       operand(contents, whole(contents).layout);
     }
-    return words;
+    return new Words(words.array.slice(0, words.length));
   }
 }

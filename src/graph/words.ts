@@ -133,11 +133,16 @@ export class Words {
   }
 
   #layout({ shape, strides, start }: Layout): void {
-    this.push(shape.length);
-    this.push(start);
-    for (let axis = 0; axis < shape.length; axis++) {
-      this.size(shape[axis]);
-      this.push(strides[axis]);
+    const rank = shape.length;
+    while (this.length + 2 * rank + 2 > this.array.length) this.#grow();
+    const { array } = this;
+    let end = this.length;
+    array[end++] = rank;
+    array[end++] = start;
+    for (let axis = 0; axis < rank; axis++) {
+      array[end++] = shape[axis];
+      array[end++] = strides[axis];
     }
+    this.length = end;
   }
 }
