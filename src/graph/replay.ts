@@ -49,8 +49,10 @@ export class Replay {
     return [this.#resultRegisters, ...stages.flat()].join(" ");
   }
 
-  #compile({ fuse }: PlanOptions): void {
-    const native = library();
+  /** Makes its own plans, unless it has them or shares the cache. */
+  compile(): void {
+    if (!this.planOptions || this.#plans.length === this.#stages.length) return;
+    const native = library(), { fuse } = this.planOptions;
     for (const { device, words } of this.#stages.slice(this.#plans.length)) {
       const number = deviceNumber(device);
       const plan = allocating(
@@ -64,7 +66,7 @@ export class Replay {
 
   /** `inputs` are dense, and in the order of the trace's. `timed` runs each stage under the profiler and is then called. */
   run(inputs: readonly Tensor[], timed?: (device: string, report: string) => void): Tensor[] {
-    if (this.planOptions && this.#plans.length < this.#stages.length) this.#compile(this.planOptions);
+    this.compile();
     for (const x of inputs) if (x.rows) handleOf(this.op, x);
     for (const position of this.written) partFromViews(this.op, inputs[position], inputs);
     const registers = inputs.slice();

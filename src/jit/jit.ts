@@ -59,7 +59,10 @@ export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[
     if (modes.trace || modes.taping || modes.observer) return inline(this, args);
     const tensors: Tensor[] = [];
     const call = cache.callFor(this, args, tensors);
-    return call.guards.hasAlias(tensors) ? inline(this, args) : call.run(tensors);
+    if (call.guards.hasAlias(tensors)) return inline(this, args);
+    const result = call.run(tensors);
+    if (modes.awaited) cache.foresee(args, tensors);
+    return result;
   }
 
   return Object.defineProperty(

@@ -25,6 +25,7 @@ export class PlanCache {
   readonly #onTrial = new Set<TracedCall>();
   readonly #passedOver = new Set<string>();
   #latest: TracedCall | undefined;
+  #isLatestResized = false;
 
   constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
 
@@ -37,9 +38,11 @@ export class PlanCache {
       else if (fit === "fits") found = call;
     }
     if (found) this.#onTrial.delete(found);
+    this.#isLatestResized = false;
     if (!found) {
       this.traces++;
       const resized = this.#resized(args, tensors);
+      this.#isLatestResized = resized !== undefined;
       found = resized ?? this.#traced(receiver, args, tensors);
       if (resized && !this.#passedOver.delete(key)) this.#putOnTrial(resized);
       if (this.#calls.size === mostPlans) this.#drop(this.#calls.keys().next().value as TracedCall);
@@ -50,6 +53,11 @@ export class PlanCache {
       this.#calls.set(this.#latest = found, key);
     }
     return found;
+  }
+
+  /** After a call with these arguments has been queued: uses the wait to plan the next. */
+  foresee(args: unknown[], tensors: Tensor[]): void {
+    if (this.#isLatestResized) this.#resizable[0].foresee(args, tensors);
   }
 
   clear(): void {

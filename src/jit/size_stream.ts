@@ -1,10 +1,12 @@
 // Serves the new sizes that one trace meets. Each is worked out from the trace until a few of them lie on a line, and
-// from then on from the trend along that line, which runs no op at all.
+// from then on from the trend along that line, which runs no op at all. Where sizes advance by equal strides, as a
+// decoder's cache does, the next can be planned while the device works on this one.
 
 import type { Program } from "../graph/stages.ts";
 import { Trace } from "../graph/trace.ts";
 import { Words } from "../graph/words.ts";
-import { rowMajor, sizeOf } from "../tensor/layout.ts";
+import { GabbroError } from "../native/error.ts";
+import { rowMajor, sameShape, sizeOf } from "../tensor/layout.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { mapTensors } from "../tensor/tree.ts";
 import type { ResizableTrace, Resized } from "./resizing.ts";
@@ -28,6 +30,12 @@ interface Followed {
   readonly first: Resized;
 }
 
+/** A plan that was made before its sizes were asked for. */
+interface Foreseen extends Pick<Call, "family" | "point"> {
+  readonly resized: Resized;
+  readonly traced: TracedCall;
+}
+
 export class SizeStream {
   readonly #trace: ResizableTrace;
   #followed: Followed | undefined;
@@ -36,6 +44,9 @@ export class SizeStream {
   /** A fit costs several resizes, so each that serves few calls doubles the wait for the next. */
   #patience = 3;
   #served = 0;
+  /** The sizes of the last three calls. */
+  #points: Point[] = [];
+  #foreseen: Foreseen | undefined;
 
   constructor(trace: ResizableTrace) {
     this.#trace = trace;
@@ -46,19 +57,51 @@ export class SizeStream {
     makeDense(tensors);
     const family = signature(undefined, args, [], false);
     const call = { args, tensors, family, point: tensors.flatMap(({ shape }) => shape) };
-    const followed = this.#byTrend(call);
+    this.#points = [...this.#points.slice(-2), call.point];
+    const followed = this.#takeForeseen(call) ?? this.#callByTrend(call);
     if (followed) {
       this.#recent = [];
       this.#served++;
-      return this.#trace.callOf(followed);
+      return followed;
     }
     const resized = this.#trace.resize(args, tensors), traced = resized && this.#trace.callOf(resized);
     if (resized && this.#recent.push({ family, point: call.point }) >= this.#patience) this.#follow(call, resized);
     return traced;
   }
 
+  /** Plans the sizes that are likely to come next. The arguments are those of the last call that it served. */
+  foresee(args: readonly unknown[], tensors: readonly Tensor[]): void {
+    const [a, b, c] = this.#points, family = this.#followed?.family;
+    const isSteady = c && this.#recent.length === 0 && c.every((size, i) => size - b[i] === b[i] - a[i]);
+    if (!isSteady || family === undefined || this.#foreseen) return;
+    const point = c.map((size, i) => 2 * size - b[i]);
+    try {
+      const resized = Math.min(...point) >= 0 ? this.#byTrend({ args, tensors, family, point }) : undefined;
+      if (!resized) return;
+      this.#foreseen = { family, point, resized, traced: this.#trace.callOf(resized) };
+      this.#foreseen.traced.compile();
+    } catch (error) {
+      // A call of those sizes will meet it again, if one comes.
+      if (!(error instanceof GabbroError)) throw error;
+    }
+  }
+
   dispose(): void {
+    this.#foreseen?.traced.dispose();
     this.#trace.dispose();
+  }
+
+  #takeForeseen({ family, point }: Call): TracedCall | undefined {
+    const foreseen = this.#foreseen;
+    this.#foreseen = undefined;
+    const fits = foreseen?.family === family && sameShape(foreseen.point, point);
+    if (fits && this.#trace.isCurrent(foreseen.resized)) return foreseen.traced;
+    foreseen?.traced.dispose();
+  }
+
+  #callByTrend(call: Call): TracedCall | undefined {
+    const resized = this.#byTrend(call);
+    return resized && this.#trace.callOf(resized);
   }
 
   #byTrend(call: Call): Resized | undefined {

@@ -39,6 +39,13 @@ export class TracedCall {
     return [this.#whole ??= typeof whole === "function" ? whole() : whole, tensors.concat(captured)];
   }
 
+  /** Does the planning that its first run would. */
+  compile(): void {
+    const { folded, whole } = this.#parts;
+    if (folded) folded.replay.compile();
+    else if (typeof whole !== "function") (this.#whole = whole).compile();
+  }
+
   run(tensors: readonly Tensor[]): unknown {
     this.guards.beforeRun();
     const [replay, inputs] = this.prepare(tensors);

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
+import { library } from "../../src/native/library.ts";
 import { Recipe } from "../../src/onnx/graph/recipe.ts";
 import { Tracer } from "../../src/onnx/graph/tracer.ts";
 import { seededUniform } from "../../src/testing/case.ts";
@@ -187,6 +188,31 @@ test("a size that does not fit is named as in a first run, and later sizes work"
   await run(30);
   await assertRefuses(run(201), "shape_mismatch", /in the Mul node/);
   assertEquals((await run(31)).y.shape, [1, 31, width]);
+});
+
+test("a size that comes by equal strides is planned beforehand, and sees weights that change meanwhile", async () => {
+  const nodes = [node("Exp", ["square"], "folded"), node("MatMul", ["x", "folded"], "y")];
+  using net = await loadOnnx(model(nodes, { initializers }), { device: "cpu" });
+  const native = library(), { compile, run } = native;
+  let calls: string[] = [];
+  const callsFor = async (rows: number) => {
+    const inputs = { x: gb.randn([rows, width], { device: "cpu" }) };
+    calls = [];
+    assertClose((await net.run(inputs)).y, net.apply(inputs).y, 1e-5);
+    return calls;
+  };
+  native.compile = (...args) => (calls.push("compile"), compile(...args));
+  native.run = (...args) => (calls.push("run"), run(...args));
+  try {
+    for (let rows = 5; rows < 23; rows += 3) await callsFor(rows);
+    assertEquals(await callsFor(23), ["run", "compile"]);
+    net.loadWeights({ square: gb.randn([width, width]) });
+    for (const rows of [26, 29, 32]) await callsFor(rows);
+    assertEquals(await callsFor(33), ["compile", "run"]);
+    for (const rows of [12, 9, 6, 3, 0, 35]) await callsFor(rows);
+  } finally {
+    Object.assign(native, { compile, run });
+  }
 });
 
 test("plans of new sizes follow the weights, and tell one tensor given twice from two", async () => {
