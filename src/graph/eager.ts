@@ -13,7 +13,7 @@ import { type Node, operand, type Scalar } from "./node.ts";
 import { Words } from "./words.ts";
 
 export function runOptions(): number {
-  return Number(modes.queued) | Number(modes.poison) << 1 | Number(modes.awaited) << 2;
+  return Number(modes.queued) | Number(modes.poison) << 1;
 }
 
 /** The handle of a tensor that has real contents. It may run a graph, so no other may be half encoded. */

@@ -5,6 +5,7 @@ import { library } from "../native/library.ts";
 import { nativeText } from "../native/status.ts";
 import { deviceNumber } from "../tensor/device.ts";
 import { rowMajor } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import { adoptHandle } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { handleOf, runOptions } from "./eager.ts";
@@ -115,7 +116,7 @@ export class Replay {
       if (!plan) return native.evaluate(native.context, deviceNumber(stage.device), array, start, length, runOptions());
       return timed
         ? native.explain(native.context, plan, array, length)
-        : native.run(native.context, plan, array, length, runOptions());
+        : native.run(native.context, plan, array, length, runOptions() | Number(modes.awaited) << 2);
     });
     // Before any other native call replaces the text.
     const report = timed ? nativeText() : "";

@@ -53,7 +53,7 @@ export interface Modes {
   scope: WeakRef<Tensor>[] | undefined;
   /** Runs only join their device's queue, whose thread does the work. */
   queued: boolean;
-  /** The caller will do nothing but wait for its queued runs, so one of about a millisecond may run at once. */
+  /** The caller will do nothing but wait for its jitted call, so one of about a millisecond need not be queued. */
   awaited: boolean;
   /** Runs first fill their results and scratch memory with NaN, to expose stale reads. */
   poison: boolean;

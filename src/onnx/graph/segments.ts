@@ -60,7 +60,8 @@ export class JittedEvaluator extends Evaluator {
     const segments = this.#segments.get(graph) ?? new Map<number, Segment>();
     const { end, inputs, outputs, run } = segments.get(from) ?? this.#cut(graph, segments, from, graph.steps.length);
     if (end === from) {
-      this.runSteps(graph, scope, from, from + 1);
+      // A loop may make any number of brief runs.
+      withMode("awaited", false, () => this.runSteps(graph, scope, from, from + 1));
       return from + 1;
     }
     try {
