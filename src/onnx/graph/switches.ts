@@ -22,23 +22,23 @@ function controlInputs({ type, inputs, operator }: Step): string[] {
 
 /** The values whose contents the graph needs, and could work out beforehand if it knew those that are `given`. */
 function controlValues(graph: Graph, given: Iterable<string>): Set<string> {
-  const knowable = new Set(["", ...given]), steering = new Set<string>();
+  const knowable = new Set(["", ...given]), control = new Set<string>();
   for (const [name, value] of graph.stored) if (value instanceof Known) knowable.add(name);
   for (const { operator, inputs, outputs } of graph.steps) {
     const isKnowable = operator.isFree || (!operator.isImpure && inputs.every((name) => knowable.has(name)));
     if (isKnowable) outputs.forEach((name) => knowable.add(name));
   }
   for (const step of graph.steps.toReversed()) {
-    const leadsOn = !step.operator.isFree && step.outputs.some((name) => name && steering.has(name));
+    const leadsOn = !step.operator.isFree && step.outputs.some((name) => name && control.has(name));
     const inBranches = branchesOf(step).flatMap((branch) => {
       const captures = branch.captures.filter((name) => knowable.has(name)), inner = controlValues(branch, captures);
       return captures.filter((name) => inner.has(name));
     });
     for (const name of [...leadsOn ? step.inputs : controlInputs(step), ...inBranches]) {
-      if (knowable.has(name)) steering.add(name);
+      if (knowable.has(name)) control.add(name);
     }
   }
-  return steering;
+  return control;
 }
 
 export class Switches {
@@ -47,8 +47,8 @@ export class Switches {
 
   constructor(graph: Graph, inputs: readonly OnnxValueInfo[]) {
     const names = inputs.filter(({ dtype, shape }) => !isFloat(dtype) && shape.length <= 1).map(({ name }) => name);
-    const steering = names.length > 0 ? controlValues(graph, names) : new Set();
-    this.#seen = new Map(names.filter((name) => steering.has(name)).map((name) => [name, new Set()]));
+    const control = names.length > 0 ? controlValues(graph, names) : new Set();
+    this.#seen = new Map(names.filter((name) => control.has(name)).map((name) => [name, new Set()]));
   }
 
   /** Whether what was given for an input is worth a look by `known`. One on a GPU could not be read without a wait. */
