@@ -116,6 +116,21 @@ test("the determinant of a singular matrix is 0, and its gradient the cofactors"
   assertClose(gb.grad(det)(matrix([[0, 1], [0, 0]])), [0, 0, -1, 0]);
 });
 
+test("a triangular matrix is solved however ill-conditioned, and its determinant is its diagonal's product", () => {
+  gb.seed(3);
+  // The inverse of the lower one has elements of up to 3 ** 39.
+  const n = 41, lower = gb.tril(gb.full([n, n], -2), -1).add(gb.diag(gb.rand([n]).mul(0.2).add(0.9)));
+  for (const given of [lower, lower.transpose()]) {
+    const a = gb.param(given), b = gb.param(gb.ones([n]));
+    assertClose(gb.linalg.det(a), gb.diag(a).prod(), 1e-5);
+    const x = gb.withGradTape(() => gb.linalg.solve(a, b).mul(1e-20).sum());
+    // The sum is linear in b, which is ones.
+    assertClose((gb.backward(x).get(b) as gb.Tensor).sum(), x, 1e-5);
+  }
+  const signs = gb.tril(gb.randn([120, 120]).mul(3), -1).add(gb.eye(120));
+  assertClose(gb.linalg.det(signs), gb.tensor(1), 0);
+});
+
 test("equal values spoil no gradient that does not depend on their vectors", () => {
   assertClose(gb.grad((a) => eigh(a).values.sum())(gb.eye(2, cpu)), [1, 0, 0, 1]);
   assertClose(gb.grad((a) => svd(a).s.sum())(gb.eye(2, cpu)), [1, 0, 0, 1]);

@@ -25,12 +25,23 @@ pub const Lu = struct {
     pub fn of(space: *Space, a: matrices.View(f32)) Lu {
         const lu: Lu = .{ .factors = space.copyOf(a), .swaps = space.vector(u64, a.rows) };
         for (lu.swaps, 0..) |*swap, i| swap.* = i;
-        // The gradients of QR and Cholesky solve with such matrices.
+        // Exchanging the rows of a triangular matrix would lose its exact pivots, and could make it look singular.
         const is_upper = for (0..a.rows) |row| {
             if (!std.mem.allEqual(f32, a.line(row, 0)[0..row], 0)) break false;
         } else true;
-        if (!is_upper) lu.eliminate(space.*, 0, a.rows);
+        if (is_upper) return lu;
+        const is_lower = for (0..a.rows) |row| {
+            if (a.at(row, row).* == 0 or !std.mem.allEqual(f32, a.line(row, 0)[row + 1 ..], 0)) break false;
+        } else true;
+        if (is_lower) lu.divideByDiagonal() else lu.eliminate(space.*, 0, a.rows);
         return lu;
+    }
+
+    fn divideByDiagonal(lu: Lu) void {
+        const a = lu.factors;
+        for (0..a.rows) |row| for (0..row) |column| {
+            a.at(row, column).* /= a.at(column, column).*;
+        };
     }
 
     fn eliminate(lu: Lu, space: Space, first: usize, count: usize) void {
