@@ -9,7 +9,7 @@ import { assertClose } from "../../support/close.ts";
 import { vulkanTest } from "../../support/devices.ts";
 import { exportCases } from "../../support/export_cases.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
-import { floats, int64s, model, node, types, value } from "../../support/onnx.ts";
+import { floats, int64s, microsoft, model, node, types, value } from "../../support/onnx.ts";
 import { assertNotExported, assertRoundTrip } from "../../support/round_trip.ts";
 
 const { layers } = gb;
@@ -102,6 +102,44 @@ test("an imported graph is exported with its tuned weights, alone or in a model"
   assertClose(await runFile(folder.file("net.onnx"), inputs), net.apply(inputs).y, 1e-4);
   net.trainable = false;
   await assertRoundTrip({ make: () => tuned });
+});
+
+test("a decoder of com.microsoft's operators is exported with 4-bit weights, for prompts and for steps", async () => {
+  using folder = scratch();
+  gb.seed(4);
+  const random = (name: string, shape: number[]) => floats(name, shape, gb.rand(shape).mul(0.1).data("f32"));
+  const packed = {
+    name: "w",
+    dims: [48, 1, 16],
+    type: types.u8,
+    raw: gb.randInt(0, 256, [768], { dtype: "u8" }).data(),
+  };
+  const bytes = model([
+    microsoft("MatMulNBits", ["x", "w", "scales"], "qkv", { K: 32, N: 48, bits: 4, block_size: 32 }),
+    node("Shape", ["mask"], "total", { start: 1 }),
+    microsoft("GroupQueryAttention", ["qkv", "", "", "pk", "pv", "last", "total"], ["y", "k", "v"], {
+      num_heads: 1,
+      kv_num_heads: 1,
+    }),
+  ], {
+    inputs: [
+      ...[value("x", [2, "steps", 32]), value("mask", [2, "total"]), value("last", [2], types.i32)],
+      ...["pk", "pv"].map((name) => value(name, [2, 1, "past", 16])),
+    ],
+    outputs: ["y", "k", "v"].map((name) => value(name)),
+    initializers: [packed, random("scales", [48])],
+  });
+  using net = await loadOnnx(bytes, { device: "cpu" });
+  await exportOnnx(net, folder.file("decoder.onnx"));
+  using again = await loadOnnx(folder.file("decoder.onnx"), { device: "cpu" });
+  for (const [steps, past] of [[9, 0], [1, 9], [3, 10]]) {
+    const [pk, pv] = [0, 1].map(() => gb.randn([2, 1, past, 16])), total = steps + past;
+    const last = gb.tensor([total - 1, total - 2], { dtype: "i32" });
+    const inputs = { x: gb.randn([2, steps, 32]), mask: gb.ones([2, total]), last, pk, pv };
+    const [found, wanted] = [again, net].map((each) => each.apply(inputs));
+    // Gabbro may round the other factor of such a product to 8 bits.
+    for (const name of ["y", "k", "v"]) assertClose(found[name], wanted[name], 5e-2, name);
+  }
 });
 
 test("external data lies beside the model", async () => {

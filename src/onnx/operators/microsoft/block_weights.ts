@@ -7,6 +7,7 @@ import { type Packed, takeBlocked, unpacked } from "../../../ops/packed_integers
 import { shown } from "../../../tensor/arguments.ts";
 import { isFloat } from "../../../tensor/dtype.ts";
 import type { Shape } from "../../../tensor/layout.ts";
+import { modes } from "../../../tensor/modes.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { flag, ignored, int, oneOf } from "../../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../../graph/operator.ts";
@@ -38,7 +39,8 @@ function matMulNBits(call: Call, given: AttributesOf<typeof productAttributes>):
   const zeros = () => isFloat(call.value(3).dtype) ? call.input(3).reshape(perBlock) : zerosAt(call, 3, bits, perBlock);
   const zero = call.has(3) ? zeros() : 2 ** (bits - 1);
   const finished = (y: Tensor) => plusAny(y, call.optional(5)).cast(x.dtype);
-  if (!call.has(4) && suitsBlockProduct(blockSize)) {
+  // An exported file keeps the packed bytes, and has nodes that make floats of them.
+  if (!call.has(4) && suitsBlockProduct(blockSize) && !modes.witness) {
     return finished(blockProduct(x, { values, bits, scale, zero, blockSize }));
   }
   // `g_idx` names the block of each column.

@@ -4,6 +4,7 @@
 import { attentionStages } from "../../../ops/attention_definition.ts";
 import { along, padAxis, placesAlong, sliceAxis } from "../../../ops/axes.ts";
 import * as ops from "../../../ops/mod.ts";
+import { modes } from "../../../tensor/modes.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
 import { flag, float, ignored, int, oneOf } from "../../graph/attributes.ts";
 import { type AttributesOf, type Call, operator, type Operators } from "../../graph/operator.ts";
@@ -54,6 +55,8 @@ function appended(call: Call, fresh: readonly Tensor[], places: Tensor, capacity
   // Unlike padding, a concatenation writes each element once, and takes in the selections around it.
   const filled = (x: Tensor): Tensor => {
     const { shape, dtype, device } = x, blank = ops.zeros([], { dtype, device });
+    // Export can find a formula for the capacity, but not for what each part lacks of it.
+    if (modes.witness) return sliceAxis(padAxis(x, 2, 0, capacity), 2, 0, capacity);
     return shape[2] === capacity ? x : ops.concat([x, blank.broadcastTo(shape.with(2, capacity - shape[2]))], 2);
   };
   if (!call.has(pastKeys) || call.value(pastKeys).shape[2] === 0) return fresh.map(filled);
@@ -95,7 +98,9 @@ function groupQueryAttention(call: Call, given: Given): Tensor[] {
   }
   const [keys, values] = appended(call, [k, parts[2]], places, capacity);
 
-  const mayBePadded = steps > 1 && isPrompt, { causal, local_window_size: window } = given;
+  // An exported file must serve a prompt and a later call alike. The mask hides nothing more in the latter.
+  const mayBePadded = (steps > 1 && isPrompt) || modes.witness !== undefined,
+    { causal, local_window_size: window } = given;
   const options = {
     causal,
     lengths: causal ? starts.add(steps) : ends,
