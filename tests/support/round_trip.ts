@@ -3,11 +3,16 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { assert, assertEquals } from "@std/assert";
 import { exportOnnx, loadOnnx } from "gabbro/onnx";
+import { sweepLimits } from "../../src/onnx/export/sizes/sweep.ts";
 import { decode } from "../../src/onnx/file/decode.ts";
 import { messages } from "../../src/onnx/file/schema.ts";
 import { assertClose, flat } from "./close.ts";
 import { built, examples, type ExportCase } from "./export_cases.ts";
 import { assertRefuses, scratch } from "./files.ts";
+
+// Hundreds of cases would each be run at hundreds of sizes. The tests of that sweep put its limit back.
+export const usualSweep: number = sweepLimits.sizes;
+sweepLimits.sizes = 8;
 
 /** Gives the file's inputs, outputs and graph. `sizeSets` are as for `examples`. */
 export async function assertRoundTrip(given: ExportCase, sizeSets?: number[][]) {

@@ -22,7 +22,9 @@ import { modelBytes } from "./write.ts";
 
 /** A run may make this many elements, or a few times what the main tracing would. */
 const mostElements = 2 ** 24, mostTimesMain = 4;
-/** Of an output's largest element. Rounding to 16 bits or to blocks differs with the order of the work. */
+/** Where the only other choice is to refuse. */
+const mostIfUnchecked = 2 ** 29;
+/** Of an output's largest element. Rounding to 16 bits, bytes or blocks differs with the order of the work. */
 const tolerances = { exact: 1e-4, rounded: 5e-2 };
 
 /** From a number between 0 and 1, which is shared by a row of the last axis, and the element's own. */
@@ -155,7 +157,9 @@ export async function firstMismatch(
   exported: NamedGraph,
 ): Promise<Mismatch | undefined> {
   if (others.length === 0) return undefined;
-  const isRounded = allOperands(main.graph).some(({ dtype, weight }) => /f16/.test(dtype) || weight?.isQuantized);
+  const isRounded = allOperands(main.graph).some(({ dtype, weight }) =>
+    /f16/.test(dtype) || weight && (weight.isQuantized || /8/.test(dtype))
+  );
   const isRandom = allNodes(main.graph).some(({ type }) => type.startsWith("Random"));
   const branch = isRandom && others.find((each) => firstOtherCall(each, main));
   if (branch) return mismatch(source, main, branch, "random results cannot be compared");
@@ -168,8 +172,9 @@ export async function firstMismatch(
     const limit = Math.max(mostElements, mostTimesMain * elementsIn(main)), agreed = new Set<string>();
     let failure: Mismatch | undefined;
     for (const tracing of others.toSorted((a, b) => elementsIn(a) - elementsIn(b))) {
-      const unchecked = agreed.has(`${tracing.outline}`) ? undefined : "that is too large to compare the two";
-      const problem = elementsIn(tracing) > limit ? unchecked : comparison.problemAt(tracing.sizes);
+      const isKnown = agreed.has(`${tracing.outline}`), most = isKnown ? limit : Math.max(limit, mostIfUnchecked);
+      const unchecked = isKnown ? undefined : "that is too large to compare the two";
+      const problem = elementsIn(tracing) > most ? unchecked : comparison.problemAt(tracing.sizes);
       if (typeof problem === "string") return mismatch(source, main, tracing, problem);
       if (problem) {
         failure ??= mismatch(source, main, tracing, `it could not be run to compare the two (${problem.message})`);

@@ -1,5 +1,6 @@
 // What is exported, be it a model, a layer, an imported graph or a function, as a function of named inputs.
 
+import { isEven } from "../../model/even_sizes.ts";
 import { Network } from "../../model/network.ts";
 import { type AnyLayer, Layer } from "../../nn/layer.ts";
 import { inFormOf, listOf, type Tensors } from "../../nn/symbolic.ts";
@@ -39,6 +40,8 @@ export interface Source {
   /** The names of the sizes that can vary. */
   readonly axes: readonly string[];
   readonly weightNames: ReadonlyMap<Tensor, string>;
+  /** Undefined if it is all built-in layers. `numbers` are those at which its code may be seen to branch. */
+  readonly code?: { readonly numbers: readonly number[] };
   /** Where its inputs must be. */
   device: string;
   /** Its outputs by name, as at inference. */
@@ -53,11 +56,27 @@ interface Parts {
   readonly declared?: Inputs;
   readonly weights?: Record<string, Tensor>;
   readonly device?: string;
+  readonly code?: Source["code"];
   run(inputs: Record<string, Tensor>): unknown;
 }
 
 function numbered<Item>(name: string, items: readonly Item[]): Record<string, Item> {
   return Object.fromEntries(items.map((item, i) => [items.length > 1 ? `${name}_${i}` : name, item]));
+}
+
+const comparedNumber = /(?:[=!]==?|(?<!=)[<>]=?|case)\s*(\d[\d_e]*)\b|\b(\d[\d_e]*)\s*(?:[=!]==?|[<>])/g;
+
+/** Whole numbers, and those that the text of a function or a class compares something with. */
+function numbersIn(item: unknown): number[] {
+  if (typeof item !== "function") return Number.isSafeInteger(item) ? [item as number] : [];
+  const texts = Array.from(String(item).matchAll(comparedNumber), ([, right, left]) => right ?? left);
+  return texts.flatMap((text) => numbersIn(Number(text.replaceAll("_", ""))));
+}
+
+function codeOf(layer: AnyLayer): Source["code"] {
+  const own = [...layer.allLayers().keys()].filter((each) => !isEven(each));
+  const items = own.flatMap((each) => [each.constructor, ...Object.values(each), ...Object.values(each.layerOptions)]);
+  return own.length > 0 ? { numbers: [...new Set(items)].flatMap(numbersIn) } : undefined;
 }
 
 function ofLayer(layer: AnyLayer): Parts {
@@ -79,7 +98,7 @@ function ofLayer(layer: AnyLayer): Parts {
     return Object.fromEntries(listOf(outputs).map((y, i) => [names[i], y]));
   };
   const device = isNetwork ? layer.device : layer.allWeights()[0]?.device;
-  return { declared: form && declared, weights: layer.weights(), device, run };
+  return { declared: form && declared, weights: layer.weights(), device, code: codeOf(layer), run };
 }
 
 function partsOf(model: unknown): Parts {
@@ -88,13 +107,14 @@ function partsOf(model: unknown): Parts {
     const declared = Object.fromEntries(model.inputs.map(({ name, shape, dtype }) => {
       return [name, { shape: shape.map((size) => size === "?" ? null : size), dtype }];
     }));
-    return { declared, weights: model.weights(), device: model.device, run: (inputs) => model.apply(inputs) };
+    const { device } = model, code = { numbers: [] };
+    return { declared, weights: model.weights(), device, code, run: (inputs) => model.apply(inputs) };
   }
   if (typeof model !== "function") {
     throw invalidArgument(op, `expected a model, a layer or a function, not ${shown(model)}`);
   }
   checkSynchronous(op, model);
-  return { run: (inputs) => refusePromise(op, model(inputs)) };
+  return { code: { numbers: numbersIn(model) }, run: (inputs) => refusePromise(op, model(inputs)) };
 }
 
 function described(name: string, input: ExportedInput, otherwise: Dtype = "f32"): OnnxValueInfo {
@@ -135,11 +155,13 @@ function checkOutputs(result: unknown, inputs: readonly OnnxValueInfo[]): Record
 }
 
 export function sourceOf(model: unknown, given: Inputs | undefined): Source {
-  const { declared, weights = {}, device = defaultDevice(), run } = partsOf(model), inputs = inputsOf(declared, given);
+  const { declared, weights = {}, device = defaultDevice(), code, run } = partsOf(model);
+  const inputs = inputsOf(declared, given);
   return {
     inputs,
     axes: [...new Set(inputs.flatMap(({ shape }) => shape).filter((size) => typeof size === "string"))],
     weightNames: new Map(Object.entries(weights).map(([name, x]) => [x, name])),
+    code,
     device,
     run(tensors): Record<string, Tensor> {
       const named = Object.fromEntries(inputs.map(({ name }, i) => [name, tensors[i]]));

@@ -28,12 +28,23 @@ export function hasSameOutline(a: Tracing, b: Tracing): boolean {
 }
 
 /** Ops that code often skips where they would change nothing. */
-const moves = /^(reshape|flatten|(un)?squeeze|transpose|broadcastTo|slice|pad|concat|zeros|tensor|cast|to|withMask)$/;
+const moves =
+  /^(reshape|flatten|(un)?squeeze|transpose|broadcastTo|slice|pad|concat|resize|zeros|tensor|cast|to|withMask)$/;
 
 /** Where the source's own arithmetic first differs between two tracings, if it does. */
 export function firstOtherCall(a: Tracing, b: Tracing): string | undefined {
-  const [own, other] = [a, b].map(({ calls }) => calls.filter((name) => !moves.test(name)));
+  const [own, other] = [a, b].map(arithmeticOf);
   return own.find((name, i) => name !== other[i]) ?? other[own.length];
+}
+
+/** Whether the source's own arithmetic in one tracing is that of another, less some calls. */
+export function onlySkips(shorter: Tracing, longer: Tracing): boolean {
+  const own = arithmeticOf(shorter);
+  return arithmeticOf(longer).reduce((found, name) => found + Number(name === own[found]), 0) === own.length;
+}
+
+function arithmeticOf({ calls }: Tracing): string[] {
+  return calls.filter((name) => !moves.test(name));
 }
 
 const weightNumbers = new WeakMap<Weight, number>();
@@ -57,16 +68,18 @@ function outlineOf(graph: Graph, numbers: Map<Value, number> = new Map()): strin
   });
 }
 
-function record(trace: Trace, source: Source, weights: Weights, sizes: readonly number[]): Tracing {
-  const recorder = new Recorder(weights), { device } = source;
-  const inputs = shapesAt(source, sizes).map((shape, i) => ({ shape, dtype: source.inputs[i].dtype }));
-  const standIns = inputs.map((input, i) => {
-    const { shape, dtype } = input;
+/** The source's inputs. They have no storage, so no size costs memory. */
+export function standInsAt(trace: Trace, source: Source, sizes: readonly number[]): Tensor[] {
+  return shapesAt(source, sizes).map((shape, i) => {
     checkLimits(op, shape);
-    // It has no storage, so no size costs memory.
-    const argument = new Tensor(rowMajor([...shape]), dtype, device, sizeOf(shape));
-    return recorder.bind(trace.standIn(argument, i), input);
+    return trace.standIn(new Tensor(rowMajor(shape), source.inputs[i].dtype, source.device, sizeOf(shape)), i);
   });
+}
+
+function record(trace: Trace, source: Source, weights: Weights, sizes: readonly number[]): Tracing {
+  const recorder = new Recorder(weights), standIns = standInsAt(trace, source, sizes);
+  const inputs = standIns.map(({ shape, dtype }) => ({ shape: [...shape], dtype }));
+  standIns.forEach((x, i) => recorder.bind(x, inputs[i]));
   const results = withMode("witness", recorder, () => source.run(standIns));
   for (const { tensor, argument, initial, current } of trace.inputs.values()) {
     if (initial === current || argument !== undefined) continue;

@@ -4,8 +4,9 @@ import { test } from "node:test";
 import { assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { fit } from "../../../src/onnx/export/sizes/fit.ts";
+import { sweepLimits } from "../../../src/onnx/export/sizes/sweep.ts";
 import { chooser } from "../../support/random_model.ts";
-import { assertNotExported, assertRoundTrip, ofSteps } from "../../support/round_trip.ts";
+import { assertNotExported, assertRoundTrip, ofSteps, usualSweep } from "../../support/round_trip.ts";
 
 const stepsOf = (x) => x.shape[1], firstSteps = (x, count) => x.slice([], [null, count]);
 
@@ -81,4 +82,40 @@ test("what would be wrong at another size is refused", async () => {
     await assertNotExported(make(), { inputs }, "unsupported", message);
   }
   await assertRoundTrip({ ...ofSteps((x) => x.add(table(x))), inputs: { x: { shape: ["batch", 6, 4] } } });
+});
+
+test("a branch for one size alone is found, wherever its number is kept", async (t) => {
+  const { sizes } = sweepLimits;
+  sweepLimits.sizes = usualSweep;
+  t.after(() => void (sweepLimits.sizes = sizes));
+  const { below } = chooser(1), special = 9 + below(500), isSpecial = (x) => stepsOf(x) === special;
+  const [a, b] = [gb.ones([4]), gb.zeros([4])], inputs = { x: { shape: [2, "steps", 4] } };
+  const branching = [
+    (x) => isSpecial(x) ? x.relu() : x,
+    (x) => x.mul(isSpecial(x) ? 2 : 3),
+    (x) => x.div(isSpecial(x) ? special - 1 : stepsOf(x)),
+    (x) => x.add(isSpecial(x) ? a : b),
+    (x) => [x.sin(), x.cos()][Number(isSpecial(x))],
+    (x) => gb.scan((sum, row) => [isSpecial(x) ? sum.sub(row) : sum.add(row), null], x.sum(0), x)[0],
+  ];
+  for (const fn of branching) await assertNotExported(({ x }) => fn(x), { inputs }, "unsupported", /./);
+  await assertNotExported(({ x }) => x.shape[1] === 1500 ? x.neg() : x, { inputs }, "unsupported", /steps = 1500/);
+  await assertNotExported(({ x }) => x.shape[1] > 480_000 ? x.neg() : x, { inputs }, "unsupported", /steps = 480001/);
+  const images = { x: { shape: [1, "height", "width"] } };
+  const ofSquare = ({ x }) => x.shape[1] === special && x.shape[2] === special ? x.neg() : x;
+  await assertNotExported(ofSquare, { inputs: images }, "unsupported", new RegExp(`width = ${special}`));
+
+  class Cached extends gb.Layer {
+    trainedLength = 777;
+    forward(x: gb.Tensor): gb.Tensor {
+      return x.mul(x.shape[1] === this.trainedLength ? 1 : 2);
+    }
+  }
+  const model = gb.sequential([new Cached("Cached", { inputShape: [null, 4] })]);
+  await assertNotExported(model, {}, "unsupported", /mul is given a number/);
+
+  // A shortcut is exported if it changes no result.
+  await assertNotExported(({ x }) => isSpecial(x) ? x : x.mul(2), { inputs }, "unsupported", /where the model gives/);
+  const skipping = (x) => isSpecial(x) ? x : x.mul(special).div(stepsOf(x));
+  await assertRoundTrip({ make: () => ({ x }) => skipping(x), inputs }, [[special], [special + 1]]);
 });

@@ -4,14 +4,17 @@
 import { shown } from "../../../tensor/arguments.ts";
 import { advice, allNodes, allOperands, refusal, unsupported } from "../graph.ts";
 import { sizesText, type Source } from "../source.ts";
-import { firstOtherCall, hasSameOutline, traceAt, type Tracing } from "../tracing.ts";
+import { firstOtherCall, hasSameOutline, onlySkips, traceAt, type Tracing } from "../tracing.ts";
 import type { Weights } from "../weights.ts";
+import { oddSizes } from "./sweep.ts";
 
 /** Primes first, which are least likely to be a special case; then sizes for code that needs a multiple or a square. */
 const firstTries = [37, 41, 43, 11, 13, 97, 101, 64, 96, 256, 224, 8, 16, 36, 840, 6720, 16000, 32000, 5, 4, 3, 2];
 const batchTries = [3, 5, ...firstTries];
 /** Every small size, and then odd and even ones up to a great length. */
 const ladder = [1, 2, 3, 4, 5, 6, 7, 8, 16, 31, 64, 100, 129, 256, 511, 1024, 4099, 20011];
+/** A number in the code is tried as a size up to this one, if the climb has reached its top. */
+const largestNamed = 2 ** 20;
 /** The climb stops once a tracing holds this many more numbers than the main one, as a square table soon does. */
 const mostGrowth = 2 ** 18;
 /** What a node costs, in those numbers. */
@@ -35,6 +38,8 @@ export class Survey {
   readonly #tried = new Map<string, Tracing | Error>();
   /** Sets of axes that can grow together while the others stay. An axis is alone unless it must match another. */
   readonly #groups: number[][] = [];
+  /** At a size that the sweep has found, these leave out calls that may change nothing there. Comparison will tell. */
+  readonly #shortcuts = new Set<Tracing>();
   readonly #isBatch: readonly boolean[];
 
   constructor(readonly source: Source, readonly weights: Weights) {
@@ -70,7 +75,11 @@ export class Survey {
     size: number,
     group: readonly number[] | undefined = this.#groups.find((each) => each.includes(axis)),
   ): Tracing | undefined {
-    const tracing = this.#at(this.#moved(group ?? [axis], axis, size));
+    return this.#checkedAt(this.#moved(group ?? [axis], axis, size));
+  }
+
+  #checkedAt(sizes: readonly number[]): Tracing | undefined {
+    const tracing = this.#at(sizes);
     if (tracing) this.#checkCalls(tracing);
     return tracing;
   }
@@ -118,7 +127,8 @@ export class Survey {
 
   /** A size of 1 is a special case in much code, and is left for the comparison of results to judge. */
   #checkCalls(tracing: Tracing): void {
-    const name = !tracing.sizes.includes(1) && firstOtherCall(tracing, this.main);
+    const name = !tracing.sizes.includes(1) && !this.#shortcuts.has(tracing) &&
+      firstOtherCall(tracing, this.main);
     if (!name) return;
     const [here, there] = [tracing, this.main].map(({ sizes }) => sizesText(this.source, sizes));
     const problem = `the model calls other ops at ${here} than at ${there}, from ${name} on`;
@@ -140,6 +150,15 @@ export class Survey {
     }
   }
 
+  /** Traces the source where it does something new along a line of sizes, and gives those that it takes. */
+  #sweep(sizesWith: (size: number) => number[], largest: number): number[] {
+    return oddSizes(this.source, sizesWith, largest).filter(({ size, isAlone }) => {
+      const tracing = this.#at(sizesWith(size));
+      if (tracing && isAlone && onlySkips(tracing, this.main)) this.#shortcuts.add(tracing);
+      return this.#checkedAt(sizesWith(size));
+    }).map(({ size }) => size);
+  }
+
   #climb(): void {
     const limit = costOf(this.main) + mostGrowth;
     const taken = this.#groups.map((group) => {
@@ -154,7 +173,9 @@ export class Survey {
       climb(ladder);
       // Code that needs a multiple of some number takes few of those.
       if (sizes.length < ladder.length / 2) climb([2, 3, 4, 5, 7, 9, 25].map((times) => times * own));
-      this.#findBranches(group, [...sizes, own].sort((a, b) => a - b));
+      const top = Math.max(own, ...sizes), largest = top < ladder[ladder.length - 1] ? top : largestNamed;
+      const odd = this.#sweep((size) => this.#moved(group, axis, size), largest);
+      this.#findBranches(group, [...sizes, ...odd, own].sort((a, b) => a - b));
       return sizes;
     });
     // An axis that must match another may still be 1, and broadcast.
@@ -165,8 +186,14 @@ export class Survey {
         const modest = taken[i].filter((size) => size <= 256);
         return modest.length === 0 ? from : this.#moved(group, group[0], modest[pick(i) % modest.length], from);
       }, this.main.sizes);
-      const tracing = this.#at(sizes);
-      if (tracing) this.#checkCalls(tracing);
+      this.#checkedAt(sizes);
     }
+    // A branch may be for one square image, or for as many queries as keys.
+    const lengths = this.#groups.filter(([axis]) => !this.#isBatch[axis]);
+    if (lengths.length < 2) return;
+    const square = (size: number) =>
+      lengths.reduce((from, group) => this.#moved(group, group[0], size, from), [...this.main.sizes]);
+    const largest = Math.min(...lengths.map((group) => Math.max(...taken[this.#groups.indexOf(group)])));
+    this.#sweep(square, largest);
   }
 }
