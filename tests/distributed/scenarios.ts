@@ -2,7 +2,6 @@
 
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import process from "node:process";
 import * as gb from "gabbro";
 import type { Group } from "gabbro/distributed";
 import { flat } from "../support/close.ts";
@@ -150,7 +149,7 @@ export const scenarios: Record<string, Scenario> = {
   "layers that mix the samples": ({ group }) => trainedWithEach(mixers, group),
 
   "random chains of ops"({ group }) {
-    const seeds = Array.from({ length: Number(process.env.GABBRO_TEST_CHAINS ?? 8) }, (_, seed) => seed);
+    const seeds = Array.from({ length: 8 }, (_, seed) => seed);
     return trainedWithEach(Object.fromEntries(seeds.map((seed) => [`seed ${seed}`, randomMixer(seed)])), group);
   },
 
