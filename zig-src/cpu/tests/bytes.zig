@@ -148,6 +148,16 @@ test "convolutions of bytes, at random sizes and in groups" {
     try checkProduct(windowOf(.{ 1, 3, 4, 350 }, 17, 1, .{ 3, 1, 1, 1 }), .{ .zeros = .one, .order = by_filter });
 }
 
+test "3x3 convolutions of many pixels are exact, with odd sides, any padding and the most channels" {
+    const forms = [_]Form{ .{}, .{ .x = .i8, .weights = .u8, .order = by_filter }, .{ .zeros = .each } };
+    for (forms, 0..) |form, pad| {
+        try checkProduct(windowOf(.{ 1, 15, 17, 16 }, 8, 1, .{ 3, 1, 1, @intCast(pad) }), form);
+        try checkProduct(windowOf(.{ 7, 7, 6, 32 }, 85, 1, .{ 3, 1, 1, @intCast(pad) }), form);
+    }
+    try checkProduct(windowOf(.{ 1, 4, 139, 16 }, 270, 1, .{ 3, 1, 1, 1 }), .{ .x = .i8 });
+    try checkProduct(windowOf(.{ 1, 12, 12, 1024 }, 9, 1, .{ 3, 1, 1, 1 }), .{ .is_extreme = true });
+}
+
 test "rows of floats by weights of bytes" {
     try checkProduct(matmulOf(1, 1, 301, 1101), .{ .x = .f32, .weights = .u8, .zeros = .each });
     try checkProduct(matmulOf(2, 19, 70, 130), .{ .x = .f32, .zeros = .one, .order = by_filter });

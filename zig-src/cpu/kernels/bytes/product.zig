@@ -11,6 +11,7 @@ const channelwise = @import("channelwise.zig");
 const Operands = @import("operands.zig").Operands;
 const Weights = @import("weights.zig").Weights;
 const byteOf = @import("weights.zig").byteOf;
+const winograd = @import("winograd.zig");
 const Range = products.Range;
 
 pub fn scratchBytes(work: *const kernel.ByteProduct) u64 {
@@ -22,6 +23,7 @@ pub fn run(job: *const Job, work: *const kernel.ByteProduct) void {
     if (work.x_zero == null) return multiplyFloats(job, work);
     if (work.window.isDepthwise()) return channelwise.depthwise(job, work);
     const operands: Operands = .of(job, work);
+    if (simd.isa == .avx2 and !job.has(.avx2_vnni) and winograd.run(&operands)) return;
     const window = &operands.window;
     const m, const n = .{ operands.rows(), window.out_channels / window.groups };
     matmul.runStack(
