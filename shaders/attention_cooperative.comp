@@ -1,4 +1,4 @@
-// Attention on the device's matrix units, for aligned 16-bit operands.
+// Attention on the device's matrix units, for aligned operands.
 //
 // A subgroup keeps its own steps and their sums in registers. The workgroup stages COLUMNS of the other side in shared
 // memory, and each subgroup takes them STEP_BLOCKS matrices at a time. Scores become weights where they lie, since the
@@ -8,10 +8,7 @@
 // and there is no pass over queries here to work them out again.
 #version 460
 #extension GL_KHR_shader_subgroup_vote : require
-#extension GL_EXT_spirv_intrinsics : require
 #include "cooperative.glsl"
-#include "common.glsl"
-#include "team.glsl"
 #include "attention.glsl"
 #include "attention_matrices.glsl"
 
@@ -50,7 +47,7 @@ uint column_of(const uint at, const uint i) { return at / ROW_BLOCKS * SIDE + of
 
 // The subgroup's own steps on their way to the matrices, or 0 past their end.
 const uint OWN_LOADS = ((WIDTH > VALUE_WIDTH ? WIDTH : VALUE_WIDTH) + PIECE - 1) / PIECE * PIECE_ROUNDS;
-uvec4 own_chunks[2 * ROW_BLOCKS * OWN_LOADS];
+Chunk own_chunks[2 * ROW_BLOCKS * OWN_LOADS];
 #define OWN_CHUNK(pair, row, piece, i) own_chunks[(2u * row + uint(pair)) * OWN_LOADS + piece * PIECE_ROUNDS + i]
 
 void fetch_piece(const bool pair, const uint row, const uint piece) {
@@ -59,8 +56,8 @@ void fetch_piece(const bool pair, const uint row, const uint piece) {
     const uvec2 moved = moved_of_piece(round);
     const uint step = own_first + row * SIDE + moved.x, chunk = piece * PIECE / 8u + moved.y;
     const uint quad = step_quad(from, OWNS_KEYS, step) + chunk, count = pair ? value_width : width;
-    uvec4 bits = uvec4(0u);
-    if (all(bvec2(step < OWN_STEPS, chunk * 8u < count))) bits = read_fixed_quad(from.address, quad);
+    Chunk bits = NO_CHUNK;
+    if (all(bvec2(step < OWN_STEPS, chunk * 8u < count))) bits = READ_CHUNK(read_fixed_quad, from.address, quad);
     OWN_CHUNK(pair, row, piece, round) = bits;
   }
 }
@@ -69,13 +66,13 @@ void load_piece(const bool pair, const uint row, const uint piece) {
   own_barrier();
   EACH(round, PIECE_ROUNDS) {
     const uvec2 moved = moved_of_piece(round);
-    tile[own_lines + moved.x * PIECE_PITCH + moved.y] = OWN_CHUNK(pair, row, piece, round);
+    STASH_CHUNK(own_lines + moved.x * PIECE_PITCH + moved.y, OWN_CHUNK(pair, row, piece, round));
   }
   own_barrier();
   EACH(j, BLOCKS(pair)) if (j / PIECE_BLOCKS == piece) {
     const uint at = own_lines + j % PIECE_BLOCKS * SIDE / 8u;
-    if (pair) coopMatLoad(pair_rows[j * ROW_BLOCKS + row], tile, at, PIECE_PITCH, BY_ROWS);
-    else coopMatLoad(own_rows[j * ROW_BLOCKS + row], tile, at, PIECE_PITCH, BY_ROWS);
+    if (pair) LOAD_MATRIX(pair_rows[j * ROW_BLOCKS + row], at, PIECE_PITCH, BY_ROWS);
+    else LOAD_MATRIX(own_rows[j * ROW_BLOCKS + row], at, PIECE_PITCH, BY_ROWS);
   }
 }
 
@@ -101,11 +98,11 @@ void multiply(const bool pair) {
   EACH(at, SCORE_BLOCKS) sum[at] = Sums(0.0);
   EACH(j, BLOCKS(pair)) EACH(block, STEP_BLOCKS) {
     Right theirs;
-    coopMatLoad(theirs, tile, staged_at(pair, block, j), PITCH(pair), BY_COLUMNS);
+    LOAD_MATRIX(theirs, staged_at(pair, block, j), PITCH(pair), BY_COLUMNS);
     EACH(row, ROW_BLOCKS) {
       const uint at = block * ROW_BLOCKS + row, ours = j * ROW_BLOCKS + row;
-      if (pair) sum[at] = coopMatMulAdd(pair_rows[ours], theirs, sum[at]);
-      else sum[at] = coopMatMulAdd(own_rows[ours], theirs, sum[at]);
+      if (pair) sum[at] = MULTIPLY_ADD(pair_rows[ours], theirs, sum[at], OWNS_KEYS);
+      else sum[at] = MULTIPLY_ADD(own_rows[ours], theirs, sum[at], OWNS_KEYS);
     }
   }
   if (pair) EACH(at, SCORE_BLOCKS) grads[at] = sum[at];
@@ -116,12 +113,12 @@ void multiply(const bool pair) {
 void accumulate(const bool of_pair) {
   EACH(block, STEP_BLOCKS) EACH(j, SUM_BLOCKS(of_pair)) {
     Right theirs;
-    coopMatLoad(theirs, tile, staged_at(of_pair, block, j) + FIRST_SUMMED(of_pair) / 8u, PITCH(of_pair), BY_ROWS);
+    LOAD_MATRIX(theirs, staged_at(of_pair, block, j) + FIRST_SUMMED(of_pair) / 8u, PITCH(of_pair), BY_ROWS);
     EACH(row, ROW_BLOCKS) {
       const uint at = block * ROW_BLOCKS + row, sum = j * ROW_BLOCKS + row;
-      if (!of_pair) sums[sum] = coopMatMulAdd(narrow_grads[at], theirs, sums[sum]);
-      else if (OWNS_KEYS) pair_sums[sum] = coopMatMulAdd(narrow_weights[at], theirs, pair_sums[sum]);
-      else sums[sum] = coopMatMulAdd(narrow_weights[at], theirs, sums[sum]);
+      if (!of_pair) sums[sum] = MULTIPLY_ADD(narrow_grads[at], theirs, sums[sum], false);
+      else if (OWNS_KEYS) pair_sums[sum] = MULTIPLY_ADD(narrow_weights[at], theirs, pair_sums[sum], false);
+      else sums[sum] = MULTIPLY_ADD(narrow_weights[at], theirs, sums[sum], false);
     }
   }
 }
@@ -185,6 +182,23 @@ bool is_kept_at(const uint column, const uint at, const uint i) {
   return is_kept(row_seeds[HELD_ROW(at, i)], column + along);
 }
 
+// A conversion to bf16 may truncate, as NVIDIA's does, and rounding by hand costs as much as a weight does. So weights
+// are truncated, after growing by the share that this takes on average: 2^-8 / (2 ln 2), or a factor of 2^EXCESS.
+const bool TRUNCATES = DTYPE == DTYPE_BF16 ? LAYOUT_LEFT_AGREES : false;
+#define EXCESS (TRUNCATES ? 0.00405935 : 0.0)
+
+#ifdef F32
+Left narrow(const Sums matrix) {
+  Left planes = Left(LeftPlane(HALF(0.0)), LeftPlane(HALF(0.0)), LeftPlane(HALF(0.0)));
+  EACH(i, HELD / 2u) {
+    const uvec3 words = planes_of(vec2(matrix[2u * i], matrix[2u * i + 1u]));
+    set_word(planes.high, i, words.x);
+    set_word(planes.middle, i, words.y);
+    set_word(planes.low, i, words.z);
+  }
+  return planes;
+}
+#else
 Left narrow_in_scratch(const Sums matrix) {
   const uint scratch = STAGES * STAGE_QUADS + gl_SubgroupID * SCRATCH_QUADS;
   store_sums(matrix, scratch);
@@ -199,11 +213,6 @@ Left narrow_in_scratch(const Sums matrix) {
   return narrowed;
 }
 
-// A conversion to bf16 may truncate, as NVIDIA's does, and rounding by hand costs as much as a weight does. So weights
-// are truncated, after growing by the share that this takes on average: 2^-8 / (2 ln 2), or a factor of 2^EXCESS.
-const bool TRUNCATES = DTYPE == DTYPE_BF16 ? LAYOUT_LEFT_AGREES : false;
-#define EXCESS (TRUNCATES ? 0.00405935 : 0.0)
-
 Left narrow(const Sums matrix) {
   if (!LAYOUT_LEFT_AGREES) return narrow_in_scratch(matrix);
   Left narrowed = Left(HALF(0.0));
@@ -211,6 +220,7 @@ Left narrow(const Sums matrix) {
   else EACH(i, HELD) narrowed[i] = HALF(matrix[i]);
   return narrowed;
 }
+#endif
 
 // Exact at the pivot, however large that is.
 float log2_weight(const float score, const float pivot) {
@@ -286,6 +296,7 @@ void finish_row(const uint row, const uint i) {
 }
 
 void store_grads(const uint column, const bool all_seen) {
+#ifndef F32
   EACH(at, SCORE_BLOCKS) {
     const uint block = at / ROW_BLOCKS, key = own_first + at % ROW_BLOCKS * SIDE;
     uvec4 bits;
@@ -294,6 +305,7 @@ void store_grads(const uint column, const bool all_seen) {
     const uint quad = stored_quad(column, key) + block * SUBGROUP;
     if (all_seen || is_stored(column + block * SIDE, key)) write_quad(stored, quad, bits);
   }
+#endif
 }
 
 // A number for each of the columns of one of the step's matrices, spread over its rows.
@@ -342,7 +354,7 @@ void write_results(const uint row) {
   write_finished(true, own_first + row * SIDE);
 }
 
-uvec4 chunks[LOADS], pair_chunks[PAIR_LOADS];
+Chunk chunks[LOADS], pair_chunks[PAIR_LOADS];
 vec2 column_statistics;
 uint column_seed;
 

@@ -32,7 +32,7 @@ uvec2 place_of(const uint holder) {
   return uvec2(place / SIDE, place % SIDE);
 }
 
-// A chunk is the eight elements of one quad. Staged lines have a spare quad, to spread them over the banks.
+// A chunk is eight elements, in one quad. Staged lines have a spare quad, to spread them over the banks.
 #define CHUNKS(pair) ((pair ? VALUE_WIDTH : WIDTH) / 8u)
 #define PITCH(pair) (CHUNKS(pair) + 1u)
 #define BLOCKS(pair) ((pair ? VALUE_WIDTH : WIDTH) / SIDE)
@@ -70,7 +70,7 @@ uvec2 moved_of_tile(const bool pair, const uint round) {
   return moved_in(round, gl_LocalInvocationID.x, THREADS, CHUNKS(pair));
 }
 
-// `step_element` in quads, in a form that leaves little to work out inside a loop.
+// `step_element` in chunks, in a form that leaves little to work out inside a loop.
 uint step_quad(const Heads of, const bool of_keys, const uint step) {
   const uint group = of_keys ? 1u : GROUP;
   return step_element(of, of_keys, 0u) / 8u + step % group * uint(int(of.head_stride) >> 3) +
@@ -79,32 +79,25 @@ uint step_quad(const Heads of, const bool of_keys, const uint step) {
 
 // Past the end it repeats the last step or chunk, which a mask or a 0 cancels: a load under a condition would be waited
 // for at once. The stream must not be empty.
-uvec4 fetch(const bool pair, const uint first, const uint round) {
+Chunk fetch(const bool pair, const uint first, const uint round) {
   const Heads from = pair ? other_pair : other;
   const uvec2 moved = moved_of_tile(pair, round);
   const uint step = min(first + moved.x, end_column - 1u), chunk = min(moved.y, (pair ? value_width : width) / 8u - 1u);
   // Not as fixed memory, or the load would move above the stash of the last, and need registers of its own.
-  return read_quad(from.address, step_quad(from, !OWNS_KEYS, step) + chunk);
+  return READ_CHUNK(read_quad, from.address, step_quad(from, !OWNS_KEYS, step) + chunk);
 }
 
-void stash(const bool pair, const uint base, const uint round, const uvec4 bits) {
+void stash(const bool pair, const uint base, const uint round, const Chunk chunk) {
   const uvec2 moved = moved_of_tile(pair, round);
-  if (COLUMNS * CHUNKS(pair) % THREADS == 0u || moved.x < COLUMNS) tile[base + moved.x * PITCH(pair) + moved.y] = bits;
+  const uint at = base + moved.x * PITCH(pair) + moved.y;
+  if (COLUMNS * CHUNKS(pair) % THREADS == 0u || moved.x < COLUMNS) STASH_CHUNK(at, chunk);
 }
-
-spirv_instruction(id = 124) HALVES as_halves(uint bits);
-spirv_instruction(id = 124) uint as_word(HALVES halves);
 
 // Elements 2 * i and the next of a thread's part of a Left.
-void set_word(inout Left matrix, const uint i, const uint bits) {
+void set_word(inout LeftPlane matrix, const uint i, const uint bits) {
   const HALVES halves = as_halves(bits);
   matrix[2u * i] = halves.x;
   matrix[2u * i + 1u] = halves.y;
-}
-
-// Two numbers as bf16, without rounding.
-uint truncated(const vec2 x) {
-  return as_word(HALVES(as_halves(floatBitsToUint(x.x)).y, as_halves(floatBitsToUint(x.y)).y));
 }
 
 // Adding half of bf16's last place takes a third of the operations of `pack_halves`, and differs only in ties.
@@ -134,7 +127,7 @@ void write_piece(const bool pair, const uint first_step, const uint piece) {
   const uint count = min(whole, FIRST_SUMMED(pair) + SUM_BLOCKS(pair) * SIDE);
   own_barrier();
   EACH(j, SUM_BLOCKS(pair)) if (j / PIECE_BLOCKS == piece) {
-    Left narrowed = Left(HALF(0.0));
+    LeftPlane narrowed = LeftPlane(HALF(0.0));
     EACH(i, HELD / 2u) set_word(narrowed, i, rounded(vec2(finished[j][2u * i], finished[j][2u * i + 1u])));
     coopMatStore(narrowed, tile, own_lines + j % PIECE_BLOCKS * SIDE / 8u, PIECE_PITCH, BY_ROWS);
   }
@@ -150,7 +143,7 @@ void write_piece(const bool pair, const uint first_step, const uint piece) {
 }
 
 void write_finished(const bool pair, const uint first_step) {
-  if (LAYOUT_LEFT_AGREES && !SPLIT) {
+  if (LAYOUT_LEFT_AGREES && !SPLIT && DTYPE != DTYPE_F32) {
     FOR_PIECES(write_piece, pair, first_step, SUM_BLOCKS(pair) * SIDE)
     return;
   }

@@ -2,10 +2,7 @@
 //
 // They were stored with a row for each key, so they pass through shared memory to be transposed.
 #version 460
-#extension GL_EXT_spirv_intrinsics : require
 #include "cooperative.glsl"
-#include "common.glsl"
-#include "team.glsl"
 #include "attention.glsl"
 #include "attention_matrices.glsl"
 

@@ -106,8 +106,12 @@ void write_byte(const Address base, const uint index, const uint bits) {
 // For 0 up to 2^23, where the sum has no bits left for a fraction.
 precise float nearest_even(const float x) { return (x + 8388608.0) - 8388608.0; }
 
+// NVIDIA's compiler takes unpacking a packed pair for doing nothing, unless it cannot tell that the 0 here is 0.
+uint packed_by_device(const vec2 x) { return packHalf2x16(x) ^ first_group >> 31; }
+
 // Rounds to nearest even, which packHalf2x16 does not promise.
 uint f16_bits(const float x) {
+  if (ROUNDS_TO_F16) return packed_by_device(vec2(x, 0.0)) & 0xffffu;
   const uint bits = floatBitsToUint(x), size = bits & 0x7fffffffu;
   const uint normal = min((size - 0x38000000u + 0xfffu + ((size >> 13) & 1u)) >> 13, 0x7c00u);
   const uint subnormal = uint(nearest_even(min(uintBitsToFloat(size), 1.0) * 16777216.0));
@@ -123,7 +127,7 @@ uint toward_bf16(const float x) {
 uint half_bits(const uint dtype, const float x) { return dtype == DTYPE_F16 ? f16_bits(x) : toward_bf16(x) >> 16; }
 
 uint pack_halves(const uint dtype, const vec2 x) {
-  if (dtype == DTYPE_F16) return f16_bits(x.x) | f16_bits(x.y) << 16;
+  if (dtype == DTYPE_F16) return ROUNDS_TO_F16 ? packed_by_device(x) : f16_bits(x.x) | f16_bits(x.y) << 16;
   return toward_bf16(x.x) >> 16 | toward_bf16(x.y) & 0xffff0000u;
 }
 

@@ -3,8 +3,6 @@
 #version 460
 #extension GL_KHR_shader_subgroup_basic : require
 #include "cooperative.glsl"
-#include "common.glsl"
-#include "team.glsl"
 
 const uint PLACES = SIDE * SIDE, HELD = PLACES / SUBGROUP, HALVES_AT = PLACES / 4;
 

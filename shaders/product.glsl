@@ -100,6 +100,25 @@ bool locate(
   return inside && corner.x + reach.x < image.x && corner.y + reach.y < image.y;
 }
 
+// Four elements of a line. Aligned ones stay as they are stored, so that nothing waits for them yet; others are f32.
+uvec4 fetch_four(const uint operand, const uint tile_k, const uvec2 place, const uint gathered) {
+  const Address address = operand_address(operand);
+  uvec4 bits = uvec4(0u);
+  uint found;
+  if (OF(operand, UNIT) > 1u) {
+    if (locate(operand, tile_k, place, gathered, 4u, found)) {
+      bits = OF(operand, DTYPE) == DTYPE_F32 ? read_fixed_quad(address, found) : read_fixed_pair(address, found).xyxy;
+    }
+  } else {
+    UNROLLED_ON_GPU(lane, 4u) {
+      if (locate(operand, tile_k, place + uvec2(0u, lane), gathered, 1u, found)) {
+        bits[lane] = floatBitsToUint(read_float(OF(operand, DTYPE), address, found));
+      }
+    }
+  }
+  return bits;
+}
+
 // Finds the position of a result. If there is none it returns false, with one from the last row or column.
 bool place_result(const uvec2 in_tile, out uint position) {
   uint row = min(first_row + in_tile.x, end_row() - 1u);

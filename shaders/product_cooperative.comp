@@ -1,17 +1,15 @@
-// The matrix product of 16-bit operands on the device's matrix units.
+// The matrix product on the device's matrix units.
 //
 // A subgroup holds PART_M by PART_N of the tile's sums. Operands keep their orientation in shared
 // memory, since a matrix can be loaded either way.
 #version 460
 #include "cooperative.glsl"
-#include "common.glsl"
-#include "team.glsl"
 #include "product.glsl"
 
 const uint ACROSS = TILE_N / PART_N, DOWN = TILE_M / PART_M, MATRICES_M = PART_M / SIDE, MATRICES_N = PART_N / SIDE;
 const uint DEPTH = TILE_K / SIDE, SHORT_ROWS = DOWN * SIDE;
 
-// A chunk is the eight elements of one quad. A row of shared memory is a line's chunks and a spare one, so that no two
+// A chunk is eight elements, in one quad. A row of shared memory is a line's chunks and a spare one, so that no two
 // of eight neighbouring threads or lines share a bank. Rows are a power of two long and at least eight: lines of
 // another length are cut into panels, and short ones that are a matrix apart lie side by side.
 const uint A_LINE = (A_ALONG_K ? TILE_K : TILE_M) / 8, B_LINE = (B_ALONG_K ? TILE_K : TILE_N) / 8;
@@ -46,12 +44,22 @@ uvec2 place_of(const uint operand, const uint round) {
   return chunk_place(operand, gl_LocalInvocationID.x) + chunk_place(operand, round * THREADS);
 }
 
-uvec4 fetch(const uint operand, const uint tile_k, const uint round, const uint gathered) {
+#ifdef F32
+Chunk fetch(const uint operand, const uint tile_k, const uint round, const uint gathered) {
+  const uvec2 place = place_of(operand, round);
+  const uvec4 head = fetch_four(operand, tile_k, place, gathered);
+  return Chunk(head, fetch_four(operand, tile_k, place + uvec2(0u, 4u), gathered));
+}
+#else
+Chunk fetch(const uint operand, const uint tile_k, const uint round, const uint gathered) {
   const uvec2 place = place_of(operand, round);
   uvec4 bits = uvec4(0u);
   uint found;
-  if (OF(operand, ALIGNED)) {
+  if (OF(operand, UNIT) == 8u) {
     if (locate(operand, tile_k, place, gathered, 8u, found)) bits = read_fixed_quad(operand_address(operand), found);
+  } else if (OF(operand, UNIT) == 4u) {
+    bits.xy = fetch_four(operand, tile_k, place, gathered).xy;
+    bits.zw = fetch_four(operand, tile_k, place + uvec2(0u, 4u), gathered).xy;
   } else {
     UNROLLED_ON_GPU(lane, 8u) {
       if (locate(operand, tile_k, place + uvec2(0u, lane), gathered, 1u, found)) {
@@ -61,10 +69,12 @@ uvec4 fetch(const uint operand, const uint tile_k, const uint round, const uint 
   }
   return bits;
 }
+#endif
 
-void stash(const uint operand, const uint stage, const uint round, const uvec4 bits) {
+void stash(const uint operand, const uint stage, const uint round, const Chunk chunk) {
   const uint thread = gl_LocalInvocationID.x, width = OF(operand, ROW);
-  tile[stage + (thread + thread / width) + (OF(operand, BASE) + round * (THREADS + THREADS / width))] = bits;
+  const uint at = stage + (thread + thread / width) + (OF(operand, BASE) + round * (THREADS + THREADS / width));
+  STASH_CHUNK(at, chunk);
 }
 
 // Weights from blocks are always f16.
@@ -91,14 +101,14 @@ void hold(const uint step, const bool is_short) {
   const uint a_base = offset_of(A, down * SIDE, 0u), b_base = offset_of(B, across * SIDE, 0u);
   [[unroll]] for (uint j = 0u; j < MATRICES_N; j++) {
     const uint at = b_base + (B_BASE + offset_of(B, j * ACROSS * SIDE, step));
-    if (B_ALONG_K) coopMatLoad(rights[j], tile, at, B_ROW + 1u, BY_COLUMNS);
-    else coopMatLoad(rights[j], tile, at, B_ROW + 1u, BY_ROWS);
+    if (B_ALONG_K) LOAD_MATRIX(rights[j], at, B_ROW + 1u, BY_COLUMNS);
+    else LOAD_MATRIX(rights[j], at, B_ROW + 1u, BY_ROWS);
   }
   [[unroll]] for (uint i = 0u; i < MATRICES_M; i++) {
     if (is_short && i > 0u) continue;
     const uint at = a_base + offset_of(A, i * DOWN * SIDE, step);
-    if (A_ALONG_K) coopMatLoad(lefts[i], tile, at, A_ROW + 1u, BY_ROWS);
-    else coopMatLoad(lefts[i], tile, at, A_ROW + 1u, BY_COLUMNS);
+    if (A_ALONG_K) LOAD_MATRIX(lefts[i], at, A_ROW + 1u, BY_ROWS);
+    else LOAD_MATRIX(lefts[i], at, A_ROW + 1u, BY_COLUMNS);
   }
 }
 
@@ -106,7 +116,7 @@ void multiply_held(const bool is_short) {
   [[unroll]] for (uint i = 0u; i < MATRICES_M; i++) {
     if (is_short && i > 0u) continue;
     [[unroll]] for (uint j = 0u; j < MATRICES_N; j++) {
-      sums[i * MATRICES_N + j] = coopMatMulAdd(lefts[i], rights[j], sums[i * MATRICES_N + j]);
+      sums[i * MATRICES_N + j] = MULTIPLY_ADD(lefts[i], rights[j], sums[i * MATRICES_N + j], false);
     }
   }
 }

@@ -17,6 +17,7 @@ const uint A_ROW = TILE_M / 4 + 1, B_ROW = TILE_N / 4 + 1, STAGE = TILE_K * (A_R
 const uint A_CHUNKS = TILE_M * TILE_K / 4, B_CHUNKS = TILE_N * TILE_K / 4;
 const uint A_LOADS = (A_CHUNKS + THREADS - 1) / THREADS, B_LOADS = (B_CHUNKS + THREADS - 1) / THREADS;
 
+#define Chunk uvec4
 uint slice, down, across;
 vec4 sums[PART_M * QUADS_N];
 
@@ -38,30 +39,13 @@ uvec2 place_of(const uint operand, const uint round) {
   return chunk_place(operand, gl_LocalInvocationID.x) + chunk_place(operand, round * THREADS);
 }
 
-// Aligned chunks stay as they are stored, so that nothing waits for them before `stash`.
-uvec4 fetch(const uint operand, const uint tile_k, const uint round, const uint gathered) {
-  const uvec2 place = place_of(operand, round);
-  const Address address = operand_address(operand);
-  uvec4 bits = uvec4(0u);
-  uint found;
-  if (!has_chunk(operand, round)) return bits;
-  if (OF(operand, ALIGNED)) {
-    if (locate(operand, tile_k, place, gathered, 4u, found)) {
-      bits = OF(operand, DTYPE) == DTYPE_F32 ? read_fixed_quad(address, found) : read_fixed_pair(address, found).xyxy;
-    }
-  } else {
-    UNROLLED_ON_GPU(lane, 4u) {
-      if (locate(operand, tile_k, place + uvec2(0u, lane), gathered, 1u, found)) {
-        bits[lane] = floatBitsToUint(read_float(OF(operand, DTYPE), address, found));
-      }
-    }
-  }
-  return bits;
+Chunk fetch(const uint operand, const uint tile_k, const uint round, const uint gathered) {
+  return has_chunk(operand, round) ? fetch_four(operand, tile_k, place_of(operand, round), gathered) : uvec4(0u);
 }
 
 void stash(const uint operand, const uint stage, const uint round, const uvec4 fetched) {
   if (!has_chunk(operand, round)) return;
-  const uvec4 bits = OF(operand, ALIGNED) ? floatBitsToUint(widen4(OF(operand, DTYPE), fetched)) : fetched;
+  const uvec4 bits = OF(operand, UNIT) > 1u ? floatBitsToUint(widen4(OF(operand, DTYPE), fetched)) : fetched;
   const uvec2 own = chunk_place(operand, gl_LocalInvocationID.x), more = chunk_place(operand, round * THREADS);
   const uint base = stage + (operand == A ? 0u : TILE_K * A_ROW), row = OF(operand, ROW);
   if (OF(operand, ALONG_K)) {

@@ -1,10 +1,10 @@
 // Brings a pair of tiles to shared memory by way of registers, where it waits while the last pair is multiplied.
-// The tier defines `chunk_place`, `fetch` and `stash` before including it.
+// The tier defines `Chunk`, `chunk_place`, `fetch` and `stash` before including it.
 //
 // A short tile is an expert's last, if that has no more than SHORT_ROWS. It has a loop of its own, since a choice
 // within the loop would cost the sums their registers.
 
-uvec4 a_chunks[A_LOADS], b_chunks[B_LOADS];
+Chunk a_chunks[A_LOADS], b_chunks[B_LOADS];
 // Gathered rows are the same at every step.
 uint a_lines[A_LOADS];
 
@@ -28,7 +28,7 @@ bool find_rows() {
 // Past the end it is cheaper to take the last tiles again than to ask.
 uint step_at(const uint tile_k) { return WHOLE_STEPS || BLOCKS ? min(tile_k, (end_k - 1u) / TILE_K * TILE_K) : tile_k; }
 
-uvec4 fetch_round(const uint operand, const uint tile_k, const uint round) {
+Chunk fetch_round(const uint operand, const uint tile_k, const uint round) {
   uint gathered = 0u;
   if (OF(operand, GATHERED)) gathered = ROUTED == ROUTED_ROWS ? a_lines[round] : gather(operand, tile_k, round);
   return fetch(operand, tile_k, round, gathered);

@@ -1,9 +1,10 @@
 // Scatter without float atomics: every destination has one owner, which applies its updates in order.
 //
-// With a short axis, a thread owns a whole line [outer, :, inner] and walks it. With a long one, a
-// workgroup owns the destinations of one residue class: its threads search the indices together,
-// mark the matches in a bit set, and each applies them to its own column. Where a few steps are set, a thread
-// takes one of them, and writes unless a later one has the same index.
+// - LINES: with a short axis, a thread owns a whole line [outer, :, inner] and walks it.
+// - ELEMENTS: where a few steps are set, a thread takes one of them, and writes unless a later one has the same index.
+// - SEARCH: a workgroup owns the destinations of one residue class. Its threads search the indices together, mark the
+//   matches in a bit set, and each applies them to its own column.
+// - SORTED: radix.comp has sorted the steps by index, and the thread at the start of each run of one index applies it.
 #version 460
 #include "common.glsl"
 #include "program/access.glsl"
@@ -12,6 +13,8 @@
 const uint INDICES = 0, SOURCE = INDEX_RANK;
 const uint KIND = MODE == SCATTERMODE_MAX ? REDUCTION_MAX : MODE == SCATTERMODE_MIN ? REDUCTION_MIN : REDUCTION_SUM;
 const uint MARK_WORDS = 64;
+// Updates of a run whose loads are in flight together.
+const uint RUN_STEPS = 8;
 
 shared uint marks[MARK_WORDS];
 // Which words of `marks` are not 0.
@@ -19,6 +22,10 @@ shared uint marked_words[MARK_WORDS / 32];
 
 uint index_at(const uint position) {
   return read_word(address_of(INDICES), element_of(INDICES, INDEX_RANK, position));
+}
+
+uvec2 source_at(const uint position) {
+  return read_element(address_of(SOURCE), element_of(SOURCE, SOURCE_RANK, position));
 }
 
 // The latest destination stays in a register, so that a frequent index costs no round trips.
@@ -32,7 +39,7 @@ void write_held() {
 
 void update(const uint outer, const uint step, const uint column) {
   const uint position = (outer * size + step) * inner + column, index = index_at(position);
-  const uvec2 value = read_element(address_of(SOURCE), element_of(SOURCE, SOURCE_RANK, position));
+  const uvec2 value = source_at(position);
   if (index >= extent) return;
   const uint element = (outer * extent + index) * inner + column;
   if (element != held_element) {
@@ -46,8 +53,8 @@ void update(const uint outer, const uint step, const uint column) {
 void search() {
   const uint thread = gl_LocalInvocationID.x;
   uint outer = group_index();
-  const uint residue = peel(outer, classes), first_column = peel(outer, blocks) * block_size;
-  const bool has_column = thread < block_size && first_column + thread < inner;
+  const uint residue = peel(outer, classes), first_column = peel(outer, blocks) * block_size.x;
+  const bool has_column = thread < block_size.x && first_column + thread < inner;
   for (uint first = first_step; first < end_step; first += MARK_WORDS * 32u) {
     barrier();
     for (uint word = thread; word < MARK_WORDS; word += THREADS) marks[word] = 0u;
@@ -82,14 +89,39 @@ bool is_overwritten(const uint position, const uint step) {
   return is_found;
 }
 
+void apply_run() {
+  uint outer = global_index();
+  const uint in_block = peel(outer, block_size), slot = first_step + peel(outer, steps), line = outer * size;
+  const uint column = peel(outer, blocks) * block_size.x + in_block, start = outer * size * inner + column;
+  const uvec2 own = read_pair(sorted, line + slot);
+  const bool starts = slot == first_step || read_pair(sorted, line + max(slot, 1u) - 1u).x != own.x;
+  bool goes_on = slot + 1u < end_step && read_pair(sorted, line + min(slot + 1u, size - 1u)).x == own.x;
+  if (own.x >= extent || (MODE == SCATTERMODE_SET ? goes_on : !starts)) return;
+  held_element = (outer * extent + own.x) * inner + column;
+  held = source_at(start + own.y * inner);
+  if (MODE == SCATTERMODE_SET) return;
+  held = combine_elements(KIND, read_element(target, held_element), held);
+  [[dont_unroll]] for (uint first = slot + 1u; goes_on; first += RUN_STEPS) {
+    uvec2 pairs[RUN_STEPS], values[RUN_STEPS];
+    UNROLLED_ON_GPU(i, RUN_STEPS) pairs[i] = read_pair(sorted, line + min(first + i, size - 1u));
+    UNROLLED_ON_GPU(i, RUN_STEPS) values[i] = source_at(start + (pairs[i].x == own.x ? pairs[i].y : own.y) * inner);
+    UNROLLED_ON_GPU(i, RUN_STEPS) {
+      goes_on = first + i < end_step && pairs[i].x == own.x;
+      if (goes_on) held = combine_elements(KIND, held, values[i]);
+    }
+  }
+}
+
 void main() {
   if (guarded && Words(fault).at[0] != 0u) return;
-  if (SEARCH) {
+  if (METHOD == METHOD_SEARCH) {
     search();
+  } else if (METHOD == METHOD_SORTED) {
+    if (global_index() < items) apply_run();
   } else if (global_index() < items) {
     uint outer = global_index();
     const uint column = peel(outer, blocks);
-    if (BY_ELEMENT) {
+    if (METHOD == METHOD_ELEMENTS) {
       const uint step = outer % size;
       update(outer / size, step, column);
       if (is_overwritten(global_index(), step)) return;

@@ -50,11 +50,10 @@ vec4 window_sum(const uint entry, const uvec2 place, const uint channel) {
   return sum;
 }
 
-// The window that has `cell` under `tap` along one axis, or a number past the last window.
-uint window_over(const uint cell, const uint tap, const uint axis, const Divisor stride) {
-  uint place = cell + padding[axis] - tap * dilation[axis];
-  if (int(place) < 0) return 0xffffffffu;
-  return peel(place, stride) == 0u ? place : 0xffffffffu;
+// The window that starts at a cell of the padded image, or a number past the last window.
+uint window_at(uint corner, const Divisor stride) {
+  if (int(corner) < 0) return 0xffffffffu;
+  return peel(corner, stride) == 0u ? corner : 0xffffffffu;
 }
 
 uvec4 winners_at(const uint element) {
@@ -64,30 +63,30 @@ uvec4 winners_at(const uint element) {
 
 vec4 input_grad(const uint entry, const uvec2 cell, const uint channel) {
   vec4 sum = vec4(0.0);
-  // Undilated, only every stride-th tap can reach the cell. Skipping the rest keeps neighbours in step.
-  uvec2 padded = cell + padding;
-  const bvec2 dense = equal(dilation, uvec2(1u));
-  const uvec2 first = mix(uvec2(0u), uvec2(peel(padded.x, stride_h), peel(padded.y, stride_w)), dense);
-  const uvec2 step = mix(uvec2(1u), uvec2(stride_h.x, stride_w.x), dense);
-  [[dont_unroll]] for (uint i = first.x; i < kernel.x; i += step.x) {
-    const uint y = window_over(cell.x, i, 0u, stride_h);
-    if (y >= out_h.x) continue;
-    [[dont_unroll]] for (uint j = first.y; j < kernel.y; j += step.y) {
-      const uint x = window_over(cell.y, j, 1u, stride_w), tap = i * kernel.y + j;
-      if (x >= out_w.x) continue;
-      const uint element = ((entry * out_h.x + y) * out_w.x + x) * channels + channel;
-      const vec4 grad = read_lanes(A_DTYPE, a, element);
-      if (KIND == KIND_DEPTHWISE) {
-        sum = fma(grad, read_lanes(B_DTYPE, b, tap * channels + channel), sum);
-      } else if (KIND == KIND_SUM) {
-        sum += grad;
-      } else {
-        uvec4 winner;
-        if (KNOWN_WINNERS) winner = winners_at(element);
-        else largest(B_DTYPE, b, entry, uvec2(y, x), channel, winner);
-        sum += mix(vec4(0.0), grad, equal(winner, uvec4(tap)));
-      }
+  // Undilated, only every stride-th tap can reach the cell, each from the window before the last one's.
+  const uvec2 padded = cell + padding, step = IS_DILATED ? uvec2(1u) : uvec2(stride_h.x, stride_w.x);
+  uvec2 last = padded;
+  const uvec2 first = IS_DILATED ? uvec2(0u) : uvec2(peel(last.x, stride_h), peel(last.y, stride_w));
+  const uvec2 reach = REACH > 0u ? uvec2(REACH) : (kernel + step - 1u) / step;
+  for (uint i = 0u; i < reach.x; i++) for (uint j = 0u; j < reach.y; j++) {
+    const uvec2 at = first + uvec2(i, j) * step, corner = padded - at * dilation;
+    uvec2 over = last - uvec2(i, j);
+    if (IS_DILATED) over = uvec2(window_at(corner.x, stride_h), window_at(corner.y, stride_w));
+    // Where there is no such window it reads the first, so that no load waits for a branch.
+    const bool exists = all(lessThan(uvec4(at, over), uvec4(kernel, out_h.x, out_w.x)));
+    const uint tap = at.x * kernel.y + at.y;
+    const uint element = mix(0u, ((entry * out_h.x + over.x) * out_w.x + over.y) * channels + channel, exists);
+    const vec4 grad = read_lanes(A_DTYPE, a, element);
+    vec4 factor = vec4(1.0);
+    bvec4 counts = bvec4(exists);
+    if (KIND == KIND_DEPTHWISE) factor = read_lanes(B_DTYPE, b, mix(0u, tap * channels + channel, exists));
+    if (KIND == KIND_MAX) {
+      uvec4 winner;
+      if (KNOWN_WINNERS) winner = winners_at(element);
+      else largest(B_DTYPE, b, entry, over, channel, winner);
+      counts = equal(winner, uvec4(mix(0xfffffffeu, tap, exists)));
     }
+    sum = mix(sum, fma(grad, factor, sum), counts);
   }
   return sum;
 }

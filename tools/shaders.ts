@@ -63,7 +63,8 @@ for (const name of [...sources.keys()].filter((name) => name.endsWith(".comp")))
   // Picks the shader's section of interface.generated.glsl.
   const defines = [routines, `SHADER_${stem.replace(/_(plain|cooperative)$/, "").toUpperCase()}`];
   if (stem.endsWith("_cooperative")) {
-    for (const dtype of ["f16", "bf16"]) {
+    const takesF32 = sources.has(name.replace("_cooperative", "_plain"));
+    for (const dtype of ["f16", "bf16", ...takesF32 ? ["f32"] : []]) {
       modules.set(`${stem}_${dtype}`, compile(name, [...defines, dtype.toUpperCase()]));
     }
   } else {

@@ -202,7 +202,12 @@ float pow_f32(const float a, const float b) {
 // of 2 / pi that matter at its exponent, so the largest floats are as accurate as the smallest.
 float turned_sine(const float size, uint quarters) {
   precise float r = size;
-  if (size > 0.785398163) {
+  if (DIVISION == DIVISION_FUSED && size < 100000.0) {
+    // Where `fma` rounds once, three floats hold enough of pi / 2 for these.
+    const float turns = roundEven(size * 0.636619747);
+    r = fma(turns, 1.71512451e-15, fma(turns, 4.37113883e-8, fma(turns, -1.57079637, size)));
+    quarters += uint(turns);
+  } else if (size > 0.785398163) {
     const uint first = (floatBitsToUint(size) >> 23) - 120u, shift = first % 32u;
     const uint mantissa = floatBitsToUint(size) & 0x7fffffu | 0x800000u;
     uvec4 words = uvec4(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u);

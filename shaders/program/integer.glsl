@@ -56,6 +56,15 @@ uvec2 div_i64(const uvec2 a, const uvec2 b) {
   uvec2 size = abs_i64(a), remainder = uvec2(0u);
   if ((size.y | divisor.y) == 0u) {
     size.x /= divisor.x;
+  } else if (divisor.y == 0u && divisor.x < 1u << 24) {
+    // A short divisor leaves room for a byte at a time.
+    uint rest = size.y % divisor.x;
+    size.y /= divisor.x;
+    UNROLLED_ON_GPU(digit, 4u) {
+      rest = rest << 8 | size.x >> 24;
+      size.x = size.x << 8 | rest / divisor.x;
+      rest %= divisor.x;
+    }
   } else {
     [[dont_unroll]] for (uint bit = 0u; bit < 64u; bit++) {
       remainder = remainder << 1 | uvec2(size.y, remainder.x) >> 31;

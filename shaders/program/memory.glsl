@@ -40,7 +40,7 @@ uvec4 load4_i32(const uint dtype, const uint access, const uint element) {
 }
 
 // What `read_ahead` has loaded for the epilogue.
-uvec4 ahead[READS_AHEAD];
+uvec4 ahead[MOST_LOADS];
 void keep_ahead(const uint slot, const uvec4 bits) { ahead[slot] = bits; }
 uvec4 kept_ahead(const uint slot) { return ahead[slot]; }
 

@@ -2,7 +2,7 @@
 // It is an ordinary tensor to all but the optimizers, which can then leave the other rows alone.
 
 import { composite } from "../graph/composite.ts";
-import { asOneGraph, copy, filled, mapTo, primitive, view } from "../graph/dispatch.ts";
+import { asOneGraph, copy, filled, map, mapTo, primitive, view } from "../graph/dispatch.ts";
 import { Formula, position } from "../graph/formula.ts";
 import { operand } from "../graph/node.ts";
 import type { Dtype } from "../tensor/dtype.ts";
@@ -103,16 +103,39 @@ export function summedRows(shape: Shape, dtype: Dtype, indices: Tensor, parts: r
   const { place } = parts[0], { size: count, device } = indices;
   const inputs = [indices, valuesOf(op, shape, parts)], settings = `${shape} ${place.from} ${dtype}`;
   const [distinct, sums] = composite(op, settings, inputs, (indices, values) => {
-    const slots = slotsOf(copy(op, indices));
+    const dense = copy(op, indices), comparesPairs = device !== "cpu" && count <= mostCompared;
+    const slots = comparesPairs ? firstEquals(dense) : slotsOf(dense);
     const zeros = filled(op, shape.with(place.from, count), 0, "f32", device);
     const totals = scatterEntries(op, "add", zeros, place, slots, values);
-    const named = scatterEntries(op, "set", filled(op, [count], -1, "i32", device), onlyAxis, slots, indices);
+    const named = comparesPairs
+      ? map(op, ifOwnSlot, [dense, slots], "i32")
+      : scatterEntries(op, "set", filled(op, [count], -1, "i32", device), onlyAxis, slots, indices);
     return [named, dtype === "f32" ? totals : copy(op, totals, dtype)];
   });
   return new Rows(shape, place.from, distinct, sums);
 }
 
 const onlyAxis = { from: 0, to: 1 };
+
+/** A GPU compares every pair of this many indices sooner than it starts the kernels of a sort. */
+const mostCompared = 4096;
+const ifOwnSlot = new Formula((index, slot) => slot.eq(position).select(index, -1));
+const equal = new Formula((a, b) => a.eq(b));
+
+/** For each of the dense indices, where the first that equals it stands. */
+function firstEquals(indices: Tensor): Tensor {
+  const { size: count, device } = indices, shape = [count, count];
+  const pairs = [[1, 0], [0, 1]].map((strides) => operand(indices, { shape, strides, start: 0 }));
+  const axis = { outer: count, size: count, inner: 1 };
+  return primitive(
+    op,
+    "reduce",
+    [mapTo(op, equal, pairs, shape, "i32", device)],
+    { kind: "arg_max", axis },
+    [count],
+    "i32",
+  );
+}
 
 /** For each of the dense indices, its number among those that are distinct. */
 function slotsOf(indices: Tensor): Tensor {

@@ -1,19 +1,21 @@
-//! Joins a product of a few rows with the kernels on either side of it, where a dispatch costs more than their work.
+//! Joins a small product, or one of a few rows, with its neighbours, where a dispatch costs more than their work.
 //!
 //! - An RMS norm that only such products read is worked out by each of them, as it stages its rows.
 //! - A product that one program reads, through one or two views, moves into that program's kernel. Each position then
 //!   sums the columns that it would have loaded. So a gate joins its two products, and RoPE or a cache's write its one.
+//! - A small product takes in the map that follows it, if that reads up to four equal blocks of its columns. So a
+//!   recurrent step is one launch, forward and backward.
 //!
-//! Neither changes a bit. Memory has been placed by now, so work moves only if what it reads stays as it is till then.
+//! None changes a bit. Memory has been placed by now, so work moves only if what it reads stays as it is till then.
 
 const std = @import("std");
-const table = @import("../graph/table.zig");
 const kernel = @import("../plan/kernel.zig");
-const views = @import("../plan/views.zig");
+const joining = @import("joined.zig");
 const linear = @import("kernels/linear.zig");
 const lowering = @import("lowering.zig");
 const matmul = @import("kernels/matmul.zig");
 const matvec = @import("kernels/matvec.zig");
+const small_product = @import("kernels/small_product.zig");
 const Launcher = @import("launcher.zig").Launcher;
 const Traits = @import("traits.zig").Traits;
 const Allocator = std.mem.Allocator;
@@ -25,9 +27,10 @@ const furthest = 24;
 
 const Role = union(enum) {
     alone,
-    /// Later kernels do its work.
+    /// Other kernels do its work.
     moved,
     stream: *matvec.Work,
+    small: *small_product.Work,
 };
 
 /// A plan's kernels, with the epilogues, reads and writes that they now have.
@@ -42,13 +45,14 @@ pub const Chained = struct {
             .alone => try lowering.lower(launcher),
             .moved => {},
             .stream => |work| try matvec.lower(launcher, work.*, launcher.kernel.epilogue),
+            .small => |work| try small_product.lower(launcher, work.*, launcher.kernel.epilogue, null),
         }
     }
 };
 
 pub fn form(arena: Allocator, traits: *const Traits, kernels: []const Kernel) Allocator.Error!Chained {
     const roles = try arena.alloc(Role, kernels.len);
-    var has_streams = false;
+    var has_products = false;
     for (kernels, roles) |*one, *role| {
         const launcher: Launcher = .{ .traits = traits, .kernel = one };
         const work = switch (one.work) {
@@ -57,17 +61,18 @@ pub fn form(arena: Allocator, traits: *const Traits, kernels: []const Kernel) Al
             else => null,
         };
         role.* = .alone;
+        has_products = has_products or work != null or one.work == .matmul;
         if (work == null or work.?.choices != null or !matvec.isOneLaunch(&launcher, work.?)) continue;
         role.* = .{ .stream = try keep(arena, work.?) };
-        has_streams = true;
     }
-    if (!has_streams) return .{ .kernels = kernels, .roles = roles };
+    if (!has_products) return .{ .kernels = kernels, .roles = roles };
     const copies = try arena.dupe(Kernel, kernels);
     const products = try arena.alloc([2]u32, kernels.len);
     for (products, 0..) |*pair, index| pair.* = @splat(@intCast(index));
     const pass: Pass = .{ .arena = arena, .traits = traits, .kernels = copies, .roles = roles, .products = products };
     for (0..kernels.len) |index| try pass.moveNorm(index);
     for (0..kernels.len) |index| try pass.moveProduct(index);
+    for (1..kernels.len) |index| try pass.moveMap(index);
     // Until now they have counted as readers and writers, so that nothing else moved past them.
     for (pass.kernels, roles) |*one, role| if (role == .moved) {
         one.reads = &.{};
@@ -142,8 +147,8 @@ const Pass = struct {
             work.taps = own.tapped();
         } else if (pass.kernels[reader].work != .map) return null;
 
-        var joined: Joined = .{};
-        var sums: [table.limits.loads]?u8 = @splat(null);
+        var joined: joining.Joined = .{};
+        var sums: joining.Taken = @splat(null);
         for (program.loads, 0..) |load, nth| {
             if (!load.region.overlaps(stored)) continue;
             if (!std.meta.eql(load.region, stored) or program.count > sums_left.*) return null;
@@ -154,9 +159,33 @@ const Pass = struct {
                 if (taps.second != null or !std.meta.eql(taps.items, items)) return null;
                 taps.second = tap;
             } else work.taps = .{ .items = items, .first = tap };
-            sums[nth] = joined.addSource(source, load.layout, work.tapCount() - 1) catch return null;
+            const registers = joined.addSource(source, load.layout, work.tapCount() - 1) catch return null;
+            sums[nth] = joined.stored(source.stores[0], &registers) catch return null;
         }
         return .{ .work = work, .epilogue = try joined.finish(pass.arena, program, &sums) orelse return null };
+    }
+
+    /// Makes the map at `index` a part of the product before it, whose own stores stay.
+    fn moveMap(pass: Pass, index: usize) Allocator.Error!void {
+        const product, const map = .{ &pass.kernels[index - 1], &pass.kernels[index] };
+        if (product.work != .matmul or map.work != .map or !canFollow(product, map)) return;
+        if (pass.roles[index - 1] != .alone or pass.roles[index] != .alone) return;
+        const launcher: Launcher = .{ .traits = pass.traits, .kernel = product };
+        const work, const count = .{ product.work.matmul, map.epilogue.count };
+        const small = matmul.small(&launcher, work);
+        const taps = std.math.divExact(u32, product.epilogue.count, count) catch return;
+        if (count > launcher.capacity() or work.n % taps != 0) return;
+        if (taps > if (small == null) @as(u32, 1) else small_product.most_taps) return;
+
+        var joined: joining.Joined = .{};
+        const taken = addBlocks(&joined, product.epilogue, map.epilogue, work.n, taps) catch return;
+        product.epilogue = try joined.finish(pass.arena, map.epilogue, &taken) orelse return;
+        product.reads = try std.mem.concat(pass.arena, Region, &.{ product.reads, map.reads });
+        product.writes = try std.mem.concat(pass.arena, Region, &.{ product.writes, map.writes });
+        pass.roles[index] = .moved;
+        if (small == null) return;
+        pass.roles[index - 1] = .{ .small = try keep(pass.arena, small.?) };
+        pass.roles[index - 1].small.taps = taps;
     }
 
     /// The kernels that read the one thing that this stores. Null if its work could not wait for them.
@@ -183,6 +212,47 @@ const Pass = struct {
         pass.kernels[reader].reads = reads.items;
     }
 };
+
+/// Whether the map reads what the product's epilogue stores, and all that ties the two is that.
+fn canFollow(product: *const Kernel, map: *const Kernel) bool {
+    for (map.writes) |region| {
+        if (overlapsAny(product.reads, region) or overlapsAny(product.writes, region)) return false;
+    }
+    var follows = false;
+    for (map.reads) |region| if (overlapsAny(product.writes, region)) {
+        if (!loads(map.epilogue, region)) return false;
+        follows = true;
+    };
+    return follows;
+}
+
+/// Adds the epilogue of a product `n` wide for each block of its columns. Gives what stands in for the reader's loads.
+fn addBlocks(
+    joined: *joining.Joined,
+    source: kernel.Program,
+    reader: kernel.Program,
+    n: u32,
+    blocks: u32,
+) joining.Error!joining.Taken {
+    var taken: joining.Taken = @splat(null);
+    var view = kernel.Layout.scalar.withAxis(source.count / n, @intCast(n)).withAxis(n / blocks, 1).merged();
+    for (0..blocks) |block| {
+        view.start = @intCast(block * (n / blocks));
+        const registers = try joined.addSource(source, view, @intCast(block));
+        for (source.stores) |whole| {
+            var store = whole;
+            store.to = try joining.seenThrough(view, whole.to);
+            try joined.addStore(store, &registers);
+            for (reader.loads, 0..) |load, nth| if (!store.guarded and std.meta.eql(load, store.to)) {
+                taken[nth] = try joined.stored(store, &registers);
+            };
+        }
+    }
+    for (source.stores) |store| for (reader.loads, 0..) |load, nth| {
+        if (taken[nth] == null and load.region.overlaps(store.to.region)) return error.CannotJoin;
+    };
+    return taken;
+}
 
 /// Null unless the kernel is an RMS norm of rows in memory, whose epilogue at most scales each column.
 fn normOf(one: *const Kernel) ?matvec.Norm {
@@ -232,92 +302,6 @@ fn itemsOf(view: kernel.Layout, product: *const matvec.Work) ?matvec.Items {
     };
 }
 
-/// A program that starts with a product's epilogue for each tap, and ends with the program that read them.
-const Joined = struct {
-    instructions: [table.limits.instructions]table.Instruction = undefined,
-    instruction_count: u8 = 0,
-    accesses: [table.limits.loads]kernel.Access = undefined,
-    access_count: u8 = 0,
-
-    const Error = error{CannotJoin};
-    const Registers = [table.limits.instructions]u8;
-
-    /// Gives the register of what a load of `view` would have found.
-    fn addSource(joined: *Joined, source: kernel.Program, view: kernel.Layout, tap: u32) Error!u8 {
-        const first_load = joined.access_count;
-        for (source.loads) |load| {
-            var seen = load;
-            seen.layout = views.compose(view, load.layout) orelse return error.CannotJoin;
-            _ = try joined.addLoad(seen);
-        }
-        var registers: Registers = undefined;
-        for (source.instructions, 0..) |instruction, register| {
-            var moved = instruction;
-            if (moved.opcode == .position) return error.CannotJoin;
-            if (moved.opcode == .result) moved.imm = tap;
-            if (moved.opcode == .load or moved.opcode == .gather) moved.imm += first_load;
-            registers[register] = try joined.add(moved, &registers);
-        }
-        const store = source.stores[0];
-        if (store.to.dtype.size() >= 4) return registers[store.register];
-        const class, const dtype = .{ store.to.dtype.class(), @backingInt(store.to.dtype) };
-        return joined.add(.{ .opcode = .narrow, .class = class, .a = store.register, .imm = dtype }, &registers);
-    }
-
-    /// `sums` has a register for each load of `host` that is now a tap.
-    fn finish(joined: *Joined, arena: Allocator, host: kernel.Program, sums: []const ?u8) !?kernel.Program {
-        const registers = joined.addHost(host, sums) catch return null;
-        const stores = try arena.dupe(kernel.Store, host.stores);
-        for (stores) |*store| {
-            store.register = registers[store.register];
-            if (store.index) |*index| index.register = registers[index.register];
-        }
-        return .{
-            .count = host.count,
-            .instructions = try arena.dupe(table.Instruction, joined.instructions[0..joined.instruction_count]),
-            .loads = try arena.dupe(kernel.Access, joined.accesses[0..joined.access_count]),
-            .stores = stores,
-        };
-    }
-
-    fn addHost(joined: *Joined, host: kernel.Program, sums: []const ?u8) Error!Registers {
-        var places: [table.limits.loads]u8 = undefined;
-        for (host.loads, 0..) |load, nth| if (sums[nth] == null) {
-            places[nth] = try joined.addLoad(load);
-        };
-        var registers: Registers = undefined;
-        for (host.instructions, 0..) |instruction, register| {
-            var moved = instruction;
-            if (moved.opcode == .load or moved.opcode == .gather) {
-                if (sums[moved.imm]) |sum| {
-                    registers[register] = if (moved.opcode == .load) sum else return error.CannotJoin;
-                    continue;
-                }
-                moved.imm = places[moved.imm];
-            }
-            registers[register] = try joined.add(moved, &registers);
-        }
-        return registers;
-    }
-
-    /// `registers` says where the instruction's operands now are.
-    fn add(joined: *Joined, instruction: table.Instruction, registers: *const Registers) Error!u8 {
-        if (joined.instruction_count == joined.instructions.len) return error.CannotJoin;
-        const added = &joined.instructions[joined.instruction_count];
-        added.* = instruction;
-        for (@constCast(added.operands())) |*operand| operand.* = registers[operand.*];
-        joined.instruction_count += 1;
-        return joined.instruction_count - 1;
-    }
-
-    fn addLoad(joined: *Joined, access: kernel.Access) Error!u8 {
-        if (joined.access_count == joined.accesses.len) return error.CannotJoin;
-        joined.accesses[joined.access_count] = access;
-        joined.access_count += 1;
-        return joined.access_count - 1;
-    }
-};
-
 fn loads(program: kernel.Program, region: Region) bool {
     for (program.loads) |load| if (load.region.overlaps(region)) return true;
     return false;
@@ -328,6 +312,6 @@ fn overlapsAny(regions: []const Region, region: Region) bool {
     return false;
 }
 
-fn keep(arena: Allocator, work: matvec.Work) Allocator.Error!*matvec.Work {
-    return &(try arena.dupe(matvec.Work, &.{work}))[0];
+fn keep(arena: Allocator, work: anytype) Allocator.Error!*@TypeOf(work) {
+    return &(try arena.dupe(@TypeOf(work), &.{work}))[0];
 }

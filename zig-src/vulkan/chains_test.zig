@@ -20,6 +20,7 @@ fn expectRoles(b: *Builder, expected: []const u8) !void {
         if (role == .stream and role.stream.norm != null) try text.writer.writeAll("norm ");
         try switch (role) {
             .stream => |work| text.writer.print("{d} taps", .{work.tapCount()}),
+            .small => |work| text.writer.print("{d} blocks", .{work.taps}),
             else => text.writer.writeAll(@tagName(role)),
         };
     }
@@ -70,5 +71,18 @@ test "a norm stays where it is if something else reads it, or if its input is ov
         if (is_overwritten) b.write(x, product(&b, normed, weights)) else b.output(product(&b, normed, weights));
         if (!is_overwritten) b.output(b.scan(normed));
         try expectRoles(&b, if (is_overwritten) "alone | 1 taps" else "alone | 1 taps | alone");
+    }
+}
+
+test "a small product takes in a map over equal blocks of its columns, and no other" {
+    for ([_]u32{ side / 2, side / 4 }) |second_start| {
+        var b: Builder = .{};
+        defer b.deinit();
+        const x, const weights = .{ b.input(.f32, 32), b.input(.f32, 32 * side) };
+        const row = viewed(x, 0, &.{ .{ 1, 32 }, .{ 32, 1 } });
+        const y = b.matmul(row, viewed(weights, 0, &.{ .{ 32, side }, .{ side, 1 } }));
+        b.output(y);
+        b.output(b.add(part(y, 0, side / 2), part(y, second_start, side / 2)));
+        try expectRoles(&b, if (second_start == side / 2) "2 blocks | moved" else "alone | alone");
     }
 }

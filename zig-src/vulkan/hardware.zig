@@ -128,10 +128,15 @@ pub const Hardware = struct {
             v12.denormBehaviorIndependence != vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
         // NVIDIA's GPUs keep them, though not every driver says so.
         traits.keeps_f16_subnormals = is_nvidia or v12.shaderDenormPreserveFloat16 != 0;
+        traits.rounds_to_f16 = is_nvidia;
         traits.division = if (traits.software) .exact else if (is_nvidia) .fused else .unfused;
         traits.many_registers = nvidia.shaderSMCount > 0;
+        // Only NVIDIA's chips for data centres have so many. The matrices of its others are two to four times as fast
+        // as their f32 arithmetic, and not ten.
+        traits.splits_f32 = nvidia.shaderWarpsPerSM >= 64;
         // Not every driver has a barrier for the whole device, or quick atomics in the memory of parameters.
         traits.counts_workgroups = is_nvidia or traits.software;
+        traits.sees_own_stores = (is_nvidia or traits.software) and traits.threads >= 512;
         const reported = @max(
             nvidia.shaderSMCount,
             amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray,

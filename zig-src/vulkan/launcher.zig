@@ -14,6 +14,7 @@ const Traits = @import("traits.zig").Traits;
 const Translator = @import("program.zig").Translator;
 const recipes = @import("recipe.zig");
 const shaders = @import("shaders.zig");
+const sizes = @import("sizes.zig");
 const writeConstants = @import("constants.zig").write;
 
 pub const Dispatch = struct {
@@ -56,8 +57,8 @@ pub const Launch = struct {
     prologue_lanes: u32 = 1,
     epilogue: kernel.Program = .{},
     lanes: u32 = 1,
-    /// The shader calls `read_ahead` before each call of the epilogue.
-    reads_ahead: bool = false,
+    /// The most loads for `read_ahead` to make, if the shader calls it before each call of the epilogue.
+    reads_ahead: u32 = 0,
 };
 
 pub const Launcher = struct {
@@ -105,6 +106,15 @@ pub const Launcher = struct {
         return launcher.traits.units * 1024;
     }
 
+    /// A launch of a thread for each item, which takes this many elements.
+    pub fn threadEach(launcher: *const Launcher, items: u32, steps: u32) Launch {
+        return .{
+            .threads = launcher.threads(),
+            .groups = sizes.divCeil(items, launcher.threads()),
+            .cost = sizes.elementCost(@as(u64, items) * steps),
+        };
+    }
+
     pub fn launch(
         launcher: *Launcher,
         comptime shader: shaders.Shader,
@@ -128,6 +138,7 @@ pub const Launcher = struct {
             .lanes = spec.lanes,
             .division = traits.division,
             .keeps_f16_subnormals = traits.keeps_f16_subnormals,
+            .rounds_to_f16 = traits.rounds_to_f16,
         }, constants);
         try launcher.dispatch(spec, &header, try output.parameters.begin(parameters, output.alignment));
     }
@@ -153,7 +164,7 @@ pub const Launcher = struct {
             .parameters = &output.parameters,
             .recipe = &output.recipe,
         };
-        if (spec.reads_ahead) header.ahead_calls = try translator.readAhead();
+        header.ahead_calls = try translator.readAhead(spec.reads_ahead);
         try translator.epilogue();
         @memcpy(output.recipe.items[0..@sizeOf(recipes.Header)], std.mem.asBytes(header));
         const pipeline = try output.pipelines.find(.{ .bytes = output.recipe.items });

@@ -16,13 +16,15 @@ const schedule = @import("schedule.zig");
 const attention = @import("kernels/attention.zig");
 const blocks = @import("kernels/blocks.zig");
 const convolution = @import("kernels/convolution.zig");
-const indexing = @import("kernels/indexing.zig");
 const linear = @import("kernels/linear.zig");
 const loop = @import("loop.zig");
 const map = @import("kernels/map.zig");
 const matmul = @import("kernels/matmul.zig");
 const reduce = @import("kernels/reduce.zig");
 const rows = @import("kernels/rows.zig");
+const scan = @import("kernels/scan.zig");
+const scatter = @import("kernels/scatter.zig");
+const top_k = @import("kernels/top_k.zig");
 const window = @import("kernels/window.zig");
 
 pub fn lower(launcher: *Launcher) Error!void {
@@ -31,8 +33,8 @@ pub fn lower(launcher: *Launcher) Error!void {
         .map => map.lower(launcher, epilogue),
         .assemble => unreachable,
         .reduce => |work| reduce.lower(launcher, work.kind, work.axis, work.prologue, epilogue),
-        .scan => |work| indexing.scan(launcher, .sum, work.axis, work.x.dtype, work.x.region, work.out.region),
-        .product_scan => |work| indexing.scan(
+        .scan => |work| scan.lower(launcher, .sum, work.axis, work.x.dtype, work.x.region, work.out.region),
+        .product_scan => |work| scan.lower(
             launcher,
             .product,
             work.axis,
@@ -40,9 +42,9 @@ pub fn lower(launcher: *Launcher) Error!void {
             work.x.region,
             work.out.region,
         ),
-        .lattice => |work| indexing.lattice(launcher, work),
-        .top_k => |work| indexing.topK(launcher, work),
-        .scatter => |work| indexing.scatter(launcher, work),
+        .lattice => |work| scan.lattice(launcher, work),
+        .top_k => |work| top_k.lower(launcher, work),
+        .scatter => |work| scatter.lower(launcher, work),
         .matmul => |work| matmul.lower(launcher, work, epilogue),
         .linear => |work| linear.lower(launcher, work, epilogue),
         .expert_grad => |work| linear.expertGrad(launcher, work, epilogue),
@@ -67,7 +69,12 @@ pub fn lower(launcher: *Launcher) Error!void {
 /// What it returns lives in the arena.
 pub fn lowerPlan(arena: Allocator, traits: *const Traits, plan: *const kernel.Plan, output: *Output) Error!Chained {
     const chained = try chains.form(arena, traits, plan.kernels);
-    const levels = try arena.alloc(u32, plan.kernels.len);
+    try lowerChained(arena, traits, chained, output);
+    return chained;
+}
+
+pub fn lowerChained(arena: Allocator, traits: *const Traits, chained: Chained, output: *Output) Error!void {
+    const levels = try arena.alloc(u32, chained.kernels.len);
     for (chained.kernels, levels, 0..) |*one, *count, index| {
         var launcher: Launcher = .{
             .traits = traits,
@@ -82,7 +89,6 @@ pub fn lowerPlan(arena: Allocator, traits: *const Traits, plan: *const kernel.Pl
     try schedule.place(allocator, chained.kernels, levels);
     for (output.dispatches.items) |*dispatch| dispatch.level += levels[dispatch.kernel];
     std.mem.sort(Dispatch, output.dispatches.items, {}, startsEarlier);
-    return chained;
 }
 
 /// Within a level the longest go first, so that the short ones fill the gaps they leave.

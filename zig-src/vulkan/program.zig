@@ -10,7 +10,7 @@ const uniform = @import("uniform.zig");
 const Parameters = @import("parameters.zig").Parameters;
 const Call = @import("recipe.zig").Call;
 const Value = @import("recipe.zig").Value;
-const reads_ahead = @import("shaders.zig").Common.reads_ahead;
+const most_loads = @import("shaders.zig").Common.most_loads;
 const Error = std.mem.Allocator.Error;
 
 const Lanes = [4]Value;
@@ -27,7 +27,7 @@ pub const Translator = struct {
     calls: u32 = 0,
     registers: [table.limits.instructions]Lanes = undefined,
     /// Many gathers may share one load, and the table has no room for a copy each.
-    load_rows: [table.limits.loads]?u32 = @splat(null),
+    load_rows: [most_loads]?u32 = @splat(null),
     fault_row: ?Value = null,
     /// Constants are packed four to a row.
     constant_row: u32 = 0,
@@ -35,12 +35,12 @@ pub const Translator = struct {
     /// The slot of `ahead` in which a load already stands.
     slots: [table.limits.instructions]?u8 = @splat(null),
 
-    /// Moves the first few loads that differ from one position to the next into a function of their own, and returns
+    /// Moves the first `most` loads that differ from one position to the next into a function of their own, and returns
     /// how many calls that has. No driver moves a load above a store, so only thus can several be in flight.
-    pub fn readAhead(translator: *Translator) Error!u32 {
+    pub fn readAhead(translator: *Translator, most: u32) Error!u32 {
         var slot: u8 = 0;
         for (translator.program.instructions, 0..) |instruction, index| {
-            if (slot == reads_ahead or !loadsAhead(translator.program, instruction)) continue;
+            if (slot == most or !loadsAhead(translator.program, instruction)) continue;
             const bits = try translator.join(instruction.class, try translator.load(instruction.imm, null));
             _ = try translator.call("keep_ahead", null, &.{ .literal(slot), bits });
             translator.slots[index] = slot;
@@ -149,8 +149,9 @@ pub const Translator = struct {
         const step = if (indices == null) undefined else try translator.word(@bitCast(access.gather_step));
         const pattern = if (indices == null or isShared(indices.?)) translator.patternOf(access) else .scattered;
         var lanes: Lanes = undefined;
+        const first = try translator.elementOf(row, access.layout.rank, 0);
         for (0..translator.lanes) |lane| {
-            var element = try translator.elementOf(row, access.layout.rank, lane);
+            var element = try translator.laneElement(row, &access.layout, first, lane);
             if (indices) |index| {
                 element = try translator.call("gather_element", null, &.{ element, index[lane], step });
             }
@@ -170,8 +171,9 @@ pub const Translator = struct {
         const step = if (indices == null) undefined else try translator.word(@bitCast(one.to.gather_step));
         const extent = if (one.index) |index| try translator.word(index.extent) else undefined;
         const quad = translator.patternOf(&one.to) == .quad and (indices == null or isShared(indices.?));
+        const first = try translator.elementOf(row, one.to.layout.rank, 0);
         for (0..if (quad) 1 else translator.lanes) |lane| {
-            var element = try translator.elementOf(row, one.to.layout.rank, lane);
+            var element = try translator.laneElement(row, &one.to.layout, first, lane);
             var held = guard;
             if (indices) |index| {
                 element = try translator.call("gather_element", null, &.{ element, index[lane], step });
@@ -225,6 +227,14 @@ pub const Translator = struct {
         var cursor = try translator.call("open_cursor", null, &.{ .literal(row), try translator.positionOf(lane) });
         for (1..rank) |axis| cursor = try translator.call("cross_axis", null, &.{ .literal(row + axis), cursor });
         return translator.call("close_cursor", null, &.{ .literal(row), cursor });
+    }
+
+    /// Given the first lane's. Lanes that lie along one axis need no divisions of their own.
+    fn laneElement(translator: *Translator, row: u32, layout: *const kernel.Layout, first: Value, lane: usize) !Value {
+        if (lane == 0) return first;
+        const last = layout.rank - 1;
+        if (last > 0 and layout.sizes[last] % 4 != 0) return translator.elementOf(row, layout.rank, lane);
+        return translator.call("lane_element", null, &.{ .literal(row + @min(last, 1)), first, .literal(lane) });
     }
 
     fn positionOf(translator: *Translator, lane: usize) Error!Value {
@@ -288,7 +298,7 @@ pub const Translator = struct {
 };
 
 /// Whether `readAhead` takes it, while there is room.
-pub fn loadsAhead(program: kernel.Program, instruction: table.Instruction) bool {
+fn loadsAhead(program: kernel.Program, instruction: table.Instruction) bool {
     if (instruction.opcode != .load or instruction.class == .i64) return false;
     const layout = &program.loads[instruction.imm].layout;
     return layout.strides[layout.rank - 1] != 0;

@@ -11,9 +11,11 @@ pub const Tier = enum(u16) {
     plain,
     cooperative_f16,
     cooperative_bf16,
+    /// On the matrices of bf16, in three planes: see shaders/cooperative.glsl.
+    cooperative_f32,
 
     pub fn cooperative(dtype: Dtype) Tier {
-        return if (dtype == .f16) .cooperative_f16 else .cooperative_bf16;
+        return if (dtype == .f16) .cooperative_f16 else if (dtype == .bf16) .cooperative_bf16 else .cooperative_f32;
     }
 };
 
@@ -59,7 +61,12 @@ pub const Module = extern struct {
     }
 
     fn exists(comptime which: shaders.Shader, comptime tier: Tier) bool {
-        return if (tier == .plain) !@hasDecl(shaders.Entry(which), "lacks_plain_tier") else hasTiers(which);
+        const takes_f32 = !@hasDecl(shaders.Entry(which), "lacks_plain_tier");
+        return switch (tier) {
+            .plain => takes_f32,
+            .cooperative_f16, .cooperative_bf16 => hasTiers(which),
+            .cooperative_f32 => hasTiers(which) and takes_f32,
+        };
     }
 
     fn hasTiers(comptime which: shaders.Shader) bool {

@@ -28,12 +28,15 @@ pub const Common = struct {
     lanes: u32,
     division: Division,
     keeps_f16_subnormals: bool,
+    rounds_to_f16: bool,
 
     pub const Division = @import("traits.zig").Division;
     /// The word by which one launch calls for a later one that stands by. Scratch starts out arbitrary, so this is
     /// a word that is unlikely there. Finding it by chance costs time, but changes no result.
     pub const alarm_raised: u32 = 0xffa1_a53d;
-    /// The most loads that an epilogue makes ahead of its other work.
+    /// Of an epilogue, which may be two programs joined.
+    pub const most_loads: u32 = 2 * table.limits.loads;
+    /// The most loads that an epilogue makes ahead of its other work, where a thread runs it several times.
     pub const reads_ahead: u32 = 4;
 };
 
@@ -73,11 +76,18 @@ pub const Block = struct {
 };
 
 /// An entry is shaders/NAME.comp or, if it `has_tiers`, NAME_plain.comp and NAME_cooperative.comp.
-/// One that `lacks_plain_tier` is only the second.
+/// One that `lacks_plain_tier` is only the second, and only for 16-bit floats.
 pub const entries = struct {
     pub const map = struct {
-        pub const Constants = struct {};
-        pub const Parameters = struct { first_position: u32, items: u32, table: Table = .{} };
+        /// The positions are `rows` of `items`, and a workgroup takes a tile of them.
+        pub const Constants = struct { is_tiled: bool };
+        pub const Parameters = struct {
+            column_tiles: Divisor,
+            first_position: u32,
+            rows: u32,
+            items: u32,
+            table: Table = .{},
+        };
     };
 
     pub const reduce = struct {
@@ -145,6 +155,9 @@ pub const entries = struct {
             b_dtype: Dtype,
             /// The side of a small square window, so that its loads are all in flight at once. Else 0.
             side: u32,
+            /// Likewise, for the images' gradient, the side of the square of windows that may lie over a cell.
+            reach: u32,
+            is_dilated: bool,
             /// For the gradient of `max`: `b` holds what `winners` gave, rather than the images.
             known_winners: bool,
         };
@@ -220,7 +233,7 @@ pub const entries = struct {
     };
 
     pub const scan = struct {
-        pub const Constants = struct { dtype: Dtype, kind: table.Reduction };
+        pub const Constants = struct { dtype: Dtype, kind: table.Reduction, in_quads: bool };
         pub const Parameters = struct {
             inner: Divisor,
             runs: Divisor,
@@ -281,13 +294,35 @@ pub const entries = struct {
         };
     };
 
+    pub const radix = struct {
+        pub const digits: u32 = 256;
+        /// What it reads: the values in `xs`, the indices that start the table, or what an earlier pass left in `xs`.
+        pub const Keys = enum { values, indices, sorted };
+        pub const Constants = struct { dtype: Dtype, keys: Keys, index_rank: u32, places: bool };
+        pub const Parameters = struct {
+            tiles: Divisor,
+            /// As in `Indices` of kernels/radix.zig, like `inner` and `extent`.
+            lines: Divisor,
+            xs: Address,
+            counts: Address,
+            target: Address,
+            columns: u32,
+            tile_size: u32,
+            shift: u32,
+            /// Unless 0, the target gets only this many columns of each row, and no keys.
+            kept: u32,
+            inner: u32,
+            extent: u32,
+            table: Table = .{},
+        };
+    };
+
     pub const scatter = struct {
+        pub const Method = enum { lines, elements, search, sorted };
         pub const Constants = struct {
             dtype: Dtype,
             mode: table.ScatterMode,
-            search: bool,
-            /// A thread takes one element of the source, in place of a line.
-            by_element: bool,
+            method: Method,
             index_rank: u32,
             source_rank: u32,
         };
@@ -295,13 +330,17 @@ pub const entries = struct {
             /// A block is `block_size` columns that share their indices.
             blocks: Divisor,
             classes: Divisor,
+            block_size: Divisor,
+            /// From `first_step` to `end_step`.
+            steps: Divisor,
             target: Address,
+            /// `[outer, blocks, size]` pairs of an index and its step.
+            sorted: Address,
             fault: Address,
             items: u32,
             size: u32,
             inner: u32,
             extent: u32,
-            block_size: u32,
             first_step: u32,
             end_step: u32,
             guarded: bool,
@@ -320,8 +359,8 @@ pub const entries = struct {
             form: Form,
             dtype: Dtype,
             along_k: bool,
-            /// Chunks of a line can be read with one load.
-            aligned: bool,
+            /// The elements of a line that one load can read: 1, 4 or on matrices of 16 bits 8.
+            unit: u32,
             batch_rank: u32,
             /// Its lines are taken in `order`.
             gathered: bool,
@@ -387,6 +426,47 @@ pub const entries = struct {
             owners: Address,
             /// Rows in `order` for each line of the first operand.
             repeats: Divisor,
+            table: Table = .{},
+        };
+    };
+
+    pub const product_small = struct {
+        /// Of the table of a launch that repeats. A thread brings each row's address.
+        pub const most_step_rows: u32 = 128;
+        pub const Constants = struct {
+            x_dtype: Dtype,
+            dtype: Dtype,
+            /// Four terms can be read with one load.
+            x_in_quads: bool,
+            in_quads: bool,
+            /// Of the weights.
+            along_k: bool,
+            rows: u32,
+            team: u32,
+            /// Fours of terms that a thread asks for together.
+            rounds: u32,
+            held: u32,
+            taps: u32,
+            /// No round reaches past k.
+            fills_steps: bool,
+            repeats: bool,
+        };
+        pub const Parameters = struct {
+            row_tiles: Divisor,
+            weights: Address,
+            /// `[steps, step_rows]`, if it repeats.
+            addresses: Address,
+            m: u32,
+            k: u32,
+            items: u32,
+            x_start: u32,
+            x_pitch: u32,
+            /// Of the weights.
+            start: u32,
+            column_pitch: u32,
+            term_pitch: u32,
+            steps: u32,
+            step_rows: u32,
             table: Table = .{},
         };
     };
@@ -497,9 +577,9 @@ pub const entries = struct {
     };
 
     pub const pad_lines = struct {
-        pub const Constants = struct { batch_rank: u32 };
+        pub const Constants = struct { batch_rank: u32, unit: u32 };
         pub const Parameters = struct {
-            line_quads: Divisor,
+            line_units: Divisor,
             lines: Divisor,
             padded: Address,
             items: u32,

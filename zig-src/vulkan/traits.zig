@@ -36,6 +36,8 @@ pub const Traits = struct {
     /// The side of the cooperative matrices of each 16-bit float, or 0.
     f16_matrix: u32 = 0,
     bf16_matrix: u32 = 0,
+    /// Six products of bf16's matrices take less time than one in f32 arithmetic.
+    splits_f32: bool = false,
     /// Of those two kinds of matrix, where matrix_layout.zig could find it out.
     matrix_layouts: [2]?Layout = @splat(null),
     /// It has quick dot products of four bytes, signed or not.
@@ -43,6 +45,8 @@ pub const Traits = struct {
     keeps_nan: bool = false,
     keeps_subnormals: bool = false,
     keeps_f16_subnormals: bool = false,
+    /// `packHalf2x16` rounds to nearest even, subnormals too.
+    rounds_to_f16: bool = false,
     division: Division = .unfused,
     /// Multiprocessors: about how many workgroups advance at once.
     units: u32 = 4,
@@ -50,18 +54,23 @@ pub const Traits = struct {
     many_registers: bool = false,
     /// A workgroup that finds by an atomic count that it is the last of several sees what the others wrote.
     counts_workgroups: bool = false,
+    /// After a barrier, a workgroup's plain loads see its own stores. Where it may span two caches, they need not.
+    sees_own_stores: bool = false,
     software: bool = false,
     /// The driver translates SPIR-V to Metal's language: see metal.zig.
     becomes_metal: bool = false,
     /// Older lavapipe ends a thread's loops, without a word, once they have taken 65,535 turns in all.
     limits_loops: bool = false,
+    /// Not of the device: the kernels are a loop's body, so the time to start each counts for more.
+    repeats: bool = false,
 
     pub fn matrixSide(traits: *const Traits, dtype: Dtype) u32 {
-        return if (dtype == .f16) traits.f16_matrix else if (dtype == .bf16) traits.bf16_matrix else 0;
+        if (dtype == .f16) return traits.f16_matrix;
+        return if (dtype == .bf16 or (dtype == .f32 and traits.splits_f32)) traits.bf16_matrix else 0;
     }
 
     pub fn matrixLayout(traits: *const Traits, dtype: Dtype) ?Layout {
-        return if (traits.matrixSide(dtype) == 0) null else traits.matrix_layouts[@intFromBool(dtype == .bf16)];
+        return if (traits.matrixSide(dtype) == 0) null else traits.matrix_layouts[@intFromBool(dtype != .f16)];
     }
 
     /// Operations in one submit: a small fraction of a second, as some drivers reset the device after two.

@@ -1,6 +1,8 @@
 // Sizes and layouts that take a path of their own in the Vulkan backend.
 
 import * as gb from "../../ops/mod.ts";
+import { scan } from "../../ops/scan.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
 import { type Case, forward, type Input, integers, normal, repeating, withBackward } from "../case.ts";
 import { linearCase } from "./quantized.ts";
 
@@ -15,6 +17,14 @@ const products: Case[] = [
     return gb.relu(gb.add(gb.matmul(a, b), bias));
   }),
   withBackward("mul_mat_vec_long", [normal([1, 30_000]), normal([30_000, 12])], gb.matmul),
+  // Large enough to be split into planes where a device does that, with and without whole quads.
+  withBackward("mul_mat_planes", [normal([700, 328]), normal([328, 900])], gb.matmul),
+  withBackward("mul_mat_planes_odd", [normal([2, 411, 333]), normal([333, 517])], gb.matmul),
+  // The map takes three blocks of a small product's columns, and the product is kept too.
+  forward("mul_mat_small_chained", [normal([7, 37]), normal([37, 57]), normal([57])], (x, w, bias) => {
+    const gates = gb.tanh(gb.add(gb.matmul(x, w), bias)), [a, b, c] = gb.split(gates, [19, 19, 19], 1);
+    return [gates, a.mul(b).add(c)];
+  }),
   ...halves.flatMap((dtype) => [
     withBackward(`mul_mat_tiled_as_${dtype}`, [normal([520, 264], dtype), normal([264, 392], dtype)], gb.matmul),
     withBackward(`mul_mat_odd_as_${dtype}`, [normal([67, 1001], dtype), normal([1001, 45], dtype)], gb.matmul),
@@ -85,12 +95,23 @@ const windows: Case[] = [
   withBackward("conv_2d_strided_as_bf16", [normal([2, 14, 14, 16], "bf16"), normal([3, 3, 16, 24], "bf16")], (x, w) => {
     return gb.conv2d(x, w, { stride: 2, padding: 1 });
   }),
+  // Large enough for its pixels to be filled out to whole fours, on matrix units.
+  withBackward("conv_2d_stem_as_f16", [normal([5, 90, 94, 3], "f16"), normal([7, 7, 3, 68], "f16")], (x, w) => {
+    return gb.conv2d(x.detach(), w.mul(1 / 64), { stride: 2, padding: 3 });
+  }),
   withBackward("max_pool_2d_wide_ties", [integers([2, 23, 23, 8], 0, 3, "f32")], (x) => {
     return gb.maxPool2d(x, { poolSize: [7, 5], stride: 3, padding: "same" });
   }),
 ];
 
 const attention: Case[] = [
+  withBackward(
+    "attention_planes",
+    [[9, 8, 130, 72], [9, 4, 157, 72], [9, 4, 157, 56]].map((shape) => normal(shape)),
+    (q, k, v) => {
+      return gb.attention(q, k, v, { causal: true, softcap: 5 });
+    },
+  ),
   withBackward("attention_tall_tiles", Array(3).fill(normal([6, 12, 130, 32])), (q, k, v) => gb.attention(q, k, v)),
   withBackward(
     "attention_wide_masked_as_bf16",
@@ -140,10 +161,27 @@ const attention: Case[] = [
   ),
 ];
 
+const loopInputs = [normal([41, 6, 20]), normal([6, 20]), normal([20, 20])];
+
+const loops: Case[] = [
+  // A workgroup takes each row through all the steps, in more than one launch on a software device.
+  forward("scan_by_rows", loopInputs, (xs, first, weights) => {
+    return scan((h, x) => [h.matmul(weights).mul(0.1).add(x).tanh(), h], first, xs);
+  }),
+  // It cannot where a row reads another: in the product, or in what follows it.
+  forward("scan_across_rows", loopInputs, (xs, first, weights) => {
+    const steps = [(h: Tensor) => gb.flip(h, 0).matmul(weights), (h: Tensor) => h.matmul(weights).add(gb.flip(h, 0))];
+    return steps.flatMap((step) => scan((h, x) => [step(h).mul(0.1).add(x).tanh(), h], first, xs));
+  }),
+];
+
 const others: Case[] = [
   // Quads, then a tail whose elements share a word.
   forward("map_bytes_with_tail", [integers([4099], -128, 128, "i8"), integers([4099], 0, 256, "u8")], (a, b) => {
     return [gb.mul(a, a), gb.less(a, b), gb.concat([b, b, b], 0)];
+  }),
+  forward("map_transposed", [normal([3, 45, 52]), normal([3, 52, 45])], (a, b) => {
+    return [gb.add(a, b.transpose([0, 2, 1])), gb.add(b, a.transpose([0, 2, 1]))];
   }),
   forward("arg_max_split", [integers([2, 50_001, 3], 0, 999, "f32")], (x) => [gb.argMax(x, 1), gb.argMin(x)]),
   forward("reduce_i64_split", [repeating([100_003], [2 ** 40, -3, 2 ** 33, -(2 ** 39)], "i64")], (x) => {
@@ -155,6 +193,15 @@ const others: Case[] = [
   }),
   forward("top_k_of_many", [integers([2, 9001], 0, 500, "f32")], (x) => gb.topK(x, 40).indices),
   forward("top_k_merged", [integers([3, 5000], 0, 500, "f32")], (x) => Object.values(gb.topK(x, 300))),
+  forward("top_k_radix", [integers([3, 190_001], -40_000, 40_000, "f32")], (x) => gb.topK(x, 150_000).indices),
+  // Each column has indices of its own, of more than one digit.
+  forward(
+    "scatter_sorted",
+    [normal([2, 300, 3]), integers([2, 40_001, 3], 0, 300), normal([2, 40_001, 3])],
+    (x, at, y) => {
+      return [gb.scatter(x, at, y, 1), gb.scatterAdd(x, at, y, 1)];
+    },
+  ),
   withBackward("get_rows_many_repeats", [normal([7, 20]), integers([17_000], 0, 7)], (x, ids) => gb.take(x, ids)),
   forward("scatter_add_histogram", [normal([50]), integers([5000], 0, 50), normal([5000])], (x, bins, values) => {
     return gb.scatterAdd(x, bins, values);
@@ -167,5 +214,6 @@ export const vulkanPathCases: readonly Case[] = [
   ...experts,
   ...windows,
   ...attention,
+  ...loops,
   ...others,
 ];

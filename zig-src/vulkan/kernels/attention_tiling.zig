@@ -27,6 +27,8 @@ const tuning = struct {
     /// Subgroups that a multiprocessor has registers for, and a thread's registers for its own steps and their sums.
     const resident_subgroups = 8;
     const matrix_registers = 192;
+    /// Past this, the planes of f32 leave no registers for sums.
+    const most_split_widths = 160;
     /// A thread's sums for the largest tile, in registers. The plain tier takes half where registers are few.
     const sum_registers = 128;
     /// Workgroups for each multiprocessor that splitting aims at, and the fewest steps in a part.
@@ -59,6 +61,8 @@ const Shape = struct {
     step_blocks: u32 = 2,
     stages: u32 = 1,
     prefetches: bool = true,
+    /// 3 for f32: see shaders/cooperative.glsl.
+    planes: u32 = 1,
 
     /// The lines that each subgroup has to itself: see shaders/attention_matrices.glsl.
     fn ownQuads(shape: Shape, side: u32) u32 {
@@ -69,7 +73,7 @@ const Shape = struct {
         const columns = shape.column_blocks * side;
         const stage = columns * (widths / 8 + 2) + if (pass == .key_grad) 3 * columns / 4 else 0;
         const scratch = if (layout.left_agrees) 0 else side * (side / 4 + 1) + side * side / 8;
-        return @max(shape.stages * stage + shape.subgroups * scratch, shape.ownQuads(side));
+        return shape.planes * @max(shape.stages * stage + shape.subgroups * scratch, shape.ownQuads(side));
     }
 
     fn fits(shape: Shape, traits: *const Traits, pass: Pass, side: u32, layout: Layout, widths: u32) bool {
@@ -256,8 +260,14 @@ fn cooperative(traits: *const Traits, pass: Pass, work: kernel.Attention) ?Tile 
     var shape = for (tuning.shapes) |entry| {
         if (widths <= entry.widths) break if (pass == .forward) entry.forward else entry.backward;
     } else unreachable;
-    const small: Shape = .{ .prefetches = shape.prefetches };
-    const least: Shape = .{ .column_blocks = 1, .step_blocks = 1, .prefetches = shape.prefetches };
+    if (work.q.dtype == .f32) {
+        if (work.k.dtype != .f32 or !layout.left_agrees or widths > tuning.most_split_widths) return null;
+        shape = if (pass == .forward) .{} else .{ .column_blocks = 1, .step_blocks = 1 };
+        shape.planes = 3;
+    }
+    var least: Shape = .{ .column_blocks = 1, .step_blocks = 1, .prefetches = shape.prefetches };
+    least.planes = shape.planes;
+    const small: Shape = if (shape.planes > 1) least else .{ .prefetches = shape.prefetches };
     // The least tile of the pass over keys decides for all three.
     if (!least.fits(traits, .key_grad, side, layout, widths)) return null;
     const steps = stepsOf(pass, work)[0];
@@ -267,8 +277,8 @@ fn cooperative(traits: *const Traits, pass: Pass, work: kernel.Attention) ?Tile 
     if (!fills or !shape.fits(traits, pass, side, layout, widths)) shape = small;
     if (!shape.fits(traits, pass, side, layout, widths)) shape = least;
 
-    // Of a row's numbers, the own steps take half a register each and the sums a whole one.
-    const room = tuning.matrix_registers * traits.subgroup / side -| widths / 2;
+    // Of a row's numbers, the own steps take half a register for each plane, and the sums a whole one.
+    const room = tuning.matrix_registers * traits.subgroup / side -| shape.planes * widths / 2;
     const is_sliced = pass != .forward and (if (pass == .key_grad) widths else width) > room;
     return .{
         .rows = shape.subgroups * shape.row_blocks * side,
@@ -319,6 +329,7 @@ pub const Storing = struct {
 
     /// Null where working the scores out again is better: where a round that fits would not fill the device.
     pub fn of(traits: *const Traits, work: kernel.Attention, storer: Tile) ?Storing {
+        if (work.q.dtype == .f32) return null;
         // A thread's part of a matrix has to be one quad.
         if (!storer.layout.left_agrees or storer.side * storer.side != 8 * traits.subgroup) return null;
         // A software device has matrices only in tests, and takes many seconds to compile wide ones.

@@ -4,7 +4,9 @@ const std = @import("std");
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
+const padding = @import("padding.zig");
 const product = @import("product.zig");
+const reduce = @import("reduce.zig");
 const windows = @import("window.zig");
 const winograd = @import("winograd.zig");
 const Launcher = @import("../launcher.zig").Launcher;
@@ -25,6 +27,15 @@ pub fn forward(launcher: *Launcher, work: kernel.Conv, epilogue: kernel.Program)
             .b = work.b,
         }, epilogue);
     }
+    if (try withWholePixels(launcher, work)) |widened| {
+        var whole = widened;
+        const weights = window.in_channels * window.out_channels;
+        const taps: padding.Lines = .{ .count = window.kernel_h * window.kernel_w, .pitch = weights, .run = weights };
+        const length = whole.window.in_channels * window.out_channels;
+        whole.b.region = try padding.copy(launcher, startOf(work.b), taps, length);
+        launcher.barrier();
+        return forward(launcher, whole, epilogue);
+    }
     const outputs = window.out_channels / window.groups;
     try lowerProduct(launcher, .forward, work, .{
         .shape = .{ .batch = window.groups, .m = outputPixels(window), .n = outputs, .k = patchSize(window) },
@@ -39,6 +50,18 @@ pub fn forward(launcher: *Launcher, work: kernel.Conv, epilogue: kernel.Program)
 pub fn kernelGrad(launcher: *Launcher, work: kernel.Conv, epilogue: kernel.Program) Error!void {
     const window = work.window;
     if (isDepthwise(window)) return windows.depthwiseKernelGrad(launcher, work, epilogue);
+    if (try withWholePixels(launcher, work)) |whole| {
+        launcher.barrier();
+        var sums = launcher.scratch(.f32, patchSize(whole.window) * window.out_channels);
+        try kernelGrad(launcher, whole, sums.writer());
+        launcher.barrier();
+        const taps = window.kernel_h * window.kernel_w;
+        const pitch = whole.window.in_channels * window.out_channels;
+        const weights = window.in_channels * window.out_channels;
+        sums.store.to.layout = kernel.Layout.scalar.withAxis(taps, @intCast(pitch)).withAxis(weights, 1).merged();
+        const as_they_are: table.Axis = .{ .outer = 1, .size = 1, .inner = taps * weights };
+        return reduce.lower(launcher, .sum, as_they_are, sums.reader(), epilogue);
+    }
     const outputs = window.out_channels / window.groups;
     try lowerProduct(launcher, .kernel_grad, work, .{
         .shape = .{ .batch = window.groups, .m = patchSize(window), .n = outputs, .k = outputPixels(window) },
@@ -118,6 +141,27 @@ pub fn inputGrad(launcher: *Launcher, work: kernel.Conv, epilogue: kernel.Progra
     };
 }
 
+/// Matrix units are fed several times more quickly with pixels of whole fours of channels. Where that pays, it launches
+/// a copy of the images with zeros for the missing ones, and gives the work with those in place of its own.
+fn withWholePixels(launcher: *Launcher, work: kernel.Conv) Error!?kernel.Conv {
+    const window, const dtype = .{ work.window, work.a.dtype };
+    if (window.in_channels % 4 == 0 or window.groups > 1 or dtype == .f32 or dtype != work.b.dtype) return null;
+    var whole = work;
+    whole.window.in_channels = divCeil(window.in_channels, 4) * 4;
+    const pixels = window.batch * window.in_h * window.in_w;
+    const weights = @as(u64, window.kernel_h * window.kernel_w) * whole.window.in_channels * window.out_channels;
+    const elements = @as(u64, pixels) * whole.window.in_channels;
+    if (launcher.traits.matrixSide(dtype) == 0 or weights > 1 << 28) return null;
+    if (!padding.pays(launcher, elements, weights * outputPixels(window) / elements)) return null;
+    const lines: padding.Lines = .{ .count = pixels, .pitch = window.in_channels, .run = window.in_channels };
+    whole.a.region = try padding.copy(launcher, startOf(work.a), lines, whole.window.in_channels);
+    return whole;
+}
+
+fn startOf(dense: kernel.Dense) kernel.Access {
+    return .{ .region = dense.region, .dtype = dense.dtype, .layout = linear(0, 1, 0) };
+}
+
 fn lowerProduct(
     launcher: *Launcher,
     pass: winograd.Pass,
@@ -141,7 +185,7 @@ const Phase = struct {
     origin: u32 = 0,
     retreat: u32,
 
-    fn of(first: u32, size: u32, taps: u32, stride: u32, dilation: u32, padding: u32) Phase {
+    fn of(first: u32, size: u32, taps: u32, stride: u32, dilation: u32, before: u32) Phase {
         const common = std.math.gcd(stride, dilation);
         var phase: Phase = .{
             .cells = divCeil(size - first, stride),
@@ -149,7 +193,7 @@ const Phase = struct {
             .retreat = dilation / common,
         };
         for (0..@min(taps, phase.tap_step)) |tap| {
-            const reach = @as(i64, first) + padding - @as(i64, @intCast(tap)) * dilation;
+            const reach = @as(i64, first) + before - @as(i64, @intCast(tap)) * dilation;
             if (@mod(reach, stride) != 0) continue;
             phase.first_tap = @intCast(tap);
             phase.taps = divCeil(taps - phase.first_tap, phase.tap_step);

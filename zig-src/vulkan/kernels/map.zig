@@ -10,17 +10,47 @@ const elementCost = @import("../sizes.zig").elementCost;
 const quads_from = 4096;
 
 pub fn lower(launcher: *Launcher, program: kernel.Program) Error!void {
-    const in_quads = if (program.count < quads_from) 0 else program.count / 4 * 4;
-    if (in_quads > 0) try launch(launcher, program, 0, in_quads / 4, 4);
-    if (in_quads < program.count) try launch(launcher, program, in_quads, program.count - in_quads, 1);
+    if (program.count < quads_from) return launch(launcher, program, .{ .items = program.count, .lanes = 1 });
+    if (transposedWidth(program)) |width| {
+        const lanes: u32 = if (width % 4 == 0) 4 else 1;
+        return launch(launcher, program, .{ .rows = program.count / width, .items = width / lanes, .lanes = lanes });
+    }
+    try launch(launcher, program, .{ .items = program.count / 4, .lanes = 4 });
+    const rest = program.count % 4;
+    if (rest > 0) try launch(launcher, program, .{ .first = program.count - rest, .items = rest, .lanes = 1 });
 }
 
-fn launch(launcher: *Launcher, program: kernel.Program, first: u32, items: u32, lanes: u32) Error!void {
+/// If a load takes neighbouring elements only from positions that lie far apart, how far that is.
+fn transposedWidth(program: kernel.Program) ?u32 {
+    for (program.loads) |*load| {
+        const layout = &load.layout;
+        if (@abs(layout.strides[layout.rank - 1]) < 8) continue;
+        var width = program.count;
+        for (layout.sizes[0..layout.rank], layout.strides[0..layout.rank]) |size, stride| {
+            width /= size;
+            if (@abs(stride) == 1 and size >= 8 and width >= 24) return width;
+        }
+    }
+    return null;
+}
+
+/// Positions from `first` on, as rows of items of `lanes` each. Several rows are taken in tiles.
+const Positions = struct { first: u32 = 0, rows: u32 = 1, items: u32, lanes: u32 };
+
+fn launch(launcher: *Launcher, program: kernel.Program, positions: Positions) Error!void {
+    const threads, const is_tiled = .{ launcher.threads(), positions.rows > 1 };
+    const tile_items: u32 = if (!is_tiled) threads else if (positions.lanes == 4) 8 else 16;
+    const column_tiles = divCeil(positions.items, tile_items);
     try launcher.launch(.map, .{
-        .threads = launcher.threads(),
-        .groups = divCeil(items, launcher.threads()),
-        .cost = elementCost(items * lanes),
+        .threads = threads,
+        .groups = column_tiles * divCeil(positions.rows, threads / tile_items),
+        .cost = elementCost(positions.rows * positions.items * positions.lanes),
         .epilogue = program,
-        .lanes = lanes,
-    }, .{}, .{ .first_position = first, .items = items });
+        .lanes = positions.lanes,
+    }, .{ .is_tiled = is_tiled }, .{
+        .column_tiles = .of(column_tiles),
+        .first_position = positions.first,
+        .rows = positions.rows,
+        .items = positions.items,
+    });
 }

@@ -6,6 +6,7 @@ const Error = @import("../../system/failure.zig").Error;
 const matvec = @import("matvec.zig");
 const product = @import("product.zig");
 const reduce = @import("reduce.zig");
+const small_product = @import("small_product.zig");
 const Launcher = @import("../launcher.zig").Launcher;
 const productOf = @import("../buffer.zig").productOf;
 
@@ -23,6 +24,14 @@ pub fn streamed(launcher: *const Launcher, work: Work) ?matvec.Work {
     return if (work.batch == 1 and matvec.suits(launcher, stream)) stream else null;
 }
 
+/// Null unless small_product.zig is to run it.
+pub fn small(launcher: *const Launcher, work: Work) ?small_product.Work {
+    const a, const b = operandsOf(work);
+    const whole: small_product.Work = .{ .m = work.m, .n = work.n, .k = work.k, .x = a, .weights = b };
+    const suits = work.batch == 1 and work.n > 1 and small_product.suits(launcher.traits, whole);
+    return if (suits and streamed(launcher, work) == null) whole else null;
+}
+
 fn operandsOf(work: Work) [2]product.Operand {
     return .{
         operand(work.a, work.m, work.a.row_stride, work.k, work.a.column_stride),
@@ -32,6 +41,7 @@ fn operandsOf(work: Work) [2]product.Operand {
 
 pub fn lower(launcher: *Launcher, work: Work, epilogue: kernel.Program) Error!void {
     if (streamed(launcher, work)) |stream| return matvec.lower(launcher, stream, epilogue);
+    if (small(launcher, work)) |whole| return small_product.lower(launcher, whole, epilogue, null);
     const a, const b = operandsOf(work);
     const products = @as(u64, work.batch) * work.m * work.n * work.k;
     const has_room = @max(work.a.batches.rank, work.b.batches.rank) + 2 <= table.limits.rank and

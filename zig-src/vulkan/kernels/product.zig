@@ -9,7 +9,8 @@ const padding = @import("padding.zig");
 const routing = @import("routing.zig");
 const reduce = @import("reduce.zig");
 const tilings = @import("tiling.zig");
-const shader = @import("../shaders.zig").entries.product;
+const shaders = @import("../shaders.zig");
+const shader = shaders.entries.product;
 const Buffer = @import("../buffer.zig").Buffer;
 const Launcher = @import("../launcher.zig").Launcher;
 const divCeil = @import("../sizes.zig").divCeil;
@@ -28,7 +29,7 @@ pub const Operand = struct {
 
     /// Matrix units must be fed with it an element at a time.
     pub fn isRagged(operand: *const Operand) bool {
-        return operand.form != .blocks and !operand.isAligned(8);
+        return operand.form != .blocks and !operand.isAligned(4);
     }
 
     pub fn isAligned(operand: *const Operand, chunk: u32) bool {
@@ -82,14 +83,20 @@ fn choose(launcher: *const Launcher, product: Product) struct { tilings.Tiling, 
         .splitting = if (!product.whole) .never else if (product.alarm != null) .if_needed else .if_faster,
         .lean = product.a.form == .matrix and product.b.form == .matrix and
             product.a.isAligned(4) and product.b.isAligned(4) and product.routed() != .sums,
-        .ragged = product.a.isRagged() or product.b.isRagged(),
+        .ragged = dtype != .f32 and (product.a.isRagged() or product.b.isRagged()),
+        .is_f32 = dtype == .f32,
         .decodes = product.b.form == .blocks,
         .routed = product.routed(),
         .experts = if (product.experts) |experts| experts.choices.experts else 1,
     };
-    if (tilings.choose(launcher.traits, request)) |tiling| return .{ tiling, request.side };
+    const side = request.side;
+    const on_matrices = if (side > 0) tilings.choose(launcher.traits, request) else null;
+    if (on_matrices != null and dtype != .f32) return .{ on_matrices.?, side };
     request.side = 0;
-    return .{ tilings.choose(launcher.traits, request).?, 0 };
+    const plain = tilings.choose(launcher.traits, request).?;
+    // The two estimates are each good to about a tenth, and the plain tier compiles sooner.
+    if (on_matrices) |tiling| if (1.1 * tiling.cycles < plain.cycles) return .{ tiling, side };
+    return .{ plain, 0 };
 }
 
 pub fn isCooperative(launcher: *const Launcher, product: Product) bool {
@@ -104,7 +111,7 @@ pub fn cycles(launcher: *const Launcher, product: Product) f64 {
 pub fn lower(launcher: *Launcher, given: Product, epilogue: kernel.Program) Error!void {
     var product = given;
     const shape = product.shape;
-    if (product.experts == null and isCooperative(launcher, product)) {
+    if (product.experts == null and product.a.access.dtype != .f32 and isCooperative(launcher, product)) {
         const scratch_before = launcher.scratch_end;
         try padding.alignLines(launcher, &product.a, .{ .batch = shape.batch, .side = shape.m, .k = shape.k }, shape.n);
         try padding.alignLines(launcher, &product.b, .{ .batch = shape.batch, .side = shape.n, .k = shape.k }, shape.m);
@@ -151,7 +158,7 @@ fn launch(
 ) Error!void {
     const shape = product.shape;
     const tile = tiling.tile;
-    const chunk: u32 = if (side == 0) 4 else 8;
+    const chunk: u32 = if (side == 0 or product.a.access.dtype == .f32) 4 else 8;
     const routed = product.routed();
     const sorted: routing.Sorted = if (product.experts) |experts|
         try routing.sort(launcher, experts.choices, if (routed == .rows) tile.m else null)
@@ -176,7 +183,7 @@ fn launch(
         .accesses = &.{ product.a.access, product.b.access },
         .epilogue = epilogue,
         .lanes = lanes,
-        .reads_ahead = true,
+        .reads_ahead = shaders.Common.reads_ahead,
     }, .{
         .a = constantsOf(&product.a, chunk, routed != .nothing),
         .b = constantsOf(&product.b, chunk, routed == .sums),
@@ -231,7 +238,7 @@ fn constantsOf(operand: *const Operand, chunk: u32, gathered: bool) shader.Opera
         .form = operand.form,
         .dtype = operand.access.dtype,
         .along_k = operand.along_k,
-        .aligned = operand.form != .blocks and operand.isAligned(chunk),
+        .unit = if (operand.form == .blocks or operand.isRagged()) 1 else if (operand.isAligned(chunk)) chunk else 4,
         .batch_rank = operand.access.layout.rank,
         .gathered = gathered,
     };

@@ -56,6 +56,14 @@ const cooperative_tiles = [_]Tile{
     .{ .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16 },
 };
 
+/// For f32, whose tiles have three planes. Larger parts would not fit the registers.
+const split_tiles = [_]Tile{
+    .{ .m = 128, .n = 128, .k = 16, .part_m = 32, .part_n = 64 },
+    .{ .m = 128, .n = 64, .k = 16, .part_m = 32, .part_n = 64 },
+    .{ .m = 64, .n = 128, .k = 16, .part_m = 64, .part_n = 32 },
+    .{ .m = 64, .n = 64, .k = 16, .part_m = 32, .part_n = 32 },
+};
+
 /// A software device takes most of a second to compile each multiply of two matrices.
 const emulated_tiles = [_]Tile{.{ .m = 32, .n = 16, .k = 32, .part_m = 16, .part_n = 8 }};
 
@@ -84,11 +92,16 @@ pub const Request = struct {
     lean: bool,
     /// On matrix units, an operand is fetched an element at a time.
     ragged: bool = false,
+    is_f32: bool = false,
     /// The second operand is blocks.
     decodes: bool = false,
     /// What the `experts` share among them: m or k.
     routed: Routed = .nothing,
     experts: u32 = 1,
+
+    fn planes(request: Request) u32 {
+        return if (request.side > 0 and request.is_f32) 3 else 1;
+    }
 
     /// The k to expect.
     fn depth(request: Request) u32 {
@@ -139,7 +152,7 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
 fn tilesFor(traits: *const Traits, request: Request) []const Tile {
     if (request.side == 0) return &plain_tiles;
     if (traits.software and request.side == 8) return &emulated_tiles;
-    return &cooperative_tiles;
+    return if (request.is_f32) &split_tiles else &cooperative_tiles;
 }
 
 /// Those that have work to do. An expert's last tile is partly empty, and so counts for less.
@@ -173,7 +186,8 @@ fn fitPlain(traits: *const Traits, wanted: Tile, request: Request) ?Tiling {
 /// The sizes mirror shaders/product_cooperative.comp.
 fn fitCooperative(traits: *const Traits, tile: Tile, request: Request) ?Tiling {
     const threads = tile.parts() * traits.subgroup;
-    const tiles = paddedQuads(tile.m, tile.k, request.a_along_k) + paddedQuads(tile.n, tile.k, request.b_along_k);
+    const plane = paddedQuads(tile.m, tile.k, request.a_along_k) + paddedQuads(tile.n, tile.k, request.b_along_k);
+    const tiles = request.planes() * plane;
     const row_quads = tile.m / tile.part_m * (tile.n / 4 + 2);
     var drain_rows = @as(u32, 1) << @intCast(@ctz(tile.part_m));
     while (drain_rows > request.side and drain_rows * row_quads > tiles) drain_rows /= 2;
@@ -249,6 +263,21 @@ const Costs = struct {
         .lone_result = 0.02,
         .fetched_per_register = 2,
     };
+    /// Its parts are all of much the same size, so the products count among the reads.
+    const split: Costs = .{
+        .product = 0,
+        .shared_read = 0.121,
+        .fetch = 0.032,
+        .run = 0,
+        .decode = 0,
+        .result = 0.44,
+        .sum = 0,
+        .step_latency = 217,
+        .group_latency = 0,
+        .lone_step = 1.67,
+        .lone_result = 0.02,
+        .fetched_per_register = 0.4,
+    };
     /// Of the launch that adds up a split product.
     const finish_latency = 7000;
     const finish_sum = 0.25;
@@ -256,7 +285,7 @@ const Costs = struct {
 
 /// Workgroups either keep a multiprocessor busy or wait on their own latency; the longer of the two rules.
 fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
-    const costs: Costs = if (request.side == 0) .plain else .cooperative;
+    const costs: Costs = if (request.side == 0) .plain else if (request.is_f32) .split else .cooperative;
     const tile = tiling.tile;
     const shape = request.shape;
     const area = float(tile.m * tile.n);

@@ -80,6 +80,10 @@ pub fn depthwiseKernelGrad(launcher: *Launcher, work: kernel.Conv, epilogue: ker
     try reduce.lower(launcher, .sum, .{ .outer = 1, .size = runs, .inner = weights }, partials.reader(), epilogue);
 }
 
+fn smallSide(height: u32, width: u32) u32 {
+    return if (height == width and height <= 3) height else 0;
+}
+
 pub fn launch(launcher: *Launcher, pass: Pass, epilogue: kernel.Program) Error!void {
     const window = pass.window;
     const lanes: u32 = if (window.in_channels % 4 == 0) 4 else 1;
@@ -90,7 +94,8 @@ pub fn launch(launcher: *Launcher, pass: Pass, epilogue: kernel.Program) Error!v
         .kernel_grad => .{ divCeil(pixels, pass.run), window.kernel_h, window.kernel_w },
     };
     const items = entries * height * width * (window.in_channels / lanes);
-    const side = if (window.kernel_h == window.kernel_w and window.kernel_h <= 3) window.kernel_h else 0;
+    const is_dilated = pass.pass == .input_grad and (window.dilation_h > 1 or window.dilation_w > 1);
+    const reach = smallSide(divCeil(window.kernel_h, window.stride_h), divCeil(window.kernel_w, window.stride_w));
     const b = pass.b orelse pass.a;
     try launcher.launch(.window, .{
         .threads = launcher.threads(),
@@ -104,7 +109,9 @@ pub fn launch(launcher: *Launcher, pass: Pass, epilogue: kernel.Program) Error!v
         .pass = pass.pass,
         .a_dtype = pass.a.dtype,
         .b_dtype = b.dtype,
-        .side = side,
+        .side = smallSide(window.kernel_h, window.kernel_w),
+        .reach = if (pass.pass == .input_grad and !is_dilated) reach else 0,
+        .is_dilated = is_dilated,
         .known_winners = pass.known_winners,
     }, .{
         .channel_items = .of(window.in_channels / lanes),

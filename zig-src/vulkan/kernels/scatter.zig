@@ -1,0 +1,111 @@
+//! Launches shaders/scatter.comp, by the method that should take the least time.
+
+const table = @import("../../graph/table.zig");
+const kernel = @import("../../plan/kernel.zig");
+const Error = @import("../../system/failure.zig").Error;
+const radix = @import("radix.zig");
+const shaders = @import("../shaders.zig");
+const Address = @import("../uniform.zig").Address;
+const Launcher = @import("../launcher.zig").Launcher;
+const divCeil = @import("../sizes.zig").divCeil;
+
+const Work = kernel.WorkOf(.scatter);
+
+/// Nanoseconds on an H200.
+const costs = struct {
+    /// An update that waits for the one before it, and an index that a workgroup searches.
+    const update = 600;
+    const searched = 2;
+    /// The launches of one pass of a sort. Then a key in such a pass and an update after it, for one multiprocessor.
+    const pass = 16_000;
+    const sorted_key = 3;
+    const sorted_update = 2;
+};
+
+const Plan = struct {
+    method: shaders.Entry(.scatter).Method,
+    /// Columns that share their indices, and go together.
+    block_size: u32 = 1,
+    classes: u32 = 1,
+
+    fn of(launcher: *const Launcher, work: Work) Plan {
+        const axis, const units = .{ work.axis, launcher.traits.units };
+        const lines = axis.outer * axis.inner;
+        if (work.mode == .set and axis.size > 1 and axis.size <= 32 and lines < launcher.capacity()) {
+            return .{ .method = .elements };
+        }
+        const sharing = sharingColumns(work);
+        var plan: Plan = .{ .method = .lines };
+        var time = @as(u64, axis.size) * costs.update * divCeil(lines, 2 * launcher.capacity());
+        if (axis.size > 8 and lines < if (sharing >= 16) launcher.capacity() else units * 8) {
+            const block_size = @min(sharing, launcher.threads());
+            const groups = axis.outer * divCeil(axis.inner, block_size);
+            // Every class searches all the indices, so there are only as many as keep the device full.
+            const classes = @min(work.extent, axis.size, divCeil(units * 8, groups));
+            plan = .{ .method = .search, .block_size = block_size, .classes = classes };
+            time = @as(u64, axis.size) * costs.searched + @as(u64, axis.size / classes) * costs.update;
+        }
+        const updates = @as(u64, lines) * axis.size;
+        const pass = costs.pass + updates / sharing * costs.sorted_key / units;
+        const sorting = keysOf(work).passes() * pass + updates * costs.sorted_update / units;
+        if (axis.size < radix.least_columns or time < sorting) return plan;
+        return .{ .method = .sorted, .block_size = sharing };
+    }
+};
+
+/// All of `inner` if the indices are the same along it, and otherwise 1.
+fn sharingColumns(work: Work) u32 {
+    const layout, const inner = .{ &work.indices.layout, work.axis.inner };
+    return if (layout.strides[layout.rank - 1] == 0 and layout.sizes[layout.rank - 1] % inner == 0) inner else 1;
+}
+
+fn keysOf(work: Work) radix.Keys {
+    const inner = work.axis.inner;
+    const lines = inner / sharingColumns(work);
+    return .{ .indices = .{ .access = work.indices, .inner = inner, .lines = lines, .extent = work.extent } };
+}
+
+pub fn lower(launcher: *Launcher, work: Work) Error!void {
+    const axis, const plan = .{ work.axis, Plan.of(launcher, work) };
+    const blocks = divCeil(axis.inner, plan.block_size);
+    var sorted: Address = .none;
+    if (plan.method == .sorted) {
+        const shape: table.Rows = .{ .rows = axis.outer * blocks, .columns = axis.size };
+        sorted = .of(try radix.sort(launcher, shape, keysOf(work), null));
+        launcher.barrier();
+    }
+    // All the steps of a launch may hit one destination, so this bounds a thread's time.
+    const most_steps: u32 = if (plan.method == .sorted and !launcher.traits.software) 1 << 19 else 1 << 14;
+    var first: u32 = 0;
+    while (first < axis.size) : (first += most_steps) {
+        if (first > 0) launcher.barrier();
+        const steps = @min(most_steps, axis.size - first);
+        const thread_steps = if (plan.method == .elements or plan.method == .sorted) 1 else steps;
+        const items = axis.outer * axis.inner * (steps / thread_steps);
+        var spec = launcher.threadEach(items, thread_steps);
+        if (plan.method == .search) spec.groups = axis.outer * blocks * plan.classes;
+        spec.accesses = &.{ work.indices, work.source };
+        try launcher.launch(.scatter, spec, .{
+            .dtype = work.out.dtype,
+            .mode = work.mode,
+            .method = plan.method,
+            .index_rank = work.indices.layout.rank,
+            .source_rank = work.source.layout.rank,
+        }, .{
+            .blocks = .of(blocks),
+            .classes = .of(plan.classes),
+            .block_size = .of(plan.block_size),
+            .steps = .of(steps),
+            .target = .of(work.out.region),
+            .sorted = sorted,
+            .fault = if (work.guarded) .fault else .none,
+            .items = items,
+            .size = axis.size,
+            .inner = axis.inner,
+            .extent = work.extent,
+            .first_step = first,
+            .end_step = first + steps,
+            .guarded = work.guarded,
+        });
+    }
+}
