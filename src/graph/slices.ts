@@ -1,7 +1,7 @@
 // A write to storage that views share copies all of it first. That is far too much when the views are a few rows of a
 // replay buffer, which nobody has disposed. So the small views of large storage are listed, and are copied instead.
 
-import { referenceTo, release } from "../native/handles.ts";
+import { type Reference, referenceTo, release } from "../native/handles.ts";
 import { dtypeBytes } from "../tensor/dtype.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { densify } from "./eager.ts";
@@ -11,7 +11,7 @@ const leastBytes = 2 ** 17;
 
 interface Slices {
   /** By handle. An entry is stale once its handle has another owner, or none. */
-  readonly owners: Map<number, WeakRef<object>>;
+  readonly owners: Map<number, Reference>;
   /** The size at which stale entries are next dropped. */
   limit: number;
 }
@@ -31,7 +31,7 @@ export function noteView(view: Tensor, source: Tensor): void {
   if (!slices) lists.set(source, slices = { owners: new Map(), limit: 0 });
   lists.set(view, slices);
   if (slices.owners.size >= slices.limit) dropStale(slices);
-  slices.owners.set(view.handle, referenceTo(view.handle) as WeakRef<object>);
+  slices.owners.set(view.handle, referenceTo(view.handle) as Reference);
 }
 
 /**

@@ -13,7 +13,40 @@ let floorBytes: number | undefined;
 /** Bytes under a device's new handles between two looks at its total. */
 const bytesBetweenChecks = 16 * 2 ** 20;
 
-const owners: (WeakRef<object> | undefined)[] = [];
+/** Most tensors are disposed before this many more are made. */
+const mostYoung = 256;
+
+/**
+ * A weak reference that is strong while it is young. Making a WeakRef takes a third of a small op's time, and keeps
+ * its target from the collector until the next sweep or turn of the event loop.
+ */
+export class Reference<Owner extends object = object> {
+  #strong: Owner | undefined;
+  #weak: WeakRef<Owner> | undefined;
+
+  constructor(owner: Owner, readonly slot: number) {
+    this.#strong = owner;
+  }
+
+  deref(): Owner | undefined {
+    return this.#strong ?? this.#weak?.deref();
+  }
+
+  /** A disposed owner that has given up its handle is forgotten at once. */
+  weaken(): void {
+    const owner = this.#strong as Owner & { isDisposed?: boolean };
+    if (owners[this.slot] === this || !owner.isDisposed) this.#weak = new WeakRef(owner);
+    this.#strong = undefined;
+  }
+}
+
+const young: Reference[] = [];
+
+function weakenYoung(): void {
+  while (young.length > 0) young.pop()?.weaken();
+}
+
+const owners: (Reference | undefined)[] = [];
 const handles: number[] = [];
 const survivingBytes: number[] = [];
 const newBytes: number[] = [];
@@ -30,10 +63,12 @@ export function watch<Owner extends object>(
   handle: number,
   device: number,
   bytes: number,
-): WeakRef<Owner> {
+): Reference<Owner> {
   newBytes[device] = (newBytes[device] ?? 0) + bytes;
   if (++newHandles >= floorHandles || newBytes[device] >= bytesBetweenChecks) sweepIfDue(device);
-  const reference = new WeakRef(owner);
+  if (young.length === mostYoung) weakenYoung();
+  const reference = new Reference(owner, handle & slotMask);
+  young.push(reference);
   if (!owners[handle & slotMask]) liveHandles++;
   owners[handle & slotMask] = reference;
   handles[handle & slotMask] = handle;
@@ -41,7 +76,7 @@ export function watch<Owner extends object>(
 }
 
 /** The reference to a handle's owner. Once it is released, there is none, or that of a later handle in its place. */
-export function referenceTo(handle: number): WeakRef<object> | undefined {
+export function referenceTo(handle: number): Reference | undefined {
   return owners[handle & slotMask];
 }
 
@@ -87,6 +122,7 @@ function sweepIfDue(device: number): void {
 
 /** Frees every handle whose owner is unreachable. */
 export function sweep(): void {
+  weakenYoung();
   collector().releaseWeakRefs();
   collector().collect();
   for (let slot = 0; slot < owners.length; slot++) {

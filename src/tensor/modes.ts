@@ -3,6 +3,7 @@
 
 import type { Source } from "../graph/node.ts";
 import type { Trace } from "../graph/trace.ts";
+import type { Reference } from "../native/handles.ts";
 import type { Witness } from "../ops/witness.ts";
 import type { FloatDtype } from "./dtype.ts";
 import type { BatchShare } from "./share.ts";
@@ -50,7 +51,7 @@ export interface Modes {
   /** Set while other ranks of a group hold the rest of the batch. */
   share: BatchShare | undefined;
   /** The tensors made in the innermost scope. Weak, so that a long loop inside one scope is still swept. */
-  scope: WeakRef<Tensor>[] | undefined;
+  scope: Pick<Reference<Tensor>, "deref">[] | undefined;
   /** Runs only join their device's queue, whose thread does the work. */
   queued: boolean;
   /** The caller will do nothing but wait for its jitted call, so one of about a millisecond need not be queued. */

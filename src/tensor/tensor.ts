@@ -2,7 +2,7 @@ import type { Rows } from "../autograd/rows.ts";
 import type { TapeNode } from "../autograd/tape.ts";
 import type { TraceValue } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
-import { release, watch } from "../native/handles.ts";
+import { type Reference, release, watch } from "../native/handles.ts";
 import type { TensorMethods } from "../ops/methods.ts";
 import { checkArguments, checkBoolean, invalidArgument, shown } from "./arguments.ts";
 import { deviceNumber } from "./device.ts";
@@ -148,7 +148,7 @@ export function isDense(x: Tensor): boolean {
 }
 
 /** Gives a tensor its handle. */
-export function attachHandle(x: Tensor, handle: number): WeakRef<Tensor> {
+export function attachHandle(x: Tensor, handle: number): Reference<Tensor> {
   x.handle = handle;
   return watch(x, handle, deviceNumber(x.deviceId), x.stored * dtypeBytes[x.dtype]);
 }
