@@ -22,7 +22,7 @@ import { type Shape, sizeOf } from "../tensor/layout.ts";
 import { teamOf } from "../tensor/share.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { imagesByFolder } from "./image_files.ts";
-import { type DecodedImage, writePixels } from "./pixels.ts";
+import { channelsOf, type DecodedImage, pixelsOf } from "./pixels.ts";
 import { portionOf } from "./portions.ts";
 import { rowNumbers, shuffled } from "./shuffle.ts";
 
@@ -82,14 +82,20 @@ const batchesAhead = 2;
 /** Enough to keep a pool of decoding threads busy, and few enough that whole photos fit in memory. */
 const filesAtOnce = 8;
 
-async function readImage(file: string, target: Uint8ClampedArray, { decode, shape }: Settings): Promise<void> {
+async function decoded(file: string, { decode }: Settings): Promise<DecodedImage> {
   const bytes = await withIo(op, `read ${JSON.stringify(file)}`, () => readFile(file));
   try {
-    writePixels(await decode(bytes, file), target, shape);
+    const image = await decode(bytes, file);
+    channelsOf(image);
+    return image;
   } catch (cause) {
     const reason = bytes.length === 0 ? "it is empty" : cause instanceof Error ? cause.message : String(cause);
     throw new GabbroError("invalid_file", `${op}: cannot decode ${JSON.stringify(file)}: ${reason}`, { cause });
   }
+}
+
+async function readImage(file: string, target: Uint8Array, settings: Settings): Promise<void> {
+  target.set(await pixelsOf(op, await decoded(file, settings), settings.shape));
 }
 
 async function* batchesOf(samples: readonly Sample[], settings: Settings): AsyncGenerator<{ x: Tensor; y: Tensor }> {
@@ -99,12 +105,12 @@ async function* batchesOf(samples: readonly Sample[], settings: Settings): Async
   let isWanted = true;
   const start = async (first: number) => {
     const whole = samples.slice(first, first + batchSize), batch = whole.slice(...portionOf(whole.length, group));
-    const pixels = new Uint8ClampedArray(batch.length * imageBytes);
+    const pixels = new Uint8Array(batch.length * imageBytes);
     await Promise.all(batch.map(({ file }, i) => {
       const lane = (first + i) % filesAtOnce, target = pixels.subarray(i * imageBytes, (i + 1) * imageBytes);
       return lanes[lane] = lanes[lane].then(() => isWanted ? readImage(file, target, settings) : undefined);
     }));
-    return { pixels: new Uint8Array(pixels.buffer), labels: Int32Array.from(batch, ({ label }) => label) };
+    return { pixels, labels: Int32Array.from(batch, ({ label }) => label) };
   };
   const started: ReturnType<typeof start>[] = [];
   try {

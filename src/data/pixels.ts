@@ -1,7 +1,13 @@
-// Brings a decoded image to a batch's size and channels. It is done on the host, as `resize` would do it with
-// `antialias`: every photo has a size of its own, and an op would need a plan for each and a turn in the CPU's queue.
+// Brings a decoded image to a batch's size and channels. The CPU's queue does the work, so the event loop goes on.
 
+import { composite } from "../graph/composite.ts";
+import { persistent } from "../ops/create.ts";
+import { resize, tensor } from "../ops/mod.ts";
+import { inBackground } from "../ops/read.ts";
 import { isRecord, shown } from "../tensor/arguments.ts";
+import { sameShape, type Shape } from "../tensor/layout.ts";
+import { withModes } from "../tensor/modes.ts";
+import type { Tensor } from "../tensor/tensor.ts";
 
 /** What a decoder gives, as `ImageData` does. */
 export interface DecodedImage {
@@ -13,7 +19,8 @@ export interface DecodedImage {
   readonly height: number;
 }
 
-function channelsOf(image: DecodedImage): number {
+/** Refuses what is no image. */
+export function channelsOf(image: DecodedImage): number {
   const { data, width, height } = image ?? {};
   const isPixels = data instanceof Uint8Array || data instanceof Uint8ClampedArray || data instanceof Uint16Array;
   if (!isPixels || ![width, height].every((size) => Number.isInteger(size) && size > 0)) {
@@ -25,42 +32,25 @@ function channelsOf(image: DecodedImage): number {
   throw new Error(`decode gave ${data.length} values for ${width} by ${height} pixels, which is not 1 to 4 for each`);
 }
 
-/** For each cell of the output, the first cell of the input that it reads, and the shares of those from there on. */
-function triangleFilter(from: number, to: number): { first: number; shares: number[] }[] {
-  const reach = Math.max(1, from / to);
-  return Array.from({ length: to }, (_, cell) => {
-    const centre = (cell + 0.5) * from / to - 0.5, first = Math.max(0, Math.floor(centre - reach) + 1);
-    const length = Math.min(from, Math.ceil(centre + reach)) - first;
-    const weights = Array.from({ length }, (_, tap) => 1 - Math.abs(first + tap - centre) / reach);
-    const total = weights.reduce((sum, weight) => sum + weight);
-    return { first, shares: weights.map((weight) => weight / total) };
-  });
+const greyShares = [0.299, 0.587, 0.114];
+
+/** From `[1, height, width, 1 to 4]`. */
+function fitted(image: Tensor, [height, width, channels]: Shape, white: number): Tensor {
+  const isGrey = image.shape[3] < 3;
+  const scaled = resize(image, [height, width], { mode: "bilinear", antialias: true });
+  const colors = scaled.slice([], [null, null, null, isGrey ? 1 : 3]);
+  const wanted = channels === 1 && !isGrey ? colors.mul(tensor(greyShares)).sum(3, { keepDims: true }) : colors;
+  return wanted.broadcastTo([1, height, width, channels]).mul(255 / white).round().clamp(0, 255).cast("u8");
 }
 
-function addScaled(sums: Float32Array, data: DecodedImage["data"], start: number, share: number): void {
-  for (let i = 0; i < sums.length; i++) sums[i] += data[start + i] * share;
-}
-
-/** Fills `target`, which is `[height, width, channels]` with 1 or 3 channels. Alpha is dropped. */
-export function writePixels(image: DecodedImage, target: Uint8ClampedArray, shape: readonly number[]): void {
-  const [height, width, channels] = shape, given = channelsOf(image), { data } = image;
-  const columns = triangleFilter(image.width, width), row = new Float32Array(image.width * given);
-  const scale = data instanceof Uint16Array ? 1 / 257 : 1, next = given < 3 ? 0 : 1;
-  let end = 0;
-  for (const { first, shares } of triangleFilter(image.height, height)) {
-    row.fill(0);
-    shares.forEach((share, tap) => addScaled(row, data, (first + tap) * row.length, share * scale));
-    for (const { first, shares } of columns) {
-      let red = 0, green = 0, blue = 0;
-      for (let tap = 0, at = first * given; tap < shares.length; tap++, at += given) {
-        red += row[at] * shares[tap];
-        green += row[at + next] * shares[tap];
-        blue += row[at + 2 * next] * shares[tap];
-      }
-      target[end++] = channels === 1 ? 0.299 * red + 0.587 * green + 0.114 * blue : red;
-      if (channels === 1) continue;
-      target[end++] = green;
-      target[end++] = blue;
-    }
-  }
+/** The bytes of `shape`, which is `[height, width, channels]` with 1 or 3 channels. Alpha is dropped. */
+export async function pixelsOf(op: string, image: DecodedImage, shape: Shape): Promise<Uint8Array | Uint8ClampedArray> {
+  const { data, height, width } = image, given = [height, width, channelsOf(image)];
+  if (!(data instanceof Uint16Array) && sameShape(given, shape)) return data;
+  const [values, white] = data instanceof Uint16Array ? [new Float32Array(data), 65_535] : [data, 255];
+  const fit = (): Tensor => {
+    return composite(op, `${shape}`, [tensor(values, { shape: [1, ...given] })], (x) => fitted(x, shape, white));
+  };
+  using pixels = persistent(() => withModes({ device: "cpu", dtype: "f32" }, () => inBackground(fit)));
+  return await pixels.read("u8");
 }

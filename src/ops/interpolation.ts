@@ -1,13 +1,15 @@
 // Reads between the cells of one axis, at places that are known on the host.
 
 import { isTaped, untaped, withGradient } from "../autograd/tape.ts";
+import { limits } from "../native/table.generated.ts";
 import { checkUnmasked } from "../tensor/mask.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { along, sliceAxis } from "./axes.ts";
+import { sliceAxis } from "./axes.ts";
 import { add, equal, mul, where } from "./binary.ts";
 import { tensor } from "./create.ts";
 import { takeEntries } from "./indexing.ts";
-import { squeeze } from "./shape.ts";
+import { sum } from "./reduce.ts";
+import { reshape, squeeze, transpose } from "./shape.ts";
 
 export interface Filter {
   /** The coefficient of Keys's cubic. Without one the filter is linear. */
@@ -28,8 +30,8 @@ function weightAt(distance: number, cubic: number | undefined): number {
   return distance >= 2 ? 0 : cubicPieces(cubic)[Number(distance > 1)].reduce((sum, term) => sum * distance + term);
 }
 
-function within(x: Tensor, axis: number, cells: Float64Array): Int32Array {
-  return Int32Array.from(cells, (cell) => Math.max(0, Math.min(x.shape[axis] - 1, cell)));
+function within(x: Tensor, axis: number, cell: number): number {
+  return Math.max(0, Math.min(x.shape[axis] - 1, cell));
 }
 
 /** For each tap, the cell that each output reads, and that cell's share of it. */
@@ -38,16 +40,27 @@ interface Taps {
   readonly shares: readonly Float32Array[];
 }
 
+/** More are summed along an axis of their own, since each of these is an op to trace and to plan. */
+const mostUnrolledTaps = 16;
+
 /** In f32. With `skipsZeros`, a cell with no share counts for nothing even if it is not finite. */
 function weightedSum(x: Tensor, axis: number, taps: Taps, skipsZeros = false): Tensor {
   // Two tables serve all the taps, since an eager call uploads each of them anew.
   const options = { shape: [taps.cells.length, taps.cells[0].length], device: x.device };
   const tables = [tensor(taps.cells, options), tensor(taps.shares, options)];
+  const terms = (at: Tensor, shares: Tensor, hasZeros: boolean): Tensor => {
+    const read = takeEntries("resize", x, at, axis, false);
+    const share = reshape(shares, [...shares.shape, ...x.shape.slice(axis + 1).fill(1)]);
+    return mul(skipsZeros && hasZeros ? where(equal(share, 0), 0, read) : read, share);
+  };
+  if (taps.cells.length > mostUnrolledTaps && x.shape.length < limits.rank) {
+    const [at, shares] = tables.map((table) => transpose(table));
+    return sum(terms(at, shares, true), axis + 1);
+  }
   return taps.shares.map((shares, tap) => {
     const [at, row] = tables.map((table) => squeeze(sliceAxis(table, 0, tap, tap + 1), 0));
-    const read = takeEntries("resize", x, at, axis, false), share = along(row, axis, x.shape.length);
-    return mul(skipsZeros && shares.includes(0) ? where(equal(share, 0), 0, read) : read, share);
-  }).reduce((sum, term) => add(sum, term));
+    return terms(at, row, shares.includes(0));
+  }).reduce((total, term) => add(total, term));
 }
 
 /** With more taps than this, a scatter is as quick. */
@@ -80,7 +93,8 @@ function sampled(x: Tensor, axis: number, taps: Taps, read: () => Tensor): Tenso
 
 /** The entries at whole places, where one beyond an end reads that end. */
 export function takeNearest(x: Tensor, axis: number, places: Float64Array): Tensor {
-  const cells = within(x, axis, places), taps = { cells: [cells], shares: [new Float32Array(cells.length).fill(1)] };
+  const cells = Int32Array.from(places, (place) => within(x, axis, place));
+  const taps = { cells: [cells], shares: [new Float32Array(cells.length).fill(1)] };
   return sampled(x, axis, taps, () => takeEntries("resize", x, cells, axis, false));
 }
 
@@ -88,14 +102,16 @@ export function takeNearest(x: Tensor, axis: number, places: Float64Array): Tens
 export function interpolate(x: Tensor, axis: number, places: Float64Array, filter: Filter): Tensor {
   const { cubic, widening = 1, excludesOutside = false } = filter;
   const reach = Math.ceil((cubic === undefined ? 1 : 2) * widening);
-  const counts = (cell: number) => !excludesOutside || (cell >= 0 && cell < x.shape[axis]);
-  const taps = Array.from({ length: 2 * reach }, (_, tap) => {
-    const cells = places.map((place) => Math.floor(place) + tap + 1 - reach);
-    const weights = cells.map((cell, i) => counts(cell) ? weightAt(Math.abs(cell - places[i]) / widening, cubic) : 0);
-    return { cells, weights };
+  const cells = Array.from({ length: 2 * reach }, () => new Int32Array(places.length));
+  const shares = cells.map(() => new Float32Array(places.length)), weights = new Float64Array(2 * reach);
+  places.forEach((place, i) => {
+    let total = 0;
+    for (let tap = 0, cell = Math.floor(place) + 1 - reach; tap < weights.length; tap++, cell++) {
+      cells[tap][i] = within(x, axis, cell);
+      const counts = !excludesOutside || cells[tap][i] === cell;
+      total += weights[tap] = counts ? weightAt(Math.abs(cell - place) / widening, cubic) : 0;
+    }
+    for (let tap = 0; tap < weights.length; tap++) shares[tap][i] = weights[tap] / (total || 1);
   });
-  const totals = places.map((_, i) => taps.reduce((total, { weights }) => total + weights[i], 0));
-  const cells = taps.map(({ cells }) => within(x, axis, cells));
-  const shares = taps.map(({ weights }) => Float32Array.from(weights, (weight, i) => weight / (totals[i] || 1)));
   return sampled(x, axis, { cells, shares }, () => weightedSum(x, axis, { cells, shares }));
 }
