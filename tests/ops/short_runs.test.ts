@@ -70,3 +70,54 @@ test("groupNorm and its gradient are those of layerNorm on each group, however n
     assertClose(own, expected, 1e-5);
   }
 });
+
+test("rows of a few elements are reduced in every way, with a NaN among them", () => {
+  for (const width of [2, 3, 4, 5]) {
+    const values = flat(drawn([4500, width], "f32")).with(width + 1, NaN),
+      x = gb.tensor(values, { shape: [4500, width] });
+    const byRow = (fn: (row: number[]) => number) =>
+      tabulate(4500, 1, (i) => fn(values.slice(i * width, (i + 1) * width)));
+    assertClose(x.sum(1), byRow((row) => row.reduce((a, b) => a + b)), 0);
+    assertClose(x.prod(1), byRow((row) => row.reduce((a, b) => a * b)), 0);
+    assertClose(x.min(1), byRow((row) => Math.min(...row)), 0);
+    assertClose(x.argMax(1), byRow((row) => row.findIndex((value) => Object.is(value, Math.max(...row)))), 0);
+  }
+});
+
+test("rows are copied, picked, reversed, thinned, transposed and joined in every dtype", () => {
+  for (const dtype of dtypes) {
+    for (const [rows, columns] of [[41, 37], [3, 5003], [600, 8]]) {
+      const x = drawn([rows, columns], dtype), values = flat(x), at = (i: number, j: number) => values[i * columns + j];
+      const [down, across] = [rows, columns].map((size) => gb.randInt(0, size, [size])),
+        [is, js] = [down, across].map(flat);
+      const check = (y: gb.Tensor, element: typeof at) =>
+        assertClose(gb.tensor(y), tabulate(y.shape[0], y.shape[1], element), 0, `${dtype} ${rows}`);
+      check(x.slice([1, 2]), (i, j) => at(i + 1, j + 2));
+      check(x.take(down), (i, j) => at(is[i], j));
+      check(x.take(across, 1), (i, j) => at(i, js[j]));
+      check(x.flip(1), (i, j) => at(i, columns - 1 - j));
+      check(x.slice([0, 1], [], [1, 2]), (i, j) => at(i, 2 * j + 1));
+      check(x.transpose(), (i, j) => at(j, i));
+      check(gb.concat([x, x.slice([], [null, 3])], 1), (i, j) => at(i, j % columns));
+    }
+  }
+});
+
+test("the gradient of taken rows adds each in order, however the threads share the table", () => {
+  for (const [outer, entries, inner] of [[1, 50, 3], [1, 7, 40], [2, 90, 300]]) {
+    const picks = gb.randInt(0, entries, [900]),
+      seed = gb.randn([outer, 900, inner]),
+      [at, g] = [picks, seed].map(flat);
+    const expected = new Float32Array(outer * entries * inner);
+    g.forEach((value, i) => {
+      const row = Math.floor(i / inner);
+      expected[(Math.floor(row / 900) * entries + at[row % 900]) * inner + i % inner] += value;
+    });
+    for (const threads of [1, 5]) {
+      const before = gb.setThreads(threads);
+      const gradient = gb.vjp((x: gb.Tensor) => x.take(picks, 1), gb.zeros([outer, entries, inner])).pullback(seed);
+      gb.setThreads(before);
+      assertClose(gradient, expected, 0);
+    }
+  }
+});

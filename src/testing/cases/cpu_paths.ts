@@ -39,4 +39,10 @@ export const cpuPathCases: readonly Case[] = [
     [normal([150, 77]), normal([77, 150]), normal([77, 1]), normal([150])],
     (a, b, rows, columns) => a.transpose().mul(rows.exp()).add(b).sub(columns.abs().sqrt()),
   ),
+  forward("sum_rows_of_three", [normal([1500, 3]), normal([1500, 1])], (x, scales) => x.mul(scales).sum(1)),
+  withBackward(
+    "get_rows_wide_as_bf16",
+    [normal([9, 70], "bf16"), repeating([600], [8, 0, 3, 3, 5], "i32")],
+    (table, rows) => gb.take(table, rows),
+  ),
 ];

@@ -80,15 +80,69 @@ pub fn scatter(job: *const Job, work: *const Scatter) void {
     }
 }
 
+/// Whether each row of a dense source has one index, as in the gradient of `take`.
+fn movesRows(work: *const Scatter) bool {
+    const layout = &work.indices.layout;
+    return layout.rank > 1 and layout.sizes[layout.rank - 1] == work.axis.inner and
+        layout.strides[layout.rank - 1] == 0 and work.source.layout.isContiguous();
+}
+
+/// Adding a shorter row costs less than guessing wrongly whose it is.
+const least_banded_columns = 32;
+const rows_ahead = 8;
+
 fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
     return struct {
         job: *const Job,
         work: *const Scatter,
+        /// With few pieces, each is cut into this many ranges of the indices' values. Every one reads all the indices.
+        bands: usize = 1,
 
         fn start(job: *const Job, work: *const Scatter) void {
             const pieces = work.axis.outer * simd.divCeil(work.axis.inner, piece_columns);
             const operations = @as(usize, work.axis.size) * (@min(work.axis.inner, piece_columns) + 32) * 2;
-            job.parallelRanges(pieces, operations, &@This(){ .job = job, .work = work }, run);
+            var scatterer: @This() = .{ .job = job, .work = work };
+            if (!movesRows(work)) return job.parallelRanges(pieces, operations, &scatterer, run);
+            if (work.axis.inner >= least_banded_columns and job.tasksFor(pieces * operations) > 1) {
+                scatterer.bands = simd.divCeil(job.host.threads, pieces);
+            }
+            job.parallelRanges(pieces * scatterer.bands, operations / scatterer.bands, &scatterer, runRows);
+        }
+
+        fn runRows(scatterer: *const @This(), first: usize, end: usize, _: *Worker) void {
+            const work = scatterer.work;
+            const inner: usize, const size: usize = .{ work.axis.inner, work.axis.size };
+            const extent: usize = work.extent;
+            const across = simd.divCeil(inner, piece_columns);
+            const indices = scatterer.job.pointer(i32, work.indices.region);
+            var lines = work.indices.layout;
+            lines.rank -= 1;
+            for (first..end) |task| {
+                const piece, const band = .{ task / scatterer.bands, task % scatterer.bands };
+                const low = extent * band / scatterer.bands;
+                const span = extent * (band + 1) / scatterer.bands - low;
+                const outer, const column = .{ piece / across, piece % across * piece_columns };
+                const columns = @min(piece_columns, inner - column);
+                const out = scatterer.job.pointer(T, work.out.region) + outer * extent * inner + column;
+                var values = scatterer.job.pointer(T, work.source.region) + work.source.layout.start +
+                    outer * size * inner + column;
+                var cursor: Cursor = .at(&lines, outer * size);
+                var left = size;
+                while (left > 0) {
+                    const chosen = cursor.next(left);
+                    left -= chosen.count;
+                    for (0..chosen.count) |i| {
+                        const at = simd.offset(indices, chosen.element + simd.signed(i) * chosen.stride);
+                        const index: usize = @as(u32, @bitCast(at[0]));
+                        if (i + rows_ahead < chosen.count) {
+                            const later: usize = @as(u32, @bitCast(simd.offset(at, rows_ahead * chosen.stride)[0]));
+                            if (later -% low < span) simd.prefetchToWrite(@intFromPtr(out + later * inner));
+                        }
+                        if (index -% low < span) updateRow(out + index * inner, values, columns);
+                        values += inner;
+                    }
+                }
+            }
         }
 
         fn run(scatterer: *const @This(), first: usize, end: usize, _: *Worker) void {
@@ -200,7 +254,10 @@ fn Scatterer(comptime T: type, comptime mode: table.ScatterMode) type {
                 const elements = out[done..][0..simd.lanes];
                 elements.* = if (mode == .set) new else @as(Lanes, elements.*) + new;
             };
-            for (out + done, values[done..count]) |*element, value| update(element, value);
+            for (out + done, values[done..count]) |*element, value| {
+                update(element, value);
+                if (T == f32) simd.keepLoop();
+            }
         }
 
         inline fn update(element: *T, value: T) void {

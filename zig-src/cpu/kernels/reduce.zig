@@ -27,10 +27,11 @@ const Split = struct {
     parts: usize,
     part_size: usize,
 
-    fn of(axis: table.Axis) Split {
+    /// `block` is the positions that the program takes at once. No sum's order depends on it.
+    fn of(axis: table.Axis, block: usize) Split {
         const by_rows = axis.inner == 1;
         const width = if (by_rows)
-            @max(1, capacity / simd.padded(axis.size))
+            std.math.clamp(block / if (hasShortRows(axis)) axis.size else simd.padded(axis.size), 1, capacity)
         else
             simd.evenPiece(axis.inner, capacity, lanes);
         const groups = if (by_rows) simd.divCeil(axis.outer, width) else axis.outer * simd.divCeil(axis.inner, width);
@@ -49,8 +50,13 @@ const Split = struct {
     }
 };
 
+/// Such rows would leave most of a vector empty. They are computed end to end, and folded an element at a time.
+fn hasShortRows(axis: table.Axis) bool {
+    return axis.inner == 1 and axis.size <= 4;
+}
+
 pub fn scratchBytes(axis: table.Axis) u64 {
-    const split: Split = .of(axis);
+    const split: Split = .of(axis, capacity);
     return if (split.parts == 1)
         0
     else
@@ -111,6 +117,7 @@ const Values = struct {
 const Steps = struct {
     start: *const fn (totals: Totals, count: usize) void,
     foldRows: *const fn (totals: Totals, values: *const Values, block: Tile, position: usize) void,
+    foldShortRows: *const fn (totals: Totals, values: *const Values, rows: usize, size: usize) void,
     foldColumns: *const fn (totals: Totals, values: *const Values, block: Tile, position: usize) void,
     merge: *const fn (totals: Totals, later: Totals, count: usize) void,
     emit: *const fn (job: *const Job, worker: *Worker, totals: Totals, tile: Tile) void,
@@ -177,6 +184,10 @@ const Reduction = struct {
         const job = reduction.job;
         const axis = reduction.axis;
         const to = @min(axis.size, from + reduction.split.part_size);
+        if (hasShortRows(axis)) {
+            const block: Tile = .flat(results.start * axis.size, results.columns * axis.size);
+            return reduction.steps.foldShortRows(totals, &.of(job, worker, block), results.columns, axis.size);
+        }
         // Blocks are computed as large as the program takes, but floats are always folded in the same pieces.
         var position = from;
         if (axis.inner == 1) {
@@ -236,13 +247,15 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
         const steps: Steps = .{
             .start = start,
             .foldRows = foldRows,
+            .foldShortRows = foldShortRows,
             .foldColumns = foldColumns,
             .merge = merge,
             .emit = emit,
         };
 
         fn run(job: *const Job, axis: table.Axis) void {
-            Reduction.run(&.{ .job = job, .axis = axis, .split = .of(axis), .steps = &steps });
+            const split: Split = .of(axis, job.prologue.capacity);
+            Reduction.run(&.{ .job = job, .axis = axis, .split = split, .steps = &steps });
         }
 
         inline fn combine(a: anytype, b: @TypeOf(a)) @TypeOf(a) {
@@ -313,6 +326,19 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
                 const value = simd.fold(all, combine);
                 absorb(totals, row, value, if (finds) position + find(values.from(row, 0), value) else 0);
             }
+        }
+
+        fn foldShortRows(totals: Totals, values: *const Values, rows: usize, size: usize) void {
+            const a, const b = values.operands;
+            const is_product = kind == .sum and values.is_product;
+            for (0..size) |column| for (0..rows) |row| {
+                const at = row * size + column;
+                var value = a.row(T, 0)[at * @intFromBool(a.step != 0)];
+                const factor = if (is_product) b.row(T, 0)[at * @intFromBool(b.step != 0)] else 1;
+                if (kind == .sum) value = if (T == f32) value * factor else value *% factor;
+                absorb(totals, row, value, column);
+                simd.keepLoop();
+            };
         }
 
         fn find(values: Values, wanted: T) usize {

@@ -96,7 +96,7 @@ pub const Cursor = struct {
     pub const Runs = struct { first: Run, repeats: usize = 1, pitch: isize = 0 };
 
     /// As `next`, but with all the whole runs that follow evenly within the limit.
-    inline fn nextRuns(cursor: *Cursor, limit: usize) Runs {
+    pub inline fn nextRuns(cursor: *Cursor, limit: usize) Runs {
         const layout = cursor.layout;
         const last: usize = layout.rank - 1;
         const width = layout.sizes[last];
@@ -127,16 +127,16 @@ inline fn widenRuns(
     moves: anytype,
 ) void {
     const count, const stride = .{ runs.first.count, runs.first.stride };
+    const done = if (@TypeOf(moves) != Moves and runs.pitch == 1) interlaceRuns(dtype, to, elements, runs) else 0;
     // A store that is no wider than it need be is less likely to straddle cache lines.
     inline for (.{ 4, 8 }) |width| if (width <= lanes and count <= width) {
-        inline for (.{ 0, 1 }) |known| if (stride == known) return for (0..runs.repeats) |run| {
+        inline for (.{ 0, 1 }) |known| if (stride == known) return for (done..runs.repeats) |run| {
             const from = simd.offset(elements, startOf(runs, run, moves));
             const values = storage.widen(dtype, if (known == 0) @splat(from[0]) else simd.load(from));
             to[run * count ..][0..width].* = std.simd.extract(values, 0, width);
             simd.keepLoop();
         };
     };
-    const done = if (@TypeOf(moves) != Moves and runs.pitch == 1) interlaceRuns(dtype, to, elements, runs) else 0;
     for (done..runs.repeats) |run| {
         widenRun(dtype, to + run * count, simd.offset(elements, startOf(runs, run, moves)), stride, count);
     }
@@ -149,6 +149,16 @@ fn interlaceRuns(
     elements: [*]const storage.Stored(dtype),
     runs: Cursor.Runs,
 ) usize {
+    if (lanes > 8 and dtype == .f32 and runs.first.count == 8 and runs.first.stride == 0) {
+        for (0..runs.repeats / lanes) |group| {
+            const plane = simd.load(simd.offset(elements, runs.first.element + signed(group * lanes)));
+            inline for (0..8) |part| {
+                const chosen = comptime (simd.iota + simd.ints(part * lanes)) / simd.ints(8);
+                simd.store(to + (group * 8 + part) * lanes, @shuffle(f32, plane, undefined, chosen));
+            }
+        }
+        return runs.repeats / lanes * lanes;
+    }
     inline for (2..5) |count| if (runs.first.count == count) {
         for (0..runs.repeats / lanes) |group| {
             var planes: [count]simd.Vector(storage.Computed(dtype)) = undefined;
@@ -215,8 +225,9 @@ fn loadAs(
     }
     if (grid.stride == 0) operand = .{ .address = home, .pitch = operand.step, .step = 0 };
     if (grid.row_stride == 0) operand.pitch = 0;
-    if (dtype == .f32 and grid.row_stride == 1 and grid.stride != 0 and tile.rows >= lanes / 2) {
-        storage.transposeInto(to, width, .of(first), grid.stride, tile.columns, tile.rows);
+    if (T == f32 and grid.row_stride == 1 and grid.stride != 0 and tile.rows >= lanes / 2) {
+        const floats: storage.Floats = .{ .address = @intFromPtr(first), .dtype = .of(dtype) };
+        storage.transposeInto(to, width, floats, grid.stride, tile.columns, tile.rows);
         return operand;
     }
     for (0..if (grid.row_stride == 0) 1 else tile.rows) |row| {
@@ -247,6 +258,16 @@ pub inline fn widenRun(
             simd.keepLoop();
         }
     } else {
+        while (stride == -1 and i + lanes <= count) : (i += lanes) {
+            simd.store(to + i, std.simd.reverseOrder(storage.widen(dtype, simd.load(from - i - (lanes - 1)))));
+            simd.keepLoop();
+        }
+        // The last vector reads less than 128 bytes too far.
+        while (stride == 2 and @sizeOf(@TypeOf(from[0])) <= 4 and i < count) : (i += lanes) {
+            const pair = .{ simd.load(from + 2 * i), simd.load(from + 2 * i + lanes) };
+            simd.store(to + i, storage.widen(dtype, std.simd.deinterlace(2, std.simd.join(pair[0], pair[1]))[0]));
+            simd.keepLoop();
+        }
         while (i < count) : (i += lanes) {
             var stored: simd.Vector(storage.Stored(dtype)) = undefined;
             inline for (0..lanes) |lane| {
@@ -292,6 +313,11 @@ fn gatherAs(
     const step: isize = access.gather_step;
     // Whole entries, which may be as short as a pixel's channels.
     if (indices.step == 0) if (gridOf(&access.layout, tile)) |grid| {
+        if (T == storage.Stored(dtype) and grid.stride == 1 and (tile.rows == 1 or indices.pitch == 0)) return .{
+            .address = @intFromPtr(simd.offset(elements, grid.first + indices.row(i32, 0)[0] * step)),
+            .pitch = @bitCast(grid.row_stride * @sizeOf(T)),
+            .step = operand.step,
+        };
         for (0..tile.rows) |row| {
             const first = grid.first + signed(row) * grid.row_stride + indices.row(i32, row)[0] * step;
             widenRun(dtype, operand.row(T, row), simd.offset(elements, first), grid.stride, tile.columns);
@@ -314,17 +340,36 @@ fn gatherAs(
             const run = cursor.next(tile.columns - column);
             if (indices.step == 0) {
                 widenRun(dtype, to, simd.offset(elements, run.element + chosen[0] * step), run.stride, run.count);
-            } else for (0..run.count) |i| {
-                const stored = simd.offset(
-                    elements,
-                    run.element + signed(i) * run.stride + chosen[column + i] * step,
-                )[0];
-                to[i] = storage.widen(dtype, @splat(stored))[0];
-            }
+            } else gatherRun(dtype, to, simd.offset(elements, run.element), run, chosen + column, step);
             column += run.count;
         }
     }
     return operand;
+}
+
+/// Each element at an index of its own. They are fetched as they are stored, and widened together.
+fn gatherRun(
+    comptime dtype: table.Dtype,
+    noalias to: [*]storage.Computed(dtype),
+    from: [*]const storage.Stored(dtype),
+    run: Cursor.Run,
+    indices: [*]const i32,
+    step: isize,
+) void {
+    const count, const stride = .{ run.count, run.stride };
+    var i: usize = 0;
+    while (i + lanes <= count) : (i += lanes) {
+        // Places within a tensor fit 32 bits.
+        const along = (simd.iota +% simd.ints(@intCast(i))) *% simd.ints(@truncate(stride));
+        const places: [lanes]i32 = along +% simd.load(indices + i) *% simd.ints(@truncate(step));
+        var stored: simd.Vector(storage.Stored(dtype)) = undefined;
+        inline for (places, 0..) |place, lane| stored[lane] = simd.offset(from, place)[0];
+        simd.store(to + i, storage.widen(dtype, stored));
+    }
+    while (i < count) : (i += 1) {
+        to[i] = storage.widen(dtype, @splat(simd.offset(from, signed(i) * stride + indices[i] * step)[0]))[0];
+        simd.keepLoop();
+    }
 }
 
 pub inline fn store(access: *const kernel.Access, base: usize, tile: Tile, values: Operand) void {
@@ -376,16 +421,12 @@ fn storeAs(comptime dtype: table.Dtype, layout: *const kernel.Layout, base: usiz
         if (row == 0 or tile.pitch != tile.columns) cursor = .at(layout, tile.start + row * tile.pitch);
         var column: usize = 0;
         while (column < tile.columns) {
-            const run = cursor.next(tile.columns - column);
-            narrowRun(
-                dtype,
-                simd.offset(elements, run.element),
-                run.stride,
-                from + column * advance,
-                advance,
-                run.count,
-            );
-            column += run.count;
+            const runs = cursor.nextRuns(tile.columns - column);
+            for (0..runs.repeats) |run| {
+                const to = simd.offset(elements, startOf(runs, run, {}));
+                narrowRun(dtype, to, runs.first.stride, from + column * advance, advance, runs.first.count);
+                column += runs.first.count;
+            }
         }
     }
 }
@@ -399,8 +440,15 @@ inline fn narrowRun(
     count: usize,
 ) void {
     var i: usize = 0;
+    if (stride == 1 and advance == 0) {
+        const value = storage.narrow(dtype, simd.load(from));
+        while (i + lanes <= count) : (i += lanes) {
+            simd.store(to + i, value);
+            simd.keepLoop();
+        }
+    }
     while (stride == 1 and i + lanes <= count) : (i += lanes) {
-        simd.store(to + i, storage.narrow(dtype, simd.load(from + i * advance)));
+        simd.store(to + i, storage.narrow(dtype, simd.load(from + i)));
         simd.keepLoop();
     }
     while (i < count) : (i += lanes) {

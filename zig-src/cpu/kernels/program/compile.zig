@@ -45,6 +45,8 @@ pub const Program = struct {
     steps: []const Step = &.{},
     /// Set when all it does is store float results as they come.
     plain_store: ?kernel.Dense = null,
+    /// Whether its last step fetches narrow elements only to store them as they were.
+    moves: bool = false,
     /// The shortest last axis among layouts of several axes, or 0. Blocks do best to follow it.
     width: usize = 0,
     /// Whether a load walks down the columns of its tensor, which calls for squarer blocks.
@@ -68,6 +70,9 @@ pub const Program = struct {
         const is_full = compiler.extents[source.instructions.len - 1] == .full;
         compiler.program.leaves_product = may_leave_product and last.opcode == .mul and is_full;
         try compiler.makeSteps();
+        const steps = compiler.program.steps;
+        compiler.program.moves = isMove(source) and steps.len > 0 and
+            steps[steps.len - 1].register == source.instructions.len - 1;
         for (source.loads) |load| compiler.program.follow(load.layout);
         for (source.stores) |store| compiler.program.follow(store.to.layout);
         return compiler.program;
@@ -99,7 +104,7 @@ const Compiler = struct {
     /// The turn of each register's last reader; past the end if the caller or a store reads it.
     last_use: [max_registers]usize = undefined,
 
-    /// Sources and broadcast values go first, so that they do not break up chains.
+    /// Sources, broadcast values and gathers go first, so that they do not break up chains.
     fn schedule(compiler: *Compiler) void {
         const instructions = compiler.source.instructions;
         var stages: [max_registers]Extent = undefined;
@@ -117,6 +122,16 @@ const Compiler = struct {
             compiler.alike[register] = compiler.alikeFor(instruction);
             compiler.uniform[register] = extent == .uniform;
             stages[register] = if (extent == .full and instruction.opcode.form() == .source) .broadcast else extent;
+        }
+        // A gather takes with it all that its index is made from.
+        var later = instructions.len;
+        while (later > 0) {
+            later -= 1;
+            if (stages[later] == .full and instructions[later].opcode == .gather) stages[later] = .broadcast;
+            if (stages[later] == .full) continue;
+            for (instructions[later].operands()) |operand| {
+                if (stages[operand] == .full) stages[operand] = .broadcast;
+            }
         }
         var turn: usize = 0;
         for (std.enums.values(Extent)) |stage| for (instructions, 0..) |*instruction, register| {
@@ -310,6 +325,14 @@ fn withThreeOperands(instruction: table.Instruction) table.Instruction {
 fn isOverwritten(source: kernel.Program, load: kernel.Access) bool {
     for (source.stores) |store| if (store.to.region.overlaps(load.region)) return true;
     return false;
+}
+
+fn isMove(source: kernel.Program) bool {
+    const last = source.instructions[source.instructions.len - 1];
+    if ((last.opcode != .load and last.opcode != .gather) or source.stores.len != 1) return false;
+    const load, const store = .{ &source.loads[last.imm], &source.stores[0] };
+    return store.register == source.instructions.len - 1 and store.index == null and !store.guarded and
+        store.to.dtype == load.dtype and load.dtype.size() < 4 and !isOverwritten(source, load.*);
 }
 
 fn plainStore(source: kernel.Program) ?kernel.Dense {

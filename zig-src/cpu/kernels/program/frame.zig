@@ -75,12 +75,15 @@ pub const Frame = extern struct {
             while (column < tile.columns) : (column += columns) {
                 var results = whole_results;
                 results.address += (row * results.pitch + if (spreads) 0 else column) * results.size;
-                frame.evaluate(job, program, .{
+                const block: Tile = .{
                     .start = tile.start + row * tile.pitch + column,
                     .rows = @min(rows, tile.rows - row),
                     .columns = @min(columns, tile.columns - column),
                     .pitch = tile.pitch,
-                }, results);
+                };
+                if (!program.moves or !frame.move(job, program, block, results)) {
+                    frame.evaluate(job, program, block, results);
+                }
             }
         }
     }
@@ -106,7 +109,29 @@ pub const Frame = extern struct {
         };
     }
 
-    fn evaluate(frame: *Frame, job: *const Job, program: *const Program, block: Tile, results: Results) void {
+    /// For a program that `moves`: copies whole rows without widening them. False if the block has none.
+    fn move(frame: *Frame, job: *const Job, program: *const Program, block: Tile, results: Results) bool {
+        const last = program.steps[program.steps.len - 1].instruction;
+        const from, const to = .{ &program.source.loads[last.imm], &program.source.stores[0].to };
+        const source = access.gridOf(&from.layout, block) orelse return false;
+        const target = access.gridOf(&to.layout, block) orelse return false;
+        if (source.stride != 1 or target.stride != 1) return false;
+        frame.hoist(job, program);
+        _ = frame.runSteps(job, program, program.steps[0 .. program.steps.len - 1], block, results);
+        const indices: ?Operand = if (last.opcode == .gather) frame.registers[last.a].operand else null;
+        if (indices != null and indices.?.step != 0) return false;
+        const size = from.dtype.size();
+        for (0..block.rows) |row| {
+            const moved = if (indices) |chosen| @as(isize, chosen.row(i32, row)[0]) * from.gather_step else 0;
+            const read: usize = @intCast(source.first + simd.signed(row) * source.row_stride + moved);
+            const written: usize = @intCast(target.first + simd.signed(row) * target.row_stride);
+            const bytes = (job.pointer(u8, from.region) + read * size)[0 .. block.columns * size];
+            @memcpy(job.pointer(u8, to.region) + written * size, bytes);
+        }
+        return true;
+    }
+
+    inline fn hoist(frame: *Frame, job: *const Job, program: *const Program) void {
         if (frame.serial != job.host.serial) {
             frame.serial = job.host.serial;
             _ = frame.runSteps(job, program, program.hoisted, .flat(0, 1), .{});
@@ -121,6 +146,10 @@ pub const Frame = extern struct {
                 frame.registers[register].ofOneChunk(@intFromPtr(&frame.memory) + smallHome(register));
             }
         }
+    }
+
+    fn evaluate(frame: *Frame, job: *const Job, program: *const Program, block: Tile, results: Results) void {
+        frame.hoist(job, program);
         const stored = frame.runSteps(job, program, program.steps, block, results);
         for (program.source.stores, 0..) |*store, index| {
             if (stored >> @intCast(index) & 1 == 1 or (store.guarded and job.isFaulted())) continue;
@@ -250,7 +279,7 @@ fn bound(comptime T: type, job: *const Job, indices: Operand, extent: u64, block
     const V = simd.Vector(T);
     const none: V = @splat(0);
     const columns = if (indices.step == 0) 1 else block.columns;
-    for (0..block.rows) |row| {
+    for (0..if (indices.pitch == 0) 1 else block.rows) |row| {
         var column: usize = 0;
         while (column < columns) : (column += lanes) {
             const index = simd.load(indices.row(T, row) + column);
@@ -262,7 +291,11 @@ fn bound(comptime T: type, job: *const Job, indices: Operand, extent: u64, block
             }
         }
     }
-    return .{ .address = home.address, .pitch = home.pitch, .step = if (indices.step == 0) 0 else home.step };
+    return .{
+        .address = home.address,
+        .pitch = if (indices.pitch == 0) 0 else home.pitch,
+        .step = if (indices.step == 0) 0 else home.step,
+    };
 }
 
 fn raise(fault: *table.Fault, index: i64, extent: u64) void {
