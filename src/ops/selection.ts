@@ -1,18 +1,21 @@
-// Ops whose result's size depends on the contents. They choose on the host, so they cannot be traced.
+// Ops whose result's size depends on the contents. The host must learn that size, so they cannot be traced.
 
 import { composite } from "../graph/composite.ts";
-import { input } from "../graph/dispatch.ts";
+import { input, map, primitive } from "../graph/dispatch.ts";
+import { Formula } from "../graph/formula.ts";
 import { shapeMismatch, shown } from "../tensor/arguments.ts";
-import { sameShape, sizeOf } from "../tensor/layout.ts";
+import { rowMajor, sameShape, sizeOf } from "../tensor/layout.ts";
 import { tidy } from "../tensor/scope.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
-import { notEqual } from "./binary.ts";
+import { equal, notEqual } from "./binary.ts";
 import { runOp } from "./call.ts";
-import { tensor } from "./create.ts";
+import { cast, to } from "./convert.ts";
+import { arange, tensor } from "./create.ts";
 import { gather, takeEntries } from "./indexing.ts";
+import { logicalOr } from "./logic.ts";
 import { data } from "./read.ts";
-import { reshape } from "./shape.ts";
-import { ranking } from "./sorting.ts";
+import { reshape, slice, unsqueeze } from "./shape.ts";
+import { ranking, searchSorted } from "./sorting.ts";
 import { roll } from "./tiling.ts";
 import { hostData, type Values } from "./values.ts";
 
@@ -48,6 +51,25 @@ function coordinatesOf(positions: Int32Array, sizes: Int32Array): Int32Array {
 
 const flagsOf = (op: string, x: Tensor): Uint8Array => data(x, "bool", op) as Uint8Array;
 
+/** A GPU finds the positions itself in a tensor of this size, rather than wait for the host. */
+const leastSearchedSize = 2 ** 16;
+
+const isSearched = (x: Tensor): boolean => x.device !== "cpu" && x.size >= leastSearchedSize;
+
+/** The flat positions of the elements that are not 0. The n-th is where their running count reaches n. */
+function positionsIn(op: string, x: Tensor): Tensor | Int32Array {
+  if (!isSearched(checkTensor(op, x))) return truePositions(flagsOf(op, x));
+  const { size, device } = x, flags = cast(cast(x, "bool"), "i32");
+  const counts = primitive(op, "scan", [flags], { outer: 1, size, inner: 1 }, [size], "i32");
+  const [count] = data(slice(counts, [-1]), "i32", op) as Int32Array;
+  return searchSorted(counts, arange(1, count + 1, { device }));
+}
+
+const coordinate = new Formula((position, stride, size) => {
+  const line = position.div(stride);
+  return line.sub(line.div(size).mul(size));
+});
+
 /**
  * The i32 coordinates `[count, rank]` of the elements that are not 0, in row-major order. It cannot be used in `jit`.
  *
@@ -58,9 +80,14 @@ const flagsOf = (op: string, x: Tensor): Uint8Array => data(x, "bool", op) as Ui
  */
 export function nonzero(x: Tensor): Tensor {
   return runOp("nonzero", arguments, [x], (op) => {
-    const found = truePositions(flagsOf(op, x)), { shape, device } = x, rank = shape.length;
-    const coordinates = coordinatesOf(found, Int32Array.from(shape));
-    return tensor(coordinates, { shape: [found.length, rank], device });
+    return tidy(() => {
+      const found = positionsIn(op, x), { shape, device } = x, sizes = Int32Array.from(shape);
+      if (found instanceof Int32Array) {
+        return tensor(coordinatesOf(found, sizes), { shape: [found.length, shape.length], device });
+      }
+      const axes = [Int32Array.from(rowMajor(shape).strides), sizes].map((each) => tensor(each, { device }));
+      return map(op, coordinate, [unsqueeze(found, 1), ...axes], "i32");
+    });
   });
 }
 
@@ -76,14 +103,15 @@ export function nonzero(x: Tensor): Tensor {
  */
 export function booleanMask(x: Tensor, mask: Tensor | Values): Tensor {
   return runOp("booleanMask", arguments, [x, mask], (op) => {
-    const { shape, bytes } = mask instanceof Tensor
-      ? { shape: mask.shape, bytes: flagsOf(op, mask) }
-      : hostData(op, mask, "bool");
+    const flags = mask instanceof Tensor ? checkTensor(op, mask) : hostData(op, mask, "bool"), { shape } = flags;
     if (!sameShape(shape, checkTensor(op, x).shape.slice(0, shape.length))) {
       throw shapeMismatch(op, `the mask ${shown(shape)} does not cover the first axes of ${shown(x.shape)}`);
     }
     const entries = [sizeOf(shape), ...x.shape.slice(shape.length)];
-    return tidy(() => takeEntries(op, reshape(x, entries), truePositions(bytes as Uint8Array), 0, false));
+    return tidy(() => {
+      const found = flags instanceof Tensor ? positionsIn(op, flags) : truePositions(flags.bytes as Uint8Array);
+      return takeEntries(op, reshape(x, entries), found instanceof Tensor ? to(found, x.device) : found, 0, false);
+    });
   });
 }
 
@@ -123,9 +151,10 @@ export function unique(x: Tensor): Tensor {
     return tidy(() => {
       const [sorted, differs] = composite(op, "", [input(op, x)], (x) => {
         const flat = reshape(x, [x.size]), sorted = gather(flat, ranking(op, flat, 0, x.size, false));
-        return [sorted, notEqual(sorted, roll(sorted, 1))];
+        const isFirst = equal(arange(x.size, { device: x.device }), 0);
+        return [sorted, logicalOr(isFirst, notEqual(sorted, roll(sorted, 1)))];
       });
-      return takeEntries(op, sorted, truePositions(flagsOf(op, differs).fill(1, 0, 1)), 0, false);
+      return takeEntries(op, sorted, positionsIn(op, differs), 0, false);
     });
   });
 }

@@ -65,6 +65,14 @@ deviceTest("nonzero, unique and booleanMask follow the contents, and say why the
   }
 });
 
+deviceTest("nonzero and booleanMask find the same in a tensor that a GPU searches itself", () => {
+  const next = seededUniform("nonzero"), values = Float32Array.from({ length: 300 * 257 }, () => Number(next() < 0.01));
+  const x = gb.tensor(values, { shape: [300, 257] }), found = [...values.keys()].filter((i) => values[i]);
+  assertEquals(gb.nonzero(x).toArray(), found.map((i) => [Math.floor(i / 257), i % 257]));
+  assertEquals(flat(gb.booleanMask(gb.arange(x.size).reshape(x.shape), x)), found);
+  assertEquals(gb.nonzero(gb.zerosLike(x)).shape, [0, 2]);
+});
+
 test("eye has ones on its diagonal", () => {
   assertEquals([gb.eye(2).toArray(), gb.eye(1, 3).toArray()], [[[1, 0], [0, 1]], [[1, 0, 0]]]);
   assertEquals([gb.eye(2, { dtype: "i32" }).dtype, gb.eye(2, 1, { dtype: "bool" }).dtype], ["i32", "bool"]);
