@@ -59,6 +59,9 @@ gb.setThreads(threads);
 const compile = options.compile ?? (onCpu ? "no" : "yes");
 if (compile !== "yes" && compile !== "no") throw new Error(`--compile must be yes or no, not ${compile}`);
 
+// OpenMP's idle threads would spin through the whole of Gabbro's next round. This is still longer than Gabbro's do.
+if (options.ops) process.env.GOMP_SPINCOUNT ??= "20000";
+
 const peerFile = (name: string) => fileURLToPath(new URL(`peers/${name}`, import.meta.url));
 const commands: Record<string, string[]> = {
   PyTorch: [options.python, peerFile("pytorch.py"), onCpu ? "cpu" : "cuda", String(threads), compile],

@@ -43,7 +43,6 @@ function seedFor({ size, shape, dtype }: gb.Tensor): gb.Tensor {
 export class Trial implements Disposable {
   readonly inputs: Tensors;
   #built!: Built;
-  #seed: gb.Tensor | undefined;
 
   private constructor(readonly of: Case) {
     const entries = inputNames(of.op).map((name, index) => {
@@ -63,7 +62,7 @@ export class Trial implements Disposable {
     } finally {
       gb.setDefaultDtype("f32");
     }
-    if (of.pass === "backward") trial.#seed = gb.scope(() => seedFor(call(inputs) as gb.Tensor));
+    if (of.pass === "backward") inputs.seed = gb.scope(() => seedFor(call(inputs) as gb.Tensor));
     return trial;
   }
 
@@ -71,17 +70,17 @@ export class Trial implements Disposable {
     return this.#built.layer?.weights() ?? {};
   }
 
-  /** Takes the inputs as arguments, or `jit` would keep the result. */
+  /** Takes the inputs and the seed as arguments, or `jit` would keep what it computes from them. */
   get call(): (inputs: Tensors) => unknown {
-    const { call } = this.#built, seed = this.#seed;
-    if (!seed) return call;
-    const floats = Object.keys(this.inputs).filter((name) => isFloat(this.inputs[name].dtype));
+    const { call } = this.#built;
+    if (this.of.pass === "forward") return call;
+    const floats = inputNames(this.of.op).filter((name) => isFloat(this.inputs[name].dtype));
     const learned = Object.values(this.weights).filter((weight) => weight.requiresGrad);
     if (learned.length > 0) {
       for (const name of floats) this.inputs[name].requiresGrad = true;
       return (t) =>
         gb.scope(() => {
-          const gradients = gb.backward(gb.withGradTape(() => (call(t) as gb.Tensor).mul(seed).sum()));
+          const gradients = gb.backward(gb.withGradTape(() => (call(t) as gb.Tensor).mul(t.seed).sum()));
           return [...floats.map((name) => t[name]), ...learned].map((each) => gradients.get(each));
         });
     }
@@ -93,12 +92,12 @@ export class Trial implements Disposable {
       };
       using linearized = gb.vjp(apply, floats.map((name) => t[name]));
       linearized.value.dispose();
-      return linearized.pullback(seed);
+      return linearized.pullback(t.seed);
     };
   }
 
   [Symbol.dispose](): void {
-    for (const each of [...Object.values(this.inputs), this.#seed, this.#built.layer]) each?.dispose();
+    for (const each of [...Object.values(this.inputs), this.#built.layer]) each?.dispose();
   }
 }
 

@@ -30,6 +30,7 @@ const checkedElements = 256;
 const roundSeconds = 0.0015;
 /** A case that seems slow is timed again in more rounds, and only that timing counts. */
 const rounds = { first: 3, second: 8 };
+const warmingSeconds = 0.02;
 /** In seconds. Slow work gets fewer rounds. */
 const longestRace = 0.15;
 /** Normalised mean squared errors. In 16 bits PyTorch rounds each step, so only forward passes are compared. */
@@ -90,7 +91,7 @@ async function race(contestants: readonly Contestant[], rounds: number, hasThrea
   for (let round = 0, spent = 0; round < rounds && (round < 2 || spent < longestRace); round++) {
     for (const [index, each] of contestants.entries()) {
       // The other side's threads spin for a while.
-      if (hasThreads && (index === 0 || each.name === "PyTorch")) await setTimeout(3);
+      if (hasThreads && (index === 0 || each.name === "PyTorch")) await setTimeout(2);
       for (let elapsed = 0; elapsed < roundSeconds / 2; spent += elapsed) {
         const calls = Math.max(1, Math.ceil(roundSeconds / best[index]));
         elapsed = await each.time(calls);
@@ -129,6 +130,13 @@ async function requestFor(trial: Trial, written: Set<string>): Promise<object> {
   return { kind: "op", ...settings, checkedElements };
 }
 
+/** Whether its results take no memory. They have no work for `jit`, whose own results are always copies. */
+function isView(call: () => unknown): boolean {
+  const { bytes } = gb.memory(), result = call(), hasGrown = gb.memory().bytes > bytes;
+  free(result);
+  return !hasGrown;
+}
+
 async function measureCase(of: Case, peer: Peer | undefined, written: Set<string>, explain: boolean): Promise<Row[]> {
   using trial = await Trial.start(of);
   const { call, inputs } = trial, name = nameOf(of);
@@ -145,7 +153,9 @@ async function measureCase(of: Case, peer: Peer | undefined, written: Set<string
     return jitted(view, ...given.slice(1));
   };
   try {
-    if (!of.op.isTransfer) own.push(await contestant("jit", of.view === "dense" ? () => jitted(...given) : onView));
+    if (!of.op.isTransfer && !isView(() => call(inputs))) {
+      own.push(await contestant("jit", of.view === "dense" ? () => jitted(...given) : onView));
+    }
   } catch (error) {
     // The size of its result depends on the values.
     if ((error as gb.GabbroError).code !== "tracing") throw error;
@@ -160,7 +170,11 @@ async function measureCase(of: Case, peer: Peer | undefined, written: Set<string
   const contestants = rival ? [...own, rival] : own;
   const hasThreads = of.size === "large" && gb.defaultDevice() === "cpu";
   let times = await race(contestants, rounds.first, hasThreads);
-  if (times[own.length] < floor * Math.max(...times)) times = await race(contestants, rounds.second, hasThreads);
+  if (times[own.length] < floor * Math.max(...times)) {
+    // JavaScript takes thousands of calls to reach its full speed.
+    for (const [index, each] of own.entries()) await each.time(Math.floor(warmingSeconds / times[index]));
+    times = await race(contestants, rounds.second, hasThreads);
+  }
   const theirs = rival ? [{ name: rival.name, seconds: times[own.length] }] : [];
   return own.map((each, index) => {
     return { workload: `${name}, ${each.name}`, results: [{ name: "Gabbro", seconds: times[index] }, ...theirs] };
