@@ -2,7 +2,7 @@
 
 import type { Tensor } from "../tensor/tensor.ts";
 import { FoldTable } from "./folding.ts";
-import { signature } from "./signature.ts";
+import { LatestSignature } from "./signature.ts";
 import { SizeStream } from "./size_stream.ts";
 import type { TracedCall } from "./traced_call.ts";
 import { traceCall } from "./tracing.ts";
@@ -24,13 +24,14 @@ export class PlanCache {
   /** Resized plans that have served one call, oldest first; and the signatures of the last that were dropped so. */
   readonly #onTrial = new Set<TracedCall>();
   readonly #passedOver = new Set<string>();
+  readonly #signature = new LatestSignature();
   #latest: TracedCall | undefined;
   #isLatestResized = false;
 
   constructor(readonly fn: (...args: never[]) => unknown, readonly fuse: boolean) {}
 
   callFor(receiver: unknown, args: unknown[], tensors: Tensor[]): TracedCall {
-    const key = signature(receiver, args, tensors);
+    const key = this.#signature.of(receiver, args, tensors);
     let found: TracedCall | undefined;
     for (const call of this.#bySignature.get(key) ?? []) {
       const fit = call.guards.fit(tensors);

@@ -1,8 +1,8 @@
 // What makes two calls of a jitted function the same plan.
 
 import { checkDepth, isRecord } from "../tensor/arguments.ts";
-import type { Shape } from "../tensor/layout.ts";
-import { modes } from "../tensor/modes.ts";
+import { sameShape, type Shape } from "../tensor/layout.ts";
+import { type Modes, modes } from "../tensor/modes.ts";
 import { checkLive, Quantized } from "../tensor/quantized.ts";
 import { checkTensor, Tensor } from "../tensor/tensor.ts";
 
@@ -47,6 +47,46 @@ export function signature(receiver: unknown, args: readonly unknown[], tensors: 
   // Last, because a key may be a tensor that comes later among the arguments.
   const places = new Map<unknown, string>(tensors.map((x, index) => [x, `=${index}`]));
   return `${described} ${keys.map((key) => places.get(key) ?? opaque(key))}`;
+}
+
+const kindOf = (x: Tensor): number => x.isParameter ? 2 : x.node ? 1 : 0;
+
+/** `signature`, which takes as long as a small plan does to run, with the last one kept if it was of tensors alone. */
+export class LatestSignature {
+  #text = "";
+  #modes: Pick<Modes, "device" | "dtype" | "training" | "computeDtype" | "maskUse"> | undefined;
+  #forms: (Pick<Tensor, "shape" | "dtype" | "deviceId"> & { readonly kind: number })[] = [];
+
+  of(receiver: unknown, args: readonly unknown[], tensors: Tensor[]): string {
+    if (receiver === undefined && this.#fits(args)) {
+      for (let i = 0; i < args.length; i++) tensors.push(checkTensor("jit", args[i]));
+      return this.#text;
+    }
+    this.#modes = undefined;
+    this.#text = signature(receiver, args, tensors);
+    if (
+      receiver === undefined && tensors.length === args.length && tensors.every((x, i) => x === args[i] && !x.masks)
+    ) {
+      const { device, dtype, training, computeDtype, maskUse } = modes;
+      this.#modes = { device, dtype, training, computeDtype, maskUse };
+      this.#forms = tensors.map((x) => ({ shape: x.shape, dtype: x.dtype, deviceId: x.deviceId, kind: kindOf(x) }));
+    }
+    return this.#text;
+  }
+
+  #fits(args: readonly unknown[]): boolean {
+    const known = this.#modes, forms = this.#forms;
+    if (!known || args.length !== forms.length || known.device !== modes.device || known.dtype !== modes.dtype) {
+      return false;
+    }
+    if (known.training !== modes.training || known.computeDtype !== modes.computeDtype) return false;
+    for (let i = 0; i < args.length; i++) {
+      const x = args[i], { shape, dtype, deviceId, kind } = forms[i];
+      if (!(x instanceof Tensor) || x.masks || args.indexOf(x) < i || kindOf(x) !== kind) return false;
+      if (x.dtype !== dtype || x.deviceId !== deviceId || !sameShape(x.shape, shape)) return false;
+    }
+    return known.maskUse === modes.maskUse;
+  }
 }
 
 /** The modes that a trace depends on. */

@@ -35,13 +35,15 @@ function layoutOf({ x, isTransposed }: Factor): Layout {
 }
 
 function batchOf(a: Factor, b: Factor): Shape {
+  if (a.x.shape.length === 2 && b.x.shape.length === 2) return [];
   return broadcastShapes(op, a.x.shape.slice(0, -2), b.x.shape.slice(0, -2));
 }
 
 /** The primitive, on matrices whose leading axes broadcast. Its gradients are products too. */
 function floatProduct(a: Factor, b: Factor, dtype: Dtype): Tensor {
   const batch = batchOf(a, b), left = layoutOf(a), right = layoutOf(b);
-  const [m, k] = left.shape.slice(-2), n = right.shape[right.shape.length - 1];
+  const m = left.shape[left.shape.length - 2], k = left.shape[left.shape.length - 1];
+  const n = right.shape[right.shape.length - 1];
   const operands = [operand(a.x, broadcast(left, [...batch, m, k])), operand(b.x, broadcast(right, [...batch, k, n]))];
   const y = primitive(op, "matmul", operands, undefined, [...batch, m, n], dtype);
   modes.witness?.saw(op, "product", [a, b], y);
@@ -159,8 +161,8 @@ export function matmul(a: Tensor, b: Tensor): Tensor {
     if (left.length === 2 && right.length === 2 && isFloat(a.dtype) && isFloat(b.dtype)) {
       return floatProduct(plain(a), plain(b), dtype);
     }
-    const shape = productShape(a, b);
     const multiply = (a: Tensor, b: Tensor) => {
+      const shape = productShape(a, b);
       // Against one matrix, a batch is just more rows: one large product forward, and no sum over the batch backward.
       const rowsOfA = left.length === 1 || right.length <= 2
         ? withShape(op, a, [sizeOf(left, 0, left.length - 1), k])

@@ -147,25 +147,25 @@ function normDefinition(op: string, axes: readonly number[], eps: number, center
   ) => [affine(op, plainNorm(x as Tensor, axes, eps, center, undefined, pool).y, { weight, bias })];
 }
 
-/** `composite` of the input and whichever of the weight and the bias there are. */
-function compositeNorm(
+/** `composite` of some inputs, and of whichever of the weight and the bias there are. */
+function compositeNorm<Result extends Tensor | Tensor[]>(
   op: string,
   settings: string,
-  x: Tensor,
+  inputs: readonly Tensor[],
   { weight, bias }: NormOptions,
-  body: (x: Tensor, factors: NormOptions) => Tensor,
-): Tensor {
-  const inputs = [x];
-  if (weight) inputs.push(input(op, weight));
-  if (bias) inputs.push(input(op, bias));
-  return composite(op, weight ? `${settings} weighted` : settings, inputs, (x, ...factors) => {
-    return body(x, { weight: weight && factors[0], bias: bias && factors.at(-1) });
+  body: (inputs: Tensor[], factors: NormOptions) => Result,
+): Result {
+  const all = [...inputs];
+  if (weight) all.push(input(op, weight));
+  if (bias) all.push(input(op, bias));
+  return composite(op, weight ? `${settings} weighted` : settings, all, (...all) => {
+    return body(all, { weight: weight && all[inputs.length], bias: bias && all.at(-1) });
   });
 }
 
 function rowNorm(op: string, x: Tensor, center: boolean, options: NormOptions): Tensor {
   const eps = checkNorm(op, x, { weight: options.weight, bias: options.bias }, options.eps);
-  return compositeNorm(op, `${eps}`, x, options, (x, factors) => normalizeRows(op, x, center, eps, factors));
+  return compositeNorm(op, `${eps}`, [x], options, ([x], factors) => normalizeRows(op, x, center, eps, factors));
 }
 
 function normalizeRows(op: string, x: Tensor, center: boolean, eps: number, options: NormOptions): Tensor {
@@ -342,19 +342,37 @@ export function normalizeBatch(op: string, x: Tensor, options: BatchNormOptions,
   }
   return tidy(() => {
     if (!training && runningMean && runningVar) {
-      const inverse = rsqrt(add(cast(runningVar, "f32"), eps));
-      const scale = weight ? mul(inverse, weight) : inverse;
-      return affine(op, sub(x, cast(runningMean, "f32")), { weight: scale, bias }, x.dtype);
+      const statistics = [runningMean, runningVar].map((each) => input(op, each));
+      return compositeNorm(op, `${eps}`, [x, ...statistics], options, ([x, mean, variance], { weight, bias }) => {
+        const inverse = rsqrt(add(cast(variance, "f32"), eps));
+        return affine(
+          op,
+          sub(x, cast(mean, "f32")),
+          { weight: weight ? mul(inverse, weight) : inverse, bias },
+          x.dtype,
+        );
+      });
     }
     if (x.size === 0) return affine(op, mul(x, 1), options);
     const reduction = reductionOver(op, x.shape, x.shape.slice(1).map((_, axis) => axis), true);
     const pool = modes.share && { op, share: modes.share };
     const batch = real
       ? plainNorm(x, reduction.axes, eps, true, real, pool)
-      : standardize(x, reduction, eps, options, pool);
+      : pool
+      ? standardize(x, reduction, eps, options, pool)
+      : standardizeAtOnce(x, reduction, eps, options);
     if (runningMean && runningVar) untaped(() => track(op, runningMean, runningVar, batch, momentum));
     return real ? affine(op, batch.y, options, x.dtype) : batch.y;
   });
+}
+
+/** `standardize` as a composite. */
+function standardizeAtOnce(x: Tensor, reduction: Reduction, eps: number, options: NormOptions): Statistics {
+  const [y, mean, variance] = compositeNorm(reduction.op, `${eps} training`, [x], options, ([x], factors) => {
+    const { y, mean, variance } = standardize(x, reduction, eps, factors);
+    return [y, mean, variance];
+  });
+  return { y, mean, variance, count: reduction.count };
 }
 
 /** Blends a batch's statistics into the running ones. One value says nothing of the variance, and little of the mean. */
@@ -402,5 +420,5 @@ export function normalizeGroups(op: string, x: Tensor, options: GroupNormOptions
     return affine(op, withShape(op, y, x.shape), factors, x.dtype);
   };
   if (real) return tidy(() => normalized(x, options));
-  return compositeNorm(op, `${groups} ${eps}`, x, options, normalized);
+  return compositeNorm(op, `${groups} ${eps}`, [x], options, ([x], factors) => normalized(x, factors));
 }

@@ -2,11 +2,11 @@
 
 import { withGradient } from "../autograd/tape.ts";
 import type { Attributes } from "../graph/attributes.generated.ts";
+import { composite } from "../graph/composite.ts";
 import { input, primitive } from "../graph/dispatch.ts";
 import { checkInteger } from "../tensor/arguments.ts";
 import { isFloat } from "../tensor/dtype.ts";
 import { checkAxis, type Shape, sizeOf } from "../tensor/layout.ts";
-import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
 import { cast } from "./convert.ts";
@@ -46,7 +46,7 @@ export function aroundAxis(shape: Shape, axis: number): Attributes["scan"] {
 export function cumsum(x: Tensor, axis = 0): Tensor {
   return runOp("cumsum", arguments, [x, axis], (op) => {
     const along = checkAxis(op, axis, input(op, x).shape);
-    return tidy(() => {
+    return composite(op, `${along}`, [x], (x) => {
       const wide = cast(x, isFloat(x.dtype) ? "f32" : "i64");
       const sums = primitive(op, "scan", [wide], aroundAxis(x.shape, along), x.shape, wide.dtype);
       withGradient(op, sums, { of: wide, gradient: (g) => flip(cumsum(flip(g, along), along), along) });

@@ -41,15 +41,16 @@ export function pointwiseSlide(size: number): Slide {
 }
 
 export function perAxis(op: string, name: string, value: PerAxis, axes: number, least = 1): number[] {
-  const values: readonly unknown[] = Array.isArray(value) ? value : Array(axes).fill(value);
-  if (values.length !== axes) {
+  const isList = Array.isArray(value), values: number[] = [];
+  if (isList && value.length !== axes) {
     throw invalidArgument(op, `${name} must be a number or ${axes} of them, not ${shown(value)}`);
   }
-  return Array.from(values, (each) => checkInteger(op, name, each, least, 2 ** 30));
+  for (let i = 0; i < axes; i++) values.push(checkInteger(op, name, isList ? value[i] : value, least, 2 ** 30));
+  return values;
 }
 
 /** `same` gives the total for "same" on an axis. */
-function paddings(op: string, padding: Padding, axes: number, same: (axis: number) => number): [number, number][] {
+function paddings(op: string, padding: Padding, axes: number, same: (axis: number) => number): number[][] {
   // On one axis, a bare pair can only mean before and after.
   const given = axes === 1 && Array.isArray(padding) && padding.length === 2 ? [padding] : padding;
   const isList = Array.isArray(given) && given.length === axes;
@@ -57,10 +58,12 @@ function paddings(op: string, padding: Padding, axes: number, same: (axis: numbe
     const forms = `"valid", "same", a number, or ${axes} numbers or [before, after] pairs`;
     throw invalidArgument(op, `padding must be ${forms}, not ${shown(padding)}`);
   }
-  return Array.from({ length: axes }, (_, axis) => {
-    if (given === "same") return [Math.floor(same(axis) / 2), Math.ceil(same(axis) / 2)];
-    return perAxis(op, "padding", isList ? given[axis] : given === "valid" ? 0 : given, 2, 0) as [number, number];
-  });
+  const pairs: number[][] = [];
+  for (let axis = 0; axis < axes; axis++) {
+    if (given === "same") pairs.push([Math.floor(same(axis) / 2), Math.ceil(same(axis) / 2)]);
+    else pairs.push(perAxis(op, "padding", isList ? given[axis] : given === "valid" ? 0 : given, 2, 0));
+  }
+  return pairs;
 }
 
 function steps(op: string, kernel: Shape, { stride = 1, dilation = 1 }: WindowOptions) {

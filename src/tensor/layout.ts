@@ -60,8 +60,9 @@ export function checkAxis(op: string, axis: unknown, shape: Shape, rank: number 
 export function checkAxes(op: string, axis: number | readonly number[] | undefined, shape: Shape): number[] {
   if (axis === undefined) return shape.map((_, each) => each);
   if (!Array.isArray(axis)) return [checkAxis(op, axis, shape)];
-  const axes = Array.from(axis, (each) => checkAxis(op, each, shape)).sort((a, b) => a - b);
-  if (new Set(axes).size < axes.length) throw invalidArgument(op, `the axes ${shown(axis)} name one axis twice`);
+  const named = [...axis].map((each) => checkAxis(op, each, shape)), axes: number[] = [];
+  for (let each = 0; each < shape.length; each++) if (named.includes(each)) axes.push(each);
+  if (axes.length < named.length) throw invalidArgument(op, `the axes ${shown(axis)} name one axis twice`);
   return axes;
 }
 
@@ -70,7 +71,9 @@ let lastRowMajor: Layout = { shape: [], strides: [], start: 0 };
 
 export function rowMajor(shape: Shape, start = 0): Layout {
   if (shape === lastRowMajor.shape && start === lastRowMajor.start) return lastRowMajor;
-  const strides = shape.slice();
+  // Not `slice`, which is slow on a frozen array.
+  const strides: number[] = [];
+  for (let axis = 0; axis < shape.length; axis++) strides.push(0);
   for (let axis = shape.length - 1, stride = 1; axis >= 0; axis--) {
     strides[axis] = stride;
     stride *= shape[axis];
@@ -89,7 +92,8 @@ export function isRowMajor({ shape, strides }: Layout): boolean {
 export function broadcastShapes(op: string, a: Shape, b: Shape): Shape {
   if (b.length === 0 || sameShape(a, b)) return a;
   if (a.length === 0) return b;
-  const shape = (a.length > b.length ? a : b).slice();
+  if (canBroadcast(b, a)) return a;
+  const shape = [...a.length > b.length ? a : b];
   for (let back = 1; back <= Math.min(a.length, b.length); back++) {
     const left = a[a.length - back], right = b[b.length - back];
     if (left !== right && left !== 1 && right !== 1) {
@@ -102,7 +106,8 @@ export function broadcastShapes(op: string, a: Shape, b: Shape): Shape {
 
 export function canBroadcast(from: Shape, to: Shape): boolean {
   const lead = to.length - from.length;
-  return lead >= 0 && from.every((size, axis) => size === 1 || size === to[lead + axis]);
+  for (let axis = 0; axis < from.length; axis++) if (from[axis] !== 1 && from[axis] !== to[lead + axis]) return false;
+  return lead >= 0;
 }
 
 /** The layout must be one that `canBroadcast`. */
