@@ -1,11 +1,12 @@
 // An op writes its result in row-major order. Run on a transposed view's own storage, it keeps that layout instead.
 
 import type { Dtype } from "../tensor/dtype.ts";
-import { isRowMajor } from "../tensor/layout.ts";
+import { broadcastShapes, isRowMajor } from "../tensor/layout.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { axesOf } from "./axes.ts";
 import { cast } from "./convert.ts";
-import { reshape, transpose } from "./shape.ts";
+import { broadcastTo, reshape, slice, transpose } from "./shape.ts";
 
 /** The axes from outermost to innermost in memory; undefined if that is their own order, or one is broadcast. */
 function storageOrder(x: Tensor): number[] | undefined {
@@ -34,6 +35,21 @@ export function inStorageOrder(
     return lead.length === rank ? x : transpose(reshape(x, [...lead, ...x.shape]), order);
   });
   return transpose(fn(permuted, place), order.map((_, axis) => place(axis)));
+}
+
+/**
+ * Runs an elementwise `fn` once for each axis along which all the tensors only repeat, and broadcasts its result. So a
+ * padding mask that was expanded for every query stays one row. On a tape, each repeat needs its own gradient.
+ */
+export function withoutRepeats(tensors: readonly Tensor[], fn: (tensors: readonly Tensor[]) => Tensor): Tensor {
+  const repeats = (x: Tensor, axis: number) => x.shape[axis] > 1 && x.strides[axis] === 0;
+  const isPlain = modes.trace && !modes.taping && !modes.witness && tensors.every((x) => !x.masks);
+  if (!isPlain || !tensors.some((x) => x.shape.some((_, axis) => repeats(x, axis)))) return fn(tensors);
+  const shape = tensors.reduce((common, x) => broadcastShapes("broadcast", common, x.shape), tensors[0].shape);
+  const distinct = tensors.map((x) => {
+    return slice(x, x.shape.map(() => 0), x.shape.map((size, axis) => repeats(x, axis) ? 1 : size));
+  });
+  return broadcastTo(fn(distinct), shape);
 }
 
 /** `cast`, with a result that is laid out as `x` is. */

@@ -162,6 +162,19 @@ deviceTest("batch norm, transposes and shape arithmetic cost no kernels", async 
   ]);
 });
 
+deviceTest("arithmetic on an expanded mask is done once for all its repeats", async () => {
+  const nodes = [
+    node("Expand", ["x", "shape"], "expanded"),
+    node("Neg", ["expanded"], "negated"),
+    node("Max", ["negated", "floor"], "y"),
+  ];
+  using net = await loadOnnx(model(nodes, { initializers: [int64s("shape", [30, 3]), floats("floor", [1], [-2])] }));
+  const x = gb.tensor([[1, 2, 3]]), expected = Array(30).fill([-1, -2, -2]);
+  assertEquals((await net.run({ x })).y.toArray(), expected);
+  using storedElements = gb.jit((x) => net.apply({ x }).y.stored);
+  assertEquals(storedElements(x), 3);
+});
+
 deviceTest("overlapping runs at several shapes each get their own answer", async () => {
   using net = await loadOnnx(convNet());
   const { x } = images(8), whole = net.apply({ x }).y;

@@ -3,7 +3,7 @@
 import * as bits from "../../ops/logic.ts";
 import * as ops from "../../ops/mod.ts";
 import { fmod, integerDiv } from "../../ops/remainder.ts";
-import { inStorageOrder } from "../../ops/storage_order.ts";
+import { inStorageOrder, withoutRepeats } from "../../ops/storage_order.ts";
 import { powerOrRoot } from "../../ops/vector_norm.ts";
 import { dtypeBytes, isFloat } from "../../tensor/dtype.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
@@ -15,7 +15,7 @@ const isPointwise = true;
 /** `fn` of the first `count` inputs, or of all. */
 function pointwise(call: Call, fn: (...inputs: Tensor[]) => Tensor, count?: number): Tensor {
   const inputs = count ? Array.from({ length: count }, (_, input) => call.input(input)) : call.inputs();
-  return inStorageOrder(inputs, (permuted) => fn(...permuted));
+  return withoutRepeats(inputs, (distinct) => inStorageOrder(distinct, (permuted) => fn(...permuted)));
 }
 
 export function plain(count: number | undefined, fn: (...inputs: Tensor[]) => Tensor): Operator {
