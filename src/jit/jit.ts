@@ -59,10 +59,7 @@ export function jit<Fn extends (...args: never[]) => unknown = (...args: Tensor[
     if (modes.trace || modes.taping || modes.observer) return inline(this, args);
     const tensors: Tensor[] = [];
     const call = cache.callFor(this, args, tensors);
-    if (call.guards.hasAlias(tensors)) return inline(this, args);
-    const result = call.run(tensors);
-    if (modes.awaited) cache.foresee(args, tensors);
-    return result;
+    return call.guards.hasAlias(tensors) ? inline(this, args) : cache.run(call, args, tensors);
   }
 
   return Object.defineProperty(

@@ -1,5 +1,8 @@
 // The plans that one jitted function keeps.
 
+import { lastTicket } from "../native/wait.ts";
+import { deviceNumber } from "../tensor/device.ts";
+import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { FoldTable } from "./folding.ts";
 import { LatestSignature } from "./signature.ts";
@@ -56,9 +59,12 @@ export class PlanCache {
     return found;
   }
 
-  /** After a call with these arguments has been queued: uses the wait to plan the next. */
-  foresee(args: unknown[], tensors: Tensor[]): void {
-    if (this.#isLatestResized) this.#resizable[0].foresee(args, tensors);
+  /** For what `callFor` has just given. If that is queued for a caller who will wait, it plans the next meanwhile. */
+  run(call: TracedCall, args: unknown[], tensors: Tensor[]): unknown {
+    if (!modes.awaited || !this.#isLatestResized) return call.run(tensors);
+    const device = deviceNumber(tensors[0].device), before = lastTicket(device), result = call.run(tensors);
+    if (lastTicket(device) !== before) this.#resizable[0].foresee(args, tensors);
+    return result;
   }
 
   clear(): void {

@@ -12,9 +12,14 @@ const longestIdleTurn = 0.05;
 /** The last wait on each device. Tickets finish in order, so one waiter at a time is enough. */
 const lastWait: Promise<void>[] = [];
 
+/** That of the last work that this realm has queued on the device. */
+export function lastTicket(device: number): number {
+  return library().ticket(library().context, device);
+}
+
 /** Resolves once the work queued so far on the device is done, always after a turn of the event loop. */
 export function queuedWork(device: number): Promise<void> {
-  const ticket = library().ticket(library().context, device);
+  const ticket = lastTicket(device);
   return lastWait[device] = Promise.resolve(lastWait[device]).then(() => waitFor(device, ticket));
 }
 

@@ -3,7 +3,7 @@ import { setImmediate } from "node:timers";
 import { assert, assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
-import { library } from "../../src/native/library.ts";
+import { lastTicket } from "../../src/native/wait.ts";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
@@ -191,13 +191,12 @@ deviceTest("overlapping runs at several shapes each get their own answer", async
 
 test("a brief run is not queued and a long one is, and both let the event loop turn", async () => {
   using net = await loadOnnx(model([node("MatMul", ["x", "x"], "y")]), { device: "cpu" });
-  const lastTicket = () => library().ticket(library().context, 0);
   for (const [size, isQueued] of [[16, false], [700, true]] as const) {
-    const x = gb.ones([size, size], { device: "cpu" }), before = lastTicket();
+    const x = gb.ones([size, size], { device: "cpu" }), before = lastTicket(0);
     let hasTurned = false;
     setImmediate(() => hasTurned = true);
     const { y } = await net.run({ x });
-    assertEquals([lastTicket() > before, hasTurned, y.data()[0]], [isQueued, true, size]);
+    assertEquals([lastTicket(0) > before, hasTurned, y.data()[0]], [isQueued, true, size]);
   }
 });
 

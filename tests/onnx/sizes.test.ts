@@ -191,7 +191,9 @@ test("a size that does not fit is named as in a first run, and later sizes work"
 });
 
 test("a size that comes by equal strides is planned beforehand, and sees weights that change meanwhile", async () => {
-  const nodes = [node("Exp", ["square"], "folded"), node("MatMul", ["x", "folded"], "y")];
+  // A plan that sorts is never taken to be brief, so it is queued.
+  const sorting = node("TopK", ["product", "[2]"], ["y", "places"]);
+  const nodes = [node("Exp", ["square"], "folded"), node("MatMul", ["x", "folded"], "product"), sorting];
   using net = await loadOnnx(model(nodes, { initializers }), { device: "cpu" });
   const native = library(), { compile, run } = native;
   let calls: string[] = [];
