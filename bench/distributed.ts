@@ -2,7 +2,8 @@
 //   [--launcher PATH] [--python PATH] [--alone]
 //
 // Times training steps on so many ranks of so many threads each, beside PyTorch's DistributedDataParallel on Gloo.
-// Every rank has the workload's whole batch. One such rank is also timed by itself, to show how well they scale.
+// Every rank has the workload's whole batch. One such rank is also timed by itself, to show how well they scale,
+// and so are all the ranks when they exchange nothing.
 
 import { execFile } from "node:child_process";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
@@ -92,6 +93,7 @@ console.table(Object.fromEntries(workloads.map(({ name }, i) => {
     ...Object.fromEntries(shown),
     ...rates.DDP && { "Over DDP": `${(median(rates.Gabbro) / median(rates.DDP)).toFixed(2)}x` },
     "Scaling": `${Math.round(100 * median(rates.Gabbro) / ranks / median(rates["Gabbro, one rank"]))}%`,
+    "Of ranks apart": `${Math.round(100 * median(ours.map(({ step, apart = NaN }) => apart / step)))}%`,
     "Exchange": `${(1000 * median(ours.map(({ exchange = NaN }) => exchange))).toPrecision(2)} ms`,
   }];
 })));

@@ -24,6 +24,8 @@ export interface Timing {
   /** The seconds of a step, and of summing as many numbers as there are gradients. */
   readonly step: number;
   readonly exchange?: number;
+  /** Of a step while all the ranks train by themselves, which shows what sharing the machine costs. */
+  readonly apart?: number;
 }
 
 const job: Job = JSON.parse(readFileSync(process.argv[2], "utf8"));
@@ -50,6 +52,9 @@ const timings = job.workloads.map(({ name }): Timing => {
   using step = gb.jit(workload.build(tensors, { group }));
   using gradients = gb.zeros([Object.values(tensors).reduce((sum, x) => sum + (x.requiresGrad ? x.size : 0), 0)]);
   const losses = Array.from({ length: job.checkedSteps }, () => step().item());
-  return { losses, step: timed(step, job.seconds), exchange: timed(() => group.allReduce(gradients), 0.1) };
+  using ownStep = gb.jit(workload.build(workload.tensors()));
+  for (let i = 0; i < job.checkedSteps; i++) ownStep().dispose();
+  const exchange = timed(() => group.allReduce(gradients), 0.1);
+  return { losses, step: timed(step, job.seconds), exchange, apart: timed(ownStep, job.seconds / 2) };
 });
 if (group.rank === 0) console.log(JSON.stringify(timings));
