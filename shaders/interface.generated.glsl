@@ -158,28 +158,28 @@ layout(binding = 0, std140) uniform Parameters {
 
 #elif defined(SHADER_LATTICE)
 layout(binding = 0, std140) uniform Parameters {
-  Divisor states;
   Address xs;
   Address skips;
   Address target;
-  uint items;
   uint steps;
-  uint step_number;
-  bool is_first;
+  uint states;
+  uint first_turn;
+  uint end_turn;
   bool backward;
 };
 
 #elif defined(SHADER_TOP_K)
 layout(constant_id = 9) const uint DTYPE = 16u;
+layout(constant_id = 10) const uint SLOTS = 16u;
 layout(binding = 0, std140) uniform Parameters {
   Divisor columns;
+  Divisor runs;
   Address xs;
   Address sorted;
   Address target;
-  uint items;
+  uint rows;
   uint k;
   uint run_shift;
-  bool first_pass;
   uint target_pitch;
 };
 

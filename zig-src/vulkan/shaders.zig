@@ -250,30 +250,32 @@ pub const entries = struct {
     pub const lattice = struct {
         pub const Constants = struct {};
         pub const Parameters = struct {
-            states: Divisor,
             xs: Address,
             skips: Address,
             target: Address,
-            items: u32,
             steps: u32,
-            step_number: u32,
-            is_first: bool,
+            states: u32,
+            /// Steps, counted in the order in which they are taken.
+            first_turn: u32,
+            end_turn: u32,
             backward: bool,
         };
     };
 
     pub const top_k = struct {
-        pub const Constants = struct { dtype: Dtype };
+        /// `slots` is 0 after the first pass.
+        pub const Constants = struct { dtype: Dtype, slots: u32 };
         pub const Parameters = struct {
             columns: Divisor,
+            /// Of a row.
+            runs: Divisor,
             xs: Address,
             /// Runs of half the size, unless this is the first pass.
             sorted: Address,
             target: Address,
-            items: u32,
+            rows: u32,
             k: u32,
             run_shift: u32,
-            first_pass: bool,
             target_pitch: u32,
         };
     };

@@ -6,6 +6,7 @@ const Error = @import("../../system/failure.zig").Error;
 const shaders = @import("../shaders.zig");
 const Launcher = @import("../launcher.zig").Launcher;
 const divCeil = @import("../sizes.zig").divCeil;
+const elementCost = @import("../sizes.zig").elementCost;
 
 pub fn lower(
     launcher: *Launcher,
@@ -46,20 +47,29 @@ pub fn lower(
     try launcher.launch(.scan, spec, constants, fields);
 }
 
-/// A launch for each step, since it reads the whole step before it.
+/// A step reads the whole step before it, so it is a launch of its own unless a workgroup sees its own stores.
 pub fn lattice(launcher: *Launcher, work: kernel.WorkOf(.lattice)) Error!void {
-    const items = work.axis.outer * work.axis.inner;
-    for (0..work.axis.size) |turn| {
-        if (turn > 0) launcher.barrier();
-        try launcher.launch(.lattice, launcher.threadEach(items, 4), .{}, .{
-            .states = .of(work.axis.inner),
+    const axis, const threads = .{ work.axis, launcher.threads() };
+    const rounds = divCeil(axis.inner, threads);
+    // This bounds a workgroup's time, and the turns of its loops on a software device.
+    const turns = if (launcher.traits.sees_own_stores) divCeil(4096, rounds) else 1;
+    var first: u32 = 0;
+    while (first < axis.size) : (first += turns) {
+        if (first > 0) launcher.barrier();
+        const end = @min(axis.size, first + turns);
+        try launcher.launch(.lattice, .{
+            .threads = threads,
+            .groups = axis.outer,
+            .cost = elementCost(@as(u64, axis.outer) * axis.inner * (end - first) * 4),
+            .turns = rounds,
+        }, .{}, .{
             .xs = .of(work.x.region),
             .skips = .of(work.skips.region),
             .target = .of(work.out.region),
-            .items = items,
-            .steps = work.axis.size,
-            .step_number = @intCast(if (work.backward) work.axis.size - 1 - turn else turn),
-            .is_first = turn == 0,
+            .steps = axis.size,
+            .states = axis.inner,
+            .first_turn = first,
+            .end_turn = end,
             .backward = work.backward,
         });
     }

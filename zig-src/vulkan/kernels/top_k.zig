@@ -9,38 +9,47 @@ const Launcher = @import("../launcher.zig").Launcher;
 const divCeil = @import("../sizes.zig").divCeil;
 const elementCost = @import("../sizes.zig").elementCost;
 
-/// Runs of up to 2^7 columns are sorted by counting, which takes one launch.
-const counted_shift = 7;
-/// With fewer keys for each multiprocessor, merging takes less time than a radix sort's launches.
-const least_radix_keys = 2500;
+/// Past this many columns, the first few are found sooner than all are sorted.
+const most_sorted_for_few = 512;
+/// With shorter rows, or fewer keys for each multiprocessor, merging takes less time than a radix sort.
+const least_radix_columns = 16 << 10;
+const least_radix_keys = 3000;
 
 pub fn lower(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
-    if (work.shape.columns > 4 << counted_shift and work.k <= launcher.threads() / 2) return topFew(launcher, work);
-    const items = work.shape.rows * work.shape.columns;
-    const is_long = work.shape.columns >= 16 * radix.least_columns;
-    if (is_long and items >= launcher.traits.units * least_radix_keys and work.x.dtype != .i64) {
-        const kept: radix.Kept = .{ .region = work.out.region, .count = work.k };
-        _ = try radix.sort(launcher, work.shape, .{ .values = work.x }, kept);
-        return;
-    }
-    const last_shift: u32 = @max(counted_shift, std.math.log2_int_ceil(u32, work.shape.columns));
+    const shape = work.shape;
+    if (shape.columns > most_sorted_for_few and work.k <= launcher.threads() / 2) return topFew(launcher, work);
+    const are_many = shape.rows * shape.columns >= launcher.traits.units * least_radix_keys;
+    if (!are_many or shape.columns < least_radix_columns or work.x.dtype == .i64) return mergeSort(launcher, work);
+    _ = try radix.sort(launcher, shape, .{ .values = work.x }, .{ .region = work.out.region, .count = work.k });
+}
+
+fn mergeSort(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
+    const shape, const items = .{ work.shape, work.shape.rows * work.shape.columns };
+    const last_shift: u32 = std.math.log2_int_ceil(u32, shape.columns);
+    // The first runs take 16 KiB of shared memory, or 12 where that is all there is.
+    const has_room = launcher.traits.shared_bytes >= 32 << 10 and work.x.dtype != .i64;
+    const first_shift: u32 = @min(last_shift, @as(u32, if (has_room) 11 else 10));
     var runs: [2]Address = @splat(.none);
-    for (runs[0..@min(2, last_shift - counted_shift)]) |*address| {
-        address.* = .of(launcher.scratch(.i32, items).region());
-    }
-    for (counted_shift..last_shift + 1, 0..) |shift, pass| {
+    for (runs[0..@min(2, last_shift - first_shift)]) |*address| address.* = .of(launcher.scratch(.i32, items).region());
+    for (first_shift..last_shift + 1, 0..) |shift, pass| {
         if (pass > 0) launcher.barrier();
-        const last = shift == last_shift;
-        try launcher.launch(.top_k, launcher.threadEach(items, 16), .{ .dtype = work.x.dtype }, .{
-            .columns = .of(work.shape.columns),
+        const is_last, const run = .{ shift == last_shift, @as(u32, 1) << @intCast(shift) };
+        const slots: u32 = if (pass > 0) 0 else @max(run, 2 * launcher.threads());
+        var spec = launcher.threadEach(items, 16);
+        if (pass == 0) {
+            spec.threads = @min(launcher.traits.threads, 512, slots / 2);
+            spec.groups = divCeil(shape.rows * divCeil(shape.columns, run), slots / run);
+        }
+        try launcher.launch(.top_k, spec, .{ .dtype = work.x.dtype, .slots = slots }, .{
+            .columns = .of(shape.columns),
+            .runs = .of(divCeil(shape.columns, run)),
             .xs = .of(work.x.region),
             .sorted = runs[1 - pass % 2],
-            .target = if (last) .of(work.out.region) else runs[pass % 2],
-            .items = items,
+            .target = if (is_last) .of(work.out.region) else runs[pass % 2],
+            .rows = shape.rows,
             .k = work.k,
             .run_shift = @intCast(shift),
-            .first_pass = pass == 0,
-            .target_pitch = if (last) work.k else work.shape.columns,
+            .target_pitch = if (is_last) work.k else shape.columns,
         });
     }
 }
