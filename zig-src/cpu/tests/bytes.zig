@@ -2,6 +2,7 @@ const std = @import("std");
 const kernel = @import("../../plan/kernel.zig");
 const table = @import("../../graph/table.zig");
 const cases = @import("case.zig");
+const pixelUnder = @import("products.zig").pixelUnder;
 const rounds = @import("products.zig").rounds;
 const Case = cases.Case;
 const Window = table.Window;
@@ -56,14 +57,6 @@ fn matmulOf(batch: u32, m: u32, n: u32, k: u32) Window {
     return windowOf(.{ batch, 1, m, k }, n, 1, .{ 1, 1, 1, 0 });
 }
 
-/// The first channel of the pixel under a tap of an output pixel's window. Null in the padding.
-fn under(w: Window, pixel: usize, tap: usize) ?usize {
-    const y = (pixel / w.out_w % w.out_h * w.stride_h + tap / w.kernel_w * w.dilation_h) -% w.pad_top;
-    const x = (pixel % w.out_w * w.stride_w + tap % w.kernel_w * w.dilation_w) -% w.pad_left;
-    if (y >= w.in_h or x >= w.in_w) return null;
-    return ((pixel / w.out_w / w.out_h * w.in_h + y) * w.in_w + x) * w.in_channels;
-}
-
 fn checkIntegers(case: *Case, work: kernel.Work, dtype: table.Dtype, expected: []const f64) !void {
     const out = case.output(dtype, expected.len);
     @memcpy(out.values, expected);
@@ -95,7 +88,7 @@ fn checkProduct(w: Window, form: Form) !void {
     const pixels, const taps = .{ w.batch * w.out_h * w.out_w, w.kernel_h * w.kernel_w };
     const expected = case.zeros(pixels * w.out_channels);
     for (0..pixels) |pixel| for (0..taps) |tap| {
-        const first = under(w, pixel, tap) orelse continue;
+        const first = (pixelUnder(w, pixel, tap) orelse continue) * w.in_channels;
         const entry = if (form.is_stack) pixel / w.out_w / w.out_h else 0;
         for (0..channels) |channel| for (0..w.out_channels) |filter| {
             const position = ((entry * taps + tap) * channels + channel) * w.out_channels + filter;
@@ -173,7 +166,7 @@ test "max pooling of bytes ignores the padding" {
         for (expected, 0..) |*largest, index| {
             largest.* = -128;
             for (0..9) |tap| {
-                const first = under(w, index / channels, tap) orelse continue;
+                const first = (pixelUnder(w, index / channels, tap) orelse continue) * w.in_channels;
                 largest.* = @max(largest.*, x.values[first + index % channels]);
             }
         }

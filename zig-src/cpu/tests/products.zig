@@ -271,8 +271,8 @@ const Shape = struct {
     }
 };
 
-/// The input pixel under one cell of an output pixel's window.
-fn pixelUnder(w: table.Window, pixel: usize, tap: usize) ?usize {
+/// The input pixel under one cell of an output pixel's window. Null in the padding.
+pub fn pixelUnder(w: table.Window, pixel: usize, tap: usize) ?usize {
     const y = (pixel / w.out_w % w.out_h * w.stride_h + tap / w.kernel_w * w.dilation_h) -% w.pad_top;
     const x = (pixel % w.out_w * w.stride_w + tap % w.kernel_w * w.dilation_w) -% w.pad_left;
     return if (y < w.in_h and x < w.in_w) (pixel / w.out_w / w.out_h * w.in_h + y) * w.in_w + x else null;

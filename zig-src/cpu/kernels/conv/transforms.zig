@@ -106,6 +106,18 @@ pub const Images = struct {
     pad_top: usize = 0,
     pad_left: usize = 0,
 
+    /// The input of a convolution.
+    pub fn under(window: Window, elements: Floats) Images {
+        return .{
+            .elements = elements,
+            .height = window.in_h,
+            .width = window.in_w,
+            .channels = window.in_channels,
+            .pad_top = window.pad_top,
+            .pad_left = window.pad_left,
+        };
+    }
+
     /// `y` and `x` count the padding.
     pub inline fn pixel(images: *const Images, image: usize, y: usize, x: usize) ?Floats {
         if (y -% images.pad_top >= images.height or x -% images.pad_left >= images.width) return null;

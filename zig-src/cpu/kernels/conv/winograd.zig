@@ -131,14 +131,7 @@ pub fn Convolution(comptime side: usize) type {
             var self: Self = .{
                 .job = job,
                 .window = window,
-                .images = .{
-                    .elements = job.floats(work.a),
-                    .height = window.in_h,
-                    .width = window.in_w,
-                    .channels = window.in_channels,
-                    .pad_top = window.pad_top,
-                    .pad_left = window.pad_left,
-                },
+                .images = .under(window, job.floats(work.a)),
                 .kernel = job.floats(work.b),
                 .flipped = flipped,
                 .tiling = .of(window, side),

@@ -39,14 +39,7 @@ pub fn run(job: *const Job, comptime side: usize, work: kernel.Conv) bool {
     var finite: std.atomic.Value(bool) = .init(true);
     const tasks: Tasks(side) = .{
         .job = job,
-        .x = .{
-            .elements = job.floats(work.a),
-            .height = window.in_h,
-            .width = window.in_w,
-            .channels = window.in_channels,
-            .pad_top = window.pad_top,
-            .pad_left = window.pad_left,
-        },
+        .x = .under(window, job.floats(work.a)),
         .grad = .{
             .elements = job.floats(work.b),
             .height = window.out_h,
