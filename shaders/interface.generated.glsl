@@ -156,6 +156,25 @@ layout(binding = 0, std140) uniform Parameters {
   bool totals_only;
 };
 
+#elif defined(SHADER_FOURIER)
+#define FORM_COMPLEX 0u
+#define FORM_REAL 1u
+#define FORM_HALF 2u
+layout(constant_id = 9) const uint RADIX = 16u;
+layout(constant_id = 10) const uint FROM = 16u;
+layout(constant_id = 11) const uint TO = 16u;
+layout(binding = 0, std140) uniform Parameters {
+  Divisor row_items;
+  Divisor span;
+  Address source;
+  Address target;
+  uint items;
+  uint size;
+  float turn;
+  float scale;
+  vec4 roots[13];
+};
+
 #elif defined(SHADER_LATTICE)
 layout(binding = 0, std140) uniform Parameters {
   Address xs;

@@ -10,6 +10,7 @@ export const limits = {
   stores: 6,
   attention_width: 256,
   computed_columns: 32768,
+  gpu_fourier_factor: 13,
   nodes: 4194304,
   loop_depth: 16,
   step_alignment: 64,

@@ -3,13 +3,17 @@
 
 import { withGradient } from "../autograd/tape.ts";
 import { input, primitive } from "../graph/dispatch.ts";
+import { limits } from "../native/table.generated.ts";
 import { checkInteger, invalidArgument } from "../tensor/arguments.ts";
 import { checkShape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
+import { tidy } from "../tensor/scope.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { padAxis, sliceAxis } from "./axes.ts";
 import { div, mul } from "./binary.ts";
+import { cast } from "./convert.ts";
 import { tensor } from "./create.ts";
+import { floatDtype } from "./elementwise.ts";
 import { concat } from "./join.ts";
 import { onCpu } from "./on_cpu.ts";
 import { flip, squeeze, unsqueeze } from "./shape.ts";
@@ -37,11 +41,21 @@ function transformed(op: string, x: Tensor, length: number, inverse: boolean, re
   const gradient = (g: Tensor): Tensor => {
     // A bin of one side stands for its mirror image too.
     const share = (_: number, bin: number): number => bin > 0 && 2 * bin !== length ? length / 2 : length;
-    const scale = real ? unsqueeze(tensor(new Float32Array(binsOf(length)).map(share), { device: "cpu" }), 1) : length;
+    const scale = real
+      ? unsqueeze(tensor(new Float32Array(binsOf(length)).map(share), { device: g.device }), 1)
+      : length;
     if (inverse) return div(transformed(op, g, length, false, real), scale);
     return transformed(op, mul(g, scale), length, true, real);
   };
   return withGradient(op, y, { of: x, gradient });
+}
+
+/** Runs `body` on the signal as f32: where it is, unless a GPU has no pass for some factor of the length. */
+function inF32(op: string, x: Tensor, length: number, body: (x: Tensor) => Tensor): Tensor {
+  let rest = length;
+  for (let factor = 2; factor <= limits.gpu_fourier_factor; factor++) while (rest % factor === 0) rest /= factor;
+  if (rest > 1) return onCpu(op, [x], (x) => [body(x)])[0];
+  return tidy(() => cast(body(cast(input(op, x), "f32")), floatDtype(x.dtype)));
 }
 
 /** Cuts an axis, counted from the end, or pads it with zeros. */
@@ -53,11 +67,9 @@ function fitted(x: Tensor, fromEnd: number, size: number): Tensor {
 /** From real `[..., samples]` to `[..., bins, 2]`, or back. */
 export function realTransform(op: string, x: Tensor, length: number, isInverse: boolean): Tensor {
   checkShape(op, [checkInteger(op, "the length", length, 1), 2]);
-  return onCpu(op, [x], (x) => {
-    return [
-      transformed(op, isInverse ? fitted(x, -2, binsOf(length)) : fitted(x, -1, length), length, isInverse, true),
-    ];
-  })[0];
+  return inF32(op, x, length, (x) => {
+    return transformed(op, isInverse ? fitted(x, -2, binsOf(length)) : fitted(x, -1, length), length, isInverse, true);
+  });
 }
 
 /** Complex, but for the inverse of a one-sided spectrum, which has one part. */
@@ -71,10 +83,10 @@ export function fourierTransform(signal: Tensor, { name, length, isInverse, isOn
     const conjugate = tensor([1, -1], { dtype: half.dtype, device: half.device });
     return concat([half, mul(flip(sliceAxis(half, axis, 1, Math.ceil(length / 2)), axis), conjugate)], axis);
   }
-  return onCpu(name, [signal], (x) => {
+  return inF32(name, signal, length, (x) => {
     const y = transformed(name, fitted(fitted(x, -2, length), -1, 2), length, isInverse, false);
-    return [isOneSided ? fitted(y, -2, binsOf(length)) : y];
-  })[0];
+    return isOneSided ? fitted(y, -2, binsOf(length)) : y;
+  });
 }
 
 /** From signals `[n, samples, parts]` to the spectra `[n, frames, bins, 2]` of their frames, `hop` samples apart. */

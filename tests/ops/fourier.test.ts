@@ -3,6 +3,7 @@
 import { test } from "node:test";
 import { assert } from "@std/assert";
 import { assertClose } from "../support/close.ts";
+import { vulkanTest } from "../support/devices.ts";
 import { numbers } from "../support/fixtures.ts";
 import * as gb from "gabbro";
 import { fourierTransform } from "../../src/ops/fourier.ts";
@@ -34,16 +35,24 @@ function assertSpectrum(y, x) {
   }
 }
 
+function assertTransforms(x) {
+  const [, length, parts] = x.shape, transform = { name: "DFT", length, isOneSided: parts === 1 };
+  const y = fourierTransform(x, { ...transform, isInverse: false });
+  assertSpectrum(y, x);
+  assertClose(fourierTransform(y, { ...transform, isInverse: true }).sub(x).abs().max(), [0], 3e-6, `${x.shape}`);
+}
+
 test("real and complex transforms of any length give their defining sums, and their inverses undo them", () => {
   for (const length of lengths) {
     for (const rows of length > 10_000 ? [2] : [1, 19]) {
-      for (const parts of [1, 2]) {
-        const x = seeded([rows, length, parts]), transform = { name: "DFT", length, isOneSided: parts === 1 };
-        const y = fourierTransform(x, { ...transform, isInverse: false });
-        assertSpectrum(y, x);
-        assertClose(fourierTransform(y, { ...transform, isInverse: true }).sub(x).abs().max(), [0], 3e-6, `${x.shape}`);
-      }
+      for (const parts of [1, 2]) assertTransforms(seeded([rows, length, parts]));
     }
+  }
+});
+
+vulkanTest("a GPU's transforms do too: in one pass, in many, and by way of the CPU", () => {
+  for (const length of [1, 8, 13, 17, 7 * 11 * 9, 400, 2 ** 18]) {
+    for (const parts of [1, 2]) assertTransforms(seeded([3, length, parts]).to("vulkan"));
   }
 });
 

@@ -16,6 +16,7 @@ const schedule = @import("schedule.zig");
 const attention = @import("kernels/attention.zig");
 const blocks = @import("kernels/blocks.zig");
 const convolution = @import("kernels/convolution.zig");
+const fourier = @import("kernels/fourier.zig");
 const linear = @import("kernels/linear.zig");
 const loop = @import("loop.zig");
 const map = @import("kernels/map.zig");
@@ -56,7 +57,8 @@ pub fn lower(launcher: *Launcher) Error!void {
         .pool_grad => |work| window.poolGrad(launcher, work, epilogue),
         inline .softmax, .softmax_grad, .softmax_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
         inline .norm, .norm_grad, .norm_statistics => |work, tag| rows.lower(launcher, tag, work, epilogue),
-        .quantize, .factor, .fourier, .byte_product, .byte_pool => if (launcher.output != null) {
+        .fourier => |work| fourier.lower(launcher, work),
+        .quantize, .factor, .byte_product, .byte_pool => if (launcher.output != null) {
             return fail(error.InvalidGraph, "only the CPU runs this primitive", .{});
         },
         .loop => |*work| loop.lower(launcher, work),

@@ -247,6 +247,26 @@ pub const entries = struct {
         };
     };
 
+    pub const fourier = struct {
+        /// Of a row: `half` is the first `size / 2 + 1` bins of a real signal's spectrum.
+        pub const Form = enum { complex, real, half };
+        /// Of unity, in the first two numbers of each.
+        pub const Roots = [table.limits.gpu_fourier_factor][4]f32;
+        pub const Constants = struct { radix: u32, from: Form, to: Form };
+        pub const Parameters = struct {
+            row_items: Divisor,
+            span: Divisor,
+            source: Address,
+            target: Address,
+            items: u32,
+            size: u32,
+            /// The angle of the first root of unity for the longer transform.
+            turn: f32,
+            scale: f32,
+            roots: Roots,
+        };
+    };
+
     pub const lattice = struct {
         pub const Constants = struct {};
         pub const Parameters = struct {
