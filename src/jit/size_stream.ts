@@ -71,12 +71,14 @@ export class SizeStream {
 
   /** Plans the sizes that are likely to come next. The arguments are those of the last call that it served. */
   foresee(args: readonly unknown[], tensors: readonly Tensor[]): void {
-    const [a, b, c] = this.#points, family = this.#followed?.family;
+    const [a, b, c] = this.#points;
     const isSteady = c && this.#recent.length === 0 && c.every((size, i) => size - b[i] === b[i] - a[i]);
-    if (!isSteady || family === undefined || this.#foreseen) return;
-    const point = c.map((size, i) => 2 * size - b[i]);
+    if (!isSteady || !this.#followed || this.#foreseen) return;
+    const { family, line, trend } = this.#followed, point = c.map((size, i) => 2 * size - b[i]);
+    // A further check may run ops on the host, and reading their results would block until the device is done.
+    if (!trend.isCheckedAt(line.placeOf(point) ?? NaN)) return;
     try {
-      const resized = Math.min(...point) >= 0 ? this.#byTrend({ args, tensors, family, point }) : undefined;
+      const resized = this.#byTrend({ args, tensors, family, point });
       if (!resized) return;
       this.#foreseen = { family, point, resized, traced: this.#trace.callOf(resized) };
       this.#foreseen.traced.compile();

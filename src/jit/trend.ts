@@ -96,10 +96,14 @@ export class Trend {
     return trend.#matches(second, 1) && trend.#matches(third, 2) ? trend : undefined;
   }
 
+  isCheckedAt(place: number): boolean {
+    return place >= this.#checked[0] && place <= this.#checked[1];
+  }
+
   /** Whether it holds at that place, which may take a sample or two to find out. `start` is its line's. */
   reaches(place: number, start: number, sampleAt: (place: number) => Sample | undefined): boolean {
-    const [least, most] = this.#checked, [below, above] = this.#failing;
-    if (place >= least && place <= most) return true;
+    const [, most] = this.#checked, [below, above] = this.#failing;
+    if (this.isCheckedAt(place)) return true;
     if (place <= below || place >= above) return false;
     const check = (place: number): boolean => {
       const holds = this.#matches(sampleAt(place), place);
