@@ -1,5 +1,5 @@
 // deno run -A bench/distributed.ts [--ranks N] [--threads N] [--rounds N] [--seconds S] [--filter REGEX]
-//   [--launcher PATH] [--python PATH] [--alone]
+//   [--launcher PATH] [--bind-to WHAT] [--python PATH] [--alone]
 //
 // Times training steps on so many ranks of so many threads each, beside PyTorch's DistributedDataParallel on Gloo.
 // Every rank has the workload's whole batch. One such rank is also timed by itself, to show how well they scale,
@@ -27,6 +27,7 @@ const { values: options } = parseArgs({
     seconds: { type: "string", default: "1" },
     filter: { type: "string", default: "^(mlp|cnn|gpt)$" },
     launcher: { type: "string", default: "mpiexec" },
+    "bind-to": { type: "string", default: "none" },
     python: { type: "string", default: process.env.PYTHON ?? "python3" },
     alone: { type: "boolean", default: false },
   },
@@ -47,7 +48,7 @@ const sides: Record<string, [count: number, command: string[]]> = {
 
 /** Rank 0 prints its timings as the last line. */
 async function time(folder: string, count: number, command: string[]): Promise<Timing[]> {
-  const args = ["--bind-to", "none", "-n", String(count), ...command, join(folder, "job.json")];
+  const args = ["--bind-to", options["bind-to"], "-n", String(count), ...command, join(folder, "job.json")];
   await rm(join(folder, "rendezvous"), { force: true });
   const { stdout } = await promisify(execFile)(options.launcher, args);
   return JSON.parse(stdout.trim().split("\n").at(-1) as string);
