@@ -37,7 +37,8 @@ for (const device of testDevices) {
     mpiTest(`${size} ranks train as one process does, on ${device}`, async () => {
       const expected = await inOneProcess(names, size, device);
       const { results, stderr } = await resultsOf<typeof expected>(size, "scenarios", names, { GABBRO_DEVICE: device });
-      assertEquals(stderr.match(/(?<=gabbro: the model ).*?(?=, so)/g) ?? [], isShort ? [] : repeatedWork);
+      const warnings = isShort || size === 1 ? [] : repeatedWork;
+      assertEquals(stderr.match(/(?<=gabbro: the model ).*?(?=, so)/g) ?? [], warnings);
       for (const name of names) {
         for (const other of results) assertEquals(other[name], results[0][name], `${name}: the ranks differ`);
         assertEquals(Object.keys(results[0][name]), Object.keys(expected[name]));
