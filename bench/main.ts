@@ -59,8 +59,12 @@ gb.setThreads(threads);
 const compile = options.compile ?? (onCpu ? "no" : "yes");
 if (compile !== "yes" && compile !== "no") throw new Error(`--compile must be yes or no, not ${compile}`);
 
-// OpenMP's idle threads would spin through the whole of Gabbro's next round. This is still longer than Gabbro's do.
-if (options.ops) process.env.GOMP_SPINCOUNT ??= "20000";
+if (options.ops && onCpu) {
+  // PyTorch's idle threads would spin through the whole of Gabbro's next round. This is about twice what Gabbro's do.
+  process.env.GOMP_SPINCOUNT ??= "20000";
+  // Two that woke on one core would spin on each other.
+  process.env.OMP_PROC_BIND ??= "true";
+}
 
 const peerFile = (name: string) => fileURLToPath(new URL(`peers/${name}`, import.meta.url));
 const commands: Record<string, string[]> = {

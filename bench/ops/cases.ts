@@ -90,9 +90,10 @@ export class Trial implements Disposable {
         floats.forEach((name, i) => all[name] = given[i]);
         return call(all) as gb.Tensor;
       };
-      using linearized = gb.vjp(apply, floats.map((name) => t[name]));
-      linearized.value.dispose();
-      return linearized.pullback(t.seed);
+      return gb.scope(() => {
+        using linearized = gb.vjp(apply, floats.map((name) => t[name]));
+        return linearized.pullback(t.seed);
+      });
     };
   }
 

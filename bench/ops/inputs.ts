@@ -20,6 +20,7 @@ export const inputs: Record<string, Input> = {
   x: square,
   y: square,
   u: { make: (n) => gb.rand([n, n]).mul(0.9).add(0.05) },
+  shares: { make: (n) => gb.randn([n, n]).softmax() },
   over1: { make: (n) => gb.rand([n, n]).add(1.05) },
   near1: { make: (n) => gb.randn([n, n]).mul(0.01).add(1) },
   few: { make: (n) => gb.randInt(0, n, [n, n], { dtype: "f32" }) },

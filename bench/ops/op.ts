@@ -26,6 +26,8 @@ export interface Traits {
   readonly setup?: string;
   /** Its values are not PyTorch's to match: it draws its own, say, or gives none. */
   readonly isUnchecked?: boolean;
+  /** PyTorch's roundings to 16 bits add up to too much. */
+  readonly isCheckedOnlyInF32?: boolean;
   /** It is mostly matrix products, which PyTorch has in a 16-bit dtype only on some processors. */
   readonly isProduct?: boolean;
   /** It starts from or ends in JavaScript's values or in a file, so it is neither jitted nor differentiated. */

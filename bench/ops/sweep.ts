@@ -3,7 +3,6 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { setTimeout } from "node:timers/promises";
 import * as gb from "gabbro";
 import { type Contestant, type Peer, sampled } from "../contestant.ts";
 import { checkAgreement, type Row } from "../measure.ts";
@@ -90,8 +89,9 @@ async function race(contestants: readonly Contestant[], rounds: number, hasThrea
   const best = contestants.map(() => Infinity);
   for (let round = 0, spent = 0; round < rounds && (round < 2 || spent < longestRace); round++) {
     for (const [index, each] of contestants.entries()) {
-      // The other side's threads spin for a while.
-      if (hasThreads && (index === 0 || each.name === "PyTorch")) await setTimeout(2);
+      // Its threads wake, and the other side's stop spinning.
+      const isSwitch = hasThreads && (index === 0 || each.name === "PyTorch");
+      if (isSwitch) await each.time(Math.floor(roundSeconds / best[index]));
       for (let elapsed = 0; elapsed < roundSeconds / 2; spent += elapsed) {
         const calls = Math.max(1, Math.ceil(roundSeconds / best[index]));
         elapsed = await each.time(calls);
@@ -164,7 +164,8 @@ async function measureCase(of: Case, peer: Peer | undefined, written: Set<string
     console.error(`\n${name}\n${jitted.explain(...given.map((x) => x.requiresGrad ? x : x.detach()))}\n`);
   }
   const allowed = of.dtype === "f32" ? agreement.f32 : agreement.other;
-  const isChecked = rival && !of.op.isUnchecked && (of.dtype === "f32" || of.pass === "forward");
+  const isPrecise = of.dtype === "f32" || (of.pass === "forward" && !of.op.isCheckedOnlyInF32);
+  const isChecked = rival && !of.op.isUnchecked && isPrecise;
   for (const each of isChecked ? own : []) checkAgreement({ name }, each, rival, allowed);
 
   const contestants = rival ? [...own, rival] : own;

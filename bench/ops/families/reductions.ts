@@ -11,6 +11,7 @@ function along(name: string, python: string, call: (x: gb.Tensor, axis: number) 
   );
 }
 
+const inexact = (each: Op): Op => ({ ...each, isCheckedOnlyInF32: true });
 const lengths = "*[[z.shape[1]] * len(z) for z in (tokens, words)]";
 
 export const reductions: Op[] = [
@@ -25,7 +26,7 @@ export const reductions: Op[] = [
   op("argMin", "slim.argmin(1)", ({ slim }) => gb.argMin(slim, 1)),
   ...along("variance", "x.var(@)", gb.variance),
   op("std", "x.std(1)", ({ x }) => gb.std(x, 1)),
-  ...along("prod", "near1.prod(@)", gb.prod),
+  ...along("prod", "near1.prod(@)", gb.prod).map(inexact),
   ...along("logSumExp", "x.logsumexp(@)", gb.logSumExp),
   ...along("norm", "x.norm(dim=@)", gb.norm),
   op("norm 1", "x.norm(1, 1)", ({ x }) => gb.norm(x, 1, { p: 1 })),
@@ -33,7 +34,7 @@ export const reductions: Op[] = [
   op("all", "x.all()", ({ x }) => gb.all(x)),
   ...along("cumsum", "x.cumsum(@)", gb.cumsum),
   op("cumsum vector", "long.cumsum(0)", ({ long }) => gb.cumsum(long, 0)),
-  ...along("cumprod", "near1.cumprod(@)", gb.cumprod),
+  ...along("cumprod", "near1.cumprod(@)", gb.cumprod).map(inexact),
   ...along("softmax", "x.softmax(@)", gb.softmax),
   op("softmax short rows", "slim.softmax(1)", ({ slim }) => gb.softmax(slim)),
   op("logSoftmax", "x.log_softmax(1)", ({ x }) => gb.logSoftmax(x)),
@@ -64,7 +65,7 @@ export const reductions: Op[] = [
   op("binaryCrossEntropy", "F.binary_cross_entropy_with_logits(x, u)", ({ x, u }) => gb.binaryCrossEntropy(x, u)),
   op("klDiv", 'F.kl_div(x, u, reduction="batchmean")', ({ x, u }) => gb.klDiv(x, u, { reduction: "batchMean" })),
   op("crossEntropy", "F.cross_entropy(x, classes)", ({ x, classes }) => gb.crossEntropy(x, classes)),
-  op("crossEntropy soft", "F.cross_entropy(x, u)", ({ x, u }) => gb.crossEntropy(x, u)),
+  op("crossEntropy soft", "F.cross_entropy(x, shares)", ({ x, shares }) => gb.crossEntropy(x, shares)),
   op(
     "crossEntropy smoothed",
     "F.cross_entropy(x, classes, label_smoothing=0.1)",
