@@ -3,12 +3,12 @@
 // node, in a trace too, so that gradients are added up in the same order either way.
 
 import { gradientsThrough, type Optionals, Pullback } from "../autograd/pullback.ts";
-import { type Edge, edgeTo, isTaped, record, TapeNode, untaped } from "../autograd/tape.ts";
+import { type Edge, edgeTo, isTaped, record, sameAs, TapeNode, untaped } from "../autograd/tape.ts";
 import { rowMajor } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { isDense, Tensor } from "../tensor/tensor.ts";
-import { copy, input, view } from "./dispatch.ts";
+import { copy, input, isBetterCopied, view } from "./dispatch.ts";
 import { FusedGraph, valuesRead } from "./fused_graph.ts";
 import { Signatures } from "./signatures.ts";
 import { liveNodes, snapshot, Trace } from "./trace.ts";
@@ -24,6 +24,8 @@ interface Recorded {
   readonly length: number | undefined;
   /** From the inputs, that work and the result's gradient, the gradients of the inputs that `receive` one. */
   readonly backward?: { readonly graph: FusedGraph; readonly receives: readonly boolean[] };
+  /** Whether an input is better copied first. */
+  readonly wantsCopies: boolean;
   readonly bytes: number;
 }
 
@@ -51,9 +53,10 @@ function recordBody(op: string, trace: Trace, inputs: readonly Tensor[], body: B
   const { results, pull } = trace.record(() => watch(op, views, wanted, body));
   const outputs = trace.graph(op, [results].flat()).results, nodes = [...trace.nodes], y = firstOf(results);
   const length = results instanceof Tensor ? undefined : results.length;
+  const wantsCopies = inputs.some(isBetterCopied) && nodes.some(({ primitive }) => primitive === "reduce");
   if (!y.requiresGrad) {
     const forward = new FusedGraph(op, trace, nodes, sources, outputs);
-    return { forward, length, bytes: forward.constantBytes };
+    return { forward, length, wantsCopies, bytes: forward.constantBytes };
   }
 
   const seed = trace.placeholder(y.dtype, y.size, y.device);
@@ -68,7 +71,7 @@ function recordBody(op: string, trace: Trace, inputs: readonly Tensor[], body: B
   const forward = new FusedGraph(op, trace, nodes, sources, [...outputs, ...saved.map(whole)]);
   const graph = new FusedGraph(op, trace, back, [...sources, ...saved, seed], ends, true);
   const backward = { graph, receives: gradients.map((gradient) => gradient !== undefined) };
-  return { forward, length, backward, bytes: forward.constantBytes + graph.constantBytes };
+  return { forward, length, backward, wantsCopies, bytes: forward.constantBytes + graph.constantBytes };
 }
 
 function recordedFor(op: string, settings: string, inputs: readonly Tensor[], body: Body): Recorded {
@@ -133,7 +136,12 @@ export function composite<Result extends Results>(
   const isInline = modes.trace && (modes.witness || !isTaped(inputs));
   if (isInline || inputs.some((x) => x.masks)) return tidy(() => body(...inputs));
   if (modes.trace) return inTrace(op, inputs, body) as Result;
-  const { forward, length, backward } = recordedFor(op, settings, inputs, body), outputs = forward.run(inputs);
+  const { forward, length, backward, wantsCopies } = recordedFor(op, settings, inputs, body);
+  if (wantsCopies) {
+    const copied = (x: Tensor): Tensor => isBetterCopied(x) ? sameAs(op, copy(op, x), x) : x;
+    return tidy(() => composite(op, settings, inputs.map(copied), body));
+  }
+  const outputs = forward.run(inputs);
   if (backward) {
     tape(op, outputs[0], inputs, outputs.splice(length ?? 1), body, (kept, seed) => {
       const gradients = backward.graph.run([...kept, isDense(input(op, seed)) ? seed : copy(op, seed)]).values();

@@ -3,7 +3,7 @@
 
 import { GabbroError } from "../native/error.ts";
 import { defaultDevice } from "../tensor/device.ts";
-import type { Dtype } from "../tensor/dtype.ts";
+import { type Dtype, dtypeBytes } from "../tensor/dtype.ts";
 import {
   broadcast,
   broadcastShapes,
@@ -138,6 +138,16 @@ export function copy(op: string, x: Tensor, dtype: Dtype = x.dtype): Tensor {
 /** A new row-major tensor in that dtype: a view if that is enough, else a copy. */
 export function rowMajorCopy(op: string, x: Tensor, dtype: Dtype = x.dtype): Tensor {
   return dtype === x.dtype && isRowMajor(x) ? view(op, x, x) : copy(op, x, dtype);
+}
+
+/** From this many bytes on, the lines that a strided walk fetches are gone before it comes back for more of them. */
+const leastWalkedBytes = 2 ** 16;
+
+/** Whether a reduction, which must add in row-major order, would be quicker on a copy, which transposes in tiles. */
+export function isBetterCopied(x: Tensor): boolean {
+  const last = x.shape.length - 1;
+  const isTransposed = last > 0 && x.shape[last] > 1 && x.strides[last] >= 16 && x.strides.includes(1);
+  return isTransposed && x.deviceId === "cpu" && x.size <= x.stored && x.size * dtypeBytes[x.dtype] >= leastWalkedBytes;
 }
 
 /** One number at every position. In a trace it takes no memory and no kernel. */

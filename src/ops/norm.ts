@@ -375,7 +375,7 @@ function standardizeAtOnce(x: Tensor, reduction: Reduction, eps: number, options
   return { y, mean, variance, count: reduction.count };
 }
 
-/** Blends a batch's statistics into the running ones. One value says nothing of the variance, and little of the mean. */
+/** Blends a batch's statistics into the running ones. One value says nothing of the variance, and little of a mean. */
 function track(op: string, runningMean: Tensor, runningVar: Tensor, batch: Statistics, momentum: number): void {
   const { mean, variance, count } = batch;
   if (count === 1) return;

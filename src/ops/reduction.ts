@@ -1,11 +1,12 @@
 // The reduce primitive, and the taped sum that gradients are made with.
 
 import { withGradient } from "../autograd/tape.ts";
-import { input, primitive } from "../graph/dispatch.ts";
+import { copy, input, isBetterCopied, mapTo, primitive, view } from "../graph/dispatch.ts";
+import { Formula } from "../graph/formula.ts";
 import { operand } from "../graph/node.ts";
 import type { ReductionCode } from "../native/table.generated.ts";
-import type { Dtype } from "../tensor/dtype.ts";
-import { type Layout, permuted, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
+import { type Dtype, isFloat } from "../tensor/dtype.ts";
+import { type Layout, narrowed, permuted, rowMajor, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { broadcastTo, withShape } from "./shape.ts";
@@ -57,17 +58,37 @@ export function reduce(
   let outer = 1;
   for (let axis = 0; axis < end; axis++) if (!axes.includes(axis)) outer *= x.shape[axis];
   const areNeighbours = axes.length === 0 || end - axes[0] === axes.length;
-  const source = operand(input(op, x), areNeighbours ? x : withAxesTogether(x, axes, end));
+  const read = !modes.trace && isBetterCopied(input(op, x)) ? copy(op, x) : input(op, x);
+  using _copied = read === x ? undefined : read;
+  const source = operand(read, areNeighbours ? read : withAxesTogether(read, axes, end));
   const y = primitive(op, "reduce", [source], { kind, axis: { outer, size: count, inner } }, shape, dtype);
   modes.witness?.saw(op, "reduce", [kind, x, axes], y);
   return y;
+}
+
+/** The most terms that are added as views, and the fewest rows of results for which that is quicker than a reduction. */
+const fewTerms = 4, manyRows = 256;
+const sumOfAll = new Formula((...terms) => terms.reduce((sum, term) => sum.add(term)));
+
+/** A reduction would start anew for each short row of results, as in the gradient of an enlarged image. */
+function sumOfViews(x: Tensor, { op, axes, count, kept, shape }: Reduction, dtype: Dtype): Tensor | undefined {
+  if (count < 2 || count > fewTerms || !isFloat(x.dtype) || modes.witness) return undefined;
+  const last = axes[axes.length - 1];
+  if (sizeOf(kept, last) < 2 || sizeOf(kept, 0, last) < manyRows) return undefined;
+  const terms = axes.reduce(
+    (layouts: Layout[], axis) =>
+      layouts.flatMap((each) => Array.from({ length: x.shape[axis] }, (_, i) => narrowed(each, axis, i, 1))),
+    [input(op, x)],
+  );
+  using sums = mapTo(op, sumOfAll, terms.map((layout) => operand(x, layout)), kept, dtype, x.device);
+  return view(op, sums, rowMajor(shape));
 }
 
 /** `x` is a float, or of the result's class. */
 export function total(x: Tensor, reduction: Reduction, dtype: Dtype): Tensor {
   const { op, kept } = reduction;
   const { shape } = x;
-  return withGradient(op, reduce("sum", x, reduction, dtype), {
+  return withGradient(op, sumOfViews(x, reduction, dtype) ?? reduce("sum", x, reduction, dtype), {
     of: x,
     gradient: (g) => broadcastTo(withShape(op, g, kept), shape),
   });

@@ -30,6 +30,14 @@ test("first and second derivatives have the same bits eagerly and jitted, beside
   }
 });
 
+test("a large transposed view has the bits of its copy, and so has its gradient", () => {
+  const view = gb.randn([200, 130]).transpose(), dense = gb.tensor(view);
+  for (const op of [(x: gb.Tensor) => x.sum(1), (x: gb.Tensor) => gb.normalize(x)]) {
+    const [ofView, ofCopy] = [view, dense].map((x) => gb.valueAndGrad((x) => op(x).sin().sum())(x));
+    assertEquals([flat(ofView.value), flat(ofView.grad)], [flat(ofCopy.value), flat(ofCopy.grad)]);
+  }
+});
+
 test("a gradient is that of the values that the op saw, though its input has been assigned since", () => {
   const w = gb.param([1, 2, 6]), loss = gb.withGradTape(() => gb.variance(w));
   w.assign([0, 0, 0]);

@@ -121,3 +121,12 @@ test("the gradient of taken rows adds each in order, however the threads share t
     }
   }
 });
+
+test("a few terms are summed over axes that lie apart, for many short rows of results", () => {
+  for (const dtype of ["f32", "bf16"] as const) {
+    const x = drawn([2, 300, 2, 3], dtype).flip(1), values = flat(x);
+    const at = (a: number, i: number, b: number, j: number) => values[((a * 300 + i) * 2 + b) * 3 + j];
+    const expected = tabulate(300, 3, (i, j) => at(0, i, 0, j) + at(0, i, 1, j) + at(1, i, 0, j) + at(1, i, 1, j));
+    for (const sum of [(x: gb.Tensor) => x.sum([0, 2]), gb.jit((x) => x.sum([0, 2]))]) assertClose(sum(x), expected, 0);
+  }
+});
