@@ -130,3 +130,21 @@ test("a few terms are summed over axes that lie apart, for many short rows of re
     for (const sum of [(x: gb.Tensor) => x.sum([0, 2]), gb.jit((x) => x.sum([0, 2]))]) assertClose(sum(x), expected, 0);
   }
 });
+
+test("arithmetic on 16-bit floats is that of f32, rounded, whether or not the operands can be read in place", () => {
+  const formula = (a: gb.Tensor, b: gb.Tensor, round: (x: gb.Tensor) => gb.Tensor) => {
+    const product = round(a.mul(b));
+    return [round(product.sub(a)), round(gb.where(b.greater(0), round(product.sin()), b)), round(a.square())];
+  };
+  for (const dtype of ["f16", "bf16"] as const) {
+    for (const [rows, columns] of [[1, 16], [70, 64], [33, 37], [5, 4112]]) {
+      const wide = gb.randn([rows, columns + 3], { dtype }), b = gb.randn([rows, columns], { dtype });
+      const views = [wide.slice([0, 3]), gb.tensor(b.flip(1)), gb.randn([columns, rows], { dtype }).transpose()];
+      for (const a of views) {
+        const expected = formula(a.cast("f32"), b.cast("f32"), (x) => x.cast(dtype).cast("f32")).map(flat);
+        const own = (a: gb.Tensor, b: gb.Tensor) => formula(a, b, (x) => x);
+        for (const run of [own, gb.jit(own)]) run(a, b).forEach((y, i) => assertClose(y, expected[i], 0));
+      }
+    }
+  }
+});

@@ -23,6 +23,7 @@ const Program = @import("program/compile.zig").Program;
 const quantize = @import("quantized/quantize.zig");
 const quantized = @import("quantized/linear.zig");
 const reduce = @import("reduce.zig");
+const Role = @import("program/compile.zig").Role;
 const Routing = @import("gemm/routing.zig").Routing;
 const rows = @import("rows.zig");
 const top_k = @import("top_k.zig");
@@ -41,11 +42,14 @@ pub fn prepare(plan: *const kernel.Plan, arena: *const interface.Arena) callconv
         },
     };
     const steps = allocator.alloc(Step, plan.kernels.len) catch return null;
-    for (steps, plan.kernels) |*step, *source| step.* = .{
-        .kernel = source,
-        .prologue = Program.compile(allocator, source.prologue(), reduce.multiplies(source.work)) catch return null,
-        .epilogue = Program.compile(allocator, source.epilogue, false) catch return null,
-    };
+    for (steps, plan.kernels) |*step, *source| {
+        const role: Role = if (reduce.multiplies(source.work)) .summed else .prologue;
+        step.* = .{
+            .kernel = source,
+            .prologue = Program.compile(allocator, source.prologue(), role) catch return null,
+            .epilogue = Program.compile(allocator, source.epilogue, .epilogue) catch return null,
+        };
+    }
     return @ptrCast(steps.ptr);
 }
 

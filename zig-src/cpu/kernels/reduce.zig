@@ -52,7 +52,7 @@ const Split = struct {
 
 /// Such rows would leave most of a vector empty. They are computed end to end, and folded an element at a time.
 fn hasShortRows(axis: table.Axis) bool {
-    return axis.inner == 1 and axis.size <= 4;
+    return axis.inner == 1 and axis.size <= lanes / 2;
 }
 
 pub fn scratchBytes(axis: table.Axis) u64 {

@@ -216,13 +216,7 @@ fn loadAs(
         return operand;
     };
     const first = simd.offset(elements, grid.first);
-    if (grid.stride == 1 and T == storage.Stored(dtype) and in_place) {
-        return .{
-            .address = @intFromPtr(first),
-            .pitch = @bitCast(grid.row_stride * @sizeOf(T)),
-            .step = operand.step,
-        };
-    }
+    if (grid.stride == 1 and T == storage.Stored(dtype) and in_place) return .within(base, grid, @sizeOf(T));
     if (grid.stride == 0) operand = .{ .address = home, .pitch = operand.step, .step = 0 };
     if (grid.row_stride == 0) operand.pitch = 0;
     if (T == f32 and grid.row_stride == 1 and grid.stride != 0 and tile.rows >= lanes / 2) {

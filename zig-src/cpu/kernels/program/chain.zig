@@ -8,6 +8,7 @@ const std = @import("std");
 const table = @import("../../../graph/table.zig");
 const exponential = @import("../exponential.zig");
 const simd = @import("../simd.zig");
+const storage = @import("../storage.zig");
 const opcodes = @import("opcodes.zig");
 const F = simd.F;
 const Operand = opcodes.Operand;
@@ -20,14 +21,21 @@ pub fn accepts(instruction: table.Instruction, from: table.Class) bool {
     return switch (instruction.opcode) {
         .select => instruction.class != .i64,
         .convert => instruction.class != .i64 and from != .i64,
-        .narrow => isNarrowedTo(instruction, .u8) or isNarrowedTo(instruction, .i8),
+        .narrow => targetOf(instruction).size() < 4 and targetOf(instruction) != .bool,
         else => |opcode| if (from == .f32) isArithmetic(opcode) else from == .i32 and isOnIntegers(opcode),
     };
 }
 
-fn isNarrowedTo(instruction: table.Instruction, dtype: table.Dtype) bool {
-    return instruction.imm == @backingInt(dtype);
+inline fn targetOf(narrowing: table.Instruction) table.Dtype {
+    return @fromBackingInt(@intCast(narrowing.imm));
 }
+
+pub fn isHalf(dtype: table.Dtype) bool {
+    return dtype == .f16 or dtype == .bf16;
+}
+
+/// The `step` of an operand that points at 16-bit floats. Only the links that convert them ever see one.
+pub const half_step = simd.lanes * 2;
 
 /// What lies between an integer sum and its bytes.
 fn isOnIntegers(opcode: table.Opcode) bool {
@@ -38,7 +46,10 @@ fn isOnIntegers(opcode: table.Opcode) bool {
 fn isArithmetic(opcode: table.Opcode) bool {
     return switch (opcode.form()) {
         .arithmetic, .comparison, .sign => true,
-        else => opcode == .sqrt or opcode == .exp or opcode == .tanh or opcode == .erf or opcode == .round,
+        else => switch (opcode) {
+            .sqrt, .exp, .tanh, .erf, .round, .floor, .ceil => true,
+            else => false,
+        },
     };
 }
 
@@ -81,7 +92,10 @@ pub const Link = struct {
                 },
             },
             .convert => if (instruction.class == .f32) handlerOf(Convert(i32, f32)) else handlerOf(Convert(f32, i32)),
-            .narrow => if (isNarrowedTo(instruction, .u8)) handlerOf(Narrow(.u8)) else handlerOf(Narrow(.i8)),
+            .narrow => switch (targetOf(instruction)) {
+                inline .u8, .i8, .f16, .bf16 => |dtype| handlerOf(Narrow(dtype)),
+                .f32, .i32, .i64, .bool => unreachable,
+            },
             inline else => |opcode| if (comptime !isArithmetic(opcode))
                 unreachable
             else if (comptime opcode.arity() == 1)
@@ -97,6 +111,20 @@ pub const Link = struct {
         };
         return .{ .handler = handler, .b = b, .c = instruction.c };
     }
+
+    /// Takes in hand a load of 16-bit floats, from where they lie if its operand says so.
+    pub fn widening(dtype: table.Dtype, register: u8) Link {
+        return .{ .handler = ofHalves(LoadHalves, dtype), .b = register };
+    }
+
+    /// Ends a chain: leaves its result in a register, as 16-bit floats if that one's operand says so.
+    pub fn narrowing(dtype: table.Dtype, register: u8) Link {
+        return .{ .handler = ofHalves(StoreHalves, dtype), .b = register, .is_last = true };
+    }
+
+    fn ofHalves(comptime Action: fn (comptime table.Dtype) type, dtype: table.Dtype) Handler {
+        return if (dtype == .f16) handlerOf(Action(.f16)) else handlerOf(Action(.bf16));
+    }
 };
 
 const Chunk = [chunk_vectors]F;
@@ -107,7 +135,7 @@ const Place = struct {
     row: usize,
     column: usize,
 
-    inline fn of(place: Place, register: usize, comptime uniform: bool) [chunk_vectors]*align(4) F {
+    inline fn of(place: Place, register: usize, comptime uniform: bool) [chunk_vectors]*align(2) F {
         @setRuntimeSafety(false);
         const view = &place.views[register];
         return if (uniform) @splat(@ptrFromInt(view.operand.address)) else view.vectors(place.row, place.column);
@@ -195,6 +223,7 @@ fn handlerOfAll(comptime actions: []const type) Handler {
             inline for (actions, 0..) |Action, i| {
                 place.link = &links[i];
                 Action.apply(&v, place);
+                if (@hasDecl(Action, "ends_chain")) return;
             }
             if (place.link.keeps) |register| {
                 inline for (v, place.of(register, false)) |value, pointer| pointer.* = value;
@@ -222,6 +251,34 @@ fn Unary(comptime opcode: table.Opcode) type {
             } else inline for (chunk) |*value| value.* = opcodes.Unary(opcode, f32).apply(.{value.*});
         }
     };
+}
+
+fn LoadHalves(comptime dtype: table.Dtype) type {
+    return struct {
+        inline fn apply(chunk: *Chunk, place: Place) void {
+            const pointers = place.of(place.link.b, false);
+            if (place.views[place.link.b].operand.step == half_step) {
+                inline for (chunk, pointers) |*value, from| value.* = storage.widen(dtype, simd.load(halvesAt(from)));
+            } else inline for (chunk, pointers) |*value, from| value.* = from.*;
+        }
+    };
+}
+
+fn StoreHalves(comptime dtype: table.Dtype) type {
+    return struct {
+        pub const ends_chain = true;
+
+        inline fn apply(chunk: *Chunk, place: Place) void {
+            const pointers = place.of(place.link.b, false);
+            if (place.views[place.link.b].operand.step == half_step) {
+                inline for (chunk, pointers) |value, to| simd.store(halvesAt(to), storage.narrow(dtype, value));
+            } else inline for (chunk, pointers) |value, to| to.* = value;
+        }
+    };
+}
+
+inline fn halvesAt(pointer: *align(2) F) [*]u16 {
+    return @ptrCast(pointer);
 }
 
 fn Convert(comptime From: type, comptime To: type) type {
@@ -268,10 +325,10 @@ pub const View = extern struct {
     strides: [3]usize,
     unused: [2]usize,
 
-    inline fn vectors(view: *const View, row: usize, column: usize) [chunk_vectors]*align(4) F {
+    inline fn vectors(view: *const View, row: usize, column: usize) [chunk_vectors]*align(2) F {
         @setRuntimeSafety(false);
         const corner = view.operand.address +% row *% view.operand.pitch +% column *% view.operand.step;
-        var pointers: [chunk_vectors]*align(4) F = undefined;
+        var pointers: [chunk_vectors]*align(2) F = undefined;
         inline for (&pointers, 0..) |*pointer, i| {
             pointer.* = @ptrFromInt(corner +% (i >> 2) *% view.strides[2] +%
                 (i >> 1 & 1) *% view.strides[1] +% (i & 1) *% view.strides[0]);

@@ -29,11 +29,16 @@ pub const Step = struct {
     home: u32 = 0,
     /// For a load: whether the register may point at the data instead of holding a copy.
     in_place: bool = true,
+    /// For a load: whether its readers widen 16-bit floats themselves, so that it may point at those too.
+    stays_narrow: bool = false,
     /// For a gather: whether each run along its layout's last axis has one index.
     moves_runs: bool = false,
     /// The store whose memory may serve as its buffer.
     direct_store: ?u8 = null,
 };
+
+/// What a kernel does with a program's last register: nothing, reads it, or adds it up.
+pub const Role = enum { epilogue, prologue, summed };
 
 pub const Program = struct {
     source: kernel.Program = .{},
@@ -58,17 +63,18 @@ pub const Program = struct {
     /// Whether its last instruction, a product, is left for the caller to work out as it adds the values up.
     leaves_product: bool = false,
 
-    pub fn compile(allocator: Allocator, source: kernel.Program, may_leave_product: bool) !Program {
+    pub fn compile(allocator: Allocator, source: kernel.Program, role: Role) !Program {
         if (source.instructions.len == 0) return .{};
         var compiler: Compiler = .{
             .allocator = allocator,
             .source = source,
+            .role = role,
             .program = .{ .source = source, .plain_store = plainStore(source) },
         };
         compiler.schedule();
         const last = source.instructions[source.instructions.len - 1];
         const is_full = compiler.extents[source.instructions.len - 1] == .full;
-        compiler.program.leaves_product = may_leave_product and last.opcode == .mul and is_full;
+        compiler.program.leaves_product = role == .summed and last.opcode == .mul and is_full;
         try compiler.makeSteps();
         const steps = compiler.program.steps;
         compiler.program.moves = isMove(source) and steps.len > 0 and
@@ -93,6 +99,7 @@ const Extent = enum { uniform, broadcast, full };
 const Compiler = struct {
     allocator: Allocator,
     source: kernel.Program,
+    role: Role,
     program: Program,
     extents: [max_registers]Extent = undefined,
     uniform: [max_registers]bool = undefined,
@@ -177,7 +184,7 @@ const Compiler = struct {
     fn makeSteps(compiler: *Compiler) !void {
         const count = compiler.turnCount();
         var steps: std.ArrayList(Step) = try .initCapacity(compiler.allocator, count);
-        var locals: std.ArrayList(u8) = try .initCapacity(compiler.allocator, count);
+        var locals: std.ArrayList(u8) = try .initCapacity(compiler.allocator, max_registers);
         var busy_until: [max_registers]?usize = @splat(null);
         var buffers: usize = 0;
         var written: std.bit_set.IntegerBitSet(max_registers) = .empty;
@@ -238,41 +245,106 @@ const Compiler = struct {
             else
                 .{ .loop = opcodes.loopFor(instruction, source.instructions[instruction.a].class) },
             .in_place = !(stored_load and isOverwritten(source, source.loads[instruction.imm])),
+            .stays_narrow = compiler.staysNarrow(register),
             .moves_runs = instruction.opcode == .gather and
                 compiler.alike[instruction.a] % lastSize(source.loads[instruction.imm].layout) == 0,
         };
     }
 
+    /// For a load of 16-bit floats that only one chain reads. That widens them into a spare register.
+    fn staysNarrow(compiler: *const Compiler, register: usize) bool {
+        const source = compiler.source;
+        const instruction = source.instructions[register];
+        if (instruction.opcode != .load or compiler.extents[register] != .full) return false;
+        const is_half = chains.isHalf(source.loads[instruction.imm].dtype);
+        if (!is_half or compiler.spareFor(register) >= max_registers) return false;
+        var is_read = false;
+        for (compiler.turns[register] + 1..compiler.last_use[register] + 1) |turn| {
+            if (turn == source.instructions.len) return false;
+            is_read = is_read or compiler.reads(compiler.order[turn], register);
+            if (is_read and !compiler.isChained(turn)) return false;
+        }
+        return is_read;
+    }
+
+    fn spareFor(compiler: *const Compiler, load: usize) usize {
+        var spare = compiler.source.instructions.len;
+        for (compiler.source.instructions[0..load]) |earlier| spare += @intFromBool(earlier.opcode == .load);
+        return spare;
+    }
+
+    fn reads(compiler: *const Compiler, reader: usize, register: usize) bool {
+        for (compiler.source.instructions[reader].operands()) |operand| if (operand == register) return true;
+        return false;
+    }
+
+    /// For the end of a chain that nothing reads but one store of 16-bit floats. The chain narrows it to that dtype.
+    fn narrowedTo(compiler: *const Compiler, register: u8) ?table.Dtype {
+        const source = compiler.source;
+        const turn = compiler.turns[register];
+        if (compiler.role != .epilogue or !compiler.isChained(turn) or compiler.isChained(turn + 1)) return null;
+        for (0..source.instructions.len) |reader| if (compiler.reads(reader, register)) return null;
+        var dtype: ?table.Dtype = null;
+        for (source.stores) |store| if (store.register == register) {
+            if (dtype != null or !chains.isHalf(store.to.dtype)) return null;
+            dtype = store.to.dtype;
+        };
+        return dtype;
+    }
+
     fn makeChain(compiler: *const Compiler, start: usize, end: usize, locals: *std.ArrayList(u8)) !*const chains.Chain {
+        const source = compiler.source;
         const registers = compiler.order[start..end];
         var in_memory: [max_registers]bool = @splat(false);
-        const links = try compiler.allocator.alloc(chains.Link, registers.len);
-        for (registers, links, 0..) |register, *link, index| {
-            const instruction = &compiler.source.instructions[register];
-            const in_hand: ?u8 = if (index > 0) registers[index - 1] else null;
+        var links: std.ArrayList(chains.Link) = .empty;
+        // The register that each link defines.
+        var defined: [max_registers]u8 = undefined;
+        var renamed: [max_registers]u8 = std.simd.iota(u8, max_registers);
+        var uniform: [max_registers]bool = @splat(false);
+        @memcpy(uniform[0..source.instructions.len], compiler.uniform[0..source.instructions.len]);
+        for (registers) |register| {
+            var instruction = source.instructions[register];
+            for (instruction.operands()) |operand| {
+                if (renamed[operand] != operand or !compiler.staysNarrow(operand)) continue;
+                renamed[operand] = @intCast(compiler.spareFor(operand));
+                in_memory[operand] = true;
+                defined[links.items.len] = renamed[operand];
+                const dtype = source.loads[source.instructions[operand].imm].dtype;
+                try links.append(compiler.allocator, .widening(dtype, operand));
+            }
+            instruction = withThreeOperands(instruction);
+            inline for (.{ &instruction.a, &instruction.b, &instruction.c }) |operand| operand.* = renamed[operand.*];
+            const in_hand: ?u8 = if (links.items.len > 0) defined[links.items.len - 1] else null;
             const reversed = instruction.opcode.arity() == 2 and instruction.a != in_hand and
-                (instruction.b == in_hand or compiler.uniform[instruction.a]);
-            link.* = .of(withThreeOperands(instruction.*), reversed, &compiler.uniform);
+                (instruction.b == in_hand or uniform[instruction.a]);
+            var link: chains.Link = .of(instruction, reversed, &uniform);
             for (instruction.operands(), 0..) |operand, which| {
                 if (which == @intFromBool(reversed)) {
                     if (operand == in_hand) continue;
                     link.takes = operand;
-                } else if (compiler.uniform[operand]) continue;
+                } else if (uniform[operand]) continue;
                 in_memory[operand] = true;
             }
+            defined[links.items.len] = register;
+            try links.append(compiler.allocator, link);
         }
-        for (registers, links, 0..) |register, *link, index| {
-            link.is_last = index == registers.len - 1;
-            const spans = compiler.last_use[register] >= end or link.is_last;
+        for (defined[0..links.items.len], links.items, 0..) |register, *link, index| {
+            link.is_last = index == links.items.len - 1;
+            const spans = link.is_last or (register < source.instructions.len and compiler.last_use[register] >= end);
             if (in_memory[register] or spans) link.keeps = register;
             if (in_memory[register] and !spans) locals.appendAssumeCapacity(register);
             in_memory[register] = spans;
         }
-        chains.joinIdioms(links);
+        const last = registers[registers.len - 1];
+        if (compiler.narrowedTo(last)) |dtype| {
+            links.items[links.items.len - 1].keeps = null;
+            try links.append(compiler.allocator, .narrowing(dtype, last));
+        }
+        chains.joinIdioms(links.items);
         var spanning: std.ArrayList(u8) = .empty;
         for (in_memory, 0..) |spans, register| if (spans) try spanning.append(compiler.allocator, @intCast(register));
         const chain = try compiler.allocator.create(chains.Chain);
-        chain.* = .{ .links = links, .spanning = spanning.items };
+        chain.* = .{ .links = links.items, .spanning = spanning.items };
         return chain;
     }
 
@@ -281,7 +353,8 @@ const Compiler = struct {
         const source = compiler.source;
         const turn = compiler.turns[register];
         candidates: for (source.stores, 0..) |store, index| {
-            if (store.register != register or store.to.dtype.size() < 4 or store.index != null) continue;
+            if (store.register != register or store.index != null) continue;
+            if (store.to.dtype.size() < 4 and compiler.narrowedTo(register) == null) continue;
             if (store.guarded and source.raisesFault()) continue;
             for (source.instructions, 0..) |instruction, reader| {
                 if (instruction.opcode != .load and instruction.opcode != .gather) continue;

@@ -196,8 +196,7 @@ pub const Frame = extern struct {
                 }
                 const grid = access.gridOf(&store.to.layout, block) orelse break :direct;
                 if (grid.stride != 1) break :direct;
-                out.address = job.address(store.to.region) + @as(usize, @intCast(grid.first)) * step.size;
-                out.pitch = @bitCast(grid.row_stride * step.size);
+                out.* = .within(job.address(store.to.region), grid, store.to.dtype.size());
                 stored |= @as(u8, 1) << @intCast(index);
             }
             switch (step.action) {
@@ -233,6 +232,9 @@ pub const Frame = extern struct {
                     scalar.layout.strides[0] = 0;
                     return access.load(&scalar, job.address(load.region), block, home.address, false);
                 }
+                if (step.stays_narrow) if (access.gridOf(&load.layout, block)) |grid| {
+                    if (grid.stride == 1) return .within(job.address(load.region), grid, load.dtype.size());
+                };
                 return access.load(load, job.address(load.region), block, home.address, step.in_place);
             },
             .result => return .{

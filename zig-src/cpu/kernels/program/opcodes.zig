@@ -5,6 +5,7 @@ const table = @import("../../../graph/table.zig");
 const math = @import("../math.zig");
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
+const Grid = @import("access.zig").Grid;
 const Class = table.Class;
 const Vector = simd.Vector;
 
@@ -15,6 +16,15 @@ pub const Operand = extern struct {
     pitch: usize,
     /// Bytes from one vector to the next; 0 if each row is a single vector of equal lanes.
     step: usize,
+
+    /// A grid of neighbouring elements of `size` bytes, where they lie in the tensor at `base`.
+    pub inline fn within(base: usize, grid: Grid, size: usize) Operand {
+        return .{
+            .address = base + @as(usize, @intCast(grid.first)) * size,
+            .pitch = @bitCast(grid.row_stride * simd.signed(size)),
+            .step = simd.lanes * size,
+        };
+    }
 
     /// Whether its rows can be taken as one.
     pub inline fn isGapless(operand: Operand, vectors: usize) bool {
