@@ -26,7 +26,7 @@ export interface Traits {
   readonly setup?: string;
   /** Its values are not PyTorch's to match: it draws its own, say, or gives none. */
   readonly isUnchecked?: boolean;
-  /** PyTorch's roundings to 16 bits add up to too much. */
+  /** In 16 bits PyTorch's roundings add up to too much, or its sum overflows. */
   readonly isCheckedOnlyInF32?: boolean;
   /** It is mostly matrix products, which PyTorch has in a 16-bit dtype only on some processors. */
   readonly isProduct?: boolean;

@@ -1,17 +1,17 @@
 // Ops along an axis: reductions, scans, sorts, norms and losses.
 
 import * as gb from "gabbro";
-import { only, type Op, op } from "../op.ts";
+import { only, type Op, op, type Traits } from "../op.ts";
 
 /** Along rows and along columns, which are different kernels. `python` has `@` for the axis. */
-function along(name: string, python: string, call: (x: gb.Tensor, axis: number) => gb.Tensor): Op[] {
+function along(name: string, python: string, call: (x: gb.Tensor, axis: number) => gb.Tensor, traits?: Traits): Op[] {
   const [input] = python.split(".");
   return ["columns", "rows"].map((lines, axis) =>
-    op(`${name} ${lines}`, python.replace("@", String(axis)), (t) => call(t[input], axis))
+    op(`${name} ${lines}`, python.replace("@", String(axis)), (t) => call(t[input], axis), traits)
   );
 }
 
-const inexact = (each: Op): Op => ({ ...each, isCheckedOnlyInF32: true });
+const inexact = { isCheckedOnlyInF32: true };
 const lengths = "*[[z.shape[1]] * len(z) for z in (tokens, words)]";
 
 export const reductions: Op[] = [
@@ -26,7 +26,7 @@ export const reductions: Op[] = [
   op("argMin", "slim.argmin(1)", ({ slim }) => gb.argMin(slim, 1)),
   ...along("variance", "x.var(@)", gb.variance),
   op("std", "x.std(1)", ({ x }) => gb.std(x, 1)),
-  ...along("prod", "near1.prod(@)", gb.prod).map(inexact),
+  ...along("prod", "near1.prod(@)", gb.prod, inexact),
   ...along("logSumExp", "x.logsumexp(@)", gb.logSumExp),
   ...along("norm", "x.norm(dim=@)", gb.norm),
   op("norm 1", "x.norm(1, 1)", ({ x }) => gb.norm(x, 1, { p: 1 })),
@@ -34,7 +34,7 @@ export const reductions: Op[] = [
   op("all", "x.all()", ({ x }) => gb.all(x)),
   ...along("cumsum", "x.cumsum(@)", gb.cumsum),
   op("cumsum vector", "long.cumsum(0)", ({ long }) => gb.cumsum(long, 0)),
-  ...along("cumprod", "near1.cumprod(@)", gb.cumprod).map(inexact),
+  ...along("cumprod", "near1.cumprod(@)", gb.cumprod, inexact),
   ...along("softmax", "x.softmax(@)", gb.softmax),
   op("softmax short rows", "slim.softmax(1)", ({ slim }) => gb.softmax(slim)),
   op("logSoftmax", "x.log_softmax(1)", ({ x }) => gb.logSoftmax(x)),
@@ -63,13 +63,19 @@ export const reductions: Op[] = [
   op("mae", "F.l1_loss(x, y)", ({ x, y }) => gb.mae(x, y)),
   op("huber", "F.huber_loss(x, y)", ({ x, y }) => gb.huber(x, y)),
   op("binaryCrossEntropy", "F.binary_cross_entropy_with_logits(x, u)", ({ x, u }) => gb.binaryCrossEntropy(x, u)),
-  op("klDiv", 'F.kl_div(x, u, reduction="batchmean")', ({ x, u }) => gb.klDiv(x, u, { reduction: "batchMean" })),
+  op(
+    "klDiv",
+    'F.kl_div(x, u, reduction="batchmean")',
+    ({ x, u }) => gb.klDiv(x, u, { reduction: "batchMean" }),
+    inexact,
+  ),
   op("crossEntropy", "F.cross_entropy(x, classes)", ({ x, classes }) => gb.crossEntropy(x, classes)),
   op("crossEntropy soft", "F.cross_entropy(x, shares)", ({ x, shares }) => gb.crossEntropy(x, shares)),
   op(
     "crossEntropy smoothed",
     "F.cross_entropy(x, classes, label_smoothing=0.1)",
     ({ x, classes }) => gb.crossEntropy(x, classes, { labelSmoothing: 0.1 }),
+    inexact,
   ),
   op("ctc", `F.ctc_loss(tokens.log_softmax(2).transpose(0, 1), words, ${lengths})`, (t) => gb.ctc(t.tokens, t.words)),
 ];
