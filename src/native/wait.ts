@@ -1,11 +1,15 @@
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { library } from "./library.ts";
 
-/** How long Bun's thread may block at a time, in microseconds. */
-const briefWait = 250;
-/** It polls by timer after this many turns of the event loop that had other work, or once that adds little. */
+/**
+ * How long Bun's thread may block, in microseconds, after a turn of the event loop that had other work and after one
+ * that had none. Each time it wakes, it may take a core from a kernel.
+ */
+const busyWait = 250;
+const idleWait = 1000;
+/** It polls by timer after this many turns that had other work, or once that adds little. */
 const mostBusyTurns = 8;
-const mostTurns = 100;
+const mostTurns = 32;
 /** In milliseconds. */
 const longestIdleTurn = 0.05;
 
@@ -30,8 +34,9 @@ async function waitFor(device: number, ticket: number): Promise<void> {
   for (let turn = 0, busyTurns = 0; turn < mostTurns && busyTurns < mostBusyTurns; turn++) {
     const start = performance.now();
     await setImmediate();
-    if (performance.now() - start > longestIdleTurn) busyTurns++;
-    if (wait(device, ticket, briefWait)) return;
+    const isBusy = performance.now() - start > longestIdleTurn;
+    if (isBusy) busyTurns++;
+    if (wait(device, ticket, isBusy ? busyWait : idleWait)) return;
   }
   while (!wait(device, ticket, 0)) await setTimeout(1);
 }
