@@ -85,7 +85,8 @@ pub fn open(index: usize) Error!backend.Backend {
     var opened: backend.Backend = .of(gpu);
     // A driver may round a buffer's size up to its pages, and what it then allocates must still be within its limit.
     opened.overlaps_kernels = true;
-    opened.largest_allocation = std.mem.alignBackward(u64, all.hardware[index].largest_allocation, largest_page);
+    const largest = all.hardware[index].traits.largest_allocation;
+    opened.largest_allocation = std.mem.alignBackward(u64, largest, largest_page);
     return opened;
 }
 
@@ -112,6 +113,7 @@ test {
     _ = @import("instance.zig");
     _ = @import("kernels/attention_tiling.zig");
     _ = @import("kernels/matvec_plan.zig");
+    _ = @import("kernels/radix_test.zig");
     _ = @import("kernels/tiling.zig");
     _ = matrix_layout;
     _ = @import("metal.zig");

@@ -71,7 +71,7 @@ pub const Gpu = struct {
     pub fn allocate(gpu: *Gpu, wanted: u64) Error!Memory {
         try gpu.device.checkAlive();
         const hardware = gpu.device.hardware;
-        const largest = std.mem.alignBackward(u64, @min(hardware.largest_allocation, gpu.capacity), 64);
+        const largest = std.mem.alignBackward(u64, @min(hardware.traits.largest_allocation, gpu.capacity), 64);
         if (wanted > largest) {
             return failure.fail(
                 error.OutOfMemory,

@@ -21,7 +21,6 @@ pub const Hardware = struct {
     traits: Traits = .{},
     queue_family: u32 = 0,
     timestamp_bits: u32 = 0,
-    largest_allocation: u64 = 1 << 30,
     parameter_alignment: u32 = 256,
     /// Memory that says it is coherent is treated so.
     trusts_coherence: bool = false,
@@ -112,7 +111,7 @@ pub const Hardware = struct {
         const is_nvidia = hardware.properties.vendorID == nvidia_vendor;
         const largest_buffer = if (buffers.maxBufferSize > 0) buffers.maxBufferSize else v11.maxMemoryAllocationSize;
         // NVIDIA's driver promises 4 GiB, but grants more or refuses cleanly.
-        hardware.largest_allocation = if (is_nvidia)
+        traits.largest_allocation = if (is_nvidia)
             largest_buffer
         else
             @min(largest_buffer, v11.maxMemoryAllocationSize);

@@ -29,6 +29,8 @@ pub const Traits = struct {
     shared_bytes: u32 = 16384,
     /// Workgroups of one dispatch.
     groups: u32 = 65535,
+    /// In bytes. A kernel's scratch has to fit one.
+    largest_allocation: u64 = 1 << 30,
     /// The size of subgroups that can be required to be full and can shuffle and vote; otherwise 1.
     subgroup: u32 = 1,
     /// The driver must be told that size, since it has others.

@@ -31,6 +31,14 @@ pub const Keys = union(enum) {
 /// The first `count` columns of each row go to `region`, without their keys.
 pub const Kept = struct { region: kernel.Region, count: u32 };
 
+/// Whether the device could allocate its scratch, which is up to four times as large as the keys.
+pub fn fits(launcher: *const Launcher, shape: table.Rows, keys: Keys) bool {
+    var measuring: Launcher = .{ .traits = launcher.traits, .kernel = launcher.kernel };
+    // Measuring allocates nothing.
+    _ = sort(&measuring, shape, keys, null) catch unreachable;
+    return measuring.scratch_bytes <= launcher.traits.largest_allocation;
+}
+
 /// Gives where the last launch leaves the sorted rows, which are (key, column) pairs unless some are `kept`.
 pub fn sort(launcher: *Launcher, shape: table.Rows, keys: Keys, kept: ?Kept) Error!kernel.Region {
     const count = shape.rows * shape.columns;

@@ -49,6 +49,7 @@ const Plan = struct {
         const pass = costs.pass + updates / sharing * costs.sorted_key / units;
         const sorting = keysOf(work).passes() * pass + updates * costs.sorted_update / units;
         if (axis.size < radix.least_columns or time < sorting) return plan;
+        if (!radix.fits(launcher, rowsOf(work), keysOf(work))) return plan;
         return .{ .method = .sorted, .block_size = sharing };
     }
 };
@@ -57,6 +58,10 @@ const Plan = struct {
 fn sharingColumns(work: Work) u32 {
     const layout, const inner = .{ &work.indices.layout, work.axis.inner };
     return if (layout.strides[layout.rank - 1] == 0 and layout.sizes[layout.rank - 1] % inner == 0) inner else 1;
+}
+
+fn rowsOf(work: Work) table.Rows {
+    return .{ .rows = work.axis.outer * (work.axis.inner / sharingColumns(work)), .columns = work.axis.size };
 }
 
 fn keysOf(work: Work) radix.Keys {
@@ -70,8 +75,7 @@ pub fn lower(launcher: *Launcher, work: Work) Error!void {
     const blocks = divCeil(axis.inner, plan.block_size);
     var sorted: Address = .none;
     if (plan.method == .sorted) {
-        const shape: table.Rows = .{ .rows = axis.outer * blocks, .columns = axis.size };
-        sorted = .of(try radix.sort(launcher, shape, keysOf(work), null));
+        sorted = .of(try radix.sort(launcher, rowsOf(work), keysOf(work), null));
         launcher.barrier();
     }
     // All the steps of a launch may hit one destination, so this bounds a thread's time.

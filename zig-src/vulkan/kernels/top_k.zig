@@ -20,7 +20,9 @@ pub fn lower(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
     if (shape.columns > most_sorted_for_few and work.k <= launcher.threads() / 2) return topFew(launcher, work);
     const are_many = shape.rows * shape.columns >= launcher.traits.units * least_radix_keys;
     if (!are_many or shape.columns < least_radix_columns or work.x.dtype == .i64) return mergeSort(launcher, work);
-    _ = try radix.sort(launcher, shape, .{ .values = work.x }, .{ .region = work.out.region, .count = work.k });
+    const keys: radix.Keys = .{ .values = work.x };
+    if (!radix.fits(launcher, shape, keys)) return mergeSort(launcher, work);
+    _ = try radix.sort(launcher, shape, keys, .{ .region = work.out.region, .count = work.k });
 }
 
 fn mergeSort(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
