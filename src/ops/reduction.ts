@@ -66,7 +66,7 @@ export function reduce(
   return y;
 }
 
-/** The most terms that are added as views, and the fewest rows of results for which that is quicker than a reduction. */
+/** The most terms that are added as views, and the fewest rows of results for which that beats a reduction. */
 const fewTerms = 4, manyRows = 256;
 const sumOfAll = new Formula((...terms) => terms.reduce((sum, term) => sum.add(term)));
 
