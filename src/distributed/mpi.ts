@@ -171,6 +171,8 @@ export class Mpi {
 
   /** Ends every process of the job. */
   abort(status: number): void {
+    // MPICH's launcher drops what it has not yet passed on, which would be the very message that says why.
+    system().usleep(100_000);
     this.#calls.MPI_Abort(this.#abi.world, status);
   }
 
