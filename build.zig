@@ -17,8 +17,10 @@ pub fn build(b: *std.Build) void {
         .strip = strip,
     });
     addCpuKernels(b, root, only_isa);
-    b.installArtifact(b.addLibrary(.{ .name = "gabbro", .linkage = .dynamic, .root_module = root }));
-    const tests = b.addTest(.{ .root_module = root, .filters = filters });
+    // Zig's own code generator, which a debug build would take, lacks some of the assembly here.
+    const library = b.addLibrary(.{ .name = "gabbro", .linkage = .dynamic, .root_module = root, .use_llvm = true });
+    b.installArtifact(library);
+    const tests = b.addTest(.{ .root_module = root, .filters = filters, .use_llvm = true });
     const run_tests = b.addRunArtifact(tests);
     // A cached run reports no tests, and would not notice a change of machine or of GABBRO_CPU.
     run_tests.has_side_effects = true;
