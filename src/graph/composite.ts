@@ -133,7 +133,7 @@ export function composite<Result extends Results>(
   inputs: readonly Tensor[],
   body: Body<Result>,
 ): Result {
-  const isInline = modes.trace && (modes.witness || !isTaped(inputs));
+  const isInline = modes.trace && (modes.exporter || !isTaped(inputs));
   if (isInline || inputs.some((x) => x.masks)) return tidy(() => body(...inputs));
   if (modes.trace) return inTrace(op, inputs, body) as Result;
   const { forward, length, backward, wantsCopies } = recordedFor(op, settings, inputs, body);

@@ -43,7 +43,7 @@ export function dispatch<Name extends Primitive>(node: Node<Name>): Tensor[] {
   const trace = modes.trace;
   if (!trace) return runNow(node);
   const made = trace.add(node);
-  modes.witness?.saw(op, "primitive", [], made);
+  modes.exporter?.saw(op, "primitive", [], made);
   return made;
 }
 
@@ -108,7 +108,7 @@ export function mapTo(
   const results = [{ layout: rowMajor(shape), dtype }];
   const attributes = { count: sizeOf(shape), instructions: words };
   const y = dispatch({ op, primitive: "map", operands, attributes, results, device })[0];
-  modes.witness?.saw(op, "map", [formula, sources], y);
+  modes.exporter?.saw(op, "map", [formula, sources], y);
   return y;
 }
 
@@ -119,7 +119,7 @@ export function view(op: string, x: Tensor, layout: Layout): Tensor {
   const trace = modes.trace;
   if (!trace) return aliasTensor(op, x, layout);
   const y = trace.tensor(trace.valueOf(op, x, x.device), snapshot(layout));
-  modes.witness?.saw(op, "view", [x, layout], y);
+  modes.exporter?.saw(op, "view", [x, layout], y);
   return y;
 }
 
@@ -156,7 +156,7 @@ export function filled(op: string, shape: Shape, value: number, dtype: Dtype, de
   const trace = modes.trace;
   if (!trace) return mapTo(op, identity, [scalar], shape, dtype, device);
   const y = trace.tensor(trace.valueOf(op, scalar, device), broadcast(scalar, shape));
-  modes.witness?.saw(op, "full", [shape, value], y);
+  modes.exporter?.saw(op, "full", [shape, value], y);
   return y;
 }
 

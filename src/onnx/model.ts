@@ -157,7 +157,7 @@ export class OnnxModel {
       const checked = infos.map((info, i) =>
         checkInput(op, info, given[i] as Tensor, tensors.device, i < this.inputs.length)
       );
-      const plain = new (modes.witness ? ExportEvaluator : Evaluator)(op, tensors, training && this.trainable);
+      const plain = new (modes.exporter ? ExportEvaluator : Evaluator)(op, tensors, training && this.trainable);
       const isForOneRow = this.inputs.every(({ shape }) => shape[0] === 1);
       const finished = asStep(isForOneRow ? "rowwise" : "compound", [checked], (checked) => {
         const evaluator = this.#evaluatorFor(plain, checked);

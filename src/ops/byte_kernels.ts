@@ -22,7 +22,7 @@ export function withoutZero(values: Tensor): Bytes {
 
 /** Masks are followed, and graphs exported, only through public ops. */
 export function hasByteKernels(...tensors: readonly Tensor[]): boolean {
-  return !modes.witness && tensors.every((x) => x.device === "cpu" && !x.masks);
+  return !modes.exporter && tensors.every((x) => x.device === "cpu" && !x.masks);
 }
 
 /**

@@ -81,7 +81,7 @@ export function runOp<Name extends OpName, Result>(
   body: (op: Name) => Result,
 ): Result {
   if (given.length > args.length) checkArguments(name, given, args.length);
-  if (modes.insideOp) return witnessed(name, args, body);
+  if (modes.insideOp) return reported(name, args, body);
   const { trace, share } = modes;
   if (share?.intercept) return intercepted(share.intercept, name, args, body);
   let isMasked = false;
@@ -92,8 +92,8 @@ export function runOp<Name extends OpName, Result>(
   modes.insideOp = true;
   try {
     const result = isMasked
-      ? padding.follow(name, args, () => witnessed(name, args, body)) as Result
-      : witnessed(name, args, body);
+      ? padding.follow(name, args, () => reported(name, args, body)) as Result
+      : reported(name, args, body);
     for (let i = 0; i < args.length; i++) args[i] = snapshot(args[i]);
     trace?.calls.push({ name, args, result: snapshot(result) } as unknown as OpCall);
     return result;
@@ -111,9 +111,9 @@ function intercepted<Name extends OpName, Result>(
   return intercept(name, args, () => runOp(name, args, args, body)) as Result;
 }
 
-function witnessed<Name extends OpName, Result>(name: Name, args: unknown[], body: (op: Name) => Result): Result {
+function reported<Name extends OpName, Result>(name: Name, args: unknown[], body: (op: Name) => Result): Result {
   const result = body(name);
-  modes.witness?.saw(name, name, args, result);
+  modes.exporter?.saw(name, name, args, result);
   return result;
 }
 

@@ -53,7 +53,7 @@ export function plainClassLosses(op: string, logits: Tensor, labels: Tensor, lab
 
 /** Keeps two numbers for each row, from which one map takes the logits to their gradient. No probability is stored. */
 export function classLosses(op: string, logits: Tensor, labels: Tensor, labelling = hardLabels): Tensor {
-  if (modes.witness) return plainClassLosses(op, logits, labels, labelling);
+  if (modes.exporter) return plainClassLosses(op, logits, labels, labelling);
   const { shape, dtype } = logits, rows = rowsOf(logits), { labelSmoothing: share, ignoreIndex } = labelling;
   const device = commonDevice(op, [logits, labels]);
   const [counts, chosen] = countedRows(labels, ignoreIndex);

@@ -75,7 +75,7 @@ export function upload(op: string, { shape, bytes, stored, dtype }: HostData, de
     if (key) trace.smallConstants.set(key, constant);
   }
   const y = view(op, constant, rowMajor(shape));
-  modes.witness?.saw(op, "upload", [{ shape, bytes, stored, dtype }], y);
+  modes.exporter?.saw(op, "upload", [{ shape, bytes, stored, dtype }], y);
   return y;
 }
 

@@ -139,7 +139,7 @@ export function cdist(a: Tensor, b: Tensor, options: DistanceOptions = {}): Tens
     return composite(op, `${checkOrder(op, p)}`, [a, b], (...both) => {
       const [u, v] = both.map((x) => cast(x, "f32"));
       // An exported graph must be the same at every size.
-      const distances = p === 2 && isLarge && !modes.witness ? byProduct(op, u, v) : byDifferences(u, v, p);
+      const distances = p === 2 && isLarge && !modes.exporter ? byProduct(op, u, v) : byDifferences(u, v, p);
       return cast(distances, floatDtype(promote(a.dtype, b.dtype)));
     });
   });

@@ -37,7 +37,7 @@ function transformed(op: string, x: Tensor, length: number, inverse: boolean, re
   const leading = input(op, x).shape.slice(0, real && !inverse ? -1 : -2);
   const shape = [...leading, ...!real ? [length, 2] : inverse ? [length] : [binsOf(length), 2]];
   const y = primitive(op, "fourier", [x], { rows: sizeOf(leading), length, inverse, real }, shape, "f32");
-  modes.witness?.saw(op, "fourier", [x, length, inverse, real], y);
+  modes.exporter?.saw(op, "fourier", [x, length, inverse, real], y);
   const gradient = (g: Tensor): Tensor => {
     // A bin of one side stands for its mirror image too.
     const share = (_: number, bin: number): number => bin > 0 && 2 * bin !== length ? length / 2 : length;
@@ -98,7 +98,7 @@ export function frameSpectra(
 ): Tensor {
   const { name, length } = transform, [, samples] = input(name, signals).shape;
   const frames = slidingWindows(name, signals, slides(name, [samples], [length], { stride: hop })[0]);
-  modes.witness?.saw(name, "im2col1d", [signals, { kernelSize: length, stride: hop }], frames);
+  modes.exporter?.saw(name, "im2col1d", [signals, { kernelSize: length, stride: hop }], frames);
   return fourierTransform(window ? mul(frames, unsqueeze(window, 1)) : frames, { ...transform, isInverse: false });
 }
 

@@ -148,7 +148,7 @@ export function takeEntries(op: string, x: Tensor, indices: Indices, axis: numbe
       );
     };
     const y = readAt(op, x, start, along, alongAxis(at, shape, along), allowsNegative);
-    modes.witness?.saw(op, "take", [x, at, along], y);
+    modes.exporter?.saw(op, "take", [x, at, along], y);
     return withGradient(op, y, { of: x, keeps: [at], gradient });
   });
 }
@@ -197,7 +197,7 @@ export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: numb
     return withGradient(op, sums, { of: g, keeps: [at], gradient: elementsOf });
   };
   const y = readAt(op, x, start, axis, operand(at), false);
-  modes.witness?.saw(op, "gather", [x, at, axis], y);
+  modes.exporter?.saw(op, "gather", [x, at, axis], y);
   return withGradient(op, y, { of: x, keeps: [at], gradient });
 }
 
@@ -243,7 +243,7 @@ export function scatterElements(
   const widen = (part: Tensor, value: number) =>
     paddings.some(([, after]) => after > 0) ? pad(part, paddings, { value }) : part;
   const y = scatterUntaped(op, mode, base, operand(widen(checked, -1)), widen(sent, 0), axis);
-  modes.witness?.saw(op, "scatter", [base, at, sent, axis, { reduce: reductions[mode] }], y);
+  modes.exporter?.saw(op, "scatter", [base, at, sent, axis, { reduce: reductions[mode] }], y);
   const cleared = (g: Tensor) =>
     scatterElements(op, mode, g, checked, filled(op, checked.shape, 0, g.dtype, g.device), axis);
   withGradient(

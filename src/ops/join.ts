@@ -110,7 +110,7 @@ export function stack(xs: readonly Tensor[], axis = 0): Tensor {
     if (odd) throw shapeMismatch(op, `the shapes ${shown(shape)} and ${shown(odd.shape)} differ`);
     const along = checkAxis(op, axis, shape, shape.length + 1);
     // ONNX has no such operator.
-    if (modes.witness) return concat(parts.map((part) => unsqueeze(part, along)), along);
+    if (modes.exporter) return concat(parts.map((part) => unsqueeze(part, along)), along);
     const whole = rowMajor(shape.toSpliced(along, 0, parts.length)), strides = whole.strides.toSpliced(along, 1);
     const places = parts.map((_, i) => ({ shape, strides, start: sizeOf(shape) && i * whole.strides[along] }));
     return assembled(op, parts, whole.shape, places, (g) => entriesOf(op, g, along));

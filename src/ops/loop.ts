@@ -41,7 +41,7 @@ export function repeat(
       const starts = initial.map(anew), ports = starts.map(({ shape, dtype }) => densePort(body, shape, dtype));
       const inputs = sequences.map((x) => stepped(body, x));
       const given = [...ports, ...inputs.map(({ port }) => port)];
-      modes.witness?.saw(op, "ports", [], given);
+      modes.exporter?.saw(op, "ports", [], given);
       const [next, outputs] = withModes({ trace: body, observer: observerFor(body, length, inputs) }, () => {
         return step(ports.map(anew), inputs.map(({ port }) => anew(port))).map((results) => results.map(anew));
       });
@@ -49,7 +49,7 @@ export function repeat(
       if (length === 0) return [starts, outputs.map(({ shape, dtype }) => filled(op, [0, ...shape], 0, dtype, device))];
       const carries = starts.map((start, i) => ({ initial: start, from: ports[i], to: next[i] }));
       const results = runTaped({ body, length, reverse, carries, inputs, outputs }, since);
-      modes.witness?.saw(op, "loop", [given, starts, sequences, next, outputs, reverse], results.flat());
+      modes.exporter?.saw(op, "loop", [given, starts, sequences, next, outputs, reverse], results.flat());
       return results;
     });
   } finally {

@@ -46,7 +46,7 @@ function floatProduct(a: Factor, b: Factor, dtype: Dtype): Tensor {
   const n = right.shape[right.shape.length - 1];
   const operands = [operand(a.x, broadcast(left, [...batch, m, k])), operand(b.x, broadcast(right, [...batch, k, n]))];
   const y = primitive(op, "matmul", operands, undefined, [...batch, m, n], dtype);
-  modes.witness?.saw(op, "product", [a, b], y);
+  modes.exporter?.saw(op, "product", [a, b], y);
   if (!modes.taping) return y;
   const ofA = gradientFor(a), ofB = gradientFor(b);
   return withGradient(
@@ -95,7 +95,7 @@ const difference = new Formula((values, zero, nothing) => values.sub(zero.add(no
 
 /** In f16, which holds them exactly. They last for one run, so a model keeps no copy of its weights as floats. */
 export function centeredWeights(op: string, weights: Bytes): Tensor {
-  if (weights.values.masks || modes.witness) return centered(weights);
+  if (weights.values.masks || modes.exporter) return centered(weights);
   return map(op, difference, [weights.values, weights.zero, freshZero], "f16");
 }
 

@@ -76,7 +76,7 @@ Object.defineProperties(Quantized.prototype, {
       checkArguments(op, arguments, 1);
       const { dtype = defaultDtype() } = checkOptions(op, options, ["dtype"]);
       const y = dequantized(op, this, checkChoice(op, "dtype", dtype, floatDtypes));
-      modes.witness?.saw(op, "dequantize", [this], y);
+      modes.exporter?.saw(op, "dequantize", [this], y);
       return y;
     },
   },

@@ -40,7 +40,7 @@ export function recur(recurrence: Recurrence): Tensor[] {
   const inputs = [projected, kernel, bias, ...initial];
   if (!backward || !isTaped(inputs)) {
     const { results } = runForward(recurrence, false);
-    modes.witness?.saw(cell.kind, "recur", [recurrence], results);
+    modes.exporter?.saw(cell.kind, "recur", [recurrence], results);
     return results;
   }
   const { results, saved } = untaped(() => runForward(recurrence, true));

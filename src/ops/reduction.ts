@@ -62,7 +62,7 @@ export function reduce(
   using _copied = read === x ? undefined : read;
   const source = operand(read, areNeighbours ? read : withAxesTogether(read, axes, end));
   const y = primitive(op, "reduce", [source], { kind, axis: { outer, size: count, inner } }, shape, dtype);
-  modes.witness?.saw(op, "reduce", [kind, x, axes], y);
+  modes.exporter?.saw(op, "reduce", [kind, x, axes], y);
   return y;
 }
 
@@ -72,7 +72,7 @@ const sumOfAll = new Formula((...terms) => terms.reduce((sum, term) => sum.add(t
 
 /** A reduction would start anew for each short row of results, as in the gradient of an enlarged image. */
 function sumOfViews(x: Tensor, { op, axes, count, kept, shape }: Reduction, dtype: Dtype): Tensor | undefined {
-  if (count < 2 || count > fewTerms || !isFloat(x.dtype) || modes.witness) return undefined;
+  if (count < 2 || count > fewTerms || !isFloat(x.dtype) || modes.exporter) return undefined;
   const last = axes[axes.length - 1];
   if (sizeOf(kept, last) < 2 || sizeOf(kept, 0, last) < manyRows) return undefined;
   const terms = axes.reduce(

@@ -28,7 +28,7 @@ export function withShape(op: string, x: Tensor, shape: Shape): Tensor {
   const layout = reshaped(input(op, x), shape);
   using dense = layout ? undefined : copy(op, x);
   const before = x.shape, y = view(op, dense ?? x, layout ?? rowMajor(shape));
-  modes.witness?.saw(op, "reshape", [x], y);
+  modes.exporter?.saw(op, "reshape", [x], y);
   return withGradient(op, y, { of: x, gradient: (g) => withShape(op, g, before) });
 }
 
@@ -98,7 +98,7 @@ function select(op: string, x: Tensor, ranges: readonly Range[]): Tensor {
 /** `count` entries of one axis, known to be in range. */
 export function narrow(op: string, x: Tensor, axis: number, first: number, count: number): Tensor {
   const y = select(op, x, input(op, x).shape.map((size, each) => each === axis ? [first, count, 1] : [0, size, 1]));
-  modes.witness?.saw(op, "slice", [x, ...[first, first + count].map((end) => [...Array(axis).fill(null), end])], y);
+  modes.exporter?.saw(op, "slice", [x, ...[first, first + count].map((end) => [...Array(axis).fill(null), end])], y);
   return y;
 }
 

@@ -29,7 +29,7 @@ export function planesOf(op: string, statistics: Tensor, x: Tensor): Tensor[] {
 export function rowSoftmax(op: string, x: Tensor, log: boolean, dtype: Dtype = x.dtype): Tensor {
   const attributes = { shape: rowsOf(x), log };
   const y = primitive(op, "softmax", [x], attributes, x.shape, dtype);
-  modes.witness?.saw(op, log ? "logSoftmax" : "softmax", [x, -1], y);
+  modes.exporter?.saw(op, log ? "logSoftmax" : "softmax", [x, -1], y);
   const inputDtype = x.dtype;
   const gradient = (g: Tensor) => {
     const fused = () => [primitive(op, "softmax_grad", [y, g], attributes, y.shape, inputDtype)];

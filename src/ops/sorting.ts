@@ -47,7 +47,7 @@ export function ranking(op: string, x: Tensor, axis: number, k: number, descendi
   const rows = swapped(x);
   const keys = descending ? cast(rows, classOf(x.dtype)) : map(op, reversed, [rows], x.dtype === "i64" ? "i64" : "i32");
   const order = swapped(primitive(op, "top_k", [keys], { shape: rowsOf(rows), k }, rows.shape.with(last, k), "i32"));
-  modes.witness?.saw(op, "ranking", [x, axis, k, descending], order);
+  modes.exporter?.saw(op, "ranking", [x, axis, k, descending], order);
   return order;
 }
 

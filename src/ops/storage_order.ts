@@ -43,7 +43,7 @@ export function inStorageOrder(
  */
 export function withoutRepeats(tensors: readonly Tensor[], fn: (tensors: readonly Tensor[]) => Tensor): Tensor {
   const repeats = (x: Tensor, axis: number) => x.shape[axis] > 1 && x.strides[axis] === 0;
-  const isPlain = modes.trace && !modes.taping && !modes.witness && tensors.every((x) => !x.masks);
+  const isPlain = modes.trace && !modes.taping && !modes.exporter && tensors.every((x) => !x.masks);
   if (!isPlain || !tensors.some((x) => x.shape.some((_, axis) => repeats(x, axis)))) return fn(tensors);
   const shape = tensors.reduce((common, x) => broadcastShapes("broadcast", common, x.shape), tensors[0].shape);
   const distinct = tensors.map((x) => {

@@ -4,7 +4,7 @@
 import type { Source } from "../graph/node.ts";
 import type { Trace } from "../graph/trace.ts";
 import type { Reference } from "../native/handles.ts";
-import type { Witness } from "../ops/witness.ts";
+import type { Exporter } from "../ops/exporter.ts";
 import type { FloatDtype } from "./dtype.ts";
 import type { BatchShare } from "./share.ts";
 import type { Tensor } from "./tensor.ts";
@@ -47,7 +47,7 @@ export interface Modes {
   /** Told of what ops read, assign and draw, so that a function can be run again as it was. */
   observer: Observer | undefined;
   /** Told of every step of a function that is being exported. */
-  witness: Witness | undefined;
+  exporter: Exporter | undefined;
   /** Set while other ranks of a group hold the rest of the batch. */
   share: BatchShare | undefined;
   /** The tensors made in the innermost scope. Weak, so that a long loop inside one scope is still swept. */
@@ -75,7 +75,7 @@ export const modes: Modes = {
   maskDropped: false,
   asLogits: undefined,
   observer: undefined,
-  witness: undefined,
+  exporter: undefined,
   share: undefined,
   scope: undefined,
   queued: false,

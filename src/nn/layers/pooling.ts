@@ -103,7 +103,7 @@ function upsampler(kind: string, options: UpsamplingOptions, rank: 1 | 2): (imag
   checkChoice(kind, "interpolation", interpolation, ["nearest", "bilinear"]);
   return (x) => {
     const [n, height, width, channels] = x.shape;
-    const resizes = interpolation === "bilinear" || (modes.witness && !x.masks);
+    const resizes = interpolation === "bilinear" || (modes.exporter && !x.masks);
     if (resizes) return ops.resize(x, [height * rows, width * columns], { mode: interpolation });
     // As a broadcast, whose gradient is a plain sum rather than a scatter.
     return x.reshape([n, height, 1, width, 1, channels]).broadcastTo([n, height, rows, width, columns, channels])

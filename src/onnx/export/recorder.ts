@@ -2,7 +2,7 @@
 
 import { filled } from "../../graph/dispatch.ts";
 import type { Trace } from "../../graph/trace.ts";
-import type { Witness } from "../../ops/witness.ts";
+import type { Exporter } from "../../ops/exporter.ts";
 import { classOf, type Dtype } from "../../tensor/dtype.ts";
 import type { Shape } from "../../tensor/layout.ts";
 import { modes, withModes } from "../../tensor/modes.ts";
@@ -14,7 +14,7 @@ import { rules } from "./rules/mod.ts";
 import { type AnyRule, type Emitter, Unexportable } from "./rules/rule.ts";
 import type { Weights } from "./weights.ts";
 
-export class Recorder extends Builder implements Emitter, Witness {
+export class Recorder extends Builder implements Emitter, Exporter {
   readonly #values = new Map<Tensor, Value>();
   /** The nodes of the function, and of each loop's body. */
   readonly scopes: Map<Trace, Node[]> = new Map();

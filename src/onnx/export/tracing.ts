@@ -80,7 +80,7 @@ function record(trace: Trace, source: Source, weights: Weights, sizes: readonly 
   const recorder = new Recorder(weights), standIns = standInsAt(trace, source, sizes);
   const inputs = standIns.map(({ shape, dtype }) => ({ shape: [...shape], dtype }));
   standIns.forEach((x, i) => recorder.bind(x, inputs[i]));
-  const results = withMode("witness", recorder, () => source.run(standIns));
+  const results = withMode("exporter", recorder, () => source.run(standIns));
   for (const { tensor, argument, initial, current } of trace.inputs.values()) {
     if (initial === current || argument !== undefined) continue;
     const name = shown(source.weightNames.get(tensor) ?? tensor.shape);

@@ -6,7 +6,7 @@ import { DtypeCode } from "../../../native/table.generated.ts";
 import { classOf, dtypes } from "../../../tensor/dtype.ts";
 import { broadcastShapes, type Shape } from "../../../tensor/layout.ts";
 import type { Tensor } from "../../../tensor/tensor.ts";
-import type { InnerSteps } from "../../../ops/witness.ts";
+import type { InnerSteps } from "../../../ops/exporter.ts";
 import { type Builder, scalar } from "../builder.ts";
 import { op, type Value } from "../graph.ts";
 import { type Emitter, refused, Unexportable } from "./rule.ts";

@@ -1,7 +1,7 @@
 // How each op is exported. The table is total, so a new op does not compile until it has an entry.
 
 import type { OpName } from "../../../ops/call.ts";
-import type { InnerSteps } from "../../../ops/witness.ts";
+import type { InnerSteps } from "../../../ops/exporter.ts";
 import { elementwiseRules } from "./elementwise.ts";
 import { formula } from "./formula.ts";
 import { indexingRules } from "./indexing.ts";

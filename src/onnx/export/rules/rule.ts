@@ -2,7 +2,7 @@
 
 import type { Trace } from "../../../graph/trace.ts";
 import type { OpArguments, OpName, Ops } from "../../../ops/call.ts";
-import type { InnerSteps } from "../../../ops/witness.ts";
+import type { InnerSteps } from "../../../ops/exporter.ts";
 import type { Dtype } from "../../../tensor/dtype.ts";
 import type { Shape } from "../../../tensor/layout.ts";
 import { modes } from "../../../tensor/modes.ts";

@@ -3,7 +3,7 @@
 
 import { Trace } from "../../../graph/trace.ts";
 import { persistent } from "../../../ops/create.ts";
-import type { Witness } from "../../../ops/witness.ts";
+import type { Exporter } from "../../../ops/exporter.ts";
 import { isRecord } from "../../../tensor/arguments.ts";
 import { withMode } from "../../../tensor/modes.ts";
 import { Tensor } from "../../../tensor/tensor.ts";
@@ -53,7 +53,7 @@ function sketchOf(traces: readonly Trace[], inputs: readonly Tensor[], outputs: 
 /** Undefined if the source does not take these sizes. */
 function sketchAt(source: Source, sizes: readonly number[]): Omit<Sketch, "size"> | undefined {
   const trace = new Trace(), traces = [trace];
-  const witness: Witness = {
+  const exporter: Exporter = {
     saw(_op: string, name: string, _args: unknown, result: unknown): void {
       if (name === "ports") traces.push((result as Tensor[])[0].traced?.trace as Trace);
     },
@@ -62,7 +62,7 @@ function sketchAt(source: Source, sizes: readonly number[]): Omit<Sketch, "size"
     return persistent(() =>
       trace.record(() => {
         const inputs = standInsAt(trace, source, sizes);
-        return sketchOf(traces, inputs, withMode("witness", witness, () => source.run(inputs)));
+        return sketchOf(traces, inputs, withMode("exporter", exporter, () => source.run(inputs)));
       })
     );
   } catch {

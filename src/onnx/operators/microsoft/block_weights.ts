@@ -40,7 +40,7 @@ function matMulNBits(call: Call, given: AttributesOf<typeof productAttributes>):
   const zero = call.has(3) ? zeros() : 2 ** (bits - 1);
   const finished = (y: Tensor) => plusAny(y, call.optional(5)).cast(x.dtype);
   // An exported file keeps the packed bytes, and has nodes that make floats of them.
-  if (!call.has(4) && suitsBlockProduct(blockSize) && !modes.witness) {
+  if (!call.has(4) && suitsBlockProduct(blockSize) && !modes.exporter) {
     return finished(blockProduct(x, { values, bits, scale, zero, blockSize }));
   }
   // `g_idx` names the block of each column.

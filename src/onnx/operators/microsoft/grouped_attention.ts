@@ -56,7 +56,7 @@ function appended(call: Call, fresh: readonly Tensor[], places: Tensor, capacity
   const filled = (x: Tensor): Tensor => {
     const { shape, dtype, device } = x, blank = ops.zeros([], { dtype, device });
     // Export can find a formula for the capacity, but not for what each part lacks of it.
-    if (modes.witness) return sliceAxis(padAxis(x, 2, 0, capacity), 2, 0, capacity);
+    if (modes.exporter) return sliceAxis(padAxis(x, 2, 0, capacity), 2, 0, capacity);
     return shape[2] === capacity ? x : ops.concat([x, blank.broadcastTo(shape.with(2, capacity - shape[2]))], 2);
   };
   if (!call.has(pastKeys) || call.value(pastKeys).shape[2] === 0) return fresh.map(filled);
@@ -99,7 +99,7 @@ function groupQueryAttention(call: Call, given: Given): Tensor[] {
   const [keys, values] = appended(call, [k, parts[2]], places, capacity);
 
   // An exported file must serve a prompt and a later call alike. The mask hides nothing more in the latter.
-  const mayBePadded = (steps > 1 && isPrompt) || modes.witness !== undefined,
+  const mayBePadded = (steps > 1 && isPrompt) || modes.exporter !== undefined,
     { causal, local_window_size: window } = given;
   const options = {
     causal,

@@ -30,7 +30,7 @@ export interface InnerSteps {
   loop: [ports: Tensors, initial: Tensors, sequences: Tensors, next: Tensors, outputs: Tensors, reverse: boolean];
 }
 
-export interface Witness {
+export interface Exporter {
   /**
    * Called after a step, and so after its parts: a later account of a tensor replaces an earlier one. A helper that
    * does a public op's work gives that op's name and arguments. `op` is the name for errors.
