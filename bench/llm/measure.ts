@@ -55,6 +55,8 @@ async function race(llm: Llm, file: string, job: Job, bench: LlmBench): Promise<
 
   let trials = llamaSettings.map((settings) => ({ settings, times: [] as number[] }));
   for (let round = 0; round < bench.rounds; round++) {
+    // A GPU that has been idle takes some tenths of a second to raise its clocks.
+    for (let spent = 0; !bench.onCpu && spent < 0.5;) spent += await timeJob(llm, job, prefix);
     for (let i = 0; i < bench.repetitions; i++) own.push(await timeJob(llm, job, prefix));
     if (!bench.llama) continue;
     for (const { settings, times } of trials) times.push(...await timeLlama(bench.llama, file, job, bench, settings));

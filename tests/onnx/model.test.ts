@@ -191,13 +191,18 @@ deviceTest("overlapping runs at several shapes each get their own answer", async
 
 test("a brief run is not queued and a long one is, and both let the event loop turn", async () => {
   using net = await loadOnnx(model([node("MatMul", ["x", "x"], "y")]), { device: "cpu" });
-  for (const [size, isQueued] of [[16, false], [700, true]] as const) {
+  async function isQueued(size: number): Promise<boolean> {
     const x = gb.ones([size, size], { device: "cpu" }), before = lastTicket(0);
     let hasTurned = false;
     setImmediate(() => hasTurned = true);
     const { y } = await net.run({ x });
-    assertEquals([lastTicket(0) > before, hasTurned, y.data()[0]], [isQueued, true, size]);
+    assertEquals([hasTurned, y.data()[0]], [true, size]);
+    return lastTicket(0) > before;
   }
+  assert(await isQueued(700));
+  // It is queued too while the device is not free, as it may not be just after earlier work.
+  let tries = 0;
+  while (await isQueued(16)) assert(++tries < 100, "a brief run is always queued");
 });
 
 deviceTest("run sees what training does to the weights, and only a training step changes statistics", async () => {
