@@ -61,15 +61,18 @@ export function scatterUntaped(
   return primitive(op, "scatter", [base, indices, source], attributes, base.shape, base.dtype);
 }
 
+/** What becomes of an index out of range: an error, that unless it counts from the end, or the nearest in range. */
+type IndexRule = "strict" | "fromEnd" | "clamped";
+
 const readings = new Map<string, Formula>();
 const mostReadings = 1024;
 
 /** Compiling a formula takes longer than a small read, so they are kept. */
-function reading(extent: number, step: number, allowsNegative: boolean): Formula {
-  const key = `${extent} ${step} ${allowsNegative}`, known = readings.get(key);
+function reading(extent: number, step: number, rule: IndexRule): Formula {
+  const key = `${extent} ${step} ${rule}`, known = readings.get(key);
   if (known) return known;
   if (readings.size === mostReadings) readings.clear();
-  const wrap = wrapping(extent, allowsNegative);
+  const wrap = wrapping(extent, rule);
   const formula = new Formula((source, index) => source.gather(wrap(index).bound(extent), step));
   readings.set(key, formula);
   return formula;
@@ -82,11 +85,11 @@ function readAt(
   start: Layout,
   axis: number,
   indices: Operand,
-  allowsNegative: boolean,
+  rule: IndexRule,
 ): Tensor {
   const extent = x.shape[axis];
   checkNotFromNothing(op, extent, sizeOf(start.shape));
-  const formula = reading(extent, x.strides[axis], allowsNegative);
+  const formula = reading(extent, x.strides[axis], rule);
   return mapTo(op, formula, [operand(x, start), indices], start.shape, x.dtype, commonDevice(op, [x, indices.source]));
 }
 
@@ -119,20 +122,29 @@ export function take(x: Tensor | Quantized, indices: Indices, axis = 0): Tensor 
   });
 }
 
-/** Counts a negative index from the end, if that is allowed. */
-function wrapping(extent: number, allowsNegative: boolean): (index: Expression) => Expression {
-  return (index) => allowsNegative ? index.lt(0).and(index.ge(-extent)).select(index.add(extent), index) : index;
+function wrapping(extent: number, rule: IndexRule): (index: Expression) => Expression {
+  if (rule === "clamped") return (index) => index.max(0).min(extent - 1);
+  return (index) => rule === "fromEnd" ? index.lt(0).and(index.ge(-extent)).select(index.add(extent), index) : index;
 }
 
 /** The indices in i32, for a primitive that reads at them. One out of range fails the run. */
 export function boundedIndices(op: string, at: Tensor, extent: number, allowsNegative: boolean): Tensor {
   checkNotFromNothing(op, extent, at.size);
-  const wrap = wrapping(extent, allowsNegative);
+  const wrap = wrapping(extent, allowsNegative ? "fromEnd" : "strict");
   return map(op, new Formula((index) => wrap(index).bound(extent)), [at], "i32");
 }
 
 /** `take`, in which a negative index may be an error too, as a token id's is. */
 export function takeEntries(op: string, x: Tensor, indices: Indices, axis: number, allowsNegative: boolean): Tensor {
+  return takeBy(op, x, indices, axis, allowsNegative ? "fromEnd" : "strict");
+}
+
+/** `take` at i32 indices that are known to be in range. It cannot fail, so no update of a weight need wait for it. */
+export function takeKnown(op: string, x: Tensor, indices: Indices, axis: number): Tensor {
+  return takeBy(op, x, indices, axis, "clamped");
+}
+
+function takeBy(op: string, x: Tensor, indices: Indices, axis: number, rule: IndexRule): Tensor {
   const { shape: from } = input(op, x);
   const along = checkAxis(op, axis, from);
   return tidy(() => {
@@ -140,14 +152,14 @@ export function takeEntries(op: string, x: Tensor, indices: Indices, axis: numbe
     const shape = from.toSpliced(along, 1, ...at.shape);
     const start = { shape, strides: x.strides.toSpliced(along, 1, ...at.shape.map(() => 0)), start: x.start };
     const gradient = (g: Tensor) => {
-      const entries = map(op, new Formula(wrapping(from[along], allowsNegative)), [at], "i32");
+      const entries = map(op, new Formula(wrapping(from[along], rule)), [at], "i32");
       return new Part(
         g,
         { from: along, to: along + 1, entries },
         (whole) => takeEntries(op, whole, entries, along, false),
       );
     };
-    const y = readAt(op, x, start, along, alongAxis(at, shape, along), allowsNegative);
+    const y = readAt(op, x, start, along, alongAxis(at, shape, along), rule);
     modes.exporter?.saw(op, "take", [x, at, along], y);
     return withGradient(op, y, { of: x, keeps: [at], gradient });
   });
@@ -196,7 +208,7 @@ export function gatherElements(op: string, whole: Tensor, at: Tensor, axis: numb
     const elementsOf = (upstream: Tensor) => gatherElements(op, input(op, upstream), at, axis);
     return withGradient(op, sums, { of: g, keeps: [at], gradient: elementsOf });
   };
-  const y = readAt(op, x, start, axis, operand(at), false);
+  const y = readAt(op, x, start, axis, operand(at), "strict");
   modes.exporter?.saw(op, "gather", [x, at, axis], y);
   return withGradient(op, y, { of: x, keeps: [at], gradient });
 }

@@ -7,7 +7,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import { sliceAxis } from "./axes.ts";
 import { add, equal, mul, where } from "./binary.ts";
 import { tensor } from "./create.ts";
-import { takeEntries } from "./indexing.ts";
+import { takeKnown } from "./indexing.ts";
 import { sum } from "./reduce.ts";
 import { reshape, squeeze, transpose } from "./shape.ts";
 
@@ -49,7 +49,7 @@ function weightedSum(x: Tensor, axis: number, taps: Taps, skipsZeros = false): T
   const options = { shape: [taps.cells.length, taps.cells[0].length], device: x.device };
   const tables = [tensor(taps.cells, options), tensor(taps.shares, options)];
   const terms = (at: Tensor, shares: Tensor, hasZeros: boolean): Tensor => {
-    const read = takeEntries("resize", x, at, axis, false);
+    const read = takeKnown("resize", x, at, axis);
     const share = reshape(shares, [...shares.shape, ...x.shape.slice(axis + 1).fill(1)]);
     return mul(skipsZeros && hasZeros ? where(equal(share, 0), 0, read) : read, share);
   };
@@ -95,7 +95,7 @@ function sampled(x: Tensor, axis: number, taps: Taps, read: () => Tensor): Tenso
 export function takeNearest(x: Tensor, axis: number, places: Float64Array): Tensor {
   const cells = Int32Array.from(places, (place) => within(x, axis, place));
   const taps = { cells: [cells], shares: [new Float32Array(cells.length).fill(1)] };
-  return sampled(x, axis, taps, () => takeEntries("resize", x, cells, axis, false));
+  return sampled(x, axis, taps, () => takeKnown("resize", x, cells, axis));
 }
 
 /** In f32. */

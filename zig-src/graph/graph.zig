@@ -117,6 +117,26 @@ pub const Node = struct {
         for (node.op.map.instructions) |instruction| if (instruction.opcode == .bound) return true;
         return false;
     }
+
+    /// As `raisesFault`, but false for a map that has clamped each index that it checks.
+    pub fn canFail(node: Node) bool {
+        if (node.op != .map) return node.raisesFault();
+        const program = node.op.map.instructions;
+        for (program) |instruction| if (instruction.opcode == .bound and !isClamped(program, instruction)) return true;
+        return false;
+    }
+
+    /// Whether the index of a `bound` is `min(max(any, low), high)`, for constants that are within its range.
+    fn isClamped(program: []const table.Instruction, bound: table.Instruction) bool {
+        var index = program[bound.a];
+        for ([_]table.Opcode{ .min, .max }) |opcode| {
+            if (index.opcode != opcode or index.class != .i32) return false;
+            const limit = program[index.b];
+            if (limit.opcode != .constant or limit.imm >= bound.imm) return false;
+            index = program[index.a];
+        }
+        return true;
+    }
 };
 
 /// New contents for an input, which take effect as if after every node.

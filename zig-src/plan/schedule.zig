@@ -33,7 +33,8 @@ const Task = struct {
     step: Step,
     /// Where it stands in graph order.
     position: u32,
-    /// Its first node that checks an index.
+    checks_index: bool = false,
+    /// Its first node whose check can fail.
     first_check: ?u32 = null,
     waits_for: u32 = 0,
     followers: std.ArrayList(u32) = .empty,
@@ -98,7 +99,8 @@ const Pass = struct {
             for (nodes) |member| {
                 const node = &graph.nodes[member];
                 @memset(producer[node.result..][0..node.resultCount()], id);
-                if (node.raisesFault()) task.first_check = @min(task.first_check orelse member, member);
+                task.checks_index = task.checks_index or node.raisesFault();
+                if (node.canFail()) task.first_check = @min(task.first_check orelse member, member);
             }
             if (task.first_check) |check| try pass.checks.push(pass.arena, .{ .priority = check, .task = id });
 
@@ -117,7 +119,7 @@ const Pass = struct {
         }
         for (graph.writes, 0..) |write, index| {
             const id = producer[write.contents.source.value].?;
-            if (pass.tasks[id].first_check != null or !groups[id].canOverwrite(graph, write.input)) continue;
+            if (pass.tasks[id].checks_index or !groups[id].canOverwrite(graph, write.input)) continue;
             pass.in_place[index] = true;
             pass.writer_of[write.input] = id;
             try pass.tasks[id].writes.append(pass.arena, @intCast(index));

@@ -170,3 +170,21 @@ test "schedule: in a random graph, steps follow what they read, and stores in pl
     for ([_]u32{ 3, 16, 256 }) |side| try random_graph.forEach(500, side, checkRandomSchedule);
     try testing.expect(std.mem.min(usize, &seen) > 100);
 }
+
+test "schedule: an update does not wait for an index that is clamped into its range" {
+    for ([_]u64{ medium - 1, medium }) |highest| {
+        var b: Builder = .{};
+        defer b.deinit();
+        const w, const indices = .{ b.input(.f32, large), b.input(.i32, medium) };
+        b.write(w, b.exp(w));
+        b.output(b.map(.i32, &.{
+            .{ .opcode = .load, .class = .i32 },
+            .{ .opcode = .constant, .class = .i32, .imm = 0 },
+            .{ .opcode = .constant, .class = .i32, .imm = highest },
+            .{ .opcode = .max, .class = .i32, .a = 0, .b = 1 },
+            .{ .opcode = .min, .class = .i32, .a = 3, .b = 2 },
+            .{ .opcode = .bound, .class = .i32, .a = 4, .imm = medium },
+        }, &.{indices}));
+        try expectSchedule(&b, if (highest < medium) &.{ 0, 1 } else &.{ 1, 0 }, &.{true});
+    }
+}
