@@ -9,8 +9,7 @@ import { padAxis } from "./axes.ts";
 import { runOp } from "./call.ts";
 import { to } from "./convert.ts";
 import { tensorLike } from "./create.ts";
-import { frameSpectra, realTransform } from "./fourier.ts";
-import { onCpu } from "./on_cpu.ts";
+import { forTransform, frameSpectra, realTransform } from "./fourier.ts";
 import { pad } from "./pad.ts";
 import { reshape, swapAxes } from "./shape.ts";
 import type { Values } from "./values.ts";
@@ -65,8 +64,9 @@ export function stft(x: Tensor, options: StftOptions): Tensor {
     const size = checkInteger(name, "size", checkOptions(name, options, ["size", "hop", "window", "center"]).size, 1);
     const hop = checkInteger(name, "hop", options.hop ?? Math.max(1, Math.floor(size / 4)), 1);
     const margin = checkBoolean(name, "center", options.center ?? true) ? Math.floor(size / 2) : 0;
-    return onCpu(name, [x], (samples) => {
-      const given = options.window === undefined ? undefined : to(tensorLike(name, options.window, samples), "cpu");
+    return forTransform(name, x, size, (samples) => {
+      const { window } = options;
+      const given = window === undefined ? undefined : to(tensorLike(name, window, samples), samples.device);
       if (given && (given.shape.length !== 1 || given.size > size)) {
         throw shapeMismatch(name, `the window must be a vector of at most ${size} samples, not ${shown(given.shape)}`);
       }
@@ -78,7 +78,7 @@ export function stft(x: Tensor, options: StftOptions): Tensor {
         return frameSpectra(padded, hop, window, { name, length: size, isOneSided: true });
       });
       const spectra = swapAxes(frames, 1, 2);
-      return [reshape(spectra, [...leading, ...spectra.shape.slice(1)])];
-    })[0];
+      return reshape(spectra, [...leading, ...spectra.shape.slice(1)]);
+    });
   });
 }

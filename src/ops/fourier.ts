@@ -51,7 +51,7 @@ function transformed(op: string, x: Tensor, length: number, inverse: boolean, re
 }
 
 /** Runs `body` on the signal as f32: where it is, unless a GPU has no pass for some factor of the length. */
-function inF32(op: string, x: Tensor, length: number, body: (x: Tensor) => Tensor): Tensor {
+export function forTransform(op: string, x: Tensor, length: number, body: (x: Tensor) => Tensor): Tensor {
   let rest = length;
   for (let factor = 2; factor <= limits.gpu_fourier_factor; factor++) while (rest % factor === 0) rest /= factor;
   if (rest > 1) return onCpu(op, [x], (x) => [body(x)])[0];
@@ -67,7 +67,7 @@ function fitted(x: Tensor, fromEnd: number, size: number): Tensor {
 /** From real `[..., samples]` to `[..., bins, 2]`, or back. */
 export function realTransform(op: string, x: Tensor, length: number, isInverse: boolean): Tensor {
   checkShape(op, [checkInteger(op, "the length", length, 1), 2]);
-  return inF32(op, x, length, (x) => {
+  return forTransform(op, x, length, (x) => {
     return transformed(op, isInverse ? fitted(x, -2, binsOf(length)) : fitted(x, -1, length), length, isInverse, true);
   });
 }
@@ -83,7 +83,7 @@ export function fourierTransform(signal: Tensor, { name, length, isInverse, isOn
     const conjugate = tensor([1, -1], { dtype: half.dtype, device: half.device });
     return concat([half, mul(flip(sliceAxis(half, axis, 1, Math.ceil(length / 2)), axis), conjugate)], axis);
   }
-  return inF32(name, signal, length, (x) => {
+  return forTransform(name, signal, length, (x) => {
     const y = transformed(name, fitted(fitted(x, -2, length), -1, 2), length, isInverse, false);
     return isOneSided ? fitted(y, -2, binsOf(length)) : y;
   });

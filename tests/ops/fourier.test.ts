@@ -56,6 +56,14 @@ vulkanTest("a GPU's transforms do too: in one pass, in many, and by way of the C
   }
 });
 
+vulkanTest("stft stays on a GPU, and gives the CPU's values and gradient", () => {
+  const x = seeded([2, 300]), window = seeded([1, 20]).squeeze(0);
+  const power = (signal) => gb.fft.stft(signal, { size: 24, hop: 5, window }).square().mean();
+  assertClose(gb.grad(power)(x.to("vulkan")).to("cpu"), gb.grad(power)(x), 1e-6);
+  using onGpu = gb.jit((signal) => gb.fft.stft(signal, { size: 24 }));
+  assert(onGpu.explain(x.to("vulkan")).kernels.every(({ device }) => device !== "cpu"));
+});
+
 test("stft mirrors the ends of a long signal as it does a short one's", () => {
   const x = seeded([1, 5000]), frames = (signal) => gb.fft.stft(signal, { size: 16, hop: 4 }).transpose([2, 0, 1, 3]);
   assertClose(frames(x).slice([0], [3]), frames(x.slice([0, 0], [1, 40])).slice([0], [3]));
