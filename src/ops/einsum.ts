@@ -138,6 +138,8 @@ function contractAll(equation: string, operands: readonly Tensor[]): Tensor {
 export function einsum(equation: string, ...operands: Tensor[]): Tensor {
   return runOp("einsum", arguments, [equation, ...operands], (op) => {
     for (const x of operands) input(op, x, "each operand");
-    return composite(op, JSON.stringify(equation), operands, (...operands) => contractAll(equation, operands));
+    // What is no string must not find the graph of an equation, or it would not be refused.
+    const settings = typeof equation === "string" ? JSON.stringify(equation) : "";
+    return composite(op, settings, operands, (...operands) => contractAll(equation, operands));
   });
 }
