@@ -4,8 +4,9 @@ import { GabbroError } from "../../native/error.ts";
 import { invalidArgument, shown } from "../../tensor/arguments.ts";
 import { checkToolUse, type JsonSchema, type Tool, type ToolChoice, type ToolUse } from "./messages.ts";
 import { Automaton, type State } from "./schema/automaton.ts";
-import { choice, type Grammar, optional, sequence } from "./schema/grammar.ts";
+import { choice, optional, sequence } from "./schema/grammar.ts";
 import { jsonGrammar } from "./schema/json.ts";
+import { Budget } from "./schema/stacks.ts";
 import { TokenTrie } from "./schema/token_trie.ts";
 import type { Tokenizer } from "./tokenizer.ts";
 import { callMarkup, toolFormatOf } from "./tool_formats.ts";
@@ -116,17 +117,18 @@ function takesNothing(parameters: object = {}): boolean {
   );
 }
 
-function replyGrammar(op: string, tokenizer: Tokenizer, schema: unknown, { allowed, isForced }: ToolUse): Grammar {
+function replyAutomaton(op: string, tokenizer: Tokenizer, schema: unknown, { allowed, isForced }: ToolUse): Automaton {
+  const budget = new Budget();
   const choices = allowed.map(({ name, parameters }) => {
     const [before, after] = toolFormatOf(op, tokenizer).frame(name);
     const values = { type: "object", ...takesNothing(parameters) ? { maxProperties: 0 } : parameters };
-    return sequence(before, jsonGrammar(op, `the schema of the tool ${shown(name)}`, values), after);
+    return sequence(before, jsonGrammar(op, `the schema of the tool ${shown(name)}`, values, budget), after);
   });
-  if (!isForced) choices.push(jsonGrammar(op, "the schema", schema));
+  if (!isForced) choices.push(jsonGrammar(op, "the schema", schema, budget));
   // SentencePiece's models begin with a space, which is no part of the text.
   const [first] = tokenizer.encoder.encode(" a");
   const dropsSpace = tokenizer.spell(first, true).length < tokenizer.spell(first, false).length;
-  return sequence(dropsSpace ? optional(" ") : "", choice(choices));
+  return new Automaton(sequence(dropsSpace ? optional(" ") : "", choice(choices)), budget);
 }
 
 function jsonOf(op: string, value: unknown): string {
@@ -153,7 +155,7 @@ export async function constrain(
   }
   const { trie, markup, grammars } = sharedOf(tokenizer);
   const compiled = cached(grammars, mostGrammarsKept, jsonOf(op, [schema, use]), () => {
-    return { automaton: new Automaton(replyGrammar(op, tokenizer, schema, use)), masks: new Map() };
+    return { automaton: replyAutomaton(op, tokenizer, schema, use), masks: new Map() };
   });
   return new Constraint(tokenizer, await trie, compiled, options, use.allowed.length > 0 ? [] : markup);
 }

@@ -1,7 +1,6 @@
 import { test } from "node:test";
 import { Validator } from "@cfworker/json-schema";
-import { assert, assertEquals, assertThrows } from "@std/assert";
-import { GabbroError } from "gabbro";
+import { assert, assertEquals } from "@std/assert";
 import type { Tokenizer } from "gabbro/llm";
 import { constrain, type ConstraintOptions } from "../../../src/llm/text/constraint.ts";
 import { ReplyReader } from "../../../src/llm/text/reply_reader.ts";
@@ -178,6 +177,16 @@ const examples: [schema: object | boolean, valid: string][] = [
   [{ type: "string", format: "uri", minLength: 1, maxLength: 2083 }, '"https://example.org/a"'],
   [{ type: "string", format: "email", maxLength: 12 }, '"a.b@cdef.org"'],
   [{ type: "string", contentEncoding: "base64" }, '"aGVsbG8="'],
+  [{ type: "string", contentEncoding: "base64url" }, '"a-_"'],
+  [{ type: "string", format: "email", pattern: "^(?!\\.)(?!.*\\.\\.)[a-z.]+@acme\\.com$" }, '"a.b@acme.com"'],
+  [{ type: "string", format: "uri", pattern: "^https:" }, '"https://example.org"'],
+  [{ type: "string", format: "uri", pattern: "^mailto:a@b$" }, '"mailto:a@b"'],
+  [{ type: "string", allOf: [{ pattern: "[A-Z]" }, { pattern: "\\d" }], minLength: 3, maxLength: 4 }, '"1 A"'],
+  [{ type: "string", pattern: "^[a-z]+(-[a-z]+)*$", minLength: 3, maxLength: 3 }, '"a-b"'],
+  [{ type: "object", patternProperties: { "^k\\d$": { type: "null" } }, additionalProperties: false }, '{"k1":null}'],
+  [{ type: "array", items: { not: {} } }, "[]"],
+  [{ items: { $ref: "#leaf" }, $defs: { a: { $anchor: "leaf", const: 1 } } }, "[1]"],
+  [{ $id: "list", properties: { next: { $ref: "list" } } }, '{"next":{}}'],
   [{ type: "string", format: "path" }, '"a b/c"'],
   [{ type: "integer", multipleOf: 15 }, "-12345"],
   [{ items: { enum: ["a", "b", 1, "c"] }, uniqueItems: true, minItems: 2, maxItems: 3 }, '["b", "c"]'],
@@ -206,6 +215,11 @@ test("references, combinations, patterns and formats are kept to", async () => {
   }
 });
 
+test("a pattern may have what only the Unicode mode of regular expressions forbids", async () => {
+  const schema = { pattern: "^[\\w-.]\\@[+-\\d]\\-$" }, texts = ['"-@--"', '".@7-"', '",@7-"', '"a@,-"'];
+  assertEquals(await Promise.all(texts.map((text) => admits(schema, text))), [true, true, false, false]);
+});
+
 test("white space and digits cannot go on for ever, and no special token is allowed", async () => {
   for (const text of ["[1,  2]", "[\n1]", " 1", "1 ", "1".repeat(30), `0.${"1".repeat(30)}`, '"<s>"', '"[ARGS]"']) {
     assertEquals(await admits({}, text), false, text);
@@ -229,18 +243,24 @@ test("a faulty schema, or a keyword that would be ignored, is refused by name an
     [{ pattern: "(" }, "invalid_argument", /faulty pattern/],
     [{ items: { uniqueItems: true } }, "unsupported", /at "items", has uniqueItems for items that/],
     [{ patternProperties: {} }, "unsupported", /keyword "patternProperties"/],
-    [{ pattern: "^(ab)+$", minLength: 3, maxLength: 3 }, "unsupported", /so narrow a range/],
+    [{ pattern: "^(ab)+$", minLength: 3, maxLength: 3 }, "invalid_argument", /satisfied by no value/],
     [{ minlength: 1 }, "unsupported", /keyword "minlength"/],
     [{ format: "isbn" }, "unsupported", /format "isbn"/],
-    [{ pattern: "(?=a)" }, "unsupported", /"\(\?=" within the pattern/],
+    [{ pattern: "(?<=a)" }, "unsupported", /"\(\?<=" within the pattern/],
+    [{ pattern: "^(a?){100000000}$" }, "unsupported", /too many ways/],
+    [
+      new class ZodObject {
+        "~standard" = {};
+      }(),
+      "invalid_argument",
+      /not a ZodObject; convert it to JSON Schema/,
+    ],
     [{ oneOf: [{ type: "number" }, { type: "integer" }] }, "unsupported", /may overlap/],
     [{ $ref: "other.json" }, "unsupported", /outside it/],
   ] as const;
   for (const [schema, code, cause] of faults) {
     await assertRefuses(constraintOf(tokenizer, { schema: schema as object }), code, cause);
   }
-  const endless = await constraintOf(tokenizer, { schema: { pattern: "^(a?){100000000}$" } });
-  assertThrows(() => endless.mask(), GabbroError, "too many ways");
 });
 
 const parameters = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };

@@ -1,9 +1,22 @@
 // Grammars over the bytes of UTF-8.
 
+/** Grammars and patterns are both built of groups and repeats. */
+export interface Group<Part> {
+  readonly kind: "sequence" | "choice";
+  readonly parts: readonly Part[];
+}
+
+export interface Repeat<Part> {
+  readonly kind: "repeat";
+  readonly item: Part;
+  readonly least: number;
+  readonly most: number;
+}
+
 export type Grammar =
   | { readonly kind: "byte"; readonly low: number; readonly high: number }
-  | { readonly kind: "sequence" | "choice"; readonly parts: readonly Grammar[] }
-  | { readonly kind: "repeat"; readonly item: Grammar; readonly least: number; readonly most: number }
+  | Group<Grammar>
+  | Repeat<Grammar>
   | Rule;
 
 /** Its body is set after it is made, so that it can hold itself. */

@@ -19,7 +19,8 @@ import {
   unsupported,
 } from "./keywords.ts";
 import { closedRange, numberGrammar } from "./numbers.ts";
-import { stringGrammar } from "./strings.ts";
+import type { Budget } from "./stacks.ts";
+import { Strings } from "./strings.ts";
 
 const comma = sequence(",", optional(" ")), colon = sequence(":", optional(" "));
 
@@ -61,14 +62,29 @@ const namedKeys = ({ properties = {}, required = [] }: Schema): string[] => [
   ...new Set([...Object.keys(properties), ...required]),
 ];
 
+/** The parts of a schema that have an `$id` or an `$anchor`, by what a `$ref` calls them. */
+function namedParts(root: unknown): Map<unknown, object> {
+  const named = new Map<unknown, object>(), parts = new Set([root]);
+  for (const part of parts) {
+    if (typeof part !== "object" || part === null) continue;
+    const { $id, $anchor } = part as Record<string, unknown>;
+    named.set($id, part);
+    if (typeof $anchor === "string") named.set(`#${$anchor}`, part);
+    for (const inner of Object.values(part)) parts.add(inner);
+  }
+  return named;
+}
+
 class Builder {
   readonly #root: unknown;
   readonly #rules = new Map<unknown, Rule>();
-  readonly #atoms = new Map<string, Grammar>();
+  readonly #strings: Strings;
+  #named: Map<unknown, object> | undefined;
   #depth = 0;
   #parts = 0;
 
-  constructor(root: unknown) {
+  constructor(root: unknown, budget: Budget) {
+    this.#strings = new Strings(budget);
     this.#root = root;
   }
 
@@ -88,7 +104,11 @@ class Builder {
   }
 
   #referred(reference: string): unknown {
-    if (!/^#(\/|$)/.test(reference)) throw unsupported(`the $ref ${shown(reference)}, which is outside it`);
+    if (!/^#(\/|$)/.test(reference)) {
+      const named = (this.#named ??= namedParts(this.#root)).get(reference);
+      if (named) return named;
+      throw unsupported(`the $ref ${shown(reference)}, which is outside it`);
+    }
     return reference.split("/").slice(1).reduce((parent, step) => {
       const key = step.replace(/(%[\da-f]{2})+/gi, decodeURIComponent).replaceAll("~1", "/").replaceAll("~0", "~");
       if (typeof parent === "object" && parent !== null && Object.hasOwn(parent, key)) return Reflect.get(parent, key);
@@ -125,6 +145,8 @@ class Builder {
         if (types.some((type) => type !== "object") || a.enum) return false;
         const keys = namedKeys(a), of = (schema: Schema, key: string) => this.#alternatives(propertyOf(schema, key));
         if (keys.length > 0 && b.required?.some((key) => !keys.includes(key))) return true;
+        // What it says of the values may then hold only for the keys of its pattern.
+        if (b.propertyNames) return false;
         // Tags come first, as other properties may lead back to this schema.
         const isTag = (key: string): boolean =>
           of(a, key).every((schema) => !typesOf(schema).includes("object") || schema.enum);
@@ -158,7 +180,7 @@ class Builder {
       case "array":
         return schema.uniqueItems && schema.maxItems !== 1 ? this.#set(schema) : this.#array(schema);
       case "string":
-        return stringGrammar(schema, this.#atoms);
+        return this.#strings.grammarOf(schema);
       case "number":
       case "integer":
         return numberGrammar(schema, type === "integer");
@@ -170,7 +192,7 @@ class Builder {
   }
 
   #array({ prefixItems = [], items = true, minItems = 0, maxItems = Infinity }: Schema): Grammar | undefined {
-    const most = items === false ? Math.min(maxItems, prefixItems.length) : maxItems;
+    const most = isNever(items) ? Math.min(maxItems, prefixItems.length) : maxItems;
     if (minItems > most) return undefined;
     if (most === 0) return sequence("[]");
     const first = prefixItems.slice(0, most).map((item, at) => this.value(`prefixItems/${at}`, item));
@@ -204,7 +226,7 @@ class Builder {
 
   #dictionary(schema: Schema): Grammar | undefined {
     const { additionalProperties = true, propertyNames = true, minProperties = 0, maxProperties = Infinity } = schema;
-    const most = additionalProperties === false ? 0 : maxProperties;
+    const most = isNever(additionalProperties) ? 0 : maxProperties;
     if (minProperties > most) return undefined;
     if (most === 0) return sequence("{}");
     // A grammar cannot keep a key from coming twice.
@@ -241,9 +263,9 @@ class Builder {
 }
 
 /** `name` is the schema's, for errors. */
-export function jsonGrammar(op: string, name: string, schema: unknown): Grammar {
+export function jsonGrammar(op: string, name: string, schema: unknown, budget: Budget): Grammar {
   try {
-    return new Builder(schema).value("", schema);
+    return new Builder(schema, budget).value("", schema);
   } catch (error) {
     if (!(error instanceof SchemaFault)) throw error;
     const place = error.path.length > 0 ? `, at ${shown(error.path.join("/"))},` : "";

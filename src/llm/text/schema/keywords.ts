@@ -20,7 +20,8 @@ export interface Schema {
   readonly multipleOf?: number;
   readonly minLength?: number;
   readonly maxLength?: number;
-  readonly pattern?: string;
+  /** All of these must match. */
+  readonly pattern?: readonly string[];
   readonly format?: string;
   readonly prefixItems?: readonly unknown[];
   readonly items?: unknown;
@@ -76,7 +77,7 @@ const kinds: Record<keyof Schema, Kind> = {
   multipleOf: ["a number above 0", (value) => Number.isFinite(value) && value as number > 0],
   minLength: count,
   maxLength: count,
-  pattern: text,
+  pattern: ["a string", (value) => isString((value as unknown[])[0])],
   format: text,
   prefixItems: ["a list", Array.isArray],
   items: schema,
@@ -100,7 +101,7 @@ const annotations = new Set([
 
 /** Writes the keywords of older drafts and of OpenAPI as today's, and leaves out those that ask for nothing. */
 function modern({ nullable, additionalItems, ...given }: Record<string, unknown>): Record<string, unknown> {
-  const { items, type, discriminator, required = [] } = given;
+  const { items, type, pattern, patternProperties, contentEncoding, discriminator, required = [] } = given;
   if (type !== undefined) given.type = [type, nullable === true ? "null" : []].flat();
   if (Array.isArray(items)) Object.assign(given, { prefixItems: items, items: additionalItems });
   for (const [open, closed] of [["exclusiveMinimum", "minimum"], ["exclusiveMaximum", "maximum"]]) {
@@ -108,7 +109,17 @@ function modern({ nullable, additionalItems, ...given }: Record<string, unknown>
   }
   if (given.uniqueItems === false) given.uniqueItems = undefined;
   if (given.multipleOf === 1 && type === "integer") given.multipleOf = undefined;
-  if (given.contentEncoding === "base64") Object.assign(given, { format: "base64", contentEncoding: undefined });
+  if (pattern !== undefined) given.pattern = [pattern];
+  if (contentEncoding === "base64" || contentEncoding === "base64url") {
+    Object.assign(given, { format: contentEncoding, contentEncoding: undefined });
+  }
+  // A dictionary whose keys have a pattern is given no other keys.
+  const patterned = isRecord(patternProperties) ? Object.entries(patternProperties) : [];
+  if (patterned.length === 1 && given.properties === undefined && given.required === undefined) {
+    const [[pattern, additionalProperties]] = patterned,
+      propertyNames = allOf(given.propertyNames ?? true, { pattern });
+    Object.assign(given, { propertyNames, additionalProperties, patternProperties: undefined });
+  }
   // A union's tag must be written, even where each choice has a default for it.
   const tag = isRecord(discriminator) ? discriminator.propertyName : undefined;
   if (typeof tag === "string" && Array.isArray(required)) given.required = [...required, tag];
@@ -120,10 +131,15 @@ export function isNever(given: unknown): boolean {
   return given === false || isRecord(given) && isRecord(given.not) && Object.keys(given.not).length === 0;
 }
 
+const conversionAdvice = "convert it to JSON Schema, as z.toJSONSchema does for zod";
+
 export function checkSchema(given: unknown): Schema {
   if (isNever(given)) return { type: [] };
   if (given === true) return {};
-  if (!isRecord(given)) throw new SchemaFault(`must be an object, not ${shown(given)}`);
+  if (!isRecord(given)) {
+    const advice = typeof given === "object" && given !== null && "~standard" in given ? `; ${conversionAdvice}` : "";
+    throw new SchemaFault(`must be an object, not ${shown(given)}${advice}`);
+  }
   const { const: constant, ...others } = modern(given);
   const entries = Object.entries(others).filter(([key, value]) => {
     if (value === undefined || annotations.has(key) || key.startsWith("x-")) return false;
@@ -162,7 +178,7 @@ export function both(a: Schema, b: Schema): Schema {
     if (b[key] === undefined || b[key] === a[key] || key === "properties" || key === "prefixItems") continue;
     if (key === "type") merged.type = sharedTypes(a.type!, b.type!);
     else if (key === "enum") merged.enum = sharedValues(a.enum!, b.enum!);
-    else if (key === "required") merged.required = [...a.required!, ...b.required!];
+    else if (key === "required" || key === "pattern") merged[key] = [...new Set([...a[key]!, ...b[key]!])];
     else if (kinds[key] === schema) merged[key] = allOf(a[key], b[key]);
     else if (/min/i.test(key)) merged[key] = Math.max(a[key] as number, b[key] as number);
     else if (/max/i.test(key)) merged[key] = Math.min(a[key] as number, b[key] as number);

@@ -1,16 +1,22 @@
-// The grammar of JSON strings that have a length, a pattern or a format.
+// The grammar of JSON strings that have a length, patterns or a format.
 
 import { shown } from "../../../tensor/arguments.ts";
-import { characters, choice, type Grammar, type Range, sequence } from "./grammar.ts";
-import { type Schema, SchemaFault, unsupported } from "./keywords.ts";
-import { group, ofLength, one, type Term } from "./terms.ts";
+import { characters, choice, type Grammar, lazyRules, type Range, repeat, sequence } from "./grammar.ts";
+import { type Schema, unsupported } from "./keywords.ts";
+import { Matcher, mayEnd, type Way } from "./matcher.ts";
+import { anyCharacter, type CharacterSet, lastCodePoint, PatternReader } from "./pattern.ts";
+import type { Budget } from "./stacks.ts";
 
-const lastCodePoint = 0x10ffff;
 const unescaped: readonly Range[] = [[0x20, 0x21], [0x23, 0x5b], [0x5d, lastCodePoint]];
 const escaped = [...Array(0x20).keys(), 0x22, 0x5c];
 
 /** One character from the ranges, as JSON.stringify writes it. */
-function character(ranges: readonly Range[]): Grammar {
+function character(given: readonly Range[]): Grammar {
+  const ranges: [number, number][] = [];
+  for (const [low, high] of given.toSorted(([a], [b]) => a - b)) {
+    if (ranges.at(-1)?.[1] === low - 1) ranges.at(-1)![1] = high;
+    else ranges.push([low, high]);
+  }
   const escapes = escaped.filter((code) => ranges.some(([low, high]) => low <= code && code <= high));
   return choice([
     ...ranges.flatMap(([low, high]) =>
@@ -18,87 +24,6 @@ function character(ranges: readonly Range[]): Grammar {
     ),
     ...escapes.map((code) => JSON.stringify(String.fromCharCode(code)).slice(1, -1)),
   ]);
-}
-
-const anyCharacter: Grammar = character([[0, lastCodePoint]]);
-
-const reachesFar = (atom: string): boolean => /\\[pP]|\\u[{dD]|[\ud800-\udfff]/.test(atom);
-
-/** Asks the runtime which characters an atom matches, so that classes and escapes mean just what they do to it. */
-function rangesOf(atom: string): Range[] {
-  // An atom treats alike all the characters beyond those that it could speak of.
-  const last = reachesFar(atom) ? lastCodePoint : /[^\0-~]|\\[sSux]|^\.$/.test(atom) ? 0x10000 : 0x80;
-  const pattern = new RegExp(atom, "u"), ranges: [number, number][] = [];
-  for (let code = 0; code <= last; code++) {
-    if (!pattern.test(String.fromCodePoint(code))) continue;
-    if (ranges.at(-1)?.[1] !== code - 1) ranges.push([code, code]);
-    ranges.at(-1)![1] = code === last ? lastCodePoint : code;
-  }
-  return ranges;
-}
-
-const anything: Term = { ...one(anyCharacter), least: 0, most: Infinity };
-
-const mostPatternLength = 4096, deepestGroups = 32, mostAtoms = 200, mostFarAtoms = 16;
-const atoms = /\[(?:\\[^]|[^\]\\])*\]|\\(?:[pPu]\{[^}]*\}|u\w{4}|x\w\w|c\w|[^])|\./uy;
-
-/** Reads a regular expression that the runtime has already found to be well formed. */
-class PatternReader {
-  readonly #pattern: string;
-  readonly #atoms: Map<string, Grammar>;
-  #at = 0;
-
-  constructor(pattern: string, known: Map<string, Grammar>) {
-    this.#pattern = pattern;
-    this.#atoms = known;
-  }
-
-  #take(expression: RegExp): RegExpExecArray | null {
-    expression.lastIndex = this.#at;
-    const found = expression.exec(this.#pattern);
-    this.#at += found?.[0].length ?? 0;
-    return found;
-  }
-
-  /** The terms of each alternative. Anything may stand where the whole pattern is not anchored. */
-  alternatives(depth: number): Term[][] {
-    if (depth > deepestGroups) throw unsupported(`a pattern whose groups nest more than ${deepestGroups} deep`);
-    const alternatives: Term[][] = [];
-    do {
-      const terms = depth > 0 || this.#take(/\^/y) ? [] : [anything];
-      while (!this.#take(depth > 0 ? /(?=[|)])/y : /(?=\$?(\||$))/y)) terms.push(this.#quantified(this.#atom(depth)));
-      alternatives.push(depth > 0 || this.#take(/\$/y) ? terms : [...terms, anything]);
-    } while (this.#take(/\|/y));
-    return alternatives;
-  }
-
-  #atom(depth: number): Term {
-    const refused = this.#take(/\(\?(?!:|<\w)<?.|\\[bBk1-9]|[$^]/y);
-    if (refused) throw unsupported(`${shown(refused[0])} within the pattern ${shown(this.#pattern)}`);
-    if (this.#take(/\((\?:|\?<\w+>)?/y)) {
-      const inner = this.alternatives(depth + 1);
-      this.#take(/\)/y);
-      return group(inner);
-    }
-    const atom = this.#take(atoms)?.[0];
-    if (atom === undefined) return one(sequence(JSON.stringify(this.#take(/[^]/uy)![0]).slice(1, -1)));
-    if (!this.#atoms.has(atom)) {
-      const known = [...this.#atoms.keys(), atom];
-      if (known.length > mostAtoms || known.filter(reachesFar).length > mostFarAtoms) {
-        throw unsupported("too many different classes of characters in its patterns");
-      }
-      this.#atoms.set(atom, character(rangesOf(atom)));
-    }
-    return one(this.#atoms.get(atom)!);
-  }
-
-  #quantified(term: Term): Term {
-    const found = this.#take(/(?:([*+?])|\{(\d+)(,?)(\d*)\})\??/y);
-    if (!found) return term;
-    const [, sign, from, comma, to] = found;
-    if (sign) return { ...term, least: sign === "+" ? 1 : 0, most: sign === "?" ? 1 : Infinity };
-    return { ...term, least: Number(from), most: comma ? Number(to || Infinity) : Number(from) };
-  }
 }
 
 const raw = String.raw;
@@ -127,35 +52,101 @@ const formats = new Map(Object.entries({
   url: uri,
   uuid: uuid("[1-8]"),
   base64: `(${sextet}{4})*(${sextet}{2}(==|${sextet}=))?`,
+  base64url: raw`([\w-]{4})*([\w-]{2,3})?`,
   // The rest are pydantic's.
   ipvanyaddress: `(${ipv4}|${ipv6})`,
   ...Object.fromEntries([..."1345678"].map((version) => [`uuid${version}`, uuid(version)])),
   ...Object.fromEntries(["binary", "password", "path", "file-path", "directory-path"].map((name) => [name, anyText])),
 }));
 
-function patternOf({ pattern, format }: Schema): string {
-  if (pattern === undefined) {
-    if (format === undefined) return `^${anyText}$`;
-    if (formats.has(format)) return `^${formats.get(format)}$`;
-    throw unsupported(`the format ${shown(format)}`);
-  }
-  if (pattern.length > mostPatternLength) throw unsupported(`a pattern of more than ${mostPatternLength} characters`);
-  // People escape punctuation that needs no escape, which the Unicode mode forbids.
-  const hexEscape = (sign: string): string => `\\x${sign.charCodeAt(0).toString(16)}`;
-  const strict = pattern.replace(/\\([^])/g, (all, sign) => /[ !"#%&',:;<=>@_`~-]/.test(sign) ? hexEscape(sign) : all);
-  try {
-    new RegExp(strict, "u");
-  } catch (error) {
-    throw new SchemaFault(`has a faulty pattern: ${(error as Error).message}`);
-  }
-  return strict;
+/** Gives a test of whether a goal can be reached from a node, which remembers what each search has shown. */
+function reachability<Node>(
+  keyOf: (node: Node) => string | number,
+  isGoal: (node: Node) => boolean,
+  successorsOf: (node: Node) => Node[],
+): (start: Node) => boolean {
+  const known = new Map<string | number, boolean>();
+  return (start) => {
+    const reached = new Map([[keyOf(start), { node: start, from: undefined as string | number | undefined }]]);
+    for (const [key, { node }] of reached) {
+      if (known.get(key) === false) continue;
+      if (known.has(key) || isGoal(node)) {
+        for (let at: typeof key | undefined = key; at !== undefined; at = reached.get(at)!.from) known.set(at, true);
+        return true;
+      }
+      for (const next of successorsOf(node)) {
+        if (!reached.has(keyOf(next))) reached.set(keyOf(next), { node: next, from: key });
+      }
+    }
+    for (const key of reached.keys()) known.set(key, false);
+    return false;
+  };
 }
 
-/** Undefined if there are no such strings. `known` keeps the grammars of a pattern's atoms. */
-export function stringGrammar(schema: Schema, known: Map<string, Grammar>): Grammar | undefined {
-  const { minLength = 0, maxLength = Infinity } = schema;
-  if (!known.has("[^]")) known.set("[^]", anyCharacter);
-  const alternatives = new PatternReader(patternOf(schema), known).alternatives(0)
-    .flatMap((terms) => ofLength(terms, minLength, maxLength) ?? []);
-  return alternatives.length > 0 ? sequence('"', choice(alternatives), '"') : undefined;
+/** A way to go on, and the length so far, which is counted only as far as it matters. */
+type Place = readonly [way: Way, length: number];
+
+/** Makes the grammars of one schema's strings. */
+export class Strings {
+  readonly #reader = new PatternReader();
+  readonly #budget: Budget;
+  readonly #grammars = new Map<string, Grammar | undefined>();
+  readonly #characters = new Map<string, Grammar>();
+
+  constructor(budget: Budget) {
+    this.#budget = budget;
+  }
+
+  /** Undefined if there are no such strings. */
+  grammarOf({ pattern: patterns = [], format, minLength = 0, maxLength = Infinity }: Schema): Grammar | undefined {
+    if (minLength > maxLength) return undefined;
+    const usual = format === undefined ? anyText : formats.get(format);
+    if (usual === undefined && patterns.length === 0) throw unsupported(`the format ${shown(format)}`);
+    const matching = (sources: readonly string[]) => {
+      const key = JSON.stringify([sources, minLength, maxLength]);
+      if (!this.#grammars.has(key)) this.#grammars.set(key, this.#matching(sources, minLength, maxLength));
+      return this.#grammars.get(key);
+    };
+    // A pattern may ask for a way to write its format that is not one of the usual ones.
+    const inside = usual === undefined || usual === anyText
+      ? matching(patterns)
+      : matching([...patterns, `^${usual}$`]) ?? (patterns.length > 0 ? matching(patterns) : undefined);
+    return inside && sequence('"', inside, '"');
+  }
+
+  #character(ranges: readonly Range[]): Grammar {
+    const key = ranges.join();
+    if (!this.#characters.has(key)) this.#characters.set(key, character(ranges));
+    return this.#characters.get(key)!;
+  }
+
+  /** It has a rule for each place from which a string can still end, so a reply never comes to a dead end. */
+  #matching(sources: readonly string[], minLength: number, maxLength: number): Grammar | undefined {
+    if (sources.length === 0) return repeat(this.#character(anyCharacter.ranges), minLength, maxLength);
+    const sets = new Set<CharacterSet>(), patterns = sources.map((source) => this.#reader.read(source, sets));
+    const matcher = new Matcher(patterns, sets, this.#budget),
+      mostCounted = maxLength < Infinity ? maxLength : minLength;
+    const waysAfter = (way: Way): Way[] => {
+      const ways = [...matcher.movesFrom(way).keys()];
+      this.#budget.spend(8 * ways.length);
+      return ways;
+    };
+    const canMatch = reachability(({ id }) => id, mayEnd, waysAfter);
+    const keyOf = ([way, length]: Place): string => `${way.id} ${length}`;
+    const isWhole = ([way, length]: Place): boolean => length >= minLength && mayEnd(way);
+    const placesAfter = ([way, length]: Place): Place[] =>
+      length < maxLength
+        ? waysAfter(way).filter(canMatch).map((next) => [next, Math.min(length + 1, mostCounted)])
+        : [];
+    const canEnd = reachability(keyOf, isWhole, placesAfter), ruleOf = lazyRules();
+    const restFrom = (place: Place): Grammar =>
+      ruleOf(keyOf(place), () => {
+        const moves = matcher.movesFrom(place[0]);
+        const onward = placesAfter(place).filter(canEnd)
+          .map((next) => sequence(this.#character(moves.get(next[0])!), restFrom(next)));
+        return choice(isWhole(place) ? ["", ...onward] : onward);
+      });
+    const starts = matcher.starts.map((way): Place => [way, 0]).filter(canEnd);
+    return starts.length > 0 ? choice(starts.map(restFrom)) : undefined;
+  }
 }
