@@ -113,6 +113,11 @@ export function linear(x: Tensor, w: Tensor | Quantized, bias?: Tensor): Tensor 
   });
 }
 
+/** `linear` with a result in f32, whatever the floats of `x`. Nothing is checked. */
+export function linearToF32(x: Tensor, w: Quantized): Tensor {
+  return runOp("linear", [], [x, w], (op) => product(op, x, { quantized: w, isTransposed: true }, undefined, "f32"));
+}
+
 /**
  * Multiplies each token by the experts chosen for it, and by no others. `experts` is `[e, in, out]`, or `[e, out, in]`
  * if it is quantised, and `ids` is `[t, used]`. `x` is `[t, in]`, or `[t, used, in]` to give each choice a row of its

@@ -49,9 +49,8 @@ pub const Hardware = struct {
             .{handle},
         );
         defer allocator.free(families);
-        hardware.queue_family = for (families, 0..) |family, index| {
-            if (family.queueFlags & vk.QUEUE_COMPUTE_BIT != 0) break @intCast(index);
-        } else return hardware.lacking("a compute queue");
+        hardware.queue_family = chooseFamily(families, hardware.properties.vendorID) orelse
+            return hardware.lacking("a compute queue");
 
         const extensions = try loader.Extensions.list(commands.EnumerateDeviceExtensionProperties, .{ handle, null });
         defer extensions.deinit();
@@ -241,6 +240,30 @@ pub const Hardware = struct {
         };
     }
 };
+
+/// The first that computes. On NVIDIA's GPUs barriers and submits are quicker in one that cannot draw.
+fn chooseFamily(families: []const vk.QueueFamilyProperties, vendor: u32) ?u32 {
+    for ([_]u32{ if (vendor == nvidia_vendor) vk.QUEUE_GRAPHICS_BIT else 0, 0 }) |unwanted| {
+        for (families, 0..) |family, index| {
+            const computes = family.queueFlags & vk.QUEUE_COMPUTE_BIT != 0;
+            if (computes and family.queueFlags & unwanted == 0) return @intCast(index);
+        }
+    }
+    return null;
+}
+
+test "a family that cannot draw is preferred only on NVIDIA's GPUs" {
+    const compute = vk.QUEUE_COMPUTE_BIT;
+    const families = [_]vk.QueueFamilyProperties{
+        .{},
+        .{ .queueFlags = compute | vk.QUEUE_GRAPHICS_BIT },
+        .{ .queueFlags = compute },
+    };
+    try std.testing.expectEqual(2, chooseFamily(&families, nvidia_vendor));
+    try std.testing.expectEqual(1, chooseFamily(families[0..2], nvidia_vendor));
+    try std.testing.expectEqual(1, chooseFamily(&families, vk.VENDOR_ID_MESA));
+    try std.testing.expectEqual(null, chooseFamily(families[0..1], nvidia_vendor));
+}
 
 test "subgroups are used only when their size is certain" {
     const compute = vk.SHADER_STAGE_COMPUTE_BIT;

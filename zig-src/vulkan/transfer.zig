@@ -9,6 +9,8 @@ const staging_bytes = @import("queue.zig").staging_bytes;
 
 /// Moving a byte takes about as long as this many operations.
 const byte_cost = 16;
+/// Up to this many bytes travel inside the command, so the device need not fetch them across the bus.
+const most_inline_bytes = 4096;
 
 pub fn copy(queue: *Queue, to: Range, from: Range) Error!void {
     recordCopy(queue, try queue.next(.transfer), to, from);
@@ -27,6 +29,11 @@ pub fn fill(queue: *Queue, range: Range, byte: u8) Error!void {
 }
 
 pub fn upload(queue: *Queue, to: Range, bytes: []const u8) Error!void {
+    if (bytes.len > 0 and bytes.len <= most_inline_bytes and (to.offset | bytes.len) % 4 == 0) {
+        const buffer = try queue.next(.transfer);
+        queue.device.commands.CmdUpdateBuffer(buffer, to.block.buffer, to.offset, bytes.len, bytes.ptr);
+        return queue.charge(byte_cost * bytes.len);
+    }
     var done: usize = 0;
     while (done < bytes.len) : (done += staging_bytes) {
         const staged = try queue.reserveStaging(@min(staging_bytes, bytes.len - done));

@@ -51,6 +51,7 @@ pub const DRIVER_ID_MOLTENVK = 14;
 pub const PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU = 1;
 pub const PHYSICAL_DEVICE_TYPE_DISCRETE_GPU = 2;
 pub const PHYSICAL_DEVICE_TYPE_CPU = 4;
+pub const QUEUE_GRAPHICS_BIT = 0x1;
 pub const QUEUE_COMPUTE_BIT = 0x2;
 pub const SHADER_STAGE_COMPUTE_BIT = 0x20;
 pub const SUBGROUP_FEATURE_VOTE_BIT = 0x2;
@@ -789,6 +790,7 @@ pub const DeviceCommands = struct {
     ) callconv(.c) void,
     CmdCopyBuffer: *const fn (CommandBuffer, Buffer, Buffer, u32, ?*const BufferCopy) callconv(.c) void,
     CmdFillBuffer: *const fn (CommandBuffer, Buffer, u64, u64, u32) callconv(.c) void,
+    CmdUpdateBuffer: *const fn (CommandBuffer, Buffer, u64, u64, [*]const u8) callconv(.c) void,
     CmdResetQueryPool: *const fn (CommandBuffer, QueryPool, u32, u32) callconv(.c) void,
     CmdWriteTimestamp: *const fn (CommandBuffer, u32, QueryPool, u32) callconv(.c) void,
 };

@@ -15,7 +15,7 @@ export interface AttendSettings {
 
 /**
  * Causal attention, which may keep the keys and values. It gets f32 `[n, heads, steps, headWidth]`, with q and k
- * already turned and with `kvHeads` heads in k and v, and gives the shape of q.
+ * already turned and with `kvHeads` heads in k and v, and gives the shape of q, in any float dtype.
  */
 export type Attend = (layer: number, q: Tensor, k: Tensor, v: Tensor, settings: AttendSettings) => Tensor;
 
@@ -52,7 +52,7 @@ function selfAttention(plan: WeightPlan, config: DecoderConfig, layer: number, n
       const [n, steps] = x.shape, results = qkv.apply(x), parts = isFused ? split(results[0], sizes, -1) : results;
       const [q, k, v] = parts.map((part, i) => part.reshape([n, steps, sizes[i] / headWidth, headWidth]));
       const [queries, keys, values] = [rotate(qNorm(q)), rotate(kNorm(k)), v].map(swapStepsAndHeads);
-      const mixed = attend(layer, queries, keys, values, settings).cast("f32");
+      const mixed = attend(layer, queries, keys, values, settings);
       return output.apply(swapStepsAndHeads(mixed).reshape([n, steps, sizes[0]]))[0];
     },
   };

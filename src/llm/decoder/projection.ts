@@ -1,6 +1,7 @@
 // Products with a model's matrices.
 
-import { linear, split, type Tensor } from "../../../mod.ts";
+import { linear, Quantized, split, type Tensor } from "../../../mod.ts";
+import { linearToF32 } from "../../ops/linear.ts";
 import { modes } from "../../tensor/modes.ts";
 import type { StoredWeight } from "../checkpoint/stored.ts";
 import type { DecoderConfig } from "./config.ts";
@@ -48,14 +49,15 @@ export class Projections {
     });
   }
 
-  /** Each member's result. */
+  /** Each member's result, in f32. */
   apply(x: Tensor): Tensor[] {
     return this.#products.flatMap(({ members, matrix, bias }) => {
-      const product = linear(members[0].name === "lm_head" ? x : narrowedFor(matrix, x), matrix.value).cast("f32");
+      const rows = members[0].name === "lm_head" ? x : narrowedFor(matrix, x), { value } = matrix;
+      const product = value instanceof Quantized ? linearToF32(rows, value) : linear(rows, value).cast("f32");
       const joined = bias ? product.add(bias.value) : product;
       const results = members.length > 1 ? split(joined, members.map(({ outputs }) => outputs), -1) : [joined];
       return members.map(({ name, adapter }, i) => {
-        return adapter ? results[i].add(this.#asStored(name, adapter(x))) : results[i];
+        return adapter ? results[i].add(this.#asStored(name, adapter(x.cast("f32")))) : results[i];
       });
     });
   }

@@ -56,7 +56,9 @@ pub const Plan = struct {
             // One workgroup fills a multiprocessor, so the activations are staged once there. Its size also tells the
             // compiler how many registers to use.
             const is_light = plan.rows <= 2 and plan.by_integers;
-            plan.threads = @min(traits.threads, @as(u32, if (is_light) 1024 else 512));
+            // One row of floats has little to stage, and is quicker with two workgroups there.
+            const is_plain = plan.rows == 1 and work.weights.form != .blocks;
+            plan.threads = @min(traits.threads, @as(u32, if (is_light) 1024 else if (is_plain) 256 else 512));
             if (!is_light and !block.quants.has_high) plan.columns = 4;
         }
         if (work.norm) |norm| {

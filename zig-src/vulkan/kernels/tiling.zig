@@ -18,6 +18,8 @@ pub const Tile = struct {
     slices: u32 = 1,
     /// Pairs of tiles in shared memory.
     stages: u32 = 1,
+    /// It pays only by decoding each weight for more rows.
+    needs_blocks: bool = false,
 
     fn parts(tile: Tile) u32 {
         return tile.m / tile.part_m * (tile.n / tile.part_n);
@@ -38,12 +40,15 @@ const plain_tiles = [_]Tile{
     .{ .m = 128, .n = 4, .k = 16, .part_m = 4, .part_n = 4, .slices = 4, .stages = 2 },
 };
 
-/// With 48 KiB of shared memory, the first three are the largest that are 64 deep. Lines of that depth fill whole lines
+/// With 48 KiB of shared memory, the first four are the largest that are 64 deep. Lines of that depth fill whole lines
 /// of the cache, and halve the barriers.
 const cooperative_tiles = [_]Tile{
     .{ .m = 192, .n = 128, .k = 64, .part_m = 48, .part_n = 64 },
     .{ .m = 128, .n = 192, .k = 64, .part_m = 64, .part_n = 48 },
     .{ .m = 160, .n = 128, .k = 64, .part_m = 80, .part_n = 32 },
+    .{ .m = 256, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .needs_blocks = true },
+    .{ .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 32 },
+    .{ .m = 128, .n = 64, .k = 64, .part_m = 32, .part_n = 32 },
     .{ .m = 128, .n = 256, .k = 32, .part_m = 64, .part_n = 64 },
     .{ .m = 256, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
     .{ .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64 },
@@ -131,6 +136,7 @@ pub fn choose(traits: *const Traits, request: Request) ?Tiling {
     const most_sums: u32 = if (request.side > 0 or (request.lean and traits.many_registers)) 128 else 64;
     for (tilesFor(traits, request)) |tile| {
         var tiling = fit(traits, tile, request) orelse continue;
+        if (tile.needs_blocks and !request.decodes) continue;
         // A line of the tile holds whole pieces of 16 weights.
         if (request.decodes and (if (request.b_along_k) tiling.tile.k else tile.n) < 16) continue;
         if (request.decodes and !std.math.isPowerOfTwo(tile.n)) continue;
@@ -221,6 +227,8 @@ const Costs = struct {
     fetch: f32,
     /// For each run of neighbouring elements that is fetched.
     run: f32,
+    /// For a run along k that is half a line of the cache, in the first tile that reads it from memory.
+    short_run: f32 = 0,
     /// For a weight from blocks.
     decode: f32,
     /// For each of a tile's results and partial sums.
@@ -250,17 +258,18 @@ const Costs = struct {
         .fetched_per_register = 0.75,
     };
     const cooperative: Costs = .{
-        .product = 0.00049,
-        .shared_read = 0.0095,
-        .fetch = 0.035,
-        .run = 0.39,
-        .decode = 0.11,
-        .result = 0.23,
+        .product = 0.0003,
+        .shared_read = 0.0066,
+        .fetch = 0.023,
+        .run = 0.53,
+        .short_run = 0.63,
+        .decode = 0.071,
+        .result = 0.36,
         .sum = 0,
-        .step_latency = 320,
-        .group_latency = 300,
-        .lone_step = 0.89,
-        .lone_result = 0.02,
+        .step_latency = 850,
+        .group_latency = 3700,
+        .lone_step = 0.43,
+        .lone_result = 0.013,
         .fetched_per_register = 2,
     };
     /// Its parts are all of much the same size, so the products count among the reads.
@@ -283,6 +292,14 @@ const Costs = struct {
     const finish_sum = 0.25;
 };
 
+/// A step's share of them.
+fn shortRuns(request: Request, tile: Tile) f32 {
+    if (tile.k >= 64) return 0;
+    const of_a = float(tile.m) / float(@max(1, divCeil(request.shape.n, tile.n)));
+    const of_b = float(tile.n) / float(@max(1, divCeil(request.shape.m, tile.m)));
+    return (if (request.a_along_k) of_a else 0) + if (request.b_along_k and !request.decodes) of_b else 0;
+}
+
 /// Workgroups either keep a multiprocessor busy or wait on their own latency; the longer of the two rules.
 fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
     const costs: Costs = if (request.side == 0) .plain else if (request.is_f32) .split else .cooperative;
@@ -297,7 +314,8 @@ fn estimate(traits: *const Traits, request: Request, tiling: Tiling) f64 {
     const b_runs = float(tile.n * tile.k / fetchedRun(tile.n, tile.k, request.b_along_k));
     const loading = fetched * costs.fetch + a_runs * costs.run +
         if (request.decodes) float(tile.n * tile.k) * costs.decode else b_runs * costs.run;
-    const step = area * float(tile.k) * (costs.product + costs.shared_read * reads_per_product) + loading;
+    const step = area * float(tile.k) * (costs.product + costs.shared_read * reads_per_product) + loading +
+        shortRuns(request, tile) * costs.short_run;
 
     const per_unit = float(divCeil(groupCount(request, tiling), traits.units));
     const registers = @min(255, 48 + 1.5 * float(sumsEach(tiling)) + fetched / threads / costs.fetched_per_register);
