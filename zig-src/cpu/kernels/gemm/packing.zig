@@ -77,7 +77,7 @@ pub fn findKept(product: *Product, entries: usize) void {
         right.region.offset,
         right.batches.start,
         @as(u64, @backingInt(right.dtype)) | @as(u64, @backingInt(product.engine)) << 32,
-        product.k | product.block << 32,
+        product.k | product.kept_block << 32,
         product.n,
         distinct,
         @bitCast([2]i32{ right.row_stride, right.column_stride }),
@@ -99,8 +99,10 @@ fn useKept(product: *Product, copy: Packed, dtype: storage.Float, distinct: usiz
     const data = copy.data orelse return;
     product.packed_right = .{ .address = @intFromPtr(data), .dtype = dtype };
     if (copy.filled) return;
-    const band = product.maxColumns();
-    Pieces.fill(&.{ .product = product, .lines = product.n, .band = band, .pack = Product.packBlock }, distinct);
+    var whole = product.*;
+    whole.block = product.kept_block;
+    const band = whole.maxColumns();
+    Pieces.fill(&.{ .product = &whole, .lines = product.n, .band = band, .pack = Product.packBlock }, distinct);
 }
 
 /// A piece of an operand is one block of the depth, of a band of its rows or columns.

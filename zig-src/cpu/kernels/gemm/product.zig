@@ -130,6 +130,8 @@ pub const Product = struct {
     engine: Engine = undefined,
     /// The depth of a block, from `plan`.
     block: usize = undefined,
+    /// The depth of a block of `packed_right`, from `plan`. It holds whole blocks.
+    kept_block: usize = undefined,
     /// The whole right operand of every entry, if it is constant and has been packed. Its elements are words, or
     /// else 16-bit floats that `compute` widens into words.
     packed_right: ?storage.Floats = null,
@@ -144,20 +146,28 @@ pub const Product = struct {
         product.engine = engine;
         if (product.right == .bytes) {
             product.block = product.right.bytes.blockWords();
+            product.kept_block = product.block;
             return;
         }
         const streams_right = product.m <= 4 * micro.panel_rows and product.n > 256 and
             product.right == .matrices and product.right.matrices.column_stride == 1;
         var limit: usize = if (lefts.isCopied(product) or product.right == .decoded) max_copied_depth else max_depth;
-        if (streams_right) limit = max_streamed_depth;
         if (engine.is(.tiles)) {
             // The worker's strip must hold what is gathered, transposed or decoded on the way.
             limit = if (lefts.hasStoredRows(product)) tiles.max_depth_words else max_depth;
             if (product.right == .decoded and !product.right.decoded.writes_tiles) limit = max_copied_depth;
         }
-        const blocks = simd.roundUp(simd.divCeil(product.k, limit * engine.termsPerWord()), parts);
-        const unit = if (product.right == .decoded) product.right.decoded.depth_unit else engine.depthUnit();
-        product.block = simd.roundUp(simd.divCeil(product.k, blocks), unit);
+        const usual = product.blockWithin(limit, parts);
+        const is_shallow = streams_right and !engine.is(.tiles);
+        product.block = if (is_shallow) product.blockWithin(max_streamed_depth, parts) else usual;
+        // So that calls with few rows and with many share one copy of the weights.
+        product.kept_block = if (usual % product.block == 0 or usual >= product.k) usual else product.block;
+    }
+
+    fn blockWithin(product: *const Product, words: usize, parts: usize) usize {
+        const blocks = simd.roundUp(simd.divCeil(product.k, words * product.engine.termsPerWord()), parts);
+        const unit = if (product.right == .decoded) product.right.decoded.depth_unit else product.engine.depthUnit();
+        return simd.roundUp(simd.divCeil(product.k, blocks), unit);
     }
 
     pub fn chooseEngine(product: *const Product) Engine {
@@ -211,6 +221,8 @@ pub const Product = struct {
     /// The most columns that a part may have.
     pub fn maxColumns(product: *const Product) usize {
         if (product.isThin()) return 2048;
+        // Only within a panel does one block then follow another in memory.
+        if (product.packed_right != null and product.block < product.kept_block) return product.engine.panelColumns();
         const fitting = product.engine.blockWords() / product.engine.words(product.block);
         return @min(2048, fitting / product.engine.panelColumns() * product.engine.panelColumns());
     }
@@ -261,8 +273,10 @@ pub const Product = struct {
     }
 
     fn packedBlock(product: *const Product, entry: usize, columns: Range, depth: Range) storage.Floats {
-        const above = product.engine.words(depth.first) * simd.roundUp(product.n, product.panelWidth());
-        const before = columns.first * product.engine.words(depth.count);
+        const engine, const width = .{ product.engine, product.panelWidth() };
+        const kept: Range = .piece(depth.first / product.kept_block, product.kept_block, product.k);
+        const above = engine.words(kept.first) * simd.roundUp(product.n, width);
+        const before = columns.first * engine.words(kept.count) + engine.words(depth.first - kept.first) * width;
         return product.packed_right.?.from(product.distinctEntry(entry) * product.packedWords() + above + before);
     }
 
