@@ -6,7 +6,7 @@ import {
   checkOptions,
   checkSignal,
   invalidArgument,
-  shown,
+  isRecord,
   throwIfAborted,
 } from "../tensor/arguments.ts";
 import type { Checkpoint } from "./checkpoint/checkpoint.ts";
@@ -18,7 +18,7 @@ import { encodeChat } from "./text/chat.ts";
 import { constrain, type Constraint } from "./text/constraint.ts";
 import type { JsonSchema, Message, Tool, ToolChoice } from "./text/messages.ts";
 import { ReplyReader } from "./text/reply_reader.ts";
-import type { Tokenizer } from "./text/tokenizer.ts";
+import { checkIdList, type Tokenizer } from "./text/tokenizer.ts";
 
 /** Options of `Llm.generate`. */
 export interface GenerateOptions extends SamplingOptions {
@@ -83,17 +83,12 @@ function checkText(op: string, model: LoadedModel, text: string): void {
   }
 }
 
-export function checkIds(op: string, model: LoadedModel, ids: ArrayLike<number>): number[] {
-  if (!Array.isArray(ids) && !(ArrayBuffer.isView(ids) && "length" in ids)) {
-    throw invalidArgument(op, `expected a list of token ids, not ${shown(ids)}`);
-  }
+export function checkIds(op: string, model: LoadedModel, given: ArrayLike<number>): number[] {
+  const ids = checkIdList(op, given), { vocabulary } = model.decoder.config;
   checkLength(op, model, ids.length);
-  const { vocabulary } = model.decoder.config;
-  return Array.from(ids as ArrayLike<unknown>, (given) => {
-    const id = checkInteger(op, "each token id", typeof given === "bigint" ? Number(given) : given);
-    if (id >= 0 && id < vocabulary) return id;
-    throw new GabbroError("index_out_of_range", `${op}: there is no token ${id} in a vocabulary of ${vocabulary}`);
-  });
+  const absent = ids.find((id) => id < 0 || id >= vocabulary);
+  if (absent === undefined) return ids;
+  throw new GabbroError("index_out_of_range", `${op}: there is no token ${absent} in a vocabulary of ${vocabulary}`);
 }
 
 export function generateRequest(
@@ -103,6 +98,9 @@ export function generateRequest(
 ): Request {
   const op = "generate";
   checkOptions(op, options, generateNames);
+  if (Array.isArray(prompt) && isRecord(prompt[0])) {
+    throw invalidArgument(op, "the prompt must be a text or token ids; for a list of messages, call chat");
+  }
   if (typeof prompt === "string") checkText(op, model, prompt);
   const ids = typeof prompt === "string" ? tokenizerOf(op, model).encodePrompt(prompt) : prompt;
   return requestFor(op, model, ids, options);

@@ -231,6 +231,7 @@ test("bad arguments reach the result and the loop, with their cause", async () =
     await assertReplyFails(llm.generate([1], each), "invalid_argument", new RegExp(Object.keys(each)[0]));
   }
   for (const prompt of [[], [1.5], null, [[1]]]) await assertReplyFails(llm.generate(prompt), "invalid_argument");
+  await assertReplyFails(llm.generate([{ role: "user", content: "Hello" }]), "invalid_argument", /call chat/);
   for (const id of [96, -1]) await assertReplyFails(llm.generate([id]), "index_out_of_range", /vocabulary of 96/);
   for (const reply of [llm.generate("text"), llm.chat([]), llm.generate([1], { stop: "x" })]) {
     await assertReplyFails(reply, "unsupported", /no vocabulary/);

@@ -1,15 +1,13 @@
 // Holding a reply to a schema or to a tool call, by saying at each step which tokens may come.
 
 import { GabbroError } from "../../native/error.ts";
-import { invalidArgument, shown } from "../../tensor/arguments.ts";
-import { checkToolUse, type JsonSchema, type Tool, type ToolChoice, type ToolUse } from "./messages.ts";
-import { Automaton, type State } from "./schema/automaton.ts";
-import { choice, optional, sequence } from "./schema/grammar.ts";
-import { jsonGrammar } from "./schema/json.ts";
-import { Budget } from "./schema/stacks.ts";
+import { invalidArgument } from "../../tensor/arguments.ts";
+import { checkToolUse, type JsonSchema, type Tool, type ToolChoice } from "./messages.ts";
+import { replyAutomaton } from "./reply_grammar.ts";
+import type { Automaton, State } from "./schema/automaton.ts";
 import { TokenTrie } from "./schema/token_trie.ts";
 import type { Tokenizer } from "./tokenizer.ts";
-import { callMarkup, toolFormatOf } from "./tool_formats.ts";
+import { callMarkup } from "./tool_formats.ts";
 
 const mostGrammarsKept = 8, mostMasksKept = 128, mostSchemaLength = 2 ** 20;
 
@@ -109,28 +107,6 @@ export class Constraint {
   }
 }
 
-/** As a schema, one that names no parameters would allow any, but people mean by it that there are none. */
-function takesNothing(parameters: object = {}): boolean {
-  const isEmpty = (value: unknown): boolean => ["{}", "[]"].includes(JSON.stringify(value));
-  return Object.entries(parameters ?? {}).every(([key, value]) =>
-    key === "type" || /^(properties|required)$/.test(key) && isEmpty(value)
-  );
-}
-
-function replyAutomaton(op: string, tokenizer: Tokenizer, schema: unknown, { allowed, isForced }: ToolUse): Automaton {
-  const budget = new Budget();
-  const choices = allowed.map(({ name, parameters }) => {
-    const [before, after] = toolFormatOf(op, tokenizer).frame(name);
-    const values = { type: "object", ...takesNothing(parameters) ? { maxProperties: 0 } : parameters };
-    return sequence(before, jsonGrammar(op, `the schema of the tool ${shown(name)}`, values, budget), after);
-  });
-  if (!isForced) choices.push(jsonGrammar(op, "the schema", schema, budget));
-  // SentencePiece's models begin with a space, which is no part of the text.
-  const [first] = tokenizer.encoder.encode(" a");
-  const dropsSpace = tokenizer.spell(first, true).length < tokenizer.spell(first, false).length;
-  return new Automaton(sequence(dropsSpace ? optional(" ") : "", choice(choices)), budget);
-}
-
 function jsonOf(op: string, value: unknown): string {
   let text: string;
   try {
@@ -149,7 +125,7 @@ export async function constrain(
   options: ConstraintOptions,
 ): Promise<Constraint | undefined> {
   const { schema, tools, toolChoice, endTokens } = options, use = checkToolUse(op, tools, toolChoice);
-  if (schema === undefined && !use.isForced) return undefined;
+  if (schema === undefined && !use.isForced && !use.allowed.some(({ strict }) => strict)) return undefined;
   if (endTokens.length === 0) {
     throw new GabbroError("unsupported", `${op}: the model has no end token, so it cannot finish a reply to a schema`);
   }

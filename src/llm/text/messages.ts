@@ -1,6 +1,15 @@
 // Conversations and tools, in the shapes of OpenAI and of transformers.
 
-import { checkChoice, checkList, checkRecord, invalidArgument, isRecord, shown } from "../../tensor/arguments.ts";
+import {
+  checkBoolean,
+  checkChoice,
+  checkList,
+  checkRecord,
+  invalidArgument,
+  isRecord,
+  shown,
+} from "../../tensor/arguments.ts";
+import { notJsonSchema } from "./schema/keywords.ts";
 
 /** A JSON Schema. */
 export type JsonSchema = object | boolean;
@@ -13,6 +22,8 @@ export interface ToolFunction {
   readonly description?: string;
   /** The JSON Schema of its arguments, which are one object. */
   readonly parameters?: object;
+  /** Holds its arguments to `parameters` also when the model chooses to call it, and is not forced to. */
+  readonly strict?: boolean | null;
 }
 
 /** A function that the model may call: alone, or as `{ type: "function", function }`. */
@@ -122,6 +133,9 @@ function checkMessage(op: string, name: string, message: unknown): Turn {
 }
 
 export function checkMessages(op: string, messages: readonly Message[]): Turn[] {
+  if (typeof messages === "string") {
+    throw invalidArgument(op, `the messages must be a list such as [{ role: "user", content: ${shown(messages)} }]`);
+  }
   if (checkList(op, "the messages", messages).length === 0) throw invalidArgument(op, "there are no messages");
   return Array.from(messages, (message, at) => checkMessage(op, `messages[${at}]`, message));
 }
@@ -130,7 +144,10 @@ export function checkTools(op: string, tools: readonly Tool[] = []): ToolFunctio
   const names = new Set<string>();
   return Array.from(checkList(op, "tools", tools), (tool, at) => {
     const checked = checkFunction(op, `tools[${at}]`, tool);
-    checkRecord(op, `the parameters of tools[${at}]`, checked.parameters ?? {});
+    if (!isRecord(checked.parameters ?? {})) {
+      throw invalidArgument(op, `the parameters of tools[${at}] ${notJsonSchema(checked.parameters)}`);
+    }
+    checkBoolean(op, `the strict of tools[${at}]`, checked.strict ?? false);
     if (names.has(checked.name)) throw invalidArgument(op, `two tools are named ${shown(checked.name)}`);
     names.add(checked.name);
     return checked;

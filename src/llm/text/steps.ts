@@ -39,10 +39,15 @@ export function sequence(...pretokenizers: Step[]): Step {
   return { type: "Sequence", pretokenizers };
 }
 
+/** The regular expression that matches just this text. */
+export function literalPattern(text: string): string {
+  return text.replace(/[$^\\.*+?()[\]{}|]/g, "\\$&");
+}
+
 /** The library knows only two of the ways to split, so the others go into the pattern. */
 function exactSplit(step: Step): Step {
   const given = step.pattern as Record<string, string>;
-  const pattern = given.Regex ?? given.String.replace(/[$^\\.*+?()[\]{}|]/g, "\\$&");
+  const pattern = given.Regex ?? literalPattern(given.String);
   if (step.behavior === "Removed") return { ...step, pattern: { Regex: pattern } };
   if (step.behavior === "Isolated") return split(pattern);
   if (step.behavior === "MergedWithPrevious" && !step.invert) return split(`[\\s\\S]*?(?:${pattern})|[\\s\\S]+`);

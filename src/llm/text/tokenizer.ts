@@ -23,6 +23,15 @@ export interface DecodeOptions {
   skipSpecialTokens?: boolean;
 }
 
+/** Ids are bigints where they come from an i64 tensor. */
+export function checkIdList(op: string, ids: ArrayLike<number | bigint>, least?: number): number[] {
+  if (!Array.isArray(ids) && !(ArrayBuffer.isView(ids) && "length" in ids)) {
+    const advice = "data" in Object(ids) ? "; pass its data()" : "";
+    throw invalidArgument(op, `the token ids must be an array, not ${shown(ids)}${advice}`);
+  }
+  return Array.from(ids, (id) => checkInteger(op, "each token id", typeof id === "bigint" ? Number(id) : id, least));
+}
+
 /** Turns text into a model's token ids, and back. `loadTokenizer` makes one, and an `Llm` has its own. */
 export class Tokenizer {
   /** One more than the highest id. A model may have more logits than this. */
@@ -72,18 +81,14 @@ export class Tokenizer {
   }
 
   /** The text of some ids. An id that has no token, such as one of a model's spare logits, has no text. */
-  decode(ids: ArrayLike<number>, options: DecodeOptions = {}): string {
+  decode(ids: ArrayLike<number | bigint>, options: DecodeOptions = {}): string {
     const op = "tokenizer.decode";
     checkArguments(op, arguments, 2);
     const { skipSpecialTokens = false } = checkOptions(op, options, ["skipSpecialTokens"]);
     checkBoolean(op, "skipSpecialTokens", skipSpecialTokens);
-    if (!Array.isArray(ids) && !(ArrayBuffer.isView(ids) && "length" in ids)) {
-      throw invalidArgument(op, `the ids must be an array, not ${shown(ids)}`);
-    }
     const detokenizer = new Detokenizer(this.spell, false);
     let text = "";
-    for (let at = 0; at < ids.length; at++) {
-      const id = checkInteger(op, "an id", ids[at], 0);
+    for (const id of checkIdList(op, ids, 0)) {
       if (!(skipSpecialTokens && this.specialTokens.has(id))) text += detokenizer.push(id);
     }
     return text + detokenizer.end();

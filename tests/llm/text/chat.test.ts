@@ -98,7 +98,7 @@ test("faulty messages are refused", async () => {
   const tokenizer = await smallTokenizer("smollm", templates.tags), cyclic = { role: "user", content: "", self: {} };
   cyclic.self = cyclic;
   const faults = [
-    ["hello", "must be an array"],
+    ["hello", "must be a list such as"],
     [[], "no messages"],
     [[{ role: "im_end", content: "" }], "messages[0].role must be one of"],
     [[{ role: "user" }], "messages[0].content must be a string"],

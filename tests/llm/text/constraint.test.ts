@@ -4,6 +4,7 @@ import { assert, assertEquals } from "@std/assert";
 import type { Tokenizer } from "gabbro/llm";
 import { constrain, type ConstraintOptions } from "../../../src/llm/text/constraint.ts";
 import { ReplyReader } from "../../../src/llm/text/reply_reader.ts";
+import { toolFormatOf } from "../../../src/llm/text/tool_formats.ts";
 import { randomTexts } from "../../../tools/lib/random_text.ts";
 import { assertRefuses } from "../../support/files.ts";
 import { chooser } from "../../support/random_model.ts";
@@ -37,8 +38,10 @@ async function randomReply(tokenizer: Tokenizer, options: Partial<ConstraintOpti
   throw new Error(`the reply does not end: ${JSON.stringify(options)}`);
 }
 
-async function admits(schema, text: string): Promise<boolean> {
-  const constraint = await constraintOf(tokenizer, { schema });
+const admits = (schema, text: string): Promise<boolean> => holds(tokenizer, { schema }, text);
+
+async function holds(tokenizer: Tokenizer, options: Partial<ConstraintOptions>, text: string): Promise<boolean> {
+  const constraint = await constraintOf(tokenizer, options);
   return [...tokenizer.encode(text, { addSpecialTokens: false }), tokenizer.endTokens[0]].every((id) => {
     if (!has(constraint.mask(), id)) return false;
     constraint.accept(id);
@@ -279,6 +282,32 @@ for (const [format, template] of Object.entries(callTemplates)) {
     }
     assertEquals(names.size, 2);
     assertEquals(await constraintOf(tokenizer, { tools }), undefined);
+  });
+}
+
+for (const [format, template] of Object.entries(callTemplates)) {
+  test(`a strict tool leaves text free, and holds the calls that a model chooses in ${format}'s form`, async () => {
+    const tokenizer = await smallTokenizer("llama-bpe", template), { opener, frame } = toolFormatOf("chat", tokenizer);
+    const options = { tools: [{ ...tools[0], strict: true }, tools[1]] };
+    const call = (name: string, values: string) => frame(name).join(values), valid = call("weather", '{"city": "é"}');
+    const afterText = `One moment.\n${valid.startsWith(opener) ? "" : opener}`;
+    const replies: [text: string, calls: number | undefined][] = [
+      ["", 0],
+      [`Rain, "{" or <[ ${opener.slice(0, -1)}\n🦙`, 0],
+      [valid, 1],
+      [afterText + valid, 1],
+      [`${valid}\n${call("now", '{"any": [1]}')}`, 2],
+      [call("weather", "{}"), undefined],
+      [afterText + call("weather", '{"city": "a", "more": 1}'), undefined],
+      [call("other", "{}"), undefined],
+    ];
+    for (const [text, calls] of replies) {
+      assertEquals(await holds(tokenizer, options, text), calls !== undefined, text);
+      const reader = new ReplyReader("chat", tokenizer, options);
+      for (const id of tokenizer.encode(text, { addSpecialTokens: false })) reader.push(id);
+      reader.end();
+      if (calls !== undefined) assertEquals(reader.toolCalls.length, calls, text);
+    }
   });
 }
 

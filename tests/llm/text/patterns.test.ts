@@ -1,8 +1,9 @@
 import { test } from "node:test";
 import { assert, assertEquals } from "@std/assert";
 import { Automaton, type State } from "../../../src/llm/text/schema/automaton.ts";
+import { Matches } from "../../../src/llm/text/schema/matches.ts";
 import { Budget } from "../../../src/llm/text/schema/stacks.ts";
-import { Strings } from "../../../src/llm/text/schema/strings.ts";
+import { jsonCharacter, stringGrammar } from "../../../src/llm/text/schema/strings.ts";
 import { chooser } from "../../support/random_model.ts";
 
 const letters = ["a", "b", "-", "é"], longest = 4;
@@ -27,7 +28,8 @@ test("strings are held to just what their patterns and lengths allow, and none c
     const choose = chooser(seed), { below, pick } = choose, budget = new Budget();
     const pattern = Array.from({ length: pick(1, 1, 2) }, () => randomPattern(choose));
     const schema = { pattern, minLength: pick(0, 0, 1, 3), maxLength: pick(Infinity, 2 + below(3)) };
-    const grammar = new Strings(budget).grammarOf(schema), automaton = grammar && new Automaton(grammar, budget);
+    const grammar = stringGrammar(schema, new Matches(budget, jsonCharacter));
+    const automaton = grammar && new Automaton(grammar, budget);
     // Some versions of V8 match wrongly where a `^` follows a character within a lookahead.
     const expressions = pattern.map((source) => new RegExp(source.replace(/(?<!\[)\^/g, "(?<![^])"), "u"));
     for (const text of texts) {

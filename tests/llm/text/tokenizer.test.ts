@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 import { test } from "node:test";
 import { assertEquals, assertThrows } from "@std/assert";
-import { GabbroError } from "gabbro";
+import { GabbroError, tensor } from "gabbro";
 import { loadTokenizer, type Tokenizer } from "gabbro/llm";
 import { ggufFile } from "../../../tools/lib/gguf.ts";
 import { randomTexts } from "../../../tools/lib/random_text.ts";
@@ -128,4 +128,10 @@ test("faulty arguments are refused", async () => {
   assertThrows(() => tokenizer.encode("", { special: true } as never), GabbroError, "unknown option");
   assertThrows(() => tokenizer.decode("1" as never), GabbroError, "must be an array");
   assertThrows(() => tokenizer.decode([1.5]), GabbroError, "whole number");
+});
+
+test("ids may be the bigints of an i64 tensor", async () => {
+  const tokenizer = await smallTokenizer("smollm"), ids = tensor(tokenizer.encode("hello"), { dtype: "i64" });
+  assertEquals(tokenizer.decode(ids.data()), "hello");
+  assertThrows(() => tokenizer.decode(ids as never), GabbroError, "pass its data()");
 });

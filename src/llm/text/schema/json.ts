@@ -18,9 +18,10 @@ import {
   sharedValues,
   unsupported,
 } from "./keywords.ts";
+import { Matches } from "./matches.ts";
 import { closedRange, numberGrammar } from "./numbers.ts";
 import type { Budget } from "./stacks.ts";
-import { Strings } from "./strings.ts";
+import { jsonCharacter, stringGrammar } from "./strings.ts";
 
 const comma = sequence(",", optional(" ")), colon = sequence(":", optional(" "));
 
@@ -78,13 +79,13 @@ function namedParts(root: unknown): Map<unknown, object> {
 class Builder {
   readonly #root: unknown;
   readonly #rules = new Map<unknown, Rule>();
-  readonly #strings: Strings;
+  readonly #matches: Matches;
   #named: Map<unknown, object> | undefined;
   #depth = 0;
   #parts = 0;
 
   constructor(root: unknown, budget: Budget) {
-    this.#strings = new Strings(budget);
+    this.#matches = new Matches(budget, jsonCharacter);
     this.#root = root;
   }
 
@@ -180,7 +181,7 @@ class Builder {
       case "array":
         return schema.uniqueItems && schema.maxItems !== 1 ? this.#set(schema) : this.#array(schema);
       case "string":
-        return this.#strings.grammarOf(schema);
+        return stringGrammar(schema, this.#matches);
       case "number":
       case "integer":
         return numberGrammar(schema, type === "integer");

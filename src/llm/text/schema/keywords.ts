@@ -48,9 +48,11 @@ export class SchemaFault extends Error {
   }
 }
 
-export function unsupported(what: string): SchemaFault {
-  return new SchemaFault(`has ${what}, to which a reply cannot be held`, "unsupported");
+export function unsupported(what: string, advice = ""): SchemaFault {
+  return new SchemaFault(`has ${what}, to which a reply cannot be held${advice}`, "unsupported");
 }
+
+const unknownKeyword = '; the names of fields go under "properties", and notes of your own begin with "x-"';
 
 type Kind = readonly [description: string, test: (value: unknown) => boolean];
 
@@ -131,19 +133,21 @@ export function isNever(given: unknown): boolean {
   return given === false || isRecord(given) && isRecord(given.not) && Object.keys(given.not).length === 0;
 }
 
-const conversionAdvice = "convert it to JSON Schema, as z.toJSONSchema does for zod";
+/** What to say of a schema that is no plain object. Libraries such as zod mark theirs with `~standard`. */
+export function notJsonSchema(given: unknown): string {
+  const isOfLibrary = "~standard" in Object(given);
+  const advice = isOfLibrary ? "; convert it to JSON Schema, as z.toJSONSchema does for zod" : "";
+  return `must be an object, not ${shown(given)}${advice}`;
+}
 
 export function checkSchema(given: unknown): Schema {
   if (isNever(given)) return { type: [] };
   if (given === true) return {};
-  if (!isRecord(given)) {
-    const advice = typeof given === "object" && given !== null && "~standard" in given ? `; ${conversionAdvice}` : "";
-    throw new SchemaFault(`must be an object, not ${shown(given)}${advice}`);
-  }
+  if (!isRecord(given)) throw new SchemaFault(notJsonSchema(given));
   const { const: constant, ...others } = modern(given);
   const entries = Object.entries(others).filter(([key, value]) => {
     if (value === undefined || annotations.has(key) || key.startsWith("x-")) return false;
-    if (!Object.hasOwn(kinds, key)) throw unsupported(`the keyword ${shown(key)}`);
+    if (!Object.hasOwn(kinds, key)) throw unsupported(`the keyword ${shown(key)}`, unknownKeyword);
     const [description, test] = kinds[key as keyof Schema];
     if (test(value)) return true;
     throw new SchemaFault(`must have ${description} as its ${key}, not ${shown(given[key])}`);
