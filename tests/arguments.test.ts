@@ -70,6 +70,7 @@ test("an op can still be an array's callback, unless it would take the index for
   assertEquals([xs.map(gb.relu).map(flat), flat(xs.reduce(gb.add))], [[[0, 2], [3, 0]], [2, -2]]);
   assertFails(() => xs.map(gb.leakyRelu), "invalid_argument", /^leakyRelu: it takes at most 2 arguments/);
   assertFails(() => gb.matmul(xs[0], xs[1], false, true), "invalid_argument", /cannot obey false/);
+  assertFails(() => xs[0].reshape(2, 1), "invalid_argument", /if \[2, 1\] is one list, pass it as an array/);
   assertFails(() => gb.dropout(xs[0], 0.5, { training: false }), "invalid_argument", /^dropout: /);
   assertEquals(flat(xs[0].relu(undefined)), [0, 2]);
 });
@@ -82,4 +83,9 @@ test("JavaScript's operators refuse a tensor, and a template prints it", () => {
     assertFails(use, "invalid_argument", /item\(\)/);
   }
   assertEquals([`${loss}`, String(loss)], Array(2).fill("Tensor [] f32 on cpu: 2"));
+});
+
+test("JSON has a tensor's values", async () => {
+  const response = Response.json({ loss: gb.tensor(2), rows: gb.tensor([[1, 2], [3, 4]]).transpose() });
+  assertEquals(await response.json(), { loss: 2, rows: [[1, 3], [2, 4]] });
 });

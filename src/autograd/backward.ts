@@ -32,7 +32,7 @@ export function gradientsOf(loss: Tensor, wanted?: ReadonlySet<Tensor>): Gradien
   if (!loss.node) {
     throw new GabbroError(
       "autograd",
-      `${op}: the loss was not taped; compute it from parameters inside withGradTape()`,
+      `${op}: the loss was not taped; compute it inside withGradTape() or minimize(), from a layer or a param()`,
     );
   }
   const isWanted = (target: Target): boolean =>

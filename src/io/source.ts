@@ -1,5 +1,7 @@
 // What a loader is given: a path, or an `hf:` name, whose files are brought into the cache first.
 
+import { stat } from "node:fs/promises";
+import { GabbroError } from "../native/error.ts";
 import {
   checkArguments,
   checkOptions,
@@ -45,9 +47,28 @@ export function checkLoadOptions(op: string, { onProgress, signal }: LoadOptions
   throwIfAborted(op, checkSignal(op, signal));
 }
 
+const hubPage = /^https:\/\/(?:huggingface|hf)\.co\/([\w.-]+\/[\w.-]+)(?:\/(?:blob|resolve|tree)\/([^/?#]+)([^?#]*))?/;
+
+/** Other libraries take a repository's bare name, and a browser gives its address. */
+async function checkNotOnHub(op: string, source: FilePath): Promise<void> {
+  if (typeof source !== "string" && !(source instanceof URL)) return;
+  const text = String(source), [, repo, revision = "main", path = ""] = hubPage.exec(text) ?? [];
+  if (repo) {
+    const name = `hf:${repo}${revision === "main" ? "" : `@${revision}`}${path}`;
+    throw invalidArgument(op, `${text} is not a local file; name it as "${name}"`);
+  }
+  if (!/^\w[\w.-]*\/\w[\w.-]*$/.test(text) || /\.[a-z]+$/.test(text)) return;
+  if (await stat(text).then(() => true, ({ code }) => code !== "ENOENT")) return;
+  const advice = `if it is a repository on Hugging Face, write "hf:${text}"`;
+  throw new GabbroError("io", `${op}: cannot read ${text}: there is no such file or folder; ${advice}`);
+}
+
 async function locate(op: string, source: FilePath, purpose: Purpose, options: LoadOptions): Promise<Located> {
   checkLoadOptions(op, options);
-  if (!isHubName(source)) return { path: checkPath(op, source) };
+  if (!isHubName(source)) {
+    await checkNotOnHub(op, source);
+    return { path: checkPath(op, source) };
+  }
   const { locateInHub } = await import("./hub/repository.ts");
   return await locateInHub(op, String(source), purpose, options);
 }

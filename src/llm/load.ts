@@ -59,7 +59,7 @@ export async function loadLlm(source: FilePath, options: LoadLlmOptions = {}): P
   const room = cacheTokens ?? Math.max(tokensThatFit(layout, decoder.bytes), givenContext ?? 1);
   const context = givenContext ?? Math.min(config.context, room);
   const limits = cacheLimits(layout, context, cacheTokens ?? Math.min(room, mostRunning * context));
-  const name = isHubName(source) ? String(source).slice("hf:".length) : basename(path, ".gguf");
+  const name = isHubName(source) ? String(source).replace(/^hf:(\/\/)?/, "") : basename(path, ".gguf");
   const { sampling, endTokens } = checkpoint;
   const base = metadata ? undefined : {
     name: isHubName(source) ? parseName(op, String(source)).repo : resolve(path),

@@ -100,6 +100,8 @@ export interface TensorMethods {
   read<D extends Dtype = Dtype>(dtype?: D): Promise<TypedArrays[D]>;
   /** The elements as nested arrays of numbers. An i64 past 2^53 throws. */
   toArray<Nested extends NestedNumbers = NestedNumbers>(): Nested;
+  /** What `JSON.stringify` and `Response.json` write for it, which is `toArray()`. */
+  toJSON(): NestedNumbers;
   /** The only element, as a number. An i64 past 2^53 throws. */
   item(): number;
   /** The shape, dtype, device and values, cut short. */
@@ -335,6 +337,8 @@ function reader(name: string, fn: Method, most: number): Method {
 
 const functions: Record<keyof TensorMethods, Method> = {
   ...{ data: reader("data", data, 1), read: reader("read", read, 1), toArray: reader("toArray", toArray, 0) },
+  // JSON.stringify passes the key.
+  ...{ toJSON: reader("toJSON", (x) => toArray(x), 1) },
   ...{ item: reader("item", item, 0), toString: reader("toString", tensorText, 0), assign },
   ...{ add, sub, mul, div, pow, maximum, minimum, equal, notEqual, less, lessEqual, greater, greaterEqual, clamp },
   ...{ neg, abs, sign, square, sqrt, rsqrt, exp, log, log1p, sin, cos, erf, floor, ceil, round, isNaN },

@@ -41,7 +41,9 @@ export function checkArguments(op: string, given: ArrayLike<unknown>, most: numb
   const ignored = surplus.find((each) => each !== undefined);
   if (isCallback || ignored === undefined) return;
   const takes = most === 0 ? "no arguments" : `at most ${most} argument${most === 1 ? "" : "s"}`;
-  throw invalidArgument(op, `it takes ${takes}, so it cannot obey ${shown(ignored)}; leave that out`);
+  const last = Array.from(given).slice(Math.max(0, most - 1)), mayBeList = most > 0 && last.every(Number.isInteger);
+  const advice = mayBeList ? `leave that out, or if ${shown(last)} is one list, pass it as an array` : "leave that out";
+  throw invalidArgument(op, `it takes ${takes}, so it cannot obey ${shown(ignored)}; ${advice}`);
 }
 
 /** Refuses anything but a plain object whose keys are all known. */

@@ -71,6 +71,9 @@ for (const [format, { samples, read }] of Object.entries(formats)) {
     ) await assertRefuses(read(folder.file("a", contents)), "invalid_file", new RegExp(message));
     await assertRefuses(read(folder.file("none")), "io", /no such file/);
     await assertRefuses(read(folder.path), "io", /it is a folder/);
+    await assertRefuses(read("Some/Model-0.5B"), "io", /no such file.*write "hf:Some\/Model-0\.5B"/);
+    const page = "https://huggingface.co/me/model/resolve/v1/a/b.bin?download=true";
+    await assertRefuses(read(page), "invalid_argument", /name it as "hf:me\/model@v1\/a\/b\.bin"/);
   });
 
   test(`a mutated ${format} file gives a result or a clean error, and leaks nothing`, async () => {

@@ -242,7 +242,7 @@ test("wrong options and inputs get errors that name the cause", () => {
       [() => layers.dropout({ rate: 1 }), "invalid_argument", /below 1/],
       [() => dense.apply(gb.ones([1, 4])), "shape_mismatch", /for 3 features.*\[n, 4\]/],
       [() => dense.apply([[1, 2, 3]]), "invalid_argument", /must be a Tensor/],
-      [() => layers.lstm({ units: 1 }).apply(gb.ones([2, 3])), "shape_mismatch", /\[n, steps, channels\]/],
+      [() => layers.lstm({ units: 1 }).apply(gb.ones([2, 3])), "shape_mismatch", /steps, channels\].*returnSequences/],
       [() => layers.reshape({ targetShape: [4] }).apply(gb.ones([2, 3])), "shape_mismatch", /\[3\] the shape \[4\]/],
       [() => dense.loadWeights({ kernel: gb.ones([3, 2]) }), "invalid_argument", /no value for "bias"/],
     ]

@@ -57,10 +57,10 @@ export function withFixedChannels(x: Tensor): Tensor {
   return inChannels.length > 0 ? marked(withMask(x, null), others) : x;
 }
 
-export function checkAxisNames(op: string, { shape }: Tensor, axes: readonly string[]): void {
+export function checkAxisNames(op: string, { shape }: Tensor, axes: readonly string[], advice = ""): void {
   if (shape.length === axes.length) return;
   const found = shape.length > 0 ? batchShapeText(shape.slice(1)) : "[]";
-  throw shapeMismatch(op, `the input must have shape [${axes.join(", ")}], not ${found}`);
+  throw shapeMismatch(op, `the input must have shape [${axes.join(", ")}], not ${found}${advice}`);
 }
 
 /** The size of the last axis, which must be `built` if there are weights already. */

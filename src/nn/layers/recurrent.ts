@@ -108,7 +108,8 @@ class Recurrent extends Layer<Tensors, Tensors> {
   }
 
   protected override checkInputs([x, ...initial]: readonly Tensor[]): void {
-    checkAxisNames(this.name, x, sequenceAxes);
+    const advice = x.shape.length === 2 ? "; if a recurrent layer comes before it, give that returnSequences" : "";
+    checkAxisNames(this.name, x, sequenceAxes, advice);
     checkChannels(this.name, x, this.#kernel?.shape[0]);
     if (x.shape[1] === 0) throw shapeMismatch(this.name, `the sequences ${shown(x.shape)} have no steps`);
     const { states } = this.#cell, { units } = this.#settings;
