@@ -1,7 +1,9 @@
 // `gb.callbacks`. Each starts afresh at every `fit`, unless that resumes a run.
 
 import { existsSync } from "node:fs";
-import { checkPath, type FilePath } from "../io/errors.ts";
+import { mkdir } from "node:fs/promises";
+import { dirname } from "node:path";
+import { checkPath, type FilePath, withIo } from "../io/errors.ts";
 import { checkSafetensorsPath } from "../io/safetensors.ts";
 import {
   checkArguments,
@@ -96,7 +98,7 @@ export function checkpoint(options: CheckpointOptions): Callback {
       onEpochEnd: (isBest) => isBest && saveEpoch(training, pathFor(training)),
       async onNoNumber(): Promise<void> {
         const file = pathFor(training);
-        if (training.loop.writesFiles && !existsSync(file)) await training.model.save(file);
+        if (training.loop.writesFiles && !existsSync(file)) await saveWithFolder(training.model, file);
       },
     };
   });
@@ -120,13 +122,22 @@ async function takeBestFromFile(monitor: Monitor, path: string, { loop }: Traini
   if (Number.isFinite(value)) monitor.raiseBest(value);
 }
 
+/** A folder that is missing would otherwise end the run after its first epoch, with nothing saved. */
+async function saveWithFolder(model: Training["model"], path: string): Promise<void> {
+  const folder = dirname(path);
+  if (!existsSync(folder)) {
+    await withIo("checkpoint", `make the folder ${folder}`, () => mkdir(folder, { recursive: true }));
+  }
+  await model.save(path);
+}
+
 /** Saves now, for the callbacks that follow, and again if they draw numbers or set the learning rate. */
 async function saveEpoch({ model, optimizer, loop }: Training, path: string): Promise<void> {
   if (!loop.writesFiles) return;
   const position = () => JSON.stringify([randomState(), optimizer.lr]);
   const versions = () => String(model.allWeights().map(({ version }) => version));
   const [savedPosition, savedVersions] = [position(), versions()];
-  await model.save(path);
+  await saveWithFolder(model, path);
   // Weights that have changed since are not the ones that this epoch's logs describe.
   loop.afterEpoch.push(() => position() !== savedPosition && versions() === savedVersions && model.save(path));
 }

@@ -1,6 +1,7 @@
 // For running a user's code aside, on made-up values, to learn what it computes.
 
 import { beforeTransfers, type Graph, liveNodes, type TraceValue, type TraceView } from "../graph/trace.ts";
+import { GabbroError } from "../native/error.ts";
 import { seed, withoutDrawing } from "../tensor/random_state.ts";
 
 /** Runs `fn` on the same random numbers every time, and leaves the stream where it was. */
@@ -9,6 +10,11 @@ export function withFixedDraws<Result>(fn: () => Result): Result {
     seed(0);
     return fn();
   });
+}
+
+/** Whether code failed only because it cannot take the made-up values. */
+export function isRefusalOfValues(error: unknown): boolean {
+  return error instanceof GabbroError && ["index_out_of_range", "singular_matrix"].includes(error.code);
 }
 
 /** The same results, all computed on the CPU, and with nothing assigned. */

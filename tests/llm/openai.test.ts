@@ -182,6 +182,8 @@ test("bad requests get the protocol's errors, before any stream begins", async (
     const response = await fetch(baseURL + path, init);
     assertEquals([response.status, typeof (await response.json()).error.message], [status, "string"]);
   }
+  const astray = await fetch(new URL("/chat/completions", baseURL), post("{}"));
+  assert((await astray.json()).error.message.includes("/v1/chat/completions"));
   assertFails(() => openAiHandler(server.llm, { apiKey: "" }), "invalid_argument", /apiKey/);
 });
 

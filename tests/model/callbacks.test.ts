@@ -100,6 +100,13 @@ test("checkpoints keep every epoch, or the best", async () => {
   assertEquals([height(model), model.completedEpochs], [3, 3]);
 });
 
+test("a checkpoint makes its folder", async () => {
+  using folder = temporaryFolder();
+  const path = join(folder.path, "runs", "first", "best");
+  await climber().fit([checkpoint({ path, monitor: "valLoss" })], 1);
+  assertEquals((await gb.loadModel(path)).completedEpochs, 1);
+});
+
 test("the last checkpoint stays good when the loss or a gradient stops being finite", async () => {
   using folder = temporaryFolder();
   const path = join(folder.path, "model");

@@ -127,7 +127,12 @@ export async function readAdapter(
   const stored = Array.from(modules, ([module, names]) => {
     // A nested text model's name has stood at two places in transformers' versions.
     const projection = decoder.projections.get(module.replace("language_model.", ""));
-    if (!projection) throw problem("unsupported", `adapts "${module}", which is none of this model's projections`);
+    if (!projection) {
+      const reason = module.includes(".experts.")
+        ? "but experts cannot be adapted"
+        : "which is none of this model's projections";
+      throw problem("unsupported", `adapts "${module}", ${reason}`);
+    }
     const rank = settings.rankOf(module), shapes = { A: [rank, projection.inputs], B: [projection.outputs, rank] };
     const [a, b] = Object.entries(shapes).map(([half, shape]) => {
       const name = names.find((each) => each.endsWith(`${half}.weight`));

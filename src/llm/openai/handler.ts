@@ -83,7 +83,8 @@ export function openAiHandler(llm: Llm, options: OpenAiHandlerOptions = {}): (re
       const isModel = [llm.name, encodeURIComponent(llm.name)].some((name) => pathname === `/v1/models/${name}`);
       if (!endpoint && !isModel && pathname !== "/v1/models") {
         const code = pathname.startsWith("/v1/models/") ? "model_not_found" : "unknown_url";
-        throw new Refusal(404, `there is nothing at ${shown(pathname)}`, { code });
+        const routes = ["/v1/models", ...endpoints.keys()].join(", ");
+        throw new Refusal(404, `there is nothing at ${shown(pathname)}; the routes are ${routes}`, { code });
       }
       const allow = endpoint ? "POST" : "GET";
       if (request.method !== allow) throw new Refusal(405, `${pathname} takes only ${allow}`, { headers: { allow } });

@@ -3,13 +3,12 @@
 
 import { Replay } from "../../graph/replay.ts";
 import { beforeTransfers, type Graph, liveNodes, type TraceValue } from "../../graph/trace.ts";
-import { GabbroError } from "../../native/error.ts";
 import { persistent } from "../../ops/create.ts";
 import { ones, randn } from "../../ops/mod.ts";
 import { isFloat } from "../../tensor/dtype.ts";
 import { withModes } from "../../tensor/modes.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { onCpu, withFixedDraws } from "../rehearsal.ts";
+import { isRefusalOfValues, onCpu, withFixedDraws } from "../rehearsal.ts";
 import { type Analysis, isWeight } from "./analysis.ts";
 import type { Derived, Facts } from "./facts.ts";
 import { hull, type Interval, isUnit, unbounded, unit } from "./interval.ts";
@@ -45,9 +44,7 @@ export function probabilitiesByTrial(output: Tensor, analysis: Analysis): Derive
       }
     });
   } catch (error) {
-    if (error instanceof GabbroError && ["index_out_of_range", "singular_matrix"].includes(error.code)) {
-      return undefined;
-    }
+    if (isRefusalOfValues(error)) return undefined;
     throw error;
   } finally {
     replay.dispose();

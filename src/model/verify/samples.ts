@@ -4,7 +4,6 @@
 
 import { Replay } from "../../graph/replay.ts";
 import { liveNodes, type TraceNode } from "../../graph/trace.ts";
-import { GabbroError } from "../../native/error.ts";
 import { persistent } from "../../ops/create.ts";
 import { arange, rand, zeros } from "../../ops/mod.ts";
 import { isFloat } from "../../tensor/dtype.ts";
@@ -12,7 +11,7 @@ import { sizeOf } from "../../tensor/layout.ts";
 import { withModes } from "../../tensor/modes.ts";
 import { seed } from "../../tensor/random_state.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { onCpu, withFixedDraws } from "../rehearsal.ts";
+import { isRefusalOfValues, onCpu, withFixedDraws } from "../rehearsal.ts";
 import type { Computation, Source } from "./computation.ts";
 
 /** For each result by its label: the mean size of its elements, then some of them. Null is not finite. */
@@ -112,9 +111,7 @@ class Sampler {
     try {
       return persistent(() => withModes({ device: "cpu", dtype: "f32" }, run));
     } catch (error) {
-      if (error instanceof GabbroError && ["index_out_of_range", "singular_matrix"].includes(error.code)) {
-        return undefined;
-      }
+      if (isRefusalOfValues(error)) return undefined;
       throw error;
     }
   }

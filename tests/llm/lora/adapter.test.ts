@@ -148,6 +148,8 @@ test("an adapter that cannot be honoured is refused by name, and the model stays
   await assertRefuses(llm.loadLora(folder.path), "invalid_file", /no float lora_B/);
   await gb.saveSafetensors(path, { [`${module}.lora_magnitude_vector`]: gb.zeros([32]) });
   await assertRefuses(llm.loadLora(folder.path), "unsupported", /lora_magnitude_vector/);
+  await gb.saveSafetensors(path, { "model.layers.0.mlp.experts.0.up_proj.lora_A.weight": gb.zeros([3, 32]) });
+  await assertRefuses(llm.loadLora(folder.path), "unsupported", /experts cannot be adapted/);
   await assertRefuses(llm.loadLora(folder.file("absent")), "io", /no such file or folder/);
   assertNmse(await logitsOf(llm), flat((await expectedOf("llama")).logits));
 });
