@@ -58,7 +58,9 @@ export function reduce(
   let outer = 1;
   for (let axis = 0; axis < end; axis++) if (!axes.includes(axis)) outer *= x.shape[axis];
   const areNeighbours = axes.length === 0 || end - axes[0] === axes.length;
-  const read = !modes.trace && isBetterCopied(input(op, x)) ? copy(op, x) : input(op, x);
+  // Down wide columns, the kernel transposes in tiles by itself.
+  const isTiled = areNeighbours && end === x.shape.length - 1 && inner >= 16;
+  const read = !modes.trace && !isTiled && isBetterCopied(input(op, x)) ? copy(op, x) : input(op, x);
   using _copied = read === x ? undefined : read;
   const source = operand(read, areNeighbours ? read : withAxesTogether(read, axes, end));
   const y = primitive(op, "reduce", [source], { kind, axis: { outer, size: count, inner } }, shape, dtype);

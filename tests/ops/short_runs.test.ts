@@ -72,7 +72,7 @@ test("groupNorm and its gradient are those of layerNorm on each group, however n
 });
 
 test("rows of a few elements are reduced in every way, with a NaN among them", () => {
-  for (const width of [2, 3, 4, 5]) {
+  for (const width of [2, 3, 4, 5, 7]) {
     const values = flat(drawn([4500, width], "f32")).with(width + 1, NaN),
       x = gb.tensor(values, { shape: [4500, width] });
     const byRow = (fn: (row: number[]) => number) =>

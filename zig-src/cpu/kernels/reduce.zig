@@ -12,12 +12,14 @@ const capacity = @import("program/frame.zig").min_capacity;
 const Operand = @import("program/opcodes.zig").Operand;
 const simd = @import("simd.zig");
 const Scalar = @import("storage.zig").Scalar;
+const transposeInto = @import("storage.zig").transposeInto;
+const widenRun = @import("program/access.zig").widenRun;
 const lanes = simd.lanes;
 
 const wanted_pieces = 64;
 const min_part_elements = 16 << 10;
 /// A part of a column reduction leaves a row of partial results, which must stay small beside it.
-const min_part_rows = 32;
+const min_part_rows = 64;
 
 /// The work is `groups` of up to `capacity` results, each reduced in `parts` pieces.
 const Split = struct {
@@ -50,7 +52,7 @@ const Split = struct {
     }
 };
 
-/// Such rows would leave most of a vector empty. They are computed end to end, and folded an element at a time.
+/// Such rows would leave most of a vector empty. They are computed end to end, and then turned into columns.
 fn hasShortRows(axis: table.Axis) bool {
     return axis.inner == 1 and axis.size <= lanes / 2;
 }
@@ -78,7 +80,15 @@ pub fn run(job: *const Job, kind: table.Reduction, axis: table.Axis) void {
 }
 
 /// One group's results so far. Only the `arg` kinds use `positions`.
-const Totals = struct { values: *anyopaque, positions: [*]i32 };
+const Totals = struct {
+    /// f64 or i64.
+    values: [*]u64,
+    positions: [*]i32,
+
+    fn from(totals: Totals, index: usize) Totals {
+        return .{ .values = totals.values + index, .positions = totals.positions + index };
+    }
+};
 
 /// A block of the program's results: one register, or the product of two.
 const Values = struct {
@@ -90,6 +100,24 @@ const Values = struct {
             return .{ .operands = worker.prologue.factors(job, job.prologue, block), .is_product = true };
         }
         return .{ .operands = @splat(worker.prologue.lastRegister(job, job.prologue, block)), .is_product = false };
+    }
+
+    /// Transposes short rows that lie end to end into the columns of `block`, which it keeps in `room`.
+    fn turn(values: *Values, class: table.Class, block: Tile, room: [*]align(64) f32) void {
+        const width = simd.padded(block.columns);
+        for (values.operands[0 .. @as(usize, 1) + @intFromBool(values.is_product)], 0..) |*operand, index| {
+            const source = operand.*;
+            operand.pitch = 0;
+            if (source.step == 0) continue;
+            operand.address = @intFromPtr(room + index * 2 * width * block.rows);
+            operand.pitch = width / lanes * source.step;
+            const stride = simd.signed(block.rows);
+            if (class != .i64 and block.rows > 4) {
+                transposeInto(operand.row(f32, 0), width, .of(source.row(f32, 0)), stride, block.columns, block.rows);
+            } else for (0..block.rows) |row| if (class == .i64) {
+                widenRun(.i64, operand.row(i64, row), source.row(i64, 0) + row, stride, block.columns);
+            } else widenRun(.f32, operand.row(f32, row), source.row(f32, 0) + row, stride, block.columns);
+        }
     }
 
     inline fn from(values: Values, row: usize, column: usize) Values {
@@ -115,10 +143,12 @@ const Values = struct {
 
 /// The part of a reduction that depends on its kind and type.
 const Steps = struct {
+    class: table.Class,
+    least_piece_rows: usize,
     start: *const fn (totals: Totals, count: usize) void,
     foldRows: *const fn (totals: Totals, values: *const Values, block: Tile, position: usize) void,
-    foldShortRows: *const fn (totals: Totals, values: *const Values, rows: usize, size: usize) void,
-    foldColumns: *const fn (totals: Totals, values: *const Values, block: Tile, position: usize) void,
+    /// `piece` rows at a time are folded in their own type.
+    foldColumns: *const fn (totals: Totals, values: *const Values, block: Tile, position: usize, piece: usize) void,
     merge: *const fn (totals: Totals, later: Totals, count: usize) void,
     emit: *const fn (job: *const Job, worker: *Worker, totals: Totals, tile: Tile) void,
 };
@@ -162,14 +192,11 @@ const Reduction = struct {
         // reads the rows again, which should still be in the cache.
         const enough = @min(capacity, simd.divCeil(8 * capacity, reduction.job.epilogue.source.spread));
         var waiting: Tile = .flat(0, 0);
-        const gathered: Totals = .{ .values = &worker.band, .positions = @ptrCast(&worker.strip) };
+        const gathered: Totals = .{ .values = @ptrCast(&worker.band), .positions = @ptrCast(&worker.strip) };
         for (first..end) |piece| {
             const results = reduction.resultsOf(piece / split.parts);
             if (waiting.columns == 0) waiting.start = results.start;
-            const totals: Totals = if (split.parts > 1) reduction.partial(piece) else .{
-                .values = worker.band[2 * waiting.columns ..].ptr,
-                .positions = gathered.positions + waiting.columns,
-            };
+            const totals = if (split.parts > 1) reduction.partial(piece) else gathered.from(waiting.columns);
             steps.start(totals, results.columns);
             reduction.fold(worker, totals, results, piece % split.parts * split.part_size);
             if (split.parts > 1) continue;
@@ -186,7 +213,10 @@ const Reduction = struct {
         const to = @min(axis.size, from + reduction.split.part_size);
         if (hasShortRows(axis)) {
             const block: Tile = .flat(results.start * axis.size, results.columns * axis.size);
-            return reduction.steps.foldShortRows(totals, &.of(job, worker, block), results.columns, axis.size);
+            const turned: Tile = .{ .start = 0, .rows = axis.size, .columns = results.columns, .pitch = 0 };
+            var values: Values = .of(job, worker, block);
+            values.turn(reduction.steps.class, turned, &worker.tile);
+            return reduction.steps.foldColumns(totals, &values, turned, 0, 1);
         }
         // Blocks are computed as large as the program takes, but floats are always folded in the same pieces.
         var position = from;
@@ -203,16 +233,24 @@ const Reduction = struct {
             }
             return;
         }
-        const rows = pieceRows(results.columns) * (job.prologue.capacity / capacity);
+        // A block has whole pieces, and if they do not fit its capacity, only some of the columns.
+        const program = job.prologue;
+        const piece = @max(reduction.steps.least_piece_rows, capacity / simd.padded(results.columns));
+        const least_rows = if (program.transposes) simd.roundUp(program.transposingRows(), piece) else piece;
+        const rows = @max(least_rows, program.capacity / simd.padded(results.columns) / piece * piece);
+        const columns = simd.evenPiece(results.columns, program.capacity / rows, lanes);
         const corner = results.start / axis.inner * axis.size * axis.inner + results.start % axis.inner;
         while (position < to) : (position += rows) {
-            const block: Tile = .{
-                .start = corner + position * axis.inner,
-                .rows = @min(rows, to - position),
-                .columns = results.columns,
-                .pitch = axis.inner,
-            };
-            reduction.steps.foldColumns(totals, &.of(job, worker, block), block, position);
+            var column: usize = 0;
+            while (column < results.columns) : (column += columns) {
+                const block: Tile = .{
+                    .start = corner + position * axis.inner + column,
+                    .rows = @min(rows, to - position),
+                    .columns = @min(columns, results.columns - column),
+                    .pitch = axis.inner,
+                };
+                reduction.steps.foldColumns(totals.from(column), &.of(job, worker, block), block, position, piece);
+            }
         }
     }
 
@@ -229,10 +267,6 @@ const Reduction = struct {
     }
 };
 
-fn pieceRows(columns: usize) usize {
-    return capacity / simd.padded(columns);
-}
-
 fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
     return struct {
         const Wide = if (T == f32) f64 else i64;
@@ -245,9 +279,11 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
             .min, .arg_min => if (T == f32) simd.infinity else std.math.maxInt(T),
         };
         const steps: Steps = .{
+            .class = if (T == f32) .f32 else if (T == i32) .i32 else .i64,
+            // A product could overflow on its way to a result that does not.
+            .least_piece_rows = if (kind == .product) 1 else 4,
             .start = start,
             .foldRows = foldRows,
-            .foldShortRows = foldShortRows,
             .foldColumns = foldColumns,
             .merge = merge,
             .emit = emit,
@@ -268,7 +304,7 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
         }
 
         inline fn wide(totals: Totals) [*]Wide {
-            return @ptrCast(@alignCast(totals.values));
+            return @ptrCast(totals.values);
         }
 
         /// Takes in a value that comes after all those taken so far.
@@ -328,19 +364,6 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
             }
         }
 
-        fn foldShortRows(totals: Totals, values: *const Values, rows: usize, size: usize) void {
-            const a, const b = values.operands;
-            const is_product = kind == .sum and values.is_product;
-            for (0..size) |column| for (0..rows) |row| {
-                const at = row * size + column;
-                var value = a.row(T, 0)[at * @intFromBool(a.step != 0)];
-                const factor = if (is_product) b.row(T, 0)[at * @intFromBool(b.step != 0)] else 1;
-                if (kind == .sum) value = if (T == f32) value * factor else value *% factor;
-                absorb(totals, row, value, column);
-                simd.keepLoop();
-            };
-        }
-
         fn find(values: Values, wanted: T) usize {
             var i: usize = 0;
             while (true) : (i += lanes) {
@@ -349,35 +372,72 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
             }
         }
 
-        fn foldColumns(totals: Totals, values: *const Values, block: Tile, position: usize) void {
-            if (finds) {
-                const operand = values.operands[0];
-                const advance: usize = @intFromBool(operand.step != 0);
-                for (0..block.rows) |row| for (0..block.columns) |column| {
-                    absorb(totals, column, operand.row(T, row)[column * advance], position + row);
-                };
-                return;
-            }
-            if (kind == .sum and values.is_product) return foldColumnsOf(true, totals, values.*, block);
-            foldColumnsOf(false, totals, values.*, block);
+        /// Lanes past the last column land on totals that are unused, or not yet started.
+        fn foldColumns(totals: Totals, values: *const Values, block: Tile, position: usize, piece: usize) void {
+            if (finds) return findInColumns(totals, values.*, block, position);
+            if (kind == .sum and values.is_product) return foldColumnsOf(true, totals, values.*, block, piece);
+            foldColumnsOf(false, totals, values.*, block, piece);
         }
 
-        inline fn foldColumnsOf(comptime is_product: bool, totals: Totals, values: Values, block: Tile) void {
-            const rows = if (T == f32) pieceRows(block.columns) else block.rows;
-            // Lanes past the last column land on totals that are unused, or not yet started.
+        fn findInColumns(totals: Totals, values: Values, block: Tile, position: usize) void {
             var column: usize = 0;
             while (column < block.columns) : (column += lanes) {
-                var total = simd.load(wide(totals) + column);
-                var top: usize = 0;
-                while (top < block.rows) : (top += rows) {
-                    var folded = values.from(top, column).load(T, is_product);
-                    for (top + 1..@min(block.rows, top + rows)) |row| {
-                        folded = combine(folded, values.from(row, column).load(T, is_product));
-                    }
-                    total = combine(total, @as(simd.Vector(Wide), if (T == f32) @floatCast(folded) else folded));
+                const so_far = simd.load(wide(totals) + column);
+                var best: V = if (T == f32) @floatCast(so_far) else @truncate(so_far);
+                var places = simd.load(totals.positions + column);
+                for (0..block.rows) |row| {
+                    const value = values.from(row, column).load(T, false);
+                    const is_kept = (best != best) | if (kind == .arg_max) value <= best else value >= best;
+                    best = simd.select(is_kept, best, value);
+                    places = simd.select(is_kept, places, simd.ints(@intCast(position + row)));
                 }
-                simd.store(wide(totals) + column, total);
+                simd.store(wide(totals) + column, if (T == f32) @floatCast(best) else best);
+                simd.store(totals.positions + column, places);
             }
+        }
+
+        inline fn foldColumnsOf(
+            comptime is_product: bool,
+            totals: Totals,
+            values: Values,
+            block: Tile,
+            piece: usize,
+        ) void {
+            const rows = if (T == f32) piece else block.rows;
+            var column: usize = 0;
+            // Several vectors at a time share the loops' own work, and read whole runs of memory.
+            inline for (if (T == f32 and kind != .product) .{ 4, 1 } else .{1}) |across| {
+                while (column + (across - 1) * lanes < block.columns) : (column += across * lanes) {
+                    foldStrip(is_product, across, wide(totals) + column, values.from(0, column), block.rows, rows);
+                }
+            }
+        }
+
+        inline fn foldStrip(
+            comptime is_product: bool,
+            comptime across: usize,
+            into: [*]Wide,
+            values: Values,
+            rows: usize,
+            piece: usize,
+        ) void {
+            var totals: [across]simd.Vector(Wide) = undefined;
+            inline for (&totals, 0..) |*total, i| total.* = simd.load(into + i * lanes);
+            var top: usize = 0;
+            while (top < rows) : (top += piece) {
+                var folded: [across]V = undefined;
+                var next = values.from(top, 0);
+                inline for (&folded) |*vector| vector.* = next.take(T, is_product);
+                for (top + 1..@min(rows, top + piece)) |row| {
+                    next = values.from(row, 0);
+                    inline for (&folded) |*vector| vector.* = combine(vector.*, next.take(T, is_product));
+                    simd.keepLoop();
+                }
+                inline for (&totals, folded) |*total, vector| {
+                    total.* = combine(total.*, @as(simd.Vector(Wide), if (T == f32) @floatCast(vector) else vector));
+                }
+            }
+            inline for (totals, 0..) |total, i| simd.store(into + i * lanes, total);
         }
 
         fn merge(totals: Totals, later: Totals, count: usize) void {

@@ -149,12 +149,13 @@ fn interlaceRuns(
     elements: [*]const storage.Stored(dtype),
     runs: Cursor.Runs,
 ) usize {
-    if (lanes > 8 and dtype == .f32 and runs.first.count == 8 and runs.first.stride == 0) {
+    if (lanes > 8 and (dtype == .f32 or dtype == .u8) and runs.first.count == 8 and runs.first.stride == 0) {
         for (0..runs.repeats / lanes) |group| {
-            const plane = simd.load(simd.offset(elements, runs.first.element + signed(group * lanes)));
+            const first = simd.offset(elements, runs.first.element + signed(group * lanes));
+            const plane = storage.widen(dtype, simd.load(first));
             inline for (0..8) |part| {
                 const chosen = comptime (simd.iota + simd.ints(part * lanes)) / simd.ints(8);
-                simd.store(to + (group * 8 + part) * lanes, @shuffle(f32, plane, undefined, chosen));
+                simd.store(to + (group * 8 + part) * lanes, @shuffle(storage.Computed(dtype), plane, undefined, chosen));
             }
         }
         return runs.repeats / lanes * lanes;
@@ -178,14 +179,14 @@ inline fn startOf(runs: Cursor.Runs, run: usize, moves: anytype) isize {
     return runs.first.element + signed(run) * runs.pitch + moved;
 }
 
-/// The tile's elements of the tensor at `base`: where they lie if `in_place` and their form allow,
-/// else widened into `home`.
-pub inline fn load(access: *const kernel.Access, base: usize, tile: Tile, home: usize, in_place: bool) Operand {
-    return switch (access.dtype) {
-        .f32, .i32 => loadAs(.f32, &access.layout, base, tile, home, in_place),
-        .u8, .bool => loadAs(.u8, &access.layout, base, tile, home, in_place),
-        inline else => |dtype| loadAs(dtype, &access.layout, base, tile, home, in_place),
-    };
+/// The tile's elements of the tensor at `base`: where they lie if `in_place` and their form allow, else widened into
+/// the buffer that `operand` is at first. It is changed in place, as copying a result that was just returned stalls.
+pub inline fn load(access: *const kernel.Access, base: usize, tile: Tile, operand: *Operand, in_place: bool) void {
+    switch (access.dtype) {
+        .f32, .i32 => loadAs(.f32, &access.layout, base, tile, operand, in_place),
+        .u8, .bool => loadAs(.u8, &access.layout, base, tile, operand, in_place),
+        inline else => |dtype| loadAs(dtype, &access.layout, base, tile, operand, in_place),
+    }
 }
 
 fn loadAs(
@@ -193,14 +194,13 @@ fn loadAs(
     layout: *const kernel.Layout,
     base: usize,
     tile: Tile,
-    home: usize,
+    operand: *Operand,
     in_place: bool,
-) Operand {
+) void {
     const T = storage.Computed(dtype);
     const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
-    const to: [*]T = @ptrFromInt(home);
+    const to: [*]T = @ptrFromInt(operand.address);
     const width = simd.padded(tile.columns);
-    var operand: Operand = .{ .address = home, .pitch = width * @sizeOf(T), .step = lanes * @sizeOf(T) };
 
     const grid = gridOf(layout, tile) orelse {
         var cursor: Cursor = undefined;
@@ -213,22 +213,51 @@ fn loadAs(
                 column += runs.repeats * runs.first.count;
             }
         }
-        return operand;
+        return;
     };
     const first = simd.offset(elements, grid.first);
-    if (grid.stride == 1 and T == storage.Stored(dtype) and in_place) return .within(base, grid, @sizeOf(T));
-    if (grid.stride == 0) operand = .{ .address = home, .pitch = operand.step, .step = 0 };
-    if (grid.row_stride == 0) operand.pitch = 0;
-    if (T == f32 and grid.row_stride == 1 and grid.stride != 0 and tile.rows >= lanes / 2) {
-        const floats: storage.Floats = .{ .address = @intFromPtr(first), .dtype = .of(dtype) };
-        storage.transposeInto(to, width, floats, grid.stride, tile.columns, tile.rows);
-        return operand;
+    if (grid.stride == 1 and T == storage.Stored(dtype) and in_place) {
+        operand.* = .within(base, grid, @sizeOf(T));
+        return;
     }
+    if (T != i64 and grid.row_stride == 1 and grid.stride != 0 and tile.rows >= lanes / 2) {
+        return transposeTile(dtype, @ptrCast(to), first, grid.stride, tile);
+    }
+    const pitch = if (grid.row_stride == 0) 0 else if (grid.stride == 0) lanes else width;
+    operand.pitch = pitch * @sizeOf(T);
+    if (grid.stride == 0) operand.step = 0;
     for (0..if (grid.row_stride == 0) 1 else tile.rows) |row| {
-        const count = if (grid.stride == 0) 1 else tile.columns;
-        widenRun(dtype, operand.row(T, row), simd.offset(first, signed(row) * grid.row_stride), grid.stride, count);
+        const from = simd.offset(first, signed(row) * grid.row_stride);
+        if (grid.stride == 0) {
+            simd.store(to + row * pitch, storage.widen(dtype, @splat(from[0])));
+        } else widenRun(dtype, to + row * pitch, from, grid.stride, tile.columns);
     }
-    return operand;
+}
+
+/// For a tile whose columns are runs of elements, `stride` apart.
+fn transposeTile(
+    comptime dtype: table.Dtype,
+    to: [*]f32,
+    from: [*]const storage.Stored(dtype),
+    stride: isize,
+    tile: Tile,
+) void {
+    const width = simd.padded(tile.columns);
+    if (storage.Computed(dtype) == f32) {
+        const floats: storage.Floats = .{ .address = @intFromPtr(from), .dtype = .of(dtype) };
+        return storage.transposeInto(to, width, floats, stride, tile.columns, tile.rows);
+    }
+    // Bytes are widened a square at a time, and then moved as floats are.
+    var square: [lanes]simd.I = undefined;
+    for (0..width / lanes) |across| for (0..simd.divCeil(tile.rows, lanes)) |down| {
+        const row, const column = .{ down * lanes, across * lanes };
+        for (&square, column..) |*vector, line| {
+            const run = simd.offset(from, signed(@min(line, tile.columns - 1)) * stride);
+            vector.* = storage.widen(dtype, simd.load(run + row));
+        }
+        const rows = @min(lanes, tile.rows - row);
+        storage.transposeInto(to + row * width + column, width, .of(@ptrCast(&square)), lanes, lanes, rows);
+    };
 }
 
 /// Writes whole vectors.
@@ -251,41 +280,50 @@ pub inline fn widenRun(
             simd.store(to + i, value);
             simd.keepLoop();
         }
-    } else {
-        while (stride == -1 and i + lanes <= count) : (i += lanes) {
-            simd.store(to + i, std.simd.reverseOrder(storage.widen(dtype, simd.load(from - i - (lanes - 1)))));
-            simd.keepLoop();
-        }
-        // The last vector reads less than 128 bytes too far.
-        while (stride == 2 and @sizeOf(@TypeOf(from[0])) <= 4 and i < count) : (i += lanes) {
-            const pair = .{ simd.load(from + 2 * i), simd.load(from + 2 * i + lanes) };
-            simd.store(to + i, storage.widen(dtype, std.simd.deinterlace(2, std.simd.join(pair[0], pair[1]))[0]));
-            simd.keepLoop();
-        }
-        while (i < count) : (i += lanes) {
-            var stored: simd.Vector(storage.Stored(dtype)) = undefined;
-            inline for (0..lanes) |lane| {
-                stored[lane] = simd.offset(from, signed(@min(i + lane, count - 1)) * stride)[0];
-            }
-            simd.store(to + i, storage.widen(dtype, stored));
-        }
+    } else widenStrided(dtype, to, from, stride, count);
+}
+
+noinline fn widenStrided(
+    comptime dtype: table.Dtype,
+    to: [*]storage.Computed(dtype),
+    from: [*]const storage.Stored(dtype),
+    stride: isize,
+    count: usize,
+) void {
+    const Stored = storage.Stored(dtype);
+    var i: usize = 0;
+    while (stride == -1 and i + lanes <= count) : (i += lanes) {
+        simd.store(to + i, std.simd.reverseOrder(storage.widen(dtype, simd.load(from - i - (lanes - 1)))));
+        simd.keepLoop();
+    }
+    // Such as one channel of an image. Only with a gap of 2 does a last, partial vector read under 128 bytes too far.
+    const end = if (stride == 2) simd.padded(count) else count;
+    if (dtype != .i64) inline for (2..5) |gap| while (stride == gap and i + lanes <= end) : (i += lanes) {
+        const all: @Vector(gap * lanes, Stored) = (from + gap * i)[0 .. gap * lanes].*;
+        simd.store(to + i, storage.widen(dtype, @shuffle(Stored, all, undefined, simd.iota * simd.ints(gap))));
+        simd.keepLoop();
+    };
+    while (i < count) : (i += lanes) {
+        var stored: simd.Vector(Stored) = undefined;
+        inline for (0..lanes) |lane| stored[lane] = simd.offset(from, signed(@min(i + lane, count - 1)) * stride)[0];
+        simd.store(to + i, storage.widen(dtype, stored));
     }
 }
 
-/// Loads the elements that lie `indices * gather_step` further on. `moves_runs` is as in `compile.Step`.
+/// As `load`, for the elements that lie `indices * gather_step` further on. `moves_runs` is as in `compile.Step`.
 pub fn gather(
     access: *const kernel.Access,
     base: usize,
     tile: Tile,
-    indices: Operand,
+    indices: *const Operand,
     moves_runs: bool,
-    home: usize,
-) Operand {
-    return switch (access.dtype) {
-        .f32, .i32 => gatherAs(.f32, access, base, tile, indices, moves_runs, home),
-        .u8, .bool => gatherAs(.u8, access, base, tile, indices, moves_runs, home),
-        inline else => |dtype| gatherAs(dtype, access, base, tile, indices, moves_runs, home),
-    };
+    operand: *Operand,
+) void {
+    switch (access.dtype) {
+        .f32, .i32 => gatherAs(.f32, access, base, tile, indices.*, moves_runs, operand),
+        .u8, .bool => gatherAs(.u8, access, base, tile, indices.*, moves_runs, operand),
+        inline else => |dtype| gatherAs(dtype, access, base, tile, indices.*, moves_runs, operand),
+    }
 }
 
 fn gatherAs(
@@ -295,28 +333,28 @@ fn gatherAs(
     tile: Tile,
     indices: Operand,
     moves_runs: bool,
-    home: usize,
-) Operand {
+    result: *Operand,
+) void {
     const T = storage.Computed(dtype);
     const elements: [*]const storage.Stored(dtype) = @ptrFromInt(base);
     const operand: Operand = .{
-        .address = home,
+        .address = result.address,
         .pitch = simd.padded(tile.columns) * @sizeOf(T),
         .step = lanes * @sizeOf(T),
     };
     const step: isize = access.gather_step;
     // Whole entries, which may be as short as a pixel's channels.
     if (indices.step == 0) if (gridOf(&access.layout, tile)) |grid| {
-        if (T == storage.Stored(dtype) and grid.stride == 1 and (tile.rows == 1 or indices.pitch == 0)) return .{
-            .address = @intFromPtr(simd.offset(elements, grid.first + indices.row(i32, 0)[0] * step)),
-            .pitch = @bitCast(grid.row_stride * @sizeOf(T)),
-            .step = operand.step,
-        };
+        if (T == storage.Stored(dtype) and grid.stride == 1 and (tile.rows == 1 or indices.pitch == 0)) {
+            result.address = @intFromPtr(simd.offset(elements, grid.first + indices.row(i32, 0)[0] * step));
+            result.pitch = @bitCast(grid.row_stride * @sizeOf(T));
+            return;
+        }
         for (0..tile.rows) |row| {
             const first = grid.first + signed(row) * grid.row_stride + indices.row(i32, row)[0] * step;
             widenRun(dtype, operand.row(T, row), simd.offset(elements, first), grid.stride, tile.columns);
         }
-        return operand;
+        return;
     };
     var cursor: Cursor = undefined;
     for (0..tile.rows) |row| {
@@ -338,7 +376,6 @@ fn gatherAs(
             column += run.count;
         }
     }
-    return operand;
 }
 
 /// Each element at an index of its own. They are fetched as they are stored, and widened together.

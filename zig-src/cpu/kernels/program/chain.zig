@@ -26,6 +26,11 @@ pub fn accepts(instruction: table.Instruction, from: table.Class) bool {
     };
 }
 
+/// Whether it is so long that a chain gains by working on several vectors at once.
+pub fn interleaves(opcode: table.Opcode) bool {
+    return opcode == .exp or opcode == .tanh or opcode == .erf;
+}
+
 inline fn targetOf(narrowing: table.Instruction) table.Dtype {
     return @fromBackingInt(@intCast(narrowing.imm));
 }

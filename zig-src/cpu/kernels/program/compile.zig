@@ -33,7 +33,7 @@ pub const Step = struct {
     stays_narrow: bool = false,
     /// For a gather: whether each run along its layout's last axis has one index.
     moves_runs: bool = false,
-    /// The store whose memory may serve as its buffer.
+    /// The store whose memory may serve as its buffer, or that alone reads what it fetches.
     direct_store: ?u8 = null,
 };
 
@@ -50,10 +50,10 @@ pub const Program = struct {
     steps: []const Step = &.{},
     /// Set when all it does is store float results as they come.
     plain_store: ?kernel.Dense = null,
-    /// Whether its last step fetches narrow elements only to store them as they were.
-    moves: bool = false,
     /// The shortest last axis among layouts of several axes, or 0. Blocks do best to follow it.
     width: usize = 0,
+    /// If a layout with rows of that width has a third axis, its rows between two steps of that one. Otherwise 0.
+    height: usize = 0,
     /// Whether a load walks down the columns of its tensor, which calls for squarer blocks.
     transposes: bool = false,
     /// Positions in a block.
@@ -71,25 +71,35 @@ pub const Program = struct {
             .role = role,
             .program = .{ .source = source, .plain_store = plainStore(source) },
         };
+        for (source.loads) |load| compiler.program.follow(load.layout);
+        for (source.stores) |store| compiler.program.follow(store.to.layout);
         compiler.schedule();
         const last = source.instructions[source.instructions.len - 1];
         const is_full = compiler.extents[source.instructions.len - 1] == .full;
         compiler.program.leaves_product = role == .summed and last.opcode == .mul and is_full;
+        compiler.findChains();
         try compiler.makeSteps();
-        const steps = compiler.program.steps;
-        compiler.program.moves = isMove(source) and steps.len > 0 and
-            steps[steps.len - 1].register == source.instructions.len - 1;
-        for (source.loads) |load| compiler.program.follow(load.layout);
-        for (source.stores) |store| compiler.program.follow(store.to.layout);
         return compiler.program;
+    }
+
+    /// Of a block, if it `transposes`: one cache line of each column, or two if that leaves the rows long enough.
+    pub fn transposingRows(program: *const Program) usize {
+        return if (program.capacity >= 4 * frame.min_capacity) 32 else 16;
     }
 
     fn follow(program: *Program, layout: kernel.Layout) void {
         program.cost += 1;
         if (layout.rank == 1) return;
         const last = layout.rank - 1;
-        if (program.width == 0 or layout.sizes[last] < program.width) program.width = layout.sizes[last];
-        if (@abs(layout.strides[last]) >= simd.lanes and layout.strides[last - 1] == 1) program.transposes = true;
+        if (program.width == 0 or layout.sizes[last] < program.width) {
+            program.width = layout.sizes[last];
+            program.height = 0;
+        }
+        if (last > 1 and layout.sizes[last] == program.width) {
+            program.height = std.math.gcd(program.height, @as(usize, layout.sizes[last - 1]));
+        }
+        const is_far = @abs(layout.strides[last]) >= @min(simd.lanes, 8);
+        if (is_far and layout.strides[last - 1] == 1) program.transposes = true;
     }
 };
 
@@ -110,6 +120,8 @@ const Compiler = struct {
     turns: [max_registers]usize = undefined,
     /// The turn of each register's last reader; past the end if the caller or a store reads it.
     last_use: [max_registers]usize = undefined,
+    /// By turn, and false for one past the last.
+    chained: [max_registers + 1]bool = @splat(false),
 
     /// Sources, broadcast values and gathers go first, so that they do not break up chains.
     fn schedule(compiler: *Compiler) void {
@@ -174,11 +186,46 @@ const Compiler = struct {
         return compiler.source.instructions.len - @intFromBool(compiler.program.leaves_product);
     }
 
-    fn isChained(compiler: *const Compiler, turn: usize) bool {
+    /// Finding a chunk's operands takes longer than a pass of a cheap instruction does, so a chain must save passes.
+    fn findChains(compiler: *Compiler) void {
         const instructions = compiler.source.instructions;
-        if (turn == compiler.turnCount() or compiler.extents[compiler.order[turn]] != .full) return false;
-        const instruction = instructions[compiler.order[turn]];
-        return instruction.opcode.form() != .source and chains.accepts(instruction, instructions[instruction.a].class);
+        for (compiler.order[0..compiler.turnCount()], 0..) |register, turn| {
+            const instruction = instructions[register];
+            compiler.chained[turn] = compiler.extents[register] == .full and instruction.opcode.form() != .source and
+                chains.accepts(instruction, instructions[instruction.a].class);
+        }
+        var start: usize = 0;
+        while (start < compiler.turnCount()) {
+            const end = std.mem.findScalarPos(bool, &compiler.chained, start, false).?;
+            var saved: usize = 0;
+            for (start..end) |turn| saved += compiler.passesSaved(turn);
+            if (2 * saved < end - start) @memset(compiler.chained[start..end], false);
+            start = end + 1;
+        }
+    }
+
+    /// A chain hands a result to the next link and converts 16-bit floats in registers, and interleaves the vectors of
+    /// a long function.
+    fn passesSaved(compiler: *const Compiler, turn: usize) usize {
+        const source = compiler.source;
+        const register = compiler.order[turn];
+        const instruction = &source.instructions[register];
+        var saved: usize = if (chains.interleaves(instruction.opcode)) 4 else 0;
+        if (compiler.chained[turn + 1] and compiler.last_use[register] == turn + 1) {
+            const next = source.instructions[compiler.order[turn + 1]];
+            saved += @intFromBool(next.opcode != .select or next.a == register);
+        }
+        for (instruction.operands()) |operand| {
+            const read = source.instructions[operand];
+            const is_half = read.opcode == .load and chains.isHalf(source.loads[read.imm].dtype);
+            saved += @intFromBool(is_half and compiler.last_use[operand] == turn);
+        }
+        for (source.stores) |store| saved += @intFromBool(store.register == register and chains.isHalf(store.to.dtype));
+        return saved;
+    }
+
+    fn isChained(compiler: *const Compiler, turn: usize) bool {
+        return compiler.chained[turn];
     }
 
     fn makeSteps(compiler: *Compiler) !void {
@@ -217,8 +264,10 @@ const Compiler = struct {
             busy_until[buffer] = compiler.last_use[register];
             buffers = @max(buffers, buffer + 1);
             step.home = @intCast(buffer);
-            if (step.action != .fetch) step.direct_store = compiler.directStore(register);
-            if (step.action != .fetch and step.direct_store == null) written.set(buffer);
+            if (step.action != .fetch or compiler.isMoved(register)) step.direct_store = compiler.directStore(register);
+            // Along long rows, a broadcast value fills little of its buffer.
+            const is_thin = compiler.extents[register] == .broadcast and compiler.program.width >= 2 * simd.lanes;
+            if (step.action != .fetch and step.direct_store == null and !is_thin) written.set(buffer);
             steps.appendAssumeCapacity(step);
         }
         const program = &compiler.program;
@@ -348,13 +397,30 @@ const Compiler = struct {
         return chain;
     }
 
+    /// Whether it is a load or a gather that nothing reads but one store of the same dtype, to other memory.
+    fn isMoved(compiler: *const Compiler, register: u8) bool {
+        const source = compiler.source;
+        const instruction = source.instructions[register];
+        if (compiler.role != .epilogue or (instruction.opcode != .load and instruction.opcode != .gather)) return false;
+        for (0..source.instructions.len) |reader| if (compiler.reads(reader, register)) return false;
+        const load = source.loads[instruction.imm];
+        var stores: usize = 0;
+        for (source.stores) |store| {
+            if (store.index != null and store.index.?.register == register) return false;
+            if (store.register == register and store.to.dtype != load.dtype) return false;
+            stores += @intFromBool(store.register == register);
+        }
+        return stores == 1 and !isOverwritten(source, load);
+    }
+
     /// A register may be computed straight into memory if no later step needs what was there.
     fn directStore(compiler: *const Compiler, register: u8) ?u8 {
         const source = compiler.source;
         const turn = compiler.turns[register];
         candidates: for (source.stores, 0..) |store, index| {
             if (store.register != register or store.index != null) continue;
-            if (store.to.dtype.size() < 4 and compiler.narrowedTo(register) == null) continue;
+            const is_narrowed = store.to.dtype.size() < 4 and !compiler.isMoved(register);
+            if (is_narrowed and compiler.narrowedTo(register) == null) continue;
             if (store.guarded and source.raisesFault()) continue;
             for (source.instructions, 0..) |instruction, reader| {
                 if (instruction.opcode != .load and instruction.opcode != .gather) continue;
@@ -398,14 +464,6 @@ fn withThreeOperands(instruction: table.Instruction) table.Instruction {
 fn isOverwritten(source: kernel.Program, load: kernel.Access) bool {
     for (source.stores) |store| if (store.to.region.overlaps(load.region)) return true;
     return false;
-}
-
-fn isMove(source: kernel.Program) bool {
-    const last = source.instructions[source.instructions.len - 1];
-    if ((last.opcode != .load and last.opcode != .gather) or source.stores.len != 1) return false;
-    const load, const store = .{ &source.loads[last.imm], &source.stores[0] };
-    return store.register == source.instructions.len - 1 and store.index == null and !store.guarded and
-        store.to.dtype == load.dtype and load.dtype.size() < 4 and !isOverwritten(source, load.*);
 }
 
 fn plainStore(source: kernel.Program) ?kernel.Dense {

@@ -11,6 +11,7 @@ const simd = @import("../simd.zig");
 const access = @import("access.zig");
 const chains = @import("chain.zig");
 const compile = @import("compile.zig");
+const moves = @import("move.zig");
 const Operand = @import("opcodes.zig").Operand;
 const Program = compile.Program;
 const Tile = access.Tile;
@@ -18,8 +19,6 @@ const lanes = simd.lanes;
 
 /// Positions that a block of any program may have, counting the padding that makes each row whole vectors.
 pub const min_capacity = 512;
-/// Rows of a block whose loads transpose: a cache line of each column.
-pub const transposing_rows = 16;
 /// Shorter rows would leave half of the lanes empty, so they are run together.
 pub const min_row = lanes / 2 + 1;
 
@@ -63,27 +62,33 @@ pub const Frame = extern struct {
         }
 
         const capacity = program.capacity;
-        const limit = if (program.transposes) capacity / @min(tile.rows, transposing_rows) else capacity;
+        const limit = if (program.transposes) capacity / @min(tile.rows, program.transposingRows()) else capacity;
         const columns = if (tile.columns <= limit)
             tile.columns
         else
             simd.evenPiece(tile.columns, limit, if (program.transposes) lanes else 4 * lanes);
         const rows = if (tile.rows == 1) 1 else @max(1, capacity / simd.padded(columns));
+        // A block that spans two planes of a layout is not evenly spaced, and has to be fetched run by run.
+        const is_tall = program.height * columns >= if (program.transposes) lanes / 2 * columns else 2 * min_capacity;
+        const follows_planes = is_tall and rows > 1 and tile.pitch == program.width;
         var row: usize = 0;
-        while (row < tile.rows) : (row += rows) {
+        while (row < tile.rows) {
+            var block_rows = @min(rows, tile.rows - row);
+            if (follows_planes) {
+                block_rows = @min(block_rows, program.height - (tile.start / tile.pitch + row) % program.height);
+            }
+            defer row += block_rows;
             var column: usize = 0;
             while (column < tile.columns) : (column += columns) {
                 var results = whole_results;
                 results.address += (row * results.pitch + if (spreads) 0 else column) * results.size;
                 const block: Tile = .{
                     .start = tile.start + row * tile.pitch + column,
-                    .rows = @min(rows, tile.rows - row),
+                    .rows = block_rows,
                     .columns = @min(columns, tile.columns - column),
                     .pitch = tile.pitch,
                 };
-                if (!program.moves or !frame.move(job, program, block, results)) {
-                    frame.evaluate(job, program, block, results);
-                }
+                frame.evaluate(job, program, block, results);
             }
         }
     }
@@ -109,26 +114,20 @@ pub const Frame = extern struct {
         };
     }
 
-    /// For a program that `moves`: copies whole rows without widening them. False if the block has none.
-    fn move(frame: *Frame, job: *const Job, program: *const Program, block: Tile, results: Results) bool {
-        const last = program.steps[program.steps.len - 1].instruction;
-        const from, const to = .{ &program.source.loads[last.imm], &program.source.stores[0].to };
-        const source = access.gridOf(&from.layout, block) orelse return false;
-        const target = access.gridOf(&to.layout, block) orelse return false;
-        if (source.stride != 1 or target.stride != 1) return false;
-        frame.hoist(job, program);
-        _ = frame.runSteps(job, program, program.steps[0 .. program.steps.len - 1], block, results);
-        const indices: ?Operand = if (last.opcode == .gather) frame.registers[last.a].operand else null;
-        if (indices != null and indices.?.step != 0) return false;
-        const size = from.dtype.size();
-        for (0..block.rows) |row| {
-            const moved = if (indices) |chosen| @as(isize, chosen.row(i32, row)[0]) * from.gather_step else 0;
-            const read: usize = @intCast(source.first + simd.signed(row) * source.row_stride + moved);
-            const written: usize = @intCast(target.first + simd.signed(row) * target.row_stride);
-            const bytes = (job.pointer(u8, from.region) + read * size)[0 .. block.columns * size];
-            @memcpy(job.pointer(u8, to.region) + written * size, bytes);
-        }
-        return true;
+    /// Makes the direct store of a load or a gather, if the block allows.
+    fn move(frame: *Frame, job: *const Job, program: *const Program, step: *const compile.Step, block: Tile) bool {
+        const from, const store = .{
+            &program.source.loads[step.instruction.imm],
+            &program.source.stores[step.direct_store.?],
+        };
+        if (store.guarded and job.isFaulted()) return false;
+        return moves.move(
+            .{ .access = &store.to, .base = job.address(store.to.region) },
+            .{ .access = from, .base = job.address(from.region) },
+            block,
+            if (step.instruction.opcode == .gather) &frame.registers[step.instruction.a].operand else null,
+            step.moves_runs,
+        );
     }
 
     inline fn hoist(frame: *Frame, job: *const Job, program: *const Program) void {
@@ -175,7 +174,9 @@ pub const Frame = extern struct {
         for (steps) |*step| {
             const out = &frame.registers[step.register].operand;
             if (step.action == .fetch) {
-                out.* = frame.fetch(job, program, step, block, results);
+                if (step.direct_store != null and frame.move(job, program, step, block)) {
+                    stored |= @as(u8, 1) << @intCast(step.direct_store.?);
+                } else frame.fetch(job, program, step, block, results);
                 continue;
             }
             const a = &frame.registers[step.instruction.a].operand;
@@ -220,9 +221,11 @@ pub const Frame = extern struct {
         step: *const compile.Step,
         block: Tile,
         results: Results,
-    ) Operand {
+    ) void {
         const instruction = &step.instruction;
         const home = frame.buffer(step.home, step.size, block);
+        const out = &frame.registers[step.register].operand;
+        out.* = home;
         switch (instruction.opcode) {
             .load => {
                 const load = &program.source.loads[instruction.imm];
@@ -230,14 +233,17 @@ pub const Frame = extern struct {
                 if (step.home < smallHome(max_registers)) {
                     var scalar = load.*;
                     scalar.layout.strides[0] = 0;
-                    return access.load(&scalar, job.address(load.region), block, home.address, false);
+                    return access.load(&scalar, job.address(load.region), block, out, false);
                 }
                 if (step.stays_narrow) if (access.gridOf(&load.layout, block)) |grid| {
-                    if (grid.stride == 1) return .within(job.address(load.region), grid, load.dtype.size());
+                    if (grid.stride == 1) {
+                        out.* = .within(job.address(load.region), grid, load.dtype.size());
+                        return;
+                    }
                 };
-                return access.load(load, job.address(load.region), block, home.address, step.in_place);
+                access.load(load, job.address(load.region), block, out, step.in_place);
             },
-            .result => return .{
+            .result => out.* = .{
                 .address = results.address,
                 .pitch = results.pitch * results.size,
                 .step = if (program.source.spread > 1) 0 else home.step,
@@ -246,7 +252,7 @@ pub const Frame = extern struct {
                 if (step.size == 8) {
                     simd.store(home.row(u64, 0), @splat(instruction.imm));
                 } else simd.store(home.row(u32, 0), @splat(@truncate(instruction.imm)));
-                return .{ .address = home.address, .pitch = 0, .step = 0 };
+                out.* = .{ .address = home.address, .pitch = 0, .step = 0 };
             },
             .position => {
                 for (0..block.rows) |row| {
@@ -258,45 +264,46 @@ pub const Frame = extern struct {
                         );
                     }
                 }
-                return home;
             },
             .bound => {
                 const indices = frame.registers[instruction.a].operand;
+                if (indices.pitch == 0) out.pitch = 0;
+                if (indices.step == 0) out.step = 0;
                 if (program.source.instructions[instruction.a].class == .i64) {
-                    return bound(i64, job, indices, instruction.imm, block, home);
-                }
-                return bound(i32, job, indices, instruction.imm, block, home);
+                    bound(i64, job, indices, instruction.imm, block, home);
+                } else bound(i32, job, indices, instruction.imm, block, home);
             },
             .gather => {
                 const load = &program.source.loads[instruction.imm];
-                const indices = frame.registers[instruction.a].operand;
-                return access.gather(load, job.address(load.region), block, indices, step.moves_runs, home.address);
+                const indices = &frame.registers[instruction.a].operand;
+                access.gather(load, job.address(load.region), block, indices, step.moves_runs, out);
             },
             else => unreachable,
         }
     }
 };
 
-fn bound(comptime T: type, job: *const Job, indices: Operand, extent: u64, block: Tile, home: Operand) Operand {
-    const V = simd.Vector(T);
+/// Writes the indices to `home`, with 0 for any that is out of range.
+fn bound(comptime T: type, job: *const Job, indices: Operand, extent: u64, block: Tile, home: Operand) void {
+    const Unsigned = @Int(.unsigned, @bitSizeOf(T));
+    const V = simd.Vector(Unsigned);
     const none: V = @splat(0);
+    const rows = if (indices.pitch == 0) 1 else block.rows;
     const columns = if (indices.step == 0) 1 else block.columns;
-    for (0..if (indices.pitch == 0) 1 else block.rows) |row| {
+    // A negative index is taken for a huge one.
+    var largest = none;
+    for (0..rows) |row| {
         var column: usize = 0;
         while (column < columns) : (column += lanes) {
-            const index = simd.load(indices.row(T, row) + column);
-            const inside = (index >= none) & (index < @as(V, @splat(@intCast(extent))));
-            simd.store(home.row(i32, row) + column, @intCast(simd.select(inside, index, none)));
-            if (@reduce(.And, inside)) continue;
-            for (indices.row(T, row)[column..@min(columns, column + lanes)]) |value| {
-                if (value < 0 or value >= extent) raise(job.fault(), value, extent);
-            }
+            const index = simd.load(indices.row(Unsigned, row) + column);
+            const inside = index < @as(V, @splat(@intCast(extent)));
+            simd.store(home.row(u32, row) + column, @truncate(simd.select(inside, index, none)));
+            largest = @max(largest, simd.keepFirst(index, columns - column, none));
         }
     }
-    return .{
-        .address = home.address,
-        .pitch = if (indices.pitch == 0) 0 else home.pitch,
-        .step = if (indices.step == 0) 0 else home.step,
+    if (@reduce(.Max, largest) < extent) return;
+    for (0..rows) |row| for (indices.row(T, row)[0..columns]) |value| {
+        if (value < 0 or value >= extent) return raise(job.fault(), value, extent);
     };
 }
 

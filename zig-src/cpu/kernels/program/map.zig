@@ -5,7 +5,6 @@ const Worker = @import("../job.zig").Worker;
 const Tile = @import("access.zig").Tile;
 const simd = @import("../simd.zig");
 const min_row = @import("frame.zig").min_row;
-const transposing_rows = @import("frame.zig").transposing_rows;
 
 const Map = struct {
     job: *const Job,
@@ -50,7 +49,7 @@ pub fn run(job: *const Job) void {
     }
     const map: Map = .{
         .job = job,
-        .rows = if (program.transposes) transposing_rows else 1,
+        .rows = if (program.transposes) program.transposingRows() else 1,
         .columns = @min(width, program.capacity),
         .width = width,
     };
