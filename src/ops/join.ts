@@ -14,6 +14,7 @@ import {
   sameShape,
   type Shape,
   sizeOf,
+  withSize,
 } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
@@ -90,13 +91,13 @@ export function concat(xs: readonly Tensor[], axis = 0): Tensor {
     const first = parts[0].shape;
     const along = checkAxis(op, axis, first);
     const sizes = parts.map(({ shape }) => {
-      if (sameShape(first.with(along, shape[along]), shape)) return shape[along];
+      if (sameShape(withSize(first, along, shape[along]), shape)) return shape[along];
       throw shapeMismatch(
         op,
         `cannot join ${shown(first)} and ${shown(shape)} along axis ${along}: their other axes differ`,
       );
     });
-    const shape = first.with(along, sizes.reduce((total, size) => total + size));
+    const shape = withSize(first, along, sizes.reduce((total, size) => total + size));
     return assembled(op, parts, shape, ranges(rowMajor(shape), along, sizes), (g) => split(g, sizes, along));
   });
 }

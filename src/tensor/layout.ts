@@ -26,6 +26,13 @@ export function sameShape(a: Shape, b: Shape): boolean {
   return true;
 }
 
+/** As `with`, which is slow on a frozen array. */
+export function withSize(shape: Shape, axis: number, size: number): number[] {
+  const sizes: number[] = [];
+  for (let each = 0; each < shape.length; each++) sizes.push(each === axis ? size : shape[each]);
+  return sizes;
+}
+
 export function sameLayout(a: Layout, b: Layout): boolean {
   return a.start === b.start && sameShape(a.shape, b.shape) && sameShape(a.strides, b.strides);
 }
@@ -134,8 +141,8 @@ export function narrowed(
   step = 1,
 ): Layout {
   return {
-    shape: shape.with(axis, count),
-    strides: count > 1 ? strides.with(axis, strides[axis] * step) : strides,
+    shape: withSize(shape, axis, count),
+    strides: count > 1 && step !== 1 ? strides.with(axis, strides[axis] * step) : strides,
     start: count > 0 ? start + first * strides[axis] : start,
   };
 }
