@@ -119,8 +119,10 @@ fn release(context: *Context, handle: u32) Error!void {
     context.release(handle);
 }
 
-pub export fn gabbro_write(context: u32, handle: u32, offset: f64, bytes: ?[*]u8, length: f64) i32 {
-    return within(context, transfer.write, .{ handle, size(offset), slice(u8, bytes, size(length)) });
+/// Unless `are_doubles` is 0, the bytes are f64s, which are stored as f32.
+pub export fn gabbro_write(context: u32, handle: u32, offset: f64, bytes: ?[*]u8, length: f64, are_doubles: u32) i32 {
+    const given = slice(u8, bytes, size(length));
+    return within(context, transfer.write, .{ handle, size(offset), given, are_doubles != 0 });
 }
 
 pub export fn gabbro_read(context: u32, handle: u32, offset: f64, into: ?[*]u8, length: f64) i32 {

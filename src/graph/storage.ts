@@ -23,11 +23,11 @@ export function allocateTensor(op: string, shape: Shape, dtype: Dtype, device: s
   return adoptHandle(handle, rowMajor(shape), dtype, device);
 }
 
-/** Fills part of a tensor from `allocateTensor`. */
-export function writeBytes(op: string, x: Tensor, byteOffset: number, bytes: ArrayBufferView): void {
+/** Fills part of a tensor from `allocateTensor`. Doubles fill one of f32 on the CPU. */
+export function writeBytes(op: string, x: Tensor, offset: number, bytes: ArrayBufferView, areDoubles = false): void {
   if (bytes.byteLength === 0) return;
-  const native = library();
-  allocating(op, () => native.write(native.context, handleOf(op, x), byteOffset, bytes, bytes.byteLength));
+  const native = library(), form = Number(areDoubles);
+  allocating(op, () => native.write(native.context, handleOf(op, x), offset, bytes, bytes.byteLength, form));
 }
 
 /** A second tensor on the same storage. */
@@ -76,6 +76,23 @@ export function copyToDevice(op: string, x: Tensor, device: string): Tensor {
  */
 export async function copyToHost(op: string, x: Tensor): Promise<Tensor> {
   return (await copiesToHost(op, [x]))[0];
+}
+
+/** Less is copied as quickly as it is held. */
+const leastHeldBytes = 2 ** 16;
+
+/** `copyToHost` for one who will only read the result. A view of what is on the CPU keeps its contents just as well. */
+export async function readyOnHost(op: string, x: Tensor): Promise<Tensor> {
+  if (x.device !== "cpu" || byteRange(x)[1] < leastHeldBytes) return await copyToHost(op, x);
+  const held = outsideScopes(() => aliasTensor(op, x, x));
+  try {
+    using nothing = outsideScopes(() => aliasTensor(op, x, rowMajor([0])));
+    (await copyToHost(op, nothing)).dispose();
+    return held;
+  } catch (error) {
+    held.dispose();
+    throw error;
+  }
 }
 
 /** `copyToHost` for one or more tensors of one device, with one wait for all. */

@@ -18,7 +18,7 @@ const signatures = {
   allocate: [["u32", "u32", "f64"], "i32"],
   alias: [["u32", "u32"], "i32"],
   release: [["u32", "u32"], "i32"],
-  write: [["u32", "u32", "f64", "buffer", "f64"], "i32"],
+  write: [["u32", "u32", "f64", "buffer", "f64", "u32"], "i32"],
   read: [["u32", "u32", "f64", "buffer", "f64"], "i32"],
   move: [["u32", "u32", "f64", "f64", "u32"], "i32"],
   stage: [["u32", "u32", "f64", "f64"], "i32"],

@@ -4,7 +4,7 @@ import { Formula, position } from "../graph/formula.ts";
 import { Scalar } from "../graph/node.ts";
 import { Replay } from "../graph/replay.ts";
 import { liveNodes } from "../graph/trace.ts";
-import { allocateTensor, writeBytes } from "../graph/storage.ts";
+import { allocateTensor, copyToDevice, writeBytes } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
 import {
   checkChoice,
@@ -79,6 +79,18 @@ export function upload(op: string, { shape, bytes, stored, dtype }: HostData, de
   return y;
 }
 
+/** Fewer are rounded as quickly in JavaScript, which would need an array for the results. */
+const manyDoubles = 2048;
+
+function uploadDoubles(op: string, values: Float64Array, shape: Shape, dtype: Dtype, device: string): Tensor {
+  return tidy(() => {
+    const floats = allocateTensor(op, shape, "f32", "cpu");
+    writeBytes(op, floats, 0, values, true);
+    const moved = device === "cpu" ? floats : copyToDevice(op, floats, device);
+    return dtype === "f32" ? moved : copy(op, moved, dtype);
+  });
+}
+
 function fromValues(op: string, values: Values | Tensor, options: TensorOptions): Tensor {
   checkOptions(op, options, ["shape", "dtype", "device"]);
   const dtype = options.dtype === undefined ? undefined : checkDtype(op, options.dtype);
@@ -87,11 +99,17 @@ function fromValues(op: string, values: Values | Tensor, options: TensorOptions)
     if (sizeOf(shape) === sizeOf(found)) return shape;
     throw shapeMismatch(op, `${sizeOf(found)} values do not fill shape ${shown(shape)}, which holds ${sizeOf(shape)}`);
   };
+  const wanted = dtype ?? defaultDtype();
+  if (values instanceof Float64Array && values.length >= manyDoubles && isFloat(wanted) && !modes.trace) {
+    return uploadDoubles(op, values, shapeOf([values.length]), wanted, resolveDevice(op, options.device));
+  }
   if (!(values instanceof Tensor)) {
     const data = hostData(op, values, dtype);
     return upload(op, { ...data, shape: shapeOf(data.shape) }, resolveDevice(op, options.device));
   }
-  const shape = shapeOf(checkTensor(op, values).shape);
+  checkTensor(op, values);
+  if (options.shape === undefined && options.device === undefined && !modes.trace) return copy(op, values, dtype);
+  const shape = shapeOf(values.shape);
   using dense = copy(op, values, dtype);
   using moved = untaped(() => to(dense, options.device ?? values.device));
   return view(op, moved, rowMajor(shape));

@@ -2,7 +2,7 @@
 
 import process from "node:process";
 import { rowMajorCopy } from "../graph/dispatch.ts";
-import { copyToHost, readBytes } from "../graph/storage.ts";
+import { readBytes, readyOnHost } from "../graph/storage.ts";
 import { GabbroError } from "../native/error.ts";
 import { invalidArgument, shapeMismatch, shown } from "../tensor/arguments.ts";
 import { checkDtype, type Dtype, isFloat } from "../tensor/dtype.ts";
@@ -44,8 +44,11 @@ function readable(op: string, x: Tensor, dtype: Dtype | undefined): Tensor {
   }
   const wanted = dtype === undefined ? x.dtype : checkDtype(op, dtype);
   if (wanted === x.dtype && !(isFloat(wanted) && wanted !== "f32") && isRowMajor(x)) return x;
-  using converted = withMode("insideOp", true, () => rowMajorCopy(op, x, wanted));
-  return rowMajorCopy(op, converted, isFloat(wanted) ? "f32" : wanted);
+  const read = isFloat(wanted) ? "f32" : wanted, first = wanted === x.dtype ? read : wanted;
+  const converted = withMode("insideOp", true, () => rowMajorCopy(op, x, first));
+  if (first === read) return converted;
+  using rounded = converted;
+  return rowMajorCopy(op, rounded, read);
 }
 
 function toTypedArray(op: string, x: Tensor): TypedArrays[Dtype] {
@@ -62,7 +65,7 @@ export function data(x: Tensor, dtype?: Dtype, op = "data"): TypedArrays[Dtype] 
 
 export async function read(x: Tensor, dtype?: Dtype): Promise<TypedArrays[Dtype]> {
   // The scope ends before the first await: the queue holds on to what it needs.
-  using onHost = await tidy(() => copyToHost("read", inBackground(() => readable("read", x, dtype))));
+  using onHost = await tidy(() => readyOnHost("read", inBackground(() => readable("read", x, dtype))));
   return toTypedArray("read", onHost);
 }
 
@@ -71,8 +74,7 @@ export function inBackground<Result>(fn: () => Result): Result {
   return withMode("queued", true, fn);
 }
 
-function numbers(op: string, x: Tensor): ArrayLike<number> {
-  const values = data(x, undefined, op);
+function numbers(op: string, values: TypedArrays[Dtype]): ArrayLike<number> {
   if (!(values instanceof BigInt64Array)) return values;
   return Array.from(values, (value) => {
     if (value <= 2n ** 53n && value >= -(2n ** 53n)) return Number(value);
@@ -90,7 +92,7 @@ export function nest<Item>(flat: ArrayLike<Item>, shape: Shape, axis = 0, start 
 
 export function toArray(x: Tensor): NestedNumbers {
   checkFitsHeap(checkTensor("toArray", x).shape);
-  return nest(numbers("toArray", x), x.shape) as NestedNumbers;
+  return nest(numbers("toArray", data(x, undefined, "toArray")), x.shape) as NestedNumbers;
 }
 
 const longestArray = 2 ** 27;
@@ -106,7 +108,19 @@ function checkFitsHeap(shape: Shape): void {
   throw new GabbroError("out_of_memory", `toArray: ${problem}; use data(), which gives one typed array`);
 }
 
+/** Making an array that native code can fill takes longer than the read. */
+const singles: Partial<Record<Dtype, TypedArrays[Dtype]>> = {};
+
 export function item(x: Tensor): number {
-  if (checkTensor("item", x).size === 1) return numbers("item", x)[0];
-  throw shapeMismatch("item", `the tensor has shape ${shown(x.shape)}, not one element; use toArray() or data()`);
+  if (checkTensor("item", x).size !== 1) {
+    throw shapeMismatch("item", `the tensor has shape ${shown(x.shape)}, not one element; use toArray() or data()`);
+  }
+  const source = readable("item", x, undefined);
+  try {
+    const single = singles[source.dtype] ??= new arrayTypes[source.dtype as keyof typeof arrayTypes](1);
+    readBytes("item", source, 0, single);
+    return numbers("item", single)[0];
+  } finally {
+    if (source !== x) source.dispose();
+  }
 }

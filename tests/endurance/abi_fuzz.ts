@@ -66,7 +66,7 @@ export function fuzzAbi(device: string, count: number, seed = 1): { compiled: nu
     for (let i = 0; i < inputs; i++) {
       const bytes = words[6 + 2 * i] * dtypeBytes[dtypes[words[5 + 2 * i]]];
       held.push(io[i] = native.allocate(context, number, bytes));
-      if (io[i] > 0) native.write(context, io[i], 0, noise, bytes);
+      if (io[i] > 0) native.write(context, io[i], 0, noise, bytes, 0);
     }
     if (next() < 0.05) io[below(io.length)] = pick([...held, ...edges]);
     const length = io.length - (next() < 0.02 ? below(2) * 2 : 1);
@@ -87,7 +87,7 @@ export function fuzzAbi(device: string, count: number, seed = 1): { compiled: nu
     held.push(
       pick([
         () => native.read(context, handle, size(), sink, length),
-        () => native.write(context, handle, size(), noise, length),
+        () => native.write(context, handle, size(), noise, length, below(2)),
         () => native.move(context, handle, size(), size(), other),
         () => native.stage(context, handle, size(), size()),
         () => native.allocate(pick([context, 1e6]), other, size()),

@@ -11,6 +11,7 @@ const interface = @import("interface.zig");
 const Level = @import("isa.zig").Level;
 const machine = @import("machine.zig");
 const max_threads = @import("pool.zig").max_threads;
+const Pool = @import("pool.zig").Pool;
 const Error = failure.Error;
 
 /// What is found out once, on first use.
@@ -71,6 +72,11 @@ pub fn setThreads(count: u32) Error!void {
     defer mutex.unlock();
     if (device) |*opened| try opened.pool.resize(count);
     surveyed().threads = count;
+}
+
+/// Of the open backend. Only one who may call that backend may run tasks on it.
+pub fn pool() *Pool {
+    return &device.?.pool;
 }
 
 /// Null unless they are in this build and run on this processor.

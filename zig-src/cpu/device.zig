@@ -7,6 +7,7 @@ const kernel = @import("../plan/kernel.zig");
 const Error = @import("../system/failure.zig").Error;
 const fail = @import("../system/failure.zig").fail;
 const allocator = @import("../system/heap.zig").allocator;
+const bulk = @import("bulk.zig");
 const Heap = @import("heap.zig").Heap;
 const interface = @import("interface.zig");
 const Level = @import("isa.zig").Level;
@@ -24,8 +25,7 @@ const Executable = struct {
     whole: Ready,
 };
 
-// Unlike `@memcpy` and `@memset`, these are the C library's tuned routines.
-extern "c" fn memcpy(to: *anyopaque, from: *const anyopaque, bytes: usize) *anyopaque;
+// Unlike `@memset`, this is the C library's tuned routine.
 extern "c" fn memset(to: *anyopaque, byte: c_int, bytes: usize) *anyopaque;
 
 pub const Device = struct {
@@ -59,16 +59,16 @@ pub const Device = struct {
         device.heap.trim();
     }
 
-    pub fn upload(_: *Device, to: Memory, offset: u64, bytes: []const u8) Error!void {
-        _ = memcpy(@ptrFromInt(to.address + offset), bytes.ptr, bytes.len);
+    pub fn upload(device: *Device, to: Memory, offset: u64, bytes: []const u8) Error!void {
+        bulk.copy(&device.pool, u8, u8, @ptrFromInt(to.address + offset), bytes);
     }
 
-    pub fn download(_: *Device, from: Memory, offset: u64, bytes: []u8) Error!void {
-        _ = memcpy(bytes.ptr, @ptrFromInt(from.address + offset), bytes.len);
+    pub fn download(device: *Device, from: Memory, offset: u64, bytes: []u8) Error!void {
+        bulk.copy(&device.pool, u8, u8, bytes.ptr, @as([*]const u8, @ptrFromInt(from.address + offset))[0..bytes.len]);
     }
 
-    pub fn copy(_: *Device, to: Memory, from: Memory) Error!void {
-        _ = memcpy(@ptrFromInt(to.address), @ptrFromInt(from.address), from.bytes);
+    pub fn copy(device: *Device, to: Memory, from: Memory) Error!void {
+        return device.upload(to, 0, @as([*]const u8, @ptrFromInt(from.address))[0..from.bytes]);
     }
 
     pub fn fill(_: *Device, memory: Memory, byte: u8) Error!void {

@@ -1,9 +1,12 @@
 //! Moves bytes between the host and buffers.
 
 const std = @import("std");
+const bulk = @import("../cpu/bulk.zig");
+const cpu_backend = @import("../cpu/backend.zig");
 const failure = @import("../system/failure.zig");
 const Buffer = @import("buffer.zig").Buffer;
 const Context = @import("context.zig").Context;
+const Device = @import("device.zig").Device;
 const Job = @import("job.zig").Job;
 const Error = failure.Error;
 
@@ -31,16 +34,29 @@ fn checkRange(buffer: *const Buffer, offset: u64, length: u64) Error!void {
     );
 }
 
-/// Fills part of a buffer that has one handle.
-pub fn write(context: *Context, handle: u32, offset: u64, bytes: []const u8) Error!void {
+/// Between host memory and a CPU buffer that no job writes. It borrows the threads, unless they are at work.
+fn copyOnHost(cpu: *Device, comptime To: type, comptime From: type, to: [*]To, from: []const From) void {
+    const has_threads = from.len * @sizeOf(From) >= bulk.least_shared_bytes and cpu.mutex.tryLock();
+    defer if (has_threads) cpu.mutex.unlock();
+    bulk.copy(if (has_threads) cpu_backend.pool() else null, To, From, to, from);
+}
+
+/// Fills part of a buffer that has one handle. Doubles are stored as f32, and only in a CPU buffer that no job uses.
+pub fn write(context: *Context, handle: u32, offset: u64, bytes: []const u8, are_doubles: bool) Error!void {
     const buffer = try context.buffer(handle);
-    try checkRange(buffer, offset, bytes.len);
+    try checkRange(buffer, offset, if (are_doubles) bytes.len / 2 else bytes.len);
     if (buffer.handles > 1) return failure.fail(error.InvalidArgument, "cannot fill a tensor that has views", .{});
     if (bytes.len == 0) return;
-    if (buffer.device.isCpu() and buffer.references.load(.acquire) == 1) {
+    const is_free = buffer.device.isCpu() and buffer.references.load(.acquire) == 1;
+    if (are_doubles and !(is_free and offset % 4 == 0 and (@intFromPtr(bytes.ptr) | bytes.len) % 8 == 0)) {
+        return failure.fail(error.InvalidArgument, "doubles must be aligned, and fill a new tensor on the CPU", .{});
+    }
+    if (is_free) {
         // No job uses it, so there is no turn to wait for.
         buffer.stamp = 0;
-        return @memcpy(buffer.hostBytes()[offset..][0..bytes.len], bytes);
+        const to = buffer.hostBytes()[offset..].ptr;
+        if (!are_doubles) return copyOnHost(buffer.device, u8, u8, to, bytes);
+        return copyOnHost(buffer.device, f32, f64, @ptrCast(@alignCast(to)), @ptrCast(@alignCast(bytes)));
     }
     const action: @FieldType(Job, "action") = .{ .upload = .{ .offset = offset } };
     const job: Job = .{
@@ -58,7 +74,8 @@ pub fn read(context: *Context, handle: u32, offset: u64, into: []u8) Error!void 
     try checkRange(buffer, offset, into.len);
     if (buffer.device.isCpu()) {
         buffer.awaitWriter();
-        if (!try buffer.isUnconfirmed()) return @memcpy(into, buffer.hostBytes()[offset..][0..into.len]);
+        const bytes = buffer.hostBytes()[offset..][0..into.len];
+        if (!try buffer.isUnconfirmed()) return copyOnHost(buffer.device, u8, u8, into.ptr, bytes);
     }
     const action: @FieldType(Job, "action") = .{ .download = .{ .offset = offset, .into = into } };
     const job: Job = .{
@@ -83,7 +100,7 @@ pub fn move(context: *Context, handle: u32, offset: u64, length: u64, device: u3
         try read(context, handle, offset, (try context.buffer(copy)).hostBytes());
     } else {
         try read(context, handle, 0, &.{}); // Waits for the contents, and fails if they are wrong.
-        try write(context, copy, 0, source.hostBytes()[offset..][0..length]);
+        try write(context, copy, 0, source.hostBytes()[offset..][0..length], false);
     }
     return copy;
 }
