@@ -166,6 +166,36 @@ test "sums of the largest codes do not saturate" {
     };
 }
 
+test "sums of large codes do not saturate, whatever the signs and sizes of the activations" {
+    for ([_]u8{ 0x7f, 0x80 }) |filling| for ([_]u32{ 1, 7 }) |m| {
+        var case: Case = .{};
+        defer case.deinit();
+        const product: Product = .random(&case, .q8_0, .f32, .{ .m = m, .n = 70, .k = 1056 });
+        // Each run has one pattern of signs, and values that differ so little that all four may round up.
+        for (product.x.values, 0..) |*value, index| {
+            const is_negative = index / 32 * 37 >> @intCast(index % 8) & 1 == 1;
+            value.* = (1 + value.* / 100) * @as(f64, if (is_negative) -1 else 1);
+        }
+        // The second row of weights is all of the largest code, or of the least.
+        for (0..33) |block| @memset(product.weights.bytes[(33 + block) * 34 + 2 ..][0..32], filling);
+        product.weights.decode();
+        try product.check();
+    };
+}
+
+test "8-bit weights stay within the bound for activations of any spread or sign" {
+    for ([_]table.Format{ .q8_0, .iq4_xs }) |format| for ([_]f64{ 0, 1.5, 6 }) |spread| for (0..2) |rectified| {
+        var case: Case = .{};
+        defer case.deinit();
+        const product: Product = .random(&case, format, .f32, .{ .m = 9, .n = 67, .k = widthFor(format, 544) });
+        for (product.x.values) |*value| {
+            value.* *= @exp(spread * case.random.random().floatNorm(f64));
+            if (rectified == 1) value.* = @abs(value.*);
+        }
+        try product.check();
+    };
+}
+
 test "many rows, long rows, few results and experts" {
     const products = [_]struct { table.Format, Shape }{
         .{ .q4_0, .{ .m = 301, .n = 70, .k = 32 } },

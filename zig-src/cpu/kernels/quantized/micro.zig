@@ -59,7 +59,10 @@ const Method = enum {
     widening,
     /// `pmaddubsw`, whose sums of two have 16 bits. Small quants can be added up for a while in those.
     narrow,
-    /// `pmaddwd`, for quants that would saturate the above. Activations then have 16 bits at no further cost.
+    /// The same for large quants, by `graded` activations. Sums of four are widened by the `pmaddwd` that applies their
+    /// grades: 5 instructions for the 8 of `wide`.
+    graded,
+    /// `pmaddwd` alone, which is all that SSE2 has. Activations then have 16 bits at no further cost.
     wide,
 };
 
@@ -80,9 +83,9 @@ const Kind = struct {
         };
         // A 16-bit lane sums 16 products in a whole run.
         const fitting = std.math.maxInt(i16) / (std.math.maxInt(i8) * coding.magnitude);
-        if (kind.method == .wide and simd.isa != .baseline and fitting >= 8) {
-            kind.method = .narrow;
-            if (fitting < 16) kind.parts = 2;
+        if (kind.method == .wide and simd.isa != .baseline) {
+            kind.method = if (fitting >= 8) .narrow else .graded;
+            if (kind.method == .narrow and fitting < 16) kind.parts = 2;
         }
         return kind;
     }
@@ -128,10 +131,10 @@ pub const Routines = struct {
         const coding = comptime unpack.Coding.of(format);
         const kind = comptime Kind.of(coding, extended);
         if (kind.has_minimum and coding.bias != 0) @compileError("a run has terms for a bias or for a minimum");
-        const is_streamed = extended or simd.isa == .avx2 or (simd.isa == .avx512 and kind.method == .wide);
+        const is_streamed = extended or simd.isa == .avx2 or kind.method == .graded;
         return .{
             .form = .{
-                .wide = kind.method == .wide,
+                .codes = if (kind.method == .wide) .shorts else if (kind.method == .graded) .graded else .bytes,
                 .parts = if (kind.has_minimum) kind.groups else kind.parts,
                 .terms = if (kind.has_minimum) .minimum else if (kind.method == .narrow) .bias_by_pairs else .bias,
                 .bias = coding.bias,
@@ -162,10 +165,9 @@ fn Streamer(comptime format: formats.Format, comptime kind: Kind) type {
                 inline for (0..unpack.chunk_runs) |index| {
                     if (coding.block_runs == 1 and done + index == runs) break;
                     unpack.prefetchShare(format, done, runs, index, ahead, lanes, 4);
-                    const unpacked = chunk.run(index);
-                    const run = if (kind.method == .wide) WideRun.of(kind, &unpacked) else unpacked;
+                    const run = chunk.run(index);
                     addRun(kind, 1, 1, .{&pair.first}, column + index, .{&run}, @ptrCast(&total));
-                    if (kind.method != .wide and refined >> index & 1 != 0) {
+                    if (refined >> index & 1 != 0) {
                         @branchHint(.unlikely);
                         addRun(kind, 1, 1, .{&pair.second}, column + index, .{&run}, @ptrCast(&remainders));
                     }
@@ -239,7 +241,11 @@ fn Kernels(comptime method: Method, comptime groups: u32, comptime has_minimum: 
         }
 
         inline fn prefetchHalf(pair: *const Pair, half: usize) void {
-            const lines = comptime simd.divCeil(if (method == .wide) @sizeOf(Pair) else @offsetOf(Pair, "second"), 128);
+            const lines = comptime simd.divCeil(switch (method) {
+                .wide => @sizeOf(Pair),
+                .graded => @offsetOf(Pair, "second"),
+                else => @offsetOf(Pair, "first") + @offsetOf(Span, "grades"),
+            }, 128);
             const start = @as([*]const u8, @ptrCast(pair)) + half * lines * 64;
             inline for (0..lines) |line| @prefetch(start + line * 64, .{});
         }
@@ -281,6 +287,10 @@ inline fn addRun(
                 row_sums.* = @splat(@bitCast(simd.words(if (kind.has_minimum) 0 else span.terms[part][run])));
             }
             inline for (part * steps..(part + 1) * steps) |step| {
+                if (kind.method == .graded) {
+                    if (step % 2 == 0) addGraded(&sums, spans, run, weights, step);
+                    continue;
+                }
                 var codes: [vectors]U = undefined;
                 inline for (&codes, weights) |*vector, from| vector.* = from.codes[step];
                 inline for (&sums, spans) |*row_sums, span| {
@@ -307,13 +317,28 @@ inline fn addRun(
     }
 }
 
+/// Takes word `step` of the codes, and the next.
+inline fn addGraded(sums: anytype, spans: anytype, run: usize, weights: anytype, comptime step: usize) void {
+    @setRuntimeSafety(false);
+    var codes: [weights.len][2]U = undefined;
+    inline for (&codes, weights) |*vectors, from| vectors.* = from.codes[step..][0..2].*;
+    inline for (sums, spans) |*row_sums, span| {
+        var fours: [weights.len]I = undefined;
+        const first, const second = .{ span.codes[step][run], span.codes[step + 1][run] };
+        inline for (&fours, codes) |*sum, own| sum.* = dot.firstBytePairs(own[0], simd.words(first));
+        inline for (&fours, codes) |*sum, own| sum.* = addProducts(.graded, sum.*, own[1], second);
+        const grades = simd.words(span.grades[step / 2][run]);
+        inline for (row_sums, fours) |*sum, four| sum.* = dot.addShorts(sum.*, @bitCast(four), grades);
+    }
+}
+
 inline fn addProducts(comptime method: Method, sum: I, weights: U, activations: u32) I {
     const spread = simd.words(activations);
     return switch (method) {
         .vnni => dot.unsignedBytes(sum, weights, spread),
         .sdot => dot.signedBytes(sum, weights, spread),
         .widening => dot.signedBytesByWidening(sum, weights, spread),
-        .narrow => dot.bytePairs(sum, weights, spread),
+        .narrow, .graded => dot.bytePairs(sum, weights, spread),
         .wide => dot.addShorts(sum, weights, spread),
     };
 }

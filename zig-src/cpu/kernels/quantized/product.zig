@@ -56,7 +56,7 @@ pub fn run(job: *const Job, work: *const kernel.Linear) void {
         .routed = if (work.ids) |ids| .sort(job, ids, work.m, work.repeats, work.experts) else null,
     };
     const form = &product.routines.form;
-    if (!form.wide and work.n >= min_averaging_columns) {
+    if (form.codes != .shorts and work.n >= min_averaging_columns) {
         const survey = Survey.of(job, work, job.scratch(u8) + routingBytes(work));
         if (survey.is_varied) form.energies = survey.energies();
     }
@@ -112,7 +112,7 @@ const Product = struct {
     }
 
     fn areResident(product: *const Product, rows: usize) bool {
-        return rows * product.pairs * @sizeOf(rounding.Span) <= resident_bytes;
+        return rows * product.pairs * @offsetOf(rounding.Span, "grades") <= resident_bytes;
     }
 
     fn computeTasks(product: *const Product, first: usize, end: usize, worker: *Worker) void {

@@ -31,7 +31,12 @@ pub const Span = extern struct {
     terms: [2][span_runs]u32,
     /// Four bytes to a word. With 16 bits these are the first and third of each four.
     codes: [run_weights / 4][span_runs]u32,
+    /// Of `graded` codes, for each two words: as i16, the grade of their first halves and that of their second.
+    grades: [if (may_grade) run_weights / 8 else 0][span_runs]u32,
 };
+
+/// Only `pmaddubsw` calls for grades.
+const may_grade = simd.isa == .avx2 or simd.isa == .avx512;
 
 pub const Pair = extern struct {
     /// The power of two that the row was divided by, or NaN if it has a value that is not finite.
@@ -45,8 +50,14 @@ pub const Pair = extern struct {
 
 /// What the microkernel wants.
 pub const Form = struct {
-    /// Whether codes have 16 bits.
-    wide: bool,
+    codes: enum {
+        bytes,
+        /// Bytes that count in a whole multiple of the scale, their grade. Four of them share a grade, and it keeps
+        /// their positive ones to a sum of 128, and their negative ones too. Their products with any unsigned bytes
+        /// then add up within 16 bits.
+        graded,
+        shorts,
+    },
     /// The parts of a run that have a term each: 1 or 2.
     parts: u32,
     terms: enum {
@@ -123,7 +134,7 @@ fn roundSection(to: [*]Pair, values: Floats, runs: usize, gain: f32, form: *cons
         outcome.* = roundBatch(batch, &pair.first, &pair.second, run % span_runs, form);
         if (form.energies) |energies| weigh(outcome, &given, batch, &energies[index]);
     }
-    if (form.wide) return;
+    if (form.codes == .shorts) return;
 
     const energy = ordinaryEnergy(outcomes, "spread");
     if (form.energies != null) {
@@ -206,26 +217,56 @@ pub fn load(batch: *Batch, values: Floats, runs: usize, gain: f32) void {
     }
 }
 
+/// Adding this leaves the nearest integer in the low bits.
+const shifter = splat(0x1.8p23);
+/// Rounding adds at most 2 to the sum of four values, which leaves it below 129.
+const max_reach = 126.9;
+/// Keeps the sum of a run's graded codes below 2^22, as `shifter` needs.
+const max_grade = 4095;
+
+/// Of the four values that share a grade, the sum of the positive ones or that of the negative ones: the larger.
+inline fn reachOf(batch: *const Batch, eight: usize, half: usize) F {
+    const a, const b = batch[8 * eight + 2 * half ..][0..2].*;
+    const c, const d = batch[8 * eight + 2 * half + 4 ..][0..2].*;
+    return (@abs(a) + @abs(b) + @abs(c) + @abs(d) + @abs(a + b + c + d)) * splat(0.5);
+}
+
 /// Leaves the remainders in `batch`.
 fn roundBatch(batch: *Batch, span: *Span, others: *Span, column: usize, form: *const Form) Outcome {
+    const is_graded = may_grade and form.codes == .graded;
     var largest = splat(0x1p-60);
-    for (batch) |value| largest = simd.larger(@abs(value), largest);
-    const top = splat(if (form.wide) std.math.maxInt(i16) else std.math.maxInt(i8));
+    if (is_graded) {
+        for (0..run_weights / 4) |four| largest = simd.larger(reachOf(batch, four / 2, four % 2), largest);
+    } else for (batch) |value| largest = simd.larger(@abs(value), largest);
+    const top = splat(switch (form.codes) {
+        .bytes => std.math.maxInt(i8),
+        .graded => max_reach * (max_grade - 1),
+        .shorts => std.math.maxInt(i16),
+    });
     const scale = largest / top;
     const gain = top / largest;
     simd.store(span.scales[column..].ptr, scale);
 
-    // Adding this leaves the nearest integer in the low bits.
-    const shifter = splat(0x1.8p23);
+    var grades: [2]F = @splat(splat(1));
+    var gains: [2]F = @splat(gain);
     var squared_error = simd.zero;
     var drift = simd.zero;
     var squares = simd.zero;
     var sums: [2][2]F = @splat(@splat(simd.zero));
     for (0..run_weights / 4) |step| {
+        if (is_graded and step % 2 == 0) {
+            inline for (&grades, &gains, 0..) |*grade, *own_gain, half| {
+                const least = reachOf(batch, step / 2, half) * gain * splat(1.0 / max_reach);
+                grade.* = simd.larger(least + splat(0.5) + shifter - shifter, splat(1));
+                own_gain.* = gain / grade.*;
+            }
+            const both = join(16, @bitCast(grades[0] + shifter), @bitCast(grades[1] + shifter));
+            simd.store(span.grades[step / 2][column..].ptr, both);
+        }
         var codes: [4]U = undefined;
         inline for (&codes, batch[4 * step ..][0..4], 0..) |*code, *value, i| {
-            const shifted = simd.mulAdd(value.*, gain, shifter);
-            const rounded = shifted - shifter;
+            const shifted = simd.mulAdd(value.*, gains[i / 2], shifter);
+            const rounded = (shifted - shifter) * grades[i / 2];
             code.* = @bitCast(shifted);
             value.* = simd.mulAdd(-rounded, scale, value.*);
             squared_error = simd.mulAdd(value.*, value.*, squared_error);
@@ -233,7 +274,7 @@ fn roundBatch(batch: *Batch, span: *Span, others: *Span, column: usize, form: *c
             squares = simd.mulAdd(rounded, rounded, squares);
             sums[step * form.parts / 8][i / 2] += rounded;
         }
-        if (form.wide) {
+        if (form.codes == .shorts) {
             simd.store(span.codes[step][column..].ptr, join(16, codes[0], codes[2]));
             simd.store(others.codes[step][column..].ptr, join(16, codes[1], codes[3]));
         } else {
@@ -264,7 +305,6 @@ inline fn join(comptime bits: u5, low: U, high: U) U {
 }
 
 inline fn unbiasing(sum: F, bias: i32) U {
-    const shifter = splat(0x1.8p23);
     const whole = @as(I, @bitCast(sum + shifter)) -% @as(I, @bitCast(shifter));
     return @bitCast(whole *% simd.ints(-bias));
 }
