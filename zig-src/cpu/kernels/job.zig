@@ -111,10 +111,10 @@ pub const Job = struct {
 
     pub const max_streams = 6;
 
-    /// The tensors that the epilogue reads or writes position for position, if they are too
+    /// The tensors that a program reads or writes position for position, if they are too
     /// large to be in a near cache.
-    pub fn streams(job: *const Job, buffer: *[max_streams]Stream) []const Stream {
-        const program = &job.epilogue.source;
+    pub fn streams(job: *const Job, of: *const Program, buffer: *[max_streams]Stream) []const Stream {
+        const program = &of.source;
         var count: usize = 0;
         if (program.count < 32 << 10) return &.{};
         for (0..program.loads.len + program.stores.len) |index| {

@@ -57,6 +57,14 @@ pub inline fn store(to: anytype, value: Vector(Element(@TypeOf(to)))) void {
 /// Stores the first `count` lanes, or all of them if there are fewer.
 pub inline fn storeUpTo(to: anytype, value: Vector(Element(@TypeOf(to))), count: usize) void {
     if (count >= lanes) return store(to, value);
+    if (isa == .avx512 and @sizeOf(@TypeOf(value)) == @sizeOf(F)) {
+        return asm volatile ("vmovups %[value], (%[to]) {%[mask]}"
+            :
+            : [value] "v" (value),
+              [to] "r" (to),
+              [mask] "{k1}" ((@as(u16, 1) << @intCast(count)) - 1),
+            : .{ .memory = true });
+    }
     const elements: [lanes]Element(@TypeOf(to)) = value;
     var done: usize = 0;
     comptime var piece = lanes / 2;
@@ -86,6 +94,28 @@ pub inline fn mulAdd(a: anytype, b: @TypeOf(a), c: @TypeOf(a)) @TypeOf(a) {
 
 pub inline fn select(mask: anytype, yes: anytype, no: @TypeOf(yes)) @TypeOf(yes) {
     return @select(@typeInfo(@TypeOf(yes)).vector.child, mask, yes, no);
+}
+
+/// Each lane takes the lane of `value` that `from` names.
+pub inline fn permute(value: F, from: I) F {
+    switch (isa) {
+        .avx2, .avx512 => return asm ("vpermps %[value], %[from], %[result]"
+            : [result] "=v" (-> F),
+            : [value] "v" (value),
+              [from] "v" (from),
+        ),
+        .neon => return asm ("tbl %[result].16b, { %[value].16b }, %[bytes].16b"
+            : [result] "=w" (-> F),
+            : [value] "w" (value),
+              [bytes] "w" (from *% ints(0x0404_0404) +% ints(0x0302_0100)),
+        ),
+        .baseline => {
+            const elements: [lanes]f32 = value;
+            var result: F = undefined;
+            inline for (0..lanes) |lane| result[lane] = elements[@intCast(from[lane])];
+            return result;
+        },
+    }
 }
 
 /// The larger, or `b` if either is NaN: one instruction on x86.

@@ -56,6 +56,12 @@ test "matmul of awkward sizes, transposed and in 16 bits" {
     };
 }
 
+test "tall products, whose tiles are strips of columns or are evened out among the threads" {
+    for ([_][4]u32{ .{ 1, 611, 379, 37 }, .{ 1, 1043, 191, 70 }, .{ 1, 149, 130, 530 } }) |size| {
+        for (0..4) |form| try checkMatmul(size, form, .f32, .f32);
+    }
+}
+
 test "a deep right operand that meets few rows" {
     for (0..4) |form| try checkMatmul(.{ 1, 13, 80, 2050 }, form, .f32, .f32);
 }
@@ -340,6 +346,44 @@ test "convolution and its gradients" {
     }) |shape| try checkConv(shape, null);
 }
 
+test "depthwise convolution and narrow groups, at any stride, dilation and padding" {
+    var generator: std.Random.DefaultPrng = .init(11);
+    const random = generator.random();
+    for (0..4 * rounds()) |_| {
+        const widest = ([_]u32{ 1, 4, 8, 16 })[random.int(u2)];
+        const width = random.intRangeAtMost(u32, 1, widest);
+        const groups = random.intRangeAtMost(u32, 2, 130 / widest);
+        var shape: Shape = .{
+            .image = .{ random.intRangeAtMost(u32, 1, 2), 0, 0, groups * width },
+            .filters = groups * random.intRangeAtMost(u32, 1, widest),
+            .groups = groups,
+            .kernel = .{ random.intRangeAtMost(u32, 1, 4), random.intRangeAtMost(u32, 1, 5) },
+            .stride = random.intRangeAtMost(u32, 1, 4),
+            .dilation = random.intRangeAtMost(u32, 1, 4),
+            .pad = random.uintAtMost(u32, 4),
+        };
+        for (shape.image[1..3], shape.kernel) |*size, taps| {
+            size.* = @max(2, ((taps - 1) * shape.dilation + 1) -| 2 * shape.pad) + random.uintAtMost(u32, 7);
+        }
+        try checkConv(shape, null);
+    }
+}
+
+test "depthwise convolution with a multiplier" {
+    for ([_]Shape{
+        .{ .image = .{ 2, 19, 17, 7 }, .filters = 14, .groups = 7, .pad = 1 },
+        .{ .image = .{ 1, 11, 8, 29 }, .filters = 87, .groups = 29, .kernel = .{ 5, 3 }, .stride = 2, .pad = 2 },
+        .{ .image = .{ 3, 5, 7, 3 }, .filters = 21, .groups = 3, .dilation = 2, .pad = 2, .dtype = .bf16 },
+        .{ .image = .{ 1, 1, 1100, 2 }, .filters = 26, .groups = 2, .kernel = .{ 1, 4 }, .dtype = .f16 },
+        .{ .image = .{ 1, 4, 4, 3 }, .filters = 93, .groups = 3 },
+        .{ .image = .{ 1, 3, 4, 1500 }, .filters = 4500, .groups = 1500, .kernel = .{ 2, 2 } },
+    }) |shape| try checkConv(shape, null);
+}
+
+test "depthwise convolution of images large enough to be prefetched" {
+    try checkConv(.{ .image = .{ 2, 47, 45, 37 }, .groups = 37, .pad = 1 }, null);
+}
+
 test "convolution and its gradients in bf16" {
     for ([_]Shape{
         .{ .image = .{ 2, 37, 21, 3 }, .filters = 19, .kernel = .{ 7, 5 }, .stride = 2, .pad = 3 },
@@ -409,6 +453,7 @@ test "pooling and its gradient, with ties" {
         .{ .image = .{ 2, 11, 11, 83 }, .kernel = .{ 2, 2 }, .stride = 2 },
         .{ .image = .{ 1, 45, 13, 67 }, .stride = 2, .pad = 1 },
         .{ .image = .{ 2, 5, 6, 1 }, .kernel = .{ 2, 2 }, .pad = 2 },
+        .{ .image = .{ 2, 9, 14, 19 }, .kernel = .{ 3, 4 }, .stride = 4, .dilation = 2, .pad = 1 },
         .{ .image = .{ 1, 2, 70, 4100 }, .kernel = .{ 1, 2 }, .stride = 3 },
     }) |shape| for ([_]table.Pooling{ .max, .sum }) |kind| {
         var case: Case = .{};

@@ -4,7 +4,7 @@
 const std = @import("std");
 const kernel = @import("../../../plan/kernel.zig");
 const Window = @import("../../../graph/table.zig").Window;
-const floats = @import("../conv/channelwise.zig");
+const walks = @import("../conv/walk.zig");
 const dot = @import("../dot.zig");
 const Range = @import("../gemm/product.zig").Range;
 const Job = @import("../job.zig").Job;
@@ -27,7 +27,7 @@ pub fn depthwiseScratchBytes(window: Window) u64 {
 }
 
 fn tapWords(window: *const Window) usize {
-    return floats.tapsOf(window) * simd.padded(window.in_channels);
+    return walks.tapsOf(window) * simd.padded(window.in_channels);
 }
 
 pub fn depthwise(job: *const Job, product: *const kernel.ByteProduct) void {
@@ -45,7 +45,7 @@ fn centredTaps(job: *const Job, product: *const kernel.ByteProduct) [*]const i32
     const copy = job.packedCopy(product.weights.region, weights.keyOf(product), tapWords(window));
     const plain: Taps = .{
         .data = if (copy.data) |kept| @ptrCast(kept) else job.scratch(i32) + tapWords(window),
-        .count = floats.tapsOf(window),
+        .count = walks.tapsOf(window),
         .pitch = simd.padded(window.in_channels),
     };
     // Each group has one channel, so the terms of a sum are the taps, and the groups' filters are the columns.
@@ -83,9 +83,9 @@ const Work = struct {
 
     fn start(work: *const Work, comptime kind: Kind, x: kernel.Dense) void {
         const job, const window = .{ work.job, &work.window };
-        const operations = (simd.padded(window.in_channels) + lanes) * (floats.tapsOf(window) + job.epilogue.cost);
-        if (x.dtype == .i8) return job.parallelRanges(floats.pixelsOf(window), operations, work, Pixels(kind, i8).run);
-        job.parallelRanges(floats.pixelsOf(window), operations, work, Pixels(kind, u8).run);
+        const operations = (simd.padded(window.in_channels) + lanes) * (walks.tapsOf(window) + job.epilogue.cost);
+        if (x.dtype == .i8) return job.parallelRanges(walks.pixelsOf(window), operations, work, Pixels(kind, i8).run);
+        job.parallelRanges(walks.pixelsOf(window), operations, work, Pixels(kind, u8).run);
     }
 };
 
@@ -98,7 +98,7 @@ fn Pixels(comptime kind: Kind, comptime Byte: type) type {
             for (0..simd.divCeil(total, group_results)) |piece| {
                 const channels: Range = .piece(piece, group_results, total);
                 const group = group_results / channels.count;
-                var walk: floats.Walk = .from(&work.window, first);
+                var walk: walks.Walk = .from(&work.window, first, false);
                 var pixel = first;
                 while (pixel < end) : (pixel += group) {
                     const count = @min(group, end - pixel);
@@ -111,7 +111,7 @@ fn Pixels(comptime kind: Kind, comptime Byte: type) type {
             }
         }
 
-        inline fn overChannels(work: *const Work, cells: floats.Cells, channels: Range, out: [*]i32) void {
+        inline fn overChannels(work: *const Work, cells: walks.Cells, channels: Range, out: [*]i32) void {
             var done: usize = 0;
             inline for (.{ 4, 2, 1 }) |vectors| {
                 while (done + (vectors - 1) * lanes < channels.count) : (done += vectors * lanes) {
@@ -123,7 +123,7 @@ fn Pixels(comptime kind: Kind, comptime Byte: type) type {
         inline fn step(
             work: *const Work,
             comptime vectors: usize,
-            cells: floats.Cells,
+            cells: walks.Cells,
             channel: usize,
             out: [*]i32,
         ) void {

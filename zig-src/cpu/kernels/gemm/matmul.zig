@@ -96,7 +96,7 @@ pub fn runStack(product: Product, entries: usize, placement: partials.Placement)
     const shape: packing.Shape = .of(&product, entries);
     const parts = if (product.isDotted() or product.right == .bytes) 1 else partsFor(product.chooseEngine(), shape);
     var stack: Stack = .init(product, entries, placement, parts);
-    stack.streams = job.streams(&streams);
+    stack.streams = job.streams(job.epilogue, &streams);
     packing.findKept(&stack.product, entries);
     const thread_tiles = stack.tilesPerThread();
     stack.chooseTiles(@min(job.tasksFor(stack.operations()), thread_tiles * job.host.threads), job.host.threads);
@@ -125,7 +125,7 @@ pub fn runShare(product: Product, worker: *Worker, entry: Entry, share: Share) v
     var streams: [Job.max_streams]micro.Stream = undefined;
     var stack: Stack = .init(product, 1, entry.placement, 1);
     stack.result_rows = entry.result_rows;
-    stack.streams = product.job.streams(&streams);
+    stack.streams = product.job.streams(product.job.epilogue, &streams);
     stack.chooseTiles(share.count, share.count);
     const tiles = stack.down * stack.across;
     for (tiles * share.index / share.count..tiles * (share.index + 1) / share.count) |tile| {
@@ -142,6 +142,7 @@ const Stack = struct {
     parts: usize,
     result_rows: ?[*]const u32 = null,
     streams: []const micro.Stream = &.{},
+    /// The most rows of a tile. They are shared out evenly, in multiples of `rowUnit`.
     tile_rows: usize = undefined,
     tile_columns: usize = undefined,
     down: usize = undefined,
@@ -184,7 +185,8 @@ const Stack = struct {
         // Decoding a block again takes as long as AMX takes for dozens of rows.
         const decodes_for_tiles = product.engine.is(.tiles) and product.right == .decoded and product.n >= 512;
         const least_rows = if (decodes_for_tiles) 3 * panel_rows else @max(3 * micro.panel_rows, panel_rows);
-        var across = divCeil(product.n, product.maxColumns());
+        const strips = stack.columnStrips(threads);
+        var across = strips orelse divCeil(product.n, product.maxColumns());
         const height = stack.rows.count;
         var down: usize = 1;
         // Another cut across reads the left operand again; another cut down packs the right one again.
@@ -194,9 +196,7 @@ const Stack = struct {
         while (true) {
             stack.tile_columns = simd.roundUp(divCeil(product.n, across), panel_columns);
             const most_rows = product.maxRows(stack.tile_columns);
-            const rows = divCeil(height, down);
-            const is_short = rows < 8 * micro.panel_rows and !product.engine.is(.tiles);
-            stack.tile_rows = simd.roundUp(rows, if (is_short) 2 else panel_rows);
+            stack.tile_rows = stack.rowsFor(down);
             if (@min(stack.tile_rows, height) > most_rows) {
                 stack.tile_rows = simd.evenPiece(height, most_rows, panel_rows);
             }
@@ -210,12 +210,62 @@ const Stack = struct {
             if (prefers_down and !can_cut_down and tasks >= threads) break;
             if ((tasks >= wanted and even) or !(can_cut_down or can_cut_across)) break;
             const is_tall = stack.tile_rows * left_cost > stack.tile_columns * 2;
-            if (!can_cut_across or (can_cut_down and (prefers_down or is_tall))) {
+            if (!can_cut_across or (can_cut_down and (prefers_down or is_tall or strips != null))) {
                 down = @max(down, stack.down) + 1;
             } else across += 1;
         }
+        if (threads > 1 and !product.engine.is(.tiles) and !product.isThin()) stack.evenOut(threads, least_rows);
         const repeats_entries = stack.entries > 1 and stack.across == 1 and product.sharesRight();
         product.revisits_columns = stack.down > 1 or repeats_entries;
+    }
+
+    fn rowUnit(stack: *const Stack, rows: usize) usize {
+        const engine = stack.product.engine;
+        return if (rows < 8 * micro.panel_rows and !engine.is(.tiles)) 2 else engine.panelRows();
+    }
+
+    /// Of the tallest of so many tiles.
+    fn rowsFor(stack: *const Stack, down: usize) usize {
+        const rows = divCeil(stack.rows.count, down);
+        return simd.roundUp(rows, stack.rowUnit(rows));
+    }
+
+    /// A tall product, as a layer's is, needs few cuts across: a thread takes several tiles of one strip of columns,
+    /// and packs that once. This gives the equal strips that leave a thread least to fetch from the others. With one,
+    /// it has the rows that it has in other kernels, which are likely to be in its cache.
+    fn columnStrips(stack: *const Stack, threads: usize) ?usize {
+        const product = &stack.product;
+        const is_tall = product.m >= @max(product.n, 8 * micro.panel_rows * threads);
+        if (!is_tall or !product.engine.is(.floats) or product.isThin() or lefts.isCopied(product)) return null;
+        if (stack.entries * stack.parts > 1 or product.packed_right != null or product.right != .matrices) return null;
+        const panels = divCeil(product.n, micro.panel_columns);
+        var best: ?usize = null;
+        var least: usize = std.math.maxInt(usize);
+        for (1..@min(panels, threads) + 1) |strips| {
+            if (panels % strips != 0) continue;
+            const columns = panels / strips * micro.panel_columns;
+            if (columns * product.k > product.engine.blockWords() or columns > product.maxColumns()) continue;
+            // Packing reads an element and writes it.
+            const cost = product.m * strips / threads / @as(usize, if (strips == 1) 2 else 1) + 2 * columns;
+            if (cost < least) best, least = .{ strips, cost };
+        }
+        return best;
+    }
+
+    /// With a few tiles to a thread, a last round that most threads sit out costs much. So this takes a few more cuts
+    /// down, or fewer, if the busiest thread then has clearly fewer rows.
+    fn evenOut(stack: *Stack, threads: usize, least_rows: usize) void {
+        const others = stack.entries * stack.parts * stack.across;
+        const given = stack.down;
+        if (others * given > 8 * threads or others * given <= threads) return;
+        const most_rows = stack.product.maxRows(stack.tile_columns);
+        var least = divCeil(others * given, threads) * stack.tile_rows;
+        for (divCeil(2 * given, 3)..given * 3 / 2 + 1) |down| {
+            const rows = stack.rowsFor(down);
+            const busiest = divCeil(others * down, threads) * rows;
+            if (rows > most_rows or rows < least_rows or busiest + busiest / 32 >= least) continue;
+            least, stack.down, stack.tile_rows = .{ busiest, down, rows };
+        }
     }
 
     fn computeTiles(stack: *const Stack, first: usize, end: usize, worker: *Worker) void {
@@ -227,10 +277,11 @@ const Stack = struct {
 
     fn computeTile(stack: *const Stack, worker: *Worker, entry: usize, next: ?usize, layer: usize, tile: usize) void {
         const product = &stack.product;
+        const unit = stack.rowUnit(stack.tile_rows);
         var part: Part = .{
             .entry = entry,
             .next_entry = next,
-            .rows = .piece(tile % stack.down, stack.tile_rows, stack.rows.count),
+            .rows = .share(tile % stack.down, stack.down, stack.rows.count, unit, stack.tile_rows),
             .columns = .piece(tile / stack.down, stack.tile_columns, product.n),
             .depth = .piece(layer, stack.part_depth, product.k),
         };

@@ -184,7 +184,7 @@ pub const Ahead = struct {
 };
 
 /// A tensor that the epilogue will read or write in step with the results. Its elements have `size` bytes.
-pub const Stream = struct { address: usize, size: usize, written: bool };
+pub const Stream = extern struct { address: usize, size: usize, written: bool };
 
 /// Where the next rows of results lie in the epilogue's tensors.
 pub const Results = struct {

@@ -9,11 +9,12 @@ const table = @import("../../../graph/table.zig");
 const exponential = @import("../exponential.zig");
 const simd = @import("../simd.zig");
 const storage = @import("../storage.zig");
+const Trail = @import("../trail.zig").Trail;
 const opcodes = @import("opcodes.zig");
 const F = simd.F;
 const Operand = opcodes.Operand;
 
-const chunk_vectors = 8;
+pub const chunk_vectors = 8;
 pub const chunk_bytes = chunk_vectors * @sizeOf(F);
 
 /// `from` is the class of the instruction's first operand.
@@ -353,7 +354,8 @@ pub const Chain = struct {
     /// The registers it reads or writes that span the block.
     spanning: []const u8,
 
-    pub fn run(chain: *const Chain, views: [*]View, rows: usize, vectors: usize) void {
+    /// Advances the `trails` for each chunk.
+    pub fn run(chain: *const Chain, views: [*]View, rows: usize, vectors: usize, trails: []Trail) void {
         // If no rows have gaps between them, the block is one long row.
         const gapless = rows > 1 and for (chain.spanning) |register| {
             if (!views[register].operand.isGapless(vectors)) break false;
@@ -381,6 +383,7 @@ pub const Chain = struct {
                 }
                 chain.runChunks(
                     views,
+                    trails,
                     .{ row, row + band, @as(usize, 1) << down },
                     .{ column, column + columns, @as(usize, 1) << across },
                 );
@@ -391,12 +394,19 @@ pub const Chain = struct {
     }
 
     /// `rows` and `columns` are each a start, an end and a step.
-    inline fn runChunks(chain: *const Chain, views: [*]const View, rows: [3]usize, columns: [3]usize) void {
+    inline fn runChunks(
+        chain: *const Chain,
+        views: [*]const View,
+        trails: []Trail,
+        rows: [3]usize,
+        columns: [3]usize,
+    ) void {
         const none = simd.zero;
         var row = rows[0];
         while (row < rows[1]) : (row += rows[2]) {
             var column = columns[0];
             while (column < columns[1]) : (column += columns[2]) {
+                for (trails) |*trail| trail.advance();
                 chain.links[0].handler(
                     chain.links.ptr,
                     views,

@@ -60,6 +60,8 @@ pub const Program = struct {
     capacity: usize = frame.min_capacity,
     /// Roughly, the simple operations that one position takes.
     cost: usize = 1,
+    /// The instructions that compute a value for each position.
+    operations: usize = 0,
     /// Whether its last instruction, a product, is left for the caller to work out as it adds the values up.
     leaves_product: bool = false,
 
@@ -79,6 +81,9 @@ pub const Program = struct {
         compiler.program.leaves_product = role == .summed and last.opcode == .mul and is_full;
         compiler.findChains();
         try compiler.makeSteps();
+        for (source.instructions, compiler.extents[0..source.instructions.len]) |instruction, extent| {
+            compiler.program.operations += @intFromBool(extent == .full and instruction.opcode.form() != .source);
+        }
         return compiler.program;
     }
 

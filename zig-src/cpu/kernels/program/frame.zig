@@ -8,12 +8,14 @@ const std = @import("std");
 const table = @import("../../../graph/table.zig");
 const Job = @import("../job.zig").Job;
 const simd = @import("../simd.zig");
+const trails = @import("../trail.zig");
 const access = @import("access.zig");
 const chains = @import("chain.zig");
 const compile = @import("compile.zig");
 const moves = @import("move.zig");
 const Operand = @import("opcodes.zig").Operand;
 const Program = compile.Program;
+const Stream = @import("../gemm/micro.zig").Stream;
 const Tile = access.Tile;
 const lanes = simd.lanes;
 
@@ -21,6 +23,9 @@ const lanes = simd.lanes;
 pub const min_capacity = 512;
 /// Shorter rows would leave half of the lanes empty, so they are run together.
 pub const min_row = lanes / 2 + 1;
+
+/// With fewer, and no kernel to work between its blocks, a program reads all the time, and prefetching only slows it.
+const min_prefetching_operations = 3;
 
 const max_registers = table.limits.instructions;
 
@@ -49,6 +54,9 @@ pub const Results = struct { address: usize = 0, pitch: usize = 0, size: usize =
 pub const Frame = extern struct {
     /// The run whose hoisted values it holds.
     serial: u64,
+    /// That run's tensors that are worth prefetching.
+    streams: [Job.max_streams]Stream,
+    stream_count: usize,
     registers: [max_registers]chains.View align(64),
     memory: [blockHome(max_registers + 1, min_capacity)]u8 align(64),
 
@@ -133,6 +141,7 @@ pub const Frame = extern struct {
     inline fn hoist(frame: *Frame, job: *const Job, program: *const Program) void {
         if (frame.serial != job.host.serial) {
             frame.serial = job.host.serial;
+            frame.stream_count = 0;
             _ = frame.runSteps(job, program, program.hoisted, .flat(0, 1), .{});
             for (program.hoisted) |step| {
                 frame.registers[step.register].operand = .{
@@ -144,7 +153,23 @@ pub const Frame = extern struct {
             for (program.chain_locals) |register| {
                 frame.registers[register].ofOneChunk(@intFromPtr(&frame.memory) + smallHome(register));
             }
+            const is_alone = job.kernel.work == .map or program == job.prologue;
+            const is_busy = !is_alone or program.operations >= min_prefetching_operations;
+            if (is_busy and program.source.count >= trails.min_elements) {
+                frame.stream_count = job.streams(program, &frame.streams).len;
+            }
         }
+    }
+
+    /// A block without gaps is likely to be followed by the positions after it.
+    fn trailsAfter(frame: *const Frame, block: Tile, room: *[Job.max_streams]trails.Trail) []trails.Trail {
+        if (block.rows > 1 and block.columns != block.pitch) return &.{};
+        const after = block.start + block.rows * block.columns;
+        for (frame.streams[0..frame.stream_count], room[0..frame.stream_count]) |stream, *trail| {
+            const pace = chains.chunk_vectors * lanes * stream.size;
+            trail.* = .from(stream.address + after * stream.size, pace, stream.written);
+        }
+        return room[0..frame.stream_count];
     }
 
     fn evaluate(frame: *Frame, job: *const Job, program: *const Program, block: Tile, results: Results) void {
@@ -171,6 +196,8 @@ pub const Frame = extern struct {
     ) u8 {
         const vectors = simd.divCeil(block.columns, lanes);
         var stored: u8 = 0;
+        var room: [Job.max_streams]trails.Trail = undefined;
+        var ahead: []trails.Trail = if (frame.stream_count > 0) frame.trailsAfter(block, &room) else &.{};
         for (steps) |*step| {
             const out = &frame.registers[step.register].operand;
             if (step.action == .fetch) {
@@ -202,7 +229,10 @@ pub const Frame = extern struct {
             }
             switch (step.action) {
                 .fetch => unreachable,
-                .link => |ended| if (ended) |chain| chain.run(&frame.registers, rows, vectors),
+                .link => |ended| if (ended) |chain| {
+                    chain.run(&frame.registers, rows, vectors, ahead);
+                    ahead = &.{};
+                },
                 .loop => |loop| if (rows > 1 and along and out.isGapless(vectors) and
                     a.isGapless(vectors) and b.isGapless(vectors) and c.isGapless(vectors))
                 {

@@ -118,7 +118,7 @@ const Panels = struct {
         const pitch = joined_panels * panel_side + lanes;
         const sums: [*]f32 = &worker.tile;
         var streams: [Job.max_streams]micro.Stream = undefined;
-        const results: micro.Results = .{ .streams = panels.job.streams(&streams), .pitch = n };
+        const results: micro.Results = .{ .streams = panels.job.streams(panels.job.epilogue, &streams), .pitch = n };
         amx.configure();
         defer amx.release();
         var start = first * panel_side;
