@@ -121,9 +121,14 @@ export function hardSwish(x: Tensor): Tensor {
   return runOp("hardSwish", arguments, [x], (op) => promoted(op, piecewiseSwish, [x], true));
 }
 
-const selfGated = new Elementwise((x) => x.mul(softplusOf(x).tanh()), (g, _y, x) => {
-  // Not `softplusOf`, whose halves each have a kink at 0 that higher derivatives would meet.
-  const gate = x.min(20).exp().log1p().tanh();
+/** `tanh(softplus(x))`, from one exponential. */
+function mishGate(x: Expression): Expression {
+  const exp = x.to("f32").min(20).exp(), grown = exp.mul(exp.add(2));
+  return grown.div(grown.add(2));
+}
+
+const selfGated = new Elementwise((x) => x.mul(mishGate(x)), (g, _y, x) => {
+  const gate = mishGate(x);
   return g.mul(gate.add(constant(1).sub(gate.square()).mul(logistic(x)).mul(x)));
 });
 /** `x * tanh(softplus(x))`. */

@@ -95,27 +95,37 @@ function halfExp(x: Expression): Expression {
   const root = x.mul(0.5).exp();
   return root.mul(0.5).mul(root);
 }
+// As slopes. The values below take fewer exponentials, but have a kink at 0 that higher derivatives would meet.
 const sinhOf: Curve = (x) =>
   x.abs().gt(20).select(halfExp(x).sub(halfExp(x.neg())), x.expm1().sub(x.neg().expm1()).mul(0.5));
 const coshOf: Curve = (x) => halfExp(x).add(halfExp(x.neg()));
 
-const hyperbolicSine = withSlope(sinhOf, coshOf);
+const hyperbolicSine = withSlope((x) => {
+  const size = x.abs(), isLarge = size.gt(20), grown = isLarge.select(size.mul(0.5), size).expm1(), exp = grown.add(1);
+  return withSignOf(x, isLarge.select(exp.mul(0.5).mul(exp), grown.add(grown.div(exp)).mul(0.5)));
+}, coshOf);
 /** The hyperbolic sine. */
 export function sinh(x: Tensor): Tensor {
   return runOp("sinh", arguments, [x], (op) => promoted(op, hyperbolicSine, [x], true));
 }
 
-const hyperbolicCosine = withSlope(coshOf, sinhOf);
+const hyperbolicCosine = withSlope((x) => {
+  const half = halfExp(x.abs());
+  return half.add(constant(0.25).div(half));
+}, sinhOf);
 /** The hyperbolic cosine. */
 export function cosh(x: Tensor): Tensor {
   return runOp("cosh", arguments, [x], (op) => promoted(op, hyperbolicCosine, [x], true));
 }
 
-/** `log(2x)`, where the square of `x` could overflow. */
-const unlessHuge = (x: Expression, usual: Expression) => x.gt(1e9).select(x.log().add(Math.LN2), usual);
+/** `log1p(usual)`, or `log(2x)` where the square of `x` could overflow. */
+function unlessHuge(x: Expression, usual: Expression): Expression {
+  const isHuge = x.gt(1e9);
+  return isHuge.select(x, usual).log1p().add(isHuge.select(Math.LN2, 0));
+}
 
 const areaSine = withSlope(
-  (x) => withSignOf(x, unlessHuge(x.abs(), x.abs().add(x.square().div(x.square().add(1).sqrt().add(1))).log1p())),
+  (x) => withSignOf(x, unlessHuge(x.abs(), x.abs().add(x.square().div(x.square().add(1).sqrt().add(1))))),
   (x) => x.square().add(1).sqrt().reciprocal(),
 );
 /** The inverse of {@linkcode sinh}. */
@@ -123,11 +133,9 @@ export function asinh(x: Tensor): Tensor {
   return runOp("asinh", arguments, [x], (op) => promoted(op, areaSine, [x], true));
 }
 
-const sinhFromCosh: Curve = (x) => x.sub(1).sqrt().mul(x.add(1).sqrt());
-
 const areaCosine = withSlope(
-  (x) => unlessHuge(x, x.sub(1).add(sinhFromCosh(x)).log1p()),
-  (x) => sinhFromCosh(x).reciprocal(),
+  (x) => unlessHuge(x, x.sub(1).add(x.sub(1).mul(x.add(1).abs()).sqrt())),
+  (x) => x.sub(1).sqrt().mul(x.add(1).sqrt()).reciprocal(),
 );
 /** The inverse of {@linkcode cosh}. NaN below 1. */
 export function acosh(x: Tensor): Tensor {
@@ -135,7 +143,7 @@ export function acosh(x: Tensor): Tensor {
 }
 
 const areaTangent = withSlope(
-  (x) => x.log1p().sub(x.neg().log1p()).mul(0.5),
+  (x) => withSignOf(x, x.abs().mul(2).div(one.sub(x.abs())).log1p().mul(0.5)),
   (x) => one.sub(x).mul(one.add(x)).reciprocal(),
 );
 /** The inverse of {@linkcode tanh}. NaN outside -1 to 1. */
