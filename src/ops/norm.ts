@@ -2,7 +2,7 @@
 
 import { type Definition, recordFused } from "../autograd/fused.ts";
 import { type Rule, untaped } from "../autograd/tape.ts";
-import { composite } from "../graph/composite.ts";
+import { composite, fusedIfEager } from "../graph/composite.ts";
 import { input, map, primitive } from "../graph/dispatch.ts";
 import { type Expression, Formula } from "../graph/formula.ts";
 import { Scalar, type Source } from "../graph/node.ts";
@@ -380,11 +380,12 @@ function track(op: string, runningMean: Tensor, runningVar: Tensor, batch: Stati
   const { mean, variance, count } = batch;
   if (count === 1) return;
   const blend = (running: Tensor, found: Tensor, share: TensorOrNumber): void => {
-    const old = cast(running, "f32"), next = add(mul(old, 1 - momentum), mul(found, share));
-    assign(
-      running,
-      withShape(op, typeof count === "number" ? next : where(greater(count, 1), next, old), running.shape),
-    );
+    const blended = (running: Tensor, found: Tensor): Tensor => {
+      const old = cast(running, "f32"), next = add(mul(old, 1 - momentum), mul(found, share));
+      return withShape(op, typeof count === "number" ? next : where(greater(count, 1), next, old), running.shape);
+    };
+    const settings = typeof count === "number" && `tracked ${momentum} ${share}`;
+    assign(running, settings ? fusedIfEager(op, settings, [running, found], blended) : blended(running, found));
   };
   blend(runningMean, mean, momentum);
   blend(

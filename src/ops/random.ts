@@ -1,5 +1,6 @@
 // Random tensors. Each draw is a number that a jitted call is fed anew, so a replay draws afresh.
 
+import { isTaped } from "../autograd/tape.ts";
 import { input, mapTo } from "../graph/dispatch.ts";
 import { constant, type Expression, Formula, position, uniform } from "../graph/formula.ts";
 import { Scalar, type Source } from "../graph/node.ts";
@@ -153,10 +154,9 @@ export function randPerm(n: number, options: CreationOptions = {}): Tensor {
 }
 
 const survives = new Random((draw, rate) => first(draw).ge(rate));
-const masked = new Elementwise(
-  (x, keep, scale) => x.mul(keep.select(scale, 0)),
-  (g, _y, _x, keep, scale) => g.mul(keep.select(scale, 0)),
-);
+const kept = (x: Expression, keep: Expression, scale: Expression) => x.mul(keep.select(scale, 0));
+const masked = new Elementwise(kept, (g, _y, _x, keep, scale) => kept(g, keep, scale));
+const dropped = new Random((draw, x, rate, scale) => kept(x, first(draw).ge(rate), scale));
 
 /** Zeroes each element with probability `rate`, and scales the rest up so that the mean stays. */
 export function dropout(x: Tensor, rate: number): Tensor {
@@ -167,11 +167,16 @@ export function dropout(x: Tensor, rate: number): Tensor {
 export function droppedOut(op: string, x: Tensor, rate: number, positions?: Tensor): Tensor {
   const { shape, dtype, device } = checkFloatTensor(op, input(op, x), "the input");
   checkNumber(op, "the rate", rate, 0, 1);
+  const scale = new Scalar(1 / (1 - rate));
+  // A trace fuses the two steps for itself, and a gradient needs the first one's result.
+  if (rate > 0 && !modes.trace && !isTaped([x])) {
+    return dropped.sample(op, [x, new Scalar(rate), scale], shape, dtype, device, positions);
+  }
   return tidy(() => {
     const keep = rate === 0
       ? new Scalar(1, "bool")
       : survives.sample(op, [new Scalar(rate)], shape, "bool", device, positions);
-    return masked.apply(op, [x, keep, new Scalar(1 / (1 - rate))], dtype);
+    return masked.apply(op, [x, keep, scale], dtype);
   });
 }
 
