@@ -53,7 +53,8 @@ export const inputs: Record<string, Input> = {
   targets: normal((n) => [4 * n, 2]),
   systems: { make: (n) => gb.randn([4 * n, 4, 4]).add(gb.eye(4).mul(8)) },
   prime: normal((n) => [n, n - 3]),
-  bins: normal((n) => [n, n / 2 + 1, 2]),
+  // The first and last bins must be real: cuFFT does not ignore their imaginary parts.
+  bins: { make: (n) => gb.fft.rfft(gb.randn([n, n])).div(Math.sqrt(n)) },
 
   q: heads,
   k: heads,
