@@ -31,8 +31,11 @@ uint global_index() { return group_index() * THREADS + gl_LocalInvocationID.x; }
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 
-bool is_nan(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
-bool is_finite(const float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
+bool is_nan(const float x) { return COMPARES_NAN ? isnan(x) : (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
+
+bool is_finite(const float x) {
+  return COMPARES_NAN ? abs(x) < INFINITY : (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u;
+}
 
 // For n from -126 to 127.
 float power_of_two(const int n) { return intBitsToFloat((n + 127) << 23); }
@@ -121,7 +124,7 @@ uint f16_bits(const float x) {
 // Its upper half is the nearest bf16.
 uint toward_bf16(const float x) {
   const uint bits = floatBitsToUint(x);
-  return mix(bits + 0x7fffu + ((bits >> 16) & 1u), 0x7fc00000u, bits * 2u > 0xff000000u);
+  return mix(bits + 0x7fffu + ((bits >> 16) & 1u), 0x7fc00000u, is_nan(x));
 }
 
 uint half_bits(const uint dtype, const float x) { return dtype == DTYPE_F16 ? f16_bits(x) : toward_bf16(x) >> 16; }

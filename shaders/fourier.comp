@@ -1,43 +1,88 @@
-// One pass of Stockham's Fourier transform. A thread takes RADIX numbers of a row, each from a transform of `span`
-// samples, and gives their part of one that is RADIX times as long.
+// One pass of Stockham's Fourier transform. An item is RADIX numbers of a row, each from a transform of `span` samples,
+// and gives their part of one that is RADIX times as long. For a row that fits shared memory, that is the whole of it.
+//
+// A workgroup takes LINES items through a stage for each factor of RADIX. The first stage leaves them in shared memory
+// with the digits of their places reversed, so that each later butterfly writes where it has read.
 #version 460
 #include "common.glsl"
-#include "program/float.glsl"
+#include "roots.glsl"
 
-vec2 times(const vec2 a, const vec2 b) { return vec2(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x); }
+const uint RADIX = FACTORS_X * FACTORS_Y * FACTORS_Z * FACTORS_W;
+const uint STAGES = FACTORS_W > 1u ? 4u : FACTORS_Z > 1u ? 3u : FACTORS_Y > 1u ? 2u : 1u;
 
-// A real signal's first and middle bins are real.
-vec2 as_bin(const vec2 value, const uint bin) { return vec2(value.x, bin == 0u || 2u * bin == size ? 0.0 : value.y); }
+shared vec2 held[(LINES * RADIX + 15u) / 16u * 16u];
 
-vec2 read_sample(const uint row, const uint at) {
-  if (FROM == FORM_REAL) return vec2(read_float(DTYPE_F32, source, row * size + at), 0.0);
-  if (FROM == FORM_COMPLEX) return uintBitsToFloat(read_pair(source, row * size + at));
-  const uint bin = min(at, size - at);
-  const vec2 value = as_bin(uintBitsToFloat(read_pair(source, row * (size / 2u + 1u) + bin)), bin);
-  return vec2(value.x, bin == at ? value.y : -value.y);
+// Places that lie a power of two apart fall in different banks.
+uint place_of(const uint line, const uint slot) {
+  const uint at = line * RADIX + slot;
+  return at ^ (at >> 4 ^ at >> 8) & 15u;
 }
 
-void write_sample(const uint row, const uint at, const vec2 value) {
-  if (TO == FORM_REAL) write_float(DTYPE_F32, target, row * size + at, value.x);
-  else if (TO == FORM_COMPLEX) write_pair(target, row * size + at, floatBitsToUint(value));
-  else if (at <= size / 2u) write_pair(target, row * (size / 2u + 1u) + at, floatBitsToUint(as_bin(value, at)));
+vec2 read_complex(const Address base, const uint at) { return uintBitsToFloat(read_fixed_pair(base, at)); }
+
+// A real signal's first and middle bins are real.
+vec2 as_bin(const vec2 value, const uint bin, const uint samples) {
+  return vec2(value.x, bin == 0u || 2u * bin == samples ? 0.0 : value.y);
+}
+
+// Between a bin of a real signal and that of its pairs of samples, taken for complex numbers. It works either way.
+vec2 refolded(const vec2 own, const vec2 mirrored, const uint bin) {
+  const vec2 odd = times(own - conjugate(mirrored), root(bin, 2u * size));
+  return own + conjugate(mirrored) + direction * vec2(-odd.y, odd.x);
+}
+
+vec2 chirp_at(const Address chirps, const uint at) { return conjugate(read_complex(chirps, at > 0u ? size - at : 0u)); }
+
+vec2 read_bin(const uint row, const uint bin, const uint samples) {
+  return as_bin(read_complex(source, row * (samples / 2u + 1u) + bin), bin, samples);
+}
+
+vec2 read_stored(const uint row, const uint at) {
+  if (FROM == FORM_REAL) return vec2(read_float(DTYPE_F32, source, row * source_size + at), 0.0);
+  if (FROM == FORM_COMPLEX) return read_complex(source, row * source_size + at);
+  if (FROM == FORM_FOLDED) return refolded(read_bin(row, at, 2u * size), read_bin(row, size - at, 2u * size), at);
+  if (FROM == FORM_PAIRED) {
+    const uint own = at < size ? at : 0u, mirrored = own > 0u ? size - own : 0u;
+    return refolded(read_complex(source, row * size + own), read_complex(source, row * size + mirrored), at);
+  }
+  const uint bin = min(at, source_size - at);
+  const vec2 value = read_bin(row, bin, source_size);
+  return bin == at ? value : conjugate(value);
+}
+
+vec2 read_sample(const uint row, const uint at) {
+  if (SOURCE_WEIGHTS == WEIGHTS_NONE) return read_stored(row, at);
+  if (SOURCE_WEIGHTS == WEIGHTS_FILTER) return times(read_stored(row, at), read_complex(source_weights, at));
+  const uint within = min(at, source_size - 1u);
+  return mix(vec2(0.0), times(read_stored(row, within), chirp_at(source_weights, within)), bvec2(at == within));
+}
+
+void write_bin(const uint row, const uint bin, const uint samples, const vec2 value) {
+  write_pair(target, row * (samples / 2u + 1u) + bin, floatBitsToUint(as_bin(value, bin, samples)));
+}
+
+void write_sample(const uint row, const uint at, vec2 value) {
+  if (TO == FORM_HALF ? at > target_size / 2u : CHIRPS_TARGET && at >= target_size) return;
+  value *= scale;
+  if (CHIRPS_TARGET) value = times(value, chirp_at(target_weights, at));
+  if (TO == FORM_REAL) write_float(DTYPE_F32, target, row * target_size + at, value.x);
+  else if (TO == FORM_COMPLEX) write_pair(target, row * target_size + at, floatBitsToUint(value));
+  else write_bin(row, at, target_size, value);
 }
 
 void main() {
-  if (global_index() >= items) return;
-  uint row = global_index();
-  const uint first = peel(row, row_items);
-  uint block = first;
-  const uint bin = peel(block, span);
-  vec2 terms[RADIX];
-  UNROLLED_ON_GPU(i, RADIX) terms[i] = read_sample(row, first + i * row_items.x);
-  if (span.x > 1u) UNROLLED_ON_GPU(i, RADIX) if (i > 0u) {
-    const float angle = float(i * bin) * turn;
-    terms[i] = times(terms[i], vec2(cos_f32(angle), sin_f32(angle)));
-  }
-  UNROLLED_ON_GPU(i, RADIX) {
-    vec2 sum = terms[0];
-    UNROLLED_ON_GPU(j, RADIX) if (j > 0u) sum += times(terms[j], roots[i * j % RADIX].xy);
-    write_sample(row, (block * RADIX + i) * span.x + bin, sum * scale);
+#define STAGE 0u
+#include "fourier_stage.glsl"
+#define STAGE 1u
+#include "fourier_stage.glsl"
+#define STAGE 2u
+#include "fourier_stage.glsl"
+#define STAGE 3u
+#include "fourier_stage.glsl"
+  if (TO != FORM_FOLDED) return;
+  for (uint each = gl_LocalInvocationID.x; each < LINES * (RADIX + 1u); each += THREADS) {
+    const uint line = each / (RADIX + 1u), bin = each % (RADIX + 1u), row = group_index() * LINES + line;
+    const vec2 value = refolded(held[place_of(line, bin % RADIX)], held[place_of(line, (RADIX - bin) % RADIX)], bin);
+    if (row < items) write_bin(row, bin, 2u * size, value * scale);
   }
 }

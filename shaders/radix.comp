@@ -1,15 +1,19 @@
-// One pass of a stable sort of each row's (key, column) pairs, by eight bits of the key. A workgroup takes a tile of a
-// row. A first launch counts each digit of each tile, a scan sums those, and a second launch places the pairs.
+// A stable sort of each row's (key, column) pairs, by eight bits of the key at a time. A workgroup takes a tile.
+//
+// A row of one tile is sorted whole. For each digit of a longer one, a launch counts each tile's keys, a scan sums the
+// counts, and a launch places the pairs. That sorts its tile first, so that neighbouring threads write together.
 #version 460
 #include "common.glsl"
 #include "program/access.glsl"
 #include "order.glsl"
 
-// For each digit, where its next pair goes. And a bit for each thread that now holds one.
-const uint WORDS = PLACES ? THREADS / 32 : 1;
-shared uint next_places[DIGITS], holders[WORDS * DIGITS];
+const bool SORTS_TILES = STEP != STEP_COUNT;
+#include "tile_sort.glsl"
 
-#define EACH_OWN_DIGIT(digit) for (uint digit = gl_LocalInvocationID.x; digit < DIGITS; digit += THREADS)
+// For each digit: its count, or where the tile's first pair with it goes.
+shared uint tallies[STEP == STEP_WHOLE ? 1 : DIGITS];
+// The bits in which some keys differ.
+shared uint varying_bits;
 
 uint row;
 
@@ -23,55 +27,49 @@ uvec2 pair_at(const uint wanted) {
   return uvec2(min(read_word(address_of(0u), element_of(0u, INDEX_RANK, position)), extent), column);
 }
 
-uint digit_of(const uvec2 pair) { return pair.x >> shift & (DIGITS - 1u); }
-
-void place(const uint first, const uint end) {
-  const uint thread = gl_LocalInvocationID.x, word = thread / 32u, bit = 1u << thread % 32u;
-  uvec2 next = pair_at(first + thread);
-  [[dont_unroll]] for (uint start = first; start < end; start += THREADS) {
-    const uvec2 pair = next;
-    const uint digit = digit_of(pair);
-    const bool exists = start + thread < end;
-    next = pair_at(start + THREADS + thread);
-    if (exists) atomicOr(holders[word * DIGITS + digit], bit);
-    barrier();
-    uint rank = next_places[digit] + bitCount(holders[word * DIGITS + digit] & (bit - 1u));
-    for (uint earlier = 0u; earlier < word; earlier++) rank += bitCount(holders[earlier * DIGITS + digit]);
-    barrier();
-    EACH_OWN_DIGIT(own) {
-      uint count = 0u;
-      [[unroll]] for (uint each = 0u; each < WORDS; each++) {
-        count += bitCount(holders[each * DIGITS + own]);
-        holders[each * DIGITS + own] = 0u;
-      }
-      next_places[own] += count;
-    }
-    barrier();
-    if (exists && kept == 0u) write_pair(target, row * columns + rank, pair);
-    else if (exists && rank < kept) write_word(target, row * kept + rank, pair.y);
+// Digits that all keys share are passed over, as most are for small integers and 16-bit floats.
+void sort_whole(const uint differences) {
+  if (differences != 0u) atomicOr(varying_bits, differences);
+  barrier();
+  const uint bits = varying_bits;
+  [[dont_unroll]] for (uint each = 0u; each < 32u; each += DIGIT_BITS) if (digit_of(bits, each) != 0u) {
+    sort_by_digit(each);
   }
 }
 
 void main() {
   row = group_index();
-  const uint own_tile = peel(row, tiles), first = own_tile * tile_size, end = min(columns, first + tile_size);
+  const uint own_tile = peel(row, tiles), first = own_tile * SLOTS, count = columns - first;
+  const uint some_key = STEP == STEP_WHOLE ? pair_at(0u).x : 0u;
+  uint differences = 0u;
+  EACH_ROUND(i) {
+    const uvec2 pair = pair_at(first + slot_of(i));
+    differences |= pair.x ^ some_key;
+    // What lies past the end stays there.
+    keys[i] = slot_of(i) < count ? pair.x : 0xffffffffu;
+    payloads[i] = pair.y;
+  }
   // They are `[rows, DIGITS, tiles]`.
   const uint first_count = row * DIGITS * tiles.x + own_tile;
-  EACH_OWN_DIGIT(digit) {
-    const bool has_earlier = PLACES && digit + own_tile > 0u;
-    next_places[digit] = has_earlier ? read_word(counts, first_count + digit * tiles.x - 1u) : 0u;
-    for (uint word = 0u; word < WORDS; word++) holders[word * DIGITS + digit] = 0u;
+  if (thread_index() == 0u) varying_bits = 0u;
+  if (STEP != STEP_WHOLE) EACH_OWN_DIGIT(digit) {
+    const bool has_earlier = STEP == STEP_PLACE && digit + own_tile > 0u;
+    tallies[digit] = has_earlier ? read_word(counts, first_count + digit * tiles.x - 1u) : 0u;
   }
   barrier();
-  if (PLACES) {
-    place(first, end);
+  if (STEP == STEP_COUNT) {
+    EACH_ROUND(i) if (slot_of(i) < count) atomicAdd(tallies[digit_of(keys[i], shift)], 1u);
+    barrier();
+    EACH_OWN_DIGIT(digit) write_word(counts, first_count + digit * tiles.x, tallies[digit]);
     return;
   }
-  [[dont_unroll]] for (uint start = first + gl_LocalInvocationID.x; start < end; start += 4u * THREADS) {
-    uvec4 digits;
-    UNROLLED_ON_GPU(i, 4u) digits[i] = digit_of(pair_at(start + i * THREADS));
-    UNROLLED_ON_GPU(i, 4u) if (start + i * THREADS < end) atomicAdd(next_places[digits[i]], 1u);
+
+  if (STEP == STEP_WHOLE) sort_whole(differences);
+  else sort_by_digit(shift);
+  EACH_ROUND(i) if (slot_of(i) < count) {
+    const uint digit = digit_of(keys[i], shift);
+    const uint rank = slot_of(i) + (STEP == STEP_WHOLE ? 0u : tallies[digit] - digit_starts[digit]);
+    if (kept == 0u) write_pair(target, row * columns + rank, uvec2(keys[i], payloads[i]));
+    else if (rank < kept) write_word(target, row * kept + rank, payloads[i]);
   }
-  barrier();
-  EACH_OWN_DIGIT(digit) write_word(counts, first_count + digit * tiles.x, next_places[digit]);
 }

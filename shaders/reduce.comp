@@ -1,7 +1,7 @@
 // Reduces [outer, size, inner] to [outer, parts, inner]: a team of threads takes one part of the axis.
 //
-// When inner is 1 a team's members are neighbours, and otherwise neighbours take neighbouring
-// results, so that reads are contiguous either way. With several parts, a second launch finishes.
+// Neighbouring threads are a team's members or take neighbouring results, whichever makes their
+// reads contiguous. That changes no bit. With several parts, a second launch finishes.
 // If it spreads, the whole team then runs the epilogue along a row.
 #version 460
 #include "common.glsl"
@@ -47,22 +47,31 @@ uvec4 combine(const uvec4 a, const uvec4 b) {
   return uvec4(combine_lane(a.x, b.x), combine_lane(a.y, b.y), combine_lane(a.z, b.z), combine_lane(a.w, b.w));
 }
 
+uvec4 value_at(const uint outer, const uint step, const uint column) {
+  const uint along = HAS_FINALISTS ? read_word(finalists, (outer * candidates + step) * inner + column) : step;
+  uvec4 value = prologue((outer * size + along) * inner + column);
+  if (ARG) value.z = along;
+  return value;
+}
+
 void main() {
   const uint thread = thread_index(), team = 1u << team_shift, spacing = 1u << spacing_shift;
-  const uint member = (thread >> spacing_shift) & (team - 1u);
-  const uint item = group_index() * (THREADS >> team_shift) +
-                    (thread >> (spacing_shift + team_shift) << spacing_shift) + (thread & (spacing - 1u));
+  const uint member = (thread >> spacing_shift) & (team - 1u), stride = team * AXIS_LANES;
+  uint item = group_index() * (THREADS >> team_shift) +
+              (thread >> (spacing_shift + team_shift) << spacing_shift) + (thread & (spacing - 1u));
+  const bool exists = item < items;
+  const uint row = peel(item, rows);
+  item += row * parts.x;
   uint outer = item;
   const uint column = peel(outer, inner_items) * RESULTS, part = peel(outer, parts);
-  const uint end = item < items ? min(candidates, (part + 1u) * part_size) : 0u;
+  const uint end = exists ? min(candidates, (part + 1u) * part_size) : 0u;
 
   uvec4 state = identity();
-  for (uint step = part * part_size + member * AXIS_LANES; step < end; step += team * AXIS_LANES) {
-    const uint along = HAS_FINALISTS ? read_word(finalists, (outer * candidates + step) * inner + column) : step;
-    uvec4 value = prologue((outer * size + along) * inner + column);
-    if (ARG) value.z = along;
-    state = combine(state, value);
+  uint step = part * part_size + member * AXIS_LANES;
+  if (READS > 1u) [[dont_unroll]] for (; step + (READS - 1u) * stride < end; step += READS * stride) {
+    UNROLLED_ON_GPU(i, READS) state = combine(state, value_at(outer, step + i * stride, column));
   }
+  for (; step < end; step += stride) state = combine(state, value_at(outer, step, column));
   if (AXIS_LANES == 4u) state = uvec4(combine_lane(combine_lane(state.x, state.y), combine_lane(state.z, state.w)));
   for (uint distance = spacing; distance < spacing * team; distance *= 2u) {
     const uvec4 other = exchange(state, distance);
@@ -71,7 +80,7 @@ void main() {
     state = combine(is_later ? other : state, is_later ? state : other);
   }
   const uint width = SPREADS ? spread : LANES;
-  for (uint at = member * LANES; at < width && item < items; at += team * LANES) {
+  for (uint at = member * LANES; at < width && exists; at += team * LANES) {
     epilogue(item * width + at, ARG ? state.zzzz : SPREADS ? state.xxxx : state);
     if (!SPREADS) break;
   }

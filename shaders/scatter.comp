@@ -4,11 +4,15 @@
 // - ELEMENTS: where a few steps are set, a thread takes one of them, and writes unless a later one has the same index.
 // - SEARCH: a workgroup owns the destinations of one residue class. Its threads search the indices together, mark the
 //   matches in a bit set, and each applies them to its own column.
+// - TILES: a workgroup owns a line, and sorts one tile of its steps by index. The first of each run applies it.
 // - SORTED: radix.comp has sorted the steps by index, and the thread at the start of each run of one index applies it.
 #version 460
 #include "common.glsl"
 #include "program/access.glsl"
 #include "element.glsl"
+
+const bool SORTS_TILES = METHOD == METHOD_TILES;
+#include "tile_sort.glsl"
 
 const uint INDICES = 0, SOURCE = INDEX_RANK;
 const uint KIND = MODE == SCATTERMODE_MAX ? REDUCTION_MAX : MODE == SCATTERMODE_MIN ? REDUCTION_MIN : REDUCTION_SUM;
@@ -104,7 +108,7 @@ void apply_run() {
   [[dont_unroll]] for (uint first = slot + 1u; goes_on; first += RUN_STEPS) {
     uvec2 pairs[RUN_STEPS], values[RUN_STEPS];
     UNROLLED_ON_GPU(i, RUN_STEPS) pairs[i] = read_pair(sorted, line + min(first + i, size - 1u));
-    UNROLLED_ON_GPU(i, RUN_STEPS) values[i] = source_at(start + (pairs[i].x == own.x ? pairs[i].y : own.y) * inner);
+    UNROLLED_ON_GPU(i, RUN_STEPS) if (pairs[i].x == own.x) values[i] = source_at(start + pairs[i].y * inner);
     UNROLLED_ON_GPU(i, RUN_STEPS) {
       goes_on = first + i < end_step && pairs[i].x == own.x;
       if (goes_on) held = combine_elements(KIND, held, values[i]);
@@ -112,10 +116,56 @@ void apply_run() {
   }
 }
 
+// Where the run of a key ends, which starts at this slot.
+uint end_of_run(const uint slot, const uint key) {
+  uint end = slot + 1u;
+  [[dont_unroll]] while (end + 16u < SLOTS && slots[end + 16u] == key) end += 16u;
+  [[dont_unroll]] while (end < SLOTS && slots[end] == key) end++;
+  return end;
+}
+
+void apply_tile() {
+  uint outer = group_index();
+  const uint column = peel(outer, blocks), start = outer * extent * inner + column;
+  EACH_ROUND(i) {
+    const uint step = first_step + slot_of(i), position = (outer * size + min(step, end_step - 1u)) * inner + column;
+    const uint index = min(index_at(position), extent);
+    keys[i] = step < end_step ? index : extent;
+    payloads[i] = source_at(position).x;
+  }
+  [[dont_unroll]] for (int shift = 0; shift <= findMSB(extent); shift += int(DIGIT_BITS)) sort_by_digit(shift);
+  barrier();
+  EACH_ROUND(i) slots[slot_of(i)] = keys[i];
+  barrier();
+  if (MODE == SCATTERMODE_SET) {
+    EACH_ROUND(i) {
+      const bool is_last = slot_of(i) == SLOTS - 1u || slots[slot_of(i) + 1u] != keys[i];
+      if (is_last && keys[i] < extent) write_element(target, start + keys[i] * inner, uvec2(payloads[i], 0u));
+    }
+    return;
+  }
+  uint totals[ROUNDS], ends[ROUNDS];
+  EACH_ROUND(i) totals[i] = read_element(target, start + min(keys[i], extent - 1u) * inner).x;
+  EACH_ROUND(i) {
+    const bool starts = keys[i] < extent && (slot_of(i) == 0u || slots[slot_of(i) - 1u] != keys[i]);
+    ends[i] = starts ? end_of_run(slot_of(i), keys[i]) : 0u;
+  }
+  barrier();
+  EACH_ROUND(i) slots[slot_of(i)] = payloads[i];
+  barrier();
+  EACH_ROUND(i) if (ends[i] > 0u) {
+    uvec2 total = uvec2(totals[i], 0u);
+    for (uint slot = slot_of(i); slot < ends[i]; slot++) total = combine_elements(KIND, total, uvec2(slots[slot], 0u));
+    write_element(target, start + keys[i] * inner, total);
+  }
+}
+
 void main() {
   if (guarded && Words(fault).at[0] != 0u) return;
   if (METHOD == METHOD_SEARCH) {
     search();
+  } else if (METHOD == METHOD_TILES) {
+    apply_tile();
   } else if (METHOD == METHOD_SORTED) {
     if (global_index() < items) apply_run();
   } else if (global_index() < items) {

@@ -7,8 +7,8 @@
 precise float add_f32(const float a, const float b) { return a + b; }
 precise float sub_f32(const float a, const float b) { return a - b; }
 precise float mul_f32(const float a, const float b) { return a * b; }
-float max_f32(const float a, const float b) { return mix(mix(b, a, a > b), a, is_nan(a)); }
-float min_f32(const float a, const float b) { return mix(mix(b, a, a < b), a, is_nan(a)); }
+float max_f32(const float a, const float b) { return mix(b, a, any(bvec2(a > b, is_nan(a)))); }
+float min_f32(const float a, const float b) { return mix(b, a, any(bvec2(a < b, is_nan(a)))); }
 float neg_f32(const float a) { return uintBitsToFloat(floatBitsToUint(a) ^ 0x80000000u); }
 float abs_f32(const float a) { return uintBitsToFloat(floatBitsToUint(a) & 0x7fffffffu); }
 int eq_f32(const float a, const float b) { return int(a == b); }
@@ -35,12 +35,21 @@ float signed_like(const float size, const float of) {
   return uintBitsToFloat(floatBitsToUint(size) ^ (floatBitsToUint(of) & 0x80000000u));
 }
 
+// The whole number nearest to `a`, which is below 2^22 in size, as a float and as `n`. A sum rounds it and leaves it in
+// its low bits, several times as fast as a GPU rounds or converts.
+float split_whole(const float a, out int n) {
+  precise const float shifted = a + 12582912.0, whole = shifted - 12582912.0;
+  n = floatBitsToInt(shifted) - 0x4b400000;
+  return whole;
+}
+
 // a * b as a rounded product and what the rounding lost. Halves of 12 bits multiply exactly.
 vec2 exact_product(const float a, const float b) {
   precise const vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xfffff000u), low = vec2(a, b) - high;
   precise const float product = a * b;
   precise const float lost = high.x * high.y - product + high.x * low.y + low.x * high.y + low.x * low.y;
-  return vec2(product, lost);
+  precise const float fused = fma(a, b, -product);
+  return vec2(product, DIVISION == DIVISION_FUSED ? fused : lost);
 }
 
 // c - a * b, for a product close to c. Vulkan lets `fma` round the product, which would lose the whole answer.
@@ -61,11 +70,19 @@ float div_f32(const float a, const float b) {
   const float scale = mix(1.0, 0.25, abs(b) > 8.0e37);
   precise const float top = a * scale, bottom = b * scale, inverse = 1.0 / bottom, first = top * inverse;
   precise const float refined = fma(shortfall(first, bottom, top), inverse, first);
+  if (DIVISION == DIVISION_FUSED) return mix(first, refined, abs(refined) > 0.0);
   return mix(rough, refined, abs(refined) > 0.0 && is_finite(refined));
 }
 
 // A long division of the 24-bit digits, eight bits at a time.
 float rem_f32(const float a, const float b) {
+  if (DIVISION == DIVISION_FUSED) {
+    // Where the quotient is short, what its nearest whole number leaves over is exact.
+    precise const float ratio = abs(a) * (1.0 / abs(b)), over = fma(-nearest_even(ratio), abs(b), abs(a));
+    precise const float rest = mix(over, over + abs(b), over < 0.0);
+    const bool is_short = all(bvec3(ratio < 1e6, abs(b) > 1e-30, abs(b) < 1e30));
+    if (is_short) return mix(signed_like(rest, a), a, abs(a) < abs(b));
+  }
   const uvec2 size = floatBitsToUint(vec2(a, b)) & 0x7fffffffu, exponent = max(size >> 23, 1u);
   if (!is_finite(a) || is_nan(b) || size.y == 0u) return NAN;
   if (size.x < size.y) return a;
@@ -77,6 +94,11 @@ float rem_f32(const float a, const float b) {
 }
 
 float sqrt_f32(const float a) {
+  if (DIVISION == DIVISION_FUSED) {
+    precise const float inverse = inversesqrt(a), first = a * inverse;
+    precise const float refined = fma(shortfall(first, first, a), 0.5 * inverse, first);
+    return mix(refined, a + a, any(equal(vec2(a), vec2(0.0, INFINITY))));
+  }
   precise float root = sqrt(a);
   if (DIVISION != DIVISION_EXACT) {
     root = mix(root, fma(shortfall(root, root, a), 0.5 / root, root), a > 1e-30 && a < 1e38);
@@ -94,8 +116,7 @@ precise float small_expm1(const float r) {
 
 // Splits e^a into 2^n * (1 + result). LN2_HIGH is short enough for its product with n to be exact.
 precise float split_exp(const float a, out int n) {
-  const float twos = roundEven(a * LOG2_E);
-  n = int(twos);
+  precise const float binary = a * LOG2_E, twos = split_whole(binary, n);
   return small_expm1(fma(twos, -LN2_LOW, fma(twos, -LN2_HIGH, a)));
 }
 
@@ -117,12 +138,23 @@ float expm1_f32(const float a) {
   return mix(result, a, n == 0 && abs(a) < 1e-9 || is_nan(a));
 }
 
-// Splits a positive finite number into 2^n * (1 + result), with 1 + result between sqrt(1/2) and sqrt(2).
-precise float split_log(const float a, out float n) {
+// Within a few units in the last place, for a divisor of moderate size. It spares the scaling that `/` may come with.
+precise float rough_quotient(const float a, const float b) {
+  return DIVISION == DIVISION_FUSED ? a * (1.0 / b) : a / b;
+}
+
+// Splits a positive normal number into 2^n * (1 + result), with 1 + result between sqrt(1/2) and sqrt(2).
+precise float split_normal(const float a, out int n) {
+  n = (floatBitsToInt(a) - 0x3f3504f3) >> 23;
+  return intBitsToFloat(floatBitsToInt(a) - (n << 23)) - 1.0;
+}
+
+// The same for a subnormal one too.
+float split_log(const float a, out int n) {
   const bool subnormal = floatBitsToInt(a) < 0x00800000;
-  const int bits = floatBitsToInt(mix(a, float(floatBitsToInt(a)), subnormal)), exponent = (bits - 0x3f3504f3) >> 23;
-  n = float(exponent - mix(0, 149, subnormal));
-  return intBitsToFloat(bits - (exponent << 23)) - 1.0;
+  const float fraction = split_normal(mix(a, float(floatBitsToInt(a)), subnormal), n);
+  n -= mix(0, 149, subnormal);
+  return fraction;
 }
 
 // With s = f / (2 + f), log(1 + f) is s * (2 + log_series(s * s)).
@@ -130,23 +162,31 @@ precise float log_series(const float z) {
   return z * fma(fma(fma(fma(2.0 / 11.0, z, 2.0 / 9.0), z, 2.0 / 7.0), z, 2.0 / 5.0), z, 2.0 / 3.0);
 }
 
+// log(2^n * (1 + f)).
+float joined_log(const float f, const int n) {
+  precise const float s = rough_quotient(f, 2.0 + f);
+  precise const float result = fma(float(n), LN2_HIGH, f + fma(float(n), LN2_LOW, s * (log_series(s * s) - f)));
+  return result;
+}
+
 float log_f32(const float a) {
-  float n;
-  precise const float f = split_log(a, n), s = f / (2.0 + f);
-  precise const float result = fma(n, LN2_HIGH, f + fma(n, LN2_LOW, s * (log_series(s * s) - f)));
+  int n;
+  const float f = split_log(a, n), result = joined_log(f, n);
   const uint bits = floatBitsToUint(a);
   return mix(mix(mix(result, a, bits == 0x7f800000u), NAN, bits > 0x7f800000u), -INFINITY, bits << 1 == 0u);
 }
 
 float log1p_f32(const float a) {
-  precise const float sum = 1.0 + a, lost = (a - (sum - 1.0)) / sum;
-  precise const float result = log_f32(sum) + mix(0.0, lost, sum > 0.0 && sum < 1e7);
-  return mix(result, a, sum == 1.0);
+  int n;
+  precise const float sum = 1.0 + a, f = split_normal(sum, n);
+  precise const float result = joined_log(f, n) + rough_quotient(a - (sum - 1.0), sum);
+  const float positive = mix(a, result, all(bvec2(sum != 1.0, is_finite(sum))));
+  return mix(mix(positive, NAN, sum < 0.0), -INFINITY, sum == 0.0);
 }
 
 float tanh_f32(const float a) {
   precise const float grown = expm1_f32(2.0 * min(abs(a), 10.0));
-  precise const float result = mix(div_f32(grown, grown + 2.0), 1.0 - 2.0 / (grown + 2.0), grown > 2.0);
+  precise const float result = mix(div_f32(grown, grown + 2.0), 1.0 - rough_quotient(2.0, grown + 2.0), grown > 2.0);
   return mix(signed_like(result, a), a, is_nan(a));
 }
 
@@ -167,47 +207,65 @@ precise vec2 exact_sum(const float a, const float b) { return vec2(a + b, b - ((
 
 // a^b for positive finite a. The exponent magnifies the logarithm's error, so that is kept in two floats.
 float positive_pow(const float a, const float b) {
-  float n;
+  int n;
   precise const float f = split_log(a, n);
   precise const vec2 bottom = exact_sum(2.0, f);
-  precise const float s = f / bottom.x;
+  precise const float s = rough_quotient(f, bottom.x);
   const vec2 back = exact_product(s, bottom.x);
-  precise const float s_lost = (f - back.x - back.y - s * bottom.y) / bottom.x;
+  precise const float s_lost = rough_quotient(f - back.x - back.y - s * bottom.y, bottom.x);
   precise const vec2 natural = exact_sum(2.0 * s, fma(s, log_series(s * s), 2.0 * s_lost * fma(s, s, 1.0)));
-  const vec2 binary = exact_product(natural.x, LOG2_E), whole = exact_sum(n, binary.x);
+  const vec2 binary = exact_product(natural.x, LOG2_E), whole = exact_sum(float(n), binary.x);
   precise const float whole_lost = whole.y + (binary.y + fma(natural.y, LOG2_E, natural.x * 1.92596299e-8));
   const vec2 power = exact_product(whole.x, b);
-  const float twos = roundEven(clamp(power.x, -152.0, 129.0));
+  int exponent;
+  const float twos = split_whole(clamp(power.x, -152.0, 129.0), exponent);
   precise const float rest = (power.x - twos) + fma(whole_lost, b, power.y);
-  precise const float result = times_power_of_two(1.0 + small_expm1(rest * 0.693147182), int(twos));
+  precise const float result = times_power_of_two(1.0 + small_expm1(rest * 0.693147182), exponent);
   return mix(mix(result, INFINITY, power.x > 129.0), 0.0, power.x < -152.0);
 }
 
 float pow_f32(const float a, const float b) {
   const float size = abs_f32(a);
-  const bool whole = floor(b) == b, odd = whole && floor(b * 0.5) * 2.0 != b;
-  if (whole && b >= 0.0 && b < 8.0) {
-    precise const float square = a * a, fourth = square * square;
-    precise const float product = mix(1.0, a, odd) * mix(1.0, square, (int(b) & 2) != 0) * mix(1.0, fourth, b >= 4.0);
+  const bool whole = floor(b) == b;
+  if (all(bvec3(whole, b >= 0.0, b < 8.0))) {
+    precise const float square = a * a;
+    precise const vec3 factors = mix(vec3(1.0), vec3(a, square, square * square), bvec3(int(b) & ivec3(1, 2, 4)));
+    precise const float product = factors.x * factors.y * factors.z;
     return product;
   }
+  float result = positive_pow(size, b);
+  if (all(bvec3(a > 0.0, is_finite(a), abs(b) < 1e30)) && COMPARES_NAN) return result;
+  const bool odd = whole && floor(b * 0.5) * 2.0 != b;
   const bool extreme = floatBitsToUint(size) == 0u || !is_finite(a) || !is_finite(b);
-  float result = mix(positive_pow(size, b), mix(0.0, INFINITY, size > 1.0 == b > 0.0), extreme);
-  result = mix(result, 1.0, size == 1.0);
+  result = mix(mix(result, mix(0.0, INFINITY, size > 1.0 == b > 0.0), extreme), 1.0, size == 1.0);
   result = mix(result, signed_like(result, a), odd);
   return mix(result, NAN, is_nan(a) || (is_nan(b) && a != 1.0) || (a < 0.0 && is_finite(a) && !whole));
+}
+
+// sin(r + quarters * pi / 2) for |r| up to pi / 4.
+float small_sine(const float r, const uint quarters) {
+  precise const float z = r * r;
+  precise const float sine =
+    fma(fma(fma(fma(1.0 / 362880.0, z, -1.0 / 5040.0), z, 1.0 / 120.0), z, -1.0 / 6.0), z * r, r);
+  precise const float tail = fma(fma(fma(-1.0 / 3628800.0, z, 1.0 / 40320.0), z, -1.0 / 720.0), z, 1.0 / 24.0);
+  precise const float cosine = fma(fma(tail, z, -0.5), z, 1.0);
+  return signed_like(mix(sine, cosine, (quarters & 1u) != 0u), uintBitsToFloat(quarters << 30));
 }
 
 // sin(size + quarters * pi / 2) for size >= 0. The angle is reduced in integers, against the 96 bits
 // of 2 / pi that matter at its exponent, so the largest floats are as accurate as the smallest.
 float turned_sine(const float size, uint quarters) {
+  if (DIVISION == DIVISION_FUSED) {
+    // Where `fma` rounds once, three floats hold enough of pi / 2 for most angles. With no branch before it, a sine and
+    // a cosine of one angle share this work.
+    int whole;
+    precise const float scaled = size * 0.636619747, turns = split_whole(scaled, whole);
+    precise const float rest = fma(turns, 1.71512451e-15, fma(turns, 4.37113883e-8, fma(turns, -1.57079637, size)));
+    const float result = small_sine(rest, quarters + uint(whole));
+    if (size < 100000.0) return result;
+  }
   precise float r = size;
-  if (DIVISION == DIVISION_FUSED && size < 100000.0) {
-    // Where `fma` rounds once, three floats hold enough of pi / 2 for these.
-    const float turns = roundEven(size * 0.636619747);
-    r = fma(turns, 1.71512451e-15, fma(turns, 4.37113883e-8, fma(turns, -1.57079637, size)));
-    quarters += uint(turns);
-  } else if (size > 0.785398163) {
+  if (size > 0.785398163) {
     const uint first = (floatBitsToUint(size) >> 23) - 120u, shift = first % 32u;
     const uint mantissa = floatBitsToUint(size) & 0x7fffffu | 0x800000u;
     uvec4 words = uvec4(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u);
@@ -227,13 +285,7 @@ float turned_sine(const float size, uint quarters) {
     precise const float lost = fma(float(bottom << 2), 1.0 / 4294967296.0, turns.y);
     r = (angle.x + fma(lost, 1.57079637, fma(turns.x, -4.371139e-8, angle.y))) * (1.0 / 4294967296.0);
   }
-  precise const float z = r * r;
-  precise const float sine =
-    fma(fma(fma(fma(1.0 / 362880.0, z, -1.0 / 5040.0), z, 1.0 / 120.0), z, -1.0 / 6.0), z * r, r);
-  precise const float tail = fma(fma(fma(-1.0 / 3628800.0, z, 1.0 / 40320.0), z, -1.0 / 720.0), z, 1.0 / 24.0);
-  precise const float cosine = fma(fma(tail, z, -0.5), z, 1.0);
-  const float result = mix(sine, cosine, (quarters & 1u) != 0u);
-  return mix(NAN, mix(result, neg_f32(result), (quarters & 2u) != 0u), is_finite(size));
+  return mix(NAN, small_sine(r, quarters), is_finite(size));
 }
 
 float sin_f32(const float a) { return signed_like(turned_sine(abs_f32(a), 0u), a); }

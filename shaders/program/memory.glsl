@@ -33,10 +33,28 @@ uvec4 load4_f32(const uint dtype, const uint access, const uint element) {
   return floatBitsToUint(read_float4(dtype, address_of(access), element));
 }
 
+uvec4 widen_bytes(const uint dtype, const uint bytes) {
+  const uvec4 high = uvec4(bytes) << uvec4(24u, 16u, 8u, 0u);
+  return dtype == DTYPE_I8 ? uvec4(ivec4(high) >> 24) : high >> 24;
+}
+
 uvec4 load4_i32(const uint dtype, const uint access, const uint element) {
   if (dtype == DTYPE_I32) return read_quad(address_of(access), element >> 2);
-  const uvec4 high = uvec4(read_word(address_of(access), element >> 2)) << uvec4(24u, 16u, 8u, 0u);
-  return dtype == DTYPE_I8 ? uvec4(ivec4(high) >> 24) : high >> 24;
+  return widen_bytes(dtype, read_word(address_of(access), element >> 2));
+}
+
+// A run is four neighbours of less than a word each, which may start anywhere.
+uvec4 load_run_f32(const uint dtype, const uint access, const uint element) {
+  const Address base = address_of(access);
+  const uvec3 at = element + uvec3(0u, 2u, 3u) >> 1;
+  const uvec3 words = uvec3(read_word(base, at.x), read_word(base, at.y), read_word(base, at.z));
+  const bool is_odd = (element & 1u) != 0u;
+  return floatBitsToUint(widen4(dtype, mix(words.xy, words.xy >> 16 | words.yz << 16, bvec2(is_odd)).xyxy));
+}
+
+uvec4 load_run_i32(const uint dtype, const uint access, const uint element) {
+  const uint low = read_word(address_of(access), element >> 2), shift = (element & 3u) * 8u;
+  return widen_bytes(dtype, low >> shift | read_word(address_of(access), element + 3u >> 2) << 1 << 31u - shift);
 }
 
 // What `read_ahead` has loaded for the epilogue.
@@ -63,6 +81,21 @@ void store_i64(const uint dtype, const uint access, const uint element, const ui
 
 void store4_f32(const uint dtype, const uint access, const uint element, const uint held, const uvec4 bits) {
   if (held == 0u) write_float4(dtype, address_of(access), element, uintBitsToFloat(bits));
+}
+
+// Only the halves at its ends may share their words, and need atomics.
+void store_run_f32(const uint dtype, const uint access, const uint element, const uint held, const uvec4 bits) {
+  if (held != 0u) return;
+  const Address base = address_of(access);
+  const uint low = pack_halves(dtype, uintBitsToFloat(bits.xy)), high = pack_halves(dtype, uintBitsToFloat(bits.zw));
+  if ((element & 1u) == 0u) {
+    write_word(base, element >> 1, low);
+    write_word(base, (element >> 1) + 1u, high);
+  } else {
+    write_half(base, element, low);
+    write_word(base, (element >> 1) + 1u, low >> 16 | high << 16);
+    write_half(base, element + 3u, high >> 16);
+  }
 }
 
 void store4_i32(const uint dtype, const uint access, const uint element, const uint held, const uvec4 bits) {

@@ -2,7 +2,9 @@
 // if it is complex.
 
 import { withGradient } from "../autograd/tape.ts";
-import { input, primitive } from "../graph/dispatch.ts";
+import { input, mapTo, primitive } from "../graph/dispatch.ts";
+import { Formula, position } from "../graph/formula.ts";
+import { Scalar } from "../graph/node.ts";
 import { limits } from "../native/table.generated.ts";
 import { checkInteger, invalidArgument } from "../tensor/arguments.ts";
 import { checkShape, sizeOf } from "../tensor/layout.ts";
@@ -32,6 +34,11 @@ export interface Transform {
 
 const binsOf = (length: number): number => Math.floor(length / 2) + 1;
 
+/** A bin of one side stands for its mirror image too. */
+const shareOfBin = new Formula((length) => {
+  return position.eq(0).or(position.mul(2).eq(length)).select(length.to("f32"), length.to("f32").mul(0.5));
+});
+
 /** The primitive. A real signal has no axis of parts here. Its gradient is the opposite transform, scaled. */
 function transformed(op: string, x: Tensor, length: number, inverse: boolean, real: boolean): Tensor {
   const leading = input(op, x).shape.slice(0, real && !inverse ? -1 : -2);
@@ -39,22 +46,22 @@ function transformed(op: string, x: Tensor, length: number, inverse: boolean, re
   const y = primitive(op, "fourier", [x], { rows: sizeOf(leading), length, inverse, real }, shape, "f32");
   modes.exporter?.saw(op, "fourier", [x, length, inverse, real], y);
   const gradient = (g: Tensor): Tensor => {
-    // A bin of one side stands for its mirror image too.
-    const share = (_: number, bin: number): number => bin > 0 && 2 * bin !== length ? length / 2 : length;
-    const scale = real
-      ? unsqueeze(tensor(new Float32Array(binsOf(length)).map(share), { device: g.device }), 1)
-      : length;
+    const sizes = [new Scalar(length, "i32")];
+    const scale = real ? mapTo(op, shareOfBin, sizes, [binsOf(length), 1], "f32", g.device) : length;
     if (inverse) return div(transformed(op, g, length, false, real), scale);
     return transformed(op, mul(g, scale), length, true, real);
   };
   return withGradient(op, y, { of: x, gradient });
 }
 
-/** Runs `body` on the signal as f32: where it is, unless a GPU has no pass for some factor of the length. */
+/** For a length with a large prime factor, a GPU needs up to 80 bytes a sample. This many fit any GPU's allocations. */
+const longestOfAnyFactors = 2 ** 23;
+
+/** Runs `body` on the signal as f32: where it is, unless a GPU might lack room for the length. */
 export function forTransform(op: string, x: Tensor, length: number, body: (x: Tensor) => Tensor): Tensor {
   let rest = length;
   for (let factor = 2; factor <= limits.gpu_fourier_factor; factor++) while (rest % factor === 0) rest /= factor;
-  if (rest > 1) return onCpu(op, [x], (x) => [body(x)])[0];
+  if (rest > 1 && length > longestOfAnyFactors) return onCpu(op, [x], (x) => [body(x)])[0];
   return tidy(() => cast(body(cast(input(op, x), "f32")), floatDtype(x.dtype)));
 }
 

@@ -50,8 +50,8 @@ test("real and complex transforms of any length give their defining sums, and th
   }
 });
 
-vulkanTest("a GPU's transforms do too: in one pass, in many, and by way of the CPU", () => {
-  for (const length of [1, 8, 13, 17, 7 * 11 * 9, 400, 2 ** 18]) {
+vulkanTest("a GPU's transforms do too: in one pass, in many, and as convolutions", () => {
+  for (const length of [1, 2, 13, 7 * 11 * 9, 8191, 2 ** 18]) {
     for (const parts of [1, 2]) assertTransforms(seeded([3, length, parts]).to("vulkan"));
   }
 });

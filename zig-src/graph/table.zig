@@ -22,7 +22,7 @@ pub const limits = struct {
     pub const attention_width = 256;
     /// Columns of a softmax or a norm that computes its operand, so that a row stays in a near cache.
     pub const computed_columns = 1 << 15;
-    /// The largest prime factor of a length whose Fourier transform a GPU runs.
+    /// The largest prime factor of a length that a GPU transforms without a convolution.
     pub const gpu_fourier_factor = 13;
     /// Nodes of one graph, which bounds the planner's own memory.
     pub const nodes = 1 << 22;
@@ -445,7 +445,7 @@ pub const primitives = struct {
         .results = &.{"out"},
     };
     /// The Fourier transform of each f32 row of `length` complex numbers, or its inverse. If `real`, the signal has no
-    /// imaginary parts, and the spectrum has `length / 2 + 1` bins. A GPU runs it within `limits.gpu_fourier_factor`.
+    /// imaginary parts, and the spectrum has `length / 2 + 1` bins.
     pub const fourier: Entry = .{
         .Attributes = struct { rows: u32, length: u32, inverse: bool, real: bool },
         .operands = &.{.of("x", .dense)},

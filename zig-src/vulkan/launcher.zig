@@ -139,6 +139,7 @@ pub const Launcher = struct {
             .division = traits.division,
             .keeps_f16_subnormals = traits.keeps_f16_subnormals,
             .rounds_to_f16 = traits.rounds_to_f16,
+            .compares_nan = traits.keeps_nan and !traits.becomes_metal,
         }, constants);
         try launcher.dispatch(spec, &header, try output.parameters.begin(parameters, output.alignment));
     }

@@ -156,7 +156,10 @@ pub const Translator = struct {
                 element = try translator.call("gather_element", null, &.{ element, index[lane], step });
             }
             const arguments = [_]Value{ dtype, .literal(row), element };
-            if (pattern == .quad) return translator.split(class, try translator.call("load4", class, &arguments), 0);
+            if (pattern == .quad or pattern == .run) {
+                const stem = if (pattern == .run) "load_run" else "load4";
+                return translator.split(class, try translator.call(stem, class, &arguments), 0);
+            }
             lanes[lane] = try translator.call("load", class, &arguments);
             if (pattern == .shared) return @splat(lanes[0]);
         }
@@ -170,7 +173,9 @@ pub const Translator = struct {
         const indices = if (one.index) |index| translator.registers[index.register] else null;
         const step = if (indices == null) undefined else try translator.word(@bitCast(one.to.gather_step));
         const extent = if (one.index) |index| try translator.word(index.extent) else undefined;
-        const quad = translator.patternOf(&one.to) == .quad and (indices == null or isShared(indices.?));
+        const pattern = if (indices == null or isShared(indices.?)) translator.patternOf(&one.to) else .scattered;
+        const is_run = pattern == .run and class == .f32;
+        const quad = pattern == .quad or is_run;
         const first = try translator.elementOf(row, one.to.layout.rank, 0);
         for (0..if (quad) 1 else translator.lanes) |lane| {
             var element = try translator.laneElement(row, &one.to.layout, first, lane);
@@ -181,7 +186,7 @@ pub const Translator = struct {
             }
             const value = if (quad) try translator.join(class, register) else register[lane];
             const arguments = [_]Value{ .literal(@backingInt(one.to.dtype)), .literal(row), element, held, value };
-            _ = try translator.call(if (quad) "store4" else "store", class, &arguments);
+            _ = try translator.call(if (is_run) "store_run" else if (quad) "store4" else "store", class, &arguments);
         }
     }
 
@@ -211,16 +216,17 @@ pub const Translator = struct {
         }
     }
 
-    /// Where the four lanes' elements lie.
-    fn patternOf(translator: *const Translator, access: *const kernel.Access) enum { quad, shared, scattered } {
+    /// Where the four lanes' elements lie. A run is like a quad but not aligned, and of elements smaller than a word.
+    fn patternOf(translator: *const Translator, access: *const kernel.Access) enum { quad, run, shared, scattered } {
         const layout = &access.layout;
         const last = layout.rank - 1;
         if (translator.lanes == 1 or (last > 0 and layout.sizes[last] % 4 != 0)) return .scattered;
         if (layout.strides[last] == 0) return .shared;
         var offsets = layout.start | @as(u32, @bitCast(access.gather_step));
         for (layout.strides[0..last]) |stride| offsets |= @bitCast(stride);
-        const aligned = offsets % 4 == 0 and access.region.slot != kernel.slots.feeds and access.dtype != .i64;
-        return if (aligned and layout.strides[last] == 1) .quad else .scattered;
+        if (layout.strides[last] != 1 or access.region.slot == kernel.slots.feeds) return .scattered;
+        if (offsets % 4 == 0 and access.dtype != .i64) return .quad;
+        return if (access.dtype.size() < 4) .run else .scattered;
     }
 
     fn elementOf(translator: *Translator, row: u32, rank: u32, lane: usize) Error!Value {

@@ -29,6 +29,8 @@ pub const Common = struct {
     division: Division,
     keeps_f16_subnormals: bool,
     rounds_to_f16: bool,
+    /// Comparisons of floats can be trusted with NaN and the infinities.
+    compares_nan: bool,
 
     pub const Division = @import("traits.zig").Division;
     /// The word by which one launch calls for a later one that stands by. Scratch starts out arbitrary, so this is
@@ -38,6 +40,8 @@ pub const Common = struct {
     pub const most_loads: u32 = 2 * table.limits.loads;
     /// The most loads that an epilogue makes ahead of its other work, where a thread runs it several times.
     pub const reads_ahead: u32 = 4;
+    /// What shaders/tile_sort.glsl sorts by at a time.
+    pub const digit_bits: u32 = 8;
 };
 
 /// A block format, as shaders/blocks.glsl reads it. kernels/blocks.zig fills it in from graph/formats.zig.
@@ -79,8 +83,8 @@ pub const Block = struct {
 /// One that `lacks_plain_tier` is only the second, and only for 16-bit floats.
 pub const entries = struct {
     pub const map = struct {
-        /// The positions are `rows` of `items`, and a workgroup takes a tile of them.
-        pub const Constants = struct { is_tiled: bool };
+        /// The positions are `rows` of `items`, and a workgroup takes `steps` tiles of them.
+        pub const Constants = struct { is_tiled: bool, steps: u32 };
         pub const Parameters = struct {
             column_tiles: Divisor,
             first_position: u32,
@@ -100,8 +104,12 @@ pub const entries = struct {
             has_finalists: bool,
             /// Each result serves `spread` positions, and `lanes` is of those.
             spreads: bool,
+            /// Calls of the prologue that a thread has in flight together.
+            reads: u32,
         };
         pub const Parameters = struct {
+            /// Unless 1, neighbouring teams take the same part of this many rows.
+            rows: Divisor,
             inner_items: Divisor,
             parts: Divisor,
             finalists: Address,
@@ -233,7 +241,7 @@ pub const entries = struct {
     };
 
     pub const scan = struct {
-        pub const Constants = struct { dtype: Dtype, kind: table.Reduction, in_quads: bool };
+        pub const Constants = struct { dtype: Dtype, kind: table.Reduction, in_quads: bool, team: u32, terms: u32 };
         pub const Parameters = struct {
             inner: Divisor,
             runs: Divisor,
@@ -248,23 +256,50 @@ pub const entries = struct {
     };
 
     pub const fourier = struct {
-        /// Of a row: `half` is the first `size / 2 + 1` bins of a real signal's spectrum.
-        pub const Form = enum { complex, real, half };
-        /// Of unity, in the first two numbers of each.
-        pub const Roots = [table.limits.gpu_fourier_factor][4]f32;
-        pub const Constants = struct { radix: u32, from: Form, to: Form };
+        pub const largest_factor: u32 = table.limits.gpu_fourier_factor;
+        pub const most_stages: u32 = 4;
+        /// Of a row. `half` is the bins of a real signal's spectrum that do not mirror others. `folded` is the same,
+        /// for a real signal that the transform takes as complex numbers, half as many. `paired` is the
+        /// spectrum of those, which is read as the real signal's.
+        pub const Form = enum { complex, real, half, folded, paired };
+        /// What a row is multiplied by: the conjugate of what chirp.comp gives, or a row of complex numbers.
+        pub const Weights = enum { none, chirp, filter };
+        /// Of unity for each stage, in the first two numbers of each.
+        pub const Roots = [most_stages * largest_factor][4]f32;
+        pub const Constants = struct {
+            /// Those left over are 1.
+            factors: struct { x: u32, y: u32, z: u32, w: u32 },
+            lines: u32,
+            /// Among the passes: `span` is 1, and `row_items` is 1.
+            is_first: bool,
+            is_whole: bool,
+            from: Form,
+            to: Form,
+            source_weights: Weights,
+            chirps_target: bool,
+        };
         pub const Parameters = struct {
             row_items: Divisor,
             span: Divisor,
             source: Address,
             target: Address,
+            source_weights: Address,
+            target_weights: Address,
             items: u32,
+            /// Of the transform. A chirped source or target has fewer samples.
             size: u32,
-            /// The angle of the first root of unity for the longer transform.
-            turn: f32,
+            source_size: u32,
+            target_size: u32,
+            /// The sign of the exponent.
+            direction: f32,
             scale: f32,
             roots: Roots,
         };
+    };
+
+    pub const chirp = struct {
+        pub const Constants = struct {};
+        pub const Parameters = struct { target: Address, size: u32, samples: u32, bins: u32, direction: f32 };
     };
 
     pub const lattice = struct {
@@ -317,10 +352,10 @@ pub const entries = struct {
     };
 
     pub const radix = struct {
-        pub const digits: u32 = 256;
         /// What it reads: the values in `xs`, the indices that start the table, or what an earlier pass left in `xs`.
         pub const Keys = enum { values, indices, sorted };
-        pub const Constants = struct { dtype: Dtype, keys: Keys, index_rank: u32, places: bool };
+        pub const Step = enum { count, place, whole };
+        pub const Constants = struct { dtype: Dtype, keys: Keys, index_rank: u32, step: Step, rounds: u32 };
         pub const Parameters = struct {
             tiles: Divisor,
             /// As in `Indices` of kernels/radix.zig, like `inner` and `extent`.
@@ -329,7 +364,6 @@ pub const entries = struct {
             counts: Address,
             target: Address,
             columns: u32,
-            tile_size: u32,
             shift: u32,
             /// Unless 0, the target gets only this many columns of each row, and no keys.
             kept: u32,
@@ -340,13 +374,15 @@ pub const entries = struct {
     };
 
     pub const scatter = struct {
-        pub const Method = enum { lines, elements, search, sorted };
+        pub const Method = enum { lines, elements, search, tiles, sorted };
         pub const Constants = struct {
             dtype: Dtype,
             mode: table.ScatterMode,
             method: Method,
             index_rank: u32,
             source_rank: u32,
+            /// The steps that a thread holds of a tile.
+            rounds: u32,
         };
         pub const Parameters = struct {
             /// A block is `block_size` columns that share their indices.

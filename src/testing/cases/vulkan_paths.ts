@@ -183,6 +183,17 @@ const others: Case[] = [
   forward("map_transposed", [normal([3, 45, 52]), normal([3, 52, 45])], (a, b) => {
     return [gb.add(a, b.transpose([0, 2, 1])), gb.add(b, a.transpose([0, 2, 1]))];
   }),
+  // Fours of small elements that start anywhere in a word.
+  forward("map_unaligned_as_f16", [normal([70, 67], "f16"), integers([70, 67], -128, 128, "i8")], (x, bytes) => {
+    const [a, b] = [x, bytes].map((each) => each.slice([0, 1], [null, -2]));
+    return gb.pad(a.add(b), [[0, 0], [2, 1]]);
+  }),
+  forward("map_in_steps", [normal([388, 377])], (x) => [x.mul(3), x.transpose().neg()]),
+  forward("reduce_transposed", [normal([3001, 37])], (x) => {
+    return [x.transpose().sum(1), x.transpose().argMax(1), x.reshape([37, 3001]).transpose().sum(0)];
+  }),
+  forward("reduce_mixed_layouts", [normal([301, 299]), normal([299, 301])], (a, b) => a.transpose().mul(b).sum(1)),
+  forward("map_transposed_pairs", [normal([45, 53, 2])], (x) => x.transpose([1, 0, 2]).neg()),
   forward("arg_max_split", [integers([2, 50_001, 3], 0, 999, "f32")], (x) => [gb.argMax(x, 1), gb.argMin(x)]),
   forward("reduce_i64_split", [repeating([100_003], [2 ** 40, -3, 2 ** 33, -(2 ** 39)], "i64")], (x) => {
     return [gb.sum(x), gb.max(x), gb.min(x)];
@@ -194,10 +205,20 @@ const others: Case[] = [
   forward("top_k_of_many", [integers([2, 9001], 0, 500, "f32")], (x) => gb.topK(x, 40).indices),
   forward("top_k_merged", [integers([3, 5000], 0, 500, "f32")], (x) => Object.values(gb.topK(x, 300))),
   forward("top_k_radix", [integers([3, 190_001], -40_000, 40_000, "f32")], (x) => gb.topK(x, 150_000).indices),
-  // Each column has indices of its own, of more than one digit.
+  // Small integers share digits, and special values lie at the ends.
+  forward("sort_in_one_tile", [integers([3, 1301], 0, 500, "f32"), normal([3, 1301])], (few, x) => {
+    const special = gb.where(few.less(9), few.sub(4).div(0), x.mul(few.greater(20)));
+    return [gb.argSort(few), gb.argSort(special, { descending: true })];
+  }),
+  // Each column has indices of its own, of more than one digit. One index fills most of a tile.
+  forward(
+    "scatter_by_tiles",
+    [normal([2, 300, 3]), integers([2, 8001, 3], -900, 300), normal([2, 8001, 3])],
+    (x, at, y) => [gb.scatter(x, at.relu(), y, 1), gb.scatterAdd(x, at.relu(), y, 1)],
+  ),
   forward(
     "scatter_sorted",
-    [normal([2, 300, 3]), integers([2, 40_001, 3], 0, 300), normal([2, 40_001, 3])],
+    [normal([2, 300, 2]), integers([2, 40_001, 2], 0, 300), normal([2, 40_001, 2])],
     (x, at, y) => {
       return [gb.scatter(x, at, y, 1), gb.scatterAdd(x, at, y, 1)];
     },
@@ -208,6 +229,14 @@ const others: Case[] = [
   }),
 ];
 
+/** In one pass, in several, and as a convolution. */
+const transforms: Case[] = [1560, 15_600, 1021].map((length) =>
+  forward(`fft_of_${length}`, [normal([3, length])], (x) => {
+    const spectrum = gb.fft.rfft(x);
+    return [spectrum, gb.fft.irfft(spectrum, length)];
+  })
+);
+
 export const vulkanPathCases: readonly Case[] = [
   ...products,
   ...streams,
@@ -215,5 +244,6 @@ export const vulkanPathCases: readonly Case[] = [
   ...windows,
   ...attention,
   ...loops,
+  ...transforms,
   ...others,
 ];

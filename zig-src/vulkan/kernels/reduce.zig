@@ -1,8 +1,10 @@
 //! Launches shaders/reduce.comp. How a sum is split depends on its shape and the device, never on its programs.
 
+const std = @import("std");
 const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
+const map = @import("map.zig");
 const Buffer = @import("../buffer.zig").Buffer;
 const Launcher = @import("../launcher.zig").Launcher;
 const ceilPowerOfTwo = @import("../sizes.zig").ceilPowerOfTwo;
@@ -13,6 +15,11 @@ const elementCost = @import("../sizes.zig").elementCost;
 const steps_worth_a_launch = 16;
 /// Bounds the rounding error of a thread's own sum.
 const max_steps = 1024;
+/// In an arg kind, whose reads are single elements, a thread has this many in flight if its prologue is short.
+const reads_together = 4;
+const most_repeated_instructions = 16;
+/// Terms that may be stored before they are reduced.
+const most_stored = 1 << 26;
 
 const Pass = struct {
     kind: table.Reduction,
@@ -26,8 +33,31 @@ const Pass = struct {
         return pass.prologue.instructions[pass.prologue.instructions.len - 1].class;
     }
 
+    fn dtype(pass: Pass) table.Dtype {
+        return switch (pass.class()) {
+            inline else => |known| @field(table.Dtype, @tagName(known)),
+        };
+    }
+
     fn isArg(pass: Pass) bool {
         return pass.kind == .arg_max or pass.kind == .arg_min;
+    }
+
+    /// Whether neighbouring elements lie the other way than in a dense operand, in every load that differs both along
+    /// the axis and between results.
+    fn isTransposed(pass: Pass) bool {
+        const axis = pass.axis;
+        if (axis.size == 1 or axis.outer * axis.inner == 1 or pass.epilogue.spread > 1) return false;
+        var is_found = false;
+        for (pass.prologue.loads) |*load| {
+            const start: i64 = load.layout.at(0);
+            const next = load.layout.at(1);
+            const across = load.layout.at(if (axis.inner == 1) axis.size else axis.inner);
+            if (next == start or across == start) continue;
+            if (@abs(next - start) <= @abs(across - start)) return false;
+            is_found = true;
+        }
+        return is_found;
     }
 };
 
@@ -55,7 +85,9 @@ const Split = struct {
         const abreast: u32 = if (@as(u64, items) * reads >= launcher.capacity() * 8) 32 else 16;
         const most = threads / @min(ceilPowerOfTwo(axis.inner / lanes), abreast / lanes);
         const filling = ceilPowerOfTwo(divCeil(launcher.capacity(), items));
-        const team = @min(@max(least, filling), most, ceilPowerOfTwo(reads / 2));
+        // An exchange of places costs more than a few reads.
+        const useful = if (pass.isArg() and reads <= reads_together) 1 else ceilPowerOfTwo(reads / 2);
+        const team = @min(@max(least, filling), most, useful);
         return .{
             .lanes = lanes,
             .axis_lanes = axis_lanes,
@@ -82,15 +114,14 @@ pub fn lower(
     epilogue: kernel.Program,
 ) Error!void {
     var pass: Pass = .{ .kind = kind, .axis = axis, .prologue = prologue, .epilogue = epilogue };
+    if (isBetterStored(launcher, pass)) return storeFirst(launcher, pass);
     const split: Split = .of(launcher, pass);
     const part_reads = divCeil(split.reads, split.parts(launcher));
     const parts = divCeil(split.reads, part_reads);
     if (parts == 1) return launch(launcher, pass, split, 1);
     if (epilogue.spread > 1) return spreadAfterParts(launcher, pass);
 
-    const partials = launcher.scratch(if (pass.isArg()) .i32 else switch (pass.class()) {
-        inline else => |class| @field(table.Dtype, @tagName(class)),
-    }, axis.outer * parts * axis.inner);
+    const partials = launcher.scratch(if (pass.isArg()) .i32 else pass.dtype(), axis.outer * parts * axis.inner);
     pass.epilogue = partials.writer();
     try launch(launcher, pass, split, parts);
     launcher.barrier();
@@ -110,6 +141,29 @@ pub fn finishSplit(launcher: *Launcher, partials: *const Buffer, splits: u32, ep
     try lower(launcher, .sum, .{ .outer = 1, .size = splits, .inner = results }, partials.reader(), epilogue);
 }
 
+/// Whether some load is transposed in a way that no order of the threads makes up for.
+fn isBetterStored(launcher: *const Launcher, pass: Pass) bool {
+    const count = pass.prologue.count;
+    if (count < launcher.capacity() * 16 or count > @min(most_stored, launcher.traits.largest_allocation / 16)) {
+        return false;
+    }
+    return map.transposedWidth(pass.prologue) != null and !pass.isTransposed();
+}
+
+/// A map reads in tiles, which a sum may not: it has its order to keep.
+fn storeFirst(launcher: *Launcher, pass: Pass) Error!void {
+    const first = pass.prologue.instructions[0];
+    const is_copy = pass.prologue.instructions.len == 1 and first.opcode == .load;
+    const dtype = if (is_copy) pass.prologue.loads[first.imm].dtype else pass.dtype();
+    const terms = launcher.scratch(dtype, pass.prologue.count);
+    var store, var program = .{ terms.store, pass.prologue };
+    store.register = @intCast(program.instructions.len - 1);
+    program.stores = (&store)[0..1];
+    try map.lower(launcher, program);
+    launcher.barrier();
+    try lower(launcher, pass.kind, pass.axis, terms.reader(), pass.epilogue);
+}
+
 /// The launch that adds up the parts has too few threads for whole rows, so a third spreads its results.
 fn spreadAfterParts(launcher: *Launcher, whole: Pass) Error!void {
     const totals = launcher.scratch(.f32, whole.axis.outer);
@@ -125,14 +179,21 @@ fn spreadAfterParts(launcher: *Launcher, whole: Pass) Error!void {
 
 fn launch(launcher: *Launcher, pass: Pass, split: Split, parts: u32) Error!void {
     const axis = pass.axis;
-    const per_group = split.threads / split.team;
-    const spread = pass.epilogue.spread;
+    const is_transposed = pass.isTransposed();
+    const rows = if (is_transposed and axis.inner == 1) axis.outer else 1;
+    // The results that lie side by side in memory.
+    const abreast = ceilPowerOfTwo(if (is_transposed) rows else axis.inner / split.lanes);
+    const wanted = split.team * ceilPowerOfTwo(@min(rows, 32));
+    const threads = std.math.clamp(wanted, split.threads, launcher.traits.threads);
+    const per_group, const spread = .{ threads / split.team, pass.epilogue.spread };
+    const repeats = pass.isArg() and pass.prologue.instructions.len <= most_repeated_instructions and
+        split.reads / parts >= split.team * reads_together;
     try launcher.launch(.reduce, .{
-        .threads = split.threads,
+        .threads = threads,
         .groups = divCeil(split.items * parts, per_group),
         .cost = elementCost(@as(u64, split.items) * (split.reads * split.lanes * split.axis_lanes + spread)),
         .uses_subgroups = true,
-        .shared_quads = split.threads,
+        .shared_quads = threads,
         .prologue = pass.prologue,
         .prologue_lanes = split.lanes * split.axis_lanes,
         .epilogue = pass.epilogue,
@@ -143,7 +204,9 @@ fn launch(launcher: *Launcher, pass: Pass, split: Split, parts: u32) Error!void 
         .axis_lanes = split.axis_lanes,
         .has_finalists = pass.finalists != null,
         .spreads = spread > 1,
+        .reads = if (repeats) reads_together else 1,
     }, .{
+        .rows = .of(rows),
         .inner_items = .of(axis.inner / split.lanes),
         .parts = .of(parts),
         .finalists = if (pass.finalists) |finalists| .of(finalists.region) else .none,
@@ -154,6 +217,6 @@ fn launch(launcher: *Launcher, pass: Pass, split: Split, parts: u32) Error!void 
         .part_size = divCeil(split.reads, parts) * split.axis_lanes,
         .spread = spread,
         .team_shift = @ctz(split.team),
-        .spacing_shift = if (axis.inner == 1) 0 else @ctz(@min(per_group, ceilPowerOfTwo(axis.inner / split.lanes))),
+        .spacing_shift = @ctz(@min(per_group, abreast)),
     });
 }

@@ -4,7 +4,9 @@ const table = @import("../../graph/table.zig");
 const kernel = @import("../../plan/kernel.zig");
 const Error = @import("../../system/failure.zig").Error;
 const shaders = @import("../shaders.zig");
+const Launch = @import("../launcher.zig").Launch;
 const Launcher = @import("../launcher.zig").Launcher;
+const ceilPowerOfTwo = @import("../sizes.zig").ceilPowerOfTwo;
 const divCeil = @import("../sizes.zig").divCeil;
 const elementCost = @import("../sizes.zig").elementCost;
 
@@ -17,9 +19,21 @@ pub fn lower(
     target: kernel.Region,
 ) Error!void {
     const lines = axis.outer * axis.inner;
-    const run_size: u32 = if (lines >= launcher.capacity()) 1024 else if (axis.size <= 64) 64 else 32;
+    // A team adds in a tree. Multiplying so could overflow where a 0 has gone before.
+    const has_team = kind == .sum and axis.inner == 1 and axis.size > 64;
+    const in_quads = axis.inner == 1 and axis.size % 4 == 0 and dtype.size() == 4;
+    const terms: u32 = if (has_team and in_quads) 4 else 8;
+    const team = if (has_team) @min(launcher.threads(), ceilPowerOfTwo(divCeil(axis.size, terms))) else 1;
+    const alone: u32 = if (lines >= launcher.capacity()) 1024 else if (axis.size <= 64) 64 else 32;
+    const run_size = @min(axis.size, if (has_team) 16 * team else alone);
     const runs = divCeil(axis.size, run_size);
-    const spec = launcher.threadEach(lines * runs, @min(axis.size, run_size));
+    const spec: Launch = .{
+        .threads = launcher.threads(),
+        .groups = divCeil(lines * runs, launcher.threads() / team),
+        .cost = elementCost(@as(u64, lines) * axis.size),
+        .uses_subgroups = has_team,
+        .shared_quads = if (has_team) launcher.threads() else 1,
+    };
     var fields: shaders.Entry(.scan).Parameters = .{
         .inner = .of(axis.inner),
         .runs = .of(runs),
@@ -31,8 +45,13 @@ pub fn lower(
         .run_size = run_size,
         .totals_only = false,
     };
-    const in_quads = axis.inner == 1 and axis.size % 4 == 0 and dtype.size() == 4;
-    const constants: shaders.Entry(.scan).Constants = .{ .dtype = dtype, .kind = kind, .in_quads = in_quads };
+    const constants: shaders.Entry(.scan).Constants = .{
+        .dtype = dtype,
+        .kind = kind,
+        .in_quads = in_quads,
+        .team = team,
+        .terms = terms,
+    };
     if (runs > 1) {
         const totals = launcher.scratch(dtype, lines * runs).region();
         var first = fields;
@@ -49,7 +68,9 @@ pub fn lower(
 
 /// A step reads the whole step before it, so it is a launch of its own unless a workgroup sees its own stores.
 pub fn lattice(launcher: *Launcher, work: kernel.WorkOf(.lattice)) Error!void {
-    const axis, const threads = .{ work.axis, launcher.threads() };
+    const axis = work.axis;
+    // Each round of a step waits for its loads.
+    const threads = @min(launcher.traits.threads, divCeil(axis.inner, 256) *| 256);
     const rounds = divCeil(axis.inner, threads);
     // This bounds a workgroup's time, and the turns of its loops on a software device.
     const turns = if (launcher.traits.sees_own_stores) divCeil(4096, rounds) else 1;

@@ -16,9 +16,13 @@ const costs = struct {
     /// An update that waits for the one before it, and an index that a workgroup searches.
     const update = 600;
     const searched = 2;
-    /// The launches of one pass of a sort. Then a key in such a pass and an update after it, for one multiprocessor.
+    /// One pass of a sort within a workgroup, and the launches of one across several.
+    const tile_pass = 4_000;
     const pass = 16_000;
-    const sorted_key = 3;
+    /// For one multiprocessor: an update that lies far from its neighbouring threads', a key in a pass, and an update
+    /// after the sort.
+    const lone_update = 8;
+    const sorted_key = 1;
     const sorted_update = 2;
 };
 
@@ -37,6 +41,7 @@ const Plan = struct {
         const sharing = sharingColumns(work);
         var plan: Plan = .{ .method = .lines };
         var time = @as(u64, axis.size) * costs.update * divCeil(lines, 2 * launcher.capacity());
+        if (axis.inner == 1) time = @max(time, @as(u64, lines) * axis.size * costs.lone_update / units);
         if (axis.size > 8 and lines < if (sharing >= 16) launcher.capacity() else units * 8) {
             const block_size = @min(sharing, launcher.threads());
             const groups = axis.outer * divCeil(axis.inner, block_size);
@@ -45,10 +50,17 @@ const Plan = struct {
             plan = .{ .method = .search, .block_size = block_size, .classes = classes };
             time = @as(u64, axis.size) * costs.searched + @as(u64, axis.size / classes) * costs.update;
         }
-        const updates = @as(u64, lines) * axis.size;
-        const pass = costs.pass + updates / sharing * costs.sorted_key / units;
-        const sorting = keysOf(work).passes() * pass + updates * costs.sorted_update / units;
-        if (axis.size < radix.least_columns or time < sorting) return plan;
+        if (axis.size < radix.least_columns) return plan;
+        const updates, const passes = .{ @as(u64, lines) * axis.size, keysOf(work).passes() };
+        const tiles: u64 = divCeil(axis.size, radix.Tile.of(launcher, axis.size).size());
+        const ranking = passes * (updates / sharing) * costs.sorted_key / units;
+        const by_tiles = tiles * (passes + 1) * costs.tile_pass + ranking;
+        if (sharing == 1 and work.out.dtype != .i64 and by_tiles < time) {
+            plan = .{ .method = .tiles };
+            time = by_tiles;
+        }
+        const launches = if (tiles == 1) (passes + 2) * costs.tile_pass else passes * costs.pass;
+        if (time < launches + ranking + updates * costs.sorted_update / units) return plan;
         if (!radix.fits(launcher, rowsOf(work), keysOf(work))) return plan;
         return .{ .method = .sorted, .block_size = sharing };
     }
@@ -78,8 +90,10 @@ pub fn lower(launcher: *Launcher, work: Work) Error!void {
         sorted = .of(try radix.sort(launcher, rowsOf(work), keysOf(work), null));
         launcher.barrier();
     }
+    const tile: ?radix.Tile = if (plan.method == .tiles) .of(launcher, axis.size) else null;
     // All the steps of a launch may hit one destination, so this bounds a thread's time.
-    const most_steps: u32 = if (plan.method == .sorted and !launcher.traits.software) 1 << 19 else 1 << 14;
+    const bound: u32 = if (plan.method == .sorted and !launcher.traits.software) 1 << 19 else 1 << 14;
+    const most_steps = if (tile) |each| each.size() else bound;
     var first: u32 = 0;
     while (first < axis.size) : (first += most_steps) {
         if (first > 0) launcher.barrier();
@@ -88,6 +102,7 @@ pub fn lower(launcher: *Launcher, work: Work) Error!void {
         const items = axis.outer * axis.inner * (steps / thread_steps);
         var spec = launcher.threadEach(items, thread_steps);
         if (plan.method == .search) spec.groups = axis.outer * blocks * plan.classes;
+        if (tile) |each| spec.threads, spec.groups, spec.uses_subgroups = .{ each.threads, items, true };
         spec.accesses = &.{ work.indices, work.source };
         try launcher.launch(.scatter, spec, .{
             .dtype = work.out.dtype,
@@ -95,6 +110,7 @@ pub fn lower(launcher: *Launcher, work: Work) Error!void {
             .method = plan.method,
             .index_rank = work.indices.layout.rank,
             .source_rank = work.source.layout.rank,
+            .rounds = if (tile) |each| each.rounds else 1,
         }, .{
             .blocks = .of(blocks),
             .classes = .of(plan.classes),

@@ -11,15 +11,17 @@ const elementCost = @import("../sizes.zig").elementCost;
 
 /// Past this many columns, the first few are found sooner than all are sorted.
 const most_sorted_for_few = 512;
-/// With shorter rows, or fewer keys for each multiprocessor, merging takes less time than a radix sort.
-const least_radix_columns = 16 << 10;
+/// Merging takes less time than a radix sort for shorter rows. It does for rows of several tiles too, unless each
+/// multiprocessor has this many keys.
+const least_radix_columns = 513;
 const least_radix_keys = 3000;
 
 pub fn lower(launcher: *Launcher, work: kernel.WorkOf(.top_k)) Error!void {
     const shape = work.shape;
     if (shape.columns > most_sorted_for_few and work.k <= launcher.threads() / 2) return topFew(launcher, work);
     const are_many = shape.rows * shape.columns >= launcher.traits.units * least_radix_keys;
-    if (!are_many or shape.columns < least_radix_columns or work.x.dtype == .i64) return mergeSort(launcher, work);
+    const suits = are_many or shape.columns <= radix.Tile.of(launcher, shape.columns).size();
+    if (!suits or shape.columns < least_radix_columns or work.x.dtype == .i64) return mergeSort(launcher, work);
     const keys: radix.Keys = .{ .values = work.x };
     if (!radix.fits(launcher, shape, keys)) return mergeSort(launcher, work);
     _ = try radix.sort(launcher, shape, keys, .{ .region = work.out.region, .count = work.k });
