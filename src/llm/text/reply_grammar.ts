@@ -7,6 +7,7 @@ import { characters, choice, type Grammar, optional, repeat, sequence } from "./
 import { jsonGrammar } from "./schema/json.ts";
 import { Matches } from "./schema/matches.ts";
 import { Budget } from "./schema/stacks.ts";
+import { jsonCharacter } from "./schema/strings.ts";
 import { literalPattern } from "./steps.ts";
 import type { Tokenizer } from "./tokenizer.ts";
 import { type ToolFormat, toolFormatOf } from "./tool_formats.ts";
@@ -29,7 +30,8 @@ function textThenCalls({ opener, mayBeBare }: ToolFormat, call: Grammar, budget:
 }
 
 export function replyAutomaton(op: string, tokenizer: Tokenizer, schema: unknown, use: ToolUse): Automaton {
-  const budget = new Budget(), mayBeText = schema === undefined && !use.isForced;
+  const budget = new Budget(), matches = new Matches(budget, jsonCharacter);
+  const mayBeText = schema === undefined && !use.isForced;
   const argumentsOf = ({ parameters, strict }: ToolFunction): object | undefined => {
     if (mayBeText && !strict) return {};
     return takesNothing(parameters) ? { maxProperties: 0 } : parameters;
@@ -37,9 +39,9 @@ export function replyAutomaton(op: string, tokenizer: Tokenizer, schema: unknown
   const choices = use.allowed.map((tool) => {
     const [before, after] = toolFormatOf(op, tokenizer).frame(tool.name);
     const values = { type: "object", ...argumentsOf(tool) };
-    return sequence(before, jsonGrammar(op, `the schema of the tool ${shown(tool.name)}`, values, budget), after);
+    return sequence(before, jsonGrammar(op, `the schema of the tool ${shown(tool.name)}`, values, matches), after);
   });
-  if (schema !== undefined && !use.isForced) choices.push(jsonGrammar(op, "the schema", schema, budget));
+  if (schema !== undefined && !use.isForced) choices.push(jsonGrammar(op, "the schema", schema, matches));
   const reply = mayBeText ? textThenCalls(toolFormatOf(op, tokenizer), choice(choices), budget) : choice(choices);
   // SentencePiece's models begin with a space, which is no part of the text.
   const [first] = tokenizer.encoder.encode(" a");

@@ -311,6 +311,19 @@ for (const [format, template] of Object.entries(callTemplates)) {
   });
 }
 
+test("many tools may have strings of one format", async () => {
+  const tokenizer = await smallTokenizer("llama-bpe", callTemplates.hermes);
+  const many = Array.from({ length: 300 }, (_, at) => {
+    const properties = {
+      to: { format: "email", pattern: "\\.org$", maxLength: 20 + at % 9 },
+      on: { format: "date-time" },
+    };
+    return { name: `send${at}`, parameters: { properties } };
+  });
+  const call = toolFormatOf("chat", tokenizer).frame("send299").join('{"to": "a@b.org"}');
+  assert(await holds(tokenizer, { tools: many, toolChoice: "required" }, call));
+});
+
 test("with a schema and tools, a reply is such JSON or a call", async () => {
   const tokenizer = await smallTokenizer("llama-bpe", callTemplates.hermes), outcomes = new Set<string>();
   for (let seed = 0; seed < 12; seed++) {

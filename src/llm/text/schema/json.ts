@@ -18,10 +18,9 @@ import {
   sharedValues,
   unsupported,
 } from "./keywords.ts";
-import { Matches } from "./matches.ts";
+import type { Matches } from "./matches.ts";
 import { closedRange, numberGrammar } from "./numbers.ts";
-import type { Budget } from "./stacks.ts";
-import { jsonCharacter, stringGrammar } from "./strings.ts";
+import { stringGrammar } from "./strings.ts";
 
 const comma = sequence(",", optional(" ")), colon = sequence(":", optional(" "));
 
@@ -84,8 +83,8 @@ class Builder {
   #depth = 0;
   #parts = 0;
 
-  constructor(root: unknown, budget: Budget) {
-    this.#matches = new Matches(budget, jsonCharacter);
+  constructor(root: unknown, matches: Matches) {
+    this.#matches = matches;
     this.#root = root;
   }
 
@@ -263,10 +262,10 @@ class Builder {
   }
 }
 
-/** `name` is the schema's, for errors. */
-export function jsonGrammar(op: string, name: string, schema: unknown, budget: Budget): Grammar {
+/** `name` is the schema's, for errors. `matches` must spell by `jsonCharacter`. */
+export function jsonGrammar(op: string, name: string, schema: unknown, matches: Matches): Grammar {
   try {
-    return new Builder(schema, budget).value("", schema);
+    return new Builder(schema, matches).value("", schema);
   } catch (error) {
     if (!(error instanceof SchemaFault)) throw error;
     const place = error.path.length > 0 ? `, at ${shown(error.path.join("/"))},` : "";
