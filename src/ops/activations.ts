@@ -3,7 +3,7 @@ import { constant, type Expression } from "../graph/formula.ts";
 import { checkChoice, checkNumber, checkOptions } from "../tensor/arguments.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { runOp } from "./call.ts";
-import { Elementwise, promoted } from "./elementwise.ts";
+import { type Derivative, Elementwise, promoted } from "./elementwise.ts";
 
 /** Where `exp` overflows, the quotient is the 0 that it should be. */
 export function logistic(x: Expression): Expression {
@@ -17,18 +17,16 @@ export function relu(x: Tensor): Tensor {
   return runOp("relu", arguments, [x], (op) => promoted(op, rectified, [x]));
 }
 
-const leaky = new Elementwise(
-  (x, slope) => x.gt(0).select(x, x.mul(slope)),
-  (g, _y, x, slope) => x.gt(0).select(g, g.mul(slope)),
-);
+const leakySlope: Derivative = (g, _y, x, slope) => x.gt(0).select(g, g.mul(slope));
+const leaky = new Elementwise((x, slope) => x.gt(0).select(x, x.mul(slope)), leakySlope);
+/** The same in half the time, for a slope of at most 1 that is not 0 in f32. */
+const gentlyLeaky = new Elementwise((x, slope) => x.mul(slope).max(x), leakySlope);
 /** `x` above 0, and `slope * x` elsewhere. */
 export function leakyRelu(x: Tensor, slope = 0.01): Tensor {
-  return runOp(
-    "leakyRelu",
-    arguments,
-    [x, slope],
-    (op) => promoted(op, leaky, [x, checkNumber(op, "the slope", slope)], true),
-  );
+  return runOp("leakyRelu", arguments, [x, slope], (op) => {
+    const isGentle = checkNumber(op, "the slope", slope) >= 2 ** -126 && slope <= 1;
+    return promoted(op, isGentle ? gentlyLeaky : leaky, [x, slope], true);
+  });
 }
 
 const squashed = new Elementwise(logistic, (g, y) => g.mul(constant(1).sub(y)).mul(y));

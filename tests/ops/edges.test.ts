@@ -219,3 +219,11 @@ deviceTest("a number that an op would pick is refused rather than wrapped into 8
   for (const pick of picks) assertFails(pick, "invalid_argument", /u8 cannot hold/);
   for (const y of [x.clamp(-5, 300), x.maximum(-1), x.minimum(256)]) assertEquals(flat(y), [1, 200]);
 });
+
+deviceTest("leakyRelu scales only what is not above 0, whatever the slope", () => {
+  const values = [-Infinity, -3, -0, 0, 2, Infinity, NaN];
+  for (const slope of [0, 1e-50, 0.25, 1, 2, -0.5]) {
+    const expected = values.map((value) => value > 0 ? value : value * Math.fround(slope));
+    assertClose(gb.leakyRelu(gb.tensor(values), slope), expected, 0, `${slope}`);
+  }
+});
