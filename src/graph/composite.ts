@@ -4,14 +4,14 @@
 
 import { gradientsThrough, type Optionals, Pullback } from "../autograd/pullback.ts";
 import { type Edge, edgeTo, isTaped, record, sameAs, TapeNode, untaped } from "../autograd/tape.ts";
-import { rowMajor } from "../tensor/layout.ts";
+import { rowMajor, sameShape, type Shape, sizeOf } from "../tensor/layout.ts";
 import { modes, withMode } from "../tensor/modes.ts";
 import { tidy } from "../tensor/scope.ts";
 import { isDense, Tensor } from "../tensor/tensor.ts";
 import { copy, input, isBetterCopied, view } from "./dispatch.ts";
 import { FusedGraph, valuesRead } from "./fused_graph.ts";
 import { Signatures } from "./signatures.ts";
-import { liveNodes, snapshot, Trace } from "./trace.ts";
+import { liveNodes, snapshot, Trace, type TraceNode, type TraceValue } from "./trace.ts";
 import { whole } from "./wiring.ts";
 
 type Results = Tensor | Tensor[];
@@ -46,6 +46,14 @@ function watch(op: string, inputs: readonly Tensor[], wanted: readonly boolean[]
   return { results, pull };
 }
 
+/** Roughly, how many elements of an input are read in a way that a map does not transpose in tiles. */
+function untiledReads(nodes: readonly TraceNode[], input: TraceValue, shape: Shape): number {
+  if (nodes.some(({ primitive }) => primitive === "reduce")) return Infinity;
+  return nodes.flatMap(({ primitive, operands }) => primitive === "map" ? operands : [])
+    .filter(({ value, layout }) => value === input && !sameShape(layout.shape, shape))
+    .reduce((reads, { layout }) => reads + sizeOf(layout.shape), 0);
+}
+
 function recordBody(op: string, trace: Trace, inputs: readonly Tensor[], body: Body): Recorded {
   const sources = inputs.map((x, i) => trace.valueOf(op, trace.standIn(x, i), x.device));
   const views = sources.map((value, i) => trace.tensor(value, snapshot(inputs[i])));
@@ -53,7 +61,7 @@ function recordBody(op: string, trace: Trace, inputs: readonly Tensor[], body: B
   const { results, pull } = trace.record(() => watch(op, views, wanted, body));
   const outputs = trace.graph(op, [results].flat()).results, nodes = [...trace.nodes], y = firstOf(results);
   const length = results instanceof Tensor ? undefined : results.length;
-  const wantsCopies = inputs.some(isBetterCopied) && nodes.some(({ primitive }) => primitive === "reduce");
+  const wantsCopies = inputs.some((x, i) => isBetterCopied(x, untiledReads(nodes, sources[i], x.shape)));
   if (!y.requiresGrad) {
     const forward = new FusedGraph(op, trace, nodes, sources, outputs);
     return { forward, length, wantsCopies, bytes: forward.constantBytes };

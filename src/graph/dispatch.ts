@@ -143,11 +143,15 @@ export function rowMajorCopy(op: string, x: Tensor, dtype: Dtype = x.dtype): Ten
 /** From this many bytes on, the lines that a strided walk fetches are gone before it comes back for more of them. */
 const leastWalkedBytes = 2 ** 16;
 
-/** Whether a reduction, which must add in row-major order, would be quicker on a copy, which transposes in tiles. */
-export function isBetterCopied(x: Tensor): boolean {
+/**
+ * Whether a reduction, which must add in row-major order, or a gather of so many elements would be quicker on a copy,
+ * which transposes in tiles.
+ */
+export function isBetterCopied(x: Tensor, reads = Infinity): boolean {
   const last = x.shape.length - 1;
   const isTransposed = last > 0 && x.shape[last] > 1 && x.strides[last] >= 16 && x.strides.includes(1);
-  return isTransposed && x.deviceId === "cpu" && x.size <= x.stored && x.size * dtypeBytes[x.dtype] >= leastWalkedBytes;
+  if (!isTransposed || x.deviceId !== "cpu" || 4 * reads < x.size) return false;
+  return x.size <= x.stored && x.size * dtypeBytes[x.dtype] >= leastWalkedBytes;
 }
 
 /** One number at every position. In a trace it takes no memory and no kernel. */

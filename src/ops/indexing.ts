@@ -4,7 +4,7 @@
 import { Part } from "../autograd/parts.ts";
 import { withGradient } from "../autograd/tape.ts";
 import { composite } from "../graph/composite.ts";
-import { commonDevice, filled, input, map, mapTo, primitive } from "../graph/dispatch.ts";
+import { commonDevice, copy, filled, input, isBetterCopied, map, mapTo, primitive } from "../graph/dispatch.ts";
 import { type Expression, Formula, position } from "../graph/formula.ts";
 import { type Operand, operand } from "../graph/node.ts";
 import { GabbroError } from "../native/error.ts";
@@ -150,7 +150,8 @@ function takeBy(op: string, x: Tensor, indices: Indices, axis: number, rule: Ind
   return tidy(() => {
     const at = indexTensor(op, indices, x);
     const shape = from.toSpliced(along, 1, ...at.shape);
-    const start = { shape, strides: x.strides.toSpliced(along, 1, ...at.shape.map(() => 0)), start: x.start };
+    const read = !modes.trace && isBetterCopied(x, sizeOf(shape)) ? copy(op, x) : x;
+    const start = { shape, strides: read.strides.toSpliced(along, 1, ...at.shape.map(() => 0)), start: read.start };
     const gradient = (g: Tensor) => {
       const entries = map(op, new Formula(wrapping(from[along], rule)), [at], "i32");
       return new Part(
@@ -159,7 +160,7 @@ function takeBy(op: string, x: Tensor, indices: Indices, axis: number, rule: Ind
         (whole) => takeEntries(op, whole, entries, along, false),
       );
     };
-    const y = readAt(op, x, start, along, alongAxis(at, shape, along), rule);
+    const y = readAt(op, read, start, along, alongAxis(at, shape, along), rule);
     modes.exporter?.saw(op, "take", [x, at, along], y);
     return withGradient(op, y, { of: x, keeps: [at], gradient });
   });

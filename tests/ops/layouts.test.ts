@@ -107,3 +107,26 @@ test("the place of a column's extreme is its first NaN, or else the first of its
     }
   }
 });
+
+test("gathers and windows give a transposed view the results and gradients of its copy", () => {
+  const x = gb.randn([2, 5, 61, 67]).transpose([0, 2, 3, 1]), picks = gb.randInt(0, 67, [50]);
+  const ops = [
+    (x: gb.Tensor) => x.take(picks, 2),
+    (x: gb.Tensor) => gb.resize(x, [70, 45], { mode: "bilinear" }),
+    (x: gb.Tensor) => gb.im2col1d(x.reshape([2, -1, 5]), { kernelSize: 3 }),
+  ];
+  for (const op of ops) {
+    const seed = gb.randn(op(x).shape);
+    const [own, expected] = [x, gb.tensor(x)].map((each) => [op(each), gb.vjp(op, each).pullback(seed)].flatMap(flat));
+    assertClose(own, expected, 0);
+  }
+});
+
+test("a number fills runs of any length in every dtype", () => {
+  for (const dtype of [...dtypes, "bool"] as const) {
+    for (const length of [15, 17, 49, 63, 65, 127, 4099]) {
+      const value = dtype === "bool" ? 1 : 7, padded = gb.pad(gb.zeros([1], { dtype }), [[length, length]], { value });
+      assertClose(padded, Array(2 * length + 1).fill(value).with(length, 0), 0, `${dtype} ${length}`);
+    }
+  }
+});

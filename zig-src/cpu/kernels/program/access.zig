@@ -155,7 +155,8 @@ fn interlaceRuns(
             const plane = storage.widen(dtype, simd.load(first));
             inline for (0..8) |part| {
                 const chosen = comptime (simd.iota + simd.ints(part * lanes)) / simd.ints(8);
-                simd.store(to + (group * 8 + part) * lanes, @shuffle(storage.Computed(dtype), plane, undefined, chosen));
+                const repeated = @shuffle(storage.Computed(dtype), plane, undefined, chosen);
+                simd.store(to + (group * 8 + part) * lanes, repeated);
             }
         }
         return runs.repeats / lanes * lanes;
@@ -472,14 +473,16 @@ inline fn narrowRun(
 ) void {
     var i: usize = 0;
     if (stride == 1 and advance == 0) {
-        const value = storage.narrow(dtype, simd.load(from));
-        while (i + lanes <= count) : (i += lanes) {
-            simd.store(to + i, value);
+        // Whole registers, however narrow the dtype.
+        const width = @sizeOf(simd.F) / @sizeOf(storage.Stored(dtype));
+        const value: @Vector(width, storage.Stored(dtype)) = @splat(storage.narrow(dtype, simd.load(from))[0]);
+        while (i + width <= count) : (i += width) {
+            to[i..][0..width].* = value;
             simd.keepLoop();
         }
     }
     while (stride == 1 and i + lanes <= count) : (i += lanes) {
-        simd.store(to + i, storage.narrow(dtype, simd.load(from + i)));
+        simd.store(to + i, storage.narrow(dtype, simd.load(from + i * advance)));
         simd.keepLoop();
     }
     while (i < count) : (i += lanes) {
