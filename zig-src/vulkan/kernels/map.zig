@@ -45,7 +45,10 @@ const Positions = struct { first: u32 = 0, rows: u32 = 1, items: u32, lanes: u32
 /// Whether a thread with one tile would have too few bytes in flight to keep the memory busy.
 fn readsLittle(program: kernel.Program) bool {
     var bytes: u64 = 0;
-    for (program.loads) |*load| bytes += if (load.layout.isScalar()) 0 else load.dtype.size();
+    for (program.loads) |*load| {
+        // Only these are read ahead.
+        if (load.layout.strides[load.layout.rank - 1] != 0) bytes += load.dtype.size();
+    }
     return bytes > 0 and bytes <= 4 and program.instructions.len <= most_repeated_instructions;
 }
 
