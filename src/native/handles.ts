@@ -48,7 +48,11 @@ function weakenYoung(): void {
 
 const owners: (Reference | undefined)[] = [];
 const handles: number[] = [];
+/** For each device: what survived the last sweep, and the least that has been seen since. */
 const survivingBytes: number[] = [];
+const leastBytes: number[] = [];
+/** A loop that frees its own tensors may reach this many bytes in every round, and no sweep is due below it. */
+const usualPeakBytes: number[] = [];
 const newBytes: number[] = [];
 let liveHandles = 0;
 let survivingHandles = 0;
@@ -112,16 +116,28 @@ function findFloorBytes(): number {
 
 function sweepIfDue(device: number): void {
   newBytes[device] = 0;
-  survivingBytes[device] = Math.min(survivingBytes[device] ?? 0, deviceAccounts(device)[1]);
-  const tooManyBytes = accounts[1] > Math.max(floorBytes ??= findFloorBytes(), 2 * survivingBytes[device]);
-  if (tooManyBytes || liveHandles >= Math.max(floorHandles / 2, 2 * survivingHandles)) return sweep();
+  const bytes = deviceAccounts(device)[1];
+  leastBytes[device] = Math.min(leastBytes[device] ?? 0, bytes);
+  if (bytes > Math.max(floorBytes ??= findFloorBytes(), 2 * leastBytes[device], usualPeakBytes[device] ?? 0)) {
+    const hasComeBack = bytes <= 2 * survivingBytes[device];
+    freeUnreachable();
+    const wasInVain = survivingBytes[device] > 0.75 * bytes;
+    usualPeakBytes[device] = hasComeBack && wasInVain ? 1.5 * survivingBytes[device] : 0;
+    return;
+  }
+  if (liveHandles >= Math.max(floorHandles / 2, 2 * survivingHandles)) return sweep();
   if (newHandles < floorHandles) return;
   newHandles = 0;
   collector().releaseWeakRefs();
 }
 
-/** Frees every handle whose owner is unreachable. */
+/** Frees every handle whose owner is unreachable, and forgets what was usual. */
 export function sweep(): void {
+  usualPeakBytes.length = 0;
+  freeUnreachable();
+}
+
+function freeUnreachable(): void {
   weakenYoung();
   collector().releaseWeakRefs();
   collector().collect();
@@ -130,5 +146,5 @@ export function sweep(): void {
   }
   newHandles = 0;
   survivingHandles = liveHandles;
-  survivingBytes.forEach((_, device) => survivingBytes[device] = deviceAccounts(device)[1]);
+  leastBytes.forEach((_, device) => leastBytes[device] = survivingBytes[device] = deviceAccounts(device)[1]);
 }

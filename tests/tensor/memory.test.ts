@@ -1,6 +1,7 @@
 import { test } from "node:test";
 import { assert, assertEquals, assertThrows } from "@std/assert";
 import * as gb from "gabbro";
+import { collector } from "../../src/native/collector.ts";
 import { sweep } from "../../src/native/handles.ts";
 import { assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
@@ -101,6 +102,25 @@ test("so are the old contents of an assigned tensor, when only dropped views hol
 vulkanTest("and those of one device while another is used in turn", () => {
   const values = new Float32Array(9 * 2 ** 18);
   assertSwept(70, () => gb.tensor(values).to("vulkan").dispose());
+});
+
+test("a loop that frees its own tensors is not swept at each of its peaks, but what it then drops is", () => {
+  sweep();
+  const { collect } = collector(), before = gb.memory("cpu").bytes, bytes = 2 * before + 270 * 2 ** 20;
+  const part = () => gb.zeros([Math.ceil(bytes / 6)], { dtype: "u8", device: "cpu" });
+  let collections = 0;
+  collector().collect = () => (collections++, collect());
+  try {
+    for (let round = 0; round < 8; round++) Array.from({ length: 6 }, part).forEach((x) => x.dispose());
+    assert(collections <= 3, `8 rounds took ${collections} collections`);
+    for (let round = 0; round < 20; round++) {
+      part();
+      assert(gb.memory("cpu").bytes < 2 * (before + bytes));
+    }
+  } finally {
+    collector().collect = collect;
+    sweep();
+  }
 });
 
 test("a scope spares a tensor that was made a parameter in it", () => {
