@@ -328,6 +328,7 @@ test "convolution and its gradients" {
         .{ .image = .{ 1, 8, 8, 5 }, .filters = 400, .kernel = .{ 1, 1 }, .stride = 3, .pad = 2 },
         .{ .image = .{ 2, 1, 700, 4 }, .filters = 7, .kernel = .{ 1, 5 }, .stride = 2, .pad = 2, .dtype = .bf16 },
         .{ .image = .{ 1, 3, 3, 2 }, .filters = 3 },
+        .{ .image = .{ 33, 35, 30, 3 }, .filters = 5, .kernel = .{ 4, 4 }, .stride = 2, .pad = 1 },
         .{ .image = .{ 2, 17, 14, 83 }, .groups = 83, .pad = 1 },
         .{ .image = .{ 2, 9, 8, 38 }, .groups = 19, .pad = 1, .dtype = .f16 },
         .{ .image = .{ 1, 4, 5, 6 }, .groups = 3, .kernel = .{ 2, 3 }, .dilation = 2, .pad = 2, .dtype = .bf16 },

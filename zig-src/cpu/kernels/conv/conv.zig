@@ -24,7 +24,16 @@ const transposed = matmul.transposed;
 pub const Pass = enum { forward, input_grad, kernel_grad };
 
 /// Output pixels to a band: enough to pay for packing the kernel again.
-const band_pixels = 192;
+const min_band_pixels = 192;
+/// Beyond this many bands, they grow instead, while they fit the L2 cache. Fewer outputs are then computed twice.
+const ample_bands = 32;
+const cached_band_floats = 64 << 10;
+
+fn bandsOf(window: Window) Bands {
+    const area = @as(usize, window.out_h) * window.out_w;
+    const fitting = cached_band_floats / window.in_channels / window.stride_h / window.stride_w;
+    return .of(window, @max(min_band_pixels, @min(area * window.batch / ample_bands, area, fitting)));
+}
 
 /// The sizes of one group's matrices.
 const Sizes = struct {
@@ -84,7 +93,7 @@ pub fn run(job: *const Job, pass: Pass, work: kernel.Conv) void {
 
 fn directScratchBytes(pass: Pass, window: Window, engine: Engine) u64 {
     const pointwise = window.isPointwise();
-    if (pass == .input_grad and !pointwise) return Bands.of(window, band_pixels).scratchBytes();
+    if (pass == .input_grad and !pointwise) return bandsOf(window).scratchBytes();
     const sizes: Sizes = .of(window);
     const m, const n, const k = switch (pass) {
         .forward => .{ sizes.pixels, sizes.filters, sizes.patch },
@@ -137,7 +146,7 @@ fn direct(job: *const Job, pass: Pass, work: kernel.Conv) void {
                 });
             }
             product.plan(1);
-            const bands: Bands = .of(window.*, band_pixels);
+            const bands = bandsOf(window.*);
             const operations = sizes.patch * window.groups * (sizes.filters / 2 + 2);
             bands.run(
                 job,

@@ -166,7 +166,7 @@ inline fn visit(window: *const Window, group: usize, pixels: Range, columns: Ran
     const runs_across = if (window.groups == 1 and window.dilation_w == 1) 1 else window.kernel_w;
     const run_length: usize = group_channels * (window.kernel_w / runs_across);
     const line_length = signed(window.in_w * channels);
-    const pixel_step = signed(window.stride_w * channels);
+    const pixel_step = window.stride_w * channels;
     const first_run = columns.first / run_length;
 
     var image = pixels.first / window.out_w / window.out_h;
@@ -184,30 +184,18 @@ inline fn visit(window: *const Window, group: usize, pixels: Range, columns: Ran
             const y = (out_y * window.stride_h + kernel_y * window.dilation_h) -% window.pad_top;
             if (y < window.in_h) {
                 const line = (image * window.in_h + y) * window.in_w * channels;
-                var x = (signed(out_x * window.stride_w + kernel_x * window.dilation_w) - window.pad_left) *
+                const left = (signed(out_x * window.stride_w + kernel_x * window.dilation_w) - window.pad_left) *
                     signed(channels) + signed(group * group_channels + within);
-                for (row..row + count) |pixel| {
-                    if (x >= 0 and x + signed(length) <= line_length) {
-                        @branchHint(.likely);
-                        visitor.inside(pixel, column, line + @as(usize, @intCast(x)), length);
-                    } else {
-                        const before: usize = @intCast(@min(@max(-x, 0), signed(length)));
-                        const after: usize = @intCast(@min(
-                            @max(x + signed(length) - line_length, 0),
-                            signed(length - before),
-                        ));
-                        visitor.padding(pixel, column, before);
-                        if (before + after < length) {
-                            visitor.inside(
-                                pixel,
-                                column + before,
-                                line + @as(usize, @intCast(@max(x, 0))),
-                                length - before - after,
-                            );
-                        }
-                        visitor.padding(pixel, column + length - after, after);
+                // A load waits long for a store that it only partly overlaps, so near pixels take turns far apart.
+                const adds_unevenly = @TypeOf(visitor) == Scatter and pixel_step % simd.lanes != 0;
+                const turns = if (adds_unevenly) @min(count, simd.divCeil(simd.padded(length), pixel_step)) else 1;
+                for (0..turns) |turn| {
+                    var pixel = row + turn;
+                    var x = left + signed(turn * pixel_step);
+                    while (pixel < row + count) : (pixel += turns) {
+                        visitRun(visitor, pixel, column, length, line, x, line_length);
+                        x += signed(turns * pixel_step);
                     }
-                    x += pixel_step;
                 }
             } else for (row..row + count) |pixel| visitor.padding(pixel, column, length);
             column += length;
@@ -220,4 +208,27 @@ inline fn visit(window: *const Window, group: usize, pixels: Range, columns: Ran
         out_y += 1;
         if (out_y == window.out_h) out_y, image = .{ 0, image + 1 };
     }
+}
+
+/// One pixel's run, which starts at element `x` of the row of the images at `line`, or in the padding beside it.
+inline fn visitRun(
+    visitor: anytype,
+    pixel: usize,
+    column: usize,
+    length: usize,
+    line: usize,
+    x: isize,
+    line_length: isize,
+) void {
+    if (x >= 0 and x + signed(length) <= line_length) {
+        @branchHint(.likely);
+        return visitor.inside(pixel, column, line + @as(usize, @intCast(x)), length);
+    }
+    const before: usize = @intCast(@min(@max(-x, 0), signed(length)));
+    const after: usize = @intCast(@min(@max(x + signed(length) - line_length, 0), signed(length - before)));
+    visitor.padding(pixel, column, before);
+    if (before + after < length) {
+        visitor.inside(pixel, column + before, line + @as(usize, @intCast(@max(x, 0))), length - before - after);
+    }
+    visitor.padding(pixel, column + length - after, after);
 }
