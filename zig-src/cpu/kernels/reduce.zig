@@ -431,7 +431,7 @@ fn Reducer(comptime kind: table.Reduction, comptime T: type) type {
                 for (top + 1..@min(rows, top + piece)) |row| {
                     next = values.from(row, 0);
                     inline for (&folded) |*vector| vector.* = combine(vector.*, next.take(T, is_product));
-                    simd.keepLoop();
+                    if (across > 1) simd.keepLoop();
                 }
                 inline for (&totals, folded) |*total, vector| {
                     total.* = combine(total.*, @as(simd.Vector(Wide), if (T == f32) @floatCast(vector) else vector));

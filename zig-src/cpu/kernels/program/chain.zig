@@ -148,19 +148,22 @@ const Place = struct {
     }
 };
 
-/// Runs of cheap instructions that quantising and its reverse are made of. Jumping between their handlers would take
-/// longer than the arithmetic, so each run has one handler. The longest come first.
+/// Runs of cheap instructions that quantising, its reverse and polynomials are made of. Jumping between their handlers
+/// would take longer than the arithmetic, so each run has one handler. The longest come first.
 const idioms = [_][]const type{
     &(.{ Unary(.round), WithNumber(.add, f32) } ++ clamping),
     &(.{Narrow(.u8)} ++ dequantizing),
     &(.{Narrow(.i8)} ++ dequantizing),
+    &(horner_step ++ horner_step),
     &dequantizing,
     &clamping,
     &.{ Convert(i32, f32), WithTensor(.mul, f32), WithTensor(.add, f32) },
     &.{ Convert(i32, f32), WithNumber(.mul, f32), WithTensor(.add, f32) },
     &.{ WithTensor(.add, i32), Convert(i32, f32), WithTensor(.mul, f32) },
     &.{ WithTensor(.add, i32), Convert(i32, f32), WithNumber(.mul, f32) },
+    &horner_step,
 };
+const horner_step = [_]type{ WithTensor(.mul, f32), WithNumber(.add, f32) };
 const clamping = [_]type{ Convert(f32, i32), WithNumber(.max, i32), WithNumber(.min, i32) };
 const dequantizing = [_]type{ WithNumber(.sub, i32), Convert(i32, f32), WithNumber(.mul, f32) };
 
