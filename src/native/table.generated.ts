@@ -1,6 +1,6 @@
 // Generated from zig-src/graph/table.zig by `zig build generate`. Do not edit.
 
-export const abiVersion = 6;
+export const abiVersion = 7;
 
 export const limits = {
   rank: 8,

@@ -7,7 +7,7 @@ const Layout = @import("layout.zig").Layout;
 pub const Format = @import("formats.zig").Format;
 
 /// Raised whenever the C ABI or the graph encoding changes.
-pub const abi_version = 6;
+pub const abi_version = 7;
 
 pub const limits = struct {
     /// Axes of a tensor.
