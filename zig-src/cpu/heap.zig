@@ -18,6 +18,8 @@ const mapped_bytes = 128 << 10;
 const least_outgrown_bytes = 16 << 10;
 /// Free blocks may add up to the bytes in use, or to this if that is more.
 const retained_floor = 256 << 20;
+/// Blocks of a class that has freed none for this long were left by earlier work.
+const stale_nanoseconds = std.time.ns_per_s / 2;
 /// Bounds the search through one block's packed copies.
 const copies_per_block = 256;
 /// With safety checks on, it fills what follows a block's bytes. It reads as NaN.
@@ -45,6 +47,8 @@ const FreeList = struct {
     allowance: u32 = 0,
     /// Blocks that went back for want of an allowance, and have not been made again.
     refused: u32 = 0,
+    /// When it last gained a block. Only for mapped classes.
+    freed_at: u64 = 0,
 };
 
 fn classOf(bytes: u64) u8 {
@@ -202,6 +206,7 @@ pub const Heap = struct {
             list.refused +|= 1;
             return destroy(block);
         }
+        if (classBytes(block.class) >= mapped_bytes) list.freed_at = sync.now();
         heap.free_bytes += classBytes(block.class);
         block.next_free = list.first;
         list.first = block;
@@ -226,9 +231,17 @@ pub const Heap = struct {
         return block;
     }
 
-    /// Returns free blocks to the system, largest first.
+    /// Returns free blocks to the system, largest first. Stale ones go before all others, or they would have a loop's
+    /// largest block made again in every round.
     fn shrinkTo(heap: *Heap, bytes: u64) void {
+        if (heap.free_bytes <= bytes) return;
+        const stale_before = sync.now() -| stale_nanoseconds;
         var class: u8 = heap.free.len - 1;
+        while (heap.free_bytes > bytes and class >= classOf(mapped_bytes)) {
+            const stale = if (heap.free[class].freed_at < stale_before) heap.pop(class) else null;
+            if (stale) |block| destroy(block) else class -= 1;
+        }
+        class = heap.free.len - 1;
         while (heap.free_bytes > bytes) {
             if (heap.pop(class)) |block| destroy(block) else class -= 1;
         }
@@ -300,6 +313,18 @@ test "large blocks are kept only once they have been wanted again" {
         for (blocks[0..count]) |memory| heap.release(memory);
         try std.testing.expectEqual(kept << 20, heap.free_bytes);
     }
+}
+
+test "what earlier work has left goes back before the block that a loop needs in every round" {
+    var heap: Heap = .{ .limit = 64 << 20 };
+    defer heap.trim();
+    const earlier, const looped = .{ 3_000_000, 6_000_000 };
+    for (0..2) |_| heap.release(try heap.allocate(earlier));
+    try std.testing.expectEqual(1, heap.free[classOf(earlier)].count);
+    heap.free[classOf(earlier)].freed_at = 0;
+    for (0..2) |_| heap.release(try heap.allocate(looped));
+    try std.testing.expectEqual(0, heap.free[classOf(earlier)].count);
+    try std.testing.expectEqual(1, heap.free[classOf(looped)].count);
 }
 
 test "blocks that grow a little at a time leave none behind" {
