@@ -18,7 +18,7 @@ import { encodeChat } from "./text/chat.ts";
 import { constrain, type Constraint } from "./text/constraint.ts";
 import type { JsonSchema, Message, Tool, ToolChoice } from "./text/messages.ts";
 import { ReplyReader } from "./text/reply_reader.ts";
-import { checkIdList, type Tokenizer } from "./text/tokenizer.ts";
+import { checkIdList, idsAsNumbers, type Tokenizer } from "./text/tokenizer.ts";
 
 /** Options of `Llm.generate`. */
 export interface GenerateOptions extends SamplingOptions {
@@ -84,8 +84,8 @@ function checkText(op: string, model: LoadedModel, text: string): void {
 }
 
 export function checkIds(op: string, model: LoadedModel, given: ArrayLike<number>): number[] {
-  const ids = checkIdList(op, given), { vocabulary } = model.decoder.config;
-  checkLength(op, model, ids.length);
+  checkLength(op, model, checkIdList(op, given).length);
+  const ids = idsAsNumbers(op, given), { vocabulary } = model.decoder.config;
   const absent = ids.find((id) => id < 0 || id >= vocabulary);
   if (absent === undefined) return ids;
   throw new GabbroError("index_out_of_range", `${op}: there is no token ${absent} in a vocabulary of ${vocabulary}`);

@@ -106,16 +106,16 @@ export function linear(x: Tensor, w: Tensor | Quantized, bias?: Tensor): Tensor 
     if (!(w instanceof Quantized)) {
       return fusedIfEager(op, "", bias ? [x, w, bias] : [x, w], (x, w, bias) => plus(matmul(x, transpose(w)), bias));
     }
-    const y = runOp(op, [], [x, w], () => {
-      return product(op, checkFloatTensor(op, x, "x"), { quantized: w, isTransposed: true }, undefined, x.dtype);
-    });
-    return plus(y, bias);
+    return plus(quantizedLinear(x, w), bias);
   });
 }
 
-/** `linear` with a result in f32, whatever the floats of `x`. Nothing is checked. */
-export function linearToF32(x: Tensor, w: Quantized): Tensor {
-  return runOp("linear", [], [x, w], (op) => product(op, x, { quantized: w, isTransposed: true }, undefined, "f32"));
+/** `x w^T`, in the dtype of `x` unless another is given. The caller checks shapes and devices. */
+export function quantizedLinear(x: Tensor, w: Quantized, dtype?: Dtype): Tensor {
+  return runOp("linear", [], [x, w], (op) => {
+    const stack = { quantized: w, isTransposed: true };
+    return product(op, checkFloatTensor(op, x, "x"), stack, undefined, dtype ?? x.dtype);
+  });
 }
 
 /**

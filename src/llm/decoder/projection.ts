@@ -1,7 +1,7 @@
 // Products with a model's matrices.
 
 import { linear, Quantized, split, type Tensor } from "../../../mod.ts";
-import { linearToF32 } from "../../ops/linear.ts";
+import { quantizedLinear } from "../../ops/linear.ts";
 import { modes } from "../../tensor/modes.ts";
 import type { StoredWeight } from "../checkpoint/stored.ts";
 import type { DecoderConfig } from "./config.ts";
@@ -53,7 +53,9 @@ export class Projections {
   apply(x: Tensor): Tensor[] {
     return this.#products.flatMap(({ members, matrix, bias }) => {
       const rows = members[0].name === "lm_head" ? x : narrowedFor(matrix, x), { value } = matrix;
-      const product = value instanceof Quantized ? linearToF32(rows, value) : linear(rows, value).cast("f32");
+      const product = value instanceof Quantized
+        ? quantizedLinear(rows, value, "f32")
+        : linear(rows, value).cast("f32");
       const joined = bias ? product.add(bias.value) : product;
       const results = members.length > 1 ? split(joined, members.map(({ outputs }) => outputs), -1) : [joined];
       return members.map(({ name, adapter }, i) => {

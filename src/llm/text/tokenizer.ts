@@ -23,12 +23,16 @@ export interface DecodeOptions {
   skipSpecialTokens?: boolean;
 }
 
-/** Ids are bigints where they come from an i64 tensor. */
-export function checkIdList(op: string, ids: ArrayLike<number | bigint>, least?: number): number[] {
+export function checkIdList(op: string, ids: ArrayLike<number | bigint>): ArrayLike<number | bigint> {
   if (!Array.isArray(ids) && !(ArrayBuffer.isView(ids) && "length" in ids)) {
     const advice = "data" in Object(ids) ? "; pass its data()" : "";
     throw invalidArgument(op, `the token ids must be an array, not ${shown(ids)}${advice}`);
   }
+  return ids;
+}
+
+/** Ids are bigints where they come from an i64 tensor. */
+export function idsAsNumbers(op: string, ids: ArrayLike<number | bigint>, least?: number): number[] {
   return Array.from(ids, (id) => checkInteger(op, "each token id", typeof id === "bigint" ? Number(id) : id, least));
 }
 
@@ -88,7 +92,7 @@ export class Tokenizer {
     checkBoolean(op, "skipSpecialTokens", skipSpecialTokens);
     const detokenizer = new Detokenizer(this.spell, false);
     let text = "";
-    for (const id of checkIdList(op, ids, 0)) {
+    for (const id of idsAsNumbers(op, checkIdList(op, ids), 0)) {
       if (!(skipSpecialTokens && this.specialTokens.has(id))) text += detokenizer.push(id);
     }
     return text + detokenizer.end();
