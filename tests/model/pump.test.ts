@@ -3,7 +3,8 @@ import { assertEquals } from "@std/assert";
 import type { Feed } from "../../src/data/feed.ts";
 import { askForRoom, type Pump, pump } from "../../src/model/pump.ts";
 
-let clock = performance.now();
+// Whole milliseconds add up exactly. A fraction is rounded where the clock passes a power of two.
+let clock = Math.ceil(performance.now());
 
 /** The batches that are unfinished as each chunk is queued, on a made-up clock. The eighth meets a request. */
 async function backlogs(agree: Pump["agree"]): Promise<number[]> {
