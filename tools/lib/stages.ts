@@ -6,6 +6,7 @@ import { stripVTControlCharacters } from "node:util";
 import { findZig } from "../../src/native/zig.ts";
 import { findBun } from "./bun.ts";
 import { root } from "./command.ts";
+import { bunFailures, denoFailures, zigFailures } from "./failures.ts";
 
 export interface Counts {
   passed: number;
@@ -19,11 +20,14 @@ export interface Stage {
   env?: Record<string, string>;
   /** Reads the counts from all that the command printed. Without it, the command is one test. */
   count?(output: string): Counts;
+  /** Picks each failed test and its error out of the same text. */
+  failures?(output: string): string[];
 }
 
 export interface Outcome extends Counts {
   name: string;
   seconds: number;
+  failures: string[];
 }
 
 /** In a strict run, as in CI, a skipped test is a failure. */
@@ -51,8 +55,11 @@ export function zigTests(name: string, options: string[] = []): Stage {
       const skipped = lastNumber(output, /^Build Summary: .*?(\d+) skipped/gm);
       return { passed, skipped, failed: Math.max(0, total - passed - skipped) };
     },
+    failures: zigFailures,
   };
 }
+
+const SEEDED = "--preload=./tests/support/seed.ts";
 
 /** The real @std/assert is used once `deno install` has fetched it, and the stand-in otherwise. */
 function assertOptions(): string[] {
@@ -66,13 +73,14 @@ function assertOptions(): string[] {
 export function denoTests(name: string, paths: string[], env?: Record<string, string>): Stage {
   return {
     name,
-    command: [Deno.execPath(), "test", "-A", "--no-check", ...assertOptions(), ...paths],
+    command: [Deno.execPath(), "test", "-A", "--no-check", SEEDED, ...assertOptions(), ...paths],
     env,
     count: (output) => ({
       passed: lastNumber(output, /^(?:ok|FAILED) \| (\d+) passed/gm),
       failed: lastNumber(output, /^(?:ok|FAILED) \|.*\| (\d+) failed/gm),
       skipped: lastNumber(output, /^(?:ok|FAILED) \|.*\| (\d+) ignored/gm),
     }),
+    failures: denoFailures,
   };
 }
 
@@ -80,13 +88,14 @@ export function bunTests(name: string, paths: string[], env?: Record<string, str
   return {
     name,
     // Bun's own 5 s a test is too short for a software Vulkan driver.
-    command: [findBun(), "test", "--timeout=600000", ...paths],
+    command: [findBun(), "test", "--timeout=600000", SEEDED, ...paths],
     env,
     count: (output) => ({
       passed: lastNumber(output, /^ *(\d+) pass$/gm),
       failed: lastNumber(output, /^ *(\d+) fail$/gm),
       skipped: lastNumber(output, /^ *(\d+) skip$/gm),
     }),
+    failures: bunFailures,
   };
 }
 
@@ -116,23 +125,30 @@ export async function runStage(stage: Stage, { quiet = false } = {}): Promise<Ou
     output.includes("Vulkan validation:") && "the Vulkan validation layer reported a fault",
     strict && counts.skipped > 0 && `${counts.skipped} skipped, which a strict run does not allow`,
     status === 0 && counts.passed + counts.skipped === 0 && "it ran no test",
-  ].filter(Boolean);
+  ].filter((fault) => fault !== false);
+  const failures = counts.failed > 0 ? stage.failures?.(output) ?? [`it ended with exit code ${status}`] : [];
   const outcome = {
     ...counts,
     failed: counts.failed + faults.length,
     name: stage.name,
     seconds: Math.round((performance.now() - start) / 1000),
+    failures: [...failures, ...faults].map((failure) => `FAILED in ${stage.name}: ${failure}`),
   };
   if (quiet) console.log(outcome.failed > 0 ? `\n== ${stage.name}\n${printed}` : `finished: ${stage.name}`);
-  for (const fault of faults) console.log(`${stage.name} failed: ${fault}`);
   return outcome;
 }
 
-/** Prints a table of the stages, any advice and the totals, and exits. GABBRO_TEST_TALLY collects totals in a file. */
+/**
+ * Prints a table of the stages, any advice, what failed and the totals, and exits. The last two go to the files that
+ * GABBRO_TEST_FAILURES and GABBRO_TEST_TALLY name, if they do, so that a longer run can end with them.
+ */
 export function finish(outcomes: Outcome[], advice?: string): never {
   console.log();
-  console.table(Object.fromEntries(outcomes.map(({ name, ...figures }) => [name, figures])));
+  console.table(Object.fromEntries(outcomes.map(({ name, failures: _, ...figures }) => [name, figures])));
   if (advice) console.log(`${advice}\n`);
+  const failures = outcomes.flatMap((outcome) => outcome.failures).map((failure) => `${failure}\n\n`).join("");
+  if (process.env.GABBRO_TEST_FAILURES) appendFileSync(process.env.GABBRO_TEST_FAILURES, failures);
+  else process.stdout.write(failures);
   const [passed, failed, skipped] = (["passed", "failed", "skipped"] as const)
     .map((key) => outcomes.reduce((sum, outcome) => sum + outcome[key], 0));
   const tally = process.env.GABBRO_TEST_TALLY;
