@@ -5,6 +5,7 @@ import { assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose, flat } from "../support/close.ts";
+import { settledMemory } from "../support/memory.ts";
 
 const grid = gb.tensor([[[[-0.7, 0.2], [0.4, 1.1]]], [[[0.1, -0.9], [0.8, 0.3]]]]);
 const composites: Record<string, (x: gb.Tensor) => gb.Tensor> = {
@@ -50,7 +51,7 @@ test("the gradient of one input is right when another has one that is not wanted
 });
 
 test("a taped call leaves no tensor behind", () => {
-  const x = gb.randn([2, 4, 5, 3]), before = gb.memory().tensors;
+  const x = gb.randn([2, 4, 5, 3]), before = settledMemory().tensors;
   for (const op of Object.values(composites)) gb.scope(() => void gb.grad((x) => op(x).sum())(x));
   assertEquals(gb.memory().tensors, before);
 });

@@ -3,6 +3,7 @@ import { assert, assertEquals, assertThrows } from "@std/assert";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import * as gb from "gabbro";
+import { settledMemory } from "../support/memory.ts";
 
 const eagerAndJitted = (fn, ...args) => [fn(...args), gb.jit(fn)(...args)];
 
@@ -94,7 +95,7 @@ deviceTest("a pullback can be called many times, and has a gradient by its seed"
 });
 
 test("a pullback outlives its input and its value, until it is disposed", () => {
-  const { tensors } = gb.memory();
+  const { tensors } = settledMemory();
   const call = gb.scope(() => gb.vjp((x) => x.mul(2).square(), gb.tensor([3])));
   call.value.dispose();
   assertEquals(gb.scope(() => flat(call.pullback(gb.ones([1])))), [24]);
@@ -106,7 +107,7 @@ test("a pullback outlives its input and its value, until it is disposed", () => 
 test("inside a scope, nested gradients leave nothing behind", () => {
   const w = gb.param(gb.randn([4, 4])), x = gb.randn([2, 4]), optimizer = gb.sgd();
   const slope = gb.grad((x) => gb.crossEntropy(gb.layerNorm(x.matmul(w).gelu()).softmax(), [0, 1]));
-  const { tensors } = gb.memory();
+  const { tensors } = settledMemory();
   gb.scope(() => void optimizer.minimize(() => slope(x).square().mean()));
   gb.scope(() => void gb.grad((x) => slope(x).square().sum())(x));
   assertEquals(gb.memory().tensors, tensors);
@@ -140,7 +141,7 @@ test("an error on the way back leaves nothing behind", () => {
     },
   });
   const w = gb.param([1, 2]), curve = (x) => failing(x.exp().mul(w)).sin().sum();
-  const { tensors } = gb.memory();
+  const { tensors } = settledMemory();
   for (const fn of [curve, gb.recompute(curve)]) {
     assertThrows(() => gb.scope(() => gb.grad(fn)(gb.ones([2]))), RangeError);
   }

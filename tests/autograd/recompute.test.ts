@@ -3,6 +3,7 @@ import { assert, assertEquals } from "@std/assert";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import * as gb from "gabbro";
+import { settledMemory } from "../support/memory.ts";
 
 const unchanged = (fn) => fn;
 
@@ -48,7 +49,7 @@ test("recompute has higher derivatives, and serves a pullback many times", () =>
 });
 
 test("recompute keeps what it captured although that is disposed, and then frees it", () => {
-  const w = gb.param([1, 2]), { tensors } = gb.memory();
+  const w = gb.param([1, 2]), { tensors } = settledMemory();
   gb.scope(() => {
     const loss = gb.withGradTape(() => {
       using scale = gb.tensor([3, 5]);
@@ -97,7 +98,7 @@ deviceTest("recompute at least halves what a 12-block transformer's step holds",
   assert(recomputed < plain / 2, `${recomputed} of ${plain} bytes`);
   if (device !== "cpu") return;
   const kept = (wrap) => {
-    const before = gb.memory().bytes;
+    const before = settledMemory().bytes;
     using _taped = gb.scope(() => gb.withGradTape(() => loss(wrap)));
     return gb.memory().bytes - before;
   };

@@ -4,6 +4,7 @@ import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { scratch } from "../support/files.ts";
+import { settledMemory } from "../support/memory.ts";
 
 const eagerAndJitted = [(fn) => fn, gb.jit];
 const rows = 6000, width = 8, ids = [7, 5999, 7, 0, -1, 7, 42];
@@ -84,7 +85,7 @@ deviceTest("plain SGD gives a table the bits of the dense rule, and computes not
 });
 
 test("a gradient of rows is an ordinary tensor, which can be read, clipped, assigned and freed", () => {
-  const table = gb.param(gb.randn([rows, width])), before = gb.memory().bytes;
+  const table = gb.param(gb.randn([rows, width])), before = settledMemory().bytes;
   gb.scope(() => {
     const gradientOf = (seen) => gb.backward(gb.withGradTape(() => seen(table).take(ids).square().sum()));
     const sparse = gradientOf((x) => x), dense = gradientOf(densely);

@@ -6,6 +6,7 @@ import { rowNumbers, shuffled } from "../../src/data/shuffle.ts";
 import { assertRefused, classes, classifier, contents, quiet } from "../model/support.ts";
 import { assertClose, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
+import { settledMemory } from "../support/memory.ts";
 
 /** Each sample is its own row number, and the weight at that row counts the times it was trained on. */
 function counter(rows) {
@@ -143,7 +144,8 @@ vulkanTest("data that does not fit on the GPU stays on the host and gives the sa
       gb.seed(1);
       using model = classifier({ device: "vulkan" });
       let bytes;
-      const before = gb.memory(model.device).bytes, onEpochEnd = () => bytes = gb.memory(model.device).bytes - before;
+      const before = settledMemory(model.device).bytes,
+        onEpochEnd = () => bytes = gb.memory(model.device).bytes - before;
       const { loss } = await model.fit(x, y, { batchSize: 1024, callbacks: [{ onEpochEnd }], ...quiet });
       results.push({ loss, isResident: bytes >= 4 * x.size });
     }

@@ -9,6 +9,7 @@ import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
 import { assertRefuses, fixture, scratch } from "../support/files.ts";
 import { readFixtures } from "../support/fixtures.ts";
+import { settledMemory } from "../support/memory.ts";
 
 const onnxCases = readFixtures("onnx");
 
@@ -78,7 +79,7 @@ for (const [format, { samples, read }] of Object.entries(formats)) {
 
   test(`a mutated ${format} file gives a result or a clean error, and leaks nothing`, async () => {
     using folder = scratch();
-    const before = gb.memory("cpu").tensors, outcomes = new Set<string>();
+    const before = settledMemory("cpu").tensors, outcomes = new Set<string>();
     let state = 1;
     const below = (limit: number) => (state = state * 48271 % 2147483647) % limit;
     for (let round = 0; round < Number(process.env.GABBRO_TEST_MUTATIONS ?? 300); round++) {

@@ -5,6 +5,7 @@ import * as gb from "gabbro";
 import { assertClose } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses, fixture, scratch } from "../support/files.ts";
+import { settledMemory } from "../support/memory.ts";
 
 const u32 = (value: number) => new Uint8Array(Uint32Array.of(value).buffer);
 const u64 = (value: number) => new Uint8Array(BigUint64Array.of(BigInt(value)).buffer);
@@ -52,7 +53,7 @@ deviceTest(
   async (device) => {
     using gguf = await gb.openGguf(fixture("types.gguf"));
     const { TQ2_0: _, I8, I32, I64, ...expected } = (await gb.loadSafetensors(fixture("types.safetensors"))).tensors;
-    const before = gb.memory(device).tensors;
+    const before = settledMemory(device).tensors;
     for (const [name, values] of Object.entries(expected)) {
       using x = await gguf.tensor(name, { dtype: "f32" });
       assertEquals([x.shape, x.device], [values.shape, device]);

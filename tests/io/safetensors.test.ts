@@ -7,6 +7,7 @@ import * as gb from "gabbro";
 import { replaceFile } from "../../src/io/output.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses, fixture, scratch } from "../support/files.ts";
+import { settledMemory } from "../support/memory.ts";
 
 function written(header: object, data: number[]): Uint8Array {
   const json = Buffer.from(JSON.stringify(header));
@@ -54,7 +55,7 @@ deviceTest("views, empty tensors, odd names and tensors of several chunks come b
 
 deviceTest("a save holds the tensors as they were at the call, and the last one called stays", async (device) => {
   using folder = scratch();
-  const w = gb.param([1, 2]), large = gb.zeros([2 ** 21]), before = gb.memory(device).tensors;
+  const w = gb.param([1, 2]), large = gb.zeros([2 ** 21]), before = settledMemory(device).tensors;
   const saves = [gb.saveSafetensors(folder.file("a"), { w, large }), gb.saveSafetensors(folder.file("b"), { w })];
   w.assign([3, 4]);
   saves.push(gb.saveSafetensors(folder.file("a"), { w }));
@@ -106,7 +107,7 @@ test("shards are read through their index, which cannot reach outside its folder
   for (const name of ["model/2", "outside"]) await gb.saveSafetensors(folder.file(name), { b: gb.tensor([2]) });
   const load = (weight_map) =>
     gb.loadSafetensors(folder.file("model/m.index.json", `\ufeff${JSON.stringify({ weight_map })}`));
-  const { tensors: { a, b }, metadata } = await load({ a: "1", b: "2" }), before = gb.memory().tensors;
+  const { tensors: { a, b }, metadata } = await load({ a: "1", b: "2" }), before = settledMemory().tensors;
   assertEquals([a.item(), b.item(), metadata], [1, 2, { format: "pt" }]);
   await assertRefuses(load({ a: "1", b: "../outside" }), "invalid_file", /outside its folder/);
   await assertRefuses(load({ a: "1", c: "2" }), "invalid_file", /lacks the tensor "c"/);

@@ -5,6 +5,7 @@ import { relocate } from "../../src/ops/convert.ts";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { settledMemory } from "../support/memory.ts";
 import { randomGraph } from "../support/random_graph.ts";
 
 const kernelsOf = (f, ...args) => f.explain(...args).kernels.map(({ op }) => op);
@@ -46,7 +47,7 @@ deviceTest("plans for all shapes share one copy, and dispose frees it", () => {
   const { eager } = lowRank(),
     f = gb.jit((x) => eager(eager(x))),
     inputs = [1, 2, 3, 4].map((rows) => gb.randn([rows, 80]));
-  const before = gb.memory().bytes;
+  const before = settledMemory().bytes;
   for (const x of inputs) f(x).dispose();
   assertEquals(gb.memory().bytes - before, 80 * 80 * 4);
   f.dispose();
@@ -64,14 +65,15 @@ test("while a weight changes before every call, each call is one plan", () => {
 
 test("nothing is kept that is larger than its sources, or that its reader computes in passing", () => {
   const [column, w, x] = [[200, 1], [200, 200], [200, 200]].map((shape) => gb.randn(shape));
-  const f = gb.jit((x) => [x.matmul(column.matmul(column.transpose())), x.add(w.exp())]), before = gb.memory().bytes;
+  const f = gb.jit((x) => [x.matmul(column.matmul(column.transpose())), x.add(w.exp())]),
+    before = settledMemory().bytes;
   for (const y of f(x)) y.dispose();
   assertEquals(gb.memory().bytes, before);
 });
 
 test("work that differs with the shape does not pile up", () => {
   const table = gb.randn([512, 512]), eager = (x) => table.slice([0], [x.shape[1]]).softmax().matmul(x);
-  const f = gb.jit(eager), before = gb.memory().bytes;
+  const f = gb.jit(eager), before = settledMemory().bytes;
   for (let columns = 480; columns < 512; columns++) {
     gb.scope(() => {
       const x = gb.ones([512, 1]).broadcastTo([512, columns]);

@@ -12,6 +12,7 @@ import { inBackground } from "../../src/ops/read.ts";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { settledMemory } from "../support/memory.ts";
 import { writeScriptedLlm } from "../support/scripted_llm.ts";
 import { mustRun, scriptCommand, temporaryFolder } from "../support/subprocess.ts";
 import { writeTinyLlama } from "../support/tiny_llm.ts";
@@ -167,14 +168,14 @@ test("a long prompt is read between other calls' tokens, and the event loop turn
 });
 
 test("the cache grows with use, and calls past its bound wait and still get their tokens", async () => {
-  const before = gb.memory("cpu").bytes, bytesPerToken = 2 * 2 * 16 * 4;
+  const before = settledMemory("cpu").bytes, bytesPerToken = 2 * 2 * 16 * 4;
   {
     using llm = await tiny({ max_position_embeddings: 131072 });
     await llm.generate([1], { maxTokens: 2 }).result;
     assert(llm.context === 131072 && gb.memory("cpu").bytes - before < 131072 * bytesPerToken / 8);
   }
   using llm = await tiny({}, { context: 600, cacheTokens: 900 });
-  const loaded = gb.memory("cpu").bytes, prompts = [10, 20, 30, 40, 50].map((length) => promptOf(length));
+  const loaded = settledMemory("cpu").bytes, prompts = [10, 20, 30, 40, 50].map((length) => promptOf(length));
   const results = await Promise.all(prompts.map((prompt) => llm.generate(prompt).result));
   assert(gb.memory("cpu").bytes - loaded < 920 * bytesPerToken);
   for (const [i, { tokens, finishReason }] of results.entries()) {
@@ -267,7 +268,7 @@ test("NaN logits fail their own call and no other, and do not spoil the cache", 
 });
 
 test("disposing in mid-reply fails the replies and frees everything", async () => {
-  const before = gb.memory("cpu"), llm = await tiny();
+  const before = settledMemory("cpu"), llm = await tiny();
   const replies = [llm.generate([1], { temperature: 1 }), llm.generate(promptOf(1500))];
   await turns(4);
   replies.push(llm.generate([2]));

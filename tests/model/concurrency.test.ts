@@ -3,9 +3,9 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { assert, assertEquals, assertStrictEquals } from "@std/assert";
 import * as gb from "gabbro";
-import { sweep } from "../../src/native/handles.ts";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { testDevices } from "../support/devices.ts";
+import { settledMemory } from "../support/memory.ts";
 import { temporaryFolder } from "../support/subprocess.ts";
 import { assertRefused, classes, classifier, contents, quiet, sparse } from "./support.ts";
 
@@ -128,9 +128,7 @@ test("fit and predict leave no tensor behind, and dispose frees all that a model
     await model.evaluate(x, y);
     (await model.predict(x, { batchSize: 3 })).dispose();
   };
-  // Tensors that earlier tests dropped could otherwise be swept in the middle of this one, and hide a leak.
-  sweep();
-  const before = gb.memory("cpu");
+  const before = settledMemory("cpu");
   const model = gb.sequential([
     gb.layers.embedding({ inputDim: 6, outputDim: 2, maskZero: true }),
     gb.layers.bidirectional({ layer: gb.layers.lstm({ units: 2 }) }),

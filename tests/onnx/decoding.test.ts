@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { assertEquals } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
+import { sweep } from "../../src/native/handles.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses } from "../support/files.ts";
 import { mergedDecoder } from "../support/merged_decoder.ts";
@@ -68,6 +69,8 @@ test("an If on an input does not break the plan, and an input that keeps changin
 test("feeding a cache back leaves no tensor behind", async () => {
   using net = await loadOnnx(mergedDecoder(), { device: "cpu" });
   const past = gb.ones([3, 2], { device: "cpu" }), counts = new Set<number>();
+  // A sweep of what earlier tests dropped would change the count.
+  sweep();
   for (let step = 0; step < 50; step++) {
     const outputs = await net.run({ ids: [1], past, use_cache_branch: [true] }, { keepOnDevice: ["present"] });
     for (const output of Object.values(outputs)) output.dispose();

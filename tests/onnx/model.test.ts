@@ -9,6 +9,7 @@ import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses, scratch } from "../support/files.ts";
+import { settledMemory } from "../support/memory.ts";
 import { floats, int64s, model, node, types, value, varints } from "../support/onnx.ts";
 
 async function runOnce(bytes: Uint8Array, x: gb.Tensor | number[]): Promise<gb.Tensor> {
@@ -484,7 +485,8 @@ deviceTest("a node that reads contents gives each run its own answer, and says w
 });
 
 deviceTest("runs leave nothing behind, and dispose frees the rest, even during a run", async (device) => {
-  const { x } = images(2), counts = () => ["cpu", device].map((each) => gb.memory(each).tensors), before = counts();
+  const { x } = images(2), counts = () => ["cpu", device].map((each) => gb.memory(each).tensors);
+  const before = ["cpu", device].map((each) => settledMemory(each).tensors);
   const net = await loadOnnx(convNet());
   (await net.run({ x })).y.dispose();
   const settled = counts();

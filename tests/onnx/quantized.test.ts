@@ -8,6 +8,7 @@ import { assertClose, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { assertRefuses, scratch } from "../support/files.ts";
 import { readFixtures } from "../support/fixtures.ts";
+import { settledMemory } from "../support/memory.ts";
 import { floats, microsoft, model, node, types, value } from "../support/onnx.ts";
 import { assertCase } from "../support/onnx_fixtures.ts";
 
@@ -103,7 +104,7 @@ test("INT4 weights stay small, in a branch too", async () => {
     inputs: [value("x"), value("flag", [], types.bool)],
     initializers,
   });
-  const before = gb.memory("cpu").bytes;
+  const before = settledMemory("cpu").bytes;
   using net = await loadOnnx(file, onCpu);
   for (const flag of [true, false]) assertWithinBound((await net.run({ x, flag })).y, expected, "the product");
   assertEquals(net.explain({ x, flag: true }).kernels.map(({ op }) => op), ["linear"]);

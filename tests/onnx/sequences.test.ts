@@ -2,6 +2,7 @@ import { test } from "node:test";
 import { assert, assertEquals, assertRejects } from "@std/assert";
 import * as gb from "gabbro";
 import { loadOnnx } from "gabbro/onnx";
+import { settledMemory } from "../support/memory.ts";
 import { int64s, model, node, types, value } from "../support/onnx.ts";
 
 const scalar = (name: string, number: number) => int64s(name, [number], []);
@@ -62,7 +63,7 @@ test("a Loop builds a sequence through an If, with one tensor for each item", as
     { device: "cpu" },
   );
   for (const count of [3, 2000, 3]) {
-    const before = gb.memory().tensors, { y } = await net.run({ x: [1], count });
+    const before = settledMemory().tensors, { y } = await net.run({ x: [1], count });
     assertEquals(y.toArray(), Array.from({ length: count - 1 }, (_, i) => i + 3));
     assert(gb.memory().tensors < before + 10);
   }

@@ -11,6 +11,7 @@ import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses } from "../support/files.ts";
+import { settledMemory } from "../support/memory.ts";
 import { mergedDecoder } from "../support/merged_decoder.ts";
 import { floats, int64s, model, node, types, value } from "../support/onnx.ts";
 
@@ -165,7 +166,7 @@ test("a cache that grows is not traced again, and its plans hold no more memory 
     }
   };
   await decode(100);
-  const { tensors } = gb.memory("cpu");
+  const { tensors } = settledMemory("cpu");
   assertEquals(await tracesIn(() => decode(300)), 0);
   assert(gb.memory("cpu").tensors <= tensors);
 });

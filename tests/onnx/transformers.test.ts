@@ -9,6 +9,7 @@ import { loadOnnx, useInTransformersJs } from "gabbro/onnx";
 import { assertFails } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { assertRefuses } from "../support/files.ts";
+import { settledMemory } from "../support/memory.ts";
 import { mergedDecoder } from "../support/merged_decoder.ts";
 import { model, node, types, value } from "../support/onnx.ts";
 import { mustRun, scriptCommand, temporaryFolder } from "../support/subprocess.ts";
@@ -34,7 +35,7 @@ deviceTest("a session decodes, and frees a cache that is disposed", async (devic
   assertEquals([second.logits.location, [...second.logits.data]], ["cpu", [4, 40]]);
   assertEquals([second.present.location, second.present.dims, second.present.size], ["gpu-buffer", [2, 2], 4]);
 
-  const before = gb.memory(device).tensors;
+  const before = settledMemory(device).tensors;
   first.present.dispose();
   assertEquals([gb.memory(device).tensors, first.present.location], [before - 1, "none"]);
   await assertRefuses(step(0n, first.present), "disposed", /disposed/);

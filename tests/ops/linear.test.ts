@@ -5,6 +5,7 @@ import { quantizedFormats } from "../../src/tensor/quantized.ts";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { settledMemory } from "../support/memory.ts";
 
 /** The worst of any row's NMSE. */
 function worstError(found, exact) {
@@ -142,7 +143,7 @@ test("one plan serves all quantised arguments of a shape and format, and reads n
   assertClose(apply(x, other), gb.linear(x, other).relu(), 0);
 
   using chain = gb.jit((x) => layers.reduce((y, w) => gb.linear(y, w), x));
-  const many = gb.randn([64, 256]), before = gb.memory("cpu").bytes;
+  const many = gb.randn([64, 256]), before = settledMemory("cpu").bytes;
   for (let i = 0; i < 4; i++) chain(many).dispose();
   assert(gb.memory("cpu").bytes - before < 256 * 256 * 4);
 });

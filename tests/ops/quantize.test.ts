@@ -5,6 +5,7 @@ import { quantizedFormats } from "../../src/tensor/quantized.ts";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
 import { fixture } from "../support/files.ts";
+import { settledMemory } from "../support/memory.ts";
 
 const roundTrip = (x, format) => gb.quantize(x, format).dequantize();
 
@@ -55,7 +56,7 @@ test("tiny and huge weights keep their accuracy, as far as a format's scales rea
 });
 
 deviceTest("quantised weights say what they are, and take only their own bytes", (device) => {
-  const x = gb.param(gb.randn([2, 3, 256])), before = gb.memory(device);
+  const x = gb.param(gb.randn([2, 3, 256])), before = settledMemory(device);
   const w = gb.withGradTape(() => gb.quantize(x, "q4_k"));
   assertEquals([w.shape, w.format, w.bytes, w.device], [[2, 3, 256], "q4_k", 6 * 144, device]);
   assertEquals([w instanceof gb.Tensor, `${w}`], [false, `Quantized [2, 3, 256] q4_k on ${device}`]);

@@ -7,6 +7,7 @@ import { deviceTest } from "../support/each_device.ts";
 import { numbers } from "../support/fixtures.ts";
 import { contractionOrder } from "../../src/ops/contraction_order.ts";
 import * as gb from "gabbro";
+import { settledMemory } from "../support/memory.ts";
 
 const range = (from, count) => Array.from({ length: count }, (_, i) => from + i);
 const gradientOf = (fn, x) => gb.grad((x) => fn(x).sum())(x);
@@ -103,7 +104,7 @@ test("ctc takes padding masks for lengths, wherever the padding lies and whateve
 });
 
 test("an op that runs as one graph leaves no tensor behind, and its argument as it was", () => {
-  const x = gb.arange(12).reshape([3, 4]).transpose(), images = gb.ones([1, 4, 4, 1]), before = gb.memory().tensors;
+  const x = gb.arange(12).reshape([3, 4]).transpose(), images = gb.ones([1, 4, 4, 1]), before = settledMemory().tensors;
   for (let call = 0; call < 2; call++) {
     gb.std(x, 1).dispose();
     gb.resize(images, 7, { mode: "bicubic" }).dispose();

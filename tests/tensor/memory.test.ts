@@ -6,11 +6,11 @@ import { sweep } from "../../src/native/handles.ts";
 import { assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { settledMemory } from "../support/memory.ts";
 
 /** How many more tensors are alive after `fn`. */
 function leaked(fn) {
-  sweep();
-  const before = gb.memory().tensors;
+  const before = settledMemory().tensors;
   const result = fn();
   return [gb.memory().tensors - before, result];
 }
@@ -62,7 +62,7 @@ test("a disposed tensor is an error to use, before and after a collection, and i
 
 deviceTest("tensors that are dropped are freed in the middle of a synchronous loop", () => {
   const kept = gb.full([2 ** 20], 3);
-  const before = gb.memory().bytes;
+  const before = settledMemory().bytes;
   let most = 0;
   gb.scope(() => {
     for (let i = 0; i < 250; i++) {
@@ -83,8 +83,7 @@ test("so are small ones, by their number", () => {
 
 /** Asserts that the CPU's bytes stay bounded while `fn` drops 600 MiB or more there. */
 function assertSwept(rounds, fn) {
-  sweep();
-  const before = gb.memory("cpu").bytes;
+  const before = settledMemory("cpu").bytes;
   for (let round = 0; round < rounds; round++) {
     fn();
     const { bytes } = gb.memory("cpu");
@@ -105,8 +104,7 @@ vulkanTest("and those of one device while another is used in turn", () => {
 });
 
 test("a loop that frees its own tensors is not swept at each of its peaks, but what it then drops is", () => {
-  sweep();
-  const { collect } = collector(), before = gb.memory("cpu").bytes, bytes = 2 * before + 270 * 2 ** 20;
+  const { collect } = collector(), before = settledMemory("cpu").bytes, bytes = 2 * before + 270 * 2 ** 20;
   const part = () => gb.zeros([Math.ceil(bytes / 6)], { dtype: "u8", device: "cpu" });
   let collections = 0;
   collector().collect = () => (collections++, collect());

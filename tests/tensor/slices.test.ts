@@ -6,12 +6,13 @@ import * as gb from "gabbro";
 import { seededUniform } from "../../src/testing/case.ts";
 import { assertClose, flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { settledMemory } from "../support/memory.ts";
 
 const [rows, columns] = [4096, 64];
 const counting = () => gb.arange(rows * columns, { dtype: "f32" }).reshape([rows, columns]).add(0);
 
 deviceTest("an assignment beside small views leaves one copy of the tensor, and the views as they were", (device) => {
-  const buffer = counting(), patch = gb.zeros([3, columns]), before = gb.memory(device).bytes;
+  const buffer = counting(), patch = gb.zeros([3, columns]), before = settledMemory(device).bytes;
   const views = [buffer.slice([1], [3]), buffer.slice([0, 5], [4, 6]).transpose().flip(1)];
   const values = views.map(flat);
   buffer.assign(patch, { start: 0 });

@@ -5,6 +5,7 @@ import * as gb from "gabbro";
 import { assertClose, assertFails, flat } from "../support/close.ts";
 import { vulkanTest } from "../support/devices.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { settledMemory } from "../support/memory.ts";
 
 test("tensors and parameters start as f32 on the CPU, and the setters return what was there", () => {
   for (const x of [gb.tensor([1]), gb.param([1]), gb.zeros([1]), gb.tensor(new Float64Array(1))]) {
@@ -111,7 +112,7 @@ deviceTest("under a 16-bit default, tensors carry that dtype in 16 bits and stay
       const [w, y] = compute();
       assertEquals([w.dtype, y.dtype], [dtype, dtype]);
       assertClose(y, exact, 1e-2);
-      const before = gb.memory().bytes;
+      const before = settledMemory().bytes;
       using _stored = gb.tensor(Array(1000).fill(1));
       assertEquals(gb.memory().bytes - before, 2000);
     } finally {

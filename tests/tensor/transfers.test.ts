@@ -5,6 +5,7 @@ import { assertEquals, assertRejects } from "@std/assert";
 import * as gb from "gabbro";
 import { flat } from "../support/close.ts";
 import { deviceTest } from "../support/each_device.ts";
+import { settledMemory } from "../support/memory.ts";
 
 const specials = [
   0,
@@ -41,7 +42,7 @@ test("bytes go in and come out whole, however many threads copy them", () => {
 });
 
 test("a large read gives the contents at its call, or the failure behind them, and keeps no memory", async () => {
-  const x = gb.arange(200_001), wrong = gb.full([x.size], x.size, { dtype: "i32" }), before = gb.memory().bytes;
+  const x = gb.arange(200_001), wrong = gb.full([x.size], x.size, { dtype: "i32" }), before = settledMemory().bytes;
   const reading = x.read();
   gb.scope(() => void x.assign([-1], { start: 7 }));
   const [values, later] = [await reading, await x.read()];

@@ -27,7 +27,7 @@ function train(): { arenaBytes: number; digest: string; leaked: number } {
   gb.setDefaultDevice(process.argv[2]);
   gb.seed(1);
   const [x, labels] = [gb.randn([4, 16, 16, 8]), gb.tensor([0, 1, 2, 3], { dtype: "i32" })];
-  const kernels = Array.from({ length: 8 }, () => gb.param(gb.randn([3, 3, 8, 8]).mul(0.1)));
+  const kernels = Array.from({ length: 8 }, () => gb.scope(() => gb.param(gb.randn([3, 3, 8, 8]).mul(0.1))));
   const optimizer = gb.sgd({ lr: 0.1 });
   const step = gb.jit(() =>
     optimizer.minimize(() => {
@@ -43,6 +43,8 @@ function train(): { arenaBytes: number; digest: string; leaked: number } {
     if (!values.every(Number.isFinite)) throw new Error("a result is not finite");
     hash.update(new Uint8Array(values.buffer, values.byteOffset, values.byteLength));
   }
+  // When these were freed would otherwise be up to the collector.
+  for (const loss of losses) loss.dispose();
   // The first round grows a table or two for good.
   leakedByFailures(step);
   const leaked = leakedByFailures(step);

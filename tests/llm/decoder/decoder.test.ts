@@ -8,6 +8,7 @@ import { ggufFile, type GgufTensor } from "../../../tools/lib/gguf.ts";
 import { assertClose, flat } from "../../support/close.ts";
 import { deviceTest } from "../../support/each_device.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
+import { settledMemory } from "../../support/memory.ts";
 import { seededWeight, writeTinyLlama } from "../../support/tiny_llm.ts";
 import {
   assertNmse,
@@ -77,7 +78,7 @@ test("weights stay in their stored type unless dtype says otherwise, whatever th
       const bytes = Object.entries(model.shapes).map(([name, shape]) => {
         return shape.reduce((a, b) => a * b) * (/norm|mlp\.gate\./.test(name) ? 4 : matrixBytes);
       });
-      const before = gb.memory("cpu").bytes;
+      const before = settledMemory("cpu").bytes;
       using decoder = await load(path, { dtype });
       assertEquals(decoder.bytes, bytes.reduce((a, b) => a + b));
       assert(gb.memory("cpu").bytes - before <= decoder.bytes);
@@ -147,7 +148,7 @@ test("a weight of several chunks is read whole, with progress, and leaves nothin
     assertEquals(reports.at(-1)!.loaded, reports[0].total);
   }
 
-  const controller = new AbortController(), before = gb.memory("cpu").bytes;
+  const controller = new AbortController(), before = settledMemory("cpu").bytes;
   const aborted = load(path, { quantize: "q8_0", signal: controller.signal, onProgress: () => controller.abort() });
   await assertRefuses(aborted, "aborted", /loadLlm/);
   await assertRejects(() => load(path, { onProgress: () => JSON.parse("{") }), SyntaxError);

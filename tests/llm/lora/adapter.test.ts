@@ -8,6 +8,7 @@ import { assertFails, flat } from "../../support/close.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
 import { mockHub } from "../../support/hub.ts";
 import { assertNmse, ggufTensors, ids, recorded, transformersLogits, writeFolder } from "../decoder/recorded.ts";
+import { settledMemory } from "../../support/memory.ts";
 import { adapterOf, assertAsPeft, bases, expectedOf, loadBase } from "./tuned.ts";
 
 const logitsOf = async (llm: Llm): Promise<number[]> => flat(await llm.logits(ids));
@@ -129,7 +130,7 @@ test("an adapter that cannot be honoured is refused by name, and the model stays
   using folder = scratch(), llm = await loadBase(folder.file("base"), "llama");
   await llm.loadLora(adapterOf("llama"));
   cpSync(adapterOf("llama"), folder.path, { recursive: true });
-  const config = jsonIn(folder.file("adapter_config.json")), { tensors } = gb.memory("cpu");
+  const config = jsonIn(folder.file("adapter_config.json")), { tensors } = settledMemory("cpu");
   const refused = {
     ...{ use_dora: true, peft_type: "IA3", task_type: "SEQ_CLS", bias: "all", lora_bias: true },
     ...{ modules_to_save: ["lm_head"], init_lora_weights: "pissa", layer_replication: [[0, 1]], not_yet_invented: 1 },

@@ -5,6 +5,7 @@ import { printed } from "../../model/support.ts";
 import { assertClose, assertFails, flat } from "../../support/close.ts";
 import { vulkanTest } from "../../support/devices.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
+import { settledMemory } from "../../support/memory.ts";
 import { adapterOf, assertAsPeft, bases, conversations, expectedOf, loadBase } from "./tuned.ts";
 
 const asRecorded = { epochs: 2, lr: 1e-2, batchSize: 12, shuffle: false, verbose: false };
@@ -43,7 +44,7 @@ test("a quantised model learns its replies, the same for a seed, and the run fre
     gb.seed(1);
     return (await llm.fineTune(lessons, { epochs: 60, lr: 2e-2, batchSize: 2, verbose: false })).loss;
   };
-  const losses = await run(), { bytes } = gb.memory("cpu");
+  const losses = await run(), { bytes } = settledMemory("cpu");
   assertEquals(await run(), losses);
   assert(gb.memory("cpu").bytes <= bytes);
   for (const [question, { content }] of lessons) {

@@ -9,6 +9,7 @@ import { assertClose } from "../../support/close.ts";
 import { vulkanTest } from "../../support/devices.ts";
 import { exportCases } from "../../support/export_cases.ts";
 import { assertRefuses, scratch } from "../../support/files.ts";
+import { settledMemory } from "../../support/memory.ts";
 import { floats, int64s, microsoft, model, node, types, value } from "../../support/onnx.ts";
 import { assertNotExported, assertRoundTrip } from "../../support/round_trip.ts";
 
@@ -163,7 +164,7 @@ test("the weights are those at the call, and export leaves no tensor and draws n
   for (const weight of Object.values(plain.weights())) weight.assign(weight.add(1));
   await saving;
   assertClose(await runFile(folder.file("plain.onnx"), { input: ones }), before);
-  const drawn = gb.randomState(), { bytes } = gb.memory();
+  const drawn = gb.randomState(), { bytes } = settledMemory();
   await exportOnnx(net, folder.file("net.onnx"));
   assert(gb.memory().bytes <= bytes);
   assertEquals(gb.randomState(), drawn);
