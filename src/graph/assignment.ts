@@ -1,9 +1,9 @@
 // Tracing a small assignment takes longer than running it, so its graph is kept for each signature.
 
 import { modes } from "../tensor/modes.ts";
-import { isDense, type Tensor } from "../tensor/tensor.ts";
+import type { Tensor } from "../tensor/tensor.ts";
 import { asOneGraph, overwrite } from "./dispatch.ts";
-import { densify, handleOf } from "./eager.ts";
+import { handleOf, makeDense } from "./eager.ts";
 import { Replay } from "./replay.ts";
 import { Signatures } from "./signatures.ts";
 import { Trace } from "./trace.ts";
@@ -19,10 +19,8 @@ export function assignFrom(op: string, settings: string, tensors: readonly Tenso
   const isUsual = !modes.trace && !modes.observer && !modes.share &&
     tensors.every((x, i) => !x.masks && tensors.indexOf(x) === i);
   if (!isUsual) return void asOneGraph(op, write);
-  for (const x of tensors) {
-    handleOf(op, x);
-    if (!isDense(x)) densify(op, x);
-  }
+  for (const x of tensors) handleOf(op, x);
+  makeDense(op, tensors);
   let known = signatures.get(op, settings, tensors);
   if (!known) {
     const trace = new Trace();

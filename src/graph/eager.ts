@@ -7,7 +7,7 @@ import { deviceNumber } from "../tensor/device.ts";
 import { rowMajor, sizeOf } from "../tensor/layout.ts";
 import { modes } from "../tensor/modes.ts";
 import { adoptHandle } from "../tensor/scope.ts";
-import { replaceStorage, Tensor } from "../tensor/tensor.ts";
+import { isDense, replaceStorage, Tensor } from "../tensor/tensor.ts";
 import { Formula } from "./formula.ts";
 import { type Node, operand, type Scalar } from "./node.ts";
 import { Words } from "./words.ts";
@@ -84,4 +84,9 @@ export function densify(op: string, x: Tensor): void {
     device: x.device,
   });
   replaceStorage(x, copy);
+}
+
+/** Readies tensors to be a plan's inputs. One that escaped from a trace is refused by the copy. */
+export function makeDense(op: string, tensors: readonly Tensor[]): void {
+  for (const x of tensors) if (!isDense(x) || x.traced) densify(op, x);
 }

@@ -2,6 +2,7 @@
 // from then on from the trend along that line, which runs no op at all. Where sizes advance by equal strides, as a
 // decoder's cache does, the next can be planned while the device works on this one.
 
+import { makeDense } from "../graph/eager.ts";
 import type { Program } from "../graph/stages.ts";
 import { Trace } from "../graph/trace.ts";
 import { Words } from "../graph/words.ts";
@@ -11,7 +12,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import { mapTensors } from "../tensor/tree.ts";
 import type { ResizableTrace, Resized } from "./resizing.ts";
 import { signature } from "./signature.ts";
-import { makeDense, type TracedCall } from "./traced_call.ts";
+import type { TracedCall } from "./traced_call.ts";
 import { Line, type Point, type Sample, Trend } from "./trend.ts";
 
 interface Call {
@@ -54,7 +55,7 @@ export class SizeStream {
 
   callFor(args: readonly unknown[], tensors: readonly Tensor[]): TracedCall | undefined {
     if (this.#trace.guards.fit(tensors) !== "fits") return undefined;
-    makeDense(tensors);
+    makeDense("jit", tensors);
     const family = signature(undefined, args, [], false);
     const call = { args, tensors, family, point: tensors.flatMap(({ shape }) => shape) };
     this.#points = [...this.#points.slice(-2), call.point];

@@ -1,8 +1,8 @@
 // The plans of a function for one signature.
 
-import { densify } from "../graph/eager.ts";
+import { makeDense } from "../graph/eager.ts";
 import type { Replay } from "../graph/replay.ts";
-import { isDense, type Tensor } from "../tensor/tensor.ts";
+import type { Tensor } from "../tensor/tensor.ts";
 import type { FoldedPlan } from "./folding.ts";
 import type { Guards } from "./guards.ts";
 import type { ResultForm } from "./result_form.ts";
@@ -33,7 +33,7 @@ export class TracedCall {
   }
 
   prepare(tensors: readonly Tensor[]): Launch {
-    makeDense(tensors);
+    makeDense("jit", tensors);
     const { folded, whole, captured } = this.#parts, ready = folded?.keptResults();
     if (folded && ready) return [folded.replay, tensors.concat(captured, ready)];
     return [this.#whole ??= typeof whole === "function" ? whole() : whole, tensors.concat(captured)];
@@ -58,8 +58,4 @@ export class TracedCall {
     for (const constant of this.#parts.own) constant.dispose();
     this.guards.release();
   }
-}
-
-export function makeDense(tensors: readonly Tensor[]): void {
-  for (const x of tensors) if (!isDense(x) || x.traced) densify("jit", x);
 }

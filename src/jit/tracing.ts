@@ -1,6 +1,7 @@
 // Traces one call of a jitted function.
 
 import { TapeNode } from "../autograd/tape.ts";
+import { makeDense } from "../graph/eager.ts";
 import { Replay } from "../graph/replay.ts";
 import { Trace } from "../graph/trace.ts";
 import { GabbroError } from "../native/error.ts";
@@ -14,7 +15,7 @@ import { Guards } from "./guards.ts";
 import { Resizable, ResizableTrace } from "./resizing.ts";
 import { ResultForm } from "./result_form.ts";
 import { byRetracing, type Recorded } from "./retracing.ts";
-import { makeDense, TracedCall } from "./traced_call.ts";
+import { TracedCall } from "./traced_call.ts";
 
 type Call = (args: unknown[]) => unknown;
 
@@ -27,7 +28,7 @@ export function traceCall(
   table: FoldTable,
 ): [TracedCall, ResizableTrace?] {
   const trace = new Trace();
-  makeDense(tensors);
+  makeDense("jit", tensors);
   const recorded = record(call, trace, args, tensors), { graph, form, resizable } = recorded;
   const whole = new Replay("jit", graph, { fuse }), guards = new Guards(trace, recorded.dropsMask);
   const fixed = trace.inputs.values().filter((each) => each.argument === undefined && each.initial === each.current);
