@@ -81,9 +81,10 @@ function embed(paths: Record<string, string>): void {
   // The window reaches back over the previous library. A package for this machine alone need not be the smallest.
   const params = { [constants.BROTLI_PARAM_LGWIN]: 24, [constants.BROTLI_PARAM_QUALITY]: hostOnly ? 9 : 11 };
   const data = brotliCompressSync(Buffer.concat(libraries.map(({ bytes }) => bytes)), { params }).toString("base64");
+  // The first line tells Bun that this is plain JavaScript, which saves it a pass over the megabytes at every start.
   writeFileSync(
     join(lib, EMBEDDED),
-    [`const data = "${data}";`, "export const embedded = {", ...entries, "};\n"].join("\n"),
+    ["// @bun", `const data = "${data}";`, "export const embedded = {", ...entries, "};\n"].join("\n"),
   );
   console.log(`embedded: ${megabytes(data.length)}`);
 }
